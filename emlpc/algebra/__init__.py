@@ -1,0 +1,1 @@
+"""Groups and representations, as immutable values."""

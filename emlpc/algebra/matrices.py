@@ -1,0 +1,144 @@
+"""Matrices that are dense when small or full, and sparse otherwise.
+
+SciPy is imported only once a large matrix appears: it would double the time of a small `check`.
+"""
+
+from __future__ import annotations
+
+from hashlib import sha256
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from emlpc.diagnostics.limits import Limit
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+Array: TypeAlias = np.ndarray
+Matrix: TypeAlias = "Array | csr_array"
+
+DENSE_UP_TO = 64  # rows
+
+
+def to_dense(matrix: Matrix) -> Array:
+    if isinstance(matrix, np.ndarray):
+        return matrix
+    rows, columns = matrix.shape
+    Limit.DENSE_BYTES.check(int(rows) * int(columns) * matrix.dtype.itemsize, f"a {rows}×{columns} matrix")
+    return matrix.toarray()
+
+
+def to_sparse(matrix: Any) -> csr_array:
+    from scipy.sparse import csr_array
+
+    return csr_array(matrix)
+
+
+def entries(matrix: Matrix) -> tuple[Array, Array, Array]:
+    """The rows, columns and values of the non-zero entries, row by row."""
+    if isinstance(matrix, np.ndarray):
+        rows, columns = np.nonzero(matrix)
+        return rows, columns, matrix[rows, columns]
+    listed = to_sparse(matrix).sorted_indices().tocoo()
+    kept = listed.data != 0
+    return listed.row[kept].astype(np.intp), listed.col[kept].astype(np.intp), listed.data[kept]
+
+
+def from_entries(rows: Any, columns: Any, values: Any, shape: tuple[int, int]) -> Matrix:
+    """The matrix with these entries; repeated ones add up."""
+    values = np.asarray(values)
+    values = values.astype(np.result_type(values, np.float64))
+    if max(shape) <= DENSE_UP_TO:
+        matrix = np.zeros(shape, values.dtype)
+        np.add.at(matrix, (rows, columns), values)
+        return matrix
+    from scipy.sparse import csr_array
+
+    return csr_array((values, (rows, columns)), shape=shape)
+
+
+def from_permutation(index: Any, signs: Any = None) -> Matrix:
+    """The matrix of `(g x)[i] = signs[i] * x[index[i]]`."""
+    size = len(index)
+    return from_entries(np.arange(size), index, np.ones(size) if signs is None else signs, (size, size))
+
+
+def identity(size: int) -> Matrix:
+    Limit.TUPLES.check(size, "an identity matrix")
+    return from_permutation(np.arange(size))
+
+
+def tidy(matrix: Any) -> Matrix:
+    """The one storage of a value: float64 unless it is complex, and sparse if large and mostly zero."""
+    if np.iscomplexobj(matrix) and largest(matrix.imag) == 0:
+        matrix = matrix.real
+    matrix = matrix.astype(np.result_type(matrix.dtype, np.float64))
+    rows, columns = matrix.shape
+    filled = np.count_nonzero(matrix) if isinstance(matrix, np.ndarray) else matrix.count_nonzero()
+    if max(rows, columns) > DENSE_UP_TO and 4 * int(filled) < int(rows) * int(columns):
+        matrix = to_sparse(matrix)
+        matrix.sum_duplicates()
+        matrix.eliminate_zeros()
+        return matrix
+    dense = np.ascontiguousarray(to_dense(matrix)) + 0.0  # -0.0 would change the digest
+    dense.flags.writeable = False
+    return dense
+
+
+def largest(matrix: Matrix) -> float:
+    """The largest absolute value of an entry."""
+    values = matrix if isinstance(matrix, np.ndarray) else matrix.data
+    return float(np.abs(values).max(initial=0.0))
+
+
+def distance(a: Matrix, b: Matrix) -> float:
+    """The largest difference between two entries."""
+    return largest(a - b)
+
+
+def signed_permutation(matrix: Matrix, tolerance: float) -> tuple[Array, Array] | None:
+    """`(index, signs)` as in `from_permutation`, if the matrix is within `tolerance` of one."""
+    rows, columns, values = entries(matrix)
+    kept = np.abs(values) > tolerance
+    rows, columns, values = rows[kept], columns[kept], values[kept]
+    size = matrix.shape[0]
+    if len(rows) != size or (rows != np.arange(size)).any() or np.bincount(columns).max() > 1:
+        return None
+    signs = np.where(values.real < 0, -1, 1)
+    return (columns, signs) if np.abs(values - signs).max() <= tolerance else None
+
+
+def inverse(matrix: Matrix) -> Matrix:
+    """The inverse; raises `np.linalg.LinAlgError` if the matrix is exactly singular."""
+    rows, columns, values = entries(matrix)
+    size = matrix.shape[0]
+    if len(rows) == size and (rows == np.arange(size)).all() and np.bincount(columns).max() == 1:
+        return from_entries(columns, rows, 1 / values, (size, size))
+    return np.linalg.inv(to_dense(matrix))
+
+
+def kron(a: Matrix, b: Matrix) -> Matrix:
+    shape = int(a.shape[0]) * int(b.shape[0]), int(a.shape[1]) * int(b.shape[1])
+    if max(shape) <= DENSE_UP_TO:
+        return np.kron(to_dense(a), to_dense(b))
+    (a_rows, a_columns, a_values), (b_rows, b_columns, b_values) = entries(a), entries(b)
+    Limit.TUPLES.check(max(*shape, len(a_values) * len(b_values)), "a Kronecker product")
+    if 4 * len(a_values) * len(b_values) >= shape[0] * shape[1]:
+        return np.kron(to_dense(a), to_dense(b))
+    return from_entries(
+        np.add.outer(a_rows * b.shape[0], b_rows).ravel(),
+        np.add.outer(a_columns * b.shape[1], b_columns).ravel(),
+        np.multiply.outer(a_values, b_values).ravel(),
+        shape,
+    )
+
+
+def digest(matrix: Matrix | None) -> bytes:
+    """A hash of a tidy matrix's exact value."""
+    if matrix is None:
+        return bytes(32)
+    hashed = sha256(repr(tuple(map(int, matrix.shape))).encode())
+    for part in (matrix,) if isinstance(matrix, np.ndarray) else entries(matrix):
+        hashed.update(part.tobytes())
+    return hashed.digest()

@@ -1,0 +1,1 @@
+"""Printers of the tensor program."""

@@ -1,0 +1,1 @@
+"""A model and its weights as one safetensors file."""

@@ -1,0 +1,1 @@
+"""Block graph to tensor program."""

@@ -1,0 +1,1 @@
+"""Typed graph to block graph."""

@@ -1,0 +1,1 @@
+"""Certified bases of invariants and equivariant maps: pure, memoised, float64."""

@@ -1,0 +1,1 @@
+"""Data, scalers and the training loop."""
