@@ -12,11 +12,14 @@ import numpy as np
 
 from emlpc.diagnostics.limits import Limit
 
+Array: TypeAlias = np.ndarray
+
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-Array: TypeAlias = np.ndarray
-Matrix: TypeAlias = "Array | csr_array"
+    Matrix: TypeAlias = Array | csr_array
+else:
+    Matrix = Any
 
 DENSE_UP_TO = 64  # rows
 

@@ -1,0 +1,43 @@
+"""Writing outputs without ever leaving half of one, and importing what an extra installs."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from types import ModuleType
+
+from emlpc.diagnostics.codes import Code
+from emlpc.diagnostics.records import Fault
+
+
+@contextmanager
+def writing(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Turn the system's refusal to write `path` into a diagnostic."""
+    try:
+        yield
+    except OSError as error:
+        raise Fault(Code.UNWRITABLE_OUTPUT, f"cannot write `{path}`: {error.strerror or error}") from None
+
+
+@contextmanager
+def atomic_file(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """A temporary path of the same name, which replaces `path` if the block ends without an error."""
+    with writing(path):
+        target = Path(path).resolve()
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(prefix=".emlpc-", dir=target.parent) as folder:
+            temporary = Path(folder, target.name)
+            yield temporary
+            with temporary.open("rb+") as written:
+                os.fsync(written.fileno())
+            temporary.replace(target)
+
+
+def require_extra(module: str, extra: str) -> ModuleType:
+    try:
+        return import_module(module)
+    except ImportError:
+        message = f'{module} is not installed: run `pip install ".[{extra}]"` in a clone of emlpc'
+        raise Fault(Code.MISSING_EXTRA, message) from None
