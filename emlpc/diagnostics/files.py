@@ -8,6 +8,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import ModuleType
 
+from platformdirs import user_cache_path
+
 from emlpc.diagnostics.codes import Code
 from emlpc.diagnostics.records import Fault
 
@@ -33,6 +35,11 @@ def atomic_file(path: str | os.PathLike[str]) -> Iterator[Path]:
             with temporary.open("rb+") as written:
                 os.fsync(written.fileno())
             temporary.replace(target)
+
+
+def cache_folder() -> Path:
+    """Where to keep what can be computed again. It may not exist, or be unwritable."""
+    return Path(os.environ.get("EMLPC_CACHE_DIR") or user_cache_path("emlpc", appauthor=False))
 
 
 def require_extra(module: str, extra: str) -> ModuleType:

@@ -1,0 +1,185 @@
+"""What to say about a token that the grammar does not allow, and the habit that it may come from."""
+
+import re
+import unicodedata
+from difflib import get_close_matches
+
+from lark import Token
+
+from emlpc.diagnostics import Code, Diagnostic, Label, Span
+
+DECLARATIONS = frozenset({"FROM", "LET", "REP", "GROUP", "LAYER", "MODEL"})
+MEMBERS = frozenset({"LET", "REP", "INPUT", "OUTPUT", "RETURN", "DISCRETE", "LIE", "TOLERANCE", "GRID"})
+RESERVED = frozenset(
+    {"and", "else", "false", "for", "from", "if", "in", "let", "not", "or", "return", "shared", "true"}
+)
+
+_SPELLINGS = {
+    **{"RPAR": ")", "RSQB": "]", "RBRACE": "}", "LBRACE": "{", "COMMA": ",", "COLON": ":", "EQUALS": "="},
+    **{word.upper(): word for word in ("on", "over", "extends", "import", "from", "else")},
+}
+_CLOSERS = {"LPAR": "RPAR", "LSQB": "RSQB", "LBRACE": "RBRACE"}
+
+# A pattern that the text matches from the offending token on, and its hint.
+_HABITS = {
+    r"\^": "write a power as `V**2`",
+    r"[⊗×·]": "write a product with `*`, as in `V * V`",
+    r"⊕": "write a direct sum with `+`, as in `Scalar + V`",
+    r"→|->": "the linear maps from A to B are `A >> B`; to apply a layer, write `x |> f`",
+    r"\w*[²³⁴]": "write a power as `V**2`",
+    r"[−–—]": "write a minus sign as `-`",
+    r"[“”‘’]": 'write a string in plain quotes, as in "m-3m"',
+    r"[\"']": "close the string on the line where it starts",
+    r";": "remove it: statements need no separator",
+    r"\\": "remove it: an expression may run over several lines as it is",
+    r"&": "write `and`",
+    r"\|\|": "write `or`",
+    r"\|": "to apply a layer, write `x |> f`",
+    r"!": "write `not`",
+    r"//|/\*": "a comment starts with `#`",
+    r"import\b": "name what you need: `from robots import Quadruped`. The stdlib needs no import",
+    r"def\b": "write a layer as `layer f(x) { return ... }`, and a function as `let f(t) = ...`",
+    r"class\b": "write a model as `model Name over G { ... }`",
+    r"as\b": "import the name as it is, then write `let New = Old`",
+    r"(for|while)\b": "stack layers with `x |> repeat 3 { f }`; make a list with `[f(i) for i in range(n)]`",
+}
+
+
+def begins(tokens: list[Token], k: int) -> bool:
+    """Whether token k looks like a statement's keyword: first on its line, and not used as a name."""
+    token, following = tokens[k], tokens[k + 1]
+    if token.type not in DECLARATIONS | MEMBERS or (k > 0 and tokens[k - 1].line == token.line):
+        return False
+    if token.type in ("RETURN", "DISCRETE", "LIE", "TOLERANCE", "GRID"):
+        return following.isidentifier() or following.type in ("LSQB", "LPAR", "NUMBER", "MINUS")
+    return following.isidentifier()
+
+
+def explain(tokens: list[Token], k: int, accepted: set[str], stacked: list[Token]) -> tuple[Diagnostic, int]:
+    """The error at token k, and the token that it really concerns. `stacked` are the pending tokens."""
+    if k > 1 and begins(tokens, k - 1) and all(token is not tokens[k - 1] for token in stacked):
+        # The last line stopped short, and this line's keyword was read as the name that it lacked.
+        k, accepted = k - 1, {"NAME"} if tokens[k - 2].type in ("PIPE", "DOT") else {"NUMBER"}
+    token, span = tokens[k], tokens[k].value.span
+    if irreps := _irreps(tokens, k):
+        return irreps, k
+    hint = _habit(span) or _context_hint(tokens, k, accepted)
+    if token.type == "STRAY":
+        return Diagnostic(Code.SYNTAX, _stray(token), span, hint=hint), k
+    found = "the end of the text" if token.type == "$END" else f"`{token}`"
+    related: tuple[Label, ...] = ()
+    opener = _unclosed(stacked)
+    at_break = token.type in ("$END", *_CLOSERS.values()) or begins(tokens, k)
+    if opener and at_break and _CLOSERS[opener.type] in accepted:
+        accepted = {_CLOSERS[opener.type]}
+        related = (Label(opener.value.span, f"this `{opener}` is never closed"),)
+    message = f"expected {_expected(accepted)}, found {found}"
+    return Diagnostic(Code.SYNTAX, message, span, hint=hint, related=related), k
+
+
+def _expected(accepted: set[str]) -> str:
+    if "NUMBER" in accepted:
+        return "an expression"
+    if "NAME" in accepted and "RBRACE" not in accepted:
+        return "a name"
+    if "BROKEN" in accepted:
+        return "a statement or `}`" if "RBRACE" in accepted else "a declaration"
+    options = [f"`{text}`" for terminal, text in _SPELLINGS.items() if terminal in accepted]
+    options += ["a name"] * ("NAME" in accepted) + ["the end of the text"] * ("$END" in accepted)
+    return " or ".join(options) or ("`in`" if "IN" in accepted else "an operator")
+
+
+def _unclosed(stacked: list[Token]) -> Token | None:
+    opened: list[Token] = []
+    for token in stacked:
+        if token.type in _CLOSERS:
+            opened.append(token)
+        elif token.type in _CLOSERS.values():
+            opened.pop()
+    return opened[-1] if opened else None
+
+
+def _stray(token: Token) -> str:
+    if token in "\"'":
+        return "this string never ends"
+    if len(token) > 1:
+        return f"`{token}` cannot be a name"
+    if token.isascii() and token.isprintable():
+        return f"unexpected character `{token}`"
+    return f"unexpected character U+{ord(token):04X} {unicodedata.name(token, '')}".rstrip()
+
+
+def _habit(span: Span) -> str:
+    text = span.source.text
+    start = span.start - (text[span.start - 1 : span.end] == "->")
+    return next((hint for pattern, hint in _HABITS.items() if re.compile(pattern).match(text, start)), "")
+
+
+def _irreps(tokens: list[Token], k: int) -> Diagnostic | None:
+    """e3nn's `16x0e`, which reads as a number and then a name."""
+    if k == 0 or tokens[k - 1].type != "NUMBER" or tokens[k - 1].end_pos != tokens[k].start_pos:
+        return None
+    found = re.fullmatch(r"(?:(\d+)x)?(\d{1,4})([eo])", tokens[k - 1] + tokens[k])
+    if not found:
+        return None
+    copies, degree, parity = found[1], int(found[2]), found[3]
+    factors = [copies] * bool(copies) + ["Det"] * (degree % 2 != (parity == "o"))
+    if degree or "Det" not in factors:
+        factors.append(["Scalar", "V", f"Harmonic({degree})"][min(degree, 2)])
+    start, end = tokens[k - 1].value.span, tokens[k].value.span
+    span = Span(start.source, start.start, end.end)
+    hint = f"under O(3), write `{'*'.join(factors)}`"
+    return Diagnostic(Code.SYNTAX, f"`{span.text}` is e3nn's notation", span, hint=hint)
+
+
+def _context_hint(tokens: list[Token], k: int, accepted: set[str]) -> str:
+    token, following = tokens[k], tokens[k + 1]
+    previous = tokens[k - 1] if k else following
+    new_line = k == 0 or previous.line != token.line
+    if token in RESERVED and "NAME" in accepted and not begins(tokens, k):
+        return f"`{token}` is a reserved word: choose another name"
+    if previous.type == "DOT" and k > 1 and tokens[k - 2].type == "NUMBER":
+        return f"a float has a digit after its point: write `{tokens[k - 2]}.0`"
+    if previous.type == "NUMBER" and not new_line and token.type in ("NAME", "LPAR"):
+        return f"write the product out: `{previous}*{token}`"
+    if previous.type == "IMPORT" and token == "*":
+        return "list the names that you need"
+    if "BROKEN" in accepted:
+        return _statement_hint(token, following, new_line, accepted)
+    if "OVER" in accepted:
+        return "name the model's group: `model Name over O(3) { ... }`"
+    if "EXTENDS" in accepted and "NAME" not in accepted:
+        return "write `group G on 3 { ... }`, `group G extends H { ... }` or `group G = H`"
+    if "COLON" in accepted and k > 1 and tokens[k - 2].type in ("INPUT", "OUTPUT"):
+        return f"give its rep: `{tokens[k - 2]} {previous}: V`"
+    if token.type == "COLON" and "LBRACE" in accepted:
+        return "a body goes in braces: `{ ... }`"
+    if token.type == "COMMA" and "RPAR" in accepted:
+        return "write a list in square brackets: `[a, b]`"
+    if token.type == "EQUALS" and "COMPARE" in accepted:
+        return "compare with `==`"
+    if token.type == "COMMA" and "NAME" in accepted and "RBRACE" in accepted:
+        return "remove it: images need no separator"
+    if token.type == "LPAR" and k > 1 and tokens[k - 2].type == "DOT":
+        return f"there are no modules or methods: call `{previous}(...)` by its name alone"
+    return ""
+
+
+def _statement_hint(token: Token, following: Token, new_line: bool, accepted: set[str]) -> str:
+    """The hint for a token that neither continues a statement nor begins one."""
+    keywords = MEMBERS if "RBRACE" in accepted else DECLARATIONS
+    if token.type in MEMBERS - keywords:
+        return f"`{token}` belongs inside braces"
+    if token.type in DECLARATIONS - keywords:
+        return f"`{token}` belongs at the top level of a file"
+    if token.type == "NAME" and following.type == "EQUALS":
+        return f"write `let {token} = ...`"
+    if close := get_close_matches(token.lower(), sorted(word.lower() for word in keywords), n=1, cutoff=0.7):
+        return f"did you mean `{close[0]}`?"
+    if token.type in ("PLUS", "MINUS", "TIMES", "POWER", "DOT", "LSQB") and "PIPE" in accepted:
+        return f"`|>` binds loosest: write `(x |> f) {token} ...`"
+    if token.type == "COMMA":
+        return "give each name a statement of its own, with no comma between them"
+    if token.type == "NAME" and not new_line:
+        return "an operator or `|>` may be missing before it"
+    return "each starts with one of " + ", ".join(f"`{word.lower()}`" for word in sorted(keywords))

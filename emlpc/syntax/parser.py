@@ -1,0 +1,186 @@
+"""Text to a syntax tree. After an error, parsing goes on from the next statement."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from importlib.resources import files
+from typing import Any
+from unicodedata import is_normalized
+
+from lark import Lark, Token, UnexpectedToken
+from lark.parsers.lalr_analysis import Shift
+
+from emlpc.diagnostics import CompileError, Diagnostic, Fault, Source, Span
+from emlpc.diagnostics.files import cache_folder
+from emlpc.diagnostics.limits import Limit
+from emlpc.syntax import tree
+from emlpc.syntax.builder import Builder, Piece
+from emlpc.syntax.mistakes import DECLARATIONS, MEMBERS, begins, explain
+
+MOST_ERRORS = 50
+STACK_PER_LEVEL = 40  # more than the parser ever stacks between two levels of nesting
+
+
+def parse(source: Source) -> tree.Module:
+    """Raises `CompileError` with every syntax error."""
+    module, errors = parse_leniently(source)
+    if errors:
+        raise CompileError(errors)
+    return module
+
+
+def parse_leniently(source: Source) -> tuple[tree.Module, list[Diagnostic]]:
+    """The tree, with `Broken` for each statement that has an error. Raises if it cannot reach the end."""
+    run = _Run(source, "module")
+    children = run.finish()
+    declarations = (child.value if type(child) is Piece else child.value.value for child in children)
+    return tree.Module(tuple(declarations), source, tuple(run.comments)), run.errors
+
+
+def parse_expression(source: Source) -> tree.Expr:
+    return _Run(source, "expression").finish().value
+
+
+@cache
+def _lark() -> Lark:
+    """Lark builds its tables again if the cached ones are stale or damaged, and ignores a failed write."""
+    tables: str | bool = False
+    with suppress(OSError):
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        tables = str(cache_folder() / "grammar.tables")
+    return Lark(
+        files("emlpc.grammar").joinpath("emlp.lark").read_text(encoding="utf-8"),
+        parser="lalr",
+        lexer="basic",
+        start=["module", "expression", "aside"],
+        keep_all_tokens=True,
+        transformer=Builder(),
+        cache=tables,
+    )
+
+
+class _Run:
+    """One pass over one source. Each token's `value` is its `Piece`."""
+
+    def __init__(self, source: Source, start: str) -> None:
+        Limit.SOURCE_BYTES.check(len(source.text), f"`{source.name}`")
+        self.source = source
+        self.recovers = start == "module"
+        self.parser = _lark().parse_interactive(source.text, start=start)
+        self.stream = self._lex()
+        self.tokens: list[Token] = []
+        self.comments: list[Span] = []
+        self.errors: list[Diagnostic] = []
+
+    def _lex(self) -> Iterator[Token]:
+        end = 0
+        for token in self.parser.lexer_thread.lex(self.parser.parser_state):
+            span = Span(self.source, token.start_pos, token.end_pos)
+            if token.type == "COMMENT":
+                self.comments.append(span)
+                continue
+            text = token.value
+            if token.type == "NAME" and not (text.isidentifier() and is_normalized("NFKC", text)):
+                token.type = "STRAY"  # names reach emitted Python, which would refuse or merge these
+            token.value, end = Piece(tree.Word(text, span=span), span), span.end
+            yield token
+        last = Token("$END", "")
+        last.value = Piece(None, Span(self.source, end, end))
+        while True:
+            yield last
+
+    def _token(self, k: int) -> Token:
+        while len(self.tokens) <= k:
+            self.tokens.append(next(self.stream))
+        return self.tokens[k]
+
+    def finish(self) -> Any:
+        stack, k = self.parser.parser_state.state_stack, 0
+        deepest = STACK_PER_LEVEL * (Limit.DEPTH.current + 1)
+        while True:
+            token = self._token(k)
+            try:
+                result = self.parser.feed_token(token)
+                if len(stack) > deepest:
+                    Limit.DEPTH.check(Limit.DEPTH.current + 1, "this expression")
+            except UnexpectedToken:
+                k = self._recover(k)
+                continue
+            except Fault as fault:
+                raise CompileError([*self.errors, fault.at(token.value.span)]) from None
+            except CompileError as error:
+                raise CompileError([*self.errors, *error.diagnostics]) from None
+            if token.type == "$END":
+                return result
+            k += 1
+
+    def _recover(self, k: int) -> int:
+        """Report the error at token k, put `Broken` for its statement, and say where to go on."""
+        self._token(k + 2)
+        stacked = [item for item in self.parser.parser_state.value_stack if isinstance(item, Token)]
+        error, k = explain(self.tokens, k, self.parser.accepts(), stacked)
+        self.errors.append(error)
+        if not self.recovers or len(self.errors) == MOST_ERRORS:
+            raise CompileError(self.errors)
+        first = self._unwind(k)
+        in_body = any(isinstance(item, Token) and item.type == "LBRACE" for item in self._values)
+        last = self._skip(first, k, in_body)
+        if in_body and self._token(last).type not in MEMBERS | {"RBRACE"}:  # the body was never closed
+            self._pop_to_brace()
+            first = self._unwind(k)
+        self.parser.feed_token(self._broken(self.tokens[first:last] or [self.tokens[k]]))
+        return last
+
+    @property
+    def _values(self) -> list[Any]:
+        return self.parser.parser_state.value_stack
+
+    def _pop(self) -> Any:
+        self.parser.parser_state.state_stack.pop()
+        return self._values.pop()
+
+    def _pop_to_brace(self) -> None:
+        while not isinstance(self._pop(), Token):
+            pass
+
+    def _unwind(self, k: int) -> int:
+        """Drop the statement in progress from the parser's stack, and return the index of its first token."""
+        while self.parser.choices().get("BROKEN", (None,))[0] is not Shift:
+            self._pop()
+        kept = self._values[-1] if self._values else None
+        while kept is not None and not isinstance(kept, Piece):
+            kept = kept.value if isinstance(kept, Token) else kept.children[-1]
+        end = kept.span.end if kept else 0
+        while k > 0 and self.tokens[k - 1].value.span.start >= end:
+            k -= 1
+        return k
+
+    def _skip(self, first: int, k: int, in_body: bool) -> int:
+        """The first token from k on that begins a statement, or closes the body, after the one at `first`."""
+        braces = sum((token.type == "LBRACE") - (token.type == "RBRACE") for token in self.tokens[first:k])
+        while (token := self._token(k)).type != "$END":
+            self._token(k + 2)
+            if token.type == "RBRACE" and in_body and braces <= 0:
+                break
+            if begins(self.tokens, k):
+                if token.type in DECLARATIONS - MEMBERS and (in_body or k > first):
+                    break
+                at_top = token.type in DECLARATIONS and token.column == 1 and braces <= 0
+                if k > first and (in_body or at_top):
+                    break
+            braces += (token.type == "LBRACE") - (token.type == "RBRACE")
+            k += 1
+        return k
+
+    def _broken(self, tokens: list[Token]) -> Token:
+        """Its names are the first two words, those that it imports, and those after an opening keyword."""
+        declared = [
+            token
+            for k, token in enumerate(tokens)
+            if k < 2 or tokens[0].type in ("FROM", "IMPORT") or tokens[k - 1].type in MEMBERS | DECLARATIONS
+        ]
+        names = (tree.Name(str(token), span=token.value.span) for token in declared if token.isidentifier())
+        span = Span(self.source, tokens[0].value.span.start, tokens[-1].value.span.end)
+        token = Token("BROKEN", "")
+        token.value = Piece(tree.Broken(tuple(names), span=span), span)
+        return token

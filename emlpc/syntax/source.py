@@ -1,0 +1,38 @@
+"""Source files as text."""
+
+import os
+from pathlib import Path
+
+from emlpc.diagnostics import Code, CompileError, Fault, Source, Span
+from emlpc.diagnostics.limits import Limit
+
+
+def read_bytes(path: str | os.PathLike[str], limit: Limit) -> bytes:
+    """A file's content. Raises `Fault` if it is unreadable or passes `limit`, even if it never ends."""
+    try:
+        limit.check(Path(path).stat().st_size, f"`{path}`")
+        with open(path, "rb") as file:
+            blocks = []
+            while block := file.read(2**20):
+                blocks.append(block)
+                limit.check(sum(map(len, blocks)), f"`{path}`")
+            return b"".join(blocks)
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise Fault(Code.UNREADABLE_FILE, f"cannot read `{path}`: {reason}") from None
+
+
+def read_source(path: str | os.PathLike[str]) -> Source:
+    name = os.fspath(path)
+    try:
+        return text_source(name, read_bytes(path, Limit.SOURCE_BYTES).decode("utf-8"))
+    except UnicodeDecodeError as error:
+        source = text_source(name, error.object.decode("utf-8", "replace"))
+        start = source.text.index("\N{REPLACEMENT CHARACTER}")
+        fault = Fault(Code.UNREADABLE_FILE, f"`{name}` is not UTF-8 text", "save the file as UTF-8")
+        raise CompileError([fault.at(Span(source, start, start + 1))]) from None
+
+
+def text_source(name: str, text: str) -> Source:
+    """A source from text as an editor may hold it: with a byte-order mark, or other line ends."""
+    return Source(name, text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"))
