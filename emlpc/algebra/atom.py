@@ -18,27 +18,29 @@ class Atom:
     """`images` follows `group.generators`; None stands for a generator that acts trivially.
 
     Atoms are equal when their images are, within tolerance. `digest` tells exact values apart.
-    `name` is source text for the atom. Build one with `Atom.of`.
+    `name` is source text for the atom. `rank` counts the generator entries multiplied in an entry of
+    an image, and so how many times their error it may hold. Build one with `Atom.of`.
     """
 
     group: Group
     name: str
     size: int
     images: tuple[Matrix | None, ...]
+    rank: int = 1
 
     @staticmethod
-    def of(group: Group, name: str, size: int, images: Iterable[Matrix | None]) -> "Atom":
+    def of(group: Group, name: str, size: int, images: Iterable[Matrix | None], rank: int = 1) -> "Atom":
         """Tidy the images, dropping those that are trivial and imaginary parts that are rounding."""
         kept: list[Matrix | None] = []
         for generator, image in zip(group.generators, images, strict=True):
             if image is not None:
-                rounding = 1e-14 * generator.scale
+                rounding = matrices.ROUNDING * generator.scale
                 if np.iscomplexobj(image) and largest(image.imag) <= rounding:
                     image = image.real
                 moves = largest(image) if generator.lie else distance(image, identity(size))
                 image = tidy(image) if moves > rounding else None
             kept.append(image)
-        return Atom(group, name, size, tuple(kept))
+        return Atom(group, name, size, tuple(kept), rank)
 
     @staticmethod
     def base(group: Group, factor: int) -> "Atom":
@@ -54,7 +56,8 @@ class Atom:
         if len(atoms) == 1:
             return atoms[0]
         images = (product_image(group, atoms, k) for k in range(len(group.generators)))
-        return Atom.of(group, name, prod(atom.size for atom in atoms), images)
+        size, rank = prod(atom.size for atom in atoms), sum(atom.rank for atom in atoms)
+        return Atom.of(group, name, size, images, max(rank, 1))
 
     def image(self, k: int) -> Matrix:
         """Generator k's image, written out even if it is trivial."""
@@ -66,7 +69,7 @@ class Atom:
     def slack(self, k: int) -> float:
         """How far two values of generator k's image may differ and still be the same."""
         group, image = self.group, self.images[k]
-        tolerance = group.factors[group.owners[k]].tolerance
+        tolerance = self.rank * group.factors[group.owners[k]].tolerance
         return 4 * tolerance * max(group.generators[k].scale, 0.0 if image is None else largest(image))
 
     def _moving(self) -> list[tuple[int, Matrix]]:
@@ -118,7 +121,7 @@ class Atom:
             for generator, image in zip(self.group.generators, self.images, strict=True)
         )
         name = self.name.removesuffix(".T") if self.name.endswith(".T") else f"{self.name}.T"
-        dual = Atom.of(self.group, name, self.size, images)
+        dual = Atom.of(self.group, name, self.size, images, self.rank)
         return self if dual == self else dual
 
     @cached_property
@@ -126,7 +129,7 @@ class Atom:
         if not self.is_complex:
             return self
         images = (None if image is None else image.conj() for image in self.images)
-        return Atom.of(self.group, f"conj({self.name})", self.size, images)
+        return Atom.of(self.group, f"conj({self.name})", self.size, images, self.rank)
 
     @cached_property
     def digest(self) -> bytes:
@@ -137,7 +140,7 @@ class Atom:
         if not isinstance(other, Atom) or self.size != other.size or self.group != other.group:
             return False
         return self.digest == other.digest or all(
-            a is b or distance(self.image(k), other.image(k)) <= self.slack(k)
+            a is b or distance(self.image(k), other.image(k)) <= max(self.slack(k), other.slack(k))
             for k, (a, b) in enumerate(zip(self.images, other.images, strict=True))
         )
 

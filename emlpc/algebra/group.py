@@ -4,8 +4,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from hashlib import sha256
 from math import prod
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from emlpc.algebra.matrices import Matrix, digest, largest, tidy
+
+if TYPE_CHECKING:
+    from emlpc.algebra.elements import Element
 
 DEFAULT_TOLERANCE = 1e-12
 
@@ -74,6 +80,17 @@ class Group:
     def digest(self) -> bytes:
         return sha256(b"".join(factor.digest for factor in self.factors)).digest()
 
+    def generators_of(self, factor: int) -> range:
+        """Where one factor's generators lie among the group's."""
+        start = sum(len(earlier.generators) for earlier in self.factors[:factor])
+        return range(start, start + len(self.factors[factor].generators))
+
+    def sample(self, rng: "np.random.Generator") -> "Element":
+        """A random element: close to uniform in a compact group, and of moderate norm in any other."""
+        from emlpc.algebra.elements import Element
+
+        return Element.random(self, rng)
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Group) and self.digest == other.digest
 
@@ -83,5 +100,5 @@ class Group:
     def __mul__(self, other: "Group") -> "Group":
         return Group(f"{self.name} * {other.name}", self.factors + other.factors)
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return self.name

@@ -22,6 +22,7 @@ else:
     Matrix = Any
 
 DENSE_UP_TO = 64  # rows
+ROUNDING = 1e-14
 
 
 def to_dense(matrix: Matrix) -> Array:
@@ -118,7 +119,86 @@ def inverse(matrix: Matrix) -> Matrix:
     size = matrix.shape[0]
     if len(rows) == size and (rows == np.arange(size)).all() and np.bincount(columns).max() == 1:
         return from_entries(columns, rows, 1 / values, (size, size))
-    return np.linalg.inv(to_dense(matrix))
+    if isinstance(matrix, np.ndarray):
+        return np.linalg.inv(matrix)
+    moved = moved_coordinates(matrix - identity(size))
+    block = to_dense(matrix[moved][:, moved])
+    return placed(np.linalg.inv(block), moved, size, 1.0)
+
+
+def exponential(matrix: Matrix) -> Matrix:
+    """By Taylor's series and squaring. Only the coordinates that the matrix moves are made dense."""
+    moved = moved_coordinates(matrix)
+    block = to_dense(matrix[moved][:, moved])
+    squarings = max(0, int(np.frexp(np.abs(block).sum(axis=1).max(initial=0.0))[1]))
+    block, unit = block / 2.0**squarings, np.eye(len(block))
+    total = unit
+    for power in range(18, 0, -1):  # the norm is now below 1, and 1/19! is below rounding
+        total = unit + block @ total / power
+    for _ in range(squarings):
+        total = total @ total
+    return tidy(placed(total, moved, matrix.shape[0], 1.0))
+
+
+def moved_coordinates(matrix: Matrix) -> Array:
+    """The coordinates whose row or column is not zero."""
+    return np.union1d(*entries(matrix)[:2])
+
+
+def placed(block: Matrix, coordinates: Array, size: int, diagonal: float) -> Matrix:
+    """The matrix that is `block` on some coordinates, and `diagonal` times the identity on the others."""
+    rows, columns, values = entries(block)
+    others = np.delete(np.arange(size), coordinates)
+    return from_entries(
+        np.concatenate([coordinates[rows], others]),
+        np.concatenate([coordinates[columns], others]),
+        np.concatenate([values, np.full(len(others), diagonal)]),
+        (size, size),
+    )
+
+
+def determinant(matrix: Matrix) -> complex:
+    """The determinant, which is real for a real matrix."""
+    if isinstance(matrix, np.ndarray):
+        return np.linalg.det(matrix)
+    from scipy.sparse.linalg import splu
+
+    factors = splu(matrix.tocsc())
+    swaps = sum(len(order) - len(cycle_lengths(order)) for order in (factors.perm_r, factors.perm_c))
+    return (-1) ** swaps * factors.U.diagonal().prod()
+
+
+def cycle_lengths(index: Array) -> Array:
+    """The length of each cycle of a permutation."""
+    lowest = np.arange(len(index))
+    for _ in range(len(index).bit_length()):  # each pass doubles the stretch of the cycle that is seen
+        lowest, index = np.minimum(lowest, lowest[index]), index[index]
+    return np.unique(lowest, return_counts=True)[1]
+
+
+def snapped(matrix: Matrix, scale: float = 1.0) -> Matrix:
+    """A computed matrix without the rounding in its entries that are zero, or whole multiples of `scale`."""
+    if np.iscomplexobj(matrix):
+        return tidy(snapped(matrix.real, scale) + 1j * snapped(matrix.imag, scale))
+    matrix = matrix.copy()
+    values = matrix if isinstance(matrix, np.ndarray) else matrix.data
+    whole = np.round(values / scale) * scale
+    np.copyto(values, whole, where=np.abs(values - whole) <= ROUNDING * scale)
+    return tidy(matrix)
+
+
+def gram_schmidt(rows: Array, threshold: float) -> tuple[Array, list[int]]:
+    """Orthonormalise rows in order, skipping those within `threshold` of the span. Also gives those kept."""
+    basis = np.zeros((min(rows.shape), rows.shape[1]), rows.dtype)
+    kept: list[int] = []
+    for position, row in enumerate(rows):
+        known = basis[: len(kept)]
+        for _ in range(2):  # the second pass removes what rounding left in the first
+            row = row - (known @ row.conj()).conj() @ known
+        if len(kept) < len(basis) and (length := np.linalg.norm(row)) > threshold:
+            basis[len(kept)] = row / length
+            kept.append(position)
+    return basis[: len(kept)], kept
 
 
 def kron(a: Matrix, b: Matrix) -> Matrix:

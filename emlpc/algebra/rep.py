@@ -3,15 +3,20 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial, reduce
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from emlpc.algebra.atom import Atom
+from emlpc.algebra.atom import Atom, product_image
 from emlpc.algebra.group import Group
-from emlpc.algebra.matrices import Array
+from emlpc.algebra.matrices import Array, Matrix, entries, from_entries
 from emlpc.algebra.summand import SCALAR, Summand
 from emlpc.diagnostics.limits import Limit
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from emlpc.algebra.elements import Element
 
 
 class Term(NamedTuple):
@@ -112,6 +117,53 @@ class Rep:
             positions = positions.transpose(0, *(k + 1 for k in sites_first))
             found[summand.kind].append(positions.reshape(copies, *(site.size for site in summand.sites), -1))
         return {kind: np.concatenate(parts) for kind, parts in found.items()}
+
+    def image(self, k: int) -> Matrix | None:
+        """Generator k on the whole rep, in the written layout; None if it acts trivially."""
+        if all(atom.images[k] is None for _, summand in self.terms for atom in summand.atoms):
+            return None
+        parts = []
+        for (copies, summand), positions in self.term_positions():
+            image = product_image(self.group, summand.atoms, k)
+            if image is not None:
+                rows, columns, values = entries(image)
+                Limit.TUPLES.check(copies * len(values), f"a matrix of `{self}`")
+                parts.append((positions[:, rows], positions[:, columns], np.tile(values, copies)))
+            elif not self.group.generators[k].lie:
+                parts.append((positions, positions, np.ones(positions.size)))
+        rows, columns, values = (np.concatenate(part, axis=None) for part in zip(*parts, strict=True))
+        return from_entries(rows, columns, values, (self.size, self.size))
+
+    @cached_property
+    def multiplied(self) -> Atom:
+        """The whole rep as one atom, in the written layout."""
+        if self.copies == 1 and len(atoms := self.terms[0].summand.atoms) == 1 and not self.layout:
+            return atoms[0]
+        rank = max((sum(atom.rank for atom in summand.atoms) for _, summand in self.terms), default=1)
+        images = map(self.image, range(len(self.group.generators)))
+        return Atom.of(self.group, f"({self})", self.size, images, max(rank, 1))
+
+    def act(self, element: "Element", x: "ArrayLike") -> Array:
+        """A group element applied to vectors of shape (..., size), one tensor factor at a time."""
+        x = np.asarray(x)
+        if x.shape[-1:] != (self.size,):
+            raise ValueError(f"`{self}` has size {self.size}, but the vectors have the shape {x.shape}")
+        if element.group != self.group:
+            raise ValueError(f"`{self}` is a rep of {self.group}, but the element is of {element.group}")
+        is_complex = any(summand.is_complex for _, summand in self.terms)
+        moved = np.empty(x.shape, np.result_type(x, np.complex128 if is_complex else np.float64))
+        for (_, summand), positions in self.term_positions():
+            block, inner = x[..., positions], summand.size
+            for atom in summand.atoms:
+                inner //= atom.size
+                block = element.act(atom, block.reshape(-1, atom.size, inner))
+            moved[..., positions] = block.reshape(*x.shape[:-1], *positions.shape)
+        return moved
+
+    def matrix(self, element: "Element") -> Array:
+        """A group element's dense matrix, in the written layout."""
+        Limit.DENSE_BYTES.check(8 * self.size**2, f"a matrix of `{self}`")
+        return self.act(element, np.eye(self.size)).T
 
     def map_atoms(self, change: Callable[[Atom], Atom], spelling: str, group: Group | None = None) -> "Rep":
         """Replace each atom by one of the same size, of `group` if given. `spelling` has `{}` for self."""

@@ -1,0 +1,219 @@
+"""Walking through a group breadth first, by words in some of its matrices (the letters)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from math import floor, lcm, sqrt
+from operator import matmul
+
+import numpy as np
+
+from emlpc.algebra.matrices import (
+    Array,
+    Matrix,
+    cycle_lengths,
+    distance,
+    identity,
+    largest,
+    moved_coordinates,
+    signed_permutation,
+    to_dense,
+)
+from emlpc.diagnostics.limits import Limit
+
+Word = tuple[int, ...]  # letters, multiplied from left to right
+
+
+class _Points:
+    """Tells signed permutations apart, exactly, by where they send some points."""
+
+    def __init__(self, letters: Sequence[Array], start: Array) -> None:
+        self.letters, self.start = letters, start
+        self.numbers: dict[bytes, int] = {}
+
+    def moved(self, letter: int, state: Array) -> Array:
+        return self.letters[letter][state]
+
+    def state_of(self, matrix: Matrix) -> Array:
+        permutation = signed_permutation(matrix, 0.0)
+        assert permutation is not None
+        return on_signed_points(*permutation)[self.start]
+
+    def find(self, state: Array, length: int) -> int | None:
+        return self.numbers.get(state.tobytes())
+
+    def add(self, state: Array, length: int) -> None:
+        self.numbers[state.tobytes()] = len(self.numbers)
+
+
+class _Probes:
+    """Tells any matrices apart by where they send a few vectors, within an error that grows with length."""
+
+    def __init__(self, letters: Sequence[Matrix], size: int, tolerance: float) -> None:
+        self.letters, self.start = letters, probes(size)
+        self.error = 2 * sqrt(size) * tolerance * max([1.0, *map(largest, letters)])
+        direction = np.random.default_rng(1).standard_normal(self.start.shape)
+        self.direction = direction / np.abs(direction).sum()
+        self.width = max(64 * self.error, 1e-7)
+        self.buckets: dict[int, list[tuple[int, int, Array]]] = {}
+        self.count = 0
+        self.spacing = np.inf  # from the identity to its nearest neighbour so far
+
+    def moved(self, letter: int, state: Array) -> Array:
+        return self.letters[letter] @ state
+
+    def state_of(self, matrix: Matrix) -> Array:
+        return matrix @ self.start
+
+    def _key(self, state: Array) -> float:
+        key = complex(np.vdot(self.direction, state))
+        return (key.real + key.imag) / 2
+
+    def find(self, state: Array, length: int) -> int | None:
+        key, reach = self._key(state), min(2 * length * self.error, self.spacing / 3)
+        for bucket in range(floor((key - reach) / self.width), floor((key + reach) / self.width) + 1):
+            for number, other_length, other in self.buckets.get(bucket, ()):
+                if distance(state, other) <= min((length + other_length) * self.error, reach):
+                    return number
+        return None
+
+    def add(self, state: Array, length: int) -> None:
+        if self.count:
+            self.spacing = min(self.spacing, distance(state, self.start))
+        self.buckets.setdefault(floor(self._key(state) / self.width), []).append((self.count, length, state))
+        self.count += 1
+
+
+@dataclass(frozen=True)
+class Walk:
+    """Elements are numbered as they are met, from the identity. `table[h, letter]` is letter · h.
+
+    `steps[h]` is the (letter, element) by which h was met. If the walk was cut short, `table` has
+    rows for the first elements only.
+    """
+
+    table: Array
+    steps: list[tuple[int, int]]
+    seen: _Points | _Probes
+
+    @property
+    def is_complete(self) -> bool:
+        return len(self.table) == len(self.steps)
+
+    def word(self, element: int) -> Word:
+        letters = []
+        while element:
+            letter, element = self.steps[element]
+            letters.append(letter)
+        return tuple(letters)
+
+    def candidate(self, matrix: Matrix) -> Word | None:
+        """The word that moves the probes as a matrix does, or the points as a permutation matrix does."""
+        element = self.seen.find(self.seen.state_of(matrix), len(self.word(len(self.steps) - 1)) + 1)
+        return None if element is None else self.word(element)
+
+
+def walk(letters: Sequence[Matrix], size: int, tolerance: float, most: int) -> Walk:
+    """The whole group, or its first elements if there are more than `most` or they grow without bound."""
+    permutations = [signed_permutation(letter, tolerance) for letter in letters]
+    points = [on_signed_points(*permutation) for permutation in permutations if permutation is not None]
+    if len(points) < len(letters):
+        return _walk(_Probes(letters, size, tolerance), most)
+    # Follow one point of each orbit, and add the points' images until that tells no more elements apart.
+    # The points' stabiliser is then normal and fixes a point of each orbit, so it is trivial.
+    start, found = _orbit_starts(points, size), None
+    while True:
+        wider = _walk(_Points(points, start), most)
+        if not wider.is_complete or (found and len(found.steps) == len(wider.steps)):
+            return wider
+        start, found = np.unique(np.concatenate([start, *(moves[start] for moves in points)])), wider
+
+
+def first_elements(letters: Sequence[Matrix], size: int, tolerance: float, most: int) -> Walk:
+    """A short walk in which two words meet only if they are equal, even where it is cut short."""
+    return _walk(_Probes(letters, size, tolerance), most)
+
+
+def _walk(seen: _Points | _Probes, most: int) -> Walk:
+    letters = range(len(seen.letters))
+    seen.add(seen.start, 0)
+    steps, table, frontier, length = [(0, 0)], [], [seen.start], 0
+    while frontier and len(steps) <= most and max(map(largest, frontier[:8])) < 1e9:
+        Limit.DENSE_BYTES.check((len(steps) + len(frontier)) * seen.start.nbytes, "listing the group")
+        states, frontier, length = frontier, [], length + 1
+        for state in states:
+            row = []
+            for letter in letters:
+                moved = seen.moved(letter, state)
+                if (element := seen.find(moved, length)) is None:
+                    element = len(steps)
+                    seen.add(moved, length)
+                    steps.append((letter, len(table)))
+                    frontier.append(moved)
+                row.append(element)
+            table.append(row)
+            if len(steps) > most:
+                break
+    return Walk(np.array(table, np.intp).reshape(len(table), len(letters)), steps, seen)
+
+
+def on_signed_points(index: Array, signs: Array) -> Array:
+    """Where a signed permutation sends each ±eᵢ. The point 2i is +eᵢ, and 2i + 1 is −eᵢ."""
+    moves = np.empty((len(index), 2), np.int32)
+    moves[index] = (2 * np.arange(len(index)) + (signs < 0))[:, None] ^ np.arange(2)
+    return moves.ravel()
+
+
+def _orbit_starts(points: Sequence[Array], size: int) -> Array:
+    """One point +eᵢ of each orbit of axes."""
+    axes = [(moves[::2] // 2).tolist() for moves in points]
+    starts, unseen = [], [True] * size
+    for start in range(size):
+        if unseen[start]:
+            starts.append(2 * start)
+            unseen[start], stack = False, [start]
+            while stack:
+                axis = stack.pop()
+                for moves in axes:
+                    if unseen[moves[axis]]:
+                        unseen[moves[axis]] = False
+                        stack.append(moves[axis])
+    return np.array(starts, np.int32)
+
+
+def probes(size: int) -> Array:
+    """A few orthonormal columns in general position, which only the identity leaves in place."""
+    return np.linalg.qr(np.random.default_rng(0).standard_normal((size, min(size, 4))))[0]
+
+
+def multiply(letters: Sequence[Matrix], word: Word, size: int) -> Matrix:
+    return reduce(matmul, (letters[letter] for letter in word), identity(size))
+
+
+def power(matrix: Matrix, exponent: int) -> Matrix:
+    """A positive power, by squaring. Sparse matrices stay sparse."""
+    result = matrix
+    for bit in f"{exponent:b}"[1:]:
+        result = result @ result @ matrix if bit == "1" else result @ result
+    return result
+
+
+def order(matrix: Matrix, tolerance: float, most: int) -> int | None:
+    """The least positive power that is the identity within tolerance, if it is at most `most`."""
+    if (permutation := signed_permutation(matrix, tolerance)) is not None:
+        exponent = lcm(*np.unique(cycle_lengths(on_signed_points(*permutation))).tolist())
+        return exponent if exponent <= most else None
+    moved = moved_coordinates(matrix - identity(matrix.shape[0]))
+    block = to_dense(matrix[moved][:, moved])
+    error = 2 * sqrt(len(block)) * tolerance * max(1.0, largest(block))
+    values = np.linalg.eigvals(block)
+    if np.abs(np.abs(values) - 1).max() > sqrt(error):
+        return None
+    exponents = np.arange(1, min(most, int(0.5 / error)) + 1)
+    for turns in np.angle(values) / (2 * np.pi):
+        missed = 2 * np.pi * np.abs(exponents * turns - np.round(exponents * turns))
+        exponents = exponents[missed <= np.minimum(exponents * error, 1 / exponents)]
+    if not len(exponents):
+        return None
+    exponent = int(exponents[0])
+    return exponent if distance(power(block, exponent), np.eye(len(block))) <= exponent * error else None
