@@ -1,0 +1,209 @@
+"""Calls: of built-ins, of declarations, of a group's named reps and of shared stacks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, assert_never
+
+from emlpc.diagnostics import Code, Fault, Label, Span
+from emlpc.diagnostics.limits import Limit
+from emlpc.elaborate import groups, pipelines, reps
+from emlpc.elaborate.arguments import Given, match_arguments, signature_of
+from emlpc.elaborate.builtins import Builtin, Site
+from emlpc.elaborate.lookup import LAYERS, Callee, Members, resolve
+from emlpc.elaborate.scopes import Context, Definition, Frame, Naming, Stack, Variable
+from emlpc.elaborate.session import Silent
+from emlpc.elaborate.values import POISON, Value, View, as_integer, as_rep, key, poisoned, shorten, spell
+from emlpc.ir.graph import Node
+from emlpc.syntax import tree
+
+if TYPE_CHECKING:
+    from emlpc.elaborate.evaluator import Evaluator
+
+STEPS_PER_CALL = 20
+STEPS_PER_REP = 1000
+
+
+def call(run: Evaluator, expr: tree.Name | tree.Call, context: Context, piped: Given | None = None) -> Value:
+    callee, arguments = _prepare(run, expr, context, piped)
+    return invoke(run, callee, arguments, expr.span, context)
+
+
+def _prepare(
+    run: Evaluator, expr: tree.Name | tree.Call, context: Context, piped: Given | None = None
+) -> tuple[Callee, list[Given]]:
+    arguments = [piped] if piped else []
+    if isinstance(expr, tree.Name):
+        return resolve(run, expr, len(arguments) or None, context), arguments
+    arguments += [Given(run.evaluate(a.value, context), a.value.span, a.keyword) for a in expr.arguments]
+    return resolve(run, expr.callee, len(arguments), context), arguments
+
+
+def call_with_factor(
+    run: Evaluator, expr: tree.Name | tree.Call, index: Value, span: Span, context: Context
+) -> tuple[Value, bool]:
+    """`expr[index]` and True, where the index picks a factor of the group; otherwise `expr` and False."""
+    callee, arguments = _prepare(run, expr, context)
+    picks = (
+        isinstance(callee, Members)
+        or (isinstance(callee, Builtin) and callee.remembered and callee.hidden is not None)
+        or (isinstance(callee, Definition) and callee.keyword == "rep" and not callee.context.view)
+    )
+    if picks:
+        if index is POISON:
+            raise Silent
+        view = run.view(context, expr.span.text)
+        if isinstance(index, slice) or not 0 <= as_integer(index) < len(view.factors):
+            count = len(view.factors)
+            hint = (
+                "factors count from 0"
+                if count > 1
+                else "an index picks a factor of a product such as `G * H`"
+            )
+            raise Fault(Code.WHICH_FACTOR, f"{view.group} has {count} factor{'s' * (count > 1)}", hint)
+        context = context._replace(view=View(view.value, view.factors[index : index + 1]))
+    return invoke(run, callee, arguments, span, context), picks
+
+
+def invoke(run: Evaluator, callee: Callee, arguments: Sequence[Given], span: Span, context: Context) -> Value:
+    match callee:
+        case Variable():
+            return callee.value
+        case Builtin():
+            return _builtin(run, callee, arguments, span, context)
+        case Definition():
+            return definition(run, callee, arguments, span, context)
+        case Members():
+            return reps.member(run, callee, arguments, span, context)
+        case Stack():
+            inner = enter(run, callee, span, context)._replace(naming=Naming(callee.prefix))
+            return pipelines.apply_shared(run, callee, arguments[0], span, context, inner)
+    assert_never(callee)
+
+
+def _builtin(
+    run: Evaluator, builtin: Builtin, arguments: Sequence[Given], span: Span, context: Context
+) -> Value:
+    run.spend(STEPS_PER_CALL // 2 + len(arguments))
+    if builtin.name in LAYERS and any(type(given.value) is Node for given in arguments):
+        builtin = LAYERS[builtin.name]
+    positional, keywords = [], {}
+    for name, given in match_arguments(run, builtin.signature, arguments, context):
+        try:
+            value = POISON if given.value is POISON else builtin.check(name, given.value, run)
+        except Fault as fault:
+            value = run.fail(fault, given.span, context)
+        if given.keyword:
+            keywords[name] = value
+        else:
+            positional.append(value)
+    if builtin.hidden == "place":
+        return pipelines.apply_layer(run, builtin, positional, keywords, span, context)
+    if poisoned([*positional, *keywords.values()]):
+        return POISON
+    hidden = [Site(run, context, builtin.name)] if builtin.hidden else []
+    if not builtin.remembered:
+        return builtin.function(*hidden, *positional, **keywords)
+    memo = builtin, *map(key, positional), *((name, key(value)) for name, value in keywords.items())
+    if (value := run.recall(memo, context)) is None:
+        uses = run.view_uses
+        run.spend(STEPS_PER_REP)
+        value = builtin.function(*hidden, *positional, **keywords)
+        run.remember(memo, context, uses, value, (positional, keywords))
+    return value
+
+
+def enter(run: Evaluator, callee: Definition | Stack, span: Span, context: Context) -> Context:
+    """The context of a callee's body: its own names, and its caller's group."""
+    caller, home = context.frame, callee.context
+    for frame in caller.outwards() if caller else ():
+        if frame.callee is callee:
+            _report_cycle(run, frame, span, context)
+    depth = caller.depth + 1 if caller else 1
+    run.require(Limit.DEPTH, depth, "this chain of definitions")
+    run.spend(STEPS_PER_CALL + depth)
+    frame = Frame(callee, span, caller, depth)
+    return Context(
+        home.scope.child(), home.view or context.view, home.size or context.size, context.naming, frame
+    )
+
+
+def _report_cycle(run: Evaluator, first: Frame, span: Span, context: Context) -> None:
+    assert context.frame
+    steps = [frame for frame in context.frame.outwards() if frame.depth > first.depth][::-1]
+    name = first.callee.name.text
+    hint = "there is no recursion: stack layers with `repeat`, and make lists with comprehensions"
+    fault = Fault(Code.CYCLE, f"`{name}` is defined in terms of itself", hint)
+    path = (Label(frame.span, f"through `{frame.callee.name.text}`") for frame in steps)
+    if not run.cyclic.intersection(members := [first.callee, *(frame.callee for frame in steps)]):
+        run.report(fault.at(span, tuple(path)))
+    run.cyclic.update(members)
+    raise Silent
+
+
+def definition(
+    run: Evaluator, callee: Definition, arguments: Sequence[Given], span: Span, context: Context
+) -> Value:
+    declaration, keyword = callee.declaration, callee.keyword
+    applies_layers = keyword == "layer" or (keyword == "let" and bool(declaration.parameters))
+    if not declaration.parameters and not applies_layers:
+        if (value := run.recall((callee,), context)) is not None:
+            return value
+    inner = enter(run, callee, span, context)
+    if not applies_layers:
+        view = None if keyword == "group" else inner.view
+        inner = Context(inner.scope, view, callee.context.size, None, inner.frame)
+    uses = run.view_uses
+    values = _bind(run, callee, arguments, context, inner)
+    if isinstance(declaration, tree.Layer):
+        return pipelines.apply_definition(run, declaration, inner)
+    if applies_layers:
+        assert isinstance(declaration, tree.Alias)
+        return run.evaluate(declaration.value, inner)
+    if poisoned(values):
+        return POISON
+    memo = callee, *map(key, values)
+    if (value := run.recall(memo, context)) is None:
+        name = declaration.name.text + (
+            f"({', '.join(shorten(spell(v), 200) for v in values)})" if values else ""
+        )
+        value = _constant(run, declaration, name, inner)
+        if value is not POISON or not values:  # another call with bad arguments is another mistake
+            run.remember(memo, context, uses, value, values)
+    return value
+
+
+def _bind(
+    run: Evaluator, callee: Definition, arguments: Sequence[Given], context: Context, inner: Context
+) -> list[Value]:
+    """Declare the parameters in the body's scope. A default may use those before it."""
+    parameters = callee.declaration.parameters
+    if len(arguments) == len(parameters) and not any([given.keyword for given in arguments]):
+        given = {
+            parameter.name.text: argument for parameter, argument in zip(parameters, arguments, strict=True)
+        }
+    else:
+        given = dict(match_arguments(run, signature_of(callee), arguments, context))
+    values = []
+    for parameter in parameters:
+        if parameter.name.text in given or parameter.default is None:
+            values.append(given[parameter.name.text].value)
+        else:
+            values.append(run.evaluate(parameter.default, inner))
+        inner.scope.names[parameter.name.text] = [Variable(parameter.name, values[-1])]
+    return values
+
+
+def _constant(run: Evaluator, declaration: tree.Definable, name: str, context: Context) -> Value:
+    """The value of a declaration that applies no layers. `name` spells it with its arguments."""
+    match declaration:
+        case tree.Alias(keyword=tree.Word(text="let")):
+            return run.evaluate(declaration.value, context)
+        case tree.Alias(keyword=tree.Word(text="rep")):
+            return run.expect(as_rep, declaration.value, context)
+        case tree.Alias():
+            return groups.alias(run, declaration, name, context)
+        case tree.GroupDeclaration():
+            return groups.declare(run, declaration, name, context)
+    assert isinstance(declaration, tree.RepImages | tree.RepFunction)
+    return reps.declare(run, declaration, name, context)

@@ -1,0 +1,112 @@
+"""The files that a program reads: from disk, keeping a copy of each, or from such copies alone.
+
+A file's key is its path from the main file's folder, or from `<k>/`, the k-th folder searched for imports.
+"""
+
+import os
+import posixpath
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+
+from emlpc.diagnostics import Code, Fault, Source
+from emlpc.diagnostics.limits import Limit, limits
+from emlpc.elaborate.scopes import STDLIB_FOLDER
+from emlpc.syntax import parse, read_source, text_source, tree
+from emlpc.syntax.source import read_bytes
+
+
+@dataclass(frozen=True)
+class File:
+    key: str
+    source: Source
+    in_stdlib: bool = False
+
+    def beside(self, path: str) -> str:
+        return posixpath.normpath(posixpath.join(posixpath.dirname(self.key), path))
+
+
+class Files:
+    """Reads from `copies` alone if they are given. Otherwise `copies` fills as files are read."""
+
+    def __init__(
+        self, main: Source, include: Sequence[Path] = (), copies: Mapping[str, str | bytes] | None = None
+    ) -> None:
+        self.main = File(Path(main.name).name, main)
+        self.copies: dict[str, str | bytes] = dict(copies or {})
+        self._on_disk = copies is None
+        searched = [*include, *filter(None, os.environ.get("EMLPC_PATH", "").split(os.pathsep))]
+        self._folders = {f"<{k}>": Path(folder) for k, folder in enumerate(searched)}
+        if not self._on_disk:
+            roots = {found[0] for key in self.copies if (found := re.match(r"<\d{1,9}>", key))}
+            self._folders = {root: Path(root) for root in sorted(roots, key=lambda root: int(root[1:-1]))}
+
+    def _path(self, key: str) -> Path:
+        root, _, rest = key.partition("/")
+        if root in self._folders:
+            return self._folders[root] / rest
+        return Path(self.main.source.name).parent / key
+
+    def module(self, name: str, importer: File) -> File:
+        keys = [importer.beside(f"{name}.emlp"), *(f"{root}/{name}.emlp" for root in self._folders)]
+        for key in keys:
+            if key == self.main.key:
+                return self.main
+            if self._on_disk and key not in self.copies and os.path.exists(self._path(key)):
+                self.copies[key] = read_source(self._path(key)).text
+            if isinstance(text := self.copies.get(key), str):
+                return File(key, Source(str(self._path(key)), text))
+        folders = ", ".join(dict.fromkeys(f"`{self._path(key).parent}`" for key in keys))
+        hint = "put it beside this file, or name its folder with `-I DIR` or in EMLPC_PATH"
+        if name in ("stdlib", "stdlib_groups", "emlp", "emlpc") or name in stdlib_files():
+            hint = "remove this line: the stdlib is visible without an import"
+        raise Fault(Code.IMPORT, f"cannot find `{name}.emlp`", hint, f"searched {folders}")
+
+    def data(self, path: str, reader: File) -> bytes:
+        root = reader.key.partition("/")[0]
+        key = f"{root}/{path}" if root in self._folders and not os.path.isabs(path) else path
+        if self._on_disk and key not in self.copies:
+            self.copies[key] = read_bytes(self._path(key), Limit.LOAD_BYTES)
+        if not isinstance(content := self.copies.get(key), bytes):
+            raise Fault(Code.UNREADABLE_FILE, f"`{path}` was not saved with this model")
+        return content
+
+
+@cache
+def stdlib_files() -> dict[str, File]:
+    """By name, without the extension."""
+    found = {}
+    for path in sorted(files("emlpc.stdlib_groups").iterdir(), key=lambda path: path.name):
+        if path.name.endswith(".emlp"):
+            source = text_source(STDLIB_FOLDER + path.name, path.read_text(encoding="utf-8"))
+            found[path.name.removesuffix(".emlp")] = File(source.name, source, in_stdlib=True)
+    return found
+
+
+@cache
+def stdlib_names() -> dict[str, list[File]]:
+    """The files that declare each name. The stdlib is formatted, so this needs no parsing."""
+    found: dict[str, list[File]] = {}
+    for file in stdlib_files().values():
+        for name in dict.fromkeys(re.findall(r"^(?:let|rep|group|layer) (\w+)", file.source.text, re.M)):
+            found.setdefault(name, []).append(file)
+    return found
+
+
+@cache
+def stdlib_declarations(name: str) -> list[tuple[File, tree.Definable]]:
+    return [
+        (file, declaration)
+        for file in stdlib_names()[name]
+        for declaration in _parsed(file).declarations
+        if isinstance(declaration, tree.Definable) and declaration.name.text == name
+    ]
+
+
+@cache
+def _parsed(file: File) -> tree.Module:
+    with limits({Limit.DEPTH: Limit.DEPTH.default, Limit.SOURCE_BYTES: Limit.SOURCE_BYTES.default}):
+        return parse(file.source)
