@@ -1,0 +1,199 @@
+"""All equivariant linear and bilinear maps between real summands, in the form that their structure gives."""
+
+from dataclasses import dataclass, replace
+from itertools import chain, product
+from math import prod
+
+import numpy as np
+
+from emlpc.algebra.atom import Atom
+from emlpc.algebra.matrices import Array
+from emlpc.algebra.summand import Summand
+from emlpc.diagnostics import Code, Fault
+from emlpc.solve import grids
+from emlpc.solve.clusters import clusters
+from emlpc.solve.factors import Dense, Irreducible, MapBasis, Orbits, Partitions, Stencil
+from emlpc.solve.frames import through_irreducibles
+from emlpc.solve.linalg import cleaned, echelon
+from emlpc.solve.memo import memoised
+from emlpc.solve.nullspace import invariant_rows
+from emlpc.solve.orbits import orbits
+from emlpc.solve.partitions import are_symmetric, patterns
+
+
+@memoised
+def maps(source: Summand, target: Summand, support: int | None = None) -> tuple[MapBasis, ...]:
+    """A basis of the maps between two summands that have their sites first, as a sum of Kronecker terms.
+
+    Axes that a term does not mention pass through unchanged. With `support`, only the convolutions
+    within a window of that width.
+    """
+    if support is not None:
+        _check_support(source, target, support)
+    whole = _Part(source, target, tuple(range(len(source.sites))), tuple(range(len(target.sites))), True)
+    return tuple(_solve(whole, support))
+
+
+@memoised
+def couplings(a: Summand, b: Summand, c: Summand) -> Array:
+    """The bilinear maps from fibres a and b to c: (maps, c, a, b), sparse, each of squared norm `c.size`."""
+    elements = _listed(a.atoms + b.atoms, c.atoms)
+    return elements.reshape(len(elements), c.size, a.size, b.size)
+
+
+@dataclass(frozen=True)
+class _Part:
+    """Some of the site axes of two summands, and perhaps their fibres."""
+
+    source: Summand
+    target: Summand
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    fibre: bool
+
+    @property
+    def axes(self) -> tuple[tuple[int, ...], tuple[int, ...], bool]:
+        return self.inputs, self.outputs, self.fibre
+
+    @property
+    def reads(self) -> tuple[Atom, ...]:
+        return tuple(self.source.sites[k] for k in self.inputs) + self.source.fibre.atoms * self.fibre
+
+    @property
+    def writes(self) -> tuple[Atom, ...]:
+        return tuple(self.target.sites[k] for k in self.outputs) + self.target.fibre.atoms * self.fibre
+
+    def without(self, inputs: list[int], outputs: list[int]) -> "_Part":
+        kept_inputs = tuple(k for k in self.inputs if k not in inputs)
+        return replace(self, inputs=kept_inputs, outputs=tuple(k for k in self.outputs if k not in outputs))
+
+    def pieces(self) -> list["_Part"]:
+        """The parts on which disjoint factors of the group act. The fibres stay together, and come last."""
+        axes = [((k,), (), False) for k in self.inputs] + [((), (k,), False) for k in self.outputs]
+        singles = [_Part(self.source, self.target, *axis) for axis in [*axes, ((), (), self.fibre)]]
+        singles = [part for part in singles if part.reads or part.writes]
+        supports = [frozenset().union(*(a.support for a in part.reads + part.writes)) for part in singles]
+        pieces = []
+        for cluster in clusters(supports):
+            inputs, outputs, fibres = zip(*(singles[k].axes for k in cluster), strict=True)
+            pieces.append(_Part(self.source, self.target, sum(inputs, ()), sum(outputs, ()), any(fibres)))
+        return sorted(pieces, key=lambda part: part.fibre)
+
+
+def _solve(part: _Part, support: int | None) -> list[MapBasis]:
+    sums = [_solve_piece(piece, support) for piece in part.pieces()]
+    return [tuple(chain(*terms)) for terms in product(*sums)]
+
+
+def _solve_piece(part: _Part, support: int | None) -> list[MapBasis]:
+    reads, writes = part.reads, part.writes
+    if support is None and are_symmetric(writes + reads):
+        size = (writes + reads)[0].size
+        return [(Partitions(*part.axes, size, patterns(len(writes + reads), size)),)]
+    if (on_grid := _on_grid(part, support)) is not None:
+        return on_grid
+    if support is not None and are_symmetric(writes + reads):
+        return _solve_piece(part, None)
+
+    found: list[Dense | Irreducible | Orbits]
+    if _are_signed(reads + writes):
+        found = list(_orbits(part.axes, reads, writes))
+    elif (irreducibles := through_irreducibles((reads + writes)[0].group, reads, writes)) is not None:
+        found = [Irreducible(*part.axes, *arrays) for arrays in irreducibles]
+    else:
+        found = list(_dense(part.axes, reads, writes))
+    only_identity = sum(factor.dimension for factor in found) == 1 and reads == writes
+    return [()] if only_identity else [(factor,) for factor in found]
+
+
+def _on_grid(part: _Part, support: int | None) -> list[MapBasis] | None:
+    """Convolutions, pooling or broadcasting; None if the part is none of these."""
+    inputs = [k for k in part.inputs if grids.grid_of(part.source.sites[k])]
+    outputs = [k for k in part.outputs if grids.grid_of(part.target.sites[k])]
+    cells = [part.source.sites[k] for k in inputs] + [part.target.sites[k] for k in outputs]
+    if not cells:
+        return None
+    rest = part.without(inputs, outputs)
+    single = len(inputs) <= 1 and len(outputs) <= 1 and cells[0] == cells[-1]
+    if not single or not grids.is_convolution(cells[0], rest.reads + rest.writes):
+        if support is None:
+            return None
+        raise Fault(
+            Code.SUPPORT,
+            f"the maps from `{part.source}` to `{part.target}` are not convolutions, so they have no window",
+            hint="remove `support`: it needs generators that are affine on the grid, and shifts that move "
+            "nothing but the cells",
+        )
+    if len(cells) == 1:
+        pool = Partitions(tuple(inputs), tuple(outputs), False, cells[0].size, ((0,),))
+        return [(pool, *term) for term in _solve(rest, None)]
+
+    grid = grids.grid_of(cells[0]) or ()
+    window = tuple(min(length, support or length) for length in grid)
+    offsets, places = grids.offsets(cells[0], window)
+    reads = (offsets, *rest.reads)
+    solver = _orbits if _are_signed(reads + rest.writes) else _dense
+    axes = (*inputs, *rest.inputs), (*outputs, *rest.outputs), part.fibre
+    kernels = solver(((), (), False), reads, rest.writes)
+    return [(Stencil(*axes, grid, window, _padded(kernel, places, prod(window))),) for kernel in kernels]
+
+
+def _padded(kernel: Orbits | Dense, places: Array, cells: int) -> Orbits | Dense:
+    """A kernel on some places of the window, with zeros on the others."""
+
+    def pad(array: Array) -> Array:
+        *lead, _ = array.shape
+        whole = np.zeros((*lead, cells, array.shape[-1] // len(places)), array.dtype)
+        whole[..., places, :] = array.reshape(*lead, len(places), -1)
+        return whole.reshape(*lead, -1)
+
+    if isinstance(kernel, Dense):
+        return replace(kernel, elements=pad(kernel.elements))
+    return replace(kernel, index=pad(kernel.index), values=pad(kernel.values))
+
+
+def _are_signed(atoms: tuple[Atom, ...]) -> bool:
+    return all(atom.permutations is not None for atom in atoms)
+
+
+def _orbits(axes: tuple, reads: tuple[Atom, ...], writes: tuple[Atom, ...]) -> list[Orbits]:
+    index, signs = (a.reshape(prod(atom.size for atom in writes), -1) for a in orbits(writes + reads))
+    if not signs.any():
+        return []
+    # The rows that an orbit meets are one orbit of rows, so it has equally many entries in each.
+    rows, columns = np.nonzero(signs)
+    members = index[rows, columns]
+    first_row = np.full(members.max() + 1, len(index))
+    np.minimum.at(first_row, members, rows)
+    per_row = np.bincount(members[rows == first_row[members]])
+    return [Orbits(*axes, index, signs / per_row[index])]
+
+
+def _dense(axes: tuple, reads: tuple[Atom, ...], writes: tuple[Atom, ...]) -> list[Dense]:
+    elements = _listed(reads, writes)
+    return [Dense(*axes, elements)] if len(elements) else []
+
+
+def _listed(reads: tuple[Atom, ...], writes: tuple[Atom, ...]) -> Array:
+    """Every map as a sparse matrix whose rows have a mean squared length of 1."""
+    rows, columns = prod(atom.size for atom in writes), prod(atom.size for atom in reads)
+    atoms = writes + tuple(atom.dual for atom in reads)
+    basis = echelon(invariant_rows(atoms)) if atoms else np.ones((1, 1))
+    return cleaned(basis * np.sqrt(rows)).reshape(len(basis), rows, columns)
+
+
+def _check_support(source: Summand, target: Summand, support: int) -> None:
+    if support < 1 or support % 2 == 0:
+        hint = "a window is centred on its cell: use 1, 3, 5, ..."
+        raise Fault(Code.SUPPORT, f"`support` must be odd and positive, but is {support}", hint=hint)
+    found = [[site for site in side.sites if grids.grid_of(site)] for side in (source, target)]
+    for side, cells in zip((source, target), found, strict=True):
+        if not cells or len(set().union(*(site.support for site in cells))) < len(cells):
+            raise Fault(
+                Code.SUPPORT,
+                f"`support` needs one grid factor in every summand, but `{side}` has {len(cells) or 'none'}",
+                hint="remove `support`, or use a group with a `grid`, such as `p4(n)`, and one `V` in each summand",
+            )
+    if {site.support for site in found[0]} != {site.support for site in found[1]}:
+        message = f"`support` needs the same grid on both sides, but `{source}` and `{target}` differ"
+        raise Fault(Code.SUPPORT, message, hint="remove `support`")

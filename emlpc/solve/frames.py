@@ -1,0 +1,57 @@
+"""Maps through shared irreducibles, in the coordinates that the user wrote."""
+
+import numpy as np
+
+from emlpc.algebra.atom import Atom
+from emlpc.algebra.group import Group
+from emlpc.algebra.matrices import Array
+from emlpc.solve.action import action, along_axes
+from emlpc.solve.decomposition import Isotypic, shared
+from emlpc.solve.linalg import cleaned
+from emlpc.solve.memo import memoised
+
+
+def through_irreducibles(
+    group: Group, source: tuple[Atom, ...], target: tuple[Atom, ...]
+) -> list[tuple[Array, Array, Array]] | None:
+    """`into`, `onto` and `ends` for each shared irreducible; None if the reps do not split."""
+    pairs = shared(group, source, target)
+    if pairs is None:
+        return None
+    found = []
+    for inputs, outputs in pairs:
+        into, _, ends = _written(group, source, inputs)
+        _, onto, _ = _written(group, target, outputs)
+        found.append((into, onto, ends))
+    return found
+
+
+def _written(group: Group, atoms: tuple[Atom, ...], part: Isotypic) -> tuple[Array, Array, Array]:
+    """It depends on one side alone, so that a layer's change of basis undoes that of the layer before."""
+    into, onto = _unbalanced(atoms, part.copies)
+    ends = part.irrep.ends
+    for base in _bases(group, atoms):
+        pairs = shared(group, atoms, (base,)) if base.size == part.irrep.size else None
+        for whole in (whole for ours, whole in pairs or () if ours.irrep.digest == part.irrep.digest):
+            [forward], [back] = _unbalanced((base,), whole.copies)
+            into, onto, ends = back.T @ into, forward.T @ onto, back.T @ ends @ forward
+            return cleaned(into), cleaned(onto), cleaned(ends)
+    return cleaned(into), cleaned(onto), cleaned(ends)
+
+
+def _unbalanced(atoms: tuple[Atom, ...], copies: Array) -> tuple[Array, Array]:
+    """The rows that read the copies from written coordinates, and those that write them back."""
+    sizes, changes = [atom.size for atom in atoms], [action(atom).change for atom in atoms]
+    into = along_axes([None if change is None else change.T for change in changes], sizes, copies)
+    onto = along_axes(
+        [None if change is None else np.linalg.inv(change) for change in changes], sizes, copies
+    )
+    return into, onto
+
+
+@memoised
+def _bases(group: Group, atoms: tuple[Atom, ...]) -> list[Atom]:
+    """The reps whose coordinates an irreducible takes, if it is equivalent to one: V, then V.T."""
+    acting = sorted({index for atom in atoms for index in atom.support})
+    bases = [Atom.base(group, index) for index in acting]
+    return [rep for base in bases if not base.is_complex for rep in (base, base.dual)]

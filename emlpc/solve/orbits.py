@@ -1,0 +1,51 @@
+"""Invariants of signed permutations: one for each orbit of index tuples on which the signs agree."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from math import prod
+
+import numpy as np
+
+from emlpc.algebra.atom import Atom
+from emlpc.algebra.matrices import Array
+from emlpc.diagnostics.limits import Limit
+
+
+def components(size: int, links: Iterable[Array]) -> Array:
+    """The least point that each point is joined to, where each link joins i to `link[i]`."""
+    roots = np.arange(size, dtype=np.int32 if size < 2**31 else np.int64)
+    for link in links:
+        here, there = roots, roots[link]
+        while len(apart := np.flatnonzero(here != there)):
+            here, there = here[apart], there[apart]
+            np.minimum.at(roots, np.maximum(here, there), np.minimum(here, there))
+            while not np.array_equal(higher := roots[roots], roots):
+                roots = higher
+            here, there = roots[here], roots[there]
+    return roots
+
+
+def orbits(atoms: Sequence[Atom]) -> tuple[Array, Array]:
+    """Each tuple's orbit, numbered by first tuple, and its sign there; both 0 where the signs clash."""
+    size = prod(atom.size for atom in atoms)
+    Limit.TUPLES.check(size, "listing the orbits")
+    if all(atom.is_permutation for atom in atoms):
+        roots, signs = components(size, _links(atoms, signed=False)), np.ones(size, np.int8)
+    else:  # tuple t is the point 2t, and its negative the point 2t + 1
+        plus, minus = components(2 * size, _links(atoms, signed=True)).reshape(size, 2).T
+        roots, signs = plus // 2, np.sign(minus - plus).astype(np.int8)
+    first = (roots == np.arange(size, dtype=roots.dtype)) & (signs != 0)
+    return (np.cumsum(first, dtype=roots.dtype) - 1)[roots] * (signs != 0), signs
+
+
+def _links(atoms: Sequence[Atom], signed: bool) -> Iterator[Array]:
+    dtype = np.int32 if prod(atom.size for atom in atoms) < 2**30 else np.int64
+    for images in zip(*(atom.permutations or () for atom in atoms), strict=True):
+        if all(image is None for image in images):
+            continue
+        link, flips = np.zeros(1, dtype), np.zeros(1, bool)
+        for atom, image in zip(atoms, images, strict=True):
+            index, signs = image or (np.arange(atom.size), np.ones(atom.size))
+            link = np.add.outer(link * atom.size, index.astype(dtype)).ravel()
+            if signed:
+                flips = np.not_equal.outer(flips, signs < 0).ravel()
+        yield np.stack([2 * link + flips, 2 * link + ~flips], axis=1).ravel() if signed else link

@@ -1,0 +1,185 @@
+"""Splitting one rep, given by normal moves, into irreducibles in canonical frames.
+
+This is the method of highest weights, for any group. Diagonalise some commuting moves, and take the top
+eigenspace as a seed E. Apply moves to it until nothing new appears. If some word w has a Hermitian part
+`E* w E` that is not a multiple of I, its top eigenspace is a smaller seed. If none has, the columns of E
+are one vector of an irreducible, once for each copy and self-map, and the words spell out the rest of it.
+No step depends on the coordinates, so equivalent irreducibles come out with equal matrices.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from hashlib import sha256
+
+import numpy as np
+
+from emlpc.algebra.matrices import Array
+from emlpc.solve.action import Margins
+from emlpc.solve.linalg import NEARLY, adjoint, generic, hermitian, pivot, squares, triangular
+
+
+class Unsplit(Exception):
+    """The splitting could not be certified. A solver that assumes less must decide."""
+
+
+@dataclass(frozen=True, eq=False)
+class Irrep:
+    """`moves` is (moves, d, d). `ends` is (1, 2 or 4, d, d): orthogonal self-maps, the identity first."""
+
+    moves: Array
+    ends: Array
+
+    @property
+    def size(self) -> int:
+        return self.moves.shape[-1]
+
+    @cached_property
+    def digest(self) -> bytes:
+        return sha256(repr(self.moves.shape).encode() + self.moves.tobytes()).digest()
+
+    @cached_property
+    def _spectrum(self) -> Array:
+        """The singular values of a generic word: they tell irreducibles apart in any frames."""
+        weights = generic(2, 2, len(self.moves))
+        weights = weights[0] + 1j * weights[1] if np.iscomplexobj(self.moves) else weights[0]
+        a, b = np.eye(self.size) + np.tensordot(weights, self.moves, 1)
+        return np.linalg.svd(a @ b + a, compute_uv=False)
+
+    def matches(self, other: "Irrep", margins: Margins) -> bool:
+        if self.size != other.size:
+            return False
+        apart = np.abs(self.moves - other.moves).max(initial=0.0)
+        if apart <= margins.noise * max(1.0, np.abs(self.moves).max(initial=0.0)):
+            return True
+        if apart <= margins.floor or np.allclose(self._spectrum, other._spectrum, rtol=1e-7, atol=0):
+            raise Unsplit
+        return False
+
+
+def split(moves: Array, torus: Array, margins: Margins) -> list[tuple[Irrep, Array]]:
+    """Each irreducible with its copies: (copies, d, n), together the rows of a unitary matrix."""
+    found, size = [], moves.shape[-1]
+    for maps in _components(moves, torus, margins):
+        if 1 < maps.shape[1] < size:  # the seed's path depended on the other irreducibles: retrace it alone
+            frame = next(_components(maps[0] @ moves @ adjoint(maps[0]), torus, margins))[0]
+            if frame.shape[0] != frame.shape[1]:
+                raise Unsplit
+            maps = frame @ maps
+        found.append(_copies(moves, maps))
+    rows = np.concatenate([copies.reshape(-1, size) for _, copies in found])
+    if len(rows) != size or np.abs(rows @ adjoint(rows) - np.eye(size)).max() > margins.noise:
+        raise Unsplit
+    bound = margins.noise * max(1.0, np.abs(moves).max(initial=0.0))
+    for irrep, copies in found:
+        for move, small in zip(moves, irrep.moves, strict=True):
+            moved = (copies.reshape(-1, size) @ move).reshape(copies.shape)
+            if np.abs(moved - small @ copies).max() > bound:
+                raise Unsplit
+    return found
+
+
+def _copies(moves: Array, maps: Array) -> tuple[Irrep, Array]:
+    """From an orthogonal basis of the maps onto an irreducible, its self-maps and one map for each copy."""
+    count, size, _ = maps.shape
+    ends = np.eye(size)[None]
+    if count > 1 and not np.iscomplexobj(maps):
+        overlaps = (maps[1:] @ maps[0].T).reshape(count - 1, -1) / np.sqrt(size)
+        _, values, units = np.linalg.svd(overlaps, full_matrices=False)
+        units = triangular(units[values > 0.5]).reshape(-1, size, size) * np.sqrt(size)
+        ends = np.concatenate([ends, units])
+
+    def orbit(row: Array) -> Array:
+        return (ends @ row.reshape(size, -1)).reshape(len(ends), -1)
+
+    copies = triangular(maps.reshape(count, -1) / np.sqrt(size), orbit) * np.sqrt(size)
+    copies = copies.reshape(len(copies), size, -1)
+    return Irrep(copies[0] @ moves @ adjoint(copies[0]), ends), copies
+
+
+def _components(moves: Array, torus: Array, margins: Margins) -> Iterator[Array]:
+    """For each irreducible in turn, an orthogonal basis of the maps onto it: (maps, d, n)."""
+    vectors, starts = _weight_spaces(np.tensordot(torus, moves, 1))
+    moves = adjoint(vectors) @ moves[moves.any(axis=(1, 2))] @ vectors
+    spaces = [slice(start, end) for start, end in zip(starts, [*starts[1:], len(vectors)], strict=True)]
+    # The projector, in each weight space, onto what no irreducible has taken yet.
+    free = [np.eye(space.stop - space.start, dtype=moves.dtype) for space in spaces]
+    for top in range(len(spaces)):
+        while np.trace(free[top]).real > 0.5:
+            values, seed = np.linalg.eigh(free[top])
+            seed = seed[:, values > 0.5]
+            while isinstance(spun := _spin(moves, spaces, free, top, seed, margins), np.ndarray):
+                seed = seed @ spun
+            frame, homes = spun
+            # Each vector of the irreducible was reached once for each of its self-maps.
+            ends = round(squares(adjoint(seed) @ frame[:, spaces[top]]).sum())
+            for vector, home in zip(frame, homes, strict=True):
+                block = vector[spaces[home]]
+                free[home] -= block @ adjoint(block) * (seed.shape[1] / ends)
+            columns = frame.transpose(2, 0, 1).reshape(-1, len(vectors)) @ vectors.T
+            yield columns.conj().reshape(seed.shape[1], len(frame), -1) * np.sqrt(seed.shape[1])
+
+
+def _weight_spaces(element: Array) -> tuple[Array, Array]:
+    """A Hermitian function of a normal matrix: its eigenvectors from the top, and where each value starts.
+
+    Values that are close count as one. That is always safe, and keeps the spaces accurate.
+    """
+    skew = element - hermitian(element)
+    turning = 1j * skew if np.iscomplexobj(element) else skew.T @ skew
+    values, vectors = np.linalg.eigh(-hermitian(element) - np.sqrt(np.pi) * turning)
+    steps = np.diff(values, prepend=-np.inf)
+    return vectors, np.flatnonzero(steps > NEARLY / 100 * max(1.0, np.abs(values).max()) ** 0.5)
+
+
+def _spin(
+    moves: Array, spaces: list[slice], free: list[Array], top: int, seed: Array, margins: Margins
+) -> Array | tuple[Array, list[int]]:
+    """An orthonormal basis (d, n, m) of all words applied to the seed, and each one's weight space.
+
+    Or, as soon as a word shows the seed to be too large, the part of the seed to keep: (m, fewer).
+    """
+    size, width = moves.shape[-1], seed.shape[1]
+    starts = [space.start for space in spaces]
+    frame = np.zeros((4, size, width), moves.dtype)
+    pool = np.zeros((4, len(moves), size, width), moves.dtype)  # moves @ frame, less its part in the frame
+    scores = np.zeros((4, len(moves), len(spaces)))  # the pool's squared lengths in each weight space
+    homes: list[int] = []
+    home, vector = top, seed
+    while True:
+        space, count = spaces[home], len(homes) + 1
+        if count > len(frame):
+            frame, pool, scores = (np.concatenate([a, np.zeros_like(a)]) for a in (frame, pool, scores))
+        known = frame[:count, space].reshape(count, -1)
+        vector = (free[home] @ vector).ravel()
+        vector -= (known.conj() @ vector) @ known
+        if (length := np.linalg.norm(vector)) <= margins.floor / 2:
+            raise Unsplit
+        vector /= length
+        frame[count - 1, space] = block = vector.reshape(-1, width)
+        if homes and home == top and (part := _top_part(adjoint(seed) @ block)) is not None:
+            return part
+        homes.append(home)
+
+        known = frame[:count].reshape(count, -1)
+        new = (moves[:, :, space] @ block).reshape(len(moves), size * width)
+        pool[count - 1] = (new - (new @ adjoint(known)) @ known).reshape(len(moves), size, width)
+        scores[count - 1] = np.add.reduceat(squares(pool[count - 1]).sum(axis=-1), starts, axis=-1)
+        waiting = pool[:count, :, space]
+        waiting -= (waiting * block.conj()).sum(axis=(2, 3), keepdims=True) * block
+        scores[:count, :, home] = squares(waiting).sum(axis=(2, 3))
+
+        best = scores[:count].max(axis=(0, 1), initial=0.0)
+        if best.max() <= margins.floor**2:
+            return frame[:count], homes
+        home = pivot(best)
+        vector = pool[(*divmod(pivot(scores[:count, :, home].ravel()), len(moves)), spaces[home])]
+
+
+def _top_part(word: Array) -> Array | None:
+    """The top eigenvectors of a traceless word's Hermitian part, cut at a wide gap; None if that is nil."""
+    for part in (hermitian(word), hermitian(1j * word)) if np.iscomplexobj(word) else (hermitian(word),):
+        if np.linalg.norm(part) > NEARLY / 20:
+            values, vectors = np.linalg.eigh(-part)
+            return vectors[:, : pivot(np.diff(values)) + 1]
+    return None
