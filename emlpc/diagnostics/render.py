@@ -1,26 +1,87 @@
-"""Diagnostics as text for a terminal."""
+"""Diagnostics as text for a terminal. Nothing in a user's file can move the cursor or misalign a mark."""
 
-from emlpc.diagnostics.records import Diagnostic, Span
+from unicodedata import combining, east_asian_width
+
+from emlpc.diagnostics.records import Diagnostic, Label, Source
+
+LINE_WIDTH = 120  # characters of a source line that are shown
+MESSAGE_WIDTH = 600
+MOST_RELATED = 8
+TAB = "    "
 
 
 def render(diagnostic: Diagnostic) -> str:
-    lines = [f"{diagnostic.severity}[{diagnostic.code}]: {diagnostic.message}"]
-    if diagnostic.span:
-        lines += _excerpt(diagnostic.span, diagnostic.label, "^")
-    for label in diagnostic.related:
-        lines += _excerpt(label.span, label.text, "-")
+    related, skipped = list(diagnostic.related), len(diagnostic.related) - MOST_RELATED
+    if skipped > 0:
+        del related[MOST_RELATED // 2 : -MOST_RELATED // 2]
+    labels = [Label(diagnostic.span, diagnostic.label)] if diagnostic.span else []
+    lines = (label.span.source.position(label.span.end)[0] for label in (*labels, *related))
+    page = _Page(gutter=len(str(max([10, *lines]))))
+    page.rows.append(f"{diagnostic.severity}[{diagnostic.code}]: {_prose(diagnostic.message)}")
+    for label in labels:
+        page.excerpt(label, "-->", "^")
+    for label in related:
+        page.excerpt(label, ":::", "-")
+    if diagnostic.label and not labels:
+        page.footer("note", diagnostic.label)
+    if skipped > 0:
+        page.footer("note", f"{skipped} more places, in the middle of these, are not shown")
     if diagnostic.hint:
-        lines.append(f"   = hint: {diagnostic.hint}")
-    return "\n".join(lines)
+        page.footer("hint", diagnostic.hint)
+    return "\n".join(page.rows)
 
 
-def _excerpt(span: Span, label: str, mark: str) -> list[str]:
-    line, column = span.source.position(span.start)
-    text = span.source.lines[line - 1]
-    width = max(1, min(span.end - span.start, len(text) - column + 1))
-    return [
-        f"  --> {span.source.name}:{line}:{column}",
-        "   |",
-        f"{line:2} | {text}",
-        f"   | {' ' * (column - 1)}{mark * width} {label}".rstrip(),
-    ]
+class _Page:
+    def __init__(self, gutter: int) -> None:
+        self.gutter = gutter
+        self.rows: list[str] = []
+        self.shown: tuple[Source, int] | None = None  # the line that further marks may go under
+
+    def row(self, text: str, number: int | str = "") -> None:
+        self.rows.append(f"{number:>{self.gutter}} | {text}".rstrip())
+
+    def footer(self, kind: str, text: str) -> None:
+        self.rows.append(f"{'':{self.gutter}} = {kind}: {_prose(text)}")
+
+    def excerpt(self, label: Label, arrow: str, mark: str) -> None:
+        """A span of several lines shows its first and its last."""
+        span = label.span
+        source = span.source
+        (first, column), (last, end) = source.position(span.start), source.position(span.end)
+        if self.shown != (source, first):
+            self.rows.append(f"{'':{self.gutter}}{arrow} {_visible(source.name)}:{first}:{column}")
+            self.row("")
+        if last > first:
+            self.underline(source, first, column - 1, len(source.lines[first - 1].rstrip()), mark, "")
+            if last > first + 1:
+                self.rows.append("...")
+            text = source.lines[last - 1]
+            column = len(text) - len(text.lstrip()) + 1
+        self.underline(source, last, column - 1, end - 1, mark, label.text)
+
+    def underline(self, source: Source, number: int, start: int, end: int, mark: str, label: str) -> None:
+        text = source.lines[number - 1]
+        whole = len(text) <= LINE_WIDTH
+        left = 0 if whole or end <= LINE_WIDTH else max(0, start - LINE_WIDTH // 3)
+        right = left + LINE_WIDTH
+        before = "…" * (left > 0) + _visible(text[left:start])
+        marked = _visible(text[start : min(end, right)])
+        if self.shown != (source, number):
+            self.row(before + marked + _visible(text[end:right]) + "…" * (len(text) > right), number)
+        self.shown = (source, number) if whole else None
+        self.row(f"{' ' * _width(before)}{mark * max(1, _width(marked))} {_prose(label)}")
+
+
+def _prose(text: str) -> str:
+    if len(text) > MESSAGE_WIDTH:
+        text = f"{text[: MESSAGE_WIDTH // 2]} … {text[-MESSAGE_WIDTH // 2 :]}"
+    return "\n".join(map(_visible, text.split("\n")))
+
+
+def _visible(text: str) -> str:
+    """Tabs become spaces; control and invisible characters are written as escapes."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text.replace("\t", TAB))
+
+
+def _width(text: str) -> int:
+    return sum(0 if combining(c) else 2 if east_asian_width(c) in "WF" else 1 for c in text)

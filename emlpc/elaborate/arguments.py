@@ -1,23 +1,12 @@
 """Matching a call's arguments with the parameters of what it calls."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
-from emlpc.diagnostics import Code, Fault, Span
-from emlpc.elaborate.builtins import Signature
+from emlpc.diagnostics import Code, Fault
+from emlpc.elaborate.builtins import Given, Signature
 from emlpc.elaborate.scopes import Context, Definition
 from emlpc.elaborate.session import Session, Silent
 from emlpc.elaborate.suggestions import nearest
-from emlpc.elaborate.values import Value
-from emlpc.syntax import tree
-
-
-class Given(NamedTuple):
-    """An evaluated argument."""
-
-    value: Value
-    span: Span
-    keyword: tree.Name | None = None
 
 
 def signature_of(definition: Definition) -> Signature:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from emlpc.elaborate import calls
+from emlpc.elaborate import calls, reps
 from emlpc.elaborate.scopes import Context, Definition, Stack, Variable
-from emlpc.elaborate.values import POISON, Value, as_rep
+from emlpc.elaborate.values import POISON, Value
 from emlpc.syntax import tree
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ def declare_local(run: Evaluator, member: tree.Member, context: Context, shared_
         case tree.Alias(keyword=tree.Word(text="let"), parameters=()):
             declare_value(run, member, run.evaluate(member.value, context), context)
         case tree.Alias(parameters=()):
-            declare_value(run, member, run.expect(as_rep, member.value, context), context)
+            declare_value(run, member, reps.alias(run, member, member.name.text, context), context)
         case tree.Alias() | tree.RepImages() | tree.RepFunction():
             definition = Definition(member, context, since)
             if run.declare(definition, context):
@@ -42,10 +42,8 @@ def declare_value(
     return run.declare(Variable(member.name, value, member.span.end), context)
 
 
-def declare_poison(member: tree.Member | tree.Broken, context: Context) -> None:
-    names = member.names if isinstance(member, tree.Broken) else [member.name] if member.name else []
-    for name in names:
-        context.scope.add(Variable(name, POISON))
+def declare_poison(member: tree.Member, context: Context) -> None:
+    context.scope.add_poison(member.names if isinstance(member, tree.Broken) else filter(None, [member.name]))
 
 
 def check_constant(run: Evaluator, definition: Definition, context: Context) -> Value:

@@ -9,12 +9,14 @@ from typing import Annotated, Any, NamedTuple, get_args, get_origin
 
 from emlpc.algebra.matrices import Array, Matrix
 from emlpc.algebra.rep import Rep
+from emlpc.diagnostics import Span
 from emlpc.elaborate import values
 from emlpc.elaborate.linalg import as_matrix
 from emlpc.elaborate.scopes import Context
 from emlpc.elaborate.session import Session
 from emlpc.elaborate.values import GroupValue, Value, View
 from emlpc.ir.graph import Node
+from emlpc.syntax import tree
 
 Count = Annotated[int, values.as_count]
 Size = Annotated[int, values.as_size]
@@ -34,12 +36,21 @@ _CHECKS: dict[object, Callable[[Value], Value]] = {
 }
 
 
+class Given(NamedTuple):
+    """An evaluated argument."""
+
+    value: Value
+    span: Span
+    keyword: tree.Name | None = None
+
+
 class Site(NamedTuple):
     """The call in progress. A built-in that needs it takes it as its first parameter, `site`."""
 
     session: Session
     context: Context
     name: str
+    arguments: Sequence[tuple[str, Given]] = ()
 
     @property
     def view(self) -> View:
@@ -63,7 +74,7 @@ class Signature:
 
 @dataclass(frozen=True, eq=False)
 class Builtin:
-    """`remembered` marks those that make reps: they are costly, pure, and may be indexed by a factor."""
+    """`remembered` marks those that are costly, and depend only on their arguments and the group in use."""
 
     name: str
     function: Callable[..., Value]
@@ -72,6 +83,11 @@ class Builtin:
     @cached_property
     def _all(self) -> list[Parameter]:
         return list(signature(self.function).parameters.values())
+
+    @cached_property
+    def takes_factor(self) -> bool:
+        """Whether it makes a rep from the group in use, so that an index may pick a factor."""
+        return self.hidden == "site" and signature(self.function).return_annotation is Rep
 
     @cached_property
     def hidden(self) -> str | None:

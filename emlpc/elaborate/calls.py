@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, assert_never
 
-from emlpc.diagnostics import Code, Fault, Label, Span
+from emlpc.diagnostics import Code, Fault, Span
 from emlpc.diagnostics.limits import Limit
 from emlpc.elaborate import groups, pipelines, reps
-from emlpc.elaborate.arguments import Given, match_arguments, signature_of
-from emlpc.elaborate.builtins import Builtin, Site
+from emlpc.elaborate.arguments import match_arguments, signature_of
+from emlpc.elaborate.builtins import Builtin, Given, Site
+from emlpc.elaborate.cycles import Use, report_cycle
 from emlpc.elaborate.lookup import LAYERS, Callee, Members, resolve
 from emlpc.elaborate.scopes import Context, Definition, Frame, Naming, Stack, Variable
 from emlpc.elaborate.session import Silent
-from emlpc.elaborate.values import POISON, Value, View, as_integer, as_rep, key, poisoned, shorten, spell
+from emlpc.elaborate.values import POISON, Value, View, as_integer, key, poisoned, shorten, spell
 from emlpc.ir.graph import Node
 from emlpc.syntax import tree
 
@@ -46,7 +47,7 @@ def call_with_factor(
     callee, arguments = _prepare(run, expr, context)
     picks = (
         isinstance(callee, Members)
-        or (isinstance(callee, Builtin) and callee.remembered and callee.hidden is not None)
+        or (isinstance(callee, Builtin) and callee.takes_factor)
         or (isinstance(callee, Definition) and callee.keyword == "rep" and not callee.context.view)
     )
     if picks:
@@ -88,7 +89,8 @@ def _builtin(
     if builtin.name in LAYERS and any(type(given.value) is Node for given in arguments):
         builtin = LAYERS[builtin.name]
     positional, keywords = [], {}
-    for name, given in match_arguments(run, builtin.signature, arguments, context):
+    matched = match_arguments(run, builtin.signature, arguments, context)
+    for name, given in matched:
         try:
             value = POISON if given.value is POISON else builtin.check(name, given.value, run)
         except Fault as fault:
@@ -101,7 +103,7 @@ def _builtin(
         return pipelines.apply_layer(run, builtin, positional, keywords, span, context)
     if poisoned([*positional, *keywords.values()]):
         return POISON
-    hidden = [Site(run, context, builtin.name)] if builtin.hidden else []
+    hidden = [Site(run, context, builtin.name, matched)] if builtin.hidden else []
     if not builtin.remembered:
         return builtin.function(*hidden, *positional, **keywords)
     memo = builtin, *map(key, positional), *((name, key(value)) for name, value in keywords.items())
@@ -116,29 +118,18 @@ def _builtin(
 def enter(run: Evaluator, callee: Definition | Stack, span: Span, context: Context) -> Context:
     """The context of a callee's body: its own names, and its caller's group."""
     caller, home = context.frame, callee.context
-    for frame in caller.outwards() if caller else ():
+    frames = list(caller.outwards()) if caller else []
+    for k, frame in enumerate(frames):
         if frame.callee is callee:
-            _report_cycle(run, frame, span, context)
-    depth = caller.depth + 1 if caller else 1
+            report_cycle(run, [*(Use(f.callee, f.span) for f in reversed(frames[:k])), Use(callee, span)])
+            raise Silent
+    depth = len(frames) + 1
     run.require(Limit.DEPTH, depth, "this chain of definitions")
     run.spend(STEPS_PER_CALL + depth)
-    frame = Frame(callee, span, caller, depth)
+    frame = Frame(callee, span, caller)
     return Context(
         home.scope.child(), home.view or context.view, home.size or context.size, context.naming, frame
     )
-
-
-def _report_cycle(run: Evaluator, first: Frame, span: Span, context: Context) -> None:
-    assert context.frame
-    steps = [frame for frame in context.frame.outwards() if frame.depth > first.depth][::-1]
-    name = first.callee.name.text
-    hint = "there is no recursion: stack layers with `repeat`, and make lists with comprehensions"
-    fault = Fault(Code.CYCLE, f"`{name}` is defined in terms of itself", hint)
-    path = (Label(frame.span, f"through `{frame.callee.name.text}`") for frame in steps)
-    if not run.cyclic.intersection(members := [first.callee, *(frame.callee for frame in steps)]):
-        run.report(fault.at(span, tuple(path)))
-    run.cyclic.update(members)
-    raise Silent
 
 
 def definition(
@@ -146,9 +137,8 @@ def definition(
 ) -> Value:
     declaration, keyword = callee.declaration, callee.keyword
     applies_layers = keyword == "layer" or (keyword == "let" and bool(declaration.parameters))
-    if not declaration.parameters and not applies_layers:
-        if (value := run.recall((callee,), context)) is not None:
-            return value
+    if not declaration.parameters and (value := run.recall((callee,), context)) is not None:
+        return value
     inner = enter(run, callee, span, context)
     if not applies_layers:
         view = None if keyword == "group" else inner.view
@@ -168,6 +158,8 @@ def definition(
             f"({', '.join(shorten(spell(v), 200) for v in values)})" if values else ""
         )
         value = _constant(run, declaration, name, inner)
+        if keyword == "group" and value is not POISON:
+            run.view_uses = uses  # it has checked its own reps, but is the same whatever group is in use
         if value is not POISON or not values:  # another call with bad arguments is another mistake
             run.remember(memo, context, uses, value, values)
     return value
@@ -178,7 +170,7 @@ def _bind(
 ) -> list[Value]:
     """Declare the parameters in the body's scope. A default may use those before it."""
     parameters = callee.declaration.parameters
-    if len(arguments) == len(parameters) and not any([given.keyword for given in arguments]):
+    if len(arguments) == len(parameters) and not any(given.keyword for given in arguments):
         given = {
             parameter.name.text: argument for parameter, argument in zip(parameters, arguments, strict=True)
         }
@@ -200,7 +192,7 @@ def _constant(run: Evaluator, declaration: tree.Definable, name: str, context: C
         case tree.Alias(keyword=tree.Word(text="let")):
             return run.evaluate(declaration.value, context)
         case tree.Alias(keyword=tree.Word(text="rep")):
-            return run.expect(as_rep, declaration.value, context)
+            return reps.alias(run, declaration, name, context)
         case tree.Alias():
             return groups.alias(run, declaration, name, context)
         case tree.GroupDeclaration():

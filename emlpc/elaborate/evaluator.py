@@ -11,7 +11,7 @@ from emlpc.diagnostics import Code, Fault, Span
 from emlpc.diagnostics.limits import Limit
 from emlpc.elaborate import calls, linalg, operators, pipelines
 from emlpc.elaborate.lookup import resolve
-from emlpc.elaborate.scopes import Context, Variable
+from emlpc.elaborate.scopes import Context, Scope, Variable
 from emlpc.elaborate.session import Session, Silent
 from emlpc.elaborate.subscripts import subscript
 from emlpc.elaborate.values import (
@@ -23,6 +23,7 @@ from emlpc.elaborate.values import (
     is_matrix,
     is_nested,
     poisoned,
+    too_large,
 )
 from emlpc.ir.graph import Node
 from emlpc.syntax import tree
@@ -50,12 +51,15 @@ class Evaluator(Session):
     def recover(self, error: Exception, span: Span, context: Context) -> Value:
         if isinstance(error, Silent):
             return POISON
-        return self.fail(error if isinstance(error, Fault) else operators.too_large(), span, context)
+        return self.fail(error if isinstance(error, Fault) else too_large(), span, context)
 
 
 def _name(run: Evaluator, name: tree.Name, context: Context) -> Value:
-    bindings = context.scope.names.get(name.text)
-    if bindings and type(found := bindings[0]) is Variable and not found.since and not run.index:
+    scope: Scope | None = context.scope
+    bindings = None
+    while scope and not (bindings := scope.names.get(name.text)):
+        scope = scope.parent
+    if bindings and type(found := bindings[0]) is Variable and found.since <= name.span.start:
         return found.value  # the usual case inside a loop or a function
     return calls.invoke(run, resolve(run, name, None, context), [], name.span, context)
 
@@ -148,9 +152,9 @@ def _arithmetic(run: Evaluator, expr: tree.Chain, operands: list[Value], context
     if poisoned(operands):
         return POISON
     left = operands[0]
-    if type(left) is Rep and all(type(rep) is Rep for rep in operands):
-        if all(operator.text == "+" for operator in expr.operators):
-            return operators.direct_sum(run, operands)  # at once, or a long sum would take quadratic time
+    of_reps = type(left) is Rep and all(type(rep) is Rep for rep in operands)
+    if of_reps and all(operator.text == "+" for operator in expr.operators):
+        return operators.direct_sum(run, operands)  # at once, or a long sum would take quadratic time
     for k, operator in enumerate(expr.operators, 1):
         right = operands[k]
         try:

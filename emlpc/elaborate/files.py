@@ -4,7 +4,6 @@ A file's key is its path from the main file's folder, or from `<k>/`, the k-th f
 """
 
 import os
-import posixpath
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,19 +13,32 @@ from pathlib import Path
 
 from emlpc.diagnostics import Code, Fault, Source
 from emlpc.diagnostics.limits import Limit, limits
-from emlpc.elaborate.scopes import STDLIB_FOLDER
 from emlpc.syntax import parse, read_source, text_source, tree
 from emlpc.syntax.source import read_bytes
+
+STDLIB_FOLDER = "<stdlib>/"
+
+
+def in_stdlib(source: Source) -> bool:
+    return source.name.startswith(STDLIB_FOLDER)
+
+
+def source_path(source: Source) -> Path:
+    """Where a source lies on disk, for an editor to open."""
+    if in_stdlib(source):
+        return Path(str(files("emlpc.stdlib_groups")), source.name.removeprefix(STDLIB_FOLDER))
+    return Path(source.name)
 
 
 @dataclass(frozen=True)
 class File:
     key: str
     source: Source
-    in_stdlib: bool = False
+    is_stdlib: bool = False
 
     def beside(self, path: str) -> str:
-        return posixpath.normpath(posixpath.join(posixpath.dirname(self.key), path))
+        """The key of a path that is relative to this file."""
+        return path if os.path.isabs(path) else self.key[: self.key.rfind("/") + 1] + path
 
 
 class Files:
@@ -35,10 +47,14 @@ class Files:
     def __init__(
         self, main: Source, include: Sequence[Path] = (), copies: Mapping[str, str | bytes] | None = None
     ) -> None:
-        self.main = File(Path(main.name).name, main)
+        is_stdlib = any(main.text == file.source.text for file in stdlib_files().values())
+        self.main = File(Path(main.name).name, main, is_stdlib)
         self.copies: dict[str, str | bytes] = dict(copies or {})
         self._on_disk = copies is None
-        searched = [*include, *filter(None, os.environ.get("EMLPC_PATH", "").split(os.pathsep))]
+        searched: list[Path | str] = [
+            *include,
+            *filter(None, os.environ.get("EMLPC_PATH", "").split(os.pathsep)),
+        ]
         self._folders = {f"<{k}>": Path(folder) for k, folder in enumerate(searched)}
         if not self._on_disk:
             roots = {found[0] for key in self.copies if (found := re.match(r"<\d{1,9}>", key))}
@@ -66,8 +82,7 @@ class Files:
         raise Fault(Code.IMPORT, f"cannot find `{name}.emlp`", hint, f"searched {folders}")
 
     def data(self, path: str, reader: File) -> bytes:
-        root = reader.key.partition("/")[0]
-        key = f"{root}/{path}" if root in self._folders and not os.path.isabs(path) else path
+        key = reader.beside(path)
         if self._on_disk and key not in self.copies:
             self.copies[key] = read_bytes(self._path(key), Limit.LOAD_BYTES)
         if not isinstance(content := self.copies.get(key), bytes):
@@ -82,7 +97,7 @@ def stdlib_files() -> dict[str, File]:
     for path in sorted(files("emlpc.stdlib_groups").iterdir(), key=lambda path: path.name):
         if path.name.endswith(".emlp"):
             source = text_source(STDLIB_FOLDER + path.name, path.read_text(encoding="utf-8"))
-            found[path.name.removesuffix(".emlp")] = File(source.name, source, in_stdlib=True)
+            found[path.name.removesuffix(".emlp")] = File(source.name, source, is_stdlib=True)
     return found
 
 
@@ -94,6 +109,12 @@ def stdlib_names() -> dict[str, list[File]]:
         for name in dict.fromkeys(re.findall(r"^(?:let|rep|group|layer) (\w+)", file.source.text, re.M)):
             found.setdefault(name, []).append(file)
     return found
+
+
+def stdlib_rep_names() -> list[str]:
+    """The names that the stdlib's groups give to their reps."""
+    texts = (file.source.text for file in stdlib_files().values())
+    return [name for text in texts for name in re.findall(r"^ +rep (\w+)", text, re.M)]
 
 
 @cache

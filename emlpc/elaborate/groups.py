@@ -26,7 +26,6 @@ from emlpc.elaborate.values import (
     as_real,
     as_size,
     is_nested,
-    poisoned,
     wrong_kind,
 )
 from emlpc.syntax import tree
@@ -74,10 +73,12 @@ def declare(run: Evaluator, declaration: tree.GroupDeclaration, name: str, conte
         body.add(member)
     if not body.sound:
         return POISON
-    value = POISON
-    with run.reporting(body.spans.get("grid", declaration.name.span), context):
+    try:
         value = body.finish(name, size)
-    if value is not POISON and context.scope.file is run.files.main:
+    except Fault as fault:
+        setting = {Code.GRID: "grid", Code.BAD_VALUE: "tolerance"}.get(fault.diagnostics[0].code, "")
+        return run.fail(fault, body.spans.get(setting, declaration.name.span), context)
+    if context.scope.file is run.files.main and not context.scope.file.is_stdlib:
         for definition in body.reps:
             bodies.check_constant(run, definition, body.context._replace(view=value.view))
     return value
@@ -102,7 +103,7 @@ class _Body:
                 self._add_generators(member)
             case tree.Statement(keyword=tree.Word(text="tolerance" | "grid" as setting)):
                 value = self.run.expect(
-                    _tolerance if setting == "tolerance" else _grid, member.value, self.context
+                    as_real if setting == "tolerance" else _grid, member.value, self.context
                 )
                 self.sound &= value is not POISON
                 self.settings[setting], self.spans[setting] = value, member.span
@@ -112,7 +113,7 @@ class _Body:
                     return
                 if definition.keyword == "rep":
                     self.reps.append(definition)
-                elif not self.context.scope.file.in_stdlib:
+                elif not self.context.scope.file.is_stdlib:
                     bodies.check_constant(self.run, definition, self.context)
             case _:
                 bodies.declare_poison(member, self.context)
@@ -120,6 +121,7 @@ class _Body:
 
     def _add_generators(self, member: tree.Statement) -> None:
         run, size, lie = self.run, self.context.size, member.keyword.text == "lie"
+        assert size
         inherited = self.parent.group.generators if self.parent else ()
         if member.name and any(stem(generator) == member.name.text for generator in inherited):
             assert self.parent
@@ -132,18 +134,21 @@ class _Body:
             line = member.span.source.position(member.span.start)[0]
             name = member.name.text if member.name else f"{member.keyword.text} on line {line}"
             named = (
-                [(f"{name}[{k}]", m) for k, m in enumerate(found)] if type(found) is list else [(name, found)]
+                [(f"{name}[{k}]", m) for k, m in enumerate(found)]
+                if isinstance(found, list)
+                else [(name, found)]
             )
             checked = []
             for label, matrix in named:
                 run.spend(STEPS_PER_GENERATOR)
                 checked.append(Generator(label, lie, matrix))
-                assert size
+                if not lie and matrix.shape == (size, size):
+                    linalg.pay_factoring(run, matrix)
                 algebra.check_generator(checked[-1], size)
             return checked
 
         added = run.expect(generators, member.value, self.context)
-        self.sound &= not poisoned([added])
+        self.sound &= added is not POISON
         self.generators += [] if added is POISON else added
 
     def finish(self, name: str, size: int) -> GroupValue:
@@ -164,13 +169,6 @@ class _Body:
             kept = (member for member in older if not overlap(member.definition.arity, definition.arity))
             members[definition.name.text] = (Member(definition, range(len(group.factors))), *kept)
         return GroupValue(group, members)
-
-
-def _tolerance(value: Value) -> float:
-    if not 0 < as_real(value) < 1:
-        hint = "give the largest error in an entry: `tolerance 1e-3` suits three decimals"
-        raise Fault(Code.BAD_VALUE, f"a tolerance lies between 0 and 1, but this is {value}", hint)
-    return value
 
 
 def _grid(value: Value) -> tuple[int, ...]:

@@ -41,6 +41,16 @@ def pay_copy(session: Session, *operands: Matrix) -> None:
         pay_sparse(session, max(rows, columns), sum(map(stored, operands)))
 
 
+def pay_factoring(session: Session, matrix: Matrix) -> None:
+    """For inverting a square matrix. A sparse one is dense only where it differs from the identity."""
+    size = int(matrix.shape[0])
+    pay_copy(session, matrix)
+    if stored(matrix) > size:
+        if not isinstance(matrix, np.ndarray):
+            size = len(matrices.moved_coordinates(matrix - matrices.identity(size)))
+        pay_dense(session, size, size, size**3)
+
+
 def stored(matrix: Matrix) -> int:
     return matrix.size if isinstance(matrix, np.ndarray) else int(matrix.nnz)
 
@@ -103,8 +113,7 @@ def multiply(session: Session, a: Matrix, b: Matrix) -> Matrix:
 
 def inverse(session: Session, matrix: Matrix) -> Matrix:
     size = square(matrix, "an inverse")
-    if stored(matrix) > size:
-        pay_dense(session, size, size, 2 * size**3)
+    pay_factoring(session, matrix)
     try:
         inverted = matrices.inverse(matrix)
         restored = multiply(session, matrix, finite(inverted))

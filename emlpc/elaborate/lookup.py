@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from emlpc.diagnostics import Code, Fault, Label
 from emlpc.elaborate import loading, matrix_functions, number_functions, rep_functions
 from emlpc.elaborate.builtins import Builtin, table
-from emlpc.elaborate.files import stdlib_names
-from emlpc.elaborate.scopes import Binding, Context, Stack, Variable
+from emlpc.elaborate.files import source_path, stdlib_names
+from emlpc.elaborate.scopes import Binding, Context, Variable
 from emlpc.elaborate.session import Session, Silent
 from emlpc.elaborate.suggestions import suggest
-from emlpc.elaborate.values import Member, describe
+from emlpc.elaborate.values import Member
 from emlpc.ir.layers import LAYERS as RULES
 from emlpc.syntax import tree
 
@@ -43,7 +43,7 @@ Callee = Binding | Members | Builtin
 
 def candidates(session: Session, name: tree.Name, context: Context) -> Iterator[Callee]:
     """The stdlib sees neither the user's names nor, before its own, those of the user's group."""
-    text, in_stdlib = name.text, context.scope.file.in_stdlib
+    text, in_stdlib = name.text, context.scope.file.is_stdlib
     for scope in context.scope.outwards():
         for binding in scope.names.get(text, ()):
             if binding.since <= name.span.start:
@@ -59,61 +59,70 @@ def candidates(session: Session, name: tree.Name, context: Context) -> Iterator[
         yield Members(members)
 
 
-def resolve(session: Session, name: tree.Name, count: int | None, context: Context) -> Callee:
-    """Raises `Silent` once it has reported that nothing fits."""
-    unfit: list[Callee] = []
+def find(session: Session, name: tree.Name, count: int | None, context: Context) -> Callee | None:
     for callee in candidates(session, name, context):
         if callee.accepts(count):
             if session.index:
                 session.index.record_use(name, callee)
             return callee
-        unfit.append(callee)
-    if unfit:
-        session.fail(_wrong_count(name.text, count, unfit), name.span, context)
-    elif session.without_group and not context.view:
-        session.view(context, name.text)  # the group in which it is used may name it
-    else:
-        report_unknown(session, name, context)
+    return None
+
+
+def resolve(session: Session, name: tree.Name, count: int | None, context: Context) -> Callee:
+    """Raises `Silent` if nothing fits, having reported it unless some group could still name such a rep."""
+    if callee := find(session, name, count, context):
+        return callee
+    if session.without_group and not context.view:
+        session.view(context, name.text)
+    report_unresolved(session, name, count, context)
     raise Silent
 
 
-def report_unknown(session: Session, name: tree.Name, context: Context) -> None:
+def report_unresolved(session: Session, name: tree.Name, count: int | None, context: Context) -> None:
+    related = []
+    if declared := later_declaration(name, context):
+        hint = "inside braces, a name's declaration comes first"
+        fault = Fault(Code.UNKNOWN_NAME, f"`{name.text}` is used before it is declared", hint)
+        related.append(Label(declared.span, "declared here"))
+    elif unfit := list(candidates(session, name, context)):
+        fault = _wrong_count(name.text, count, unfit)
+    elif (Code.UNKNOWN_NAME, name.span) in session.diagnostics:
+        fault = Fault(Code.UNKNOWN_NAME, "")  # a repeat, for which no suggestion need be sought
+    elif name.text in stdlib_names():
+        hint = f"copy its declaration from `{source_path(stdlib_names()[name.text][0].source).name}`"
+        fault = Fault(Code.UNKNOWN_NAME, f"`{name.text}` is private to the stdlib", hint)
+    else:
+        hint = suggest(name.text, _visible_names(context, name.span.start))
+        fault = Fault(Code.UNKNOWN_NAME, f"unknown name `{name.text}`", hint)
+    session.fail(fault, name.span, context, *related)
+
+
+def later_declaration(name: tree.Name, context: Context) -> tree.Name | None:
     for scope in context.scope.outwards():
         for member in scope.body:
             declared = getattr(member, "name", None)
-            if declared == name and member.span.end > name.span.start and not _is_generator(member):
-                message = f"`{name.text}` is used before it is declared"
-                fault = Fault(Code.UNKNOWN_NAME, message, "inside braces, a name's declaration comes first")
-                session.fail(fault, name.span, context, Label(declared.span, "declared here"))
-                return
-    hint = suggest(name.text, visible_names(context, name.span.start))
-    session.fail(Fault(Code.UNKNOWN_NAME, f"unknown name `{name.text}`", hint), name.span, context)
+            generator = isinstance(member, tree.Statement) and member.keyword.text != "input"
+            if declared == name and member.span.end > name.span.start and not generator:
+                return declared
+    return None
 
 
-def _is_generator(member: tree.Member) -> bool:
-    return isinstance(member, tree.Statement) and member.keyword.text != "input"
+def public_stdlib_names() -> list[str]:
+    return [name for name in stdlib_names() if not name.startswith("_")]
 
 
-def visible_names(context: Context, offset: int) -> list[str]:
-    names = [
-        text
-        for scope in context.scope.outwards()
-        for text, bindings in scope.names.items()
-        if bindings[0].since <= offset
-    ]
+def _visible_names(context: Context, offset: int) -> list[str]:
+    bindings = (b for scope in context.scope.outwards() for found in scope.names.values() for b in found)
+    names = [binding.name.text for binding in bindings if binding.since <= offset]
     names += context.view.value.members if context.view else ()
-    return [*names, *(name for name in stdlib_names() if not name.startswith("_")), *BUILTINS]
+    return [*names, *public_stdlib_names(), *BUILTINS]
 
 
 def _wrong_count(name: str, count: int | None, unfit: list[Callee]) -> Fault:
-    usages = [
-        f"`{name}(x)`" if isinstance(callee, Stack) else f"`{callee.usage}`"
-        for callee in unfit
-        if not isinstance(callee, Variable)
-    ]
+    usages = [f"`{callee.usage}`" for callee in unfit if not isinstance(callee, Variable)]
     if not usages:
-        assert isinstance(unfit[0], Variable)
-        return Fault(Code.ARGUMENTS, f"`{name}` is {describe(unfit[0].value)}, and cannot be called")
+        hint = "write a product with `*`, and an index in square brackets"
+        return Fault(Code.ARGUMENTS, f"`{name}` is a value, and cannot be called", hint)
     hint = "write " + " or ".join(dict.fromkeys(usages))
     if name in LAYERS:
         hint += "; `|>` gives the first argument"

@@ -11,8 +11,7 @@ from emlpc.algebra.rep import Rep
 from emlpc.diagnostics import Code, Fault
 from emlpc.elaborate import linalg
 from emlpc.elaborate.builtins import Count, Items, Site, Size, Vector, table
-from emlpc.elaborate.operators import checked
-from emlpc.elaborate.values import NUMBERS, Number, Value, as_integer, as_vector, is_nested, spell
+from emlpc.elaborate.values import NUMBERS, Number, Value, as_integer, as_vector, checked, is_nested, spell
 
 
 def eye(site: Site, n: Size) -> Matrix:
@@ -90,15 +89,14 @@ def blockdiag(site: Site, first: object, *others: object) -> Matrix:
 
 
 def expm(site: Site, M: Matrix) -> Matrix:
-    from scipy.linalg import expm
-
-    size = linalg.square(M, "`expm`")
-    squarings = ceil(log2(size) + log2(1 + matrices.largest(M)))
-    linalg.pay_dense(site.session, size, size, (8 + squarings) * size**3)
-    site.spend(linalg.STEPS_PER_SPARSE_CALL + 10 * squarings)
+    size, moved = linalg.square(M, "`expm`"), len(matrices.moved_coordinates(M))
     if matrices.largest(M) > 1e12:
         raise Fault(Code.BAD_VALUE, "this matrix is too large for its exponential to be accurate")
-    return linalg.finite(expm(matrices.to_dense(M)))
+    products = 18 + ceil(log2(size * (1 + matrices.largest(M))))
+    linalg.pay_dense(site.session, moved, moved, products * moved**3)
+    linalg.pay_sparse(site.session, size, size)
+    site.spend(products * linalg.STEPS_PER_DENSE_CALL)
+    return linalg.finite(matrices.exponential(M))
 
 
 def inv(site: Site, M: Matrix) -> Matrix:
@@ -106,9 +104,12 @@ def inv(site: Site, M: Matrix) -> Matrix:
 
 
 def det(site: Site, M: Matrix) -> Number:
-    size = linalg.square(M, "`det`")
-    linalg.pay_dense(site.session, size, size, size**3)
-    return checked(np.linalg.det(matrices.to_dense(M)).item())
+    linalg.square(M, "`det`")
+    linalg.pay_factoring(site.session, M)
+    try:
+        return checked(np.asarray(matrices.determinant(M)).item())
+    except RuntimeError:  # SciPy's way to say that a sparse matrix is singular
+        return 0.0
 
 
 def conj(site: Site, x: object) -> Value:

@@ -1,71 +1,58 @@
 """A model's parameters, group and statements, to a typed graph."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 
 from emlpc.algebra.rep import Rep
-from emlpc.diagnostics import Code, CompileError, Fault, Label
+from emlpc.diagnostics import Code, Fault, Label
 from emlpc.elaborate import bodies
-from emlpc.elaborate.defines import Define, option_source
+from emlpc.elaborate.defines import UNSET, declare_parameter, recorded
 from emlpc.elaborate.evaluator import Evaluator
 from emlpc.elaborate.pipelines import stand_in
-from emlpc.elaborate.scopes import Context, Definition, Naming, Variable
-from emlpc.elaborate.session import Halted
-from emlpc.elaborate.values import POISON, GroupValue, Value, as_group, as_node, as_rep, spell
+from emlpc.elaborate.scopes import Binding, Context, Definition, Naming, Variable
+from emlpc.elaborate.values import POISON, Value, as_group, as_node, as_rep, poisoned
 from emlpc.ir import layers
 from emlpc.ir.graph import Node, Origin, Place, TypedGraph
-from emlpc.syntax import parse_expression, tree
+from emlpc.syntax import tree
 
 
 def elaborate_model(
-    run: Evaluator, model: tree.Model, defines: Mapping[str, Define], context: Context
+    run: Evaluator, model: tree.Model, defines: Mapping[str, object], top: Context
 ) -> TypedGraph | None:
-    """None if the model cannot be completed. The graph is sound only if the run has reported no error."""
-    run.layers = 0
-    top, parameters = context, []
+    """None if the model has an error, or uses something that has one."""
+    run.layers, failures = 0, run.failures
+    context, parameters = top, []
     for parameter in model.parameters:
-        context = declare_parameter(run, parameter, defines.get(parameter.name.text), context)
+        context = declare_parameter(run, parameter, defines.get(parameter.name.text, UNSET), context)
         parameters += context.scope.names[parameter.name.text]
     group = run.expect(as_group, model.group, context)
-    context = context._replace(scope=context.scope.child(model.body))
     run.without_group = group is POISON
-    if group is not POISON:
-        context = context._replace(view=group.view)
+    context = Context(context.scope.child(model.body), None if group is POISON else group.view)
     for binding in parameters:
-        context.scope.names[binding.name.text] = [binding]
-        if isinstance(binding, Definition):
-            bodies.check_constant(run, binding, context)
-        elif isinstance(binding.value, Rep) and group is not POISON and binding.value.group != group.group:
-            message = f"`{binding.name.text}` is a rep of {binding.value.group}, but the model is over {group.group}"
-            binding.value = run.fail(Fault(Code.PARAMETER, message), binding.name.span, context)
+        _check_parameter(run, binding, context)
     inputs, outputs = _statements(run, model, context)
     run.without_group = False
-    if run.index:
-        run.index.record_view(model.span, context)
-    if group is POISON or POISON in (*inputs.values(), *outputs.values()):
+    if run.index and context.view:
+        run.index.record_view(model.span, context.view)
+    if run.failures > failures or poisoned([group, *inputs.values(), *outputs.values()]):
         return None
-    names = {parameter.name.text for parameter in model.parameters}
-    texts = {name: _text(run, define, top, context) for name, define in defines.items() if name in names}
+    names = (parameter.name.text for parameter in model.parameters)
+    texts = {n: recorded(run, n, defines[n], top._replace(view=context.view)) for n in names if n in defines}
     origin = Origin(run.files.main.source, model.name.text, texts, dict(run.files.copies))
     return TypedGraph(model.name.text, group.group, inputs, outputs, origin, model.name.span)
 
 
-def declare_parameter(
-    run: Evaluator, parameter: tree.Parameter, define: Define | None, context: Context
-) -> Context:
-    """A parameter is evaluated on first use: the group may depend on it, or it on the group."""
-    name, inner = parameter.name, context._replace(scope=context.scope.child())
-    expression = define.expression if define else parameter.default
-    if expression is not None:
-        alias = tree.Alias(name, (), tree.Word("let", span=name.span), expression, span=parameter.span)
-        inner.scope.add(Definition(alias, context))
-    elif define:
-        inner.scope.add(Variable(name, define.given))
-    else:
-        hint = f"set it with `-D {name.text}=...`, or give it a default: `{name.text} = ...`"
-        fault = Fault(Code.PARAMETER, f"the parameter `{name.text}` has no value", hint)
-        inner.scope.add(Variable(name, run.fail(fault, name.span, context)))
-    return inner
+def _check_parameter(run: Evaluator, binding: Binding, context: Context) -> None:
+    """Also enter it among the body's names, so that no statement takes its name."""
+    name = binding.name
+    context.scope.names[name.text] = [binding]
+    if isinstance(binding, Definition):
+        bodies.check_constant(run, binding, context)
+    elif isinstance(binding, Variable) and isinstance(binding.value, Rep) and context.view:
+        own, wanted = binding.value.group, context.view.group
+        if own != wanted:
+            message = f"`{name.text}` is a rep of {own}, but the model is over {wanted}"
+            hint = f'give it as source text, such as {name.text}="{binding.value}"'
+            binding.value = run.fail(Fault(Code.PARAMETER, message, hint), name.span, context)
 
 
 def _statements(
@@ -128,21 +115,4 @@ def _interface(
             return layers.model_output(place, value, node.rep)
         except Fault as fault:
             run.fail(fault, last.span, context, Label(declared.span, "declared here"))
-    return stand_in(node.rep)
-
-
-def _text(run: Evaluator, define: Define, top: Context, inside: Context) -> str:
-    """Source for a define. A group or rep from Python goes by its name only if the name gives it back."""
-    if define.expression is not None:
-        return define.text
-    trial, given = Evaluator(run.files), define.given
-    with suppress(CompileError, Halted):
-        value = trial.evaluate(
-            parse_expression(option_source("-D", define.text)), top._replace(view=inside.view)
-        )
-        if isinstance(given, GroupValue) and isinstance(value, GroupValue) and value.group == given.group:
-            return define.text
-        if isinstance(given, Rep) and isinstance(value, Rep) and value == given:
-            return define.text
-    message = spell("this parameter was a Python object that has no source text")
-    return f'error({message}, hint="set it again")'
+    return stand_in(run, node.rep)

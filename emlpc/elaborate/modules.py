@@ -4,13 +4,11 @@ from dataclasses import dataclass, field
 
 from emlpc.diagnostics import Code, Fault
 from emlpc.diagnostics.limits import Limit
-from emlpc.elaborate.bodies import declare_poison
 from emlpc.elaborate.files import File
 from emlpc.elaborate.placement import check_placement
 from emlpc.elaborate.scopes import Context, Definition, Scope, Variable
 from emlpc.elaborate.session import Session, Silent
 from emlpc.elaborate.suggestions import nearest
-from emlpc.elaborate.values import POISON
 from emlpc.syntax import parse_leniently, tree
 
 
@@ -28,6 +26,7 @@ class Modules:
     def __init__(self, session: Session) -> None:
         self.session = session
         self.units: dict[str, Unit | None] = {}
+        self.complete = True  # whether every declaration, of every file that is imported, has been read
         self._open: list[File] = []
 
     def read(self, file: File) -> Unit:
@@ -50,11 +49,13 @@ class Modules:
             check_placement(session, declaration, context)
         match declaration:
             case tree.Broken():
-                declare_poison(declaration, context)
+                context.scope.add_poison(declaration.names)
+                self.complete = False
             case tree.Import():
                 imported = None
                 with session.reporting(declaration.module.span, context):
                     imported = self._imported(declaration.module.text, context.scope.file)
+                self.complete &= imported is not None
                 for name in declaration.names:
                     self._import(name, imported, context)
             case tree.Model(name=name):
@@ -90,7 +91,7 @@ class Modules:
                 self.session.index.record_use(name, binding)
         if bindings:
             return
-        context.scope.add(Variable(name, POISON))
+        context.scope.add_poison([name])
         if unit:
             names = list(unit.context.scope.names)
             listed = "it declares " + (", ".join(f"`{other}`" for other in names[:10]) or "no names")

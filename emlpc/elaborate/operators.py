@@ -1,7 +1,6 @@
 """What each operator means on numbers, lists, matrices, reps and groups. A model's values are the IR's."""
 
 import operator as python
-from cmath import isfinite
 from collections.abc import Callable, Sequence
 
 from emlpc.algebra import matrices
@@ -20,6 +19,7 @@ from emlpc.elaborate.values import (
     as_integer,
     as_list,
     as_vector,
+    checked,
     describe,
     is_matrix,
     is_nested,
@@ -37,27 +37,16 @@ COMPARISONS = {"==", "!=", "in", "not in", *ORDERINGS}
 STEPS_PER_SUMMAND = 100
 
 
-def too_large() -> Fault:
-    return Fault(Code.BAD_VALUE, "this number is too large for a float", "floats end at about 1.8e308")
-
-
-def checked(number: Number) -> Number:
-    if isinstance(number, int):
-        if number.bit_length() > 62:
-            Limit.INTEGER_BITS.check(number.bit_length(), "this number")
-    elif not isfinite(number):
-        raise too_large()
-    return number
-
-
 def binary(session: Session, operator: str, left: Value, right: Value) -> Value:
+    result: Value
     if isinstance(left, NUMBERS) and isinstance(right, NUMBERS):
         result = _on_numbers(session, operator, left, right)
     elif isinstance(left, Rep) or isinstance(right, Rep):
         result = _on_reps(session, operator, left, right)
     elif isinstance(left, GroupValue) and isinstance(right, GroupValue) and operator == "*":
         Limit.RANK.check(len(left.group.factors) + len(right.group.factors), "this product of groups")
-        session.spend(STEPS_PER_SUMMAND + 10 * (len(left.members) + len(right.members)))
+        for side in (left, right):
+            session.spend(STEPS_PER_SUMMAND + len(side.group.name) + 10 * len(side.members))
         result = left * right
     else:
         result = _on_matrices(session, operator, left, right)
@@ -89,10 +78,10 @@ def _on_reps(session: Session, operator: str, left: Value, right: Value) -> Rep 
             _same_group(left, right)
             result = left * right if operator == "*" else left >> right
         case "**", Rep(), int() | float():
-            if as_integer(right) < 0:
+            if (power := as_integer(right)) < 0:
                 raise Fault(Code.BAD_VALUE, "a tensor power cannot be negative", "the dual of `A` is `A.T`")
-            session.spend(STEPS_PER_SUMMAND * min(right, Limit.RANK.current))
-            result = left**right
+            session.spend(STEPS_PER_SUMMAND * min(power, Limit.RANK.current))
+            result = left**power
         case _:
             return None
     session.spend(STEPS_PER_SUMMAND * len(result.terms))
@@ -176,9 +165,9 @@ def _equal(session: Session, left: Value, right: Value) -> bool:
         if isinstance(a, Node) or isinstance(b, Node):
             raise misuse("==", a, b)
         if isinstance(a, LISTS) and isinstance(b, LISTS):
-            if not (same := len(a) == len(b)):
-                return False
-            pending.extend(zip(a, b, strict=True))
+            if same := len(a) == len(b):
+                session.spend(len(a))
+                pending.extend(zip(a, b, strict=True))
         elif is_matrix(a) or is_matrix(b):
             a, b = linalg.as_matrix(a, session), linalg.as_matrix(b, session)
             same = a.shape == b.shape and matrices.largest(linalg.add(session, a, b, "-")) == 0

@@ -9,8 +9,7 @@ from emlpc.algebra.rep import Rep
 from emlpc.diagnostics import Code, Fault, Label, Span
 from emlpc.diagnostics.limits import Limit
 from emlpc.elaborate import bodies, calls
-from emlpc.elaborate.arguments import Given
-from emlpc.elaborate.builtins import Builtin
+from emlpc.elaborate.builtins import Builtin, Given
 from emlpc.elaborate.operators import misuse
 from emlpc.elaborate.scopes import Context, Naming, Stack
 from emlpc.elaborate.session import Silent
@@ -22,6 +21,7 @@ from emlpc.syntax import tree
 if TYPE_CHECKING:
     from emlpc.elaborate.evaluator import Evaluator
 
+_NOWHERE = Place("")
 _OPERATIONS = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide", "**": "power"}
 
 
@@ -40,12 +40,10 @@ def _naming(run: Evaluator, context: Context, callee: str) -> Naming:
     return context.naming
 
 
-def stand_in(rep: Rep) -> Node:
+def stand_in(run: Evaluator, rep: Rep) -> Node:
     """For a value with an error, whose rep is known anyway: what follows it can still be checked."""
-    return Node(ops.Input(), (), rep, Place(STAND_IN))
-
-
-STAND_IN = ""
+    run.failures += 1
+    return Node(ops.Input(), (), rep, _NOWHERE)
 
 
 def apply_layer(
@@ -58,6 +56,10 @@ def apply_layer(
 ) -> Value:
     arguments = dict(zip(layer.signature.positional, positional, strict=False)) | keywords
     if not poisoned([*positional, *keywords.values()]):
+        reps = (
+            value.rep if isinstance(value, Node) else value for value in (*positional, *keywords.values())
+        )
+        run.spend(sum(10 * len(rep.terms) for rep in reps if isinstance(rep, Rep)))
         try:
             return layer.function(place(run, layer.name, span, context), *positional, **keywords)
         except Fault as fault:
@@ -66,11 +68,11 @@ def apply_layer(
                 run.fail(fault, span, context)
     result = arguments.get("R")
     sound = isinstance(result, Rep) and not any(summand.is_complex for _, summand in result.terms)
-    return stand_in(result) if sound and result else POISON
+    return stand_in(run, result) if sound and result else POISON
 
 
 def _follows_error(nodes: Iterable[Node]) -> bool:
-    return any(node.place.name == STAND_IN for node in in_order(nodes))
+    return any(node.place is _NOWHERE for node in in_order(nodes))
 
 
 def binary(run: Evaluator, operator: str, left: Value, right: Value, span: Span, context: Context) -> Node:

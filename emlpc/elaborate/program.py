@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import MappingProxyType
 
@@ -13,18 +13,19 @@ from emlpc.algebra.rep import Rep
 from emlpc.diagnostics import Code, CompileError, Diagnostic, Fault, Source, Span
 from emlpc.diagnostics.limits import Limit
 from emlpc.elaborate.bodies import check_constant
-from emlpc.elaborate.defines import Define, option_source, read_define
+from emlpc.elaborate.defines import declare_parameter, parse_option
 from emlpc.elaborate.evaluator import Evaluator
 from emlpc.elaborate.files import Files
 from emlpc.elaborate.index import Index
-from emlpc.elaborate.models import declare_parameter, elaborate_model
+from emlpc.elaborate.models import elaborate_model
 from emlpc.elaborate.modules import Modules, Unit
 from emlpc.elaborate.scopes import Context, Scope
 from emlpc.elaborate.session import Halted, Silent
 from emlpc.elaborate.suggestions import nearest
+from emlpc.elaborate.survey import survey
 from emlpc.elaborate.values import POISON, Value, as_group, as_rep
 from emlpc.ir.graph import Origin, TypedGraph
-from emlpc.syntax import parse_expression, tree
+from emlpc.syntax import tree
 
 Defines = Mapping[str, object]
 NO_DEFINES: Defines = MappingProxyType({})
@@ -51,7 +52,7 @@ def elaborate_all(
     include: Sequence[Path] = (),
     index: Index | None = None,
 ) -> tuple[list[TypedGraph], list[Diagnostic]]:
-    """The models that have no errors, and all errors. A file need not have a model. Fills `index`, if given."""
+    """The models that have no errors, and all errors. A file need not have a model."""
     run = Evaluator(Files(source, include), index)
     graphs = _models(run, model, defines, just_one=False)
     return graphs, _errors(run)
@@ -76,12 +77,13 @@ def evaluate_rep(
     value = POISON
     with _guarded(run):
         context = Modules(run).read(run.files.main).context
-        for name, define in _read_defines(run, defines).items():
-            word = tree.Name(name, span=Span(option_source("-D", name), 0, len(name)))
-            context = declare_parameter(run, tree.Parameter(word, None, span=word.span), define, context)
+        for name, given in defines.items():
+            span = Span(Source("<-D>", name), 0, len(name))
+            parameter = tree.Parameter(tree.Name(name, span=span), None, span=span)
+            context = declare_parameter(run, parameter, given, context)
         over = _option(run, "group", group, as_group, context)
-        run.without_group = over is POISON
-        value = _option(run, "rep", rep, as_rep, context._replace(view=None if over is POISON else over.view))
+        if over is not POISON:
+            value = _option(run, "rep", rep, as_rep, context._replace(view=over.view))
     if run.diagnostics:
         raise CompileError(_errors(run))
     return value
@@ -89,7 +91,7 @@ def evaluate_rep(
 
 def _option(run: Evaluator, name: str, text: str, kind: Callable[[Value], Value], context: Context) -> Value:
     with run.reporting(None, context):
-        return run.expect(kind, parse_expression(option_source(name, text)), context)
+        return run.expect(kind, parse_option(name, text), context)
     return POISON
 
 
@@ -104,28 +106,29 @@ def _one_model(files: Files, model: str | None, defines: Defines) -> TypedGraph:
 def _models(run: Evaluator, wanted: str | None, defines: Defines, just_one: bool) -> list[TypedGraph]:
     graphs = []
     with _guarded(run):
-        unit = Modules(run).read(run.files.main)
-        sound = not run.diagnostics
+        modules = Modules(run)
+        unit = modules.read(run.files.main)
+        well_formed = not run.diagnostics
         for definition in unit.definitions:
             check_constant(run, definition, unit.context)
-        chosen = _choose(unit, wanted, just_one)
-        read = _read_defines(run, defines)
-        _require_known(run, read, chosen, unit)
+        chosen = []
+        with run.reporting(None, unit.context):
+            chosen = _choose(unit, wanted, just_one)
+            _require_known(run, defines, chosen, unit)
         for model in chosen:
-            failures = run.failures
-            graph = elaborate_model(run, model, read, unit.context)
-            if graph and sound and run.failures == failures:
+            if (graph := elaborate_model(run, model, defines, unit.context)) and well_formed:
                 graphs.append(graph)
+        survey(modules, unit, chosen)  # last: where both find an error, evaluation knows more about it
     return graphs
 
 
 @contextmanager
 def _guarded(run: Evaluator) -> Iterator[None]:
     """Whatever ends the block early becomes a diagnostic. Overflows are found by looking at results."""
-    sys.setrecursionlimit(max(sys.getrecursionlimit(), PYTHON_FRAMES))
-    start = Span(run.files.main.source, 0, 0)
+    frames, start = sys.getrecursionlimit(), Span(run.files.main.source, 0, 0)
+    sys.setrecursionlimit(max(frames, PYTHON_FRAMES))
     try:
-        with np.errstate(all="ignore"), run.reporting(None, Context(Scope(run.files.main))):
+        with suppress(Halted), np.errstate(all="ignore"), run.reporting(None, Context(Scope(run.files.main))):
             try:
                 yield
             except RecursionError:
@@ -134,8 +137,8 @@ def _guarded(run: Evaluator) -> Iterator[None]:
             except MemoryError:
                 hint = f"lower `{Limit.DENSE_BYTES.flag}` to find the array that is too large"
                 run.report(Fault(Code.LIMIT, "this program needs more memory than there is", hint).at(start))
-    except Halted:
-        pass
+    finally:
+        sys.setrecursionlimit(frames)
 
 
 def _errors(run: Evaluator) -> list[Diagnostic]:
@@ -165,18 +168,7 @@ def _choose(unit: Unit, wanted: str | None, just_one: bool) -> list[tree.Model]:
     raise Fault(Code.MODEL_CHOICE, f"`{name}` has no model `{wanted}`", nearest(wanted, models) or hint)
 
 
-def _read_defines(run: Evaluator, defines: Defines) -> dict[str, Define]:
-    read = {}
-    for name, value in defines.items():
-        read[name] = Define("", None, POISON)
-        with run.reporting(None, Context(Scope(run.files.main))):
-            read[name] = read_define(name, value)
-    return read
-
-
-def _require_known(
-    run: Evaluator, defines: Mapping[str, Define], models: list[tree.Model], unit: Unit
-) -> None:
+def _require_known(run: Evaluator, defines: Defines, models: list[tree.Model], unit: Unit) -> None:
     known = list(dict.fromkeys(parameter.name.text for model in models for parameter in model.parameters))
     if any(isinstance(declaration, tree.Broken) for declaration in unit.module.declarations):
         return

@@ -1,5 +1,7 @@
 """The built-in reps, and the built-in functions of reps and groups."""
 
+import re
+
 from emlpc import algebra
 from emlpc.algebra.atom import Atom
 from emlpc.algebra.matrices import Matrix
@@ -12,10 +14,7 @@ from emlpc.ir.graph import Node
 
 
 def base(site: Site) -> Rep:
-    return base_of(site.view)
-
-
-def base_of(view: View) -> Rep:
+    view = site.view
     return Rep.of(view.group, [(1, Summand.of(Atom.base(view.group, k) for k in view.factors))])
 
 
@@ -63,8 +62,11 @@ def antisymmetric(k: Count, A: Rep) -> Rep:
     return algebra.alt(k, A)
 
 
-def rebase(A: Rep, M: Matrix) -> Rep:
-    return algebra.rebase(A, M)
+def rebase(site: Site, A: Rep, M: Matrix) -> Rep:
+    if M.shape[0] == M.shape[1]:
+        linalg.pay_factoring(site.session, M)
+    written = re.sub("#.*", "", dict(site.arguments)["M"].span.text)
+    return algebra.rebase(A, M, " ".join(written.split()))
 
 
 def real(A: Rep) -> Rep:

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from emlpc import algebra
 from emlpc.algebra.atom import Atom
-from emlpc.algebra.matrices import Array, Matrix, identity
+from emlpc.algebra.matrices import Matrix, identity
 from emlpc.algebra.rep import Rep
 from emlpc.diagnostics import Code, Fault, Span
 from emlpc.elaborate import calls, linalg
-from emlpc.elaborate.arguments import Given
+from emlpc.elaborate.builtins import Given
 from emlpc.elaborate.groups import matrices_in, stem
 from emlpc.elaborate.lookup import Members
 from emlpc.elaborate.scopes import Context, Variable
 from emlpc.elaborate.session import Silent
 from emlpc.elaborate.suggestions import nearest
-from emlpc.elaborate.values import NUMBERS, POISON, Value, View, as_size, shape_of
+from emlpc.elaborate.values import NUMBERS, POISON, Value, View, as_rep, as_size, shape_of
 from emlpc.syntax import tree
 
 if TYPE_CHECKING:
@@ -51,9 +52,8 @@ def _carried(rep: Rep, name: str, view: View) -> Rep:
 
     def carry(atom: Atom) -> Atom:
         images = dict(zip(own, atom.images, strict=True))
-        return Atom(
-            group, name if alone else atom.name, atom.size, tuple(map(images.get, range(len(group.owners))))
-        )
+        padded = tuple(map(images.get, range(len(group.generators))))
+        return replace(atom, group=group, name=name if alone else atom.name, images=padded)
 
     return rep.map_atoms(carry, "{}", group)
 
@@ -68,8 +68,7 @@ def declare(
     linalg.pay_sparse(run, size, size)
     run.spend(calls.STEPS_PER_REP * (1 + len(view.group.generators)))
     context = context._replace(size=size)
-    if len(view.factors) == 1 and sum(declaration.name.text == other for other in _named(view)) > 1:
-        name += f"[{view.factors.start}]"
+    name = _indexed(name, declaration, view)
     rep = POISON
     with run.reporting(declaration.name.span, context):
         if isinstance(declaration, tree.RepImages):
@@ -79,8 +78,20 @@ def declare(
     return rep
 
 
-def _named(view: View) -> list[str]:
-    return [name for name, members in view.value.members.items() for _ in {m.factors for m in members}]
+def alias(run: Evaluator, declaration: tree.Alias, name: str, context: Context) -> Value:
+    """`rebase` names its result after a whole matrix, so there the alias is the better name."""
+    rep, written = run.expect(as_rep, declaration.value, context), declaration.value
+    if rep is POISON or not (isinstance(written, tree.Call) and written.callee.text == "rebase"):
+        return rep
+    name = _indexed(name, declaration, run.view(context, name))
+    return rep.map_atoms(lambda atom: replace(atom, name=name) if atom.size == rep.size else atom, "{}")
+
+
+def _indexed(name: str, declaration: tree.Named, view: View) -> str:
+    """The name, with its factor's index where source text needs one."""
+    owners = {member.factors for member in view.value.members.get(declaration.name.text, ())}
+    narrowed = len(view.factors) == 1 < len(view.group.factors)
+    return f"{name}[{view.factors.start}]" if narrowed and owners != {view.factors} else name
 
 
 def _image(run: Evaluator, value: Value, size: int) -> Matrix:
@@ -100,7 +111,7 @@ def _from_function(
     context = context._replace(scope=context.scope.child())
     context.scope.add(element := Variable(declaration.element, None))
 
-    def function(matrix: Array) -> Matrix:
+    def function(matrix: Matrix) -> Matrix:
         element.value = matrix
         run.spend(calls.STEPS_PER_CALL)
         image = run.expect(lambda value: _image(run, value, size), declaration.value, context)

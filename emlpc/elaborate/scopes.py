@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from emlpc.algebra.rep import Rep
 from emlpc.diagnostics import Label, Span
+from emlpc.elaborate.files import File, in_stdlib
 from emlpc.elaborate.values import POISON, Value, View
 from emlpc.syntax import tree
-
-if TYPE_CHECKING:
-    from emlpc.elaborate.files import File
 
 
 @dataclass(slots=True, eq=False)
@@ -44,7 +42,9 @@ class Definition:
 
     @cached_property
     def keyword(self) -> str:
-        return keyword_of(self.declaration)
+        if isinstance(self.declaration, tree.Alias):
+            return self.declaration.keyword.text
+        return {tree.Layer: "layer", tree.GroupDeclaration: "group"}.get(type(self.declaration), "rep")
 
     @cached_property
     def arity(self) -> range:
@@ -74,19 +74,12 @@ class Stack:
     def accepts(self, count: int | None) -> bool:
         return count == 1
 
+    @property
+    def usage(self) -> str:
+        return f"{self.name.text}(x)"
+
 
 Binding = Variable | Definition | Stack
-
-
-def keyword_of(declaration: tree.Definable) -> str:
-    match declaration:
-        case tree.Alias():
-            return declaration.keyword.text
-        case tree.Layer():
-            return "layer"
-        case tree.GroupDeclaration():
-            return "group"
-    return "rep"
 
 
 @dataclass(slots=True, eq=False)
@@ -103,6 +96,11 @@ class Scope:
 
     def add(self, binding: Binding) -> None:
         self.names.setdefault(binding.name.text, []).append(binding)
+
+    def add_poison(self, names: Iterable[tree.Name]) -> None:
+        """For names whose declaration has an error. They clash with no other."""
+        for name in names:
+            self.add(Variable(name, POISON))
 
     def outwards(self) -> Iterator[Scope]:
         scope: Scope | None = self
@@ -134,7 +132,6 @@ class Frame(NamedTuple):
     callee: Definition | Stack
     span: Span
     caller: Frame | None
-    depth: int
 
     def outwards(self) -> Iterator[Frame]:
         frame: Frame | None = self
@@ -157,17 +154,12 @@ class Context(NamedTuple):
 
         The stdlib is not the user's to change, so the place is the innermost one outside it.
         """
-        chain, inside = [], []
-        in_stdlib = self.scope.file.in_stdlib
+        chain = []
         for frame in self.frame.outwards() if self.frame else ():
             name = frame.callee.name.text
-            if in_stdlib:
-                inside.append(Label(span, f"inside the stdlib's `{name}`"))
+            if in_stdlib(span.source):
+                chain.append(Label(span, f"inside the stdlib's `{name}`"))
                 span = frame.span
-                in_stdlib = span.source.name.startswith(STDLIB_FOLDER)
             elif isinstance(frame.callee, Stack) or frame.callee.declaration.parameters:
                 chain.append(Label(frame.span, f"in this call of `{name}`"))
-        return span, (*inside, *chain)
-
-
-STDLIB_FOLDER = "<stdlib>/"
+        return span, tuple(chain)

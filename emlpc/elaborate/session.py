@@ -8,7 +8,7 @@ from emlpc.diagnostics import Code, CompileError, Diagnostic, Fault, Label, Span
 from emlpc.diagnostics.limits import Limit
 from emlpc.elaborate.files import Files, stdlib_declarations, stdlib_names
 from emlpc.elaborate.scopes import Binding, Context, Definition, Scope
-from emlpc.elaborate.values import POISON, Poison, Value, View
+from emlpc.elaborate.values import POISON, Poison, Value, View, too_large
 from emlpc.syntax import tree
 
 if TYPE_CHECKING:
@@ -60,7 +60,8 @@ class Session:
             yield
         except Silent:
             pass
-        except Fault as fault:
+        except (Fault, OverflowError) as error:
+            fault = error if isinstance(error, Fault) else too_large()
             self.report(fault.at(*context.locate(span)) if span else fault.at(None))
         except CompileError as error:
             for diagnostic in error.diagnostics:

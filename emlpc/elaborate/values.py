@@ -6,6 +6,7 @@ A nested list becomes a matrix only where one is needed.
 
 from __future__ import annotations
 
+from cmath import isfinite
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -32,7 +33,8 @@ class Poison:
     """The value of what has an error. Whatever uses it has that value too, and says nothing more."""
 
 
-POISON = Poison()
+POISON: Value = Poison()
+UNKNOWN = object()  # the value of a name in text that is read but not evaluated
 
 
 def poisoned(values: Sequence[Value]) -> bool:
@@ -164,6 +166,20 @@ def key(value: Value) -> object:
     if type(value) is list and len(value) <= 64 and all(isinstance(item, NUMBERS) for item in value):
         return tuple(map(key, value))
     return digest(tidy(value)) if is_matrix(value) and max(value.shape) <= 64 else id(value)
+
+
+def too_large() -> Fault:
+    return Fault(Code.BAD_VALUE, "this number is too large for a float", "floats end at about 1.8e308")
+
+
+def checked(number: Number) -> Number:
+    """The result of a computation, unless it has overflowed."""
+    if isinstance(number, int):
+        if number.bit_length() > 32:
+            Limit.INTEGER_BITS.check(number.bit_length(), "this number")
+    elif not isfinite(number):
+        raise too_large()
+    return number
 
 
 def wrong_kind(wanted: str, value: Value, hint: str = "") -> Fault:

@@ -1,6 +1,8 @@
 """The node that each rule of the grammar makes. The parser calls these as it reduces, without recursion."""
 
+from functools import partial
 from math import isfinite, log2
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from emlpc.diagnostics import Code, CompileError, Fault, Span
@@ -23,7 +25,7 @@ _NESTING = {
 }
 
 
-def reduce(rule: str, children: list[Any]) -> Piece:
+def _reduce(rule: str, children: list[Any]) -> Piece:
     """A child is a piece, a token whose value is one, or None for an optional part that is absent."""
     pieces = [child if child is None or type(child) is Piece else child.value for child in children]
     present = [piece for piece in pieces if piece is not None]
@@ -115,13 +117,5 @@ _RULES: dict[str, Any] = {
 }
 
 
-def _callback(rule: str) -> Any:
-    return staticmethod(lambda children: reduce(rule, children))
-
-
 # Lark looks for an attribute named after each rule. A module may be empty, and so has no span.
-Builder = type(
-    "Builder",
-    (),
-    {rule: _callback(rule) for rule in _RULES} | {"module": staticmethod(list), "aside": staticmethod(list)},
-)
+BUILDER = SimpleNamespace(module=list, **{rule: partial(_reduce, rule) for rule in _RULES})

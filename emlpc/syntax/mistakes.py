@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterator
 from difflib import get_close_matches
 
 from lark import Token
@@ -53,6 +54,22 @@ def begins(tokens: list[Token], k: int) -> bool:
     if token.type in ("RETURN", "DISCRETE", "LIE", "TOLERANCE", "GRID"):
         return following.isidentifier() or following.type in ("LSQB", "LPAR", "NUMBER", "MINUS")
     return following.isidentifier()
+
+
+def probably_declared(tokens: list[Token]) -> Iterator[Token]:
+    """What a broken statement may declare: names after a keyword, even misspelt, or before `=` or `:`."""
+    column = 0  # of a token among those on its line
+    for k, token in enumerate(tokens):
+        column = column + 1 if k and token.line == tokens[k - 1].line else 0
+        before = tokens[k - 1].type if k else ""
+        after = tokens[k + 1].type if k + 1 < len(tokens) else ""
+        if token.isidentifier() and (
+            tokens[0].type in ("FROM", "IMPORT")
+            or before in DECLARATIONS | {"INPUT", "OUTPUT", "IMPORT"}
+            or (column == 1 and before == "NAME")
+            or (after in ("EQUALS", "COLON") and before not in ("LPAR", "TIMES", "PLUS"))
+        ):
+            yield token
 
 
 def explain(tokens: list[Token], k: int, accepted: set[str], stacked: list[Token]) -> tuple[Diagnostic, int]:

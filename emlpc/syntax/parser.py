@@ -14,8 +14,8 @@ from emlpc.diagnostics import CompileError, Diagnostic, Fault, Source, Span
 from emlpc.diagnostics.files import cache_folder
 from emlpc.diagnostics.limits import Limit
 from emlpc.syntax import tree
-from emlpc.syntax.builder import Builder, Piece
-from emlpc.syntax.mistakes import DECLARATIONS, MEMBERS, begins, explain
+from emlpc.syntax.builder import BUILDER, Piece
+from emlpc.syntax.mistakes import DECLARATIONS, MEMBERS, begins, explain, probably_declared
 
 MOST_ERRORS = 50
 STACK_PER_LEVEL = 40  # more than the parser ever stacks between two levels of nesting
@@ -54,7 +54,7 @@ def _lark() -> Lark:
         lexer="basic",
         start=["module", "expression", "aside"],
         keep_all_tokens=True,
-        transformer=Builder(),
+        transformer=BUILDER,
         cache=tables,
     )
 
@@ -173,13 +173,7 @@ class _Run:
         return k
 
     def _broken(self, tokens: list[Token]) -> Token:
-        """Its names are the first two words, those that it imports, and those after an opening keyword."""
-        declared = [
-            token
-            for k, token in enumerate(tokens)
-            if k < 2 or tokens[0].type in ("FROM", "IMPORT") or tokens[k - 1].type in MEMBERS | DECLARATIONS
-        ]
-        names = (tree.Name(str(token), span=token.value.span) for token in declared if token.isidentifier())
+        names = (tree.Name(str(token), span=token.value.span) for token in probably_declared(tokens))
         span = Span(self.source, tokens[0].value.span.start, tokens[-1].value.span.end)
         token = Token("BROKEN", "")
         token.value = Piece(tree.Broken(tuple(names), span=span), span)

@@ -1,6 +1,7 @@
 """Source files as text."""
 
 import os
+from io import BytesIO
 from pathlib import Path
 
 from emlpc.diagnostics import Code, CompileError, Fault, Source, Span
@@ -11,12 +12,10 @@ def read_bytes(path: str | os.PathLike[str], limit: Limit) -> bytes:
     """A file's content. Raises `Fault` if it is unreadable or passes `limit`, even if it never ends."""
     try:
         limit.check(Path(path).stat().st_size, f"`{path}`")
-        with open(path, "rb") as file:
-            blocks = []
-            while block := file.read(2**20):
-                blocks.append(block)
-                limit.check(sum(map(len, blocks)), f"`{path}`")
-            return b"".join(blocks)
+        with open(path, "rb") as file, BytesIO() as content:
+            while content.write(file.read(2**20)):
+                limit.check(content.tell(), f"`{path}`")
+            return content.getvalue()
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         raise Fault(Code.UNREADABLE_FILE, f"cannot read `{path}`: {reason}") from None
