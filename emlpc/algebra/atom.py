@@ -4,13 +4,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from hashlib import sha256
-from math import prod
+from math import ceil, prod
 
 import numpy as np
 
 from emlpc.algebra import matrices
 from emlpc.algebra.group import Group
 from emlpc.algebra.matrices import Array, Matrix, distance, identity, kron, largest, tidy
+from emlpc.diagnostics.limits import Limit
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,6 +156,10 @@ def product_image(group: Group, atoms: Sequence[Atom], k: int) -> Matrix | None:
     """Generator k on a tensor product: ⊗ of the images, or their Kronecker sum for a Lie generator."""
     if all(atom.images[k] is None for atom in atoms):
         return None
+    if (size := prod(atom.size for atom in atoms)) > matrices.DENSE_UP_TO:
+        per_row = [matrices.count_entries(atom.image(k)) / atom.size for atom in atoms]
+        fill = sum(per_row) if group.generators[k].lie else prod(per_row)
+        Limit.TUPLES.check(size * ceil(fill), "multiplying out this tensor product")
     total = atoms[0].image(k)
     for atom in atoms[1:]:
         if group.generators[k].lie:

@@ -27,7 +27,7 @@ def check_brackets(atom: Atom, factor: int) -> None:
     for generator, image in zip(own.generators, images, strict=True):
         if generator.lie and largest(generator.matrix) == 0 and largest(image) > own.tolerance:
             raise broken(atom, f"{generator.name} = 0", largest(image))
-    algebra = lie_algebra(own, CHECKED_DIMENSIONS)
+    algebra = lie_algebra(own, CHECKED_DIMENSIONS).clear_part()
     if not algebra.derivations:
         return
 
@@ -35,11 +35,13 @@ def check_brackets(atom: Atom, factor: int) -> None:
     elements = stacked(_element_images(own, algebra, images))
     known = (elements @ vectors).reshape(len(algebra.derivations), -1)
     to_elements = np.linalg.inv(to_dense(algebra.coordinates(algebra.elements)))
-    for sources, rows, found, scale in _derived(own, algebra, images, elements, vectors):
+    for sources, rows, found, scale, growth in _derived(own, algebra, images, elements, vectors):
         coordinates = algebra.coordinates(rows)
         inside = row_norms(rows - coordinates @ algebra.basis) <= algebra.threshold * scale
         weights = to_dense(coordinates) @ to_elements
-        sizes = (scale + np.abs(weights).sum(axis=1)) * max(1.0, largest(known))
+        sizes = (growth + scale * largest(to_elements) + np.abs(weights).sum(axis=1)) * max(
+            1.0, largest(known)
+        )
         misses = np.abs(found - weights @ known).max(axis=1) / sizes
         for row in np.flatnonzero(inside & ~(misses <= atom.rank * algebra.threshold))[:1]:
             raise broken(atom, _equation(own, algebra, sources[row], weights[row], scale), misses[row])
@@ -59,24 +61,35 @@ def _element_images(factor: Factor, algebra: Algebra, images: list[Matrix]) -> l
 
 def _derived(
     factor: Factor, algebra: Algebra, images: list[Matrix], elements: Matrix, vectors: Array
-) -> Iterator[tuple[list[Derivation], Matrix, Array, float]]:
-    """Members of the algebra, in batches: their sources, base matrices, images on the probes, and scale."""
+) -> Iterator[tuple[list[Derivation], Matrix, Array, float, float]]:
+    """Members of the algebra, in batches.
+
+    Each has its sources, their base matrices, their images on the probes, the base matrices' scale,
+    and the factor by which making the images magnified an error.
+    """
     count, generators = len(algebra.derivations), factor.generators
     lengths = [float(row_norms(flattened(generator.matrix))[0]) for generator in generators]
     for k, generator in enumerate(generators):
         if generator.lie and lengths[k]:
             found = (images[k] @ vectors).reshape(1, -1)
-            yield [Derivation(k, None)], flattened(generator.matrix), found, lengths[k]
+            yield [Derivation(k, None)], flattened(generator.matrix), found, lengths[k], 0.0
     for k, (generator, image) in enumerate(zip(generators, images, strict=True)):
         if not lengths[k]:
             continue
         rows = acted(generator.matrix, generator.lie, algebra.elements)
-        inner = elements @ (vectors if generator.lie else inverse(image) @ vectors)
-        found = np.array([image @ block for block in inner.reshape(count, *vectors.shape)]).reshape(count, -1)
         if generator.lie:
-            found = found - (elements @ (image @ vectors)).reshape(count, -1)
-        scale = lengths[k] if generator.lie else float(row_norms(rows).max())
-        yield [Derivation(k, parent) for parent in range(count)], rows, found, scale
+            found = _left(image, elements @ vectors) - elements @ (image @ vectors)
+            scale, growth = lengths[k], largest(image)
+        else:
+            undone = inverse(image)
+            found = _left(image, elements @ (undone @ vectors))
+            scale, growth = float(row_norms(rows).max()), largest(image) * largest(undone)
+        yield [Derivation(k, j) for j in range(count)], rows, found.reshape(count, -1), scale, growth
+
+
+def _left(image: Matrix, stack: Array) -> Array:
+    """The image times each of some blocks that lie one above the other."""
+    return np.concatenate([image @ block for block in np.split(stack, len(stack) // image.shape[0])])
 
 
 def _equation(factor: Factor, algebra: Algebra, source: Derivation, weights: Array, scale: float) -> str:

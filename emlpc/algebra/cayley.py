@@ -1,8 +1,10 @@
 """Walking through a group breadth first, by words in some of its matrices (the letters)."""
 
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
+from itertools import groupby
 from math import floor, lcm, sqrt
 from operator import matmul
 
@@ -27,12 +29,14 @@ Word = tuple[int, ...]  # letters, multiplied from left to right
 class _Points:
     """Tells signed permutations apart, exactly, by where they send some points."""
 
+    has_diverged = False
+
     def __init__(self, letters: Sequence[Array], start: Array) -> None:
         self.letters, self.start = letters, start
         self.numbers: dict[bytes, int] = {}
 
     def moved(self, letter: int, state: Array) -> Array:
-        return self.letters[letter][state]
+        return self.letters[letter].take(state)
 
     def state_of(self, matrix: Matrix) -> Array:
         permutation = signed_permutation(matrix, 0.0)
@@ -51,12 +55,12 @@ class _Probes:
 
     def __init__(self, letters: Sequence[Matrix], size: int, tolerance: float) -> None:
         self.letters, self.start = letters, probes(size)
-        self.error = 2 * sqrt(size) * tolerance * max([1.0, *map(largest, letters)])
+        self.error = letter_error(letters, size, tolerance)
         direction = np.random.default_rng(1).standard_normal(self.start.shape)
         self.direction = direction / np.abs(direction).sum()
         self.width = max(64 * self.error, 1e-7)
         self.buckets: dict[int, list[tuple[int, int, Array]]] = {}
-        self.count = 0
+        self.count, self.has_diverged = 0, False
         self.spacing = np.inf  # from the identity to its nearest neighbour so far
 
     def moved(self, letter: int, state: Array) -> Array:
@@ -79,7 +83,8 @@ class _Probes:
 
     def add(self, state: Array, length: int) -> None:
         if self.count:
-            self.spacing = min(self.spacing, distance(state, self.start))
+            away = distance(state, self.start)
+            self.spacing, self.has_diverged = min(self.spacing, away), self.has_diverged or away > 1e9
         self.buckets.setdefault(floor(self._key(state) / self.width), []).append((self.count, length, state))
         self.count += 1
 
@@ -137,24 +142,22 @@ def first_elements(letters: Sequence[Matrix], size: int, tolerance: float, most:
 def _walk(seen: _Points | _Probes, most: int) -> Walk:
     letters = range(len(seen.letters))
     seen.add(seen.start, 0)
-    steps, table, frontier, length = [(0, 0)], [], [seen.start], 0
-    while frontier and len(steps) <= most and max(map(largest, frontier[:8])) < 1e9:
-        Limit.DENSE_BYTES.check((len(steps) + len(frontier)) * seen.start.nbytes, "listing the group")
-        states, frontier, length = frontier, [], length + 1
-        for state in states:
-            row = []
-            for letter in letters:
-                moved = seen.moved(letter, state)
-                if (element := seen.find(moved, length)) is None:
-                    element = len(steps)
-                    seen.add(moved, length)
-                    steps.append((letter, len(table)))
-                    frontier.append(moved)
-                row.append(element)
-            table.append(row)
-            if len(steps) > most:
-                break
-    return Walk(np.array(table, np.intp).reshape(len(table), len(letters)), steps, seen)
+    steps, waiting, rows = [(0, 0)], deque([(seen.start, 1)]), 0
+    table: list[int] = []
+    while waiting and len(steps) <= most and not seen.has_diverged:
+        if rows % 256 == 0:
+            Limit.DENSE_BYTES.check(2 * len(steps) * seen.start.nbytes, "listing the group")
+        state, length = waiting.popleft()
+        for letter in letters:
+            moved = seen.moved(letter, state)
+            if (element := seen.find(moved, length)) is None:
+                element = len(steps)
+                seen.add(moved, length)
+                steps.append((letter, rows))
+                waiting.append((moved, length + 1))
+            table.append(element)
+        rows += 1
+    return Walk(np.array(table, np.intp).reshape(rows, len(letters)), steps, seen)
 
 
 def on_signed_points(index: Array, signs: Array) -> Array:
@@ -181,9 +184,21 @@ def _orbit_starts(points: Sequence[Array], size: int) -> Array:
     return np.array(starts, np.int32)
 
 
+def letter_error(letters: Sequence[Matrix], size: int, tolerance: float) -> float:
+    """What one letter may add to the error of a product. Large entries carry more, and magnify it."""
+    return 2 * sqrt(size) * tolerance * max([1.0, *map(largest, letters)]) ** 2
+
+
 def probes(size: int) -> Array:
     """A few orthonormal columns in general position, which only the identity leaves in place."""
     return np.linalg.qr(np.random.default_rng(0).standard_normal((size, min(size, 4))))[0]
+
+
+def spelling(word: Word, names: Sequence[str]) -> str:
+    """A word as source text. A letter may be named as an inverse, such as `turn**-1`."""
+    runs = [(names[letter], len(list(run))) for letter, run in groupby(word)]
+    powers = (name if count == 1 else f"{name}**{count}".replace("**-1**", "**-") for name, count in runs)
+    return " @ ".join(powers) or "1"
 
 
 def multiply(letters: Sequence[Matrix], word: Word, size: int) -> Matrix:
@@ -205,15 +220,17 @@ def order(matrix: Matrix, tolerance: float, most: int) -> int | None:
         return exponent if exponent <= most else None
     moved = moved_coordinates(matrix - identity(matrix.shape[0]))
     block = to_dense(matrix[moved][:, moved])
-    error = 2 * sqrt(len(block)) * tolerance * max(1.0, largest(block))
+    error = letter_error([block], len(block), tolerance)
     values = np.linalg.eigvals(block)
     if np.abs(np.abs(values) - 1).max() > sqrt(error):
         return None
-    exponents = np.arange(1, min(most, int(0.5 / error)) + 1)
+    # Angles of larger orders lie too close together to be told apart.
+    exponents = np.arange(1, min(most, int(sqrt(8 / error))) + 1)
     for turns in np.angle(values) / (2 * np.pi):
         missed = 2 * np.pi * np.abs(exponents * turns - np.round(exponents * turns))
         exponents = exponents[missed <= np.minimum(exponents * error, 1 / exponents)]
     if not len(exponents):
         return None
     exponent = int(exponents[0])
-    return exponent if distance(power(block, exponent), np.eye(len(block))) <= exponent * error else None
+    miss = distance(power(block, exponent), np.eye(len(block)))
+    return exponent if miss <= min(exponent * error * max(1.0, largest(block)), 0.5) else None

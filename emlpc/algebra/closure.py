@@ -47,7 +47,13 @@ class Algebra:
     elements: Matrix
     basis: Matrix
     threshold: float
-    is_complete: bool
+
+    def clear_part(self) -> "Algebra":
+        """The elements before the first that lies so near the earlier ones' span that it may be error."""
+        outside = (self.elements * self.basis.conj()).sum(axis=1).real
+        kept = slice(np.logical_and.accumulate(outside > 4 * self.threshold).sum())
+        parts = self.derivations[kept], self.lengths[kept], self.elements[kept], self.basis[kept]
+        return Algebra(*parts, self.threshold)
 
     def coordinates(self, rows: Matrix) -> Matrix:
         return (rows @ self.basis.conj().T).real
@@ -83,7 +89,7 @@ def lie_algebra(factor: Factor, most: int | None) -> Algebra:
                 moved = acted(generator.matrix, generator.lie, frontier)
                 scale = row_norms(flattened(generator.matrix) if generator.lie else moved)
                 extend(moved, [Derivation(k, parent) for parent in parents], scale, threshold)
-    return Algebra(tuple(derivations), np.array(lengths), elements, basis, threshold, done == len(lengths))
+    return Algebra(tuple(derivations), np.array(lengths), elements, basis, threshold)
 
 
 def _threshold(factor: Factor, depth: int) -> float:
@@ -130,11 +136,14 @@ def _divided(rows: Matrix, scale: Array | float) -> Matrix:
 
 def _new_directions(basis: Matrix, candidates: Matrix, threshold: float) -> tuple[Matrix, list[int]]:
     """Orthonormal rows for what the candidates add to a basis over the reals, and which candidates add it."""
+    outside = np.flatnonzero(row_norms(candidates) > threshold)
+    candidates = candidates[outside]
     for _ in range(2):
         candidates = candidates - (candidates @ basis.conj().T).real @ basis
-    outside = np.flatnonzero(row_norms(candidates) > threshold)
-    support = np.unique(entries(candidates[outside])[1])
-    block = np.ascontiguousarray(to_dense(candidates[outside][:, support]))
+        left = np.flatnonzero(row_norms(candidates) > threshold)
+        outside, candidates = outside[left], candidates[left]
+    support = np.unique(entries(candidates)[1])
+    block = np.ascontiguousarray(to_dense(candidates[:, support]))
     real_rows, kept = gram_schmidt(block.view(np.float64), threshold)
     rows, columns, values = entries(real_rows.view(block.dtype))
     shape = len(kept), candidates.shape[1]

@@ -9,7 +9,7 @@ import numpy as np
 
 from emlpc.algebra.atom import Atom
 from emlpc.algebra.invertible import check_matrix
-from emlpc.algebra.matrices import Array, Matrix, inverse, kron, snapped, tidy, to_dense
+from emlpc.algebra.matrices import Array, Matrix, inverse, kron, tidy, to_dense
 from emlpc.algebra.rep import Layout, Rep
 from emlpc.algebra.summand import Summand
 from emlpc.diagnostics import Code, Fault
@@ -23,10 +23,7 @@ def rebase(rep: Rep, change: Matrix, spelling: str | None = None) -> Rep:
     check_matrix(change, rep.size, f"the change of coordinates for `{rep}`", Code.BAD_VALUE, invertible=True)
     change, atom = tidy(change), rep.multiplied
     back = inverse(change)
-    images = (
-        None if image is None else snapped(change @ image @ back, generator.scale)
-        for generator, image in zip(rep.group.generators, atom.images, strict=True)
-    )
+    images = (None if image is None else change @ image @ back for image in atom.images)
     name = f"rebase({rep}, {spelling or to_dense(change).tolist()})"
     return Rep.atom(Atom.of(rep.group, name, rep.size, images, atom.rank))
 

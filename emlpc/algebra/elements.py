@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from functools import reduce
 from itertools import cycle, islice
 from math import ceil, inf, log
-from operator import matmul
 
 import numpy as np
 
@@ -25,13 +24,14 @@ from emlpc.algebra.matrices import (
     inverse,
     largest,
     moved_coordinates,
+    tidy,
     to_dense,
 )
 from emlpc.algebra.memo import memoised
 from emlpc.diagnostics.limits import Limit
 
 FEWEST_LETTERS = 24
-OPEN_STEP = 0.35  # the norm of the logarithm of a boost, shear or scaling in the alphabet
+OPEN_STEP = 0.25  # the mean norm of the logarithm of a boost, shear or scaling in the alphabet
 LETTER_STRETCH, SAMPLE_STRETCH = 2, 8  # as multiples of the most that a first letter stretches
 
 
@@ -89,14 +89,23 @@ class Element:
 
 def _times(left: Matrix, right: Matrix) -> Matrix:
     """A product of matrices, or of signed permutations held as the source of each signed point."""
-    return right[left] if left.ndim == 1 else matmul(left, right)
+    if left.ndim == 1:
+        return right[left]
+    product = left @ right
+    return product if isinstance(product, np.ndarray) else tidy(product)
 
 
 @memoised
 def _letters(atom: Atom, factor: int) -> list[Matrix]:
     alphabet, own = _alphabet(atom.group.factors[factor]), atom.group.generators_of(factor)
-    letters = [_seed(atom, own[k], amount) for k, amount in alphabet.seeds]
-    for i, j in alphabet.mixes:
+    if any(atom.group.generators[k].lie and atom.images[k] is not None for k in own):
+        Limit.DENSE_BYTES.check(8 * len(alphabet.seeds) * atom.size**2, f"sampling elements on `{atom}`")
+    return _mixed([_seed(atom, own[k], amount) for k, amount in alphabet.seeds], alphabet.mixes)
+
+
+def _mixed(seeds: list[Matrix], mixes: tuple[tuple[int, int], ...]) -> list[Matrix]:
+    letters = list(seeds)
+    for i, j in mixes:
         letters[i] = _times(letters[i], letters[j])
     return letters
 
@@ -107,7 +116,6 @@ def _seed(atom: Atom, k: int, amount: float) -> Matrix:
         targets = cayley.on_signed_points(index, signs)
         return targets if amount < 0 else np.argsort(targets).astype(targets.dtype)
     if atom.group.generators[k].lie:
-        Limit.DENSE_BYTES.check(8 * FEWEST_LETTERS * atom.size**2, f"sampling elements on `{atom}`")
         return exponential(amount * atom.image(k))
     return inverse(atom.image(k)) if amount < 0 else atom.image(k)
 
@@ -122,7 +130,7 @@ def _alphabet(factor: Factor) -> Alphabet:
     reach = {k: _reach(factor.generators[k], factor.tolerance) for k in moving}
     count = max(FEWEST_LETTERS, 2 * len(moving))
     seeds = tuple(
-        (k, sign * reach[k] * (rng.uniform(0.5, 1) if factor.generators[k].lie else 1))
+        (k, sign * reach[k] * (rng.uniform(0.5, 1.5) if factor.generators[k].lie else 1))
         for k, sign in islice(cycle([(k, sign) for k in moving for sign in (1, -1)]), count)
     )
     # A round of mixes multiplies the words' length by about e.
@@ -132,7 +140,13 @@ def _alphabet(factor: Factor) -> Alphabet:
     if base.is_orthogonal:
         return Alphabet(seeds, mixes)
 
+    Limit.DENSE_BYTES.check(16 * count * factor.size**2, f"sampling elements of {factor.name}")
     matrices = [to_dense(_seed(base, k, amount)) for k, amount in seeds]
+    if not any(factor.generators[k].lie for k in moving):
+        with np.errstate(all="ignore"):
+            letters = _mixed(matrices, mixes)
+        if all(largest(g) < 1e4 and cayley.order(g, max(factor.tolerance, 1e-9), 1000) for g in letters):
+            return Alphabet(seeds, mixes)  # a finite group in skew coordinates
     bases = np.array([[matrix, np.linalg.inv(matrix).T] for matrix in matrices])
     unit, kept = max(map(_stretch, bases)), []
     for i, j in mixes:
@@ -148,7 +162,7 @@ def _stretch(pair: Array) -> float:
 
 
 def _reach(generator: Generator, tolerance: float) -> float:
-    """How far to follow a generator: half a turn if it only rotates, and a short way otherwise."""
+    """How far to follow a generator: a quarter turn if it only rotates, and a short way otherwise."""
     if not generator.lie:
         return 1.0
     moved = moved_coordinates(generator.matrix)
@@ -156,19 +170,23 @@ def _reach(generator: Generator, tolerance: float) -> float:
     values, vectors = np.linalg.eig(block)
     rate, spread = largest(values), np.linalg.svd(vectors, compute_uv=False)
     if largest(values.real) < max(1e-6, 8 * tolerance) * rate and spread[-1] > max(1e-4, tolerance**0.5):
-        return np.pi / (rate * generator.scale)
+        return np.pi / (2 * rate * generator.scale)
     return OPEN_STEP / (float(np.linalg.norm(block, 2)) * generator.scale)
 
 
 def _mixing_length(factor: Factor, base: Atom) -> float:
     """The length of word that mixes the group, and no more: an image's error grows in proportion."""
-    discrete = [
-        g for g, own in zip(base.images, factor.generators, strict=True) if not (own.lie or g is None)
-    ]
-    supports = [moved_coordinates(matrix - identity(factor.size)) for matrix in discrete]
-    length = max((cayley.order(g, factor.tolerance, 10**6) or 1 for g in discrete), default=1)
-    if supports:  # a swap of neighbours, as in S(n), needs about n³ steps
-        length = max(length, ceil(len(np.unique(np.concatenate(supports))) / min(map(len, supports))) ** 3)
-    if base.permutations is not None:
-        return 8 * length
-    return max(1, min(8 * length, 1000, 1e-3 / factor.tolerance))
+    moving = [own for own, image in zip(factor.generators, base.images, strict=True) if image is not None]
+    discrete = [own.matrix for own in moving if not own.lie]
+    orders = [cayley.order(matrix, factor.tolerance, max(factor.size, 1000)) or 1 for matrix in discrete]
+    # Rotations of planes need about n steps to spread over n coordinates; swaps of neighbours need n³.
+    rotations = _spread([own.matrix for own in moving if own.lie])
+    swaps = _spread([matrix - identity(factor.size) for matrix in discrete]) ** 3
+    length = 8 * max(*orders, rotations, swaps)
+    return length if base.permutations is not None else max(1, min(length, 1000, 1e-3 / factor.tolerance))
+
+
+def _spread(changes: list[Matrix]) -> float:
+    """How many times more coordinates the generators move together than the most local one does."""
+    supports = [moved_coordinates(change) for change in changes]
+    return len(np.unique(np.concatenate(supports))) / min(map(len, supports)) if supports else 1.0

@@ -43,6 +43,11 @@ class Factor:
     tolerance: float = DEFAULT_TOLERANCE
     grid: tuple[int, ...] | None = None
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether rounding is the only error in the generators."""
+        return self.tolerance <= DEFAULT_TOLERANCE
+
     @cached_property
     def digest(self) -> bytes:
         hashed = sha256(repr((self.size, self.tolerance, self.grid)).encode())

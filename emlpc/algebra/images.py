@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import product
 from math import ceil
 
 import numpy as np
 
 from emlpc.algebra.atom import Atom
 from emlpc.algebra.brackets import check_brackets
-from emlpc.algebra.cayley import multiply
-from emlpc.algebra.group import DEFAULT_TOLERANCE, Group
+from emlpc.algebra.cayley import Word, letter_error, multiply, spelling
+from emlpc.algebra.group import Group
 from emlpc.algebra.invertible import check_matrix
 from emlpc.algebra.matrices import (
     Array,
@@ -27,7 +28,7 @@ from emlpc.algebra.rep import Rep
 from emlpc.diagnostics import Code, Fault
 
 SHORT_STEP = 0.2  # the norm of a logarithm: small enough for its series, large enough to keep 15 digits
-TRIAL_WORDS = 8
+TRIAL_PAIRS, TRIAL_WORDS = 36, 8
 
 
 def rep_from_images(group: Group, factor: int | None, name: str, size: int, images: Sequence[Matrix]) -> Rep:
@@ -53,8 +54,8 @@ def rep_from_function(
         k: rho.derivative(base.image(k)) if group.generators[k].lie else rho(base.image(k))
         for k in _generators(group, factor)
     }
-    rank = 1 if group.tolerance == DEFAULT_TOLERANCE else rho.sensitivity(base)
-    _check_products(rho, base, images, max(4 * base.size * rank * group.tolerance, FINEST))
+    rank = 1 if all(own.is_exact for own in group.factors) else rho.sensitivity(base)
+    _check_products(rho, base, images, max(rank * group.tolerance, FINEST))
     return _checked(group, name, size, images, rank)
 
 
@@ -117,7 +118,7 @@ class _Function:
         return max(1, ceil(distance(self(np.eye(base.size) + nudge), identity(self.size)) / 1e-6))
 
 
-def _check_products(rho: _Function, base: Atom, images: dict[int, Matrix], slack: float) -> None:
+def _check_products(rho: _Function, base: Atom, images: dict[int, Matrix], tolerance: float) -> None:
     """The function must agree with its images on short words. Lie steps are short too: covers are allowed."""
     generators, rng = base.group.generators, np.random.default_rng(0)
     names, letters, values = [], [], []
@@ -131,14 +132,19 @@ def _check_products(rho: _Function, base: Atom, images: dict[int, Matrix], slack
                 names.append(f"expm({time:.3g}*{generators[k].name})")
                 letters.append(exponential(time * base.image(k)))
                 values.append(exponential(time * image))
-    pairs = [(letter, letter) for letter in range(len(letters))]
-    longer = rng.integers(len(letters), size=(TRIAL_WORDS, 4)).tolist() if letters else []
-    for word in map(tuple, pairs + longer):
+    if not letters:
+        return
+    pairs = list(product(range(len(letters)), repeat=2))
+    words: list[Word] = [pairs[k] for k in rng.permutation(len(pairs))[:TRIAL_PAIRS]]
+    words += map(tuple, rng.integers(len(letters), size=(TRIAL_WORDS, 4)).tolist())
+    error = letter_error([*letters, *values], base.size, tolerance)
+    for word in words:
         expected = multiply(values, word, rho.size)
         found = rho(multiply(letters, word, base.size))
-        if not distance(found, expected) <= slack * max(1.0, largest(expected)):
-            product = " @ ".join(names[letter] for letter in word)
-            raise rho.fault(f"its value at `{product}` is not the product of the generators' images")
+        if not distance(found, expected) <= min(len(word) * error, 0.1) * max(1.0, largest(expected)):
+            raise rho.fault(
+                f"its value at `{spelling(word, names)}` is not the product of the generators' images"
+            )
 
 
 def _norm(matrix: Matrix) -> float:

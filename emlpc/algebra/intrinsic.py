@@ -1,6 +1,7 @@
 """The reps that every factor has of its own: `Det`, `Adjoint` and `Regular`."""
 
 from collections.abc import Sequence
+from itertools import chain, combinations, islice, product
 
 import numpy as np
 
@@ -30,9 +31,14 @@ def determinant(group: Group, factor: int | None = None) -> Rep:
 def adjoint(group: Group, factor: int | None = None) -> Rep:
     """The action on the Lie algebra, in the real basis that Gram-Schmidt makes of generators and brackets."""
     factor, name = _chosen(group, factor, "Adjoint")
-    size, images = _adjoint_images(group.factors[factor])
+    own = group.factors[factor]
+    algebra = lie_algebra(own, None)
+    if not own.is_exact and algebra.clear_part().derivations != algebra.derivations:
+        message = f"the dimension of {own.name}'s Lie algebra is unclear at the tolerance {own.tolerance:g}"
+        raise Fault(Code.UNCERTIFIED, message, hint="list a whole basis of it, or give more digits")
+    size, images = _adjoint_images(own)
     if size == 0:
-        message = f"{group.factors[factor].name} has no Lie algebra, so `{name}` would be empty"
+        message = f"{own.name} has no Lie algebra, so `{name}` would be empty"
         raise Fault(Code.NO_SUCH_REP, message, hint="`V >> V` is the action by conjugation on all matrices")
     return Rep.atom(factor_atom(group, factor, name, size, images, rank=2))
 
@@ -48,14 +54,15 @@ def regular(group: Group, factor: int | None = None) -> Rep:
                 f"`{name}` needs a finite group, but {own.name} has the Lie generator `{generator.name}`"
             )
             raise Fault(Code.NO_SUCH_REP, message, hint=hint)
-        if not generator.lie and cayley.order(generator.matrix, own.tolerance, most) is None:
-            raise Fault(
-                Code.NO_SUCH_REP,
-                f"`{name}` needs a finite group of at most {most:,} elements, "
-                f"but none of that many powers of `{generator.name}` is the identity",
-                hint="if the generator is inexact, give the group a `tolerance`; "
-                f"if its order is larger, raise the limit with `{Limit.ELEMENTS.flag} N`",
-            )
+    if (word := _endless_word(own, most)) is not None:
+        element = cayley.spelling(word, [generator.name for generator in own.generators if not generator.lie])
+        raise Fault(
+            Code.NO_SUCH_REP,
+            f"`{name}` needs a finite group of at most {most:,} elements, "
+            f"but the powers of `{element}` do not come back to the identity",
+            hint="if the generators are inexact, give them more digits or a `tolerance`; "
+            f"if the group is that large, raise the limit with `{Limit.ELEMENTS.flag} N`",
+        )
     found = _regular_images(own, most)
     if found is None:
         raise Fault(
@@ -86,12 +93,19 @@ def _chosen(group: Group, factor: int | None, name: str) -> tuple[int, str]:
 
 @memoised
 def _determinants(factor: Factor) -> tuple[np.ndarray, ...]:
+    """A trace within its error of 0 is 0, and a determinant within its error of ±1 is ±1."""
     images = []
     for generator in factor.generators:
-        with np.errstate(over="ignore", invalid="ignore"):
-            value = generator.matrix.trace() if generator.lie else matrices.determinant(generator.matrix)
+        matrix = generator.matrix
+        if generator.lie:
+            value, growth = matrix.trace(), factor.size * generator.scale
+        else:
+            with np.errstate(over="ignore", invalid="ignore"):
+                value = matrices.determinant(matrix)
+            slopes = abs(matrices.inverse(matrix)).T  # of log det, in each entry
+            growth = (slopes * abs(matrix) if factor.is_exact else slopes).sum()
         for exact in (0,) if generator.lie else (1, -1):
-            if abs(value - exact) <= min(factor.size * factor.tolerance, 0.1) * generator.scale:
+            if abs(value - exact) <= min(growth * factor.tolerance, 0.1 * generator.scale):
                 value = exact
         images.append(np.array([[value]]) + 0.0)
     return tuple(images)
@@ -107,6 +121,18 @@ def _adjoint_images(factor: Factor) -> tuple[int, tuple[Matrix, ...]]:
         for generator in factor.generators
     )
     return len(algebra.derivations), tuple(images)
+
+
+@memoised
+def _endless_word(factor: Factor, most: int) -> cayley.Word | None:
+    """A short word whose order is above `most`. Finding one spares the listing of that many elements."""
+    letters = [generator.matrix for generator in factor.generators if not generator.lie]
+    words = chain(product(range(len(letters)), repeat=1), islice(combinations(range(len(letters)), 2), 16))
+    for word in words:
+        element = cayley.multiply(letters, word, factor.size)
+        if cayley.order(element, len(word) * factor.tolerance, most) is None:
+            return word
+    return None
 
 
 @memoised

@@ -49,6 +49,10 @@ def entries(matrix: Matrix) -> tuple[Array, Array, Array]:
     return listed.row[kept].astype(np.intp), listed.col[kept].astype(np.intp), listed.data[kept]
 
 
+def count_entries(matrix: Matrix) -> int:
+    return int(np.count_nonzero(matrix) if isinstance(matrix, np.ndarray) else matrix.count_nonzero())
+
+
 def from_entries(rows: Any, columns: Any, values: Any, shape: tuple[int, int]) -> Matrix:
     """The matrix with these entries; repeated ones add up."""
     values = np.asarray(values)
@@ -79,8 +83,7 @@ def tidy(matrix: Any) -> Matrix:
         matrix = matrix.real
     matrix = matrix.astype(np.result_type(matrix.dtype, np.float64))
     rows, columns = matrix.shape
-    filled = np.count_nonzero(matrix) if isinstance(matrix, np.ndarray) else matrix.count_nonzero()
-    if max(rows, columns) > DENSE_UP_TO and 4 * int(filled) < int(rows) * int(columns):
+    if max(rows, columns) > DENSE_UP_TO and 4 * count_entries(matrix) < int(rows) * int(columns):
         matrix = to_sparse(matrix)
         matrix.sum_duplicates()
         matrix.eliminate_zeros()
@@ -178,6 +181,8 @@ def cycle_lengths(index: Array) -> Array:
 
 def snapped(matrix: Matrix, scale: float = 1.0) -> Matrix:
     """A computed matrix without the rounding in its entries that are zero, or whole multiples of `scale`."""
+    if largest(matrix) > 1e4 * scale:  # beside such entries, tiny ones may be meant
+        return tidy(matrix)
     if np.iscomplexobj(matrix):
         return tidy(snapped(matrix.real, scale) + 1j * snapped(matrix.imag, scale))
     matrix = matrix.copy()

@@ -7,7 +7,7 @@ import numpy as np
 
 from emlpc.algebra import matrices
 from emlpc.algebra.atom import Atom
-from emlpc.algebra.matrices import Matrix, from_entries, from_permutation, identity, kron, snapped
+from emlpc.algebra.matrices import Matrix, from_entries, from_permutation, identity, kron
 from emlpc.algebra.memo import memoised
 from emlpc.algebra.rep import Rep
 from emlpc.diagnostics import Code, Fault
@@ -35,7 +35,7 @@ def _power(k: int, rep: Rep, antisymmetric: bool) -> Rep:
     check_degree(k, name)
     if k <= 1:
         return rep**k
-    size = comb(rep.size, k) if antisymmetric else comb(rep.size + k - 1, k)
+    size = _power_size(rep.size, k, antisymmetric)
     if size == 0 or all(summand.is_scalar for _, summand in rep.terms):
         return size * Rep.scalar(rep.group)
     Limit.TUPLES.check(size * k, f"`{name}`")
@@ -46,14 +46,30 @@ def _power(k: int, rep: Rep, antisymmetric: bool) -> Rep:
 @memoised
 def power_images(atom: Atom, k: int, antisymmetric: bool) -> tuple[Matrix | None, ...]:
     by_duality = antisymmetric and 2 * k > atom.size  # the powers in between would be far larger
-    steps = list(projections(atom.size, atom.size - k if by_duality else k, antisymmetric))
+    degree = atom.size - k if by_duality else k
+    Limit.TUPLES.check(_work(atom, degree, antisymmetric), f"power {k} of `{atom}`")
+    steps = list(projections(atom.size, degree, antisymmetric))
     images: list[Matrix | None] = []
     for generator, image in zip(atom.group.generators, atom.images, strict=True):
         if image is not None:
             image = (_dual_power if by_duality else _raised)(image, generator.lie, steps)
-            image = snapped(image, generator.scale)
         images.append(image)
     return tuple(images)
+
+
+def _work(atom: Atom, k: int, antisymmetric: bool) -> int:
+    """About how many entries the last step's Kronecker products have, over all generators."""
+    lower = _power_size(atom.size, max(k - 1, 0), antisymmetric)
+    total = 0.0
+    for generator, image in zip(atom.group.generators, atom.images, strict=True):
+        if image is not None:
+            filled = matrices.count_entries(image)
+            total += lower * filled * (k if generator.lie else min(lower, (filled / atom.size) ** (k - 1)))
+    return int(total)
+
+
+def _power_size(size: int, k: int, antisymmetric: bool) -> int:
+    return comb(size, k) if antisymmetric else comb(size + k - 1, k)
 
 
 def projections(size: int, k: int, antisymmetric: bool) -> Iterator[Matrix]:
@@ -87,7 +103,7 @@ def _raised(image: Matrix, lie: bool, steps: Sequence[Matrix]) -> Matrix:
             product = kron(power, identity(image.shape[0])) + kron(identity(power.shape[0]), image)
         else:
             product = kron(power, image)
-        power = step @ product @ step.T
+        power = matrices.tidy(step @ product @ step.T)
     return power
 
 

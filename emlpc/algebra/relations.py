@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations, groupby
-from math import sqrt
+from itertools import combinations
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from emlpc.diagnostics import Code, Fault
 
 SEARCH_STEPS = 3000  # products of a generator and an element, on a small rep
 POWERED_WORDS = 24  # short words whose order is checked, however long the relation that it makes
-LARGEST_ORDER = 10**7
+LARGEST_ORDER = 10**4  # or the size of V. Among many more powers, one is near the identity by chance.
 FINEST = 1e-10  # the least error that is put down to the images, and not to rounding
 
 
@@ -40,15 +39,12 @@ class Relation:
         undone = cayley.multiply(letters, tuple(letter ^ 1 for letter in reversed(self.right)), size)
         return undone @ cayley.power(cayley.multiply(letters, self.left, size), self.power)
 
-    def spelling(self, names: Sequence[str]) -> str:
+    def spelling(self, generators: Sequence[str]) -> str:
+        names = [name for generator in generators for name in (generator, f"{generator}**-1")]
+        right = cayley.spelling(self.right, names)
         if self.power > 1 and len(self.left) > 1:
-            return f"({_spelling(self.left, names)})**{self.power} = {_spelling(self.right, names)}"
-        return f"{_spelling(self.left * self.power, names)} = {_spelling(self.right, names)}"
-
-
-def _spelling(word: Word, names: Sequence[str]) -> str:
-    runs = [(names[letter // 2], len(list(run)) * (-1) ** letter) for letter, run in groupby(word)]
-    return " @ ".join(name if power == 1 else f"{name}**{power}" for name, power in runs) or "1"
+            return f"({cayley.spelling(self.left, names)})**{self.power} = {right}"
+        return f"{cayley.spelling(self.left * self.power, names)} = {right}"
 
 
 @dataclass(frozen=True)
@@ -68,9 +64,7 @@ class _Letters:
 
     @cached_property
     def error(self) -> float:
-        """What one letter may add to the error of a product."""
-        scale = max(1.0, *map(largest, self.all))
-        return max(2 * sqrt(len(self.probes)) * self.tolerance, FINEST) * scale**2
+        return cayley.letter_error(self.all, len(self.probes), max(self.tolerance, FINEST))
 
     def miss(self, relation: Relation) -> float:
         return distance(relation.remainder(self.all) @ self.probes, self.probes)
@@ -139,10 +133,11 @@ def _search(factor: Factor) -> tuple[cayley.Walk, list[Relation]]:
     most = max(int(SEARCH_STEPS * effort / len(letters)), 2 * len(letters), 40)
     walk = cayley.first_elements(letters, factor.size, factor.tolerance, most)
     products = (word for word in map(walk.word, range(len(walk.steps))) if len(word) > 1)
-    words = [(letter,) for letter in range(0, len(letters), 2)]
+    words: list[Word] = [(letter,) for letter in range(0, len(letters), 2)]
     words += [word for word in products if word[0] % 2 == 0][: max(int(POWERED_WORDS * effort), 4)]
+    longest = max(LARGEST_ORDER, factor.size)
     orders = (
-        (word, cayley.order(cayley.multiply(letters, word, factor.size), factor.tolerance, LARGEST_ORDER))
+        (word, cayley.order(cayley.multiply(letters, word, factor.size), factor.tolerance, longest))
         for word in words
     )
     return walk, [Relation(word, power=order) for word, order in orders if order]
