@@ -125,7 +125,9 @@ def enter(run: Evaluator, callee: Definition | Stack, span: Span, context: Conte
             raise Silent
     depth = len(frames) + 1
     run.require(Limit.DEPTH, depth, "this chain of definitions")
-    run.spend(STEPS_PER_CALL + depth)
+    # Calls that multiply cannot be foreseen, as a loop can. Deep and long ones pay more, and so end as soon.
+    body = callee.declaration.span if isinstance(callee, Definition) else callee.name.span
+    run.spend(STEPS_PER_CALL + depth * (4 + (body.end - body.start) // 8))
     frame = Frame(callee, span, caller)
     return Context(
         home.scope.child(), home.view or context.view, home.size or context.size, context.naming, frame

@@ -87,7 +87,7 @@ def _loop(run: Evaluator, expr: tree.Comprehension, k: int, context: Context, it
             _loop(run, expr, k + 1, context, items)
         return
     values = _sound(run.expect(lambda value: _iterable(run, value), clause.value, context))
-    run.spend(10 + len(values))
+    run.spend(40 + len(values))
     names, variable = context.scope.names, Variable(clause.name, None)
     hidden, names[clause.name.text] = names.get(clause.name.text, []), [variable]
     start = review = run.most_steps

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from emlpc.diagnostics import Code, Fault, Source
 from emlpc.diagnostics.limits import Limit, limits
+from emlpc.elaborate.suggestions import nearest
 from emlpc.syntax import parse, read_source, text_source, tree
 from emlpc.syntax.source import read_bytes
 
@@ -79,6 +80,9 @@ class Files:
         hint = "put it beside this file, or name its folder with `-I DIR` or in EMLPC_PATH"
         if name in ("stdlib", "stdlib_groups", "emlp", "emlpc") or name in stdlib_files():
             hint = "remove this line: the stdlib is visible without an import"
+        elif self._on_disk:
+            others = (path.stem for key in keys for path in self._path(key).parent.glob("*.emlp"))
+            hint = nearest(name, sorted(set(others) - {Path(importer.key).stem})) or hint
         raise Fault(Code.IMPORT, f"cannot find `{name}.emlp`", hint, f"searched {folders}")
 
     def data(self, path: str, reader: File) -> bytes:

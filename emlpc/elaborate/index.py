@@ -40,9 +40,13 @@ class Index:
     def record_view(self, span: Span, view: View) -> None:
         self._views[span] = view
 
+    def value(self, offset: int) -> tuple[Span, Value] | None:
+        """The innermost expression, or declared name, that is there and has a value."""
+        return _innermost(self._values, offset)
+
     def hover(self, offset: int) -> tuple[Span, str] | None:
         """The innermost expression there, and lines of Markdown: what it calls, and what it gives."""
-        value, use = _innermost(self._values, offset), _innermost(self._uses, offset)
+        value, use = self.value(offset), _innermost(self._uses, offset)
         lines = [f"`{_usage(use[1])}`"] if use and not isinstance(use[1], Variable) else []
         if value and (use is None or value[0].start == use[0].start):
             return value[0], "\n\n".join([*lines, _summary(value[1])])

@@ -161,7 +161,7 @@ def _equal(session: Session, left: Value, right: Value) -> bool:
     pending = [(left, right)]
     while pending:
         a, b = pending.pop()
-        session.spend(4)
+        session.spend(10)
         if isinstance(a, Node) or isinstance(b, Node):
             raise misuse("==", a, b)
         if isinstance(a, LISTS) and isinstance(b, LISTS):

@@ -109,7 +109,7 @@ def _stage(run: Evaluator, stage: tree.Stage, given: Given, context: Context) ->
                 return _stages(run, stage.stages, Given(POISON, stage.span), context)
             if type(given.value) is Node:
                 run.require(Limit.LAYERS, run.layers + count, "this model")
-            run.spend(10 * count)
+            run.spend(30 * count * len(stage.stages))
             for _ in range(count):
                 failures = run.failures
                 given = Given(_stages(run, stage.stages, given, context), stage.stages[-1].span)

@@ -126,12 +126,16 @@ class Naming:
                 return f"{self.prefix}/{name}"
 
 
-class Frame(NamedTuple):
-    """A use of `callee`, at `span`, that is being evaluated."""
+class Frame:
+    """A use of `callee`, at `span`, that is being evaluated. `chain` labels it and the calls around it."""
 
-    callee: Definition | Stack
-    span: Span
-    caller: Frame | None
+    def __init__(self, callee: Definition | Stack, span: Span, caller: Frame | None) -> None:
+        self.callee = callee
+        self.span = span
+        self.caller = caller
+        self.chain: tuple[Label, ...] = caller.chain if caller else ()
+        if isinstance(callee, Stack) or callee.declaration.parameters:
+            self.chain = (Label(span, f"in this call of `{callee.name.text}`"), *self.chain)
 
     def outwards(self) -> Iterator[Frame]:
         frame: Frame | None = self
@@ -154,12 +158,8 @@ class Context(NamedTuple):
 
         The stdlib is not the user's to change, so the place is the innermost one outside it.
         """
-        chain = []
-        for frame in self.frame.outwards() if self.frame else ():
-            name = frame.callee.name.text
-            if in_stdlib(span.source):
-                chain.append(Label(span, f"inside the stdlib's `{name}`"))
-                span = frame.span
-            elif isinstance(frame.callee, Stack) or frame.callee.declaration.parameters:
-                chain.append(Label(frame.span, f"in this call of `{name}`"))
-        return span, tuple(chain)
+        inside, frame = [], self.frame
+        while frame and in_stdlib(span.source):
+            inside.append(Label(span, f"inside the stdlib's `{frame.callee.name.text}`"))
+            span, frame = frame.span, frame.caller
+        return span, (*inside, *(frame.chain if frame else ()))

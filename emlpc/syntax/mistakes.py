@@ -56,6 +56,14 @@ def begins(tokens: list[Token], k: int) -> bool:
     return following.isidentifier()
 
 
+def stands_alone(tokens: list[Token], k: int, first: int) -> bool:
+    """Whether token k, though no keyword, starts a line that does not continue the statement at `first`."""
+    token, previous = tokens[k], tokens[k - 1]
+    finished = previous.type in ("NAME", "NUMBER", "STRING", "STRAY", *_CLOSERS.values())
+    aligned = previous.line != token.line and token.column == tokens[first].column
+    return token.type in ("NAME", "IMPORT") and finished and aligned
+
+
 def probably_declared(tokens: list[Token]) -> Iterator[Token]:
     """What a broken statement may declare: names after a keyword, even misspelt, or before `=` or `:`."""
     column = 0  # of a token among those on its line
@@ -67,7 +75,7 @@ def probably_declared(tokens: list[Token]) -> Iterator[Token]:
             tokens[0].type in ("FROM", "IMPORT")
             or before in DECLARATIONS | {"INPUT", "OUTPUT", "IMPORT"}
             or (column == 1 and before == "NAME")
-            or (after in ("EQUALS", "COLON") and before not in ("LPAR", "TIMES", "PLUS"))
+            or (column == 0 and after in ("EQUALS", "COLON"))
         ):
             yield token
 
@@ -89,6 +97,7 @@ def explain(tokens: list[Token], k: int, accepted: set[str], stacked: list[Token
     at_break = token.type in ("$END", *_CLOSERS.values()) or begins(tokens, k)
     if opener and at_break and _CLOSERS[opener.type] in accepted:
         accepted = {_CLOSERS[opener.type]}
+        hint = f"add `{_SPELLINGS[_CLOSERS[opener.type]]}` where it should end"
         related = (Label(opener.value.span, f"this `{opener}` is never closed"),)
     message = f"expected {_expected(accepted)}, found {found}"
     return Diagnostic(Code.SYNTAX, message, span, hint=hint, related=related), k
@@ -97,12 +106,12 @@ def explain(tokens: list[Token], k: int, accepted: set[str], stacked: list[Token
 def _expected(accepted: set[str]) -> str:
     if "NUMBER" in accepted:
         return "an expression"
-    if "NAME" in accepted and "RBRACE" not in accepted:
-        return "a name"
+    if "NAME" in accepted:
+        return "a generator's name or `}`" if "RBRACE" in accepted else "a name"
     if "BROKEN" in accepted:
         return "a statement or `}`" if "RBRACE" in accepted else "a declaration"
     options = [f"`{text}`" for terminal, text in _SPELLINGS.items() if terminal in accepted]
-    options += ["a name"] * ("NAME" in accepted) + ["the end of the text"] * ("$END" in accepted)
+    options += ["the end of the text"] * ("$END" in accepted)
     return " or ".join(options) or ("`in`" if "IN" in accepted else "an operator")
 
 
@@ -153,7 +162,9 @@ def _context_hint(tokens: list[Token], k: int, accepted: set[str]) -> str:
     token, following = tokens[k], tokens[k + 1]
     previous = tokens[k - 1] if k else following
     new_line = k == 0 or previous.line != token.line
-    if token in RESERVED and "NAME" in accepted and not begins(tokens, k):
+    if k and begins(tokens, k) and accepted & {"NAME", "NUMBER"}:
+        return f"the statement before this one stops short, at `{previous}`"
+    if token in RESERVED and "NAME" in accepted:
         return f"`{token}` is a reserved word: choose another name"
     if previous.type == "DOT" and k > 1 and tokens[k - 2].type == "NUMBER":
         return f"a float has a digit after its point: write `{tokens[k - 2]}.0`"
@@ -163,9 +174,11 @@ def _context_hint(tokens: list[Token], k: int, accepted: set[str]) -> str:
         return "list the names that you need"
     if "BROKEN" in accepted:
         return _statement_hint(token, following, new_line, accepted)
+    if "NAME" in accepted:
+        accepted = accepted - {"OVER", "EXTENDS"}
     if "OVER" in accepted:
         return "name the model's group: `model Name over O(3) { ... }`"
-    if "EXTENDS" in accepted and "NAME" not in accepted:
+    if "EXTENDS" in accepted:
         return "write `group G on 3 { ... }`, `group G extends H { ... }` or `group G = H`"
     if "COLON" in accepted and k > 1 and tokens[k - 2].type in ("INPUT", "OUTPUT"):
         return f"give its rep: `{tokens[k - 2]} {previous}: V`"

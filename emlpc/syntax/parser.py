@@ -1,5 +1,6 @@
 """Text to a syntax tree. After an error, parsing goes on from the next statement."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
@@ -15,7 +16,7 @@ from emlpc.diagnostics.files import cache_folder
 from emlpc.diagnostics.limits import Limit
 from emlpc.syntax import tree
 from emlpc.syntax.builder import BUILDER, Piece
-from emlpc.syntax.mistakes import DECLARATIONS, MEMBERS, begins, explain, probably_declared
+from emlpc.syntax.mistakes import DECLARATIONS, MEMBERS, begins, explain, probably_declared, stands_alone
 
 MOST_ERRORS = 50
 STACK_PER_LEVEL = 40  # more than the parser ever stacks between two levels of nesting
@@ -116,7 +117,7 @@ class _Run:
 
     def _recover(self, k: int) -> int:
         """Report the error at token k, put `Broken` for its statement, and say where to go on."""
-        self._token(k + 2)
+        self._token(k + 1)
         stacked = [item for item in self.parser.parser_state.value_stack if isinstance(item, Token)]
         error, k = explain(self.tokens, k, self.parser.accepts(), stacked)
         self.errors.append(error)
@@ -124,8 +125,8 @@ class _Run:
             raise CompileError(self.errors)
         first = self._unwind(k)
         in_body = any(isinstance(item, Token) and item.type == "LBRACE" for item in self._values)
-        last = self._skip(first, k, in_body)
-        if in_body and self._token(last).type not in MEMBERS | {"RBRACE"}:  # the body was never closed
+        last, unclosed = self._skip(first, k, in_body)
+        if unclosed:
             self._pop_to_brace()
             first = self._unwind(k)
         self.parser.feed_token(self._broken(self.tokens[first:last] or [self.tokens[k]]))
@@ -155,22 +156,25 @@ class _Run:
             k -= 1
         return k
 
-    def _skip(self, first: int, k: int, in_body: bool) -> int:
-        """The first token from k on that begins a statement, or closes the body, after the one at `first`."""
-        braces = sum((token.type == "LBRACE") - (token.type == "RBRACE") for token in self.tokens[first:k])
+    def _skip(self, first: int, k: int, in_body: bool) -> tuple[int, bool]:
+        """Where the statement at `first` ends, from k on, and whether its body ends there, unclosed."""
+        counts = Counter(token.type for token in self.tokens[first:k])
         while (token := self._token(k)).type != "$END":
-            self._token(k + 2)
+            self._token(k + 1)
+            braces = counts["LBRACE"] - counts["RBRACE"]
+            brackets = counts["LPAR"] + counts["LSQB"] - counts["RPAR"] - counts["RSQB"]
             if token.type == "RBRACE" and in_body and braces <= 0:
-                break
+                return k, False
             if begins(self.tokens, k):
                 if token.type in DECLARATIONS - MEMBERS and (in_body or k > first):
-                    break
-                at_top = token.type in DECLARATIONS and token.column == 1 and braces <= 0
-                if k > first and (in_body or at_top):
-                    break
-            braces += (token.type == "LBRACE") - (token.type == "RBRACE")
+                    return k, in_body
+                if k > first and (in_body or (token.column == 1 and braces <= 0)):
+                    return k, False
+            if k > first and max(braces, brackets) <= 0 and stands_alone(self.tokens, k, first):
+                return k, False
+            counts[token.type] += 1
             k += 1
-        return k
+        return k, in_body
 
     def _broken(self, tokens: list[Token]) -> Token:
         names = (tree.Name(str(token), span=token.value.span) for token in probably_declared(tokens))
