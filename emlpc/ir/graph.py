@@ -1,5 +1,6 @@
 """The typed graph: one node for each application of a built-in layer, with the rep of its result."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Protocol, Self, TypeVar
 
 from emlpc.algebra.group import Group
 from emlpc.algebra.rep import Rep
+from emlpc.algebra.summand import SCALAR, Summand
 from emlpc.diagnostics import Label, Source, Span
 from emlpc.ir.ops import Op
 
@@ -59,6 +61,23 @@ class TypedGraph:
     def nodes(self) -> list[Node]:
         """The inputs and all that the outputs need, each after what it reads."""
         return in_order([*self.inputs.values(), *self.outputs.values()])
+
+    @cached_property
+    def kinds(self) -> dict[Summand, Summand]:
+        """One spelling for each kind of summand, the first met, so that equal kinds get one basis."""
+        met = (kind for node in self.nodes for kind in node.rep.kinds)
+        return {kind: kind for kind in dict.fromkeys([SCALAR, *met])}
+
+    @cached_property
+    def spellings(self) -> dict[Summand, str]:
+        """Each kind as weights' names spell it: distinct, and with no dot, which PyTorch forbids."""
+        used: Counter[str] = Counter()
+        spellings = {}
+        for kind in self.kinds:
+            text = str(kind).replace(".T", "'").replace(".", "_").replace(" ", "")
+            used[text] += 1
+            spellings[kind] = text if used[text] == 1 else f"{text}#{used[text]}"
+        return spellings
 
     @cached_property
     def dag(self) -> "nx.DiGraph":

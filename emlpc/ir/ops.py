@@ -147,3 +147,15 @@ Op: TypeAlias = (
     | Grad
     | Concat
 )
+
+
+def title(op: Op) -> str:
+    """What to call the op in comments and tables."""
+    match op:
+        case Function(name):
+            return name
+        case Pool(mean=mean):
+            return "mean" if mean else "sum"
+        case Combination(coefficients):
+            return "add" if len(coefficients) > 1 else "affine"
+    return type(op).__name__.lower()

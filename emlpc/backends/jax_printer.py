@@ -1,0 +1,83 @@
+"""The JAX target: a package that imports only jax and numpy."""
+
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+from string import Template
+
+from emlpc.algebra.matrices import Array
+from emlpc.backends.listing import listing
+from emlpc.backends.package import archive, resource, tables, title
+from emlpc.ir.ops import NORM_FLOOR
+from emlpc.lower import tensor as t
+from emlpc.lower.costs import Costs
+from emlpc.lower.program import Program
+from emlpc.lower.tensor import Tensor
+
+COSTS = Costs()
+
+_IN_NN = ("silu", "relu", "elu", "gelu", "sigmoid", "softplus")
+
+_TRAINED = '''
+
+def trained(dtype=jnp.float32):
+    """The weights of the checkpoint from which this package was built."""
+    arrays = rt.load("weights.npz")
+    return {name: jnp.asarray(arrays[str(k)], rt.checked(dtype)) for k, name in enumerate(WEIGHTS)}
+'''
+
+
+def emit(program: Program, trained: Mapping[str, Array] | None = None) -> dict[str, bytes]:
+    """The package's files."""
+    graph, code = program.graph, listing(program, _Jax())
+    text = Template(resource("jax_package.py.in")).substitute(
+        title=title(graph),
+        tables=tables(graph),
+        functions=code.functions,
+        input_size=sum(port.size for port in graph.inputs.values()),
+        output_size=sum(port.size for port in graph.outputs.values()),
+        trained="" if trained is None else _TRAINED,
+    )
+    files = {
+        "__init__.py": (text.rstrip() + "\n").encode(),
+        "_runtime.py": resource("jax_runtime.py").encode(),
+        "constants.npz": archive(code.constants),
+    }
+    if trained is not None:
+        files["weights.npz"] = archive({str(k): trained[name] for k, name in enumerate(graph.weights)})
+    return files
+
+
+class _Jax:
+    def split(self, x: str, sizes: Sequence[int], axis: int) -> str:
+        return f"jnp.split({x}, {list(accumulate(sizes))[:-1]}, {axis})"
+
+    def call(self, tensor: Tensor, args: Sequence[str]) -> str:
+        x, listed = args[0], ", ".join(args)
+        match tensor.op:
+            case t.Transpose(axes):
+                return f"{x}.T" if len(axes) == 2 else f"{x}.transpose{axes}"
+            case t.Broadcast():
+                return f"rt.broadcast({x}, {tensor.shape})"
+            case t.Sum(axes):
+                return f"{x}.sum({axes[0] if len(axes) == 1 else axes})"
+            case t.Pad(axis, before, after):
+                return f"rt.pad({x}, {axis}, {before}, {after})"
+            case t.Concat(axis):
+                return f"jnp.concatenate([{listed}], {axis})"
+            case t.Gather(axis):
+                return f'jnp.take({listed}, {axis}, mode="clip")'
+            case t.Scatter(axis):
+                return f"rt.scatter({x}, {axis}, {args[1]}, {tensor.shape[axis]})"
+            case t.Einsum(spec, per_sample):
+                return f'{"rt.contract" if per_sample else "jnp.einsum"}("{spec}", {listed})'
+            case t.Convolve(spectral):
+                return f"rt.{'convolve_spectral' if spectral else 'convolve'}({listed})"
+            case t.Map("power", exponent):
+                return f"jnp.power({x}, {int(exponent) if exponent in range(-64, 65) else exponent!r})"
+            case t.Map("guarded_power", exponent):
+                return f"rt.guarded_power({x}, {exponent!r}, {NORM_FLOOR!r})"
+            case t.Map("step"):
+                return f"jnp.sign(jax.nn.relu({x}))"
+            case t.Map(function):
+                return f"{'jax.nn' if function in _IN_NN else 'jnp'}.{function}({x})"
+        raise AssertionError(tensor.op)

@@ -1,0 +1,231 @@
+"""What a model built by emlpc needs beside its layers. It is the same in every package."""
+
+import zlib
+from collections.abc import Callable, Mapping
+from functools import partial, reduce
+from math import prod
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+Array = jax.Array
+Arrays = Mapping[str, Array]
+
+_SHORT_SUM = 40  # terms
+
+
+class Port(NamedTuple):
+    rep: str
+    size: int
+
+
+class Weight(NamedTuple):
+    """Of shape (copies in, basis elements, copies out), drawn from N(mean, scale²)."""
+
+    shape: tuple[int, ...]
+    scale: float
+    mean: float = 0.0
+
+
+def load(name: str) -> dict[str, np.ndarray]:
+    with np.load(Path(__file__).with_name(name)) as arrays:
+        return dict(arrays)
+
+
+def checked(dtype: Any) -> np.dtype:
+    dtype = jnp.dtype(dtype)
+    if not jnp.issubdtype(dtype, jnp.floating):
+        raise ValueError(f"weights are real floating-point numbers, not {dtype}")
+    if jax.dtypes.canonicalize_dtype(dtype) != dtype:
+        raise ValueError(f'{dtype} needs `jax.config.update("jax_enable_x64", True)`')
+    return dtype
+
+
+def initial(weights: Mapping[str, Weight], key: Array, dtype: Any) -> dict[str, Array]:
+    """Each weight is seeded by the key and its own name, so that other layers do not change it."""
+    dtype = checked(dtype)
+    drawn = {}
+    for name, (shape, scale, mean) in weights.items():
+        draw = partial(_draw, zlib.crc32(name.encode()), shape, scale, mean, dtype)
+        if isinstance(key, jax.core.Tracer):
+            result = jax.ShapeDtypeStruct(shape, dtype)
+            drawn[name] = jax.pure_callback(draw, result, jax.random.key_data(key), vmap_method="sequential")
+        else:
+            drawn[name] = jnp.asarray(draw(jax.random.key_data(key)))
+    return drawn
+
+
+def _draw(name: int, shape: tuple[int, ...], scale: float, mean: float, dtype: Any, key: Any) -> np.ndarray:
+    """On the host: XLA would compile a generator for each shape, which takes seconds for a model.
+
+    `RandomState` is the generator whose stream NumPy promises never to change.
+    """
+    normal = np.random.RandomState([name, *np.asarray(key).ravel().tolist()]).standard_normal(shape)
+    return (mean + scale * normal).astype(dtype)
+
+
+class Run(NamedTuple):
+    """One call's constants and random numbers, in the weights' dtype."""
+
+    constants: Mapping[str, np.ndarray]
+    dtype: np.dtype
+    sample: Array  # any input: (batch, size)
+    key: Array | None
+
+    def constant(self, name: str) -> Array:
+        value = self.constants[name]
+        return jnp.asarray(value.astype(self.dtype if value.dtype.kind == "f" else np.int32))
+
+    def full(self, shape: tuple[int, ...], value: float) -> Array:
+        return jnp.full(shape, value, self.dtype)
+
+    def eye(self, size: int) -> Array:
+        return jnp.eye(size, dtype=self.dtype)
+
+    def blank(self) -> Array:
+        """A zero for each sample, sharded as the inputs are."""
+        return jnp.zeros_like(self.sample[:, :1]).sum(1)
+
+    def noise(self, shape: tuple[int, ...], rate: float, stream: int) -> Array:
+        shape = (len(self.sample), *shape)
+        if self.key is None:
+            return self.full(shape, 1.0)
+        kept = jax.random.bernoulli(jax.random.fold_in(self.key, stream), 1 - rate, shape)
+        return kept.astype(self.dtype) / (1 - rate)
+
+
+class Model(NamedTuple):
+    network: Callable[[Arrays, Run, Arrays], Arrays]
+    inputs: Mapping[str, Port]
+    outputs: Mapping[str, Port]
+    weights: Mapping[str, Weight]
+    constants: Mapping[str, np.ndarray]
+
+    def apply(self, params: Arrays, x: Any, key: Array | None) -> Any:
+        for name, weight in self.weights.items():
+            if name not in params or params[name].shape != weight.shape:
+                found = params[name].shape if name in params else "none"
+                raise ValueError(f"the weight {name!r} must have the shape {weight.shape}; params has {found}")
+        given = self._named(x) if isinstance(x, Mapping) else self._flat(jnp.asarray(x))
+        dtype = jnp.result_type(float, *([params[name] for name in self.weights] or given.values()))
+        leading = jnp.broadcast_shapes(*(value.shape[:-1] for value in given.values()))
+        inputs = {name: broadcast(value.astype(dtype), (*leading, value.shape[-1])) for name, value in given.items()}
+        weights = {name: params[name].astype(dtype) for name in self.weights}
+        with jax.default_matmul_precision("highest"):  # a GPU's default would lose the symmetry's last digits
+            outputs = self._batched(weights, inputs, key)
+        return outputs if isinstance(x, Mapping) else jnp.concatenate([outputs[k] for k in self.outputs], -1)
+
+    def _flat(self, x: Array) -> dict[str, Array]:
+        sizes = [port.size for port in self.inputs.values()]
+        if x.shape[-1:] != (sum(sizes),):
+            reps = " + ".join(port.rep for port in self.inputs.values())
+            raise ValueError(f"the input is `{reps}`, of size {sum(sizes)}, but x has the shape {x.shape}")
+        return dict(zip(self.inputs or [""], jnp.split(x, np.cumsum(sizes)[:-1], -1), strict=True))
+
+    def _named(self, x: Mapping[str, Any]) -> dict[str, Array]:
+        if set(x) != set(self.inputs):
+            raise ValueError(f"the inputs are {list(self.inputs)}, but x has {list(x)}")
+        given = {name: jnp.asarray(x[name]) for name in self.inputs}
+        for name, (rep, size) in self.inputs.items():
+            if given[name].shape[-1:] != (size,):
+                shape = given[name].shape
+                raise ValueError(f"the input {name!r} is `{rep}`, of size {size}, but has the shape {shape}")
+        return given or {"": jnp.zeros(0)}
+
+    def _batched(self, weights: Arrays, inputs: Arrays, key: Array | None) -> Arrays:
+        """The network on any leading axes. They become one batch axis, unless a mesh shards them."""
+        sample = next(iter(inputs.values()))
+        leading = sample.shape[:-1]
+        if len(leading) == 1:
+            return self.network(weights, Run(self.constants, sample.dtype, sample, key), inputs)
+        if any(jax.typeof(sample).sharding.spec):
+            keys = None if key is None else jax.random.split(key, leading[0])
+            return jax.vmap(partial(self._batched, weights))(inputs, keys)
+        merged = {name: x.reshape(prod(leading), x.shape[-1]) for name, x in inputs.items()}
+        return {name: y.reshape(*leading, y.shape[1]) for name, y in self._batched(weights, merged, key).items()}
+
+
+def broadcast(x: Array, shape: tuple[int, ...]) -> Array:
+    """-1 keeps an axis as it is."""
+    return jnp.broadcast_to(x, [x.shape[k] if size < 0 else size for k, size in enumerate(shape)])
+
+
+def pad(x: Array, axis: int, before: int, after: int) -> Array:
+    return jnp.pad(x, [(before, after) if k == axis else (0, 0) for k in range(x.ndim)])
+
+
+def scatter(x: Array, axis: int, indices: Array, size: int) -> Array:
+    zeros = pad(jnp.zeros_like(jax.lax.slice_in_dim(x, 0, 1, axis=axis)), axis, 0, size - 1)
+    return zeros.at[(slice(None),) * axis + (indices,)].add(x)
+
+
+def guarded_power(x: Array, exponent: float, floor: float) -> Array:
+    """0 up to `floor`, and so are its derivatives. The inner `where` keeps infinities out of them."""
+    large = ~(x <= floor)
+    return jnp.where(large, jnp.where(large, x, 1) ** exponent, 0)
+
+
+def convolve(x: Array, kernel: Array) -> Array:
+    """Periodic, of x (..., *grid, in) with a centred kernel (*window, in, out)."""
+    window = kernel.shape[:-2]
+    if x.ndim != kernel.ndim:
+        return jax.vmap(convolve, (0, None))(x, kernel) if x.ndim > kernel.ndim else convolve(x[None], kernel)[0]
+    x = jnp.pad(x, [(0, 0), *((n // 2, n // 2) for n in window), (0, 0)], mode="wrap")
+    cells = "abcdefgh"[: len(window)]
+    layout = f"N{cells}C", f"{cells}IO", f"N{cells}C"
+    return jax.lax.conv_general_dilated(x, kernel, (1,) * len(window), "VALID", dimension_numbers=layout)
+
+
+def convolve_spectral(x: Array, kernel: Array) -> Array:
+    """The same, by FFT, for a window that is the whole grid."""
+    grid = kernel.shape[:-2]
+    axes = range(-1 - len(grid), -1)
+    spectrum = jnp.fft.rfftn(jnp.fft.ifftshift(kernel, range(len(grid))), axes=range(len(grid)))
+    mixed = (jnp.fft.rfftn(x, axes=axes)[..., None, :] @ spectrum.conj())[..., 0, :]
+    return jnp.fft.irfftn(mixed, grid, axes=axes)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def contract(spec: str, a: Array, b: Array) -> Array:
+    """An einsum of small factors for each sample. Short sums are written out, so that XLA fuses them."""
+    left, right, result, summed, sizes = _parse(spec, a, b)
+    count = prod(sizes[k] for k in summed)
+    if count > _SHORT_SUM or jax.default_backend() != "cpu":
+        return jnp.einsum(spec, a, b, precision="highest")
+    terms = _align(a, left, summed + result) * _align(b, right, summed + result)
+    return reduce(jnp.add, jnp.unstack(terms.reshape(count, *terms.shape[len(summed) :])))
+
+
+@partial(contract.defjvp, symbolic_zeros=True)
+def _contract_jvp(spec: str, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    left, right, result, _, _ = _parse(spec, *primals)
+    sides = (f"{left},{right}", tangents[0], primals[1]), (f"{right},{left}", tangents[1], primals[0])
+    moving = [side for side in sides if not isinstance(side[1], jax.custom_derivatives.SymbolicZero)]
+    return contract(spec, *primals), reduce(jnp.add, [_tangent(f"{s}->{result}", *rest) for s, *rest in moving])
+
+
+def _tangent(spec: str, da: Array, b: Array) -> Array:
+    """`contract`, arranged so that its transpose is a written-out sum: a stack turns into additions."""
+    left, right, result, summed, sizes = _parse(spec, da, b)
+    spread = "".join(k for k in right if k not in left)
+    count = prod(sizes[k] for k in spread)
+    if count > _SHORT_SUM or jax.default_backend() != "cpu":
+        return jnp.einsum(spec, da, b, precision="highest")
+    stacked = jnp.stack([da] * count).reshape(*(sizes[k] for k in spread), *da.shape)
+    terms = stacked * _align(b, right, spread + left)
+    total = terms.sum([(spread + left).index(k) for k in summed])
+    return _align(total, "".join(k for k in spread + left if k in result), result)
+
+
+def _parse(spec: str, a: Array, b: Array) -> tuple[str, str, str, str, dict[str, int]]:
+    left, right, result = spec.replace("->", ",").split(",")
+    summed = "".join(k for k in left if k not in result)
+    return left, right, result, summed, dict(zip(left + right, a.shape + b.shape, strict=True))
+
+
+def _align(x: Array, axes: str, wanted: str) -> Array:
+    x = jax.lax.transpose(x, [axes.index(k) for k in wanted if k in axes])
+    return jax.lax.expand_dims(x, [j for j, k in enumerate(wanted) if k not in axes])

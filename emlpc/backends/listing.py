@@ -1,0 +1,194 @@
+"""A tensor program as Python functions, one for each layer. A dialect spells the array operations."""
+
+import keyword
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import groupby, pairwise
+from textwrap import shorten
+from typing import Protocol
+
+import numpy as np
+
+from emlpc.algebra.matrices import Array
+from emlpc.lower import tensor as t
+from emlpc.lower.program import Program, Statement
+from emlpc.lower.tensor import BATCH, Tensor
+
+_INLINED_UP_TO = 84  # characters
+_SUM, _PRODUCT, _ATOM = range(3)  # how tightly an expression binds
+
+
+class Dialect(Protocol):
+    def call(self, tensor: Tensor, args: Sequence[str]) -> str:
+        """Any op that `_Function.expression` leaves. A gather or scatter has its indices as `args[1]`."""
+
+    def split(self, x: str, sizes: Sequence[int], axis: int) -> str: ...
+
+
+@dataclass(frozen=True)
+class Listing:
+    """`functions` ends with `_network(w, run, inputs)`, which maps a dict of (batch, size) arrays to one.
+
+    `w` holds the weights. `run` gives `constant(name)`, `full(shape, value)`, `eye(n)`, `blank()`
+    and `noise(shape, rate, stream)`, in the weights' dtype.
+    """
+
+    functions: str
+    constants: dict[str, Array]
+
+
+def comment(text: str, width: int = 100) -> str:
+    """Any text, made safe to stand in a comment or a docstring."""
+    plain = "".join(c if c.isprintable() and c != "\\" else " " for c in text).replace('"', "'")
+    return shorten(plain, width, placeholder=" ...")
+
+
+def listing(program: Program, dialect: Dialect) -> Listing:
+    def section(statement: Statement) -> str:
+        layers = program.graph.layers
+        return "/".join(layers[statement.layer].name.split("/")[:2]) if statement.layer < len(layers) else ""
+
+    computed = [s for s in program.statements if s.tensor.inputs or isinstance(s.tensor.op, t.Noise)]
+    sections = [(name, list(run)) for name, run in groupby(computed, section)]
+    ending = sections.pop()[1] if sections and not sections[-1][0] else []
+    uses = Counter(source for s in computed for source in s.tensor.inputs) + Counter(program.outputs.values())
+    constants: dict[t.Data, str] = {}
+    network = _Function(program, dialect, constants, uses)
+    texts = []
+    for name, statements in sections:
+        made = {s.tensor: s for s in statements}
+        inside = Counter(source for s in statements for source in s.tensor.inputs)
+        taken = [x for x in inside if x not in made and (x in network.names or isinstance(x.op, t.Argument))]
+        given = [s for s in statements if uses[s.tensor] > inside[s.tensor]]
+        function = _Function(program, dialect, constants, uses)
+        parameters = [function.bind(x, network.stems.get(x) or _stem(x, "")) for x in taken]
+        function.write(statements, {s.tensor for s in given})
+        title = network.fresh("_" + _identifier(name))
+        results = ", ".join(function.names[s.tensor] for s in given)
+        texts.append(_define(title, ["w", "run", *parameters], [*function.lines, f"return {results}"]))
+        call = f"{title}({', '.join(['w', 'run', *(network.operand(x, _SUM) for x in taken)])})"
+        network.lines.append(f"{', '.join(network.bind(s.tensor, _stem(s.tensor, s.rep)) for s in given)} = {call}")
+    network.write(ending, set())
+    outputs = ", ".join(f"{name!r}: {network.operand(y, _SUM)}" for name, y in program.outputs.items())
+    texts.append(_define("_network", ["w", "run", "inputs"], [*network.lines, f"return {{{outputs}}}"]))
+    return Listing("\n\n\n".join(texts), {name: data.array for data, name in constants.items()})
+
+
+def _define(name: str, parameters: Iterable[str], lines: Iterable[str]) -> str:
+    return "\n".join([f"def {name}({', '.join(parameters)}):", *(f"    {line}".rstrip() for line in lines)])
+
+
+def _identifier(text: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "_", text.lower()).strip("_")[:40]
+
+
+def _stem(tensor: Tensor, rep: str) -> str:
+    """A name for a value, after its rep if it is a layer's result."""
+    text = tensor.op.name if isinstance(tensor.op, t.Argument) else re.sub(r"^\d+\*", "", rep).replace("**", "")
+    return _identifier(text).lstrip("0123456789_") or "t"
+
+
+class _Function:
+    def __init__(self, program: Program, dialect: Dialect, constants: dict[t.Data, str], uses: Counter[Tensor]):
+        self.program, self.dialect, self.constants, self.uses = program, dialect, constants, uses
+        self.names: dict[Tensor, str] = {}
+        self.stems: dict[Tensor, str] = {}
+        self.inlined: dict[Tensor, tuple[str, int]] = {}
+        self.lines: list[str] = []
+        self.used = Counter(["t", "w", "run", "inputs", "rt", "jax", "jnp", "torch", "F", "_network", "_runtime"])
+
+    def fresh(self, stem: str) -> str:
+        name = stem
+        while self.used[name] or keyword.iskeyword(name):
+            self.used[stem] += 1
+            name = f"{stem}{'' if stem == 't' else '_'}{self.used[stem] - 1}"
+        self.used[name] += 1
+        return name
+
+    def bind(self, tensor: Tensor, stem: str) -> str:
+        self.stems[tensor] = stem
+        self.names[tensor] = self.fresh(stem)
+        return self.names[tensor]
+
+    def write(self, statements: Sequence[Statement], returned: set[Tensor]) -> None:
+        cuts: dict[tuple[Tensor, int], list[Statement]] = {}
+        for s in statements:
+            if isinstance(s.tensor.op, t.Slice):
+                cuts.setdefault((s.tensor.inputs[0], s.tensor.op.axis), []).append(s)
+        layers = self.program.graph.layers
+        for index, run in groupby(statements, lambda s: s.layer):
+            if index < len(layers):
+                self.lines += [""] * bool(self.lines) + [f"# {comment(f'{layers[index].op}: {layers[index].rep}')}"]
+            for s in run:
+                tensor = s.tensor
+                if isinstance(tensor.op, t.Slice):
+                    self._split(tensor.inputs[0], tensor.op.axis, cuts.pop((tensor.inputs[0], tensor.op.axis), []))
+                if tensor in self.names:
+                    continue
+                text, binding = self.expression(tensor)
+                if self.uses[tensor] == 1 and tensor not in returned and not s.rep and len(text) <= _INLINED_UP_TO:
+                    self.inlined[tensor] = text, binding
+                    continue
+                shape = ", ".join("batch" if n == BATCH else str(n) for n in tensor.shape)
+                note = f"  # {comment(s.rep, 60)}: ({shape})" if s.rep else ""
+                self.lines.append(f"{self.bind(tensor, _stem(tensor, s.rep))} = {text}{note}")
+
+    def _split(self, x: Tensor, axis: int, slices: Sequence[Statement]) -> None:
+        """Disjoint slices as one split, whose derivative is a concatenation and not a sum of paddings."""
+        spans = {(s.tensor.op.start, s.tensor.op.stop): s for s in slices if isinstance(s.tensor.op, t.Slice)}
+        runs = list(pairwise(sorted({0, x.shape[axis], *(edge for span in spans for edge in span)})))
+        if len(spans) > 1 and set(spans) <= set(runs):
+            text = self.dialect.split(self.operand(x, _ATOM), [stop - start for start, stop in runs], axis)
+            parts = (spans.get(run) for run in runs)
+            targets = (self.bind(s.tensor, _stem(s.tensor, s.rep)) if s else "_" for s in parts)
+            self.lines.append(f"{', '.join(targets)} = {text}")
+
+    def operand(self, x: Tensor, binding: int) -> str:
+        if x in self.names:
+            return self.names[x]
+        text, own = self.inlined.get(x) or self.expression(x)
+        return text if own >= binding else f"({text})"
+
+    def _constant(self, data: t.Data) -> str:
+        stem = "indices" if data.array.dtype.kind == "i" else "basis"
+        return f"run.constant({self.constants.setdefault(data, f'{stem}{len(self.constants)}')!r})"
+
+    def expression(self, tensor: Tensor) -> tuple[str, int]:
+        xs = tensor.inputs
+        match tensor.op:
+            case t.Add() | t.Multiply():
+                sign, binding = ("+", _SUM) if isinstance(tensor.op, t.Add) else ("*", _PRODUCT)
+                a, b = xs[::-1] if xs[0].value is not None else xs
+                number = b.value is not None and b.value.size == 1 and a.shape == tensor.shape
+                right = repr(b.value.item()) if number and b.value is not None else self.operand(b, binding + 1)
+                return f"{self.operand(a, binding)} {sign} {right}", binding
+            case t.Scale(factor):
+                x = self.operand(xs[0], _ATOM)
+                return f"-{x}" if factor == -1 else f"{factor!r} * {x}", _PRODUCT
+            case t.Argument(name):
+                text = f"inputs[{name!r}]"
+            case t.Parameter(name):
+                text = f"w[{name!r}]"
+            case t.Constant(data) if np.ptp(data.array) == 0:
+                text = f"run.full({tensor.shape}, {float(data.array.flat[0])!r})"
+            case t.Constant(data):
+                text = self._constant(data)
+            case t.Blank():
+                text = "run.blank()"
+            case t.Eye():
+                text = f"run.eye({tensor.shape[0]})"
+            case t.Noise(rate, stream):
+                text = f"run.noise({tensor.shape[1:]}, {rate!r}, {stream})"
+            case t.Reshape():
+                text = f"{self.operand(xs[0], _ATOM)}.reshape({', '.join(map(str, tensor.shape)) or '()'})"
+            case t.Slice(axis, start, stop):
+                text = f"{self.operand(xs[0], _ATOM)}[{':, ' * axis}{start or ''}:{stop}]"
+            case t.Gather(_, indices) | t.Scatter(_, indices):
+                text = self.dialect.call(tensor, [self.operand(xs[0], _ATOM), self._constant(indices)])
+            case t.Transpose() | t.Sum():
+                text = self.dialect.call(tensor, [self.operand(xs[0], _ATOM)])
+            case _:
+                text = self.dialect.call(tensor, [self.operand(x, _SUM) for x in xs])
+        return text, _ATOM

@@ -1,0 +1,217 @@
+"""The block graph: a model with its direct sums split, and no group left in it.
+
+A block holds all the copies of one kind of summand, with the axes (copies, *sites, fibre).
+This is what a checkpoint stores, so a change here needs a new format version.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from math import prod
+from typing import TypeAlias
+
+from emlpc.algebra.matrices import Array
+from emlpc.ir.graph import in_order
+from emlpc.solve.factors import MapBasis
+
+
+@dataclass(frozen=True)
+class Shape:
+    copies: int
+    sites: tuple[int, ...] = ()
+    fibre: int = 1
+
+    @property
+    def size(self) -> int:
+        return self.copies * prod(self.sites) * self.fibre
+
+
+@dataclass(frozen=True)
+class Weight:
+    """An array of shape (copies in, basis elements, copies out), drawn from N(mean, scale²).
+
+    `kept` lists the runs (start, count) of the solver's elements that it holds; the others are dead.
+    """
+
+    shape: tuple[int, int, int]
+    scale: float
+    mean: float = 0.0
+    penalised: bool = False
+    kept: tuple[tuple[int, int], ...] = ()
+
+
+@dataclass(frozen=True)
+class Slot:
+    """`weight[:, start : start + count]`, reshaped to what its term needs."""
+
+    weight: str
+    start: int
+    count: int
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """`y[o] = Σ mixing[i, k, o] · basis[k] · x[i]`, over copies i and basis elements k.
+
+    A number as the mixing multiplies each copy; the basis is then empty.
+    """
+
+    mixing: Slot | Array | float
+    basis: MapBasis = ()
+
+
+@dataclass(frozen=True)
+class Read:
+    """A piece of an input."""
+
+    port: str
+    piece: int
+
+
+@dataclass(frozen=True)
+class Linear:
+    """A sum with one term for each input. With no terms, it is zero."""
+
+    terms: tuple[Term, ...]
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Names for a block's axes: one for each site axis, and any number, row-major, for the other two."""
+
+    copies: tuple[str, ...] = ()
+    sites: tuple[str, ...] = ()
+    fibre: tuple[str, ...] = ()
+
+    def shape(self, sizes: Mapping[str, int]) -> Shape:
+        copies, sites, fibre = ([sizes[k] for k in part] for part in (self.copies, self.sites, self.fibre))
+        return Shape(prod(copies), tuple(sites), prod(fibre))
+
+
+TENSOR_LABELS = ("path", "out", "left", "right")
+
+
+@dataclass(frozen=True, eq=False)
+class Couple:
+    """`scale` times an einsum of up to two blocks and, if given, a `tensor` with `TENSOR_LABELS`.
+
+    A label that the result lacks is summed, and one that only it has is broadcast.
+    So with one block this rearranges, and with none it is a constant.
+    """
+
+    operands: tuple[Labels, ...]
+    result: Labels
+    sizes: Mapping[str, int]
+    scale: float = 1.0
+    tensor: Array | None = None
+
+
+@dataclass(frozen=True)
+class Pointwise:
+    """One of the language's functions, `power`, or `guarded_power`, which is 0 up to `NORM_FLOOR`."""
+
+    function: str
+    exponent: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Take:
+    """Some of the copies."""
+
+    copies: range | Array
+
+
+@dataclass(frozen=True)
+class Join:
+    """The inputs' copies, one input after the other."""
+
+
+@dataclass(frozen=True)
+class Noise:
+    """For each sample and copy, 0 with probability `rate` and else 1 / (1 - rate). Without a key, 1."""
+
+    rate: float
+    stream: int
+
+
+@dataclass(frozen=True)
+class Watch:
+    """The identity. It gives a `Grad` a variable of its own."""
+
+
+@dataclass(frozen=True)
+class Grad:
+    """Of the first input, a scalar, with respect to the second, a `Watch`."""
+
+
+BlockOp: TypeAlias = Read | Linear | Couple | Pointwise | Take | Join | Noise | Watch | Grad
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """`layer` indexes the graph's layers, and is never less than an input's. `rep` is for comments."""
+
+    op: BlockOp
+    inputs: tuple["Block", ...] = field(repr=False)
+    shape: Shape
+    layer: int
+    rep: str = ""
+
+
+@dataclass(frozen=True)
+class Piece:
+    """`flat[start:]`, read with the shape `dims` and transposed by `order`, is a block of this `shape`."""
+
+    start: int
+    dims: tuple[int, ...]
+    order: tuple[int, ...]
+    shape: Shape
+
+
+@dataclass(frozen=True, eq=False)
+class Port:
+    """An input or output. Its pieces lie in the written coordinates, or if given in `written[shuffle]`."""
+
+    rep: str
+    pieces: tuple[Piece, ...]
+    shuffle: Array | None = None
+
+    @property
+    def size(self) -> int:
+        return sum(piece.shape.size for piece in self.pieces)
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A node of the typed graph, as text: its place, its layer and the rep of its result."""
+
+    name: str
+    op: str
+    rep: str
+
+
+@dataclass(frozen=True, eq=False)
+class Scaler:
+    """Data is `shift + scale * value`, for the network's value. Each is a number or one a coordinate."""
+
+    shift: Array
+    scale: Array
+
+
+@dataclass(frozen=True, eq=False)
+class BlockGraph:
+    """`results` holds a block for each piece of each output."""
+
+    name: str
+    group: str
+    inputs: Mapping[str, Port]
+    outputs: Mapping[str, Port]
+    results: Mapping[str, tuple[Block, ...]]
+    layers: tuple[Layer, ...]
+    weights: Mapping[str, Weight]
+
+    @cached_property
+    def blocks(self) -> list[Block]:
+        """All that the outputs need, layer by layer, each after its inputs."""
+        needed = in_order(block for blocks in self.results.values() for block in blocks)
+        return sorted(needed, key=lambda block: block.layer)

@@ -1,0 +1,63 @@
+"""The cost model, and the order in which a block's axes are stored."""
+
+from dataclasses import dataclass
+
+from emlpc.ir.blocks import BlockGraph, Shape
+from emlpc.lower.named import Axis
+from emlpc.lower.tensor import BATCH
+
+
+@dataclass(frozen=True)
+class Costs:
+    """Costs in units of one multiply-add inside a large matrix product. The defaults suit XLA on a CPU."""
+
+    batch: int = 256  # the samples over which work on the weights alone is spread
+    element: float = 20.0  # reading or writing one number
+    operation: float = 1e6  # starting one kernel
+    gather: float = 100.0  # placing one weight by index, and adding up its gradient
+    unrolled_terms: int = 64  # the most non-zeros of a coupling to write out
+    many_sites: int = 32  # from here on, a site axis is long enough to vectorise along
+    batch_last: bool = True
+
+
+@dataclass(frozen=True)
+class BlockAxes:
+    copy: Axis
+    sites: tuple[Axis, ...]
+    fibre: Axis
+
+    @property
+    def all(self) -> tuple[Axis, ...]:
+        return self.copy, *self.sites, self.fibre
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where each sort of axis is stored; a lower rank is further out.
+
+    Batch-last, (copies, few sites, fibre, batch, many sites), mixes copies by one matrix product and
+    runs every loop along a long axis. Channels-last is what convolution kernels want.
+    """
+
+    copy: int
+    few_sites: int
+    fibre: int
+    batch_rank: int
+    many_sites: int
+    many: int
+
+    @staticmethod
+    def choose(graph: BlockGraph, costs: Costs) -> "Layout":
+        import os
+        if costs.batch_last and os.environ.get("LAYOUT") != "cl":
+            return Layout(0, 1, 2, 3, 4, costs.many_sites)
+        return Layout(4, 2, 3, 0, 1, costs.many_sites)
+
+    @property
+    def batch(self) -> Axis:
+        return Axis("batch", BATCH, (self.batch_rank,))
+
+    def axes(self, shape: Shape, copy: str = "copy", site: str = "site", fibre: str = "fibre") -> BlockAxes:
+        ranks = [self.many_sites if size >= self.many else self.few_sites for size in shape.sites]
+        sites = tuple(Axis(f"{site}{k}", size, (ranks[k], k)) for k, size in enumerate(shape.sites))
+        return BlockAxes(Axis(copy, shape.copies, (self.copy,)), sites, Axis(fibre, shape.fibre, (self.fibre,)))

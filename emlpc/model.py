@@ -1,0 +1,116 @@
+"""A compiled model, as Python users hold it."""
+
+import logging
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from emlpc import pipeline
+from emlpc.algebra import Group, Rep
+from emlpc.backends.loader import import_package
+from emlpc.diagnostics import Diagnostic, Source
+from emlpc.elaborate import elaborate
+from emlpc.ir.blocks import BlockGraph, Scaler
+from emlpc.ir.graph import Origin, TypedGraph
+from emlpc.syntax import read_source, text_source
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """`init`, `apply` and `penalty` are those of the package that `emlpc build` writes.
+
+    It holds no weights. JAX is imported when one of the three is first used.
+    """
+
+    group: Group
+    inputs: Mapping[str, Rep]
+    outputs: Mapping[str, Rep]
+    _graph: BlockGraph
+    _origin: Origin
+    _scalers: Mapping[str, Scaler] = field(default_factory=dict)
+    warnings: tuple[Diagnostic, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return self._graph.name
+
+    @cached_property
+    def input_rep(self) -> Rep:
+        return Rep.sum(self.group, list(self.inputs.values()))
+
+    @cached_property
+    def output_rep(self) -> Rep:
+        return Rep.sum(self.group, list(self.outputs.values()))
+
+    @cached_property
+    def _package(self) -> ModuleType:
+        return import_package(pipeline.emit(self._graph, "jax", self._scalers))
+
+    @property
+    def init(self) -> Callable[..., dict[str, Any]]:
+        """`init(key, dtype=float32)`: random weights, as a flat dict of arrays."""
+        return self._package.init
+
+    @property
+    def apply(self) -> Callable[..., Any]:
+        """`apply(params, x, key=None)`, jitted: from (..., size) to (..., size), or from a dict to a dict."""
+        return self._package.apply
+
+    @property
+    def penalty(self) -> Callable[..., Any]:
+        """`penalty(params)`: the squared norm of the weights that `relax` adds."""
+        return self._package.penalty
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {part.name: getattr(self, part.name) for part in fields(self)}
+
+    def __repr__(self) -> str:
+        return f"<Model {self.name} over {self.group}: {self.input_rep} -> {self.output_rep}>"
+
+
+def from_typed(typed: TypedGraph) -> Model:
+    analysis = pipeline.analyse(typed)
+    inputs, outputs = ({name: node.rep for name, node in side.items()} for side in (typed.inputs, typed.outputs))
+    return Model(typed.group, inputs, outputs, analysis.blocks, typed.origin, warnings=analysis.warnings)
+
+
+def compile(
+    path: str | os.PathLike[str],
+    /,
+    *,
+    model: str | None = None,
+    include: Iterable[str | os.PathLike[str]] = (),
+    **parameters: object,
+) -> Model:
+    """Compile a `.emlp` file, or raise `CompileError`. Warnings are logged, and kept in `.warnings`.
+
+    `model` picks one of several, and `include` lists more folders for imports.
+    Other keywords set the model's parameters; a string is an expression, as in `G="Lorentz"`.
+    """
+    return _compile(read_source(path), model, include, parameters)
+
+
+def compile_source(
+    text: str,
+    /,
+    *,
+    model: str | None = None,
+    include: Iterable[str | os.PathLike[str]] = (),
+    **parameters: object,
+) -> Model:
+    """Like `compile`, for source text."""
+    return _compile(text_source("<source>", text), model, include, parameters)
+
+
+def _compile(
+    source: Source, name: str | None, include: Iterable[str | os.PathLike[str]], defines: Mapping[str, object]
+) -> Model:
+    folders = [include] if isinstance(include, str | os.PathLike) else include
+    model = from_typed(elaborate(source, model=name, defines=defines, include=[*map(Path, folders)]))
+    for warning in model.warnings:
+        logging.getLogger("emlpc").warning("%s", warning)
+    return model

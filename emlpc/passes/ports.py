@@ -1,0 +1,49 @@
+"""Where each summand of an input or output lies among its written coordinates."""
+
+from math import prod
+
+import numpy as np
+
+from emlpc.algebra.matrices import Array
+from emlpc.algebra.rep import Rep, Term
+from emlpc.algebra.summand import Summand
+from emlpc.ir.blocks import Piece, Port, Shape
+
+
+def shape_of(copies: int, summand: Summand) -> Shape:
+    return Shape(copies, tuple(site.size for site in summand.sites), summand.fibre.size)
+
+
+def port(rep: Rep) -> Port:
+    """One piece for each term. Coordinates are shuffled only if slices and transposes cannot do it."""
+    if rep.layout:
+        found = [_strided(term, positions) for term, positions in rep.term_positions()]
+        if all(found):
+            return Port(str(rep), tuple(piece for piece in found if piece))
+    pieces, start = [], 0
+    for term in rep.terms:
+        pieces.append(_piece(term, start, list(range(len(_dims(term))))))
+        start += term.size
+    return Port(str(rep), tuple(pieces), rep.positions() if rep.layout else None)
+
+
+def _dims(term: Term) -> list[int]:
+    return [term.copies, *(atom.size for atom in term.summand.atoms if atom.size > 1)]
+
+
+def _piece(term: Term, start: int, stored: list[int]) -> Piece:
+    """`stored` lists the term's axes (copies, *atoms), from the slowest to the fastest."""
+    dims = _dims(term)
+    is_fibre = [False, *(not atom.is_permutation for atom in term.summand.atoms if atom.size > 1)]
+    order = tuple(stored.index(axis) for axis in sorted(range(len(dims)), key=is_fibre.__getitem__))
+    return Piece(start, tuple(dims[axis] for axis in stored), order, shape_of(*term))
+
+
+def _strided(term: Term, positions: Array) -> Piece | None:
+    dims = _dims(term)
+    flat = positions.ravel()
+    strides = [flat[prod(dims[axis + 1 :])] - flat[0] if size > 1 else 0 for axis, size in enumerate(dims)]
+    stored = sorted(range(len(dims)), key=lambda axis: -strides[axis])
+    if not np.array_equal(flat.reshape(dims).transpose(stored).ravel(), flat[0] + np.arange(term.size)):
+        return None
+    return _piece(term, int(flat[0]), stored)

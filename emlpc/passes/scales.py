@@ -1,0 +1,69 @@
+"""Estimates of mean squares, from which the initial weights are scaled to keep activations near 1.
+
+They make up for what activations and gates take away, but not for a constant factor that the user
+wrote, which is there on purpose. None depends on the number of sites under S(n).
+"""
+
+from collections.abc import Sequence
+from math import prod
+from typing import assert_never
+
+import numpy as np
+
+from emlpc.ir import blocks
+from emlpc.solve.factors import Dense, Irreducible, MapBasis, MapFactor, Orbits, Partitions, Stencil
+
+# E[f(z)²] for a standard normal z. The other functions count as 1.
+MEAN_SQUARES = {
+    "silu": 0.356,
+    "relu": 0.5,
+    "elu": 0.645,
+    "gelu": 0.425,
+    "tanh": 0.394,
+    "sigmoid": 0.293,
+    "softplus": 0.921,
+    "sin": 0.432,
+    "cos": 0.568,
+}
+
+BILINEAR_RMS = 0.2  # at 1, the squares of a few layers blow up the larger samples
+
+
+def basis_gain(basis: MapBasis) -> float:
+    """The result's mean square, if weights and inputs have mean square 1. A mean counts as one input."""
+    return prod(map(_factor_gain, basis))
+
+
+def _factor_gain(factor: MapFactor) -> float:
+    match factor:
+        case Dense(elements=elements):
+            return float(np.square(elements).sum()) / elements.shape[1]
+        case Irreducible(into=into, onto=onto, ends=ends):
+            return len(ends) * float(np.square(into).sum() * np.square(onto).sum()) / prod(onto.shape[1:])
+        case Orbits(values=values):
+            return float(np.abs(values).sum()) / len(values)
+        case Partitions(outputs=outputs, patterns=patterns):  # those that reach off the diagonals
+            return max(1, sum(len(set(labels[: len(outputs)])) == len(outputs) for labels in patterns))
+        case Stencil(kernel=kernel):
+            return _factor_gain(kernel)
+    assert_never(factor)
+
+
+def mean_square(op: blocks.BlockOp, inputs: Sequence[float], copies: Sequence[int]) -> float:
+    """Of a block without weights, from its inputs' mean squares and numbers of copies."""
+    match op:
+        case blocks.Linear(terms) if len(terms) > 1:
+            factors = [term.mixing if isinstance(term.mixing, float) else 1.0 for term in terms]
+            largest = max(map(abs, factors)) or 1.0
+            return sum(power * (factor / largest) ** 2 for power, factor in zip(inputs, factors, strict=True))
+        case blocks.Linear() | blocks.Take() | blocks.Watch() if inputs:
+            return inputs[0]
+        case blocks.Join():
+            return sum(power * count for power, count in zip(inputs, copies, strict=True)) / sum(copies)
+        case blocks.Pointwise(function):
+            return MEAN_SQUARES.get(function, 1.0)
+        case blocks.Couple(tensor=tensor) if tensor is not None:
+            return prod(inputs) * float(np.square(tensor).sum()) / prod(tensor.shape[:2])
+        case blocks.Couple():
+            return prod(inputs)
+    return 1.0

@@ -1,0 +1,104 @@
+"""Warnings: what the types allow, but nobody means."""
+
+from collections.abc import Iterator
+from math import isqrt
+
+from emlpc.algebra.atom import Atom
+from emlpc.algebra.rep import Rep
+from emlpc.diagnostics import Code, Diagnostic
+from emlpc.ir import blocks, ops
+from emlpc.ir.graph import Node, TypedGraph, in_order
+from emlpc.passes.reach import Reach
+
+_PRODUCTS = (ops.Bilinear, ops.Product, ops.Inner, ops.Outer, ops.Norm)
+
+
+def warnings(graph: TypedGraph, reach: Reach) -> list[Diagnostic]:
+    constant = [
+        name
+        for name, pieces in reach.graph.results.items()
+        if pieces and not any(reach.moving[block] for block in pieces)
+    ]
+    found = [*_trivial_action(graph), *(_constant(graph, name) for name in constant)]
+    for name in graph.outputs:
+        if name not in constant and (part := _zero_part(graph, reach, name)):
+            found.append(part)
+    if len(constant) < len(graph.outputs):  # else they would all repeat what is said above
+        found += _unused_inputs(graph, reach)
+    return found
+
+
+def _sources(node: Node) -> list[Node]:
+    return [source for source in in_order([node]) if isinstance(source.op, ops.Input)]
+
+
+def _acting(rep: Rep) -> set[int]:
+    """The factors of the group that act on a rep."""
+    atoms = (atom for _, summand in rep.terms for atom in summand.atoms if not atom.is_trivial)
+    return {factor for atom in atoms for factor in atom.support}
+
+
+def _trivial_action(graph: TypedGraph) -> Iterator[Diagnostic]:
+    group, nodes = graph.group, [*graph.inputs.values(), *graph.outputs.values()]
+    meant = all(Atom.base(group, k).is_trivial for k in range(len(group.factors)))
+    if meant or any(_acting(node.rep) for node in nodes):
+        return
+    hint = "declare the data with the reps by which the group moves it, such as `V`"
+    for node in graph.inputs.values():
+        if (side := isqrt(node.rep.size)) ** 2 == node.rep.size and side > 3:
+            hint = f"for a {side}×{side} image, write the model `over p4({side})` and its input as `V`"
+    yield Diagnostic(
+        Code.TRIVIAL_ACTION,
+        f"{group} acts trivially on every input and output of `{graph.name}`",
+        graph.span,
+        "so equivariance constrains nothing",
+        hint,
+    )
+
+
+def _constant(graph: TypedGraph, name: str) -> Diagnostic:
+    node = graph.outputs[name]
+    sources = Rep.sum(graph.group, [source.rep for source in _sources(node)])
+    if not sources.terms:
+        label, hint = "no input is used in it", "compute it from an input"
+    elif any(isinstance(other.op, _PRODUCTS) for other in in_order([node])):
+        label = f"under {graph.group}, no path through these layers leads from `{sources}` to `{node.rep}`"
+        hint = "add hidden summands for the products to pass through, or another `bilinear`, `product` or `inner`"
+    else:
+        label = f"under {graph.group}, these linear layers and gates cannot lead from `{sources}` to `{node.rep}`"
+        hint = "multiply features: add `bilinear` (or use `emlp`), or start from `inner`"
+    message = f"the output `{name}` is constant: it cannot depend on the inputs"
+    return Diagnostic(Code.CONSTANT_OUTPUT, message, node.place.span, label, hint)
+
+
+def _zero_part(graph: TypedGraph, reach: Reach, name: str) -> Diagnostic | None:
+    node = graph.outputs[name]
+    message = f"a part of the output `{name}` is always zero"
+    for (_, summand), block in zip(node.rep.terms, reach.graph.results[name], strict=True):
+        if (rows := reach.span[block].rows) is not None:
+            label = f"nothing reaches its `{summand}`"
+            if len(rows):
+                label = f"only {len(rows)} of the {block.shape.fibre} dimensions of `{summand.fibre}` can be reached"
+            hint = f"put `{summand}` and the tensors that make it in the hidden reps (a larger width may), or add a `product`"
+            return Diagnostic(Code.ZERO_PART, message, node.place.span, label, hint)
+    sources = _sources(node)
+    idle = _acting(node.rep).difference(*(_acting(source.rep) for source in sources))
+    relaxed = any(isinstance(other.op, ops.Linear) and other.op.relax for other in in_order([node]))
+    if idle and not relaxed:
+        factor = graph.group.factors[min(idle)].name
+        label = f"{factor} moves none of its inputs, so it can only be an invariant of {factor}"
+        return Diagnostic(Code.ZERO_PART, message, node.place.span, label, f"add an input that {factor} moves")
+    return None
+
+
+def _unused_inputs(graph: TypedGraph, reach: Reach) -> Iterator[Diagnostic]:
+    read = {block.op.port for block in reach.read if isinstance(block.op, blocks.Read) and reach.is_live(block)}
+    mentioned = set(in_order(graph.outputs.values()))
+    for name, node in graph.inputs.items():
+        if name in read or not node.rep.terms:
+            continue
+        label, hint = "it is never used", "pass it on with `concat`, or remove it"
+        if node in mentioned:
+            label = f"under {graph.group}, no layer leads from `{node.rep}` to an output"
+            hint = "multiply it with other features: add `bilinear`, `product` or `inner`"
+        yield Diagnostic(Code.UNUSED_INPUT, f"the input `{name}` reaches no output", node.place.span, label, hint)
