@@ -17,9 +17,7 @@ from emlpc.algebra.matrices import (
     distance,
     identity,
     largest,
-    moved_coordinates,
     signed_permutation,
-    to_dense,
 )
 from emlpc.diagnostics.limits import Limit
 
@@ -218,19 +216,26 @@ def order(matrix: Matrix, tolerance: float, most: int) -> int | None:
     if (permutation := signed_permutation(matrix, tolerance)) is not None:
         exponent = lcm(*np.unique(cycle_lengths(on_signed_points(*permutation))).tolist())
         return exponent if exponent <= most else None
-    moved = moved_coordinates(matrix - identity(matrix.shape[0]))
-    block = to_dense(matrix[moved][:, moved])
-    error = letter_error([block], len(block), tolerance)
-    values = np.linalg.eigvals(block)
-    if np.abs(np.abs(values) - 1).max() > sqrt(error):
-        return None
-    # Angles of larger orders lie too close together to be told apart.
-    exponents = np.arange(1, min(most, int(sqrt(8 / error))) + 1)
+    size = matrix.shape[0]
+    error = letter_error([matrix], size, tolerance)
+    most = min(most, int(sqrt(8 / error)))  # angles of larger orders are too close to be told apart
+    exponents = _returns(matrix, error, most) if isinstance(matrix, np.ndarray) else range(1, most + 1)
+    start = state = probes(size)
+    reached, error = 0, error * max(1.0, largest(matrix))
+    for exponent in exponents:
+        state, reached = power(matrix, exponent - reached) @ state, exponent
+        if (miss := distance(state, start) / largest(start)) <= min(exponent * error, 0.5):
+            return exponent
+        if miss > 1e9:
+            break
+    return None
+
+
+def _returns(matrix: Array, error: float, most: int) -> list[int]:
+    """The first exponent that takes every eigenvalue back to 1, if there is one."""
+    values = np.linalg.eigvals(matrix)
+    exponents = np.arange(1, most + 1 if np.abs(np.abs(values) - 1).max() <= sqrt(error) else 0)
     for turns in np.angle(values) / (2 * np.pi):
         missed = 2 * np.pi * np.abs(exponents * turns - np.round(exponents * turns))
         exponents = exponents[missed <= np.minimum(exponents * error, 1 / exponents)]
-    if not len(exponents):
-        return None
-    exponent = int(exponents[0])
-    miss = distance(power(block, exponent), np.eye(len(block)))
-    return exponent if miss <= min(exponent * error * max(1.0, largest(block)), 0.5) else None
+    return exponents[:1].tolist()

@@ -9,7 +9,7 @@ import numpy as np
 from emlpc.algebra import cayley
 from emlpc.algebra.group import DEFAULT_TOLERANCE, Factor, Generator, Group
 from emlpc.algebra.invertible import check_matrix
-from emlpc.algebra.matrices import distance, from_permutation, placed
+from emlpc.algebra.matrices import distance, entries, from_entries, from_permutation
 from emlpc.algebra.rep import Rep
 from emlpc.diagnostics import Code, Fault
 from emlpc.diagnostics.limits import Limit
@@ -100,11 +100,12 @@ def wreath(group: Group, copies: int) -> Group:
 
 def _on_first_coordinates(group: Group, size: int) -> list[list[Generator]]:
     """Each factor's generators, as they act on V, in the corner of larger matrices."""
-    base, first = Rep.base(group).multiplied, np.arange(group.size)
-    generators = [
-        replace(generator, matrix=placed(base.image(k), first, size, 0.0 if generator.lie else 1.0))
-        for k, generator in enumerate(group.generators)
-    ]
+    base, generators = Rep.base(group).multiplied, []
+    for k, generator in enumerate(group.generators):
+        fixed = np.arange(size if generator.lie else group.size, size)
+        parts = zip(entries(base.image(k)), (fixed, fixed, np.ones(len(fixed))), strict=True)
+        rows, columns, values = map(np.concatenate, parts)
+        generators.append(replace(generator, matrix=from_entries(rows, columns, values, (size, size))))
     return [[generators[k] for k in group.generators_of(factor)] for factor in range(len(group.factors))]
 
 

@@ -19,11 +19,12 @@ from emlpc.algebra.group import Factor, Generator, Group
 from emlpc.algebra.matrices import (
     Array,
     Matrix,
+    blocks,
+    entries,
     exponential,
     identity,
     inverse,
     largest,
-    moved_coordinates,
     tidy,
     to_dense,
 )
@@ -98,8 +99,6 @@ def _times(left: Matrix, right: Matrix) -> Matrix:
 @memoised
 def _letters(atom: Atom, factor: int) -> list[Matrix]:
     alphabet, own = _alphabet(atom.group.factors[factor]), atom.group.generators_of(factor)
-    if any(atom.group.generators[k].lie and atom.images[k] is not None for k in own):
-        Limit.DENSE_BYTES.check(8 * len(alphabet.seeds) * atom.size**2, f"sampling elements on `{atom}`")
     return _mixed([_seed(atom, own[k], amount) for k, amount in alphabet.seeds], alphabet.mixes)
 
 
@@ -107,6 +106,7 @@ def _mixed(seeds: list[Matrix], mixes: tuple[tuple[int, int], ...]) -> list[Matr
     letters = list(seeds)
     for i, j in mixes:
         letters[i] = _times(letters[i], letters[j])
+        Limit.DENSE_BYTES.check(8 * len(letters) * letters[i].size, "sampling group elements")
     return letters
 
 
@@ -165,13 +165,15 @@ def _reach(generator: Generator, tolerance: float) -> float:
     """How far to follow a generator: a quarter turn if it only rotates, and a short way otherwise."""
     if not generator.lie:
         return 1.0
-    moved = moved_coordinates(generator.matrix)
-    block = to_dense(generator.matrix[moved][:, moved]) / generator.scale
-    values, vectors = np.linalg.eig(block)
-    rate, spread = largest(values), np.linalg.svd(vectors, compute_uv=False)
-    if largest(values.real) < max(1e-6, 8 * tolerance) * rate and spread[-1] > max(1e-4, tolerance**0.5):
+    stacks = [stack for _, _, stack in blocks(generator.matrix / generator.scale, True)]
+    spectra = [np.linalg.eig(stack) for stack in stacks]
+    values = np.concatenate([values for values, _ in spectra], axis=None)
+    spread = min(np.linalg.svd(vectors, compute_uv=False).min() for _, vectors in spectra)
+    rate = largest(values)
+    if largest(values.real) < max(1e-6, 8 * tolerance) * rate and spread > max(1e-4, tolerance**0.5):
         return np.pi / (2 * rate * generator.scale)
-    return OPEN_STEP / (float(np.linalg.norm(block, 2)) * generator.scale)
+    norm = max(np.linalg.svd(stack, compute_uv=False).max() for stack in stacks)
+    return OPEN_STEP / (float(norm) * generator.scale)
 
 
 def _mixing_length(factor: Factor, base: Atom) -> float:
@@ -188,5 +190,5 @@ def _mixing_length(factor: Factor, base: Atom) -> float:
 
 def _spread(changes: list[Matrix]) -> float:
     """How many times more coordinates the generators move together than the most local one does."""
-    supports = [moved_coordinates(change) for change in changes]
+    supports = [np.union1d(*entries(change)[:2]) for change in changes]
     return len(np.unique(np.concatenate(supports))) / min(map(len, supports)) if supports else 1.0

@@ -5,6 +5,7 @@ SciPy is imported only once a large matrix appears: it would double the time of 
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -124,40 +125,76 @@ def inverse(matrix: Matrix) -> Matrix:
         return from_entries(columns, rows, 1 / values, (size, size))
     if isinstance(matrix, np.ndarray):
         return np.linalg.inv(matrix)
-    moved = moved_coordinates(matrix - identity(size))
-    block = to_dense(matrix[moved][:, moved])
-    return placed(np.linalg.inv(block), moved, size, 1.0)
+    parts = [(columns, rows, np.linalg.inv(stack)) for rows, columns, stack in blocks(matrix, False)]
+    return _from_blocks(parts, size)
 
 
 def exponential(matrix: Matrix) -> Matrix:
-    """By Taylor's series and squaring. Only the coordinates that the matrix moves are made dense."""
-    moved = moved_coordinates(matrix)
-    block = to_dense(matrix[moved][:, moved])
-    squarings = max(0, int(np.frexp(np.abs(block).sum(axis=1).max(initial=0.0))[1]))
-    block, unit = block / 2.0**squarings, np.eye(len(block))
-    total = unit
-    for power in range(18, 0, -1):  # the norm is now below 1, and 1/19! is below rounding
-        total = unit + block @ total / power
-    for _ in range(squarings):
-        total = total @ total
-    return tidy(placed(total, moved, matrix.shape[0], 1.0))
+    """By Taylor's series and squaring, block by block."""
+    squarings = max(0, int(np.frexp(abs(matrix).sum(axis=1).max())[1]))
+    parts = []
+    for rows, columns, stack in blocks(matrix / 2.0**squarings, True):
+        total = unit = np.eye(stack.shape[-1])
+        for power in range(18, 0, -1):  # the norm is now below 1, and 1/19! is below rounding
+            total = unit + stack @ total / power
+        for _ in range(squarings):
+            total = total @ total
+        parts.append((rows, columns, total))
+    return tidy(_from_blocks(parts, matrix.shape[0]))
 
 
-def moved_coordinates(matrix: Matrix) -> Array:
-    """The coordinates whose row or column is not zero."""
-    return np.union1d(*entries(matrix)[:2])
+def blocks(matrix: Matrix, diagonal: bool) -> Iterator[tuple[Array, Array, Array]]:
+    """A square matrix's independent blocks, size by size: rows (count, k), columns, entries (count, k, k).
+
+    With `diagonal`, each block has the same rows as columns. Without it, the blocks of a singular
+    matrix may not be square, which raises `np.linalg.LinAlgError`. A dense matrix is one block.
+    """
+    size = matrix.shape[0]
+    if isinstance(matrix, np.ndarray):
+        yield np.arange(size)[None], np.arange(size)[None], matrix[None]
+        return
+    sides = _block_labels(matrix, diagonal)
+    widths, column_widths = (np.bincount(side, minlength=np.max(sides) + 1) for side in sides)
+    if (widths != column_widths).any():
+        raise np.linalg.LinAlgError
+    orders = [np.argsort(side, kind="stable") for side in sides]
+    for width in np.unique(widths).tolist():
+        own_rows, own_columns = (
+            order[widths[side[order]] == width] for order, side in zip(orders, sides, strict=True)
+        )
+        Limit.DENSE_BYTES.check(
+            len(own_rows) * width * matrix.dtype.itemsize, f"a block of {width} coordinates"
+        )
+        gathered_rows, gathered_columns, gathered = entries(matrix[own_rows][:, own_columns])
+        stack = np.zeros((len(own_rows), width), matrix.dtype)
+        stack[gathered_rows, gathered_columns % width] = gathered
+        yield own_rows.reshape(-1, width), own_columns.reshape(-1, width), stack.reshape(-1, width, width)
 
 
-def placed(block: Matrix, coordinates: Array, size: int, diagonal: float) -> Matrix:
-    """The matrix that is `block` on some coordinates, and `diagonal` times the identity on the others."""
-    rows, columns, values = entries(block)
-    others = np.delete(np.arange(size), coordinates)
-    return from_entries(
-        np.concatenate([coordinates[rows], others]),
-        np.concatenate([coordinates[columns], others]),
-        np.concatenate([values, np.full(len(others), diagonal)]),
-        (size, size),
-    )
+def block_widths(matrix: Matrix, diagonal: bool) -> Array:
+    """The number of rows in each of `blocks`: what an inverse or an exponential will cost."""
+    if isinstance(matrix, np.ndarray):
+        return np.array([len(matrix)])
+    return np.bincount(_block_labels(matrix, diagonal)[0])
+
+
+def _block_labels(matrix: Matrix, diagonal: bool) -> tuple[Array, Array]:
+    """The block of each row, and of each column."""
+    from scipy.sparse.csgraph import connected_components
+
+    size, (rows, columns, _) = matrix.shape[0], entries(matrix)
+    shift = 0 if diagonal else size  # of the columns' nodes
+    graph = from_entries(rows, columns + shift, np.ones(len(rows)), (size + shift,) * 2)
+    _, labels = connected_components(graph, directed=False)
+    return labels[:size], labels[shift:]
+
+
+def _from_blocks(parts: list[tuple[Array, Array, Array]], size: int) -> Matrix:
+    spread = [
+        np.broadcast_arrays(rows[:, :, None], columns[:, None], stack) for rows, columns, stack in parts
+    ]
+    rows, columns, values = (np.concatenate(part, axis=None) for part in zip(*spread, strict=True))
+    return from_entries(rows, columns, values, (size, size))
 
 
 def determinant(matrix: Matrix) -> complex:

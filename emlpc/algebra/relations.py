@@ -11,7 +11,7 @@ from emlpc.algebra import cayley
 from emlpc.algebra.atom import Atom
 from emlpc.algebra.cayley import Word
 from emlpc.algebra.group import Factor
-from emlpc.algebra.matrices import Array, Matrix, distance, exponential, inverse, largest, to_dense
+from emlpc.algebra.matrices import Array, Matrix, blocks, distance, exponential, inverse, largest
 from emlpc.algebra.memo import memoised
 from emlpc.diagnostics import Code, Fault
 
@@ -150,7 +150,9 @@ def _is_full_turn(remainder: Matrix, atom: Atom, factor: int) -> bool:
     for k in group.generators_of(factor):
         generator = group.generators[k]
         if generator.lie and atom.images[k] is not None:
-            rate = largest(np.linalg.eigvals(to_dense(generator.matrix)).imag)
+            rate = max(
+                largest(np.linalg.eigvals(stack).imag) for _, _, stack in blocks(generator.matrix, True)
+            )
             if rate > 1e-3 * generator.scale:
                 count = cayley.order(exponential(2 * np.pi / rate * generator.matrix), 8 * tolerance, 12)
                 if count:

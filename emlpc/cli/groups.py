@@ -55,13 +55,14 @@ def _entries() -> Iterator[Entry]:
                 continue
             members = list(_members(declaration))
             generators = [member.name for member in members if isinstance(member, tree.Statement)]
+            reps = [member.name for member in members if member.span.text.startswith("rep ")]
             yield Entry(
                 name=declaration.name.text,
                 kind=declaration.span.text.split()[0],
                 parameters=[parameter.span.text for parameter in declaration.parameters],
                 description=_comment_above(declaration),
                 generators=[name.text for name in generators if name],
-                reps=[member.name.text for member in members if member.span.text.startswith("rep ")],
+                reps=[name.text for name in reps if name],
                 file=file.source.name,
             )
 

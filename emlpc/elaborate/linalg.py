@@ -42,13 +42,17 @@ def pay_copy(session: Session, *operands: Matrix) -> None:
 
 
 def pay_factoring(session: Session, matrix: Matrix) -> None:
-    """For inverting a square matrix. A sparse one is dense only where it differs from the identity."""
+    """For inverting a square matrix. A sparse one is dense only within its independent blocks."""
     size = int(matrix.shape[0])
     pay_copy(session, matrix)
     if stored(matrix) > size:
-        if not isinstance(matrix, np.ndarray):
-            size = len(matrices.moved_coordinates(matrix - matrices.identity(size)))
-        pay_dense(session, size, size, size**3)
+        pay_blocks(session, matrices.block_widths(matrix, diagonal=False), 1)
+
+
+def pay_blocks(session: Session, widths: Array, products: int) -> None:
+    """For so many products of dense blocks of these widths."""
+    entries, work = (int((widths.astype(float) ** power).sum()) for power in (2, 3))
+    pay_dense(session, int(widths.max()), entries // int(widths.max()), products * work)
 
 
 def stored(matrix: Matrix) -> int:

@@ -89,11 +89,11 @@ def blockdiag(site: Site, first: object, *others: object) -> Matrix:
 
 
 def expm(site: Site, M: Matrix) -> Matrix:
-    size, moved = linalg.square(M, "`expm`"), len(matrices.moved_coordinates(M))
+    size = linalg.square(M, "`expm`")
     if matrices.largest(M) > 1e12:
         raise Fault(Code.BAD_VALUE, "this matrix is too large for its exponential to be accurate")
     products = 18 + ceil(log2(size * (1 + matrices.largest(M))))
-    linalg.pay_dense(site.session, moved, moved, products * moved**3)
+    linalg.pay_blocks(site.session, matrices.block_widths(M, diagonal=True), products)
     linalg.pay_sparse(site.session, size, size)
     site.spend(products * linalg.STEPS_PER_DENSE_CALL)
     return linalg.finite(matrices.exponential(M))

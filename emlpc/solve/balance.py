@@ -5,46 +5,72 @@ unitary, and a reductive Lie algebra is closed under the conjugate transpose.
 """
 
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
+from emlpc.algebra.group import DEFAULT_TOLERANCE
 from emlpc.algebra.matrices import Array
 from emlpc.solve.linalg import adjoint, conjugate_gradients, hermitian, squares
 
 BALANCED_UP_TO = 200  # rows
-STEPS = 48
+STEPS = 60
 
 
-def balance(stack: Array, tolerance: float) -> Array | None:
-    """P such that `P @ stack @ inv(P)` is balanced; None if it is already, or if no P will do.
+class Balance(NamedTuple):
+    """The new coordinates are `change @ x`; None keeps the old ones."""
 
-    Newton's method, for `exp(S) @ stack @ exp(-S)` with S Hermitian. Where the matrices do not split
-    into irreducibles there is no minimum, and the steps never shrink.
+    change: Array | None
+    is_minimum: bool
+
+
+def balance(moves: Array, lie: Array, tolerance: float) -> Balance:
+    """Newton's method, on `exp(S) @ moves @ exp(-S)` with S Hermitian.
+
+    Where the rep does not split there is no minimum: the steps squash its shears for ever, until rounding
+    fakes one. Then stop at the first coordinates in which no move is much longer than its eigenvalues.
     """
-    change, length = np.eye(stack.shape[-1]), np.inf
-    for _ in range(STEPS):
-        moment = (stack @ adjoint(stack) - adjoint(stack) @ stack).sum(axis=0)
-        negligible = tolerance / 1000 * squares(stack).sum()
-        if np.linalg.norm(moment) <= negligible or length < 1e-9:
+    lengths = np.linalg.norm(moves, axis=(1, 2))
+    rates = np.sqrt(np.abs(np.einsum("kij,kji->k", moves, moves)))  # the same in all coordinates
+    nilpotent = lie & (rates <= np.sqrt(tolerance) * lengths)
+    units = np.where(nilpotent, lengths, np.where(lie, rates, 1.0))
+    moves = moves / np.where(units > 0, units, 1.0)[:, None, None]
+    modest = np.where(
+        nilpotent, np.inf, 3 * np.sqrt(moves.shape[-1]) * np.where(lie, 1, np.maximum(rates, 1))
+    )
+    precision = max(tolerance - DEFAULT_TOLERANCE, 1e-15)
+    start, change, step = np.linalg.norm(moves), np.eye(moves.shape[-1]), np.inf
+    fallback: list[Array | None] = []
+    for count in range(STEPS):
+        if not fallback and (np.linalg.norm(moves, axis=(1, 2)) <= modest).all():
+            fallback.append(change if count else None)
+        moment = (moves @ adjoint(moves) - adjoint(moves) @ moves).sum(axis=0)
+        total = squares(moves).sum()
+        if step < 1e-9 or np.linalg.norm(moment) <= precision * total:
+            if step < 0.05 or not count:
+                return Balance(change if count else None, True)
             break
-        values, vectors = np.linalg.eigh(_newton_step(stack, moment, negligible / 10))
-        length = np.abs(values).max()
-        growth = np.exp(values / max(1.0, 2 * length))
+        error = 1e-16 * np.linalg.cond(change) * start / np.sqrt(total)
+        if step > 0.05 and error > min(1e-7, np.linalg.norm(moment) / total / 100):
+            break
+        values, vectors = np.linalg.eigh(_newton_step(moves, moment, precision * total / 10))
+        step = np.abs(values).max()
+        growth = np.exp(values / max(1.0, 2 * step))
         forward, back = (vectors * growth) @ adjoint(vectors), (vectors / growth) @ adjoint(vectors)
-        stack, change = forward @ stack @ back, forward @ change
-    return change if length < 0.05 else None
+        moves, change = forward @ moves @ back, forward @ change
+    return Balance(fallback[0] if fallback else change, False)
 
 
-def _newton_step(stack: Array, moment: Array, negligible: float) -> Array:
-    adjoints = adjoint(stack)
+def _newton_step(moves: Array, moment: Array, negligible: float) -> Array:
+    adjoints = adjoint(moves)
 
     def hessian(step: Array) -> Array:
-        brackets = step @ stack - stack @ step
+        brackets = step @ moves - moves @ step
         return hermitian((brackets @ adjoints - adjoints @ brackets).sum(axis=0))
 
     enough = max(1e-4 * float(np.linalg.norm(moment)), negligible)
-    iterates = conjugate_gradients(hessian, np.zeros_like(moment), -moment / 2)
-    for step, residual, _ in islice(iterates, 10 * len(moment)):  # noqa: B007
+    step = np.zeros_like(moment)
+    for residual, _ in islice(conjugate_gradients(hessian, step, -moment / 2), 20 * len(moment)):
         if residual <= enough:
             break
     return step

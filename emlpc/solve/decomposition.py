@@ -1,6 +1,7 @@
 """A tensor product as a sum of irreducibles, found one factor at a time so that every step is small."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator
+from itertools import product
 from math import prod
 from typing import NamedTuple
 
@@ -8,11 +9,14 @@ import numpy as np
 
 from emlpc.algebra.atom import Atom
 from emlpc.algebra.group import Group
-from emlpc.algebra.matrices import Array
+from emlpc.algebra.matrices import Array, to_dense
 from emlpc.diagnostics.limits import Limit
-from emlpc.solve.action import Margins, action, kappas, torus
-from emlpc.solve.generators import dense_stack
+from emlpc.solve.action import action
+from emlpc.solve.cache import stored
+from emlpc.solve.certify import Margins
+from emlpc.solve.generators import kappas, torus
 from emlpc.solve.memo import memoised
+from emlpc.solve.progress import report
 from emlpc.solve.splitting import Irrep, Unsplit, split
 
 SPLIT_UP_TO = 3000  # the size of one step, whose cost is cubic
@@ -44,41 +48,57 @@ def shared(
 @memoised
 def decompose(group: Group, atoms: tuple[Atom, ...], field: type) -> tuple[Isotypic, ...]:
     """Smallest irreducible first. All the copies' rows together make a unitary matrix."""
-    size, margins = prod(atom.size for atom in atoms), Margins.of(atoms)
-    if not atoms:
-        trivial = Irrep(np.zeros((len(kappas(group)), 1, 1), field), np.ones((1, 1, 1)))
-        return (Isotypic(trivial, np.ones((1, 1, 1), field)),)
-    if len(atoms) == 1:
-        _check_step(size)
-        moves = [np.zeros((size, size)) if move is None else move for move in action(atoms[0]).moves]
-        stack = dense_stack(moves) if moves else np.zeros((0, size, size))
-        return _merged(split(stack.astype(field), torus(group), margins), margins)
-    if np.dtype(field).itemsize * size**2 > Limit.DENSE_BYTES.current:
+    arrays = iter(_decomposed(group, atoms, field))
+    triples = zip(arrays, arrays, arrays, strict=True)
+    return tuple(Isotypic(Irrep(moves, ends), copies) for moves, ends, copies in triples)
+
+
+@stored
+def _decomposed(group: Group, atoms: tuple[Atom, ...], field: type) -> tuple[Array, ...]:
+    margins = Margins.of(atoms)
+    if np.dtype(field).itemsize * prod(atom.size for atom in atoms) ** 2 > Limit.DENSE_BYTES.current // 2:
         raise Unsplit
+    found: dict[Irrep, list[Array]] = {}
+    for irrep, copies in _pieces(group, atoms, field, margins):
+        first = next((known for known in found if known.matches(irrep, margins)), irrep)
+        found.setdefault(first, []).append(copies)
+    irreps = sorted(found, key=lambda irrep: irrep.size)
+    return tuple(a for irrep in irreps for a in (irrep.moves, irrep.ends, np.concatenate(found[irrep])))
+
+
+def _pieces(
+    group: Group, atoms: tuple[Atom, ...], field: type, margins: Margins
+) -> Iterator[tuple[Irrep, Array]]:
+    kappa = kappas(group)
+    if len(atoms) <= 1:
+        size = atoms[0].size if atoms else 1
+        _check_step(size, len(kappa), field)
+        moves = np.zeros((len(kappa), size, size), field)
+        for k, move in enumerate(action(atoms[0]).moves if atoms else ()):
+            if move is not None:
+                moves[k] = to_dense(move)
+        yield from split(moves, torus(group), margins)
+        return
     head, last = decompose(group, atoms[:-1], field), decompose(group, atoms[-1:], field)
-    _check_step(head[-1].irrep.size * last[-1].irrep.size)
-    parts = (
-        (irrep, _nested(coupling, a.copies, b.copies))
-        for a in head
-        for b in last
-        for irrep, coupling in split(_product(a.irrep, b.irrep, kappas(group)), torus(group), margins)
-    )
-    return _merged(parts, margins)
+    _check_step(head[-1].irrep.size * last[-1].irrep.size, len(kappa), field)
+    pairs = list(product(head, last))
+    for done, (a, b) in enumerate(pairs):
+        report(f"splitting tensors of rank {len(atoms)}", done / len(pairs))
+        for irrep, coupling in split(_product(a.irrep, b.irrep, kappa), torus(group), margins):
+            yield irrep, _nested(coupling, a.copies, b.copies)
 
 
-def _check_step(size: int) -> None:
-    if size > SPLIT_UP_TO:
+def _check_step(size: int, moves: int, field: type) -> None:
+    if size > SPLIT_UP_TO or np.dtype(field).itemsize * moves * size**2 > Limit.DENSE_BYTES.current // 4:
         raise Unsplit
 
 
 def _product(a: Irrep, b: Irrep, kappa: Array) -> Array:
-    size = a.size * b.size
-    Limit.DENSE_BYTES.check(a.moves.itemsize * len(kappa) * size**2, f"a product of size {size}")
     whole = np.eye(a.size) + kappa[:, None, None] * a.moves
     moves = whole[:, :, None, :, None] * b.moves[:, None, :, None, :]
     for k in range(b.size):
         moves[:, :, k, :, k] += a.moves
-    return moves.reshape(len(kappa), size, size)
+    return moves.reshape(len(kappa), a.size * b.size, a.size * b.size)
 
 
 def _nested(coupling: Array, a: Array, b: Array) -> Array:
@@ -87,12 +107,3 @@ def _nested(coupling: Array, a: Array, b: Array) -> Array:
     right = np.tensordot(coupling.reshape(count, size, a.shape[1], b.shape[1]), b, (3, 1))  # c d x j q
     both = np.tensordot(a, right, (1, 2))  # i p c d j q
     return both.transpose(0, 4, 2, 3, 1, 5).reshape(len(a) * len(b) * count, size, -1)
-
-
-def _merged(parts: Iterable[tuple[Irrep, Array]], margins: Margins) -> tuple[Isotypic, ...]:
-    found: dict[Irrep, list[Array]] = {}
-    for irrep, copies in parts:
-        first = next((known for known in found if known.matches(irrep, margins)), irrep)
-        found.setdefault(first, []).append(copies)
-    merged = (Isotypic(irrep, np.concatenate(copies)) for irrep, copies in found.items())
-    return tuple(sorted(merged, key=lambda part: part.irrep.size))

@@ -14,10 +14,10 @@ from emlpc.solve import grids
 from emlpc.solve.clusters import clusters
 from emlpc.solve.factors import Dense, Irreducible, MapBasis, Orbits, Partitions, Stencil
 from emlpc.solve.frames import through_irreducibles
-from emlpc.solve.linalg import cleaned, echelon
+from emlpc.solve.invariants import solve_summand
+from emlpc.solve.linalg import cleaned, sparsest
 from emlpc.solve.memo import memoised
-from emlpc.solve.nullspace import invariant_rows
-from emlpc.solve.orbits import orbits
+from emlpc.solve.orbits import are_signed, orbits
 from emlpc.solve.partitions import are_symmetric, patterns
 
 
@@ -96,7 +96,7 @@ def _solve_piece(part: _Part, support: int | None) -> list[MapBasis]:
         return _solve_piece(part, None)
 
     found: list[Dense | Irreducible | Orbits]
-    if _are_signed(reads + writes):
+    if are_signed(reads + writes):
         found = list(_orbits(part.axes, reads, writes))
     elif (irreducibles := through_irreducibles((reads + writes)[0].group, reads, writes)) is not None:
         found = [Irreducible(*part.axes, *arrays) for arrays in irreducibles]
@@ -132,7 +132,7 @@ def _on_grid(part: _Part, support: int | None) -> list[MapBasis] | None:
     window = tuple(min(length, support or length) for length in grid)
     offsets, places = grids.offsets(cells[0], window)
     reads = (offsets, *rest.reads)
-    solver = _orbits if _are_signed(reads + rest.writes) else _dense
+    solver = _orbits if are_signed(reads + rest.writes) else _dense
     axes = (*inputs, *rest.inputs), (*outputs, *rest.outputs), part.fibre
     kernels = solver(((), (), False), reads, rest.writes)
     return [(Stencil(*axes, grid, window, _padded(kernel, places, prod(window))),) for kernel in kernels]
@@ -150,10 +150,6 @@ def _padded(kernel: Orbits | Dense, places: Array, cells: int) -> Orbits | Dense
     if isinstance(kernel, Dense):
         return replace(kernel, elements=pad(kernel.elements))
     return replace(kernel, index=pad(kernel.index), values=pad(kernel.values))
-
-
-def _are_signed(atoms: tuple[Atom, ...]) -> bool:
-    return all(atom.permutations is not None for atom in atoms)
 
 
 def _orbits(axes: tuple, reads: tuple[Atom, ...], writes: tuple[Atom, ...]) -> list[Orbits]:
@@ -178,7 +174,7 @@ def _listed(reads: tuple[Atom, ...], writes: tuple[Atom, ...]) -> Array:
     """Every map as a sparse matrix whose rows have a mean squared length of 1."""
     rows, columns = prod(atom.size for atom in writes), prod(atom.size for atom in reads)
     atoms = writes + tuple(atom.dual for atom in reads)
-    basis = echelon(invariant_rows(atoms)) if atoms else np.ones((1, 1))
+    basis = sparsest(solve_summand(Summand(atoms), "auto").space.rows())
     return cleaned(basis * np.sqrt(rows)).reshape(len(basis), rows, columns)
 
 

@@ -5,9 +5,10 @@ import numpy as np
 from emlpc.algebra.atom import Atom
 from emlpc.algebra.group import Group
 from emlpc.algebra.matrices import Array
-from emlpc.solve.action import action, along_axes
+from emlpc.solve.action import action
+from emlpc.solve.certify import certified_residual
 from emlpc.solve.decomposition import Isotypic, shared
-from emlpc.solve.linalg import cleaned
+from emlpc.solve.linalg import along_axes, cleaned, generic
 from emlpc.solve.memo import memoised
 
 
@@ -23,6 +24,11 @@ def through_irreducibles(
         into, _, ends = _written(group, source, inputs)
         _, onto, _ = _written(group, target, outputs)
         found.append((into, onto, ends))
+    if found:
+        # One generic map through each irreducible, from a mix of its copies to a mix of its copies.
+        mixed = [[np.tensordot(generic(len(side)), side, 1) for side in arrays] for arrays in found]
+        sample = sum(onto.T @ end @ into for into, onto, end in mixed)
+        certified_residual(target + tuple(atom.dual for atom in source), np.ravel(sample))
     return found
 
 
@@ -32,7 +38,9 @@ def _written(group: Group, atoms: tuple[Atom, ...], part: Isotypic) -> tuple[Arr
     ends = part.irrep.ends
     for base in _bases(group, atoms):
         pairs = shared(group, atoms, (base,)) if base.size == part.irrep.size else None
-        for whole in (whole for ours, whole in pairs or () if ours.irrep.digest == part.irrep.digest):
+        for whole in (
+            whole for ours, whole in pairs or () if np.array_equal(ours.irrep.moves, part.irrep.moves)
+        ):
             [forward], [back] = _unbalanced((base,), whole.copies)
             into, onto, ends = back.T @ into, forward.T @ onto, back.T @ ends @ forward
             return cleaned(into), cleaned(onto), cleaned(ends)
@@ -41,12 +49,9 @@ def _written(group: Group, atoms: tuple[Atom, ...], part: Isotypic) -> tuple[Arr
 
 def _unbalanced(atoms: tuple[Atom, ...], copies: Array) -> tuple[Array, Array]:
     """The rows that read the copies from written coordinates, and those that write them back."""
-    sizes, changes = [atom.size for atom in atoms], [action(atom).change for atom in atoms]
-    into = along_axes([None if change is None else change.T for change in changes], sizes, copies)
-    onto = along_axes(
-        [None if change is None else np.linalg.inv(change) for change in changes], sizes, copies
-    )
-    return into, onto
+    sizes, actions = [atom.size for atom in atoms], [action(atom) for atom in atoms]
+    into = along_axes([None if a.change is None else a.change.T for a in actions], sizes, copies)
+    return into, along_axes([a.back for a in actions], sizes, copies)
 
 
 @memoised

@@ -78,11 +78,11 @@ def is_convolution(cells: Atom, others: Sequence[Atom]) -> bool:
     return turns(cells) is not None and all(ignores_shifts(cells, atom) for atom in others)
 
 
-def offsets(cells: Atom, window: tuple[int, ...]) -> tuple[Atom, Array]:
+def offsets(cells: Atom, window: tuple[int, ...], centred: bool = True) -> tuple[Atom, Array]:
     """The offsets that no element takes out of the window, as sites, and their places in the window."""
     grid, linear = grid_of(cells), turns(cells)
     assert grid and linear is not None
-    places = np.indices(window).reshape(len(window), -1) - np.array(window)[:, None] // 2
+    places = np.indices(window).reshape(len(window), -1) - centred * (np.array(window)[:, None] // 2)
     inside = np.ravel_multi_index(tuple(places), grid, mode="wrap")
     kept, count = np.arange(prod(window)), 0
     while count != len(kept):
@@ -94,3 +94,22 @@ def offsets(cells: Atom, window: tuple[int, ...]) -> tuple[Atom, Array]:
                 kept = kept[number[turn[inside[kept]]] >= 0]
     images = (None if turn is None else from_permutation(number[turn[inside[kept]]]) for turn in linear)
     return Atom.of(cells.group, "offsets", count, images), kept
+
+
+def relative(cells: Atom, atoms: Sequence[Atom], origin: int) -> Array:
+    """Each index tuple's number once its cells are measured from that of axis `origin`, which is dropped."""
+    grid = grid_of(cells)
+    assert grid
+    Limit.TUPLES.check(prod(atom.size for atom in atoms), "listing the orbits")
+    shape = [atom.size for atom in atoms if atom.size > 1]
+    axes = iter(np.indices(shape, np.int32, sparse=True))
+    indices = [next(axes) if atom.size > 1 else np.zeros((), np.int32) for atom in atoms]
+    number = np.zeros((), np.int32)
+    for axis, (atom, index) in enumerate(zip(atoms, indices, strict=True)):
+        if atom != cells:
+            number = number * atom.size + index
+        elif axis != origin:
+            for k, length in enumerate(grid):
+                stride = prod(grid[k + 1 :])
+                number = number * length + (index // stride - indices[origin] // stride) % length
+    return np.broadcast_to(number, shape).ravel()

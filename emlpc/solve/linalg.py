@@ -1,10 +1,13 @@
-"""Dense linear algebra whose answers depend on a subspace alone, and not on the basis that gave it."""
+"""Numerical building blocks. Their choices depend on a subspace alone, not on the basis that gave it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from math import prod
 
 import numpy as np
 
-from emlpc.algebra.matrices import Array
+from emlpc.algebra.echelon import echelon
+from emlpc.algebra.matrices import Array, Matrix, distance, largest, to_dense
+from emlpc.diagnostics.limits import Limit
 
 # A pivot is the first candidate within this fraction of the best. Exact ties are everywhere in group
 # theory, so the best itself would be chosen by rounding; no ratio of structure constants equals 1/e.
@@ -22,6 +25,20 @@ def hermitian(stack: Array) -> Array:
 
 def squares(array: Array) -> Array:
     return (array * array.conj()).real
+
+
+def dense_stack(matrices: Sequence[Matrix]) -> Array:
+    size = int(matrices[0].shape[0])
+    Limit.DENSE_BYTES.check(8 * len(matrices) * size**2, f"a stack of generators of size {size}")
+    return np.array([to_dense(matrix) for matrix in matrices])
+
+
+def commute(a: Matrix, b: Matrix, slack: float) -> bool:
+    return distance(a @ b, b @ a) <= slack * largest(a) * largest(b)
+
+
+def is_normal(matrix: Matrix, slack: float) -> bool:
+    return largest(matrix) <= slack or commute(matrix, matrix.conj().T, slack)
 
 
 def generic(*shape: int) -> Array:
@@ -57,39 +74,33 @@ def triangular(rows: Array, orbit: Callable[[Array], Array] = np.atleast_2d) -> 
     return np.reshape(chosen, (-1, rows.shape[1]))
 
 
-def echelon(rows: Array) -> Array:
-    """The reduced echelon basis of the span of real orthonormal rows, each of length 1.
+def sparsest(rows: Array) -> Array:
+    """A reduced echelon basis of the span of real orthonormal rows, each of length 1.
 
     Pivots go to the lightest columns: those are where few of the sparsest vectors meet.
     """
     if not len(rows):
         return rows
     weights = squares(rows).sum(axis=0)
-    columns = np.flatnonzero(weights > 1e-3 * weights.max() / len(rows))
-    if np.linalg.matrix_rank(rows[:, columns], tol=1e-3) < len(rows):
-        columns = np.flatnonzero(weights > 1e-3 / rows.shape[1])
+    columns = np.flatnonzero(weights > NEARLY / 100 / rows.shape[1])  # the others cannot hide a whole row
     levels = np.round(np.log(weights[columns]) * 1e3 + NEARLY)  # equal weights must sort as equal
     columns = columns[np.argsort(levels, kind="stable")]
-    left, pivots = rows[:, columns] / np.sqrt(weights[columns]), []
-    for _ in rows:
-        pivots.append(pivot(np.linalg.norm(left, axis=0)))
-        direction = left[:, pivots[-1]] / np.linalg.norm(left[:, pivots[-1]])
-        left -= np.outer(direction, direction @ left)
+    _, pivots = echelon(rows[:, columns] / np.sqrt(weights[columns]))
     reduced = np.linalg.solve(rows[:, np.sort(columns[pivots])], rows)
     return reduced / np.linalg.norm(reduced, axis=1, keepdims=True)
 
 
 def conjugate_gradients(
-    operator: Callable[[Array], Array], start: Array, residual: Array
-) -> Iterator[tuple[Array, float, float]]:
-    """The iterates for a semi-definite system, from `start` and its residual `b - operator(start)`.
+    operator: Callable[[Array], Array], solution: Array, residual: Array
+) -> Iterator[tuple[float, float]]:
+    """Improve `solution` in place, from its residual `b - operator(solution)` in a semi-definite system.
 
-    Each comes with its residual's norm and the step that led to it. The caller stops.
+    Yields the residual's norm and the step that led to it (0 at the start). The caller stops.
     """
-    solution, direction = start.copy(), residual.copy()
+    direction = residual.copy()
     norm, step = np.vdot(residual, residual).real, 0.0
     while True:
-        yield solution, float(np.sqrt(norm)), step
+        yield float(np.sqrt(norm)), step
         image = operator(direction)
         curvature = np.vdot(direction, image).real
         if curvature <= 0:
@@ -100,3 +111,23 @@ def conjugate_gradients(
         norm, previous = np.vdot(residual, residual).real, norm
         direction *= norm / previous
         direction += residual
+
+
+def along_axes(matrices: Sequence[Matrix | None], sizes: Sequence[int], rows: Array) -> Array:
+    """The Kronecker product of square matrices (None for I) applied to each row."""
+    for axis, matrix in enumerate(matrices):
+        if matrix is not None:
+            rows = along_axis(matrix, prod(sizes[axis + 1 :]), rows)
+    return rows
+
+
+def along_axis(matrix: Matrix, stride: int, array: Array) -> Array:
+    """A square matrix applied to the axis of a row-major array that has this stride."""
+    size = matrix.shape[0]
+    if stride == 1:
+        return (array.reshape(-1, size) @ matrix.T).reshape(array.shape)
+    blocks = array.reshape(-1, size, stride)
+    if isinstance(matrix, np.ndarray):
+        return (matrix @ blocks).reshape(array.shape)
+    moved = matrix @ blocks.swapaxes(0, 1).reshape(size, -1)
+    return moved.reshape(size, -1, stride).swapaxes(0, 1).reshape(array.shape)

@@ -8,23 +8,35 @@ import numpy as np
 from emlpc.algebra.atom import Atom
 from emlpc.algebra.matrices import Array
 from emlpc.diagnostics.limits import Limit
+from emlpc.solve.cache import stored
+from emlpc.solve.progress import report
 
 
 def components(size: int, links: Iterable[Array]) -> Array:
     """The least point that each point is joined to, where each link joins i to `link[i]`."""
     roots = np.arange(size, dtype=np.int32 if size < 2**31 else np.int64)
     for link in links:
-        here, there = roots, roots[link]
-        while len(apart := np.flatnonzero(here != there)):
-            here, there = here[apart], there[apart]
-            np.minimum.at(roots, np.maximum(here, there), np.minimum(here, there))
-            while not np.array_equal(higher := roots[roots], roots):
-                roots = higher
-            here, there = roots[here], roots[there]
+        roots = join(roots, roots, roots[link])
     return roots
 
 
-def orbits(atoms: Sequence[Atom]) -> tuple[Array, Array]:
+def join(roots: Array, here: Array, there: Array) -> Array:
+    """Merge the classes of each pair of roots. A class is named by its least point."""
+    while len(apart := np.flatnonzero(here != there)):
+        here, there = here[apart], there[apart]
+        np.minimum.at(roots, np.maximum(here, there), np.minimum(here, there))
+        while not np.array_equal(higher := roots[roots], roots):
+            roots = higher
+        here, there = roots[here], roots[there]
+    return roots
+
+
+def are_signed(atoms: Sequence[Atom]) -> bool:
+    return all(atom.permutations is not None for atom in atoms)
+
+
+@stored
+def orbits(atoms: tuple[Atom, ...]) -> tuple[Array, Array]:
     """Each tuple's orbit, numbered by first tuple, and its sign there; both 0 where the signs clash."""
     size = prod(atom.size for atom in atoms)
     Limit.TUPLES.check(size, "listing the orbits")
@@ -39,7 +51,8 @@ def orbits(atoms: Sequence[Atom]) -> tuple[Array, Array]:
 
 def _links(atoms: Sequence[Atom], signed: bool) -> Iterator[Array]:
     dtype = np.int32 if prod(atom.size for atom in atoms) < 2**30 else np.int64
-    for images in zip(*(atom.permutations or () for atom in atoms), strict=True):
+    for k, images in enumerate(zip(*(atom.permutations or () for atom in atoms), strict=True)):
+        report("joining orbits", k / len(atoms[0].images))
         if all(image is None for image in images):
             continue
         link, flips = np.zeros(1, dtype), np.zeros(1, bool)

@@ -10,12 +10,11 @@ No step depends on the coordinates, so equivalent irreducibles come out with equ
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from hashlib import sha256
 
 import numpy as np
 
 from emlpc.algebra.matrices import Array
-from emlpc.solve.action import Margins
+from emlpc.solve.certify import Margins
 from emlpc.solve.linalg import NEARLY, adjoint, generic, hermitian, pivot, squares, triangular
 
 
@@ -33,10 +32,6 @@ class Irrep:
     @property
     def size(self) -> int:
         return self.moves.shape[-1]
-
-    @cached_property
-    def digest(self) -> bytes:
-        return sha256(repr(self.moves.shape).encode() + self.moves.tobytes()).digest()
 
     @cached_property
     def _spectrum(self) -> Array:

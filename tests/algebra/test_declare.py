@@ -5,6 +5,7 @@ import pytest
 from scipy.linalg import block_diag
 
 from emlpc.algebra import Generator, declare_group
+from emlpc.algebra.matrices import distance, exponential, identity
 from emlpc.diagnostics import Code, Fault
 from tests.algebra.spelled import assert_close, images, refusal, rep, samples
 
@@ -27,6 +28,29 @@ def test_bad_generators(matrix, words):
 
 def test_a_badly_scaled_generator_is_not_singular():
     assert declare_group("G", 2, [Generator("g", False, np.diag([1e-9, 1e9]))]).size == 2
+
+
+def test_large_sparse_generators_stay_sparse():
+    source = """group G on 40000 {
+      discrete twist = kron(cycles(range(20000), size=20000), [[1, 1], [0, 1]])
+      lie spin = kron(eye(20000), [[0, -1], [1, 0]])
+    }"""
+    base = rep("G", "V", source).multiplied
+    assert [image.nnz for image in base.dual.images] == [60000, 40000]
+    assert distance(base.images[0].T @ base.dual.images[0], identity(40000)) == 0
+    assert distance(exponential(np.pi * base.images[1]), -identity(40000)) < 1e-14
+
+
+def test_a_large_sparse_singular_generator_is_refused():
+    assert "singular" in refusal("G", "V", "group G on 200 { discrete kron(eye(100), ones(2)) }").message
+
+
+def test_a_large_sparse_finite_group_is_listed_and_sampled():
+    source = "group G on 6000 { discrete kron(kron(eye(1000), cycles([0, 1, 2], size=3)), turn(2*pi / 5)) }"
+    assert rep("G", "Regular", source).size == 15
+    base = rep("G", "V", source)
+    moved = base.act(base.group.sample(np.random.default_rng(0)), np.ones(6000))
+    assert np.linalg.norm(moved) == pytest.approx(6000**0.5)
 
 
 def test_groups_are_equal_by_value():

@@ -1,0 +1,91 @@
+"""What makes an answer certain: a gap between zero and non-zero, and a residual on every generator."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import ceil, log10
+
+import numpy as np
+
+from emlpc.algebra.atom import Atom
+from emlpc.algebra.group import DEFAULT_TOLERANCE
+from emlpc.algebra.matrices import Array
+from emlpc.diagnostics import Code, Fault
+from emlpc.solve.action import action
+from emlpc.solve.constraints import Constraints
+from emlpc.solve.generators import rounding
+
+DOUBT = 3e-3  # generators that were learned, or rounded, leave singular values up to about here
+
+
+@dataclass(frozen=True, eq=False)
+class Margins:
+    """What is at most `noise` counts as zero, what is over `floor` does not, and the rest is in doubt.
+
+    `rank` is the number of generator entries that are multiplied in one entry of a constraint.
+    """
+
+    noise: float
+    floor: float
+    rank: int
+    tolerance: float
+
+    @staticmethod
+    def of(atoms: Sequence[Atom], growth: float = 1.0) -> "Margins":
+        """`growth` is how much a product of discrete generators can magnify an error."""
+        noise = growth * sum(action(atom).noise for atom in atoms) or DEFAULT_TOLERANCE
+        rank = sum(atom.rank for atom in atoms) or 1
+        factors = [atom.group.factors[index] for atom in atoms for index in atom.support]
+        places = [place for place in map(rounding, factors) if place is not None]
+        doubt = max(DOUBT, min(0.05, rank * max(places))) if places else 0.0
+        tolerance = max([DEFAULT_TOLERANCE, *(factor.tolerance for factor in factors)])
+        return Margins(noise, max(1e-7, 3 * noise, doubt), rank, tolerance)
+
+    def check_separable(self) -> None:
+        """Moves have a length near 1: if an error can be as long, anything passes for invariant."""
+        if self.floor > 1:
+            raise Fault(
+                Code.UNCERTIFIED,
+                f"at tensor rank {self.rank}, errors of {self.tolerance:g} in the generators can grow to "
+                f"{self.noise:.1e}, which hides the constraints",
+                hint="give more exact generators and a smaller `tolerance`, or use a lower tensor rank",
+            )
+
+    def check_gap(self, values: Array) -> None:
+        """Refuse singular values that are neither clearly zero nor clearly not."""
+        doubtful = values[(values > self.noise) & (values <= self.floor)]
+        if len(doubtful):
+            raise self.no_gap(float(doubtful.max()))
+
+    def no_gap(self, value: float) -> Fault:
+        wider = f"tolerance 1e{max(ceil(log10(value / self.rank) + 0.5), ceil(log10(self.tolerance)) + 1)}"
+        if self.tolerance > DEFAULT_TOLERANCE:
+            hint = f"make the group's `tolerance` the true bound on its generators' errors: try `{wider}`"
+        else:
+            hint = (
+                f"if the generators are rounded or learned, add a bound on their errors to the group, such as "
+                f"`{wider}`; if they are exact, say so with `tolerance 1e-11`"
+            )
+        message = (
+            f"no clear gap between invariant vectors and others: the generators move one by only {value:.1e}"
+        )
+        return Fault(Code.UNCERTIFIED, message, hint)
+
+
+def certified_residual(atoms: Sequence[Atom], vector: Array) -> float:
+    """How far the generators, as written, move a generic solution, relative to it and to themselves."""
+    if not vector.any():
+        return 0.0
+    constraints = Constraints.written(atoms)
+    moved = max(
+        (np.linalg.norm(constraints.apply(k, vector)) / scale for k, scale in enumerate(constraints.scales)),
+        default=0.0,
+    )
+    residual = float(moved / np.linalg.norm(vector))
+    if residual > 1e-12 and residual > max(1e-9, 4 * Margins.of(atoms).noise):
+        raise Fault(
+            Code.UNCERTIFIED,
+            f"the generators move the solution by {residual:.1e} of its length, which is more than their "
+            "errors explain",
+            hint="write the group in better-conditioned coordinates, or give it a `tolerance`",
+        )
+    return residual

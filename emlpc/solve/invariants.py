@@ -1,0 +1,157 @@
+"""The invariants of any rep: split it into independent problems, and give each the solver that fits."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from math import inf, prod
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from emlpc.algebra.atom import Atom
+from emlpc.algebra.matrices import Array
+from emlpc.algebra.rep import Rep
+from emlpc.algebra.summand import Summand
+from emlpc.diagnostics.limits import Limit
+from emlpc.solve import grids, krylov, svd
+from emlpc.solve.action import action
+from emlpc.solve.certify import certified_residual
+from emlpc.solve.clusters import clusters
+from emlpc.solve.constraints import Constraints
+from emlpc.solve.decomposition import shared
+from emlpc.solve.memo import memoised
+from emlpc.solve.orbits import are_signed, orbits
+from emlpc.solve.partitions import are_symmetric, count_patterns
+from emlpc.solve.spaces import Labelled, Listed, Paired, Product, Skewed, Space, Sum
+
+Solver: TypeAlias = Literal["auto", "svd", "krylov"]
+
+SPARSE_ENTRIES = 10**7  # `auto` forms no larger constraint matrix
+EIGH_PER_PRODUCT = 20  # an eigendecomposition's n³ costs this much less than a move's n
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """`residual` is relative, and 0 where a proof made any vector needless. `solvers` names those used."""
+
+    space: Space
+    residual: float
+    solvers: frozenset[str]
+
+
+def solve_rep(rep: Rep, solver: Solver) -> Solution:
+    solutions = [solve_summand(summand, solver) for _, summand in rep.terms]
+    parts = [(term.copies, solution.space) for term, solution in zip(rep.terms, solutions, strict=True)]
+    if rep.copies == 1 and not rep.layout:
+        return solutions[0]
+    return _together(Sum(rep.size, parts, lambda: [places for _, places in rep.term_positions()]), solutions)
+
+
+@memoised
+def solve_summand(summand: Summand, solver: Solver) -> Solution:
+    atoms = summand.atoms
+    if not atoms:
+        return Solution(Listed(np.ones((1, 1))), 0.0, frozenset())
+    groups = clusters([atom.support for atom in atoms])
+    if solver != "auto" or len(groups) == 1:
+        return _solve_cluster(atoms, solver)
+    solutions = [solve_summand(Summand(tuple(atoms[k] for k in axes)), solver) for axes in groups]
+    order = [axis for axes in groups for axis in axes]
+    space: Space = Product([s.space for s in solutions], [atom.size for atom in atoms], order)
+    return _together(space if space.dimension else _nothing(space.size, space.dtype), solutions)
+
+
+def _together(space: Space, solutions: list[Solution]) -> Solution:
+    solvers = frozenset().union(*(solution.solvers for solution in solutions))
+    return Solution(space, max((solution.residual for solution in solutions), default=0.0), solvers)
+
+
+def _nothing(size: int, dtype: np.dtype | type) -> Space:
+    return Sum(size, [(0, Listed(np.zeros((0, 0), dtype)))], lambda: [np.zeros(0, int)])
+
+
+def _solve_cluster(atoms: tuple[Atom, ...], solver: Solver) -> Solution:
+    size = prod(atom.size for atom in atoms)
+    dtype = np.dtype(complex if any(atom.is_complex for atom in atoms) else float)
+    space: Space | None
+    if solver == "auto" and are_signed(atoms):
+        if are_symmetric(atoms):
+            space = Labelled(size, count_patterns(len(atoms), atoms[0].size), lambda: orbits(atoms))
+            return Solution(space, 0.0, frozenset(["partitions"]))
+        if space := _on_grid(atoms):
+            return Solution(space, 0.0, frozenset(["stencil"]))
+        labels = orbits(atoms)
+        name, space = "orbits", Labelled(size, _count(*labels), lambda: labels)
+    else:
+        Limit.DENSE_BYTES.check(dtype.itemsize * size, "one vector of this rep")
+        name, space = "irreducibles", _paired(atoms, dtype) if solver == "auto" else None
+        if space is None:
+            name, space = _null_space(atoms, solver)
+    space = space if space.dimension else _nothing(size, dtype)
+    return Solution(space, certified_residual(atoms, space.sample()), frozenset([name]))
+
+
+def _count(index: Array, signs: Array) -> int:
+    return int(index.max()) + 1 if signs.any() else 0
+
+
+def _on_grid(atoms: tuple[Atom, ...]) -> Space | None:
+    """Shifts can take any one cell to the origin, so only the other axes have orbits to find."""
+    origin = next((axis for axis, atom in enumerate(atoms) if grids.grid_of(atom)), None)
+    if origin is None or not grids.is_convolution(cells := atoms[origin], [a for a in atoms if a != cells]):
+        return None
+    offsets, _ = grids.offsets(cells, grids.grid_of(cells) or (), centred=False)
+    index, signs = orbits(tuple(offsets if a == cells else a for a in atoms[:origin] + atoms[origin + 1 :]))
+
+    def labels() -> tuple[Array, Array]:
+        numbers = grids.relative(cells, atoms, origin)
+        return index[numbers], signs[numbers]
+
+    size = prod(atom.size for atom in atoms)
+    return Labelled(size, _count(index, signs), labels) if signs.any() else _nothing(size, float)
+
+
+def _paired(atoms: tuple[Atom, ...], dtype: np.dtype) -> Space | None:
+    """Cut the product in the middle, and split each half into irreducibles."""
+    sizes = [atom.size for atom in atoms]
+    cut = min(range(len(atoms) + 1), key=lambda k: max(prod(sizes[:k]), prod(sizes[k:])))
+    if 1 in (prod(sizes[:cut]), prod(sizes[cut:])):
+        return None
+    duals = tuple(atom.dual for atom in atoms[cut:])
+    pairs = shared(atoms[0].group, duals, atoms[:cut])
+    if not pairs:
+        return None if pairs is None else _nothing(prod(sizes), dtype)
+    changes = (action(dual).change for dual in duals)
+    backs = [action(atom).back for atom in atoms[:cut]] + [None if c is None else c.T for c in changes]
+    return _written(Paired(pairs), sizes, backs)
+
+
+def _null_space(atoms: tuple[Atom, ...], solver: Solver) -> tuple[str, Space]:
+    """For `auto`, iterate for as long as the SVD would take, and no longer."""
+    sizes, backs = [atom.size for atom in atoms], [action(atom).back for atom in atoms]
+    budget = (
+        {"svd": 0.0, "krylov": inf}[solver] if solver != "auto" else _svd_cost(Constraints.balanced(atoms))
+    )
+    if budget:
+        with suppress(krylov.OverBudget):
+            return "krylov", _written(Listed(*krylov.null_rows(atoms, budget)), sizes, backs)
+    arrays = svd.null_blocks(atoms)
+    space = Sum(prod(sizes), [(1, Listed(rows)) for rows in arrays[1::2]], lambda: list(arrays[::2]))
+    return "svd", _written(space, sizes, backs)
+
+
+def _svd_cost(constraints: Constraints) -> float:
+    """In products of CᴴC with a vector; 0 if that is too few for any iteration, and ∞ past the limits."""
+    if constraints.size <= svd.SMALL or not constraints.moves:
+        return 0.0
+    if constraints.entries > max(SPARSE_ENTRIES, 8 * min(constraints.size, 2000) ** 2):
+        return inf
+    widths = np.array([len(part) for part in svd.blocks(constraints)[1]], float)
+    if svd.workspace(int(widths.max()), constraints) > Limit.DENSE_BYTES.current:
+        return inf
+    product = constraints.size * len(constraints.moves) * len(constraints.sizes)
+    cost = ((widths + 200) ** 3).sum() / (EIGH_PER_PRODUCT * product)
+    return float(cost) if cost > 200 else 0.0
+
+
+def _written(space: Space, sizes: list[int], backs: list[Array | None]) -> Space:
+    return space if all(back is None for back in backs) else Skewed(space, sizes, backs)
