@@ -74,7 +74,9 @@ class Model:
 
 def from_typed(typed: TypedGraph) -> Model:
     analysis = pipeline.analyse(typed)
-    inputs, outputs = ({name: node.rep for name, node in side.items()} for side in (typed.inputs, typed.outputs))
+    inputs, outputs = (
+        {name: node.rep for name, node in side.items()} for side in (typed.inputs, typed.outputs)
+    )
     return Model(typed.group, inputs, outputs, analysis.blocks, typed.origin, warnings=analysis.warnings)
 
 

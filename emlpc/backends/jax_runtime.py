@@ -108,11 +108,15 @@ class Model(NamedTuple):
         for name, weight in self.weights.items():
             if name not in params or params[name].shape != weight.shape:
                 found = params[name].shape if name in params else "none"
-                raise ValueError(f"the weight {name!r} must have the shape {weight.shape}; params has {found}")
+                raise ValueError(
+                    f"the weight {name!r} must have the shape {weight.shape}; params has {found}"
+                )
         given = self._named(x) if isinstance(x, Mapping) else self._flat(jnp.asarray(x))
         dtype = jnp.result_type(float, *([params[name] for name in self.weights] or given.values()))
         leading = jnp.broadcast_shapes(*(value.shape[:-1] for value in given.values()))
-        inputs = {name: broadcast(value.astype(dtype), (*leading, value.shape[-1])) for name, value in given.items()}
+        inputs = {
+            name: broadcast(value.astype(dtype), (*leading, value.shape[-1])) for name, value in given.items()
+        }
         weights = {name: params[name].astype(dtype) for name in self.weights}
         with jax.default_matmul_precision("highest"):  # a GPU's default would lose the symmetry's last digits
             outputs = self._batched(weights, inputs, key)
@@ -145,7 +149,9 @@ class Model(NamedTuple):
             keys = None if key is None else jax.random.split(key, leading[0])
             return jax.vmap(partial(self._batched, weights))(inputs, keys)
         merged = {name: x.reshape(prod(leading), x.shape[-1]) for name, x in inputs.items()}
-        return {name: y.reshape(*leading, y.shape[1]) for name, y in self._batched(weights, merged, key).items()}
+        return {
+            name: y.reshape(*leading, y.shape[1]) for name, y in self._batched(weights, merged, key).items()
+        }
 
 
 def broadcast(x: Array, shape: tuple[int, ...]) -> Array:
@@ -172,7 +178,9 @@ def convolve(x: Array, kernel: Array) -> Array:
     """Periodic, of x (..., *grid, in) with a centred kernel (*window, in, out)."""
     window = kernel.shape[:-2]
     if x.ndim != kernel.ndim:
-        return jax.vmap(convolve, (0, None))(x, kernel) if x.ndim > kernel.ndim else convolve(x[None], kernel)[0]
+        return (
+            jax.vmap(convolve, (0, None))(x, kernel) if x.ndim > kernel.ndim else convolve(x[None], kernel)[0]
+        )
     x = jnp.pad(x, [(0, 0), *((n // 2, n // 2) for n in window), (0, 0)], mode="wrap")
     cells = "abcdefgh"[: len(window)]
     layout = f"N{cells}C", f"{cells}IO", f"N{cells}C"
@@ -204,7 +212,9 @@ def _contract_jvp(spec: str, primals: Any, tangents: Any) -> tuple[Array, Array]
     left, right, result, _, _ = _parse(spec, *primals)
     sides = (f"{left},{right}", tangents[0], primals[1]), (f"{right},{left}", tangents[1], primals[0])
     moving = [side for side in sides if not isinstance(side[1], jax.custom_derivatives.SymbolicZero)]
-    return contract(spec, *primals), reduce(jnp.add, [_tangent(f"{s}->{result}", *rest) for s, *rest in moving])
+    return contract(spec, *primals), reduce(
+        jnp.add, [_tangent(f"{s}->{result}", *rest) for s, *rest in moving]
+    )
 
 
 def _tangent(spec: str, da: Array, b: Array) -> Array:

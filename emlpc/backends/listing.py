@@ -69,7 +69,9 @@ def listing(program: Program, dialect: Dialect) -> Listing:
         results = ", ".join(function.names[s.tensor] for s in given)
         texts.append(_define(title, ["w", "run", *parameters], [*function.lines, f"return {results}"]))
         call = f"{title}({', '.join(['w', 'run', *(network.operand(x, _SUM) for x in taken)])})"
-        network.lines.append(f"{', '.join(network.bind(s.tensor, _stem(s.tensor, s.rep)) for s in given)} = {call}")
+        network.lines.append(
+            f"{', '.join(network.bind(s.tensor, _stem(s.tensor, s.rep)) for s in given)} = {call}"
+        )
     network.write(ending, set())
     outputs = ", ".join(f"{name!r}: {network.operand(y, _SUM)}" for name, y in program.outputs.items())
     texts.append(_define("_network", ["w", "run", "inputs"], [*network.lines, f"return {{{outputs}}}"]))
@@ -86,18 +88,24 @@ def _identifier(text: str) -> str:
 
 def _stem(tensor: Tensor, rep: str) -> str:
     """A name for a value, after its rep if it is a layer's result."""
-    text = tensor.op.name if isinstance(tensor.op, t.Argument) else re.sub(r"^\d+\*", "", rep).replace("**", "")
+    text = (
+        tensor.op.name if isinstance(tensor.op, t.Argument) else re.sub(r"^\d+\*", "", rep).replace("**", "")
+    )
     return _identifier(text).lstrip("0123456789_") or "t"
 
 
 class _Function:
-    def __init__(self, program: Program, dialect: Dialect, constants: dict[t.Data, str], uses: Counter[Tensor]):
+    def __init__(
+        self, program: Program, dialect: Dialect, constants: dict[t.Data, str], uses: Counter[Tensor]
+    ):
         self.program, self.dialect, self.constants, self.uses = program, dialect, constants, uses
         self.names: dict[Tensor, str] = {}
         self.stems: dict[Tensor, str] = {}
         self.inlined: dict[Tensor, tuple[str, int]] = {}
         self.lines: list[str] = []
-        self.used = Counter(["t", "w", "run", "inputs", "rt", "jax", "jnp", "torch", "F", "_network", "_runtime"])
+        self.used = Counter(
+            ["t", "w", "run", "inputs", "rt", "jax", "jnp", "torch", "F", "_network", "_runtime"]
+        )
 
     def fresh(self, stem: str) -> str:
         name = stem
@@ -120,15 +128,24 @@ class _Function:
         layers = self.program.graph.layers
         for index, run in groupby(statements, lambda s: s.layer):
             if index < len(layers):
-                self.lines += [""] * bool(self.lines) + [f"# {comment(f'{layers[index].op}: {layers[index].rep}')}"]
+                self.lines += [""] * bool(self.lines) + [
+                    f"# {comment(f'{layers[index].op}: {layers[index].rep}')}"
+                ]
             for s in run:
                 tensor = s.tensor
                 if isinstance(tensor.op, t.Slice):
-                    self._split(tensor.inputs[0], tensor.op.axis, cuts.pop((tensor.inputs[0], tensor.op.axis), []))
+                    self._split(
+                        tensor.inputs[0], tensor.op.axis, cuts.pop((tensor.inputs[0], tensor.op.axis), [])
+                    )
                 if tensor in self.names:
                     continue
                 text, binding = self.expression(tensor)
-                if self.uses[tensor] == 1 and tensor not in returned and not s.rep and len(text) <= _INLINED_UP_TO:
+                if (
+                    self.uses[tensor] == 1
+                    and tensor not in returned
+                    and not s.rep
+                    and len(text) <= _INLINED_UP_TO
+                ):
                     self.inlined[tensor] = text, binding
                     continue
                 shape = ", ".join("batch" if n == BATCH else str(n) for n in tensor.shape)
@@ -162,7 +179,9 @@ class _Function:
                 sign, binding = ("+", _SUM) if isinstance(tensor.op, t.Add) else ("*", _PRODUCT)
                 a, b = xs[::-1] if xs[0].value is not None else xs
                 number = b.value is not None and b.value.size == 1 and a.shape == tensor.shape
-                right = repr(b.value.item()) if number and b.value is not None else self.operand(b, binding + 1)
+                right = (
+                    repr(b.value.item()) if number and b.value is not None else self.operand(b, binding + 1)
+                )
                 return f"{self.operand(a, binding)} {sign} {right}", binding
             case t.Scale(factor):
                 x = self.operand(xs[0], _ATOM)

@@ -34,7 +34,9 @@ def resource(name: str) -> str:
 
 
 def title(graph: BlockGraph) -> str:
-    symmetry = "approximately equivariant" if any(w.penalised for w in graph.weights.values()) else "equivariant"
+    symmetry = (
+        "approximately equivariant" if any(w.penalised for w in graph.weights.values()) else "equivariant"
+    )
     return comment(f"{graph.name}, {symmetry} under {graph.group}.")
 
 
@@ -106,5 +108,7 @@ def _added_files(folder: Path, target: Path, contents: Mapping[str, bytes]) -> l
     added = [path for path in target.iterdir() if path.name not in (*written, _MANIFEST, "__pycache__")]
     for path in added:
         if path.name in contents:
-            raise Fault(Code.UNWRITABLE_OUTPUT, f"`{folder / path.name}` exists, and emlpc did not write it", hint)
+            raise Fault(
+                Code.UNWRITABLE_OUTPUT, f"`{folder / path.name}` exists, and emlpc did not write it", hint
+            )
     return added

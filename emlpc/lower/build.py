@@ -36,7 +36,11 @@ def transpose(x: Tensor, axes: Sequence[int]) -> Tensor:
     shape, moved = tuple(x.shape[k] for k in axes), [k for k in axes if x.shape[k] != 1]
     if moved == sorted(moved):
         return reshape(x, shape)
-    return Tensor(t.Transpose(tuple(axes)), (x,), shape) if x.value is None else constant(x.value.transpose(axes))
+    return (
+        Tensor(t.Transpose(tuple(axes)), (x,), shape)
+        if x.value is None
+        else constant(x.value.transpose(axes))
+    )
 
 
 def broadcast(x: Tensor, shape: Sequence[int]) -> Tensor:

@@ -49,6 +49,7 @@ class Layout:
     @staticmethod
     def choose(graph: BlockGraph, costs: Costs) -> "Layout":
         import os
+
         if costs.batch_last and os.environ.get("LAYOUT") != "cl":
             return Layout(0, 1, 2, 3, 4, costs.many_sites)
         return Layout(4, 2, 3, 0, 1, costs.many_sites)
@@ -60,4 +61,6 @@ class Layout:
     def axes(self, shape: Shape, copy: str = "copy", site: str = "site", fibre: str = "fibre") -> BlockAxes:
         ranks = [self.many_sites if size >= self.many else self.few_sites for size in shape.sites]
         sites = tuple(Axis(f"{site}{k}", size, (ranks[k], k)) for k, size in enumerate(shape.sites))
-        return BlockAxes(Axis(copy, shape.copies, (self.copy,)), sites, Axis(fibre, shape.fibre, (self.fibre,)))
+        return BlockAxes(
+            Axis(copy, shape.copies, (self.copy,)), sites, Axis(fibre, shape.fibre, (self.fibre,))
+        )

@@ -45,7 +45,9 @@ def lower_couple(block: Block, xs: Sequence[Named], layout: Layout, costs: Costs
 
 
 def _groups(labels: Labels, axes: BlockAxes) -> list[tuple[tuple[str, ...], Axis]]:
-    return list(zip([labels.copies, *((site,) for site in labels.sites), labels.fibre], axes.all, strict=True))
+    return list(
+        zip([labels.copies, *((site,) for site in labels.sites), labels.fibre], axes.all, strict=True)
+    )
 
 
 def _by_tensor(

@@ -65,7 +65,9 @@ class LinearLowering:
         for (source, x), run in groupby(terms, key=lambda term: term[1:]):
             same = [term for term, _, _ in run]
             parts += [(x.scaled(term.mixing), None) for term in same if isinstance(term.mixing, float)]
-            for term, routes in self._plan([k for k in same if not isinstance(k.mixing, float)], source, block, x):
+            for term, routes in self._plan(
+                [k for k in same if not isinstance(k.mixing, float)], source, block, x
+            ):
                 ways.update([route.way for route in routes] or ["matmul"] if x.batched else [])
                 for p in self._products(term, routes, source, block, x):
                     groups.setdefault((p.ending, frozenset(p.x.axes) - set(p.contracted)), []).append(p)
@@ -84,7 +86,9 @@ class LinearLowering:
                 leaving.setdefault(frozenset(y.axes) - set(last.old), []).append((y, last))
         return named.add([*(y for y, last in parts if not last), *map(_leave, leaving.values())]), ways
 
-    def _plan(self, terms: list[Term], source: Block, block: Block, x: Named) -> list[tuple[Term, Sequence[Route]]]:
+    def _plan(
+        self, terms: list[Term], source: Block, block: Block, x: Named
+    ) -> list[tuple[Term, Sequence[Route]]]:
         """Routes for the terms that read one block: apart, or as one kernel if that is cheaper."""
         src, dst = self.layout.axes(source.shape), self.layout.axes(block.shape)
 
@@ -92,7 +96,9 @@ class LinearLowering:
             sizes = [(size_of(_reads(f, src)), size_of(_writes(f, dst))) for f in term.basis]
             rows = source.shape.size / src.copy.size / prod(size for size, _ in sizes)
             choices = [options(factor, *size) for factor, size in zip(term.basis, sizes, strict=True)]
-            return cheapest(choices, (src.copy.size, dst.copy.size), rows * self.costs.batch**x.batched, self.costs)
+            return cheapest(
+                choices, (src.copy.size, dst.copy.size), rows * self.costs.batch**x.batched, self.costs
+            )
 
         apart = [priced(term) for term in terms]
         if (joined := _joined(terms)) and (together := priced(joined))[0] < sum(cost for cost, _ in apart):
@@ -143,7 +149,9 @@ class LinearLowering:
                     if route.after.shape != (1, 1, 1) or route.after.item() != 1:
                         ending = replace(ending, exits=(*ending.exits, exit))
                 if route.before is not None:
-                    direct = self._cancelled(source, route.before, [inner, *passing]) if len(routes) == 1 else None
+                    direct = (
+                        self._cancelled(source, route.before, [inner, *passing]) if len(routes) == 1 else None
+                    )
                     if direct and ins == (src.fibre,):
                         x = renamed(direct)
                     else:
@@ -156,7 +164,9 @@ class LinearLowering:
         for choice in product(*(range(factor.dimension) for factor, _ in patterned)):
             read, weights, ties = x, w, ending.ties
             for (factor, k), index in zip(patterned, choice, strict=True):
-                read, more = read_pattern(read, factor.patterns[index], _reads(factor, src), _writes(factor, dst))
+                read, more = read_pattern(
+                    read, factor.patterns[index], _reads(factor, src), _writes(factor, dst)
+                )
                 weights, ties = weights.at(k, index), ties + more
             for matrix, before, after in entries:
                 read = named.transform(read, matrix, before, after)
@@ -170,13 +180,20 @@ class LinearLowering:
         return Named.of(build.part(weight, 1, slot.start, slot.start + slot.count), axes)
 
     def _kernel(
-        self, w: Named, factor: Dense | Irreducible | Orbits, k: Axis, axes: Sequence[Axis], gather: bool | None = None
+        self,
+        w: Named,
+        factor: Dense | Irreducible | Orbits,
+        k: Axis,
+        axes: Sequence[Axis],
+        gather: bool | None = None,
     ) -> Named:
         """Σₖ w[k] · element k, whose entries are `axes`."""
         Limit.DENSE_BYTES.check(4 * size_of(w.axes) // k.size * size_of(axes), "this layer's kernel")
         if isinstance(factor, Orbits) and (k.size > self.costs.gather if gather is None else gather):
             flat = k.resized(size_of(axes))
-            w = Named.of(w.aligned([k, *(axis for axis in w.axes if axis != k)]), [k, *(a for a in w.axes if a != k)])
+            w = Named.of(
+                w.aligned([k, *(axis for axis in w.axes if axis != k)]), [k, *(a for a in w.axes if a != k)]
+            )
             placed = w.taken(k, factor.index.ravel(), flat).regrouped([flat], axes)
             if np.ptp(factor.values) == 0 and k.size > 1:
                 return placed.scaled(float(factor.values.flat[0]))
@@ -217,7 +234,10 @@ class LinearLowering:
         for site, parts, _ in ending.grids:
             x = x.regrouped([site], parts)
         rest = stored(axis for axis in x.axes if axis != inner and axis not in cells)
-        y = Named.of(build.convolve(x.full([*rest, *cells, inner]), w.full([*window, inner, outer])), [*rest, *cells, outer])
+        y = Named.of(
+            build.convolve(x.full([*rest, *cells, inner]), w.full([*window, inner, outer])),
+            [*rest, *cells, outer],
+        )
         for site, parts, _ in ending.grids:
             y = y.regrouped(parts, [site])
         return y.regrouped([outer], produced)
@@ -246,12 +266,17 @@ def _leave(parts: Sequence[tuple[Named, _Exit]]) -> Named:
 
 def _joined(terms: Sequence[Term]) -> Term | None:
     """Several irreducibles of one weight as a single dense factor, if that is small."""
-    factors = [term.basis[0] for term in terms if len(term.basis) == 1 and isinstance(term.basis[0], Irreducible)]
+    factors = [
+        term.basis[0] for term in terms if len(term.basis) == 1 and isinstance(term.basis[0], Irreducible)
+    ]
     slots = [term.mixing for term in terms if isinstance(term.mixing, Slot)]
     if len(terms) < 2 or len(factors) < len(terms) or len(slots) < len(terms):
         return None
     first, count = factors[0], sum(slot.count for slot in slots)
-    whole = len({slot.weight for slot in slots}) == 1 and slots[-1].start + slots[-1].count - slots[0].start == count
+    whole = (
+        len({slot.weight for slot in slots}) == 1
+        and slots[-1].start + slots[-1].count - slots[0].start == count
+    )
     if not whole or count * first.into.shape[2] * first.onto.shape[2] > 2**22:
         return None
     elements = np.concatenate([factor.dense() for factor in factors])

@@ -135,7 +135,10 @@ def concat(parts: Sequence[tuple[Named, Axis]], new: Axis) -> Named:
 def contract(a: Named, b: Named, over: Collection[Axis] = ()) -> Named:
     """The product, summed over some axes."""
     shared = [axis for axis in over if axis in a.axes and axis in b.axes]
-    a, b = a.summed([k for k in over if k not in b.axes]), b.summed([k for k in over if k not in a.axes and k in b.axes])
+    a, b = (
+        a.summed([k for k in over if k not in b.axes]),
+        b.summed([k for k in over if k not in a.axes and k in b.axes]),
+    )
     axes = stored(axis for axis in a.axes + b.axes if axis not in shared)
     per_sample = a.batched and b.batched
     # A product that broadcasts has a sum in its derivative, so it counts as a contraction too.
@@ -162,5 +165,7 @@ def _letters(axes: Sequence[Axis]) -> dict[Axis, str]:
     """A letter for each axis: one from its name if that is free."""
     letters: dict[Axis, str] = {}
     for axis in dict.fromkeys(sorted(axes, key=lambda axis: axis.size != BATCH)):
-        letters[axis] = next(c for c in axis.name + ascii_letters if c in ascii_letters and c not in letters.values())
+        letters[axis] = next(
+            c for c in axis.name + ascii_letters if c in ascii_letters and c not in letters.values()
+        )
     return letters

@@ -41,7 +41,9 @@ class Program:
     ways: Mapping[int, tuple[str, ...]]
 
 
-def lower(graph: BlockGraph, scalers: Mapping[str, Scaler] | None = None, costs: Costs | None = None) -> Program:
+def lower(
+    graph: BlockGraph, scalers: Mapping[str, Scaler] | None = None, costs: Costs | None = None
+) -> Program:
     """`scalers` takes the named inputs from the data's units, and the named outputs to them."""
     costs, scalers = costs or Costs(), scalers or {}
     layout = Layout.choose(graph, costs)
@@ -67,7 +69,9 @@ def lower(graph: BlockGraph, scalers: Mapping[str, Scaler] | None = None, costs:
                 owns = (axes.copy.resized(source.shape.copies) for source in block.inputs)
                 y = named.concat(list(zip(xs, owns, strict=True)), axes.copy)
             case blocks.Noise(rate, stream):
-                y = Named.of(Tensor(t.Noise(rate, stream), (), (BATCH, axes.copy.size)), [layout.batch, axes.copy])
+                y = Named.of(
+                    Tensor(t.Noise(rate, stream), (), (BATCH, axes.copy.size)), [layout.batch, axes.copy]
+                )
             case blocks.Watch():
                 every = named.stored([layout.batch, *axes.all])
                 full = xs[0].full(every)
@@ -82,7 +86,9 @@ def lower(graph: BlockGraph, scalers: Mapping[str, Scaler] | None = None, costs:
     marks = [Statement(values[block].tensor, block.layer, block.rep) for block in graph.blocks]
     outputs = {}
     for name, port in graph.outputs.items():
-        outputs[name] = _result([values[block] for block in graph.results[name]], port, scalers.get(name), layout)
+        outputs[name] = _result(
+            [values[block] for block in graph.results[name]], port, scalers.get(name), layout
+        )
     statements, outputs = _schedule(marks, outputs, len(graph.layers))
     return Program(graph, statements, outputs, {layer: tuple(sorted(how)) for layer, how in ways.items()})
 
@@ -108,7 +114,9 @@ def _piece_axes(piece: Piece, layout: Layout) -> tuple[list[Axis], list[Axis], A
 
 def _read(x: Tensor, piece: Piece, layout: Layout) -> Named:
     written, atoms, fibre = _piece_axes(piece, layout)
-    return Named.of(build.part(x, 1, piece.start, piece.start + prod(piece.dims)), written).regrouped(atoms, [fibre])
+    return Named.of(build.part(x, 1, piece.start, piece.start + prod(piece.dims)), written).regrouped(
+        atoms, [fibre]
+    )
 
 
 def _result(values: Sequence[Named], port: Port, scaler: Scaler | None, layout: Layout) -> Tensor:

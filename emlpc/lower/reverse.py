@@ -60,7 +60,9 @@ def _adjoint(node: Tensor, k: int, g: Tensor) -> Tensor | None:
         case t.Multiply():
             return _shrunk(multiply(g, node.inputs[1 - k]), x)
         case t.Sum(axes):
-            return build.broadcast(build.reshape(g, [1 if j in axes else n for j, n in enumerate(x.shape)]), x.shape)
+            return build.broadcast(
+                build.reshape(g, [1 if j in axes else n for j, n in enumerate(x.shape)]), x.shape
+            )
         case t.Slice(axis, start, stop):
             return build.pad(g, axis, start, x.shape[axis] - stop)
         case t.Pad(axis, before):

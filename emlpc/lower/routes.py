@@ -61,7 +61,9 @@ class Route:
         return self.factor.dense().swapaxes(1, 2) if self.way == "collect" else None
 
 
-def options(factor: Dense | Irreducible | Orbits | Partitions | Stencil, source: int, target: int) -> list[Route]:
+def options(
+    factor: Dense | Irreducible | Orbits | Partitions | Stencil, source: int, target: int
+) -> list[Route]:
     ways: list[Way]
     match factor:
         case Partitions():
@@ -87,7 +89,9 @@ def cheapest(
 
 def _cost(routes: Sequence[Route], copies: tuple[int, int], rows: float, costs: Costs) -> float:
     def matmul(rows: float, inner: float, outer: float) -> float:
-        return costs.operation + inner * outer * (rows + costs.element) + rows * (inner + outer) * costs.element
+        return (
+            costs.operation + inner * outer * (rows + costs.element) + rows * (inner + outer) * costs.element
+        )
 
     contracted, passing, produced = (prod(route.sizes[k] for route in routes) for k in range(3))
     contracted, produced = contracted * copies[0], produced * copies[1]

@@ -54,7 +54,9 @@ class Builder:
         self.powers[labelled] = self.powers[block]
         return labelled
 
-    def slots(self, name: str, weight: Weight, runs: Sequence[tuple[int, float]], pool: str = "") -> list[Slot]:
+    def slots(
+        self, name: str, weight: Weight, runs: Sequence[tuple[int, float]], pool: str = ""
+    ) -> list[Slot]:
         """Declare a weight, and cut it into runs of (elements, fan-in). Without a pool, its scale is final."""
         Limit.DENSE_BYTES.check(4 * prod(weight.shape), f"the weight `{name}`")
         self.weights[name] = weight
@@ -67,7 +69,9 @@ class Builder:
         return slots
 
     def sum(self, terms: Sequence[tuple[Block, Term]], shape: Shape, power: float = 0.0) -> Block:
-        return self.block(blocks.Linear(tuple(term for _, term in terms)), [x for x, _ in terms], shape, power)
+        return self.block(
+            blocks.Linear(tuple(term for _, term in terms)), [x for x, _ in terms], shape, power
+        )
 
     def combine(self, *terms: tuple[float, Block]) -> Block:
         return self.sum([(x, Term(coefficient)) for coefficient, x in terms], terms[0][1].shape)

@@ -37,7 +37,9 @@ def freeze(graph: BlockGraph, fans: Mapping[Slot, Fan]) -> BlockGraph:
     def renumber(_: Block, block: Block) -> Block:
         if not isinstance(block.op, blocks.Linear):
             return block
-        terms = (replace(t, mixing=moved[t.mixing]) if isinstance(t.mixing, Slot) else t for t in block.op.terms)
+        terms = (
+            replace(t, mixing=moved[t.mixing]) if isinstance(t.mixing, Slot) else t for t in block.op.terms
+        )
         return replace(block, op=blocks.Linear(tuple(terms)))
 
     return replace(rewrite(graph, renumber), weights=weights)

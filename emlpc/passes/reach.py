@@ -112,11 +112,16 @@ class Reach:
         key = factor, backward, None if part.rows is None else part.rows.tobytes()
         if key not in self._images:
             self._images[key] = EVERYTHING
-            sites = prod(y.shape.sites[k] for k in factor.outputs), prod(x.shape.sites[k] for k in factor.inputs)
+            sites = (
+                prod(y.shape.sites[k] for k in factor.outputs),
+                prod(x.shape.sites[k] for k in factor.inputs),
+            )
             dims = factor.dimension, sites[0], y.shape.fibre, sites[1], x.shape.fibre
             small = prod(dims) <= _BASIS_UP_TO and max(dims[2::2]) <= _FIBRE_UP_TO
             if small and isinstance(factor, Dense | Irreducible | Orbits):
-                maps = factor.dense().reshape(dims).transpose((0, 1, 3, 2, 4) if backward else (0, 1, 3, 4, 2))
+                maps = (
+                    factor.dense().reshape(dims).transpose((0, 1, 3, 2, 4) if backward else (0, 1, 3, 4, 2))
+                )
                 images = part.basis(maps.shape[-2]) @ maps
                 self._images[key] = self._span(images.reshape(-1, maps.shape[-1]), np.abs(maps).max())
         return self._images[key]
@@ -137,7 +142,9 @@ class Reach:
         for part, labels, size in zip(parts, fibres, sizes, strict=True):
             if part is not None:
                 rows = part.basis(size)
-                members = (rng.normal(size=(count, len(rows))) @ rows).reshape(-1, *(op.sizes[k] for k in labels))
+                members = (rng.normal(size=(count, len(rows))) @ rows).reshape(
+                    -1, *(op.sizes[k] for k in labels)
+                )
                 operands += [members, [0, *(numbers[k] for k in labels)]]
         if op.tensor is not None:
             mixed = np.tensordot(rng.normal(size=(count, len(op.tensor))), op.tensor, 1)

@@ -51,7 +51,9 @@ def split(graph: TypedGraph) -> Split:
         results[name] = tuple(cursor.next(*term) for term in node.rep.terms)
     layers = tuple(Layer(node.place.name, ops.title(node.op), str(node.rep)) for node in graph.nodes)
     inputs, outputs = ({k: ports[node] for k, node in side.items()} for side in (graph.inputs, graph.outputs))
-    return Split(BlockGraph(graph.name, str(graph.group), inputs, outputs, results, layers, b.weights), b.fans)
+    return Split(
+        BlockGraph(graph.name, str(graph.group), inputs, outputs, results, layers, b.weights), b.fans
+    )
 
 
 def _read(b: Builder, name: str, node: Node, port: blocks.Port) -> Value:

@@ -35,7 +35,9 @@ def _partnered(b: Builder, x: Value, p: Partnership) -> tuple[Block, Term]:
     partners = b.take(x[p.partner], range(p.count))
     atoms = p.target.atoms + p.source.atoms
     names = [f"axis{k}" for k in range(len(atoms))]
-    sizes = {"partner": p.count, "out": target.copies} | {n: a.size for n, a in zip(names, atoms, strict=True)}
+    sizes = {"partner": p.count, "out": target.copies} | {
+        n: a.size for n, a in zip(names, atoms, strict=True)
+    }
     rows, columns = names[: len(p.target.atoms)], names[len(p.target.atoms) :]
     matrix = partners, _labels(p.partner, [names[k] for k in p.order], "partner")
     scale = BILINEAR_SCALE / prod(source.shape.sites)

@@ -65,7 +65,9 @@ def _constant(graph: TypedGraph, name: str) -> Diagnostic:
         label = f"under {graph.group}, no path through these layers leads from `{sources}` to `{node.rep}`"
         hint = "add hidden summands for the products to pass through, or another `bilinear`, `product` or `inner`"
     else:
-        label = f"under {graph.group}, these linear layers and gates cannot lead from `{sources}` to `{node.rep}`"
+        label = (
+            f"under {graph.group}, these linear layers and gates cannot lead from `{sources}` to `{node.rep}`"
+        )
         hint = "multiply features: add `bilinear` (or use `emlp`), or start from `inner`"
     message = f"the output `{name}` is constant: it cannot depend on the inputs"
     return Diagnostic(Code.CONSTANT_OUTPUT, message, node.place.span, label, hint)
@@ -87,12 +89,16 @@ def _zero_part(graph: TypedGraph, reach: Reach, name: str) -> Diagnostic | None:
     if idle and not relaxed:
         factor = graph.group.factors[min(idle)].name
         label = f"{factor} moves none of its inputs, so it can only be an invariant of {factor}"
-        return Diagnostic(Code.ZERO_PART, message, node.place.span, label, f"add an input that {factor} moves")
+        return Diagnostic(
+            Code.ZERO_PART, message, node.place.span, label, f"add an input that {factor} moves"
+        )
     return None
 
 
 def _unused_inputs(graph: TypedGraph, reach: Reach) -> Iterator[Diagnostic]:
-    read = {block.op.port for block in reach.read if isinstance(block.op, blocks.Read) and reach.is_live(block)}
+    read = {
+        block.op.port for block in reach.read if isinstance(block.op, blocks.Read) and reach.is_live(block)
+    }
     mentioned = set(in_order(graph.outputs.values()))
     for name, node in graph.inputs.items():
         if name in read or not node.rep.terms:
@@ -101,4 +107,6 @@ def _unused_inputs(graph: TypedGraph, reach: Reach) -> Iterator[Diagnostic]:
         if node in mentioned:
             label = f"under {graph.group}, no layer leads from `{node.rep}` to an output"
             hint = "multiply it with other features: add `bilinear`, `product` or `inner`"
-        yield Diagnostic(Code.UNUSED_INPUT, f"the input `{name}` reaches no output", node.place.span, label, hint)
+        yield Diagnostic(
+            Code.UNUSED_INPUT, f"the input `{name}` reaches no output", node.place.span, label, hint
+        )

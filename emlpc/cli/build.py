@@ -1,0 +1,29 @@
+"""`emlpc build`: a package for one target."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from emlpc import pipeline
+from emlpc.backends.package import package_name, write_package
+from emlpc.cli.options import add_json_flag, add_source_flags, print_json
+from emlpc.cli.reading import read_model
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="a .emlp file, or a checkpoint")
+    parser.add_argument("-o", dest="output", metavar="DIR", type=Path, help="default: build/<model's name>")
+    parser.add_argument("--target", choices=pipeline.TARGETS, default="jax", help="default: jax")
+    add_json_flag(parser)
+    add_source_flags(parser)
+
+
+def run(args: Namespace) -> int:
+    model, trained = read_model(args)
+    folder = args.output or Path("build", package_name(model.name))
+    files = pipeline.emit(model._graph, args.target, model._scalers, trained)
+    write_package(folder, files)
+    if args.json:
+        print_json({"path": str(folder), "files": list(files), "trained": trained is not None})
+    else:
+        print(folder)
+    return 0

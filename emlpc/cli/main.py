@@ -1,0 +1,64 @@
+"""The `emlpc` command. A subcommand is a module with `configure` and `run`, imported only when it is called."""
+
+import io
+import os
+import sys
+from argparse import ArgumentParser
+from collections.abc import Sequence
+from importlib import import_module
+
+from emlpc.cli.options import chosen_limits, report
+from emlpc.diagnostics import Code, CompileError, Diagnostic
+from emlpc.diagnostics.limits import limits
+
+COMMANDS = {
+    "check": "report the errors and warnings of source files",
+    "build": "write a model as a JAX, PyTorch or ONNX package",
+    "explain": "show each layer's reps, weights, cost and lowering",
+    "verify": "measure the equivariance error of the emitted model",
+    "train": "fit a model to data, and write a checkpoint",
+    "predict": "run a checkpoint on data",
+    "basis": "solve for the invariants of one representation",
+    "groups": "list the standard library",
+    "fmt": "format source files",
+    "lsp": "run the language server on standard input and output",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Exit status 0; 1 for a fault in the user's files or data; 2 for a wrong call."""
+    argv = sys.argv[1:] if argv is None else argv
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    args = _parser(argv[0] if argv else "").parse_args(argv)
+    if args.version:
+        print(f"emlpc {import_module('importlib.metadata').version('emlpc')}")
+        return 0
+    try:
+        with limits(chosen_limits(args)):
+            status = args.run(args)
+        sys.stdout.flush()
+        return status
+    except CompileError as error:
+        report(error.diagnostics)
+    except MemoryError:
+        report([Diagnostic(Code.LIMIT, "there is not enough memory for this")])
+    except BrokenPipeError:  # as under `| head`; the flush at exit must not fail again
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except KeyboardInterrupt:
+        return 130
+    return 1
+
+
+def _parser(called: str) -> ArgumentParser:
+    parser = ArgumentParser(prog="emlpc", description="A compiler for equivariant neural networks.")
+    parser.add_argument("--version", action="store_true", help="print the version")
+    commands = parser.add_subparsers(metavar="COMMAND", required=called != "--version")
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        command.allow_abbrev = False  # a later flag could make an abbreviation ambiguous
+        if name == called:
+            module = import_module(f"emlpc.cli.{name}")
+            module.configure(command)
+            command.set_defaults(run=module.run, parser=command)
+    return parser

@@ -1,0 +1,35 @@
+"""`emlpc verify`: the measured equivariance error of the emitted model."""
+
+from argparse import ArgumentParser, Namespace
+from math import isfinite
+
+from emlpc.cli.options import add_json_flag, add_source_flags, print_json
+from emlpc.cli.reading import read_model
+from emlpc.diagnostics import Code, Fault
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="a .emlp file (random weights), or a checkpoint")
+    parser.add_argument("--dtype", choices=("float32", "float64"), default="float64", help="default: float64")
+    add_json_flag(parser)
+    add_source_flags(parser)
+
+
+def run(args: Namespace) -> int:
+    model, trained = read_model(args)
+    from emlpc.verify import measure  # JAX is imported only for a file that compiles
+
+    found = measure(model, trained, dtype=args.dtype)
+    for name, error in found.errors.items():
+        if not isfinite(error):
+            message = f"the output `{name}` is not finite on random inputs, so its error cannot be measured"
+            hint = "keep the arguments of `log`, `sqrt` and powers positive, as with `softplus` or `norm`"
+            raise Fault(Code.BAD_VALUE, message, hint)
+    if args.json:
+        print_json({"error": found.error, "outputs": found.errors, "dtype": found.dtype})
+    else:
+        weights = "random" if trained is None else "trained"
+        print(f"{model.name} over {model.group}, {weights} weights, {found.dtype}")
+        for name, error in found.errors.items():
+            print(f"  {name}: relative equivariance error {error:.1e}")
+    return 0

@@ -1,0 +1,91 @@
+"""Comparing a model's emitted code with the oracle."""
+
+import zlib
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from emlpc.backends import jax_printer
+from emlpc.backends.loader import import_package
+from emlpc.elaborate import elaborate
+from emlpc.ir.oracle import Oracle
+from emlpc.lower.program import lower
+from emlpc.model import from_typed
+from emlpc.syntax import read_source, text_source
+from emlpc.verify import perturbed
+
+
+def relative(found, wanted):
+    found, wanted = (np.concatenate([np.ravel(x) for x in jax.tree.leaves(side)]) for side in (found, wanted))
+    return np.linalg.norm(found - wanted) / (np.linalg.norm(wanted) or 1.0)
+
+
+class Case:
+    """A program, with every weight random, and some inputs. Use it with 64-bit JAX."""
+
+    def __init__(self, source, samples=3, **defines):
+        source = text_source("<test>", source) if isinstance(source, str) else read_source(source)
+        self.typed = elaborate(source, defines=defines)
+        self.model = from_typed(self.typed)
+        self.rng = np.random.default_rng(0)
+        self.params = perturbed(self.model, self.rng, float)
+        self.x = self.rng.normal(size=(samples, self.model.input_rep.size))
+
+    def program(self, **costs):
+        return lower(self.model._graph, None, replace(jax_printer.COSTS, **costs))
+
+    def emitted(self, **costs):
+        return import_package(jax_printer.emit(self.program(**costs))).apply
+
+    def oracle(self, params, x, xp=np):
+        """On a batch. The weights that the compiler dropped get random values, which must not matter."""
+
+        def weight(name, shape):
+            whole = np.random.default_rng(zlib.crc32(name.encode())).normal(size=shape) / np.sqrt(
+                shape[0] * shape[1]
+            )
+            if name not in params:
+                return whole
+            runs = self.model._graph.weights[name].kept
+            kept = np.concatenate([np.arange(start, start + count) for start, count in runs])
+            order = np.arange(shape[1])
+            order[kept] = shape[1] + np.arange(len(kept))
+            return xp.concatenate([whole, params[name]], 1)[:, order]
+
+        def one(sample):
+            ends = np.cumsum([rep.size for rep in self.model.inputs.values()])[:-1]
+            inputs = dict(zip(self.model.inputs, xp.split(sample, ends), strict=True))
+            oracle = Oracle(self.typed, weight) if xp is np else Oracle(self.typed, weight, jnp, jax.grad)
+            return xp.concatenate(list(oracle(inputs).values()))
+
+        return np.stack([one(sample) for sample in x]) if xp is np else jax.vmap(one)(x)
+
+    def value_error(self, **costs):
+        return relative(self.emitted(**costs)(self.params, self.x), self.oracle(self.params, self.x))
+
+    def derivative_errors(self, **costs):
+        """Of the value, the gradient and a Hessian-vector product, in the weights and the inputs together."""
+        point = self.params, self.x
+        direction = jax.tree.map(lambda leaf: self.rng.normal(size=leaf.shape) * leaf.std(), point)
+        probe = self.rng.normal(size=(len(self.x), self.model.output_rep.size))
+
+        def derivatives(function):
+            def loss(point):
+                y = function(*point)
+                return jnp.sum(probe * y), y
+
+            def everything(point):
+                gradient, curvature, y = jax.jvp(
+                    jax.grad(loss, has_aux=True), (point,), (direction,), has_aux=True
+                )
+                return y, gradient, curvature
+
+            return jax.jit(everything)(point)
+
+        found, wanted = (
+            derivatives(self.emitted(**costs)),
+            derivatives(lambda *point: self.oracle(*point, jnp)),
+        )
+        return [relative(*pair) for pair in zip(found, wanted, strict=True)]
