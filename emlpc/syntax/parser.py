@@ -42,6 +42,13 @@ def parse_expression(source: Source) -> tree.Expr:
     return _Run(source, "expression").finish().value
 
 
+def scan(source: Source) -> list[tree.Word]:
+    """The tokens and comments of a source, in order."""
+    parser = _lark().parse_interactive(source.text, start="module")
+    tokens = parser.lexer_thread.lex(parser.parser_state)
+    return [tree.Word(token.value, span=Span(source, token.start_pos, token.end_pos)) for token in tokens]
+
+
 @cache
 def _lark() -> Lark:
     """Lark builds its tables again if the cached ones are stale or damaged, and ignores a failed write."""
@@ -119,18 +126,31 @@ class _Run:
         """Report the error at token k, put `Broken` for its statement, and say where to go on."""
         self._token(k + 1)
         stacked = [item for item in self.parser.parser_state.value_stack if isinstance(item, Token)]
-        error, k = explain(self.tokens, k, self.parser.accepts(), stacked)
+        accepted, found_at = self.parser.accepts(), k
+        error, k = explain(self.tokens, k, accepted, stacked)
         self.errors.append(error)
         if not self.recovers or len(self.errors) == MOST_ERRORS:
             raise CompileError(self.errors)
-        first = self._unwind(k)
-        in_body = any(isinstance(item, Token) and item.type == "LBRACE" for item in self._values)
+        if "BROKEN" in accepted and k == found_at and self._starts_afresh(k):
+            first, in_body = k, "RBRACE" in accepted  # the statement before it is whole, and stays
+        else:
+            first = self._unwind(k)
+            in_body = any(isinstance(item, Token) and item.type == "LBRACE" for item in self._values)
         last, unclosed = self._skip(first, k, in_body)
         if unclosed:
             self._pop_to_brace()
             first = self._unwind(k)
         self.parser.feed_token(self._broken(self.tokens[first:last] or [self.tokens[k]]))
         return last
+
+    def _starts_afresh(self, k: int) -> bool:
+        """Whether token k is a word that starts a line, and no deeper than the line before it."""
+        token = self.tokens[k]
+        if k == 0 or token.type not in ("NAME", "IMPORT") or self.tokens[k - 1].line == token.line:
+            return False
+        above = self.source.lines[(self.tokens[k - 1].line or 1) - 1]
+        after_broken = getattr(self._values[-1], "type", "") == "BROKEN"
+        return after_broken or (token.column or 1) - 1 <= len(above) - len(above.lstrip())
 
     @property
     def _values(self) -> list[Any]:

@@ -1,0 +1,3 @@
+from emlpc.syntax import read_source
+
+read_source("absent.emlp")

@@ -1,0 +1,7 @@
+import sys
+from unittest.mock import patch
+
+from emlpc.diagnostics.files import require_extra
+
+with patch.dict(sys.modules, matplotlib=None):
+    require_extra("matplotlib", "plot")
