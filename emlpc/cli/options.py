@@ -32,8 +32,12 @@ def add_source_flags(parser: ArgumentParser, model: bool = True) -> None:
     )
     if model:
         parser.add_argument("--model", metavar="NAME", help="choose one of a file's models")
+    add_limit_flags(parser, Limit)
+
+
+def add_limit_flags(parser: ArgumentParser, chosen: Iterable[Limit]) -> None:
     limits = parser.add_argument_group("limits")
-    for limit in Limit:
+    for limit in chosen:
         text = f"{limit.unit} (default {limit.default:,})"
         limits.add_argument(limit.flag, dest=f"max_{limit.name}", metavar="N", type=count, help=text)
 

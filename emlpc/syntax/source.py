@@ -22,11 +22,15 @@ def read_bytes(path: str | os.PathLike[str], limit: Limit) -> bytes:
 
 
 def read_source(path: str | os.PathLike[str]) -> Source:
-    name = os.fspath(path)
+    return decode_source(os.fspath(path), read_bytes(path, Limit.SOURCE_BYTES))
+
+
+def decode_source(name: str, content: bytes) -> Source:
+    Limit.SOURCE_BYTES.check(len(content), f"`{name}`")
     try:
-        return text_source(name, read_bytes(path, Limit.SOURCE_BYTES).decode("utf-8"))
+        return text_source(name, content.decode("utf-8"))
     except UnicodeDecodeError as error:
-        source = text_source(name, error.object.decode("utf-8", "replace"))
+        source = text_source(name, content.decode("utf-8", "replace"))
         start = source.text.index("\N{REPLACEMENT CHARACTER}")
         fault = Fault(Code.UNREADABLE_FILE, f"`{name}` is not UTF-8 text", "save the file as UTF-8")
         raise CompileError([fault.at(Span(source, start, start + 1))]) from None
