@@ -29,6 +29,10 @@ class Space(ABC):
     def measure(self, vectors: Array) -> Array:
         """From (count, size) to (count, dimension)."""
 
+    def project(self, vectors: Array) -> Array:
+        """The nearest vector of the space to each row."""
+        return self.expand(self.measure(vectors))
+
     def rows(self) -> Array:
         """The basis, one vector a row."""
         what = f"a dense basis of {self.dimension:,} vectors of size {self.size:,}"
