@@ -1,0 +1,1 @@
+"""What emlpc is measured against."""
