@@ -47,28 +47,33 @@ class Index:
     def hover(self, offset: int) -> tuple[Span, str] | None:
         """The innermost expression there, and lines of Markdown: what it calls, and what it gives."""
         value, use = self.value(offset), _innermost(self._uses, offset)
-        lines = [f"`{_usage(use[1])}`"] if use and not isinstance(use[1], Variable) else []
+        lines = [f"`{usage(use[1])}`"] if use and not isinstance(use[1], Variable) else []
         if value and (use is None or value[0].start == use[0].start):
             return value[0], "\n\n".join([*lines, _summary(value[1])])
         return (use[0], lines[0]) if use and lines else None
 
+    def use(self, offset: int) -> Callee | None:
+        """What the name there stands for."""
+        found = _innermost(self._uses, offset)
+        return found[1] if found else None
+
     def definition(self, offset: int) -> Span | None:
         """The declared name that the name there refers to. `source_path` gives the file of its source."""
-        use = _innermost(self._uses, offset)
-        return None if use is None or isinstance(use[1], Builtin) else use[1].name.span
+        callee = self.use(offset)
+        return None if callee is None or isinstance(callee, Builtin) else callee.name.span
 
-    def names(self, offset: int) -> dict[str, str]:
-        """The names in sight there, each with how to call it; or with "" if it is a plain value."""
-        found = {name: builtin.usage for name, builtin in BUILTINS.items()}
+    def names(self, offset: int) -> dict[str, Callee]:
+        """The names in sight there, and what they stand for."""
+        found: dict[str, Callee] = dict(BUILTINS)
         for name in public_stdlib_names():
             file, declaration = stdlib_declarations(name)[0]
-            found[name] = Definition(declaration, Context(Scope(file))).usage
+            found[name] = Definition(declaration, Context(Scope(file)))
         if view := _innermost(self._views, offset):
-            found |= {name: Members(members).usage for name, members in view[1].value.members.items()}
+            found |= {name: Members(members) for name, members in view[1].value.members.items()}
         if innermost := _innermost(self._scopes, offset):
             for scope in reversed(list(innermost[1].outwards())):
                 visible = (b for bindings in scope.names.values() for b in bindings if b.since <= offset)
-                found |= {binding.name.text: _usage(binding) for binding in visible}
+                found |= {binding.name.text: binding for binding in visible}
         return found
 
 
@@ -78,7 +83,8 @@ def _innermost(table: Mapping[Span, T], offset: int) -> tuple[Span, T] | None:
     return (span, table[span]) if span else None
 
 
-def _usage(callee: Callee) -> str:
+def usage(callee: Callee) -> str:
+    """How to call it; nothing for a plain value."""
     return "" if isinstance(callee, Variable) else callee.usage
 
 

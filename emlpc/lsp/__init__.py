@@ -1,1 +1,1 @@
-"""The language server."""
+"""The language server. It needs the `lsp` extra."""

@@ -44,4 +44,4 @@ def test_names_in_sight():
     names = indexed().names(TEXT.index("mlp"))
     assert {"image", "n", "Hidden", "Orientation", "SO", "linear"} <= names.keys()
     assert not {"h", "y", "signal", "_mirror"} & names.keys()
-    assert names["unused"] == "unused(signal, copies = 2)"
+    assert names["unused"].usage == "unused(signal, copies = 2)"

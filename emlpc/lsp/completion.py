@@ -1,0 +1,74 @@
+"""The names and keywords that may stand at the cursor."""
+
+import re
+
+from lsprotocol import types
+
+from emlpc.elaborate.builtins import Builtin
+from emlpc.elaborate.index import usage
+from emlpc.elaborate.lookup import LAYERS, Callee, Members
+from emlpc.elaborate.rep_functions import FUNCTIONS as REP_FUNCTIONS
+from emlpc.elaborate.scopes import Definition, Stack
+from emlpc.lsp.descriptions import documentation
+from emlpc.lsp.document import Document
+from emlpc.syntax.mistakes import DECLARATIONS, MEMBERS
+
+Kind = types.CompletionItemKind
+_KINDS = {"group": Kind.Class, "rep": Kind.Struct, "layer": Kind.Method}
+_STATEMENTS = sorted(word.lower() for word in DECLARATIONS | MEMBERS)
+_IN_EXPRESSIONS = ["true", "false", "shared", "not", "and", "or", "if", "else", "for", "in"]
+_IN_HEADS = ["on", "over", "extends", "import"]
+
+
+def completions(document: Document, position: types.Position) -> list[types.CompletionItem]:
+    offset = document.offset(position)
+    line = document.source.text[:offset].rpartition("\n")[2]
+    code = re.sub(r"\"[^\"]*\"|'[^']*'", "0", line)
+    if any(mark in code for mark in "#\"'"):
+        return []
+    before = re.sub(r"\w+$", "", code).rstrip()
+    if before.endswith("."):
+        return [types.CompletionItem("T", kind=Kind.Property, detail="the dual or the transpose")]
+    names = document.index.names(offset)
+    if re.search(r"(\|>|\b(repeat\b[^{]*|residual\s*|shared\s*)\{)$", before):
+        names = {name: callee for name, callee in names.items() if _is_layer(callee)}
+        keywords = ["repeat", "residual"]
+    elif re.search(r"\b(over|extends)$", before):
+        names = {name: callee for name, callee in names.items() if _may_be_group(callee)}
+        keywords = []
+    else:
+        keywords = _IN_EXPRESSIONS + _IN_HEADS if before else _STATEMENTS
+    items = [_item(name, callee) for name, callee in names.items()]
+    return items + [types.CompletionItem(word, kind=Kind.Keyword) for word in keywords]
+
+
+def _is_layer(callee: Callee) -> bool:
+    if isinstance(callee, Definition):
+        return callee.keyword in ("layer", "let") and bool(callee.declaration.parameters)
+    return isinstance(callee, Stack) or (isinstance(callee, Builtin) and callee.name in LAYERS)
+
+
+def _may_be_group(callee: Callee) -> bool:
+    return _kind(callee) in (Kind.Class, Kind.Variable)
+
+
+def _kind(callee: Callee) -> Kind:
+    match callee:
+        case Definition(keyword="let"):
+            return Kind.Function if callee.declaration.parameters else Kind.Variable
+        case Definition():
+            return _KINDS[callee.keyword]
+        case Builtin(name="embed" | "wreath"):
+            return Kind.Class
+        case Builtin(name=name) if name in REP_FUNCTIONS and name != "size":
+            return Kind.Struct
+        case Builtin() | Stack():
+            return Kind.Method if _is_layer(callee) else Kind.Function
+        case Members():
+            return Kind.Struct
+    return Kind.Variable
+
+
+def _item(name: str, callee: Callee) -> types.CompletionItem:
+    text = types.MarkupContent(types.MarkupKind.Markdown, documentation(callee))
+    return types.CompletionItem(name, kind=_kind(callee), detail=usage(callee), documentation=text)

@@ -1,0 +1,88 @@
+"""What an editor says about a name: a line for each built-in, and the comment above a declaration."""
+
+from itertools import takewhile
+
+from emlpc.elaborate.builtins import Builtin
+from emlpc.elaborate.lookup import Callee
+from emlpc.ir import ops
+
+BUILTIN_LINES = {
+    **dict.fromkeys(ops.FUNCTIONS, "Coordinate by coordinate, on `Scalar` fibres. Use `gate` on others."),
+    **dict.fromkeys(
+        ops.ODD_FUNCTIONS, "Coordinate by coordinate, on `Scalar` fibres and signed permutations."
+    ),
+    **dict.fromkeys(
+        ("sqrt", "exp", "log", "cos", "abs"), "Of a number, or of each `Scalar` fibre of a value."
+    ),
+    "sin": "Of a number, or of each coordinate of a value with `Scalar` fibres or signed permutations.",
+    # Layers
+    "linear": "Every equivariant affine map to R, with one weight for each basis element.",
+    "bilinear": "The EMLP bilinear layer, on whole summands, to `typeof(x)`.",
+    "product": "Site by site and copy by copy, every equivariant bilinear map of x and y, mixed into R.",
+    "outer": "The tensor product of two values. It has no weights.",
+    "inner": "Every invariant pairing of a fibre of x with one of y: a scalar for each site.",
+    "norm": "The Euclidean length of each fibre.",
+    "differences": "`x[i] - x[j]` for every pair of sites.",
+    "sum": "Adds over a factor of sites, which leaves the rep.",
+    "mean": "Averages over a factor of sites, which leaves the rep.",
+    "gate": "From `gated(R)` to R: silu on scalars, and each other fibre times the sigmoid of its gate.",
+    "layernorm": "Divides by the RMS length over copies, then applies a gain for each copy.",
+    "dropout": "Drops whole copies with probability p, if `apply` is given a key.",
+    "param": "A learned invariant vector of R.",
+    "fixed": "Applies the constant matrix M, which must be an equivariant map to R.",
+    "grad": "The gradient of the scalar y with respect to the earlier value x, in `typeof(x).T`.",
+    "concat": "The direct sum of values, or lists joined end to end.",
+    # Reps and groups
+    "V": "The base rep, on which the group's generators are written.",
+    "Scalar": "The trivial rep: one number that the group leaves alone.",
+    "Det": "One number, multiplied by the determinant of the element.",
+    "Adjoint": "The group on its own Lie algebra.",
+    "Regular": "A finite group on itself: one coordinate for each element.",
+    "T": "`V**p * V.T**q`.",
+    "Sym": "The k-th symmetric power of A.",
+    "Alt": "The k-th antisymmetric power of A.",
+    "Harmonic": "The traceless part of `Sym(l, A)`. A is `V` unless given.",
+    "tensors": "w coordinates, shared over the tensor ranks of A, which is `V` unless given.",
+    "rebase": "A in the coordinates `M @ x`.",
+    "real": "A with each complex coordinate as its real and imaginary parts.",
+    "gated": "A, followed by the scalars that `gate` needs.",
+    "typeof": "The rep of a value.",
+    "size": "The number of coordinates of a rep, or of a group's `V`.",
+    "embed": "G on the first coordinates of n.",
+    "wreath": "G on each of k copies of its `V`, with the permutations of the copies.",
+    # Matrices
+    "eye": "The n×n identity.",
+    "zeros": "A matrix of zeros, square unless `columns` is given.",
+    "ones": "A matrix of ones, square unless `columns` is given.",
+    "diag": "The matrix with these entries on its diagonal.",
+    "unit": "The matrix with a 1 at (i, j). Its size is the enclosing `on n` unless given.",
+    "perm": "The matrix g with `(g x)[i] = signs[i] * x[p[i]]`.",
+    "cycles": "The permutation that sends each listed coordinate to the next in its cycle.",
+    "kron": "The Kronecker product.",
+    "blockdiag": "The matrices along the diagonal of a larger one.",
+    "expm": "The matrix exponential.",
+    "inv": "The inverse of a matrix.",
+    "det": "The determinant of a matrix.",
+    "conj": "The complex conjugate of a number, list, matrix or rep.",
+    "load": "A matrix or a stack of them, from a `.npy` or `.json` file.",
+    # Numbers and lists
+    "pi": "π.",
+    "atan2": "The angle of the point (x, y).",
+    "min": "The least of some numbers, or of a list.",
+    "max": "The greatest of some numbers, or of a list.",
+    "range": "Integers, as in Python.",
+    "len": "The number of items of a list, rows of a matrix or characters of a string.",
+    "error": "Stops the compiler with this message.",
+}
+
+
+def documentation(callee: Callee) -> str:
+    if isinstance(callee, Builtin):
+        return BUILTIN_LINES.get(callee.name, "")
+    source = callee.name.span.source
+    line, column = source.position(callee.name.span.start)
+    if len(source.lines[line - 1][: column - 1].split()) != 1:  # a parameter, say, on its owner's line
+        return ""
+    above = (text.strip() for text in reversed(source.lines[: line - 1]))
+    comments = [text.lstrip("#").strip() for text in takewhile(lambda text: text.startswith("#"), above)]
+    return " ".join(reversed(comments))
