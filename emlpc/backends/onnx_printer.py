@@ -1,0 +1,207 @@
+"""The ONNX target: `model.onnx`, from flat `x` to flat `y`, in float32.
+
+Weights are stored under their own names. A runtime folds the work on them alone when it loads the file.
+"""
+
+import json
+import zlib
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+
+from emlpc.algebra.matrices import Array
+from emlpc.backends.onnx_graph import Graph
+from emlpc.backends.onnx_rewrites import Fourier, merged, rewritten, wrapped
+from emlpc.backends.package import title
+from emlpc.backends.products import plan
+from emlpc.ir.blocks import Weight
+from emlpc.ir.ops import NORM_FLOOR
+from emlpc.lower import build
+from emlpc.lower import tensor as t
+from emlpc.lower.costs import Costs
+from emlpc.lower.program import Program
+from emlpc.lower.tensor import BATCH, Tensor
+
+# With the batch first, weights are the right-hand factors, which runtimes pack once for all calls.
+COSTS = Costs(unrolled_terms=0, batch_last=False)
+
+_FLOAT, _DOUBLE = 1, 11  # ONNX's codes
+
+
+def emit(program: Program, trained: Mapping[str, Array] | None = None) -> dict[str, bytes]:
+    """The package's one file."""
+    graph = program.graph
+    weights = {name: _initial(name, w) for name, w in graph.weights.items()} if trained is None else trained
+    printer = _Printer(program, weights)
+    for statement in program.statements:
+        printer.graph.scope = (
+            graph.layers[statement.layer].name if statement.layer < len(graph.layers) else "y"
+        )
+        printer.value(statement.tensor)
+    outputs = [y for y in program.outputs.values() if y.shape[1]] or list(program.outputs.values())
+    result = printer.exact(build.concat(outputs, 1))
+
+    sides = {"inputs": graph.inputs, "outputs": graph.outputs}
+    held = "untrained, initial weights" if trained is None else "the weights of a checkpoint"
+    about = {
+        "description": f"{title(graph)} It holds {held}.",
+        "weights": "initial" if trained is None else "trained",
+        **{
+            side: json.dumps(
+                [{"name": name, "rep": port.rep, "size": port.size} for name, port in ports.items()]
+            )
+            for side, ports in sides.items()
+        },
+    }
+    sizes = [sum(port.size for port in ports.values()) for ports in sides.values()]
+    return {"model.onnx": printer.graph.serialised(result, graph.name, sizes, about)}
+
+
+def _initial(name: str, weight: Weight) -> Array:
+    """What the JAX package's `init` draws from `jax.random.key(0)`."""
+    normal = np.random.RandomState([zlib.crc32(name.encode()), 0, 0]).standard_normal(weight.shape)
+    return weight.mean + float(f"{weight.scale:.4g}") * normal
+
+
+class _Value(NamedTuple):
+    """A tensor's entries, in order, under any shape. A `Reshape` is written only for a node that needs it."""
+
+    name: str
+    shape: tuple[int, ...]
+
+
+class _Printer:
+    def __init__(self, program: Program, weights: Mapping[str, Array]) -> None:
+        self.graph, self.weights = Graph(), weights
+        sizes = {name: port.size for name, port in program.graph.inputs.items()}
+        self.ends, self.width = dict(zip(sizes, accumulate(sizes.values()), strict=True)), sum(sizes.values())
+        self.values: dict[Tensor, _Value] = {}
+
+    def value(self, x: Tensor) -> _Value:
+        if x not in self.values:
+            other = rewritten(x)
+            found = self.value(other) if other else self._loose(x)
+            self.values[x] = found or _Value(self._node(x), x.shape)
+        return self.values[x]
+
+    def exact(self, x: Tensor) -> str:
+        return self._shaped(self.value(x), x.shape)
+
+    def _shaped(self, x: _Value, shape: Sequence[int]) -> str:
+        same = x.shape == tuple(shape)
+        return x.name if same else self.graph.node("Reshape", x.name, self.graph.integers(shape))
+
+    def _loose(self, tensor: Tensor) -> _Value | None:
+        """The ops that need not have the tensor's own shape."""
+        g, xs = self.graph, tensor.inputs
+        match tensor.op:
+            case t.Reshape():
+                return self.value(xs[0])
+            case t.Map(function, exponent):
+                x = self.value(xs[0])
+                return _Value(self._map(function, exponent, x.name), x.shape)
+            case t.Add() | t.Multiply():
+                a, b = sorted(xs, key=lambda x: x.shape != tensor.shape)
+                op, held = "Add" if isinstance(tensor.op, t.Add) else "Mul", self.value(a).shape
+                if a.shape != tensor.shape:
+                    return None
+                if b.shape in (a.shape, ()):
+                    other = self._shaped(self.value(b), held if b.shape else ())
+                elif (
+                    held != a.shape
+                    and held[:1] == a.shape[:1] == (BATCH,)
+                    and b.shape[0] == 1
+                    and merged(a.shape[1:]) == merged(held[1:])
+                ):
+                    other = self._shaped(self.value(build.broadcast(b, (1, *a.shape[1:]))), held[1:])
+                else:
+                    return None
+                return _Value(g.node(op, self.value(a).name, other), held)
+            case t.Einsum():
+                return self._product(tensor)
+            case t.Convolve():
+                return self._convolve(tensor)
+        return None
+
+    def _node(self, tensor: Tensor) -> str:
+        g, shape, xs = self.graph, tensor.shape, [self.exact(x) for x in tensor.inputs]
+        match tensor.op:
+            case t.Argument(name):
+                return (
+                    self._slice("x", 1, self.ends[name] - shape[1], self.ends[name])
+                    if shape[1] < self.width
+                    else "x"
+                )
+            case t.Parameter(name):
+                return g.weight(name, self.weights[name])
+            case t.Constant(data):
+                return g.floats(data.array)
+            case t.Blank():
+                return g.node("ConstantOfShape", g.node("Shape", "x", end=1))
+            case t.Eye():
+                return g.node("EyeLike", g.node("ConstantOfShape", g.integers(shape)))
+            case t.Transpose(axes):
+                return g.node("Transpose", *xs, perm=axes)
+            case t.Broadcast():
+                return g.node("Expand", *xs, g.integers(np.abs(shape)))
+            case t.Sum(axes):
+                return g.node("ReduceSum", *xs, g.integers(axes), keepdims=0)
+            case t.Slice(axis, start, stop):
+                return self._slice(xs[0], axis, start, stop)
+            case t.Pad(axis, before, after):
+                return g.node(
+                    "Pad", *xs, g.integers(np.outer([before, after], np.eye(len(shape))[axis]).ravel())
+                )
+            case t.Concat(axis):
+                return g.node("Concat", *xs, axis=axis)
+            case t.Gather(axis, indices):
+                return g.node("Gather", *xs, g.integers(indices.array), axis=axis)
+            case t.Add() | t.Multiply():
+                return g.node("Add" if isinstance(tensor.op, t.Add) else "Mul", *xs)
+            case Fourier(axis, inverse):  # in float32, onnxruntime's is off by 1e-4 at 1,000 cells
+                wide = g.node("Unsqueeze", g.node("Cast", *xs, to=_DOUBLE), g.integers([0]))
+                spectrum = g.node("DFT", wide, axis=axis + 1, inverse=int(inverse))
+                return g.node("Cast", g.node("Squeeze", spectrum, g.integers([0])), to=_FLOAT)
+        raise AssertionError(tensor.op)
+
+    def _slice(self, x: str, axis: int, start: int, stop: int) -> str:
+        return self.graph.node("Slice", x, *(self.graph.integers([k]) for k in (start, stop, axis)))
+
+    def _map(self, function: str, exponent: float, x: str) -> str:
+        g = self.graph
+        if function == "power":
+            return g.node("Pow", x, g.floats(exponent))
+        if function == "guarded_power":
+            small = g.node("LessOrEqual", x, g.floats(NORM_FLOOR))
+            return g.node("Where", small, g.floats(0), self._map("power", exponent, x))
+        return g.node(function.capitalize(), x)
+
+    def _product(self, tensor: Tensor) -> _Value:
+        g, product = self.graph, plan(tensor, folded=True)
+        a, b = (
+            self._shaped(self.value(build.transpose(x, order)), shape)
+            for x, order, shape in zip(product.operands, product.orders, product.shapes, strict=True)
+        )
+        y = g.node("MatMul" if product.summed is None else "Mul", a, b)
+        if product.summed:
+            y = g.node("ReduceSum", y, g.integers(product.summed), keepdims=0)
+        return self._transposed(_Value(y, product.raw), product.shape, product.order)
+
+    def _convolve(self, tensor: Tensor) -> _Value:
+        x, kernel = tensor.inputs
+        rank = len(kernel.shape) - 2
+        first, x = len(x.shape) - 1 - rank, wrapped(x, kernel.shape[:rank])
+        images = self._shaped(self.value(x), (merged(x.shape[:first]), *x.shape[first:]))
+        y = self.graph.node(
+            "Conv", images, self.exact(build.transpose(kernel, [rank + 1, rank, *range(rank)]))
+        )
+        shape = merged(x.shape[:first]), kernel.shape[-1], *tensor.shape[first:-1]
+        return self._transposed(_Value(y, shape), shape, (0, *range(2, rank + 2), 1))
+
+    def _transposed(self, x: _Value, shape: tuple[int, ...], order: tuple[int, ...]) -> _Value:
+        if list(order) == sorted(order):
+            return x
+        moved = self.graph.node("Transpose", self._shaped(x, shape), perm=order)
+        return _Value(moved, tuple(shape[k] for k in order))

@@ -1,0 +1,103 @@
+"""The ops that ONNX lacks, or that its runtimes do badly, in terms of the tensor program's others."""
+
+from dataclasses import dataclass
+from math import pi, prod
+from string import ascii_lowercase
+from typing import Any
+
+import numpy as np
+
+from emlpc.algebra.matrices import Array
+from emlpc.lower import build
+from emlpc.lower import tensor as t
+from emlpc.lower.build import add, apply, constant, multiply, scale
+from emlpc.lower.tensor import BATCH, Tensor
+
+_FOURIER_MATRIX_UP_TO = 256  # cells along an axis; onnxruntime's DFT is slower than a matrix this large
+
+
+@dataclass(frozen=True)
+class Fourier:
+    """The discrete Fourier transform along an axis. The last axis holds the real and imaginary parts."""
+
+    axis: int
+    inverse: bool
+
+
+def rewritten(tensor: Tensor) -> Tensor | None:
+    """An equal tensor, made from the same inputs; None if ONNX has the op."""
+    xs = tensor.inputs
+    match tensor.op:
+        case t.Noise():  # the file is for inference
+            return build.broadcast(constant(np.ones([1] * len(tensor.shape))), tensor.shape)
+        case t.Scale(factor):
+            return Tensor(t.Multiply(), (xs[0], constant(factor)), tensor.shape)
+        case t.Scatter(axis, indices):
+            return _scatter(xs[0], axis, indices.array, tensor.shape[axis])
+        case t.Convolve(spectral=True):
+            return _convolve_spectral(*xs)
+        case t.Map("silu"):
+            return multiply(xs[0], apply("sigmoid", xs[0]))
+        case t.Map("gelu"):  # x·σ(c·(x + 0.044715·x³))
+            c = 2 * (2 / pi) ** 0.5
+            slope = add(constant(c), scale(multiply(xs[0], xs[0]), c * 0.044715))
+            return multiply(xs[0], apply("sigmoid", multiply(xs[0], slope)))
+        case t.Map("step"):
+            return apply("sign", apply("relu", xs[0]))
+    return None
+
+
+def _scatter(x: Tensor, axis: int, indices: Array, size: int) -> Tensor:
+    """Each place gathers its terms, which `x.shape[axis]`, a zero, fills up to the same count."""
+    order = np.argsort(indices, kind="stable")
+    places = indices[order]
+    turns = np.arange(len(places)) - np.searchsorted(places, places)
+    table = np.full((turns.max() + 1, size), len(indices))
+    table[turns, places] = order
+    terms = build.gather(build.pad(x, axis, 0, 1), axis, table.ravel())
+    return build.total(build.reshape(terms, (*x.shape[:axis], *table.shape, *x.shape[axis + 1 :])), [axis])
+
+
+def _convolve_spectral(x: Tensor, kernel: Tensor) -> Tensor:
+    """ŷ = x̂ · conj(k̂), for the kernel with its centre at cell 0."""
+    grid, first = kernel.shape[:-2], len(x.shape) - len(kernel.shape) + 1
+    for axis, size in enumerate(grid):
+        kernel = build.gather(kernel, axis, (np.arange(size) + size // 2) % size)
+    x, kernel = (build.pad(build.reshape(z, (*z.shape, 1)), len(z.shape), 0, 1) for z in (x, kernel))
+    for axis in range(len(grid)):
+        x, kernel = _fourier(x, first + axis, False), _fourier(kernel, axis, False)
+    rest, cells = ascii_lowercase[:first], ascii_lowercase[first : first + len(grid)]
+    times_conjugate = constant([[[1, 0], [0, 1]], [[0, -1], [1, 0]]])  # by the parts of k̂, x̂ and ŷ
+    matrices = build.einsum(f"{cells}IOK,KXY->{cells}IXOY", kernel, times_conjugate)
+    y = build.einsum(f"{rest}{cells}IX,{cells}IXOY->{rest}{cells}OY", x, matrices)
+    for axis in range(len(grid)):
+        y = _fourier(y, first + axis, True)
+    return build.reshape(build.part(y, len(y.shape) - 1, 0, 1), y.shape[:-1])
+
+
+def _fourier(x: Tensor, axis: int, inverse: bool) -> Tensor:
+    size = x.shape[axis]
+    if size > _FOURIER_MATRIX_UP_TO:
+        op: Any = Fourier(axis, inverse)
+        return Tensor(op, (x,), x.shape)
+    waves = np.exp((2j if inverse else -2j) * pi / size * (np.outer(range(size), range(size)) % size))
+    matrix = np.array([[waves.real, waves.imag], [-waves.imag, waves.real]]) / (size if inverse else 1)
+    axes = ascii_lowercase[: len(x.shape) - 1]
+    return build.einsum(f"{axes}X,XY{axes[axis]}F->{axes.replace(axes[axis], 'F')}Y", x, constant(matrix))
+
+
+def wrapped(x: Tensor, window: tuple[int, ...]) -> Tensor:
+    """(..., *grid, in) with periodic margins, and its channels before its cells, as `Conv` wants them."""
+    first, last = len(x.shape) - 1 - len(window), len(x.shape) - 1
+    for axis, reach in enumerate((size // 2 for size in window), first):
+        size = x.shape[axis]
+        if reach:
+            x = build.concat(
+                [build.part(x, axis, size - reach, size), x, build.part(x, axis, 0, reach)], axis
+            )
+    return build.transpose(x, [*range(first), last, *range(first, last)])
+
+
+def merged(shape: tuple[int, ...]) -> int:
+    """The size of these axes as one."""
+    return max(BATCH, prod(shape))

@@ -1,0 +1,114 @@
+"""The PyTorch target: a package with an `nn.Module` that imports only torch and numpy."""
+
+from collections.abc import Mapping, Sequence
+from string import Template
+
+from emlpc.algebra.matrices import Array
+from emlpc.backends.listing import listing
+from emlpc.backends.package import archive, resource, tables, title
+from emlpc.backends.products import plan
+from emlpc.ir.ops import NORM_FLOOR
+from emlpc.lower import tensor as t
+from emlpc.lower.costs import Costs
+from emlpc.lower.program import Program
+from emlpc.lower.tensor import Tensor
+
+# Nothing is fused, so each written-out term of a coupling would be a kernel of its own.
+COSTS = Costs(unrolled_terms=0)
+
+_FUNCTIONS = {
+    "silu": "F.silu({})",
+    "elu": "F.elu({})",
+    "gelu": 'F.gelu({}, approximate="tanh")',
+    "softplus": "F.softplus({}, threshold=40)",  # it is taken as linear from there on; 20 is off by 2e-9
+    "step": "torch.sign(torch.relu({}))",
+}
+
+
+def emit(program: Program, trained: Mapping[str, Array] | None = None) -> dict[str, bytes]:
+    """The package's files."""
+    graph, code = program.graph, listing(program, _Torch())
+    text = Template(resource("torch_package.py.in")).substitute(
+        title=title(graph),
+        tables=tables(graph),
+        functions=code.functions,
+        input_size=sum(port.size for port in graph.inputs.values()),
+        output_size=sum(port.size for port in graph.outputs.values()),
+        start="random weights" if trained is None else "the checkpoint's weights",
+        trained="None" if trained is None else 'rt.load("weights.npz")',
+    )
+    files = {
+        "__init__.py": text.encode(),
+        "_runtime.py": resource("torch_runtime.py").encode(),
+        "constants.npz": archive(code.constants),
+    }
+    if trained is not None:
+        files["weights.npz"] = archive({str(k): trained[name] for k, name in enumerate(graph.weights)})
+    return files
+
+
+class _Torch:
+    def split(self, x: str, sizes: Sequence[int], axis: int) -> str:
+        return f"{x}.split({list(sizes)}, {axis})"
+
+    def call(self, tensor: Tensor, args: Sequence[str]) -> str:
+        x, listed = args[0], ", ".join(args)
+        match tensor.op:
+            case t.Transpose(axes):
+                return _permuted(x, axes)
+            case t.Broadcast():
+                return f"{_atom(x, tensor.inputs[0])}.expand({_numbers(tensor.shape)})"
+            case t.Sum(axes):
+                return _summed(x, axes)
+            case t.Pad(axis, before, after):
+                return f"rt.pad({x}, {axis}, {before}, {after})"
+            case t.Concat(axis):
+                return f"torch.cat([{listed}], {axis})"
+            case t.Gather(axis):
+                return f"{x}.index_select({axis}, {args[1]})"
+            case t.Scatter(axis):
+                return f"rt.scatter({x}, {axis}, {args[1]}, {tensor.shape[axis]})"
+            case t.Einsum():
+                return _product(tensor, args)
+            case t.Convolve(spectral):
+                return f"rt.{'convolve_spectral' if spectral else 'convolve'}({listed})"
+            case t.Map("power", exponent):
+                return f"torch.pow({x}, {exponent!r})"
+            case t.Map("guarded_power", exponent):
+                return f"rt.guarded_power({x}, {exponent!r}, {NORM_FLOOR!r})"
+            case t.Map(function):
+                return _FUNCTIONS.get(function, f"torch.{function}({{}})").format(x)
+        raise AssertionError(tensor.op)
+
+
+def _product(tensor: Tensor, args: Sequence[str]) -> str:
+    """Not `torch.einsum`, which copies its operands to the shape of a `bmm`, however small the matrices."""
+    product, texts = plan(tensor, folded=False), dict(zip(tensor.inputs, args, strict=True))
+    a, b = (
+        _reshaped(_permuted(_atom(texts[x], x), order), [x.shape[k] for k in order], shape)
+        for x, order, shape in zip(product.operands, product.orders, product.shapes, strict=True)
+    )
+    text = f"({a} @ {b})" if product.summed is None else _summed(f"({a} * {b})", product.summed)
+    return _permuted(_reshaped(text, product.raw, product.shape), product.order)
+
+
+def _atom(text: str, x: Tensor) -> str:
+    return f"({text})" if isinstance(x.op, t.Add | t.Multiply | t.Scale) and not text.isidentifier() else text
+
+
+def _numbers(numbers: Sequence[int]) -> str:
+    return ", ".join(map(str, numbers)) or "()"
+
+
+def _reshaped(x: str, old: Sequence[int], new: Sequence[int]) -> str:
+    return x if tuple(old) == tuple(new) else f"{x}.reshape({_numbers(new)})"
+
+
+def _permuted(x: str, axes: Sequence[int]) -> str:
+    if list(axes) == sorted(axes):
+        return x
+    return f"{x}.T" if len(axes) == 2 else f"{x}.permute({_numbers(axes)})"
+
+
+def _summed(x: str, axes: Sequence[int]) -> str:
+    return f"{x}.sum({axes[0] if len(axes) == 1 else tuple(axes)})" if axes else x

@@ -1,0 +1,218 @@
+"""What a model built by emlpc needs beside its layers. It is the same in every package."""
+
+from collections.abc import Callable, Mapping, Sequence
+from math import prod
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+Tensors = Mapping[str, Tensor]
+
+
+class Port(NamedTuple):
+    rep: str
+    size: int
+
+
+class Weight(NamedTuple):
+    """Of shape (copies in, basis elements, copies out), drawn from N(mean, scale²)."""
+
+    shape: tuple[int, ...]
+    scale: float
+    mean: float = 0.0
+
+
+class Tables(NamedTuple):
+    inputs: Mapping[str, Port]
+    outputs: Mapping[str, Port]
+    weights: Mapping[str, Weight]
+    relaxed: Sequence[str]
+    constants: Tensors  # as they were solved: float64, or indices
+    trained: Tensors | None  # a checkpoint's weights, by their place in `weights`
+
+
+def load(name: str) -> dict[str, Tensor]:
+    with np.load(Path(__file__).with_name(name)) as arrays:
+        return {key: torch.from_numpy(array) for key, array in arrays.items()}
+
+
+class Run(NamedTuple):
+    """One call's constants and random numbers, in the weights' dtype and on their device."""
+
+    constants: Tensors
+    sample: Tensor  # any input: (batch, size)
+    training: bool
+
+    def constant(self, name: str) -> Tensor:
+        return self.constants[name]
+
+    def full(self, shape: tuple[int, ...], value: float) -> Tensor:
+        return self.sample.new_full(shape, value)
+
+    def eye(self, size: int) -> Tensor:
+        return torch.eye(size, dtype=self.sample.dtype, device=self.sample.device)
+
+    def blank(self) -> Tensor:
+        """A zero for each sample."""
+        return self.sample.new_zeros(self.sample.shape[0])
+
+    def noise(self, shape: tuple[int, ...], rate: float, stream: int) -> Tensor:
+        return F.dropout(self.full((self.sample.shape[0], *shape), 1.0), rate, self.training)
+
+
+class Module(torch.nn.Module):
+    """Its parameters are the model's weights, under their own names, and its state holds nothing else."""
+
+    _tables: Tables
+
+    def __init__(self, *, device: Any = None, dtype: torch.dtype | None = None) -> None:
+        super().__init__()
+        if dtype is not None and not dtype.is_floating_point:
+            raise ValueError(f"weights are real floating-point numbers, not {dtype}")
+        for name, weight in self._tables.weights.items():
+            empty = torch.empty(weight.shape, device=device, dtype=dtype)
+            self.register_parameter(name, torch.nn.Parameter(empty))
+        if self._tables.trained is None:
+            self.reset_parameters()
+        else:
+            with torch.no_grad():
+                for k, parameter in enumerate(self.parameters()):
+                    parameter.copy_(self._tables.trained[str(k)])
+        self._follow_weights()
+
+    def reset_parameters(self) -> None:
+        """Draw random weights, from PyTorch's own generator."""
+        for name, weight in self._tables.weights.items():
+            torch.nn.init.normal_(getattr(self, name), weight.mean, weight.scale)
+
+    def penalty(self) -> Tensor:
+        """The squared norm of the weights that `relax` adds."""
+        squares = [getattr(self, name).square().sum() for name in self._tables.relaxed]
+        return (
+            torch.stack(squares).sum() if squares else next(self.parameters(), torch.empty(0)).new_zeros(())
+        )
+
+    def numpy_weights(self) -> dict[str, np.ndarray]:
+        """A copy of the weights, as emlpc's `model.save` and the JAX package's `apply` take them."""
+        return {
+            name: weight.detach().to("cpu", torch.promote_types(weight.dtype, torch.float32)).numpy().copy()
+            for name, weight in self._weights().items()
+        }
+
+    def extra_repr(self) -> str:
+        sides = self._tables.inputs, self._tables.outputs
+        return " -> ".join(", ".join(f"{name}: {port.rep}" for name, port in side.items()) for side in sides)
+
+    def _weights(self) -> dict[str, Tensor]:
+        return {name: getattr(self, name) for name in self._tables.weights}
+
+    def _apply(self, *args: Any, **kwargs: Any) -> "Module":
+        """Behind `.to()` and its kin."""
+        super()._apply(*args, **kwargs)
+        self._follow_weights()
+        return self
+
+    def _follow_weights(self) -> None:
+        """Constants are no buffers: `.double()` would widen their float32 values, and lose the symmetry."""
+        like = next(self.parameters(), torch.empty(0))
+        self._cast = like.dtype, like.device, self._constants(like.dtype, like.device)
+
+    def _constants(self, dtype: torch.dtype, device: torch.device) -> Tensors:
+        return {
+            name: exact.to(device, dtype if exact.is_floating_point() else exact.dtype, copy=True)
+            for name, exact in self._tables.constants.items()
+        }
+
+    def _run(self, network: Callable[[Tensors, Run, Tensors], Tensors], x: Any) -> Any:
+        """The network on any leading axes, which become one batch axis."""
+        weights = self._weights()
+        given = self._named(x) if isinstance(x, Mapping) else self._flat(_tensor(x))
+        like = next(iter((weights or given).values()))
+        dtype = like.dtype if like.is_floating_point() else torch.get_default_dtype()
+        # `functional_call` and `load_state_dict(assign=True)` change the weights without `_apply`.
+        current = self._cast[0] == dtype and self._cast[1] == like.device
+        constants = self._cast[2] if current else self._constants(dtype, like.device)
+
+        leading = torch.broadcast_shapes(*(value.shape[:-1] for value in given.values()))
+        inputs = {
+            name: value.to(like.device, dtype).expand(*leading, -1).reshape(prod(leading), value.shape[-1])
+            for name, value in given.items()
+        }
+        results = network(weights, Run(constants, next(iter(inputs.values())), self.training), inputs)
+        outputs = {name: y.reshape(*leading, y.shape[1]) for name, y in results.items()}
+        if isinstance(x, Mapping):
+            return {name: y.contiguous() for name, y in outputs.items()}
+        return torch.cat(list(outputs.values()), -1).contiguous()
+
+    def _flat(self, x: Tensor) -> dict[str, Tensor]:
+        ports = self._tables.inputs
+        sizes = [port.size for port in ports.values()]
+        if x.ndim == 0 or x.shape[-1] != sum(sizes):
+            reps, shape = " + ".join(port.rep for port in ports.values()), tuple(x.shape)
+            raise ValueError(f"the input is `{reps}`, of size {sum(sizes)}, but x has the shape {shape}")
+        return dict(zip(ports, x.split(sizes, -1), strict=True)) if ports else {"": x}
+
+    def _named(self, x: Mapping[str, Any]) -> dict[str, Tensor]:
+        ports = self._tables.inputs
+        if set(x) != set(ports):
+            raise ValueError(f"the inputs are {list(ports)}, but x has {list(x)}")
+        given = {name: _tensor(x[name]) for name in ports}
+        for name, (rep, size) in ports.items():
+            if given[name].ndim == 0 or given[name].shape[-1] != size:
+                shape = tuple(given[name].shape)
+                raise ValueError(f"the input {name!r} is `{rep}`, of size {size}, but has the shape {shape}")
+        return given or {"": torch.zeros(0)}
+
+
+def _tensor(x: Any) -> Tensor:
+    """Through NumPy, which does not round Python's floats to float32."""
+    return x if isinstance(x, Tensor) else torch.from_numpy(np.array(x))
+
+
+def pad(x: Tensor, axis: int, before: int, after: int) -> Tensor:
+    return F.pad(x, (0, 0) * (x.ndim - 1 - axis) + (before, after))
+
+
+def scatter(x: Tensor, axis: int, indices: Tensor, size: int) -> Tensor:
+    return x.new_zeros(*x.shape[:axis], size, *x.shape[axis + 1 :]).index_add(axis, indices, x)
+
+
+def guarded_power(x: Tensor, exponent: float, floor: float) -> Tensor:
+    """0 up to `floor`, and so are its derivatives. The inner `where` keeps infinities out of them."""
+    small = x <= floor
+    return torch.where(small, 0, torch.where(small, 1, x) ** exponent)
+
+
+def convolve(x: Tensor, kernel: Tensor) -> Tensor:
+    """Periodic, of x (..., *grid, in) with a centred kernel (*window, in, out)."""
+    rank = kernel.ndim - 2
+    if rank > 3:  # PyTorch stops at three axes: the others are taken an offset at a time
+        offsets = range(-(len(kernel) // 2), len(kernel) // 2 + 1)
+        return sum(convolve(x.roll(-k, -1 - rank), part) for k, part in zip(offsets, kernel, strict=True))
+    padded = x.reshape(-1, *x.shape[-1 - rank :])
+    for axis, window in enumerate(kernel.shape[:rank], 1):
+        size, reach = padded.shape[axis], window // 2
+        padded = torch.cat(
+            [padded.narrow(axis, size - reach, reach), padded, padded.narrow(axis, 0, reach)], axis
+        )
+    convolution = (F.conv1d, F.conv2d, F.conv3d)[rank - 1]
+    y = convolution(padded.movedim(-1, 1), kernel.permute(rank + 1, rank, *range(rank)))
+    return y.movedim(1, -1).reshape(*x.shape[:-1], kernel.shape[-1])
+
+
+def convolve_spectral(x: Tensor, kernel: Tensor) -> Tensor:
+    """The same, by FFT, for a window that is the whole grid."""
+    grid, channels = kernel.shape[:-2], kernel.shape[-1]
+    if x.numel() == 0:  # the FFT refuses an empty batch
+        return x @ kernel.flatten(0, -3)[0]
+    axes = tuple(range(len(grid)))
+    wide = torch.promote_types(x.dtype, torch.float32)  # and half precision
+    spectrum = torch.fft.rfftn(torch.fft.ifftshift(kernel.to(wide), axes), dim=axes)
+    # With the samples as the rows of each frequency's product, the kernel is not copied for each.
+    rows = x.to(wide).reshape(-1, *grid, x.shape[-1]).movedim(0, -2)
+    y = torch.fft.irfftn(torch.fft.rfftn(rows, dim=axes) @ spectrum.conj(), grid, axes)
+    return y.movedim(-2, 0).reshape(*x.shape[:-1], channels).to(x.dtype)
