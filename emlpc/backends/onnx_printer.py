@@ -7,13 +7,14 @@ import json
 import zlib
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
 from emlpc.algebra.matrices import Array
 from emlpc.backends.onnx_graph import Graph
-from emlpc.backends.onnx_rewrites import Fourier, merged, rewritten, wrapped
+from emlpc.backends.onnx_rewrites import Flat, Fourier, flat_input, merged, rewritten, wrapped
 from emlpc.backends.package import title
 from emlpc.backends.products import plan
 from emlpc.ir.blocks import Weight
@@ -76,12 +77,13 @@ class _Printer:
     def __init__(self, program: Program, weights: Mapping[str, Array]) -> None:
         self.graph, self.weights = Graph(), weights
         sizes = {name: port.size for name, port in program.graph.inputs.items()}
-        self.ends, self.width = dict(zip(sizes, accumulate(sizes.values()), strict=True)), sum(sizes.values())
+        self.starts = dict(zip(sizes, accumulate(sizes.values(), initial=0), strict=False))
+        self.flat = flat_input(sum(sizes.values()))
         self.values: dict[Tensor, _Value] = {}
 
     def value(self, x: Tensor) -> _Value:
         if x not in self.values:
-            other = rewritten(x)
+            other = rewritten(x, self.flat, self.starts)
             found = self.value(other) if other else self._loose(x)
             self.values[x] = found or _Value(self._node(x), x.shape)
         return self.values[x]
@@ -95,7 +97,7 @@ class _Printer:
 
     def _loose(self, tensor: Tensor) -> _Value | None:
         """The ops that need not have the tensor's own shape."""
-        g, xs = self.graph, tensor.inputs
+        xs = tensor.inputs
         match tensor.op:
             case t.Reshape():
                 return self.value(xs[0])
@@ -103,22 +105,7 @@ class _Printer:
                 x = self.value(xs[0])
                 return _Value(self._map(function, exponent, x.name), x.shape)
             case t.Add() | t.Multiply():
-                a, b = sorted(xs, key=lambda x: x.shape != tensor.shape)
-                op, held = "Add" if isinstance(tensor.op, t.Add) else "Mul", self.value(a).shape
-                if a.shape != tensor.shape:
-                    return None
-                if b.shape in (a.shape, ()):
-                    other = self._shaped(self.value(b), held if b.shape else ())
-                elif (
-                    held != a.shape
-                    and held[:1] == a.shape[:1] == (BATCH,)
-                    and b.shape[0] == 1
-                    and merged(a.shape[1:]) == merged(held[1:])
-                ):
-                    other = self._shaped(self.value(build.broadcast(b, (1, *a.shape[1:]))), held[1:])
-                else:
-                    return None
-                return _Value(g.node(op, self.value(a).name, other), held)
+                return self._arithmetic(tensor)
             case t.Einsum():
                 return self._product(tensor)
             case t.Convolve():
@@ -128,12 +115,8 @@ class _Printer:
     def _node(self, tensor: Tensor) -> str:
         g, shape, xs = self.graph, tensor.shape, [self.exact(x) for x in tensor.inputs]
         match tensor.op:
-            case t.Argument(name):
-                return (
-                    self._slice("x", 1, self.ends[name] - shape[1], self.ends[name])
-                    if shape[1] < self.width
-                    else "x"
-                )
+            case Flat():
+                return "x"
             case t.Parameter(name):
                 return g.weight(name, self.weights[name])
             case t.Constant(data):
@@ -149,7 +132,7 @@ class _Printer:
             case t.Sum(axes):
                 return g.node("ReduceSum", *xs, g.integers(axes), keepdims=0)
             case t.Slice(axis, start, stop):
-                return self._slice(xs[0], axis, start, stop)
+                return g.node("Slice", *xs, *(g.integers([k]) for k in (start, stop, axis)))
             case t.Pad(axis, before, after):
                 return g.node(
                     "Pad", *xs, g.integers(np.outer([before, after], np.eye(len(shape))[axis]).ravel())
@@ -158,16 +141,25 @@ class _Printer:
                 return g.node("Concat", *xs, axis=axis)
             case t.Gather(axis, indices):
                 return g.node("Gather", *xs, g.integers(indices.array), axis=axis)
-            case t.Add() | t.Multiply():
-                return g.node("Add" if isinstance(tensor.op, t.Add) else "Mul", *xs)
             case Fourier(axis, inverse):  # in float32, onnxruntime's is off by 1e-4 at 1,000 cells
                 wide = g.node("Unsqueeze", g.node("Cast", *xs, to=_DOUBLE), g.integers([0]))
                 spectrum = g.node("DFT", wide, axis=axis + 1, inverse=int(inverse))
                 return g.node("Cast", g.node("Squeeze", spectrum, g.integers([0])), to=_FLOAT)
         raise AssertionError(tensor.op)
 
-    def _slice(self, x: str, axis: int, start: int, stop: int) -> str:
-        return self.graph.node("Slice", x, *(self.graph.integers([k]) for k in (start, stop, axis)))
+    def _arithmetic(self, tensor: Tensor) -> _Value:
+        """In the shape that an operand already has, where the other can follow: a bias then joins its `Gemm`."""
+        op = "Add" if isinstance(tensor.op, t.Add) else "Mul"
+        a, b = sorted(tensor.inputs, key=lambda x: x.shape != tensor.shape)
+        held = self.value(a).shape
+        by_sample = held[:1] == a.shape[:1] == (BATCH,) and prod(held) == prod(a.shape)
+        if a.shape == tensor.shape and b.shape in (a.shape, ()):
+            other = self._shaped(self.value(b), held if b.shape else ())
+        elif a.shape == tensor.shape != held and by_sample and b.shape[0] == 1:
+            other = self._shaped(self.value(build.broadcast(b, (1, *a.shape[1:]))), held[1:])
+        else:
+            return _Value(self.graph.node(op, self.exact(a), self.exact(b)), tensor.shape)
+        return _Value(self.graph.node(op, self.value(a).name, other), held)
 
     def _map(self, function: str, exponent: float, x: str) -> str:
         g = self.graph

@@ -1,6 +1,8 @@
 """The ops that ONNX lacks, or that its runtimes do badly, in terms of the tensor program's others."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import permutations
 from math import pi, prod
 from string import ascii_lowercase
 from typing import Any
@@ -24,10 +26,24 @@ class Fourier:
     inverse: bool
 
 
-def rewritten(tensor: Tensor) -> Tensor | None:
-    """An equal tensor, made from the same inputs; None if ONNX has the op."""
+@dataclass(frozen=True)
+class Flat:
+    """All the inputs, side by side."""
+
+
+def flat_input(width: int) -> Tensor:
+    op: Any = Flat()
+    return Tensor(op, (), (BATCH, width))
+
+
+def rewritten(tensor: Tensor, flat: Tensor, starts: Mapping[str, int]) -> Tensor | None:
+    """An equal tensor, or None if this one is printed as it is. The inputs begin at `starts` in `flat`."""
     xs = tensor.inputs
     match tensor.op:
+        case t.Argument(name):
+            return build.part(flat, 1, starts[name], starts[name] + tensor.shape[1])
+        case t.Einsum():
+            return _unshuffled(tensor, flat, starts)
         case t.Noise():  # the file is for inference
             return build.broadcast(constant(np.ones([1] * len(tensor.shape))), tensor.shape)
         case t.Scale(factor):
@@ -45,6 +61,42 @@ def rewritten(tensor: Tensor) -> Tensor | None:
         case t.Map("step"):
             return apply("sign", apply("relu", xs[0]))
     return None
+
+
+def _unshuffled(product: Tensor, flat: Tensor, starts: Mapping[str, int]) -> Tensor | None:
+    """A matrix times reordered inputs is a reordered matrix, which is folded, times the inputs as they come."""
+    assert isinstance(product.op, t.Einsum)
+    *axes, result = build.letters(product.op.spec)
+    for (x, own), (matrix, other) in permutations(zip(product.inputs, axes, strict=True)):
+        if x.shape[:-1] != (BATCH,) or own[1] in result or BATCH in matrix.shape:
+            continue
+        columns = _columns(x, starts)
+        if columns is not None and (np.diff(np.sort(columns[0])) == 1).all():
+            x = build.part(flat, 1, int(columns.min()), int(columns.max()) + 1)
+            matrix = build.gather(matrix, other.index(own[1]), np.argsort(columns[0]))
+            return build.einsum(f"{own},{other}->{result}", x, matrix)
+    return None
+
+
+def _columns(x: Tensor, starts: Mapping[str, int]) -> Array | None:
+    """If `x` only rearranges the inputs: where each entry of one sample comes from."""
+    if isinstance(x.op, t.Argument):
+        return starts[x.op.name] + np.arange(x.shape[1])[None]
+    if not isinstance(x.op, t.Reshape | t.Transpose | t.Slice | t.Gather | t.Concat):
+        return None
+    sources = [found for source in x.inputs if (found := _columns(source, starts)) is not None]
+    if len(sources) < len(x.inputs):
+        return None
+    match x.op:
+        case t.Transpose(axes):
+            return sources[0].transpose(axes)
+        case t.Slice(axis, start, stop):
+            return sources[0].take(range(start, stop), axis)
+        case t.Gather(axis, indices):
+            return sources[0].take(indices.array, axis)
+        case t.Concat(axis):
+            return np.concatenate(sources, axis)
+    return sources[0].reshape(x.shape)
 
 
 def _scatter(x: Tensor, axis: int, indices: Array, size: int) -> Tensor:

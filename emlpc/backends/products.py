@@ -77,6 +77,7 @@ class _Einsum:
     ) -> tuple[float, Product]:
         cost = _MATRIX * self._count(stack) + _MULTIPLY_ADD * self._count("".join(self.sizes))
         cost += self._count(self.result) + self._moved(self.result, stack + rows + columns)
+        cost += BATCH in second[1].shape  # a tie goes to weights on the right, where runtimes pack them
         groups = []
         for (axes, _), inner, outer in (first, rows, summed), (second, summed, columns):
             own = "".join(k for k in stack if k in axes)
