@@ -62,8 +62,8 @@ class Margins:
             hint = f"make the group's `tolerance` the true bound on its generators' errors: try `{wider}`"
         else:
             hint = (
-                f"if the generators are rounded or learned, add a bound on their errors to the group, such as "
-                f"`{wider}`; if they are exact, say so with `tolerance 1e-11`"
+                "if the generators are rounded or learned, add a bound on their errors to the group, "
+                f"such as `{wider}`; if they are exact, say so with `tolerance 1e-11`"
             )
         message = (
             f"no clear gap between invariant vectors and others: the generators move one by only {value:.1e}"

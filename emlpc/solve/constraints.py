@@ -10,9 +10,10 @@ import numpy as np
 from emlpc.algebra.atom import Atom
 from emlpc.algebra.matrices import Array, Matrix, identity, kron, largest, to_sparse
 from emlpc.solve.action import action
-from emlpc.solve.generators import combine, kappas
-from emlpc.solve.lie import MANY
-from emlpc.solve.linalg import along_axis, generic
+from emlpc.solve.generators import kappas
+from emlpc.solve.linalg import along_axis
+from emlpc.solve.steps import Step, combination
+from emlpc.solve.thinning import MANY
 
 MERGED_UP_TO = 32  # a product with a smaller matrix costs no less: memory sets the pace
 
@@ -36,9 +37,12 @@ class Constraints:
         generators = atoms[0].group.generators
         lie = [k for k, generator in enumerate(generators) if generator.lie]
         units = np.array([1 / generators[k].scale for k in lie])
-        weights = np.diag(units) if len(lie) <= MANY else generic(1, len(lie)) * units
-        images = [[atom.image(k) for k in lie] for atom in atoms]
-        moves = [([combine(row, own) for own in images], 0.0) for row in weights]
+        # These numbers must have nothing to do with the generic ones that the solvers use.
+        mixed = np.random.default_rng(1).standard_normal((1, len(lie))) * units
+        step = Step((), tuple(map(combination, np.diag(units) if len(lie) <= MANY else mixed)))
+        distinct = {atom.digest: atom for atom in atoms}
+        combined = {digest: step([atom.image(k) for k in lie]) for digest, atom in distinct.items()}
+        moves = [([combined[atom.digest][k] for atom in atoms], 0.0) for k in range(len(step.rows))]
         for k, generator in enumerate(generators):
             if not generator.lie:
                 moves.append(([atom.image(k) - identity(atom.size) for atom in atoms], 1.0))

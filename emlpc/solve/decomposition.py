@@ -73,7 +73,7 @@ def _pieces(
     if len(atoms) <= 1:
         size = atoms[0].size if atoms else 1
         _check_step(size, len(kappa), field)
-        moves = np.zeros((len(kappa), size, size), field)
+        moves: Array = np.zeros((len(kappa), size, size), field)
         for k, move in enumerate(action(atoms[0]).moves if atoms else ()):
             if move is not None:
                 moves[k] = to_dense(move)

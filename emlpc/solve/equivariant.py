@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from itertools import chain, product
 from math import prod
+from typing import TypeAlias
 
 import numpy as np
 
@@ -19,6 +20,8 @@ from emlpc.solve.linalg import cleaned, sparsest
 from emlpc.solve.memo import memoised
 from emlpc.solve.orbits import are_signed, orbits
 from emlpc.solve.partitions import are_symmetric, patterns
+
+_Axes: TypeAlias = tuple[tuple[int, ...], tuple[int, ...], bool]
 
 
 @memoised
@@ -52,7 +55,7 @@ class _Part:
     fibre: bool
 
     @property
-    def axes(self) -> tuple[tuple[int, ...], tuple[int, ...], bool]:
+    def axes(self) -> _Axes:
         return self.inputs, self.outputs, self.fibre
 
     @property
@@ -152,7 +155,7 @@ def _padded(kernel: Orbits | Dense, places: Array, cells: int) -> Orbits | Dense
     return replace(kernel, index=pad(kernel.index), values=pad(kernel.values))
 
 
-def _orbits(axes: tuple, reads: tuple[Atom, ...], writes: tuple[Atom, ...]) -> list[Orbits]:
+def _orbits(axes: _Axes, reads: tuple[Atom, ...], writes: tuple[Atom, ...]) -> list[Orbits]:
     index, signs = (a.reshape(prod(atom.size for atom in writes), -1) for a in orbits(writes + reads))
     if not signs.any():
         return []
@@ -165,7 +168,7 @@ def _orbits(axes: tuple, reads: tuple[Atom, ...], writes: tuple[Atom, ...]) -> l
     return [Orbits(*axes, index, signs / per_row[index])]
 
 
-def _dense(axes: tuple, reads: tuple[Atom, ...], writes: tuple[Atom, ...]) -> list[Dense]:
+def _dense(axes: _Axes, reads: tuple[Atom, ...], writes: tuple[Atom, ...]) -> list[Dense]:
     elements = _listed(reads, writes)
     return [Dense(*axes, elements)] if len(elements) else []
 
@@ -188,7 +191,8 @@ def _check_support(source: Summand, target: Summand, support: int) -> None:
             raise Fault(
                 Code.SUPPORT,
                 f"`support` needs one grid factor in every summand, but `{side}` has {len(cells) or 'none'}",
-                hint="remove `support`, or use a group with a `grid`, such as `p4(n)`, and one `V` in each summand",
+                hint="remove `support`, or use a group with a `grid`, such as `p4(n)`, "
+                "and one `V` in each summand",
             )
     if {site.support for site in found[0]} != {site.support for site in found[1]}:
         message = f"`support` needs the same grid on both sides, but `{source}` and `{target}` differ"

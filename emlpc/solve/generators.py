@@ -13,14 +13,16 @@ import numpy as np
 from emlpc.algebra.group import DEFAULT_TOLERANCE, Factor, Group
 from emlpc.algebra.matrices import Array, Matrix, entries, identity, largest
 from emlpc.solve.balance import BALANCED_UP_TO, Balance, balance
-from emlpc.solve.lie import MANY, Brackets, lie_recipe, parity
+from emlpc.solve.lie import lie_steps, parity
 from emlpc.solve.linalg import commute, dense_stack, generic, is_normal
 from emlpc.solve.memo import memoised
+from emlpc.solve.steps import Step
+from emlpc.solve.thinning import MANY
 
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
-    """The Lie images are extended by `brackets` of combinations of them, then combined by `mix`.
+    """The Lie images go through `steps`, in order.
 
     `kappa` has an entry for each move: the discrete ones, then the Lie ones. `torus` weighs a generic
     combination of moves that commute. `gain` is how much larger an error is in a move than in a generator.
@@ -28,8 +30,7 @@ class Recipe:
     """
 
     lie: Array
-    brackets: Brackets
-    mix: Array
+    steps: tuple[Step, ...]
     kappa: Array
     torus: Array
     gain: float
@@ -37,15 +38,10 @@ class Recipe:
 
     def moves(self, images: Sequence[Matrix]) -> list[Matrix]:
         discrete, algebra = _kept(images, ~self.lie), _kept(images, self.lie)
-        for left, right in self.brackets:
-            a, b = combine(left, algebra), combine(right, algebra)
-            algebra.append(a @ b - b @ a)
+        for step in self.steps:
+            algebra = step(algebra)
         shifted = [(h - identity(h.shape[0])) / kappa for h, kappa in zip(discrete, self.kappa, strict=False)]
-        return shifted + [combine(row, algebra) for row in self.mix]
-
-
-def combine(weights: Array, matrices: Sequence[Matrix]) -> Matrix:
-    return sum((weights[k] * matrices[k] for k in np.flatnonzero(weights)), 0.0 * matrices[0])
+        return shifted + algebra
 
 
 @memoised
@@ -64,18 +60,19 @@ def recipe(factor: Factor) -> Recipe:
         given = list(change @ dense_stack(given) @ np.linalg.inv(change))
         slack = max(slack, 1e-15 * np.linalg.cond(change) ** 2)
 
-    brackets, mix = lie_recipe(_kept(given, lie), slack)
-    steps = [min(step, 1.0) if step > slack else 1.0 for step in map(largest, _kept(given, ~lie))]
-    kappa = np.array(steps + [0.0] * len(mix))
-    lengths = np.array([*map(largest, _kept(given, lie)), *[1.0] * len(brackets)])
-    gain = max([1.0, *(1 / step for step in steps), *np.linalg.norm(mix * lengths, axis=1)])
-    draft = Recipe(lie, brackets, mix, kappa, np.zeros(0), gain, balanced)
+    steps = lie_steps(_kept(given, lie), slack)
+    errors = [*map(largest, _kept(given, lie))]
+    for step in steps:
+        errors = step.errors(errors)
+    strides = [min(stride, 1.0) if stride > slack else 1.0 for stride in map(largest, _kept(given, ~lie))]
+    kappa = np.array(strides + [0.0] * len(errors))
+    gain = max([1.0, *(1 / stride for stride in strides), *errors])
+    draft = Recipe(lie, tuple(steps), kappa, np.zeros(0), gain, balanced)
     moves = draft.moves([m if is_lie else m + unit for m, is_lie in zip(given, lie, strict=True)])
 
     # The draft is for Lie generators that are divided by their scales.
-    units = np.array([1 / g.scale for g in factor.generators if g.lie] + [1.0] * len(brackets))
-    brackets = tuple((a * units[: len(a)], b * units[: len(b)]) for a, b in brackets)
-    return replace(draft, brackets=brackets, mix=mix * units, torus=_torus(moves, kappa, slack))
+    units = Step((), tuple({k: 1 / g.scale} for k, g in enumerate(g for g in factor.generators if g.lie)))
+    return replace(draft, steps=(units, *steps), torus=_torus(moves, kappa, slack))
 
 
 @memoised
@@ -105,7 +102,7 @@ def rounding(factor: Factor) -> float | None:
 
 
 def _kept(matrices: Sequence[Matrix], mask: Array) -> list[Matrix]:
-    return [matrices[k] for k in np.flatnonzero(mask)]
+    return [matrices[k] for k in np.flatnonzero(mask).tolist()]
 
 
 def _torus(moves: list[Matrix], kappa: Array, slack: float) -> Array:

@@ -24,7 +24,7 @@ def grid_of(atom: Atom) -> tuple[int, ...] | None:
 
 @memoised
 def turns(cells: Atom) -> tuple[Array | None, ...] | None:
-    """Each generator's linear part, as a permutation of offsets (None for a shift); None unless all are affine."""
+    """Each generator's linear part, as a permutation of offsets (None for a shift), if all are affine."""
     grid = grid_of(cells)
     assert grid
     places = np.indices(grid).reshape(len(grid), -1)

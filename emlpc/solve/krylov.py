@@ -113,7 +113,7 @@ class _Search:
         probe, history = self._random(1), []
         for residual, step in islice(conjugate_gradients(operator, np.zeros_like(probe), probe), ITERATIONS):
             history.append((residual, step))
-            # The probe has a part near 1 along every singular vector, and that stays until its value is found.
+            # The probe has a part near 1 along every singular vector, which stays until that is found.
             if residual < 1e-6 or step * self.margins.noise**2 > 1 or step * PRECISION * self.length > 1:
                 break
         else:

@@ -6,40 +6,36 @@ import numpy as np
 
 from emlpc.algebra.matrices import Array, Matrix, distance, largest
 from emlpc.solve.linalg import adjoint, dense_stack, generic, pivot
+from emlpc.solve.steps import Step, combination
+from emlpc.solve.thinning import MANY, thinning
 
-MANY = 16  # beyond this many generators, a few generic combinations generate the same algebra
-FEW = 3
-
-Brackets: TypeAlias = tuple[tuple[Array, Array], ...]
+Brackets: TypeAlias = list[tuple[Array, Array]]
 
 
-def lie_recipe(algebra: list[Matrix], slack: float) -> tuple[Brackets, Array]:
-    """Pairs of combinations whose brackets extend the list, and the combinations of it to use."""
+def lie_steps(algebra: list[Matrix], slack: float) -> list[Step]:
+    """The steps from these generators to better ones of the same algebra."""
     lengths = np.array([largest(matrix) for matrix in algebra])
-    parities = np.array([parity(matrix, slack) for matrix in algebra])
-    if parities.all() and len(algebra) > MANY:
-        return (), _thinned(parities) / np.where(lengths > 0, lengths, 1.0)
-    if slack > 1e-6 or not algebra:  # orthogonalising rough generators would magnify their errors
-        return (), np.eye(len(algebra))[lengths > 0] / lengths[lengths > 0, None]
+    scaled = Step((), tuple({k: 1 / lengths[k]} for k in np.flatnonzero(lengths).tolist()))
+    parities = np.array([parity(matrix, slack) for matrix in algebra])[lengths > 0]
+    if parities.all() and len(parities) > MANY:
+        return [scaled, thinning(scaled(algebra), parities, slack)]
+    if slack > 1e-6 or not len(parities):  # orthogonalising rough generators would magnify their errors
+        return [scaled]
     stack = dense_stack(algebra)
-    brackets: Brackets = ()
+    brackets: Brackets = []
     mix = _orthonormal(_flat(stack), slack * np.sqrt(stack.shape[-1]))
-    if not parities.all() and (cartan := _cartan(stack, mix, slack)):
+    cartan = None if parities.all() else _cartan(stack, mix, slack)
+    if cartan:
         brackets, mix, parities = cartan
-        if len(mix) > MANY:
-            mix = _thinned(parities) @ mix
-    return brackets, np.sqrt(2) * mix  # so that a rotation in one plane has the entries ±1
+    pairs = tuple((combination(left), combination(right)) for left, right in brackets)
+    step = Step(pairs, tuple(map(combination, np.sqrt(2) * mix)))  # a plane's rotation has the entries ±1
+    return [step, thinning(step(algebra), parities, slack)] if cartan and len(mix) > MANY else [step]
 
 
 def parity(matrix: Matrix, slack: float) -> int:
     """1 for a Hermitian matrix, -1 for a skew one, else 0."""
     flipped, bound = matrix.conj().T, slack * largest(matrix)
     return next((sign for sign in (-1, 1) if distance(matrix, sign * flipped) <= bound), 0)
-
-
-def _thinned(parities: Array) -> Array:
-    weights = generic(FEW, len(parities)) / np.sqrt(FEW)
-    return np.concatenate([weights * (parities == sign) for sign in np.unique(parities)])
 
 
 def _flat(stack: Array) -> Array:
@@ -65,7 +61,7 @@ def _orthonormal(flat: Array, slack: float) -> Array:
 
 def _cartan(stack: Array, mix: Array, slack: float) -> tuple[Brackets, Array, Array] | None:
     """Brackets that complete the algebra, and a skew and Hermitian basis with its parities, if it has one."""
-    brackets: list[tuple[Array, Array]] = []
+    brackets: Brackets = []
     while True:
         basis = np.tensordot(mix, stack, 1)
         span, flipped = _flat(basis), _flat(adjoint(basis))
@@ -86,4 +82,4 @@ def _cartan(stack: Array, mix: Array, slack: float) -> tuple[Brackets, Array, Ar
         projector = (np.eye(len(mix)) + sign * flip) / 2
         projector[np.linalg.norm(projector, axis=1) ** 2 < 0.1 / len(mix)] = 0
         parts.append(_orthonormal(projector, 1e-3 + slack) @ projector @ mix)
-    return tuple(brackets), np.concatenate(parts), np.repeat([-1, 1], [len(part) for part in parts])
+    return brackets, np.concatenate(parts), np.repeat([-1, 1], [len(part) for part in parts])

@@ -68,7 +68,7 @@ def _words(generators: list[Array]) -> Iterator[Array]:
 
 
 def _prime_cycle(permutation: Array) -> int | None:
-    """A point on a cycle that Jordan's theorem can use, and that some power of the permutation leaves alone."""
+    """A point on a cycle that Jordan's theorem can use, and that some power of the permutation isolates."""
     lengths = np.bincount(components(len(permutation), [permutation]))
     moving = lengths[lengths > 1]
     for length in np.unique(moving).tolist():

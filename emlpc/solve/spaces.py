@@ -61,7 +61,7 @@ class Listed(Space):
 
 
 class Labelled(Space):
-    """Vectors with disjoint supports. `labels()` gives each coordinate's vector and sign, when first needed."""
+    """Vectors with disjoint supports. `labels()` gives each coordinate's vector and sign, on demand."""
 
     def __init__(self, size: int, dimension: int, labels: Callable[[], tuple[Array, Array]]) -> None:
         super().__init__(size, dimension, float)
@@ -116,7 +116,7 @@ class Paired(Space):
 
 
 class Skewed(Space):
-    """A space that was solved in balanced coordinates, in the written ones. It must be made orthonormal again."""
+    """A space that was solved in balanced coordinates, moved to the written ones and made orthonormal."""
 
     def __init__(self, inner: Space, sizes: Sequence[int], backs: Sequence[Array | None]) -> None:
         super().__init__(inner.size, inner.dimension, inner.dtype)
@@ -168,7 +168,7 @@ def _each_axis(rows: Array, steps: list[tuple[int, Callable[[Array], Array]]]) -
 
 
 class Sum(Space):
-    """Copies of spaces, each at its own coordinates. `places()` gives those, as (copies, size of the space)."""
+    """Copies of spaces, each at its own coordinates. `places()` gives those: (copies, size of one)."""
 
     def __init__(
         self, size: int, parts: Sequence[tuple[int, Space]], places: Callable[[], list[Array]]

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from emlpc.algebra.atom import Atom
-from emlpc.algebra.matrices import Array, Matrix, to_dense
+from emlpc.algebra.matrices import Array, Matrix, to_dense, to_sparse
 from emlpc.diagnostics.limits import Limit
 from emlpc.solve.cache import stored
 from emlpc.solve.certify import Margins
@@ -28,7 +28,7 @@ def blocks(constraints: Constraints) -> tuple[Matrix, list[Array]]:
         return constraints.dense(), [np.arange(size)]
     Limit.DENSE_BYTES.check(24 * max(constraints.entries, size), "the constraint matrix")
     matrix = constraints.sparse()
-    by_rows = matrix.tocsr()
+    by_rows = to_sparse(matrix)
     firsts = by_rows.indices[np.repeat(by_rows.indptr[:-1], np.diff(by_rows.indptr))]
     roots = join(np.arange(size), firsts, by_rows.indices)
     order = np.argsort(roots, kind="stable")
