@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from emlpc.bases import basis
     from emlpc.diagnostics import CompileError
-    from emlpc.model import Model, compile, compile_source
+    from emlpc.model import Model, compile, compile_source, load
 
-__all__ = ["CompileError", "Model", "basis", "compile", "compile_source"]
+__all__ = ["CompileError", "Model", "basis", "compile", "compile_source", "load"]
 
 # Each is imported on first use, so that a command pays only for what it runs.
 _HOMES = {
@@ -17,6 +17,7 @@ _HOMES = {
     "basis": "emlpc.bases",
     "compile": "emlpc.model",
     "compile_source": "emlpc.model",
+    "load": "emlpc.model",
 }
 
 

@@ -3,17 +3,21 @@
 import logging
 import os
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 from emlpc import pipeline
 from emlpc.algebra import Group, Rep
+from emlpc.algebra.matrices import Array
 from emlpc.backends.loader import import_package
+from emlpc.checkpoint.contents import Checkpoint, Run
 from emlpc.diagnostics import Diagnostic, Source
-from emlpc.elaborate import elaborate
+from emlpc.elaborate import elaborate, elaborate_origin
 from emlpc.ir.blocks import BlockGraph, Scaler
 from emlpc.ir.graph import Origin, TypedGraph
 from emlpc.syntax import read_source, text_source
@@ -32,6 +36,7 @@ class Model:
     _graph: BlockGraph
     _origin: Origin
     _scalers: Mapping[str, Scaler] = field(default_factory=dict)
+    _time_step: float | None = None
     warnings: tuple[Diagnostic, ...] = ()
 
     @property
@@ -65,6 +70,12 @@ class Model:
         """`penalty(params)`: the squared norm of the weights that `relax` adds."""
         return self._package.penalty
 
+    def save(self, path: str | os.PathLike[str], params: Mapping[str, Any]) -> None:
+        """Write the model and these weights as one file, which `emlpc.load` and the commands read."""
+        from emlpc.checkpoint.file import write_checkpoint
+
+        write_checkpoint(path, to_checkpoint(self, params))
+
     def __getstate__(self) -> dict[str, Any]:
         return {part.name: getattr(self, part.name) for part in fields(self)}
 
@@ -78,6 +89,51 @@ def from_typed(typed: TypedGraph) -> Model:
         {name: node.rep for name, node in side.items()} for side in (typed.inputs, typed.outputs)
     )
     return Model(typed.group, inputs, outputs, analysis.blocks, typed.origin, warnings=analysis.warnings)
+
+
+def checked_weights(model: Model, params: Mapping[str, Any]) -> dict[str, Array]:
+    """As NumPy arrays, in the model's order: float64 if they are, and else float32."""
+    if extra := [name for name in params if name not in model._graph.weights]:
+        raise ValueError(f"{model.name} has no weight {extra[0]!r}")
+    weights = {}
+    for name, weight in model._graph.weights.items():
+        value = np.asarray(params[name]) if name in params else None
+        if value is None or value.shape != weight.shape:
+            found = "none" if value is None else value.shape
+            raise ValueError(f"the weight {name!r} must have the shape {weight.shape}; params has {found}")
+        if np.iscomplexobj(value) or not np.isfinite(value).all():
+            raise ValueError(f"the weight {name!r} is not real and finite")
+        weights[name] = value.astype(np.float64 if value.dtype == np.float64 else np.float32, copy=False)
+    return weights
+
+
+def to_checkpoint(model: Model, params: Mapping[str, Any], run: Run | None = None) -> Checkpoint:
+    parts = model._graph, model._origin, model._scalers, model._time_step
+    return Checkpoint(model.group, model.inputs, model.outputs, *parts, checked_weights(model, params), run)
+
+
+def from_checkpoint(saved: Checkpoint, defines: Mapping[str, object]) -> Model:
+    """With no `defines`, the source is not read and nothing is solved."""
+    if not defines:
+        parts = saved.graph, saved.origin, saved.scalers, saved.time_step
+        return Model(saved.group, saved.inputs, saved.outputs, *parts)
+    from emlpc.checkpoint.resize import resized_scalers, with_saved_bases
+
+    model = from_typed(elaborate_origin(saved.origin, defines))
+    graph = with_saved_bases(model._graph, saved.graph)
+    scalers = resized_scalers(saved, {**model.inputs, **model.outputs})
+    return replace(model, _graph=graph, _scalers=scalers, _time_step=saved.time_step)
+
+
+def load(path: str | os.PathLike[str], /, **parameters: object) -> tuple[Model, dict[str, Array]]:
+    """A checkpoint's model, and its weights as NumPy arrays. A bad file raises `CompileError`.
+
+    Keywords change parameters that the weights do not depend on, such as `n=200` under S(n).
+    """
+    from emlpc.checkpoint.file import read_checkpoint
+
+    saved = read_checkpoint(path)
+    return from_checkpoint(saved, parameters), dict(saved.weights)
 
 
 def compile(

@@ -4,20 +4,38 @@ from argparse import Namespace
 from collections.abc import Mapping
 
 from emlpc.algebra.matrices import Array
+from emlpc.checkpoint.contents import Checkpoint
+from emlpc.checkpoint.file import is_checkpoint, read_checkpoint
 from emlpc.cli.options import report
-from emlpc.elaborate import elaborate
+from emlpc.diagnostics import Code, Fault
+from emlpc.elaborate import elaborate, elaborate_origin
 from emlpc.ir.graph import TypedGraph
-from emlpc.model import Model, from_typed
+from emlpc.model import Model, from_checkpoint, from_typed
 from emlpc.syntax import read_source
 
 
 def read_typed(args: Namespace) -> TypedGraph:
+    """From a checkpoint, this is its stored source, elaborated again."""
+    if is_checkpoint(args.file):
+        return elaborate_origin(read_saved(args).origin, dict(args.defines))
     source = read_source(args.file)
     return elaborate(source, model=args.model, defines=dict(args.defines), include=args.include)
 
 
 def read_model(args: Namespace) -> tuple[Model, Mapping[str, Array] | None]:
     """The model, and its weights if the file is a checkpoint. Warnings are reported."""
-    model = from_typed(read_typed(args))
+    if is_checkpoint(args.file):
+        saved = read_saved(args)
+        model, weights = from_checkpoint(saved, dict(args.defines)), saved.weights
+    else:
+        model, weights = from_typed(read_typed(args)), None
     report(model.warnings)
-    return model, None
+    return model, weights
+
+
+def read_saved(args: Namespace) -> Checkpoint:
+    saved = read_checkpoint(args.file)
+    if args.model not in (None, saved.graph.name):
+        message = f"`{args.file}` holds the model `{saved.graph.name}`, not `{args.model}`"
+        raise Fault(Code.MODEL_CHOICE, message, "leave out `--model`")
+    return saved

@@ -1,0 +1,65 @@
+"""What a checkpoint holds."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from emlpc.algebra import Group, Rep
+from emlpc.algebra.matrices import Array
+from emlpc.ir.blocks import BlockGraph, Scaler
+from emlpc.ir.graph import Origin
+
+Weights = Mapping[str, Array]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """All that decides the course of a run, beside the model and the data."""
+
+    epochs: int
+    batch: int
+    lr: float
+    seed: int
+    loss: Mapping[str, str]
+    weight: Mapping[str, float]
+    penalty: float
+    augment: bool
+    ode: float | None
+    validation: float
+    dtype: str
+
+
+@dataclass(frozen=True)
+class Report:
+    """The mean training loss since the last report, and the validation loss, after `step` of `steps` steps."""
+
+    step: int
+    steps: int
+    training: float
+    validation: float | None
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """A run as far as it has come: the latest weights, Adam's two moments, and a digest of the data."""
+
+    settings: Settings
+    data: str
+    history: tuple[Report, ...]
+    latest: Weights
+    first_moments: Weights
+    second_moments: Weights
+
+
+@dataclass(frozen=True, eq=False)
+class Checkpoint:
+    """`time_step` is set if the outputs are the inputs' time derivatives."""
+
+    group: Group
+    inputs: Mapping[str, Rep]
+    outputs: Mapping[str, Rep]
+    graph: BlockGraph
+    origin: Origin
+    scalers: Mapping[str, Scaler]
+    time_step: float | None
+    weights: Weights
+    run: Run | None = None
