@@ -1,5 +1,6 @@
 """The PyTorch target: a package with an `nn.Module` that imports only torch and numpy."""
 
+import re
 from collections.abc import Mapping, Sequence
 from string import Template
 
@@ -14,8 +15,10 @@ from emlpc.lower.program import Program
 from emlpc.lower.tensor import Tensor
 
 # Nothing is fused, so each written-out term of a coupling would be a kernel of its own.
-COSTS = Costs(unrolled_terms=0)
+# With the batch first, a product for each sample is one `bmm`.
+COSTS = Costs(unrolled_terms=0, batch_last=False)
 
+_RESHAPED_AGAIN = re.compile(r"\.reshape\([-\d, ]+\)(?=\.reshape\()")
 _FUNCTIONS = {
     "silu": "F.silu({})",
     "elu": "F.elu({})",
@@ -31,7 +34,7 @@ def emit(program: Program, trained: Mapping[str, Array] | None = None) -> dict[s
     text = Template(resource("torch_package.py.in")).substitute(
         title=title(graph),
         tables=tables(graph),
-        functions=code.functions,
+        functions=_RESHAPED_AGAIN.sub("", code.functions),
         input_size=sum(port.size for port in graph.inputs.values()),
         output_size=sum(port.size for port in graph.outputs.values()),
         start="random weights" if trained is None else "the checkpoint's weights",
@@ -88,7 +91,11 @@ def _product(tensor: Tensor, args: Sequence[str]) -> str:
         _reshaped(_permuted(_atom(texts[x], x), order), [x.shape[k] for k in order], shape)
         for x, order, shape in zip(product.operands, product.orders, product.shapes, strict=True)
     )
-    text = f"({a} @ {b})" if product.summed is None else _summed(f"({a} * {b})", product.summed)
+    text = (
+        f"torch.matmul({a}, {b})"
+        if product.summed is None
+        else _summed(f"torch.mul({a}, {b})", product.summed)
+    )
     return _permuted(_reshaped(text, product.raw, product.shape), product.order)
 
 

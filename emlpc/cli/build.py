@@ -1,5 +1,6 @@
 """`emlpc build`: a package for one target."""
 
+import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
@@ -22,6 +23,11 @@ def run(args: Namespace) -> int:
     folder = args.output or Path("build", package_name(model.name))
     files = pipeline.emit(model._graph, args.target, model._scalers, trained)
     write_package(folder, files)
+    if args.target == "onnx" and trained is None:
+        print(
+            "note: model.onnx holds initial, untrained weights; build a checkpoint for trained ones",
+            file=sys.stderr,
+        )
     if args.json:
         print_json({"path": str(folder), "files": list(files), "trained": trained is not None})
     else:
