@@ -40,6 +40,7 @@ def emit(program: Program, trained: Mapping[str, Array] | None = None) -> dict[s
     files = {
         "__init__.py": (text.rstrip() + "\n").encode(),
         "_runtime.py": resource("jax_runtime.py").encode(),
+        "_products.py": resource("jax_products.py").encode(),
         "constants.npz": archive(code.constants),
     }
     if trained is not None:
@@ -68,8 +69,8 @@ class _Jax:
                 return f'jnp.take({listed}, {axis}, mode="clip")'
             case t.Scatter(axis):
                 return f"rt.scatter({x}, {axis}, {args[1]}, {tensor.shape[axis]})"
-            case t.Einsum(spec, per_sample):
-                return f'{"rt.contract" if per_sample else "jnp.einsum"}("{spec}", {listed})'
+            case t.Einsum(spec):
+                return f'einsum("{spec}", {listed})'
             case t.Convolve(spectral):
                 return f"rt.{'convolve_spectral' if spectral else 'convolve'}({listed})"
             case t.Map("power", exponent):

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Mapping
-from functools import partial, reduce
+from functools import partial
 from math import prod
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,8 +13,6 @@ import numpy as np
 
 Array = jax.Array
 Arrays = Mapping[str, Array]
-
-_SHORT_SUM = 40  # terms
 
 
 class Port(NamedTuple):
@@ -194,48 +192,3 @@ def convolve_spectral(x: Array, kernel: Array) -> Array:
     spectrum = jnp.fft.rfftn(jnp.fft.ifftshift(kernel, range(len(grid))), axes=range(len(grid)))
     mixed = (jnp.fft.rfftn(x, axes=axes)[..., None, :] @ spectrum.conj())[..., 0, :]
     return jnp.fft.irfftn(mixed, grid, axes=axes)
-
-
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
-def contract(spec: str, a: Array, b: Array) -> Array:
-    """An einsum of small factors for each sample. Short sums are written out, so that XLA fuses them."""
-    left, right, result, summed, sizes = _parse(spec, a, b)
-    count = prod(sizes[k] for k in summed)
-    if count > _SHORT_SUM or jax.default_backend() != "cpu":
-        return jnp.einsum(spec, a, b, precision="highest")
-    terms = _align(a, left, summed + result) * _align(b, right, summed + result)
-    return reduce(jnp.add, jnp.unstack(terms.reshape(count, *terms.shape[len(summed) :])))
-
-
-@partial(contract.defjvp, symbolic_zeros=True)
-def _contract_jvp(spec: str, primals: Any, tangents: Any) -> tuple[Array, Array]:
-    left, right, result, _, _ = _parse(spec, *primals)
-    sides = (f"{left},{right}", tangents[0], primals[1]), (f"{right},{left}", tangents[1], primals[0])
-    moving = [side for side in sides if not isinstance(side[1], jax.custom_derivatives.SymbolicZero)]
-    return contract(spec, *primals), reduce(
-        jnp.add, [_tangent(f"{s}->{result}", *rest) for s, *rest in moving]
-    )
-
-
-def _tangent(spec: str, da: Array, b: Array) -> Array:
-    """`contract`, arranged so that its transpose is a written-out sum: a stack turns into additions."""
-    left, right, result, summed, sizes = _parse(spec, da, b)
-    spread = "".join(k for k in right if k not in left)
-    count = prod(sizes[k] for k in spread)
-    if count > _SHORT_SUM or jax.default_backend() != "cpu":
-        return jnp.einsum(spec, da, b, precision="highest")
-    stacked = jnp.stack([da] * count).reshape(*(sizes[k] for k in spread), *da.shape)
-    terms = stacked * _align(b, right, spread + left)
-    total = terms.sum([(spread + left).index(k) for k in summed])
-    return _align(total, "".join(k for k in spread + left if k in result), result)
-
-
-def _parse(spec: str, a: Array, b: Array) -> tuple[str, str, str, str, dict[str, int]]:
-    left, right, result = spec.replace("->", ",").split(",")
-    summed = "".join(k for k in left if k not in result)
-    return left, right, result, summed, dict(zip(left + right, a.shape + b.shape, strict=True))
-
-
-def _align(x: Array, axes: str, wanted: str) -> Array:
-    x = jax.lax.transpose(x, [axes.index(k) for k in wanted if k in axes])
-    return jax.lax.expand_dims(x, [j for j, k in enumerate(wanted) if k not in axes])

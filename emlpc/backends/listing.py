@@ -104,7 +104,21 @@ class _Function:
         self.inlined: dict[Tensor, tuple[str, int]] = {}
         self.lines: list[str] = []
         self.used = Counter(
-            ["t", "w", "run", "inputs", "rt", "jax", "jnp", "torch", "F", "_network", "_runtime"]
+            [
+                "t",
+                "w",
+                "run",
+                "inputs",
+                "rt",
+                "einsum",
+                "_products",
+                "jax",
+                "jnp",
+                "torch",
+                "F",
+                "_network",
+                "_runtime",
+            ]
         )
 
     def fresh(self, stem: str) -> str:

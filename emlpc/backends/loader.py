@@ -19,6 +19,6 @@ def import_package(contents: Mapping[str, bytes]) -> ModuleType:
         try:
             spec.loader.exec_module(module)
         finally:  # so that the package is freed with its model
-            del sys.modules[name]
-            sys.modules.pop(f"{name}._runtime", None)
+            for loaded in [key for key in sys.modules if key.partition(".")[0] == name]:
+                del sys.modules[loaded]
     return module

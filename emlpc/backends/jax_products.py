@@ -1,0 +1,110 @@
+"""`einsum` as a JAX primitive, so that each of its derivatives is again one well-arranged kernel.
+
+Left to itself, autodiff transposes large arrays, and XLA's CPU backend fuses short sums into every loop
+that reads them, computing each many times over. Other devices get the plain `jnp.einsum`.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from math import prod
+from string import ascii_letters
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.experimental.xla_metadata import set_xla_metadata
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+Array = jax.Array
+
+_SHORT_SUM = 40  # terms
+
+
+def einsum(spec: str, a: Array, b: Array) -> Array:
+    """Every letter is in at least two of the three places, and once in each."""
+    if not all(jax.typeof(x).sharding.mesh.empty for x in (a, b)):  # JAX's own rules follow the sharding
+        return _plain(a, b, spec=spec)
+    return _einsum.bind(a, b, spec=spec)
+
+
+def _plain(a: Array, b: Array, *, spec: str) -> Array:
+    return jnp.einsum(spec, a, b, precision="highest")  # a GPU's default loses the symmetry's last digits
+
+
+def _on_cpu(a: Array, b: Array, *, spec: str) -> Array:
+    left, right, result = _sides(spec)
+    sizes = dict(zip(left + right, a.shape + b.shape, strict=True))
+    if result and result[0] not in left:
+        a, b, left, right = b, a, right, left
+    summed = "".join(k for k in max(right, left, key=len) if k not in result)
+    rows, columns = ("".join(k for k in side if k in result) for side in (left, right))
+    count = prod(sizes[k] for k in summed)
+    if not summed:
+        return _align(a, left, result) * _align(b, right, result)
+
+    def matrix(x: Array, axes: str, kept: str) -> tuple[Array, int]:
+        """With two axes, and the one that is summed."""
+        size = prod(sizes[k] for k in kept)
+        if axes == summed + kept:
+            return x.reshape(count, size), 0
+        return _align(x, axes, kept + summed).reshape(size, count), 1
+
+    def matmul(a: Array, b: Array) -> Array:
+        (a, i), (b, j) = matrix(a, left, rows), matrix(b, right, columns)
+        y = jax.lax.dot_general(a, b, (((i,), (j,)), ((), ())))
+        return y.reshape([sizes[k] for k in result])
+
+    def written_out(a: Array, b: Array) -> Array:
+        xs, ys = (_align(x, axes, summed + result) for x, axes in ((a, left), (b, right)))
+        xs, ys = (x.reshape(count, *x.shape[len(summed) :]) for x in (xs, ys))
+        return reduce(jax.lax.add, map(jax.lax.mul, jnp.unstack(xs), jnp.unstack(ys)))
+
+    large, axes, kept = (a, left, rows) if a.size > b.size else (b, right, columns)
+    if result == rows + columns and axes in (summed + kept, kept + summed):
+        return matmul(a, b) if max(a.ndim, b.ndim, len(result)) <= 2 else _kernel(matmul, a, b)
+    if 0 < count <= _SHORT_SUM:
+        return _kernel(written_out, a, b)
+    return _kernel(partial(_plain, spec=f"{left},{right}->{result}"), a, b)
+
+
+def _kernel(function: Callable[..., Array], *operands: Array) -> Array:
+    """A call that XLA does not inline, so that nothing is fused into it or out of it."""
+    with set_xla_metadata(inlineable="false"):
+        return jax.jit(function)(*operands)
+
+
+def _sides(spec: str) -> list[str]:
+    return spec.replace("->", ",").split(",")
+
+
+def _align(x: Array, axes: str, wanted: str) -> Array:
+    x = jax.lax.transpose(x, [axes.index(k) for k in wanted if k in axes])
+    return jax.lax.expand_dims(x, [j for j, k in enumerate(wanted) if k not in axes])
+
+
+def _type(a: Any, b: Any, *, spec: str) -> Any:
+    left, right, result = _sides(spec)
+    sizes = dict(zip(left + right, a.shape + b.shape, strict=True))
+    return jax.core.ShapedArray(tuple(sizes[k] for k in result), a.dtype)
+
+
+def _cotangent(side: int, g: Array, *operands: Any, spec: str) -> Array:
+    *sides, result = _sides(spec)
+    return einsum(f"{sides[1 - side]},{result}->{sides[side]}", operands[1 - side], g)
+
+
+def _mapped(operands: Sequence[Array], axes: Sequence[int | None], *, spec: str) -> tuple[Array, int]:
+    *sides, result = _sides(spec)
+    new = next(k for k in ascii_letters if k not in spec)
+    left, right = (s if k is None else s[:k] + new + s[k:] for s, k in zip(sides, axes, strict=True))
+    return einsum(f"{left},{right}->{result}{new}", *operands), len(result)
+
+
+_einsum = Primitive("emlpc_einsum")
+_einsum.def_impl(_plain)
+_einsum.def_abstract_eval(_type)
+ad.defbilinear(_einsum, partial(_cotangent, 0), partial(_cotangent, 1))
+batching.primitive_batchers[_einsum] = _mapped
+mlir.register_lowering(_einsum, mlir.lower_fun(_plain, multiple_results=False))
+mlir.register_lowering(_einsum, mlir.lower_fun(_on_cpu, multiple_results=False), platform="cpu")
