@@ -7,8 +7,10 @@ if TYPE_CHECKING:
     from emlpc.bases import basis
     from emlpc.diagnostics import CompileError
     from emlpc.model import Model, compile, compile_source, load
+    from emlpc.training.fitting import fit
+    from emlpc.training.prediction import predict
 
-__all__ = ["CompileError", "Model", "basis", "compile", "compile_source", "load"]
+__all__ = ["CompileError", "Model", "basis", "compile", "compile_source", "fit", "load", "predict"]
 
 # Each is imported on first use, so that a command pays only for what it runs.
 _HOMES = {
@@ -17,7 +19,9 @@ _HOMES = {
     "basis": "emlpc.bases",
     "compile": "emlpc.model",
     "compile_source": "emlpc.model",
+    "fit": "emlpc.training.fitting",
     "load": "emlpc.model",
+    "predict": "emlpc.training.prediction",
 }
 
 

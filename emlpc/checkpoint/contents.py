@@ -1,6 +1,6 @@
 """What a checkpoint holds."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from emlpc.algebra import Group, Rep
@@ -30,12 +30,17 @@ class Settings:
 
 @dataclass(frozen=True)
 class Report:
-    """The mean training loss since the last report, and the validation loss, after `step` of `steps` steps."""
+    """The mean training loss since the last report, and the validation loss now."""
 
     step: int
     steps: int
     training: float
     validation: float | None
+
+
+def best_report(history: Sequence[Report]) -> Report:
+    """The last of those with the least validation loss. Without validation, that is the last of all."""
+    return min(reversed(history), key=lambda report: report.validation or 0.0)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,4 +1,4 @@
-"""Ways to store a value as JSON and arrays. Each checks what it reads, and only builds the types it was given."""
+"""Ways to store a value as JSON and arrays. Each checks what it reads, and builds only its own type."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field

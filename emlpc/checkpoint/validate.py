@@ -1,4 +1,4 @@
-"""Checking that a checkpoint's parts fit each other, so that lowering can trust them as it does the compiler."""
+"""Checking that a checkpoint's parts fit each other, so that lowering can trust them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

@@ -1,0 +1,69 @@
+"""Showing how training goes: a bar on a terminal, a few lines in a log, and the loss curve as a picture."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Self
+
+from rich import progress
+from rich.console import Console
+
+from emlpc.checkpoint.contents import Report, best_report
+from emlpc.diagnostics.files import atomic_file
+
+_LOG_LINES = 10
+
+
+class Progress:
+    """It adds each report to `history`."""
+
+    def __init__(self, history: list[Report], shown: bool) -> None:
+        self._history, self._logged = history, shown and not sys.stderr.isatty()
+        self._bar = progress.Progress(
+            progress.BarColumn(),
+            progress.MofNCompleteColumn(),
+            progress.TimeRemainingColumn(),
+            "{task.description}",
+            console=Console(stderr=True),
+            transient=True,
+            redirect_stdout=False,
+            refresh_per_second=4,
+            disable=self._logged or not shown,
+        )
+        self._task = self._bar.add_task("compiling", total=None)
+
+    def __enter__(self) -> Self:
+        self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+
+    def advance(self, step: int, steps: int) -> None:
+        self._bar.update(self._task, completed=step, total=steps)
+
+    def report(self, report: Report) -> None:
+        text = f"loss {report.training:.3g}"
+        text += "" if report.validation is None else f", validation {report.validation:.3g}"
+        self._bar.update(self._task, description=text)
+        before = self._history[-1].step if self._history else -1
+        if self._logged and _LOG_LINES * report.step // report.steps > _LOG_LINES * before // report.steps:
+            print(f"step {report.step:,} of {report.steps:,}: {text}", file=sys.stderr, flush=True)
+        self._history.append(report)
+
+
+def draw_losses(path: Path, history: Sequence[Report], title: str) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(6, 4), layout="constrained")
+    axes, steps = figure.subplots(), [report.step for report in history]
+    axes.plot(steps, [report.training for report in history], label="training")
+    if (best := best_report(history)).validation is not None:
+        axes.plot(steps, [min(report.validation or 0.0, 1e30) for report in history], label="validation")
+        axes.plot(best.step, min(best.validation, 1e30), "ko", label="weights kept")
+    scale = "log" if all(report.training > 0 for report in history) else "linear"
+    axes.set(xlabel="step", ylabel="loss", yscale=scale, title=title)
+    axes.legend(frameon=False)
+    with atomic_file(path) as temporary:
+        figure.savefig(temporary, dpi=150)

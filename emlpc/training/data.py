@@ -1,0 +1,122 @@
+"""Reading and checking data: an `.npz` file, a CSV file, or arrays from Python."""
+
+import os
+import zlib
+from collections.abc import Mapping
+from math import prod
+from pathlib import Path
+from typing import Any, TypeAlias
+from zipfile import BadZipFile
+
+import numpy as np
+from numpy.lib.npyio import NpzFile
+
+from emlpc.algebra.matrices import Array
+from emlpc.diagnostics import Code, Fault
+from emlpc.training.fields import Columns, Field, bad_data, first_bad, listed, quoted
+from emlpc.training.tables import read_table
+
+Data: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
+
+TABLES = (".csv", ".tsv", ".txt")
+
+
+def read_data(data: Data, fields: Mapping[str, Field], columns: Columns) -> dict[str, Array]:
+    """An array for each field that has data, all with the same number of rows."""
+    source = describe(data)
+    if isinstance(data, Mapping):
+        return _gather(source, data, fields, columns)
+    suffix = Path(data).suffix.lower()
+    try:
+        if suffix in TABLES:
+            return read_table(data, fields, columns)
+        with open(data, "rb") as file:
+            if suffix != ".npz":
+                hint = "save it as CSV, or with `numpy.savez(path, name=array, ...)`"
+                raise bad_data(source, "data is read from `.npz` and `.csv` files", hint)
+            with NpzFile(file, allow_pickle=False) as archive:
+                return _gather(source, archive, fields, columns)
+    except BadZipFile:
+        raise bad_data(source, "this is no `.npz` file, or it is cut short") from None
+    except OSError as error:
+        raise Fault(Code.UNREADABLE_FILE, f"cannot read {source}: {error.strerror or error}") from None
+
+
+def describe(data: Data) -> str:
+    return "the data" if isinstance(data, Mapping) else f"`{data}`"
+
+
+def count_rows(arrays: Mapping[str, Array]) -> int:
+    return len(next(iter(arrays.values())))
+
+
+def _gather(
+    source: str, given: Mapping[str, Any], fields: Mapping[str, Field], columns: Columns
+) -> dict[str, Array]:
+    found, present = {}, [str(key) for key in given]
+    for name, field in fields.items():
+        keys = columns.get(name, [name])
+        if missing := [key for key in keys if key not in present]:
+            if not field.required and name not in columns:
+                continue
+            hint = f"it has {listed(present)}; `--columns {name}=ARRAY` reads one of another name"
+            raise bad_data(source, f"there is no array {quoted(missing[0])}", hint)
+        parts = {key: _numbers(source, given, key) for key in keys}
+        _check_rows(source, {**found, **parts})
+        values = parts[keys[0]] if len(keys) == 1 else _joined(source, parts, field)
+        found[name] = _shaped(source, ",".join(keys), values, field)
+    if len({values.shape[1] for name, values in found.items() if fields[name].timed}) > 1:
+        lengths = ", ".join(f"`{name}` has {values.shape[1]}" for name, values in found.items())
+        raise bad_data(source, f"the numbers of times differ: {lengths}")
+    return found
+
+
+def _numbers(source: str, given: Mapping[str, Any], key: str) -> Array:
+    try:
+        values = np.asarray(given[key])
+    except (ValueError, EOFError, RuntimeError, BadZipFile, zlib.error):
+        problem = f"{quoted(key)} is damaged, or holds Python objects or rows of unequal length"
+        raise bad_data(source, problem, "store one rectangular array of numbers") from None
+    if values.dtype.kind not in "biuf":
+        kind = {"c": "complex numbers", "U": "text", "S": "text"}.get(values.dtype.kind, values.dtype.name)
+        hint = "store (re, im) as a last axis" if values.dtype.kind == "c" else ""
+        raise bad_data(source, f"{quoted(key)} holds {kind}, not real numbers", hint)
+    if not values.ndim or not len(values):
+        raise bad_data(source, f"{quoted(key)} has no rows")
+    return values if values.dtype.kind == "f" else values.astype(np.float64)
+
+
+def _check_rows(source: str, arrays: Mapping[str, Array]) -> None:
+    if len(set(map(len, arrays.values()))) > 1:
+        counts = ", ".join(f"{quoted(name)} has {len(values):,}" for name, values in arrays.items())
+        raise bad_data(source, f"the numbers of rows differ: {counts}")
+
+
+def _joined(source: str, parts: Mapping[str, Array], field: Field) -> Array:
+    leading = {values.shape[: 1 + field.timed] for values in parts.values()}
+    if len(leading) > 1:
+        raise bad_data(source, f"the numbers of times differ among {listed(list(parts))}")
+    return np.concatenate([values.reshape(*min(leading), -1) for values in parts.values()], -1)
+
+
+def _shaped(source: str, key: str, values: Array, field: Field) -> Array:
+    shape = values.shape
+    if prod(shape[1:]) in field.widths:
+        flat = values.reshape(len(values), *[1] * field.timed, prod(shape[1:]))
+    elif field.timed and len(shape) > 1 and shape[1] and prod(shape[2:]) == field.size:
+        flat = values.reshape(*shape[:2], field.size)
+    else:
+        wanted = f"`{field.rep}` needs {field.size} numbers a row{' and time' * field.timed}"
+        hint = ""
+        if field.classes is not None:
+            wanted = f"class labels are {' or '.join(map(str, field.widths))} a row"
+        elif not field.required and prod(shape[1:]) == 1:
+            hint = f"if these are class labels, pass `--loss {key}=cross_entropy`"
+        elif not field.timed and prod(shape[2:]) == field.size:
+            hint = "if the second axis is time, pass `--ode DT`"
+        raise bad_data(source, f"{quoted(key)} has the shape {shape}, but {wanted}", hint)
+    if bad := first_bad(flat, field):
+        (row, *time, column), problem = bad
+        place = f"row {row}, {''.join(f'time {t}, ' for t in time)}column {column} (counting from 0)"
+        raise bad_data(source, f"in {quoted(key)}, {place}, {problem}")
+    return flat

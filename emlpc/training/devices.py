@@ -1,0 +1,55 @@
+"""Data parallelism: every device of every host holds the weights, and a part of each batch."""
+
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+from emlpc.diagnostics import Code, Fault
+
+
+class Devices:
+    def __init__(self) -> None:
+        mesh = Mesh(np.array(jax.devices()), ("batch",), axis_types=(AxisType.Auto,))
+        self.count = mesh.size
+        self.everywhere = NamedSharding(mesh, PartitionSpec())
+        self._split = NamedSharding(mesh, PartitionSpec(None, "batch"))
+
+    def replicate(self, arrays: Any) -> Any:
+        return _place(arrays, self.everywhere)
+
+    def split(self, chunk: Any) -> Any:
+        """Along the second axis. Each host takes its own rows of the same chunk."""
+        return _place(chunk, self._split)
+
+
+def _place(arrays: Any, sharding: NamedSharding) -> Any:
+    return jax.tree.map(lambda x: jax.make_array_from_callback(x.shape, sharding, x.__getitem__), arrays)
+
+
+def is_first_host() -> bool:
+    return jax.process_index() == 0
+
+
+def require_agreement(description: str) -> None:
+    """Hosts that differ would average unrelated gradients, or wait for each other for ever."""
+    if jax.process_count() > 1:
+        from jax.experimental.multihost_utils import process_allgather
+
+        if len(set(process_allgather(np.uint32(zlib.crc32(description.encode()))).tolist())) > 1:
+            message = "the hosts differ in their model, data, settings or checkpoint"
+            raise Fault(Code.TRAINING, message, "give each the same files and flags, apart from `--host`")
+
+
+@contextmanager
+def joined(coordinator: str, hosts: int, host: int) -> Iterator[None]:
+    """Host 0 listens at the coordinator's address, and on no other interface."""
+    jax.distributed.initialize(
+        coordinator, hosts, host, cluster_detection_method="deactivate", coordinator_bind_address=coordinator
+    )
+    yield
+    jax.distributed.shutdown()

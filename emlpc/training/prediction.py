@@ -1,0 +1,102 @@
+"""Running a trained model on data, in batches and in the data's units, and scoring the result."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from emlpc.algebra import Rep
+from emlpc.algebra.matrices import Array
+from emlpc.diagnostics import Code, Fault
+from emlpc.diagnostics.limits import Limit
+from emlpc.model import Model, checked_weights
+from emlpc.training.data import Data, count_rows, read_data
+from emlpc.training.fields import Arrays, Columns, Field
+from emlpc.training.objective import unscaled
+from emlpc.training.scalers import IDENTITY, standardised
+from emlpc.training.settings import check_columns, checked, input_fields
+
+_MOST_ROWS, _MOST_NUMBERS = 1024, 2**26  # in one batch, and in all its blocks together
+
+
+def predict(
+    model: Model,
+    params: Mapping[str, Any],
+    data: Data,
+    *,
+    columns: Columns | None = None,
+    steps: int | None = None,
+) -> dict[str, Array]:
+    """Each output as float64, of shape (rows, size). `data` is a file, or a dict of arrays.
+
+    A model that was trained with `ode` gives each input's rollout instead, of shape (rows, 1 + steps, size),
+    from the data's first time. `steps` defaults to the data's own; with neither, it gives the derivatives.
+    """
+    checked({"steps": steps})
+    check_columns(model, columns or {})
+    if steps and model._time_step is None:
+        raise Fault(Code.TRAINING, "`--steps` needs a model that was trained with `--ode`")
+    arrays = read_data(data, input_fields(model, model._time_step is not None), columns or {})
+    return run_model(model, params, arrays, steps)
+
+
+def run_model(
+    model: Model, params: Mapping[str, Any], data: Arrays, steps: int | None = None
+) -> dict[str, Array]:
+    weights, network = checked_weights(model, params), unscaled(model._graph).apply
+    dtype = np.result_type(np.float32, *{value.dtype for value in weights.values()}).name
+    x = {name: data[name] for name in model.inputs}
+    if model._time_step is not None:
+        steps = steps or next(iter(x.values())).shape[1] - 1
+        x = {name: values[:, 0] for name, values in x.items()}
+    with jax.enable_x64(dtype == "float64"):
+        placed = jax.device_put({name: value.astype(dtype) for name, value in weights.items()})
+        if not steps:
+            return _in_batches(model, x, model.outputs, (), dtype, lambda some: network(placed, some))
+        from emlpc.training.flow import ROLLOUT_TOLERANCE, follow, rates
+
+        Limit.DENSE_BYTES.check(8 * count_rows(x) * steps * model.input_rep.size, "these rollouts")
+        speeds = jax.numpy.asarray(rates(model), dtype)
+        # Each row has its own steps, so one that blows up spoils no other.
+        roll = jax.jit(
+            jax.vmap(lambda w, z: follow(network, w, speeds, z, steps, ROLLOUT_TOLERANCE), (None, 0))
+        )
+        later = _in_batches(model, x, model.inputs, (steps,), dtype, lambda some: roll(placed, some))
+    return {name: np.concatenate([x[name][:, None], later[name]], 1) for name in x}
+
+
+def _in_batches(
+    model: Model,
+    x: Arrays,
+    results: Mapping[str, Rep],
+    times: tuple[int, ...],
+    dtype: str,
+    function: Callable[[Array], jax.Array],
+) -> dict[str, Array]:
+    total, scalers = count_rows(x), model._scalers
+    numbers = sum(block.shape.size for block in model._graph.blocks)
+    batch = min(total, _MOST_ROWS, 1 + _MOST_NUMBERS // max(numbers, 1))
+    found = {name: np.empty((total, *times, rep.size)) for name, rep in results.items()}
+    ends = np.cumsum([rep.size for rep in results.values()])[:-1]
+    for start in range(0, total, batch):
+        rows = np.minimum(np.arange(start, start + batch), total - 1)  # the last batch keeps the shape
+        some = [standardised(values, rows, scalers.get(name, IDENTITY), dtype) for name, values in x.items()]
+        y = np.asarray(function(np.concatenate(some, -1)), np.float64)[: total - start]
+        for name, part in zip(results, np.split(y, ends, -1), strict=True):
+            scaler = scalers.get(name, IDENTITY)
+            found[name][start : start + batch] = scaler.shift + scaler.scale * part
+    return found
+
+
+def scores(found: Arrays, data: Arrays, fields: Mapping[str, Field]) -> dict[str, dict[str, float]]:
+    """For each result that has data. A rollout's first state is given, and does not count."""
+    table = {}
+    for name in (name for name in found if name in data and found[name].size):
+        if fields[name].classes is not None:
+            chosen = found[name][:, fields[name].logits(data[name].shape[-1])].argmax(-1)
+            table[name] = {"accuracy": float(np.mean(chosen == data[name]))}
+        else:
+            errors = np.abs(found[name] - data[name])[:, int(fields[name].timed) :]
+            table[name] = {"mse": float(np.mean(errors**2)), "mae": float(np.mean(errors))}
+    return table

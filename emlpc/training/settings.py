@@ -1,0 +1,128 @@
+"""The settings of a run: their checks, their defaults, and what they ask of the data."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, fields
+from math import ceil, inf
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from emlpc.algebra import Rep
+from emlpc.algebra.matrices import Array
+from emlpc.checkpoint.contents import Settings
+from emlpc.checkpoint.schema import DTYPES, LOSSES
+from emlpc.diagnostics import Code, Fault
+from emlpc.model import Model
+from emlpc.training.fields import Columns, Field, listed, quoted
+
+DEFAULTS: Mapping[str, Any] = {
+    "batch": 128,
+    "lr": 3e-3,
+    "seed": 0,
+    "loss": {},
+    "weight": {},
+    "penalty": 1e-3,
+    "augment": False,
+    "ode": None,
+    "validation": 0.1,
+    "dtype": "float32",
+}
+MOST_HELD_OUT = 10_000  # rows
+_STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS = 5000, 5, 1000  # by default
+_MAY_CHANGE = ("epochs", "lr")  # on resuming
+
+
+def _number(low: float, high: float, kind: type = Real) -> Callable[[Any], bool]:
+    return lambda value: isinstance(value, kind) and low <= value < high
+
+
+def _each(accepts: Callable[[Any], bool]) -> Callable[[Any], bool]:
+    return lambda table: isinstance(table, Mapping) and all(map(accepts, table.values()))
+
+
+_RULES: Mapping[str, tuple[Callable[[Any], bool], str]] = {
+    "epochs": (_number(1, 2**31, Integral), "a positive whole number"),
+    "batch": (_number(1, 2**31, Integral), "a positive whole number"),
+    "steps": (_number(1, 2**31, Integral), "a positive whole number"),
+    "lr": (_number(1e-300, inf), "a positive number"),
+    "seed": (_number(0, 2**31, Integral), "a whole number from 0 to 2147483647"),
+    "loss": (_each(LOSSES.__contains__), f"one of {', '.join(LOSSES)} for each name"),
+    "weight": (_each(_number(0, inf)), "a number of at least 0 for each name"),
+    "penalty": (_number(0, inf), "a number of at least 0"),
+    "augment": (lambda value: isinstance(value, bool), "true or false"),
+    "ode": (_number(1e-300, inf), "a positive time step"),
+    "validation": (_number(0, 1), "data, or a fraction from 0 to less than 1"),
+    "dtype": (DTYPES.__contains__, " or ".join(DTYPES)),
+}
+
+
+def checked(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that are not None. A bad one raises `ValueError`."""
+    given = {name: value for name, value in options.items() if value is not None}
+    for name, value in given.items():
+        accepts, wanted = _RULES[name]
+        if not accepts(value):
+            raise ValueError(f"{name} must be {wanted}, but is {value!r}")
+    return given
+
+
+def resumed(given: Mapping[str, Any], saved: Settings) -> dict[str, Any]:
+    for name in (field.name for field in fields(saved)):
+        if name in given and name not in _MAY_CHANGE and given[name] != (was := getattr(saved, name)):
+            hint = (
+                "only `--epochs` and `--lr` may change; to start a new run from its weights, give it as FILE"
+            )
+            raise Fault(Code.TRAINING, f"the run to resume has {name} = {was}, not {given[name]}", hint)
+    return {**asdict(saved), **given}
+
+
+def default_epochs(rows: int, batch: int) -> int:
+    return min(max(ceil(_STEPS * min(batch, rows) / rows), _FEWEST_EPOCHS), _MOST_EPOCHS)
+
+
+def input_fields(model: Model, timed: bool) -> dict[str, Field]:
+    if not model.input_rep.size:
+        raise Fault(Code.TRAINING, f"`{model.name}` has no inputs, so it cannot read data")
+    if timed and model.input_rep != model.output_rep:
+        message = (
+            f"the outputs, `{model.output_rep}`, are no time derivative of the inputs, `{model.input_rep}`"
+        )
+        raise Fault(Code.TRAINING, message, "declare one output for each input, of its rep and in its order")
+    return {name: Field(str(rep), rep.size, True, timed) for name, rep in model.inputs.items()}
+
+
+def data_fields(model: Model, options: Mapping[str, Any]) -> dict[str, Field]:
+    """Under `ode`, the inputs' later values are the targets."""
+    timed = options["ode"] is not None
+    found, targets = input_fields(model, timed), model.inputs if timed else model.outputs
+    for option in "loss", "weight":
+        if unknown := [name for name in options[option] if name not in targets]:
+            message = f"`--{option}` names {quoted(unknown[0])}, which is no {'input' if timed else 'output'}"
+            raise Fault(Code.TRAINING, message, f"the loss is taken on {listed(list(targets))}")
+    labelled = [name for name, loss in options["loss"].items() if loss == "cross_entropy"]
+    if timed and labelled:
+        raise Fault(Code.TRAINING, "`cross_entropy` has no meaning under `--ode`")
+    for name, rep in model.outputs.items() if not timed else ():
+        required = name in options["loss"] or options["weight"].get(name, 0) > 0
+        classes = _classes(name, rep) if name in labelled else None
+        found[name] = Field(str(rep), rep.size, required, classes=classes)
+    return found
+
+
+def check_columns(model: Model, columns: Columns) -> None:
+    ports = [*model.inputs, *model.outputs]
+    for name, names in columns.items():
+        if name not in ports:
+            message = f"`--columns` names {quoted(name)}, which is no input or output"
+            raise Fault(Code.DATA, message, f"the model has {listed(ports)}")
+        if isinstance(names, str) or not names:
+            raise ValueError(f"columns must give a list of names for {name!r}")
+
+
+def _classes(name: str, rep: Rep) -> Array:
+    if rep.size < 2 or not all(kind.fibre.is_scalar for kind in rep.kinds):
+        message = f"`cross_entropy` needs one logit for each class, but `{name}` is `{rep}`"
+        raise Fault(Code.TRAINING, message, "declare it as `k*Scalar` for k classes, with k at least 2")
+    first, *others = rep.kind_positions().values()
+    return np.arange(rep.size)[None] if others or len(first) == 1 else first.reshape(len(first), -1).T
