@@ -8,9 +8,10 @@ from emlpc.elaborate.builtins import Builtin
 from emlpc.elaborate.index import usage
 from emlpc.elaborate.lookup import LAYERS, Callee, Members
 from emlpc.elaborate.rep_functions import FUNCTIONS as REP_FUNCTIONS
-from emlpc.elaborate.scopes import Definition, Stack
+from emlpc.elaborate.scopes import Context, Definition, Scope, Stack
 from emlpc.lsp.descriptions import documentation
-from emlpc.lsp.document import Document
+from emlpc.lsp.document import Document, declarations_of
+from emlpc.syntax import tree
 from emlpc.syntax.mistakes import DECLARATIONS, MEMBERS
 
 Kind = types.CompletionItemKind
@@ -29,6 +30,8 @@ def completions(document: Document, position: types.Position) -> list[types.Comp
     before = re.sub(r"\w+$", "", code).rstrip()
     if before.endswith("."):
         return [types.CompletionItem("T", kind=Kind.Property, detail="the dual or the transpose")]
+    if importing := re.match(r"\s*from\s+(\w+)\s+import\b", before):
+        return _importable(document, importing[1])
     names = document.index.names(offset)
     if re.search(r"(\|>|\b(repeat\b[^{]*|residual\s*|shared\s*)\{)$", before):
         names = {name: callee for name, callee in names.items() if _is_layer(callee)}
@@ -40,6 +43,13 @@ def completions(document: Document, position: types.Position) -> list[types.Comp
         keywords = _IN_EXPRESSIONS + _IN_HEADS if before else _STATEMENTS
     items = [_item(name, callee) for name, callee in names.items()]
     return items + [types.CompletionItem(word, kind=Kind.Keyword) for word in keywords]
+
+
+def _importable(document: Document, module: str) -> list[types.CompletionItem]:
+    if not (file := document.imported(module)):
+        return []
+    declared = (d for d in declarations_of(file.source) if isinstance(d, tree.Definable))
+    return [_item(d.name.text, Definition(d, Context(Scope(file)))) for d in declared]
 
 
 def _is_layer(callee: Callee) -> bool:

@@ -1,6 +1,7 @@
 """One version of an open file, and what the compiler knows of it, in the protocol's terms."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,6 +11,7 @@ from pygls.workspace import PositionCodec
 
 from emlpc.diagnostics import CompileError, Diagnostic, Label, Source, Span
 from emlpc.elaborate import Index, elaborate_all, source_path
+from emlpc.elaborate.files import File, Files
 from emlpc.lsp.descriptions import documentation
 from emlpc.syntax import parse_leniently, text_source, tree
 from emlpc.syntax.formatter import format_source
@@ -31,6 +33,13 @@ class Settings:
     include: Sequence[Path]
 
 
+def declarations_of(source: Source) -> tuple[tree.Declaration, ...]:
+    try:
+        return parse_leniently(source)[0].declarations
+    except CompileError:
+        return ()
+
+
 class Document:
     def __init__(self, uri: str, path: str, text: str, codec: PositionCodec, settings: Settings) -> None:
         self.uri = uri
@@ -41,10 +50,7 @@ class Document:
 
     @cached_property
     def declarations(self) -> tuple[tree.Declaration, ...]:
-        try:
-            return parse_leniently(self.source)[0].declarations
-        except CompileError:
-            return ()
+        return declarations_of(self.source)
 
     @cached_property
     def defines(self) -> dict[str, str]:
@@ -73,6 +79,12 @@ class Document:
     @property
     def has_sound_model(self) -> bool:
         return self._elaborated[2]
+
+    def imported(self, module: str) -> File | None:
+        files = Files(self.source, self.settings.include)
+        with suppress(CompileError):
+            return files.module(module, files.main)
+        return None
 
     def offset(self, position: types.Position) -> int:
         lines = self.source.lines
@@ -139,7 +151,11 @@ class Document:
         return types.Hover(types.MarkupContent(types.MarkupKind.Markdown, text), self.range(found[0]))
 
     def definition(self, position: types.Position) -> types.Location | None:
-        span = self.index.definition(self.offset(position))
+        offset = self.offset(position)
+        span = self.index.definition(offset)
+        for module in (d.module for d in self.declarations if isinstance(d, tree.Import)):
+            if module.span.start <= offset <= module.span.end and (file := self.imported(module.text)):
+                span = Span(file.source, 0, 0)
         return self.location(span) if span else None
 
     def symbols(self) -> list[types.DocumentSymbol]:

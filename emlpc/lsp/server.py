@@ -1,6 +1,8 @@
 """The protocol's messages, and when to check what."""
 
 import asyncio
+import os
+import sys
 from importlib.metadata import version
 
 from lsprotocol import types
@@ -10,6 +12,7 @@ from emlpc.diagnostics import Diagnostic
 from emlpc.lsp.checker import Checker
 from emlpc.lsp.completion import completions
 from emlpc.lsp.document import Document, Settings
+from emlpc.lsp.fixes import quick_fixes
 
 QUIET_SECONDS = 0.15  # after the last keystroke, before a check starts
 PATIENCE_SECONDS = 1.0  # for the warnings, before the errors go out alone
@@ -32,6 +35,11 @@ class Server(LanguageServer):
         if uri in self._reviews:
             self._reviews[uri].cancel()
         self._reviews[uri] = asyncio.create_task(self._review(document, held.version))
+
+    def refresh_all(self) -> None:
+        """Imports are read from disk, so after a change there any open file may mean something else."""
+        for uri in list(self.documents):
+            self.refresh(uri)
 
     def close(self, uri: str) -> None:
         self.documents.pop(uri, None)
@@ -68,7 +76,8 @@ def serve(settings: Settings) -> None:
     _follow_edits(server)
     _answer_requests(server)
     try:
-        server.start_io()
+        with open(os.dup(sys.stdout.fileno()), "wb") as channel:  # pygls closes what it is given
+            server.start_io(stdout=channel)
     finally:
         server.checker.stop()
 
@@ -87,11 +96,12 @@ def _follow_edits(server: Server) -> None:
         server.close(params.text_document.uri)
 
     @server.feature(types.TEXT_DOCUMENT_DID_SAVE)
+    def saved(params: types.DidSaveTextDocumentParams) -> None:
+        server.refresh_all()
+
     @server.feature(types.WORKSPACE_DID_CHANGE_WATCHED_FILES)
-    def saved(params: object) -> None:
-        """Imports are read from disk, so any open file may now mean something else."""
-        for uri in list(server.documents):
-            server.refresh(uri)
+    def changed_on_disk(params: types.DidChangeWatchedFilesParams) -> None:
+        server.refresh_all()
 
 
 def _answer_requests(server: Server) -> None:
@@ -111,6 +121,11 @@ def _answer_requests(server: Server) -> None:
     def completion(params: types.CompletionParams) -> list[types.CompletionItem] | None:
         document = documents.get(params.text_document.uri)
         return completions(document, params.position) if document else None
+
+    @server.feature(types.TEXT_DOCUMENT_CODE_ACTION, types.CodeActionOptions([types.CodeActionKind.QuickFix]))
+    def actions(params: types.CodeActionParams) -> list[types.CodeAction] | None:
+        document = documents.get(params.text_document.uri)
+        return quick_fixes(document, params.range) if document else None
 
     @server.feature(types.TEXT_DOCUMENT_DOCUMENT_SYMBOL)
     def symbols(params: types.DocumentSymbolParams) -> list[types.DocumentSymbol] | None:
