@@ -41,8 +41,7 @@ def emit(program: Program, trained: Mapping[str, Array] | None = None) -> dict[s
             graph.layers[statement.layer].name if statement.layer < len(graph.layers) else "y"
         )
         printer.value(statement.tensor)
-    outputs = [y for y in program.outputs.values() if y.shape[1]] or list(program.outputs.values())
-    result = printer.exact(build.concat(outputs, 1))
+    result = printer.exact(build.concat(list(program.outputs.values()), 1))
 
     sides = {"inputs": graph.inputs, "outputs": graph.outputs}
     held = "untrained, initial weights" if trained is None else "the weights of a checkpoint"

@@ -154,7 +154,7 @@ class Module(torch.nn.Module):
         if x.ndim == 0 or x.shape[-1] != sum(sizes):
             reps, shape = " + ".join(port.rep for port in ports.values()), tuple(x.shape)
             raise ValueError(f"the input is `{reps}`, of size {sum(sizes)}, but x has the shape {shape}")
-        return dict(zip(ports, x.split(sizes, -1), strict=True)) if ports else {"": x}
+        return dict(zip(ports, x.split(sizes, -1), strict=True))
 
     def _named(self, x: Mapping[str, Any]) -> dict[str, Tensor]:
         ports = self._tables.inputs
@@ -165,7 +165,7 @@ class Module(torch.nn.Module):
             if given[name].ndim == 0 or given[name].shape[-1] != size:
                 shape = tuple(given[name].shape)
                 raise ValueError(f"the input {name!r} is `{rep}`, of size {size}, but has the shape {shape}")
-        return given or {"": torch.zeros(0)}
+        return given
 
 
 def _tensor(x: Any) -> Tensor:

@@ -1,0 +1,110 @@
+"""The programs that every target must compute alike: all the examples, and small ones for the rarer ops."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+import emlpc
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+_SMALL = {
+    "cloud": {"n": 40},
+    "gcnn": {"n": 6},
+    "graph": {"n": 5},
+}
+
+_FUNCTIONS = "silu relu elu gelu tanh sigmoid softplus exp sin cos abs".split()
+
+
+def _grid(*sizes):
+    cells = np.arange(np.prod(sizes)).reshape(sizes)
+    shifts = ", ".join(f"perm({np.roll(cells, 1, axis).ravel().tolist()})" for axis in range(cells.ndim))
+    return f"""group Torus on {cells.size} {{ discrete [{shifts}]  grid {list(sizes)} }}
+    model M over Torus {{ input x: 2*V  output y: 3*V = linear(x, 3*V, support=3) }}"""
+
+
+SOURCES = {
+    "functions": f"""model M over Trivial(1) {{
+      input x: 6*Scalar
+      let h = linear(x, 6*Scalar)
+      let positive = h ** 2 + 0.5
+      output y: 108*Scalar = concat(
+        {", ".join(f"{function}(h)" for function in _FUNCTIONS)},
+        log(positive), sqrt(positive), 1 / positive, positive ** -1.5, h ** 3, softplus(h + 20) - 20, sigmoid(9 * h),
+      )
+      output slope: 6*Scalar = grad(linear(y, Scalar), x)
+    }}""",
+    "scatter": """model M over S(4) {
+      input edges: 2*V**2
+      output force: 2*V**2 = grad(edges |> linear(3*V**2 + V) |> tanh |> linear(Scalar), edges)
+    }""",
+    "padding": """model M over O(2) {
+      input x: 3*V + Scalar
+      output force: 3*V + Scalar = grad(x |> bilinear |> linear(Scalar), x)
+    }""",
+    "norms": """model M over S(3) * O(2) {
+      input x: V[0] * V[1]
+      let h = x |> linear(3*V[0]*V[1] + 2*V[1]) |> layernorm |> dropout(0.5)
+      let energy = concat(norm(differences(x)), inner(h)) |> linear(4*Scalar) |> gelu |> linear(Scalar)
+      output force: V[0] * V[1] = grad(energy, x)
+    }""",
+    "line": """model M over Z(7) {
+      input x: 2*V
+      let h = x |> linear(3*V, support=5) |> tanh |> linear(2*V) |> tanh
+      output force: 2*V = grad(linear(h, Scalar), x)
+    }""",
+    "long line": "model M over Z(300) { input x: 2*V  output y: 3*V = linear(x, 3*V) }",
+    "plane": """model M over p4(4) {
+      input x: V
+      output force: V = grad(x |> linear(2*V*Orientation) |> tanh |> linear(Scalar), x)
+    }""",
+    "grid with other sites": """model M over Z(6) * S(3) {
+      input x: 2*V
+      output y: V = x |> linear(2*V, support=3) |> tanh |> linear(V)
+    }""",
+    "3-D grid": _grid(4, 5, 4),
+    "4-D grid": _grid(4, 4, 4, 4),
+    "interleaved": """model M over O(2) {
+      input a: (V + Scalar) * (V + Scalar)
+      input b: V * (2*Scalar)
+      output y: (Scalar + V) * (Scalar + V) = concat(b, a) |> linear((Scalar + V) * (Scalar + V), relax=0.1)
+    }""",
+    "constant": """model M over S(3) {
+      input x: V
+      output y: V = linear(x, V)
+      output c: V + 2*Scalar = param(V + 2*Scalar)
+    }""",
+    "no weights": "model M over O(3) { input x: 2*V  output y: 3*Scalar = inner(x) }",
+    "identity": "model M over O(3) { input x: V  output y: V = x }",
+    "hostile names": """model torch over O(2) {
+      rep Model = V + Scalar
+      input class: Model
+      input torch: V
+      input y: Scalar
+      let F = linear(concat(class, torch, y), Model)
+      output forward: Model = linear(F, Model)
+      output training: Scalar = param(Scalar) + linear(forward, Scalar)
+      output apply: V = linear(F, V)
+      output x: V = linear(F, V)
+      output _network: Scalar = linear(F, Scalar)
+      output rt: Scalar = tanh(training)
+      output _tables: Scalar = param(Scalar)
+    }""",
+}
+
+MODELS = sorted(
+    path.stem for path in EXAMPLES.glob("*.emlp") if re.search(r"^model ", path.read_text("utf-8"), re.M)
+)
+
+
+def compiled(name, full=False):
+    """Unless `full`, an example is made small and shallow: XLA takes seconds to compile each layer."""
+    if name in SOURCES:
+        return emlpc.compile_source(SOURCES[name])
+    if full:
+        return emlpc.compile(EXAMPLES / f"{name}.emlp")
+    text = (EXAMPLES / f"{name}.emlp").read_text("utf-8")
+    text = re.sub(r"repeat \d+", "repeat 1" if "emlp(" in text else "repeat 2", text)
+    return emlpc.compile_source(text, include=EXAMPLES, **_SMALL.get(name, {}))
