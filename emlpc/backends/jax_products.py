@@ -35,7 +35,7 @@ def _plain(a: Array, b: Array, *, spec: str) -> Array:
 def _on_cpu(a: Array, b: Array, *, spec: str) -> Array:
     left, right, result = _sides(spec)
     sizes = dict(zip(left + right, a.shape + b.shape, strict=True))
-    if result and result[0] not in left:
+    if result and result[-1] not in right:
         a, b, left, right = b, a, right, left
     summed = "".join(k for k in max(right, left, key=len) if k not in result)
     rows, columns = ("".join(k for k in side if k in result) for side in (left, right))
@@ -46,25 +46,26 @@ def _on_cpu(a: Array, b: Array, *, spec: str) -> Array:
     def matrix(x: Array, axes: str, kept: str) -> tuple[Array, int]:
         """With two axes, and the one that is summed."""
         size = prod(sizes[k] for k in kept)
-        if axes == summed + kept:
-            return x.reshape(count, size), 0
+        if axes[-1] in kept:  # moving the last axis is dear, and moving the others is cheap
+            return _align(x, axes, summed + kept).reshape(count, size), 0
         return _align(x, axes, kept + summed).reshape(size, count), 1
 
     def matmul(a: Array, b: Array) -> Array:
         (a, i), (b, j) = matrix(a, left, rows), matrix(b, right, columns)
         y = jax.lax.dot_general(a, b, (((i,), (j,)), ((), ())))
-        return y.reshape([sizes[k] for k in result])
+        return _align(y.reshape([sizes[k] for k in rows + columns]), rows + columns, result)
 
     def written_out(a: Array, b: Array) -> Array:
         xs, ys = (_align(x, axes, summed + result) for x, axes in ((a, left), (b, right)))
         xs, ys = (x.reshape(count, *x.shape[len(summed) :]) for x in (xs, ys))
         return reduce(jax.lax.add, map(jax.lax.mul, jnp.unstack(xs), jnp.unstack(ys)))
 
-    large, axes, kept = (a, left, rows) if a.size > b.size else (b, right, columns)
-    if result == rows + columns and axes in (summed + kept, kept + summed):
-        return matmul(a, b) if max(a.ndim, b.ndim, len(result)) <= 2 else _kernel(matmul, a, b)
-    if 0 < count <= _SHORT_SUM:
+    if max(a.ndim, b.ndim, len(result)) <= 2 and result == rows + columns:
+        return matmul(a, b)
+    if 0 < count <= _SHORT_SUM and result != rows + columns:
         return _kernel(written_out, a, b)
+    if not set(rows) & set(columns):
+        return _kernel(matmul, a, b)
     return _kernel(partial(_plain, spec=f"{left},{right}->{result}"), a, b)
 
 

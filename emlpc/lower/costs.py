@@ -13,11 +13,13 @@ class Costs:
 
     batch: int = 256  # the samples over which work on the weights alone is spread
     element: float = 20.0  # reading or writing one number
+    product: float = 10.0  # a multiply-add between two values of one sample
     operation: float = 1e6  # starting one kernel
     gather: float = 100.0  # placing one weight by index, and adding up its gradient
     unrolled_terms: int = 64  # the most non-zeros of a coupling to write out
     many_sites: int = 32  # from here on, a site axis is long enough to vectorise along
     batch_last: bool = True
+    narrow: bool = True  # hold only the live part of each fibre
 
 
 @dataclass(frozen=True)
@@ -48,9 +50,7 @@ class Layout:
 
     @staticmethod
     def choose(graph: BlockGraph, costs: Costs) -> "Layout":
-        import os
-
-        if costs.batch_last and os.environ.get("LAYOUT") != "cl":
+        if costs.batch_last:
             return Layout(0, 1, 2, 3, 4, costs.many_sites)
         return Layout(4, 2, 3, 0, 1, costs.many_sites)
 

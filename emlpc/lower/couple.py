@@ -1,6 +1,7 @@
 """Lowering a coupling: an einsum, or the written-out non-zeros of a sparse tensor."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from math import prod
 
 import numpy as np
 
@@ -9,7 +10,8 @@ from emlpc.ir import blocks
 from emlpc.ir.blocks import Block, Labels
 from emlpc.lower import named
 from emlpc.lower.costs import BlockAxes, Costs, Layout
-from emlpc.lower.named import Axis, Named
+from emlpc.lower.named import Axis, Named, size_of
+from emlpc.lower.tensor import BATCH
 
 
 def lower_couple(block: Block, xs: Sequence[Named], layout: Layout, costs: Costs) -> tuple[Named, str]:
@@ -33,8 +35,10 @@ def lower_couple(block: Block, xs: Sequence[Named], layout: Layout, costs: Costs
     summed = [axis for name, axis in axes.items() if name not in kept]
 
     if op.tensor is not None:
-        path, out, left, right = (axes[name] for name in blocks.TENSOR_LABELS)
-        y, how = _by_tensor(op.scale * op.tensor, operands[0], operands[1], path, out, left, right, costs)
+        path, out, left, right = (axes.get(name, Axis(name, 1, ())) for name in blocks.TENSOR_LABELS)
+        x, y = [*operands, Named.of(1.0)][:2]
+        others = [axis for axis in summed if axis not in (left, right)]
+        y, how = _by_tensor(op.scale * op.tensor, x, y, (path, out, left, right), others, costs)
     elif len(operands) == 2:
         y, how = named.contract(operands[0], operands[1], summed).scaled(op.scale), "einsum"
     else:
@@ -51,9 +55,11 @@ def _groups(labels: Labels, axes: BlockAxes) -> list[tuple[tuple[str, ...], Axis
 
 
 def _by_tensor(
-    tensor: Array, x: Named, y: Named, path: Axis, out: Axis, left: Axis, right: Axis, costs: Costs
+    tensor: Array, x: Named, y: Named, axes: Sequence[Axis], summed: Sequence[Axis], costs: Costs
 ) -> tuple[Named, str]:
-    one_to_one = set(x.axes) - {left} == set(y.axes) - {right}
+    """`axes` are the tensor's, and `summed` the other axes that the result lacks."""
+    path, out, left, right = axes
+    one_to_one = set(x.axes) - {left} == set(y.axes) - {right} and size_of(summed) == 1
     if one_to_one and min(left.size, right.size) > 1 and np.count_nonzero(tensor) <= costs.unrolled_terms:
         xs, ys = [x.at(left, i) for i in range(left.size)], [y.at(right, j) for j in range(right.size)]
 
@@ -63,7 +69,18 @@ def _by_tensor(
 
         paths = [named.concat([(entry(form), out.resized(1)) for form in forms], out) for forms in tensor]
         return named.concat([(y, path.resized(1)) for y in paths], path), "unrolled"
-    if left.size < right.size:  # the larger fibre goes through the constant; the smaller is summed per sample
+
+    def entries(axes: Iterable[Axis]) -> int:
+        return prod(costs.batch if axis.size == BATCH else axis.size for axis in axes)
+
+    def cost(matrix: Array, through: Named, gone: Axis, kept: Axis) -> float:
+        """Of sending one side through the constant, and then summing its product with the other."""
+        square = matrix.reshape(-1, gone.size)
+        free = len(square) == gone.size and np.array_equal(square, square[0, 0] * np.eye(gone.size))
+        constant = 0 if free else entries(through.axes) * len(square) * (1 + costs.element / gone.size)
+        return constant + costs.product * entries({*x.axes, *y.axes, path, out, kept} - {gone})
+
+    if cost(tensor.swapaxes(2, 3), x, left, right) > cost(tensor, y, right, left):
         x, y, left, right, tensor = y, x, right, left, tensor.swapaxes(2, 3)
     x = named.transform(x, tensor.swapaxes(2, 3), [left], [path, out, right])
-    return named.contract(x, y, [right]), "einsum"
+    return named.contract(x, y, [right, *summed]), "einsum"

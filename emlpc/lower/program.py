@@ -15,6 +15,7 @@ from emlpc.lower.costs import Costs, Layout
 from emlpc.lower.couple import lower_couple
 from emlpc.lower.linear import LinearLowering
 from emlpc.lower.named import Axis, Named
+from emlpc.lower.narrow import narrow
 from emlpc.lower.reverse import gradient
 from emlpc.lower.tensor import BATCH, Tensor
 
@@ -46,6 +47,7 @@ def lower(
 ) -> Program:
     """`scalers` takes the named inputs from the data's units, and the named outputs to them."""
     costs, scalers = costs or Costs(), scalers or {}
+    graph = narrow(graph) if costs.narrow else graph
     layout = Layout.choose(graph, costs)
     linear = LinearLowering(layout, costs, graph.weights)
     arguments = {name: _argument(name, port, scalers.get(name)) for name, port in graph.inputs.items()}
