@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from emlpc.algebra.matrices import Array
 from emlpc.algebra.rep import Rep
+from emlpc.diagnostics.limits import Limit
 from emlpc.elaborate import evaluate_rep
 from emlpc.solve.invariants import Solver, solve_rep
 from emlpc.syntax import text_source
@@ -37,14 +38,16 @@ class Basis:
     def expand(self, coefficients: ArrayLike) -> Array:
         """Q c: from (..., dimension) to (..., size)."""
         lead, rows = self._rows(coefficients, self.dimension, "dimension")
+        Limit.DENSE_BYTES.check(rows.itemsize * len(rows) * self.size, f"expanding to `{self.rep}`")
         vectors = self._space.expand(rows) if rows.size else np.zeros((len(rows), self.size), rows.dtype)
         return vectors.reshape(*lead, self.size)
 
     def project(self, vectors: ArrayLike) -> Array:
         """Q Qᴴ v, the nearest invariant vector: from (..., size) to (..., size)."""
         lead, rows = self._rows(vectors, self.size, "size")
-        nearest = self._space.project(rows) if rows.size and self.dimension else np.zeros_like(rows)
-        return nearest.reshape(*lead, self.size)
+        if not rows.size or not self.dimension:
+            return np.zeros((*lead, self.size), rows.dtype)
+        return self._space.project(rows).reshape(*lead, self.size)
 
     def _rows(self, values: ArrayLike, width: int, name: str) -> tuple[tuple[int, ...], Array]:
         array = np.asarray(values)

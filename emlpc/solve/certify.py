@@ -15,6 +15,7 @@ from emlpc.solve.constraints import Constraints
 from emlpc.solve.generators import rounding
 
 DOUBT = 3e-3  # generators that were learned, or rounded, leave singular values up to about here
+LEAST_FLOOR = 1e-7
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +39,7 @@ class Margins:
         places = [place for place in map(rounding, factors) if place is not None]
         doubt = max(DOUBT, min(0.05, rank * max(places))) if places else 0.0
         tolerance = max([DEFAULT_TOLERANCE, *(factor.tolerance for factor in factors)])
-        return Margins(noise, max(1e-7, 3 * noise, doubt), rank, tolerance)
+        return Margins(noise, max(LEAST_FLOOR, 3 * noise, doubt), rank, tolerance)
 
     def check_separable(self) -> None:
         """Moves have a length near 1: if an error can be as long, anything passes for invariant."""

@@ -27,9 +27,11 @@ class Constraints:
     kappa: tuple[float, ...]
 
     @staticmethod
-    def balanced(atoms: Sequence[Atom]) -> "Constraints":
-        moves = zip(*(action(atom).moves for atom in atoms), strict=True)
-        return _merged(atoms, list(zip(moves, kappas(atoms[0].group), strict=True)))
+    def balanced(atoms: Sequence[Atom], chosen: Sequence[int] | None = None) -> "Constraints":
+        """From the `chosen` moves of each atom's action, or from them all."""
+        kappa, actions = kappas(atoms[0].group), [action(atom) for atom in atoms]
+        chosen = range(len(kappa)) if chosen is None else chosen
+        return _merged(atoms, [([own.moves[k] for own in actions], kappa[k]) for k in chosen])
 
     @staticmethod
     def written(atoms: Sequence[Atom]) -> "Constraints":

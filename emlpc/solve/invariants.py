@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
-from math import inf, prod
+from math import comb, inf, prod
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -12,7 +12,7 @@ from emlpc.algebra.matrices import Array
 from emlpc.algebra.rep import Rep
 from emlpc.algebra.summand import Summand
 from emlpc.diagnostics.limits import Limit
-from emlpc.solve import grids, krylov, svd
+from emlpc.solve import grids, krylov, svd, weights
 from emlpc.solve.action import action
 from emlpc.solve.certify import certified_residual
 from emlpc.solve.clusters import clusters
@@ -20,13 +20,17 @@ from emlpc.solve.constraints import Constraints
 from emlpc.solve.decomposition import shared
 from emlpc.solve.memo import memoised
 from emlpc.solve.orbits import are_signed, orbits
-from emlpc.solve.partitions import are_symmetric, count_patterns
-from emlpc.solve.spaces import Labelled, Listed, Paired, Product, Skewed, Space, Sum
+from emlpc.solve.partitions import are_symmetric, count_patterns, ties
+from emlpc.solve.spaces import Labelled, Listed, Paired, Product, Skewed, Space, Sum, scattered
 
 Solver: TypeAlias = Literal["auto", "svd", "krylov"]
 
 SPARSE_ENTRIES = 10**7  # `auto` forms no larger constraint matrix
-EIGH_PER_PRODUCT = 20  # an eigendecomposition's n³ costs this much less than a move's n
+CUBE_PER_PRODUCT = 60  # a factorisation's n³ costs this much less than a move's n
+WORKING = 8  # vectors that a solver and its certificate hold at once
+STEEP = 100  # discrete generators that stretch more than this are best handled by their logarithms
+LARGE_STEP = 300  # coordinates, from which splitting takes seconds
+FEW_TUPLES = 5000  # of weight 0, up to which their SVD takes no longer
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +70,7 @@ def _together(space: Space, solutions: list[Solution]) -> Solution:
 
 
 def _nothing(size: int, dtype: np.dtype | type) -> Space:
-    return Sum(size, [(0, Listed(np.zeros((0, 0), dtype)))], lambda: [np.zeros(0, int)])
+    return scattered(size, (), dtype)
 
 
 def _solve_cluster(atoms: tuple[Atom, ...], solver: Solver) -> Solution:
@@ -75,17 +79,21 @@ def _solve_cluster(atoms: tuple[Atom, ...], solver: Solver) -> Solution:
     space: Space | None
     if solver == "auto" and are_signed(atoms):
         if are_symmetric(atoms):
-            space = Labelled(size, count_patterns(len(atoms), atoms[0].size), lambda: orbits(atoms))
+            space = Labelled(
+                size, count_patterns(len(atoms), atoms[0].size), lambda: ties(len(atoms), atoms[0].size)
+            )
             return Solution(space, 0.0, frozenset(["partitions"]))
         if space := _on_grid(atoms):
             return Solution(space, 0.0, frozenset(["stencil"]))
         labels = orbits(atoms)
         name, space = "orbits", Labelled(size, _count(*labels), lambda: labels)
     else:
-        Limit.DENSE_BYTES.check(dtype.itemsize * size, "one vector of this rep")
-        name, space = "irreducibles", _paired(atoms, dtype) if solver == "auto" else None
+        Limit.DENSE_BYTES.check(WORKING * dtype.itemsize * size, f"solving on {size:,} coordinates")
+        splits = solver == "auto" and not _suits_weights(atoms)
+        name, space = "irreducibles", _paired(atoms, dtype) if splits else None
         if space is None:
-            name, space = _null_space(atoms, solver)
+            name, space = _null_space(atoms, solver, dtype)
+            space = _written(space, [atom.size for atom in atoms], [action(atom).back for atom in atoms])
     space = space if space.dimension else _nothing(size, dtype)
     return Solution(space, certified_residual(atoms, space.sample()), frozenset([name]))
 
@@ -125,32 +133,47 @@ def _paired(atoms: tuple[Atom, ...], dtype: np.dtype) -> Space | None:
     return _written(Paired(pairs), sizes, backs)
 
 
-def _null_space(atoms: tuple[Atom, ...], solver: Solver) -> tuple[str, Space]:
-    """For `auto`, iterate for as long as the SVD would take, and no longer."""
-    sizes, backs = [atom.size for atom in atoms], [action(atom).back for atom in atoms]
-    budget = (
-        {"svd": 0.0, "krylov": inf}[solver] if solver != "auto" else _svd_cost(Constraints.balanced(atoms))
-    )
+def _suits_weights(atoms: tuple[Atom, ...]) -> bool:
+    """Whether there are few tuples of weight 0, and splitting would meet a large irreducible."""
+    *_, second, widest = sorted([1, *(atom.size for atom in atoms)])
+    rest = (sum(atom.size > 1 for atom in atoms) - 1) // 2  # of the larger half, before its last factor
+    if second == 1 or comb(second + rest - 1, rest) * widest < LARGE_STEP:
+        return False
+    problem = weights.reduced(atoms)
+    return problem is not None and len(problem.tuples) <= FEW_TUPLES
+
+
+def _null_space(atoms: tuple[Atom, ...], solver: Solver, dtype: np.dtype) -> tuple[str, Space]:
+    """In balanced coordinates. For `auto`, iterate for as long as an SVD would take, and no longer."""
+    size, problem = prod(atom.size for atom in atoms), None
+    budget = inf if solver == "krylov" else 0.0
+    if solver == "auto":
+        constraints = Constraints.balanced(atoms)
+        if size > svd.SMALL or constraints.growth > STEEP:
+            problem = weights.reduced(atoms)
+        budget = _direct_cost(constraints, problem)
     if budget:
         with suppress(krylov.OverBudget):
-            return "krylov", _written(Listed(*krylov.null_rows(atoms, budget)), sizes, backs)
-    arrays = svd.null_blocks(atoms)
-    space = Sum(prod(sizes), [(1, Listed(rows)) for rows in arrays[1::2]], lambda: list(arrays[::2]))
-    return "svd", _written(space, sizes, backs)
+            return "krylov", Listed(*krylov.null_rows(atoms, budget))
+    if problem:
+        return "weights", weights.null_space(problem)
+    return "svd", scattered(size, svd.null_blocks(atoms), dtype)
 
 
-def _svd_cost(constraints: Constraints) -> float:
+def _direct_cost(constraints: Constraints, problem: weights.Reduced | None) -> float:
     """In products of CᴴC with a vector; 0 if that is too few for any iteration, and ∞ past the limits."""
-    if constraints.size <= svd.SMALL or not constraints.moves:
+    if constraints.size <= svd.SMALL or not constraints.moves or (problem and not len(problem.tuples)):
         return 0.0
-    if constraints.entries > max(SPARSE_ENTRIES, 8 * min(constraints.size, 2000) ** 2):
+    if not problem and constraints.entries > max(SPARSE_ENTRIES, 8 * min(constraints.size, 2000) ** 2):
         return inf
-    widths = np.array([len(part) for part in svd.blocks(constraints)[1]], float)
-    if svd.workspace(int(widths.max()), constraints) > Limit.DENSE_BYTES.current:
+    matrix, parts = problem.blocks if problem else svd.blocks(constraints)
+    if svd.workspace(matrix, parts) > Limit.DENSE_BYTES.current:
         return inf
+    if problem and constraints.growth > STEEP:
+        return 0.0
     product = constraints.size * len(constraints.moves) * len(constraints.sizes)
-    cost = ((widths + 200) ** 3).sum() / (EIGH_PER_PRODUCT * product)
-    return float(cost) if cost > 200 else 0.0
+    cost = sum((len(part) + 200.0) ** 3 for part in parts) / (CUBE_PER_PRODUCT * product)
+    return cost if cost > 200 else 0.0
 
 
 def _written(space: Space, sizes: list[int], backs: list[Array | None]) -> Space:

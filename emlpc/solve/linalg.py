@@ -5,7 +5,6 @@ from math import prod
 
 import numpy as np
 
-from emlpc.algebra.echelon import echelon
 from emlpc.algebra.matrices import Array, Matrix, distance, largest, to_dense
 from emlpc.diagnostics.limits import Limit
 
@@ -81,13 +80,29 @@ def sparsest(rows: Array) -> Array:
     """
     if not len(rows):
         return rows
+    if np.count_nonzero(rows, axis=0).max() == 1:  # disjoint supports, as orbits have
+        return rows
     weights = squares(rows).sum(axis=0)
     columns = np.flatnonzero(weights > NEARLY / 100 / rows.shape[1])  # the others cannot hide a whole row
     levels = np.round(np.log(weights[columns]) * 1e3 + NEARLY)  # equal weights must sort as equal
     columns = columns[np.argsort(levels, kind="stable")]
-    _, pivots = echelon(rows[:, columns] / np.sqrt(weights[columns]))
+    pivots = _independent(rows[:, columns] / np.sqrt(weights[columns]))
     reduced = np.linalg.solve(rows[:, np.sort(columns[pivots])], rows)
     return reduced / np.linalg.norm(reduced, axis=1, keepdims=True)
+
+
+def _independent(columns: Array) -> list[int]:
+    """A basis among unit columns: each time the first that is not nearly in the span of those before."""
+    outside, taken = np.ones(columns.shape[1]), np.zeros((len(columns), len(columns)))
+    pivots = []
+    for count, direction in enumerate(taken):
+        pivots.append(int(np.argmax(outside >= NEARLY / 40 * outside.max())))
+        direction += columns[:, pivots[-1]]
+        for _ in range(2):
+            direction -= (taken[:count] @ direction) @ taken[:count]
+        direction /= np.linalg.norm(direction)
+        outside -= (direction @ columns) ** 2
+    return pivots
 
 
 def conjugate_gradients(

@@ -39,6 +39,27 @@ def patterns(rank: int, size: int) -> tuple[tuple[int, ...], ...]:
     return tuple(sorted(found, key=max))
 
 
+def ties(rank: int, size: int) -> tuple[Array, Array]:
+    """What `orbits` gives, without the generators: each index tuple's partition, and signs of 1."""
+    Limit.TUPLES.check(size**rank, "listing the orbits")
+    numbers, blocks = (
+        np.zeros(1, np.int32),
+        np.zeros(1, np.int32),
+    )  # each prefix's partition; each one's blocks
+    labels = np.full((1, size), -1, np.int8)  # for each prefix, the block of each index that it holds
+    for left in reversed(range(rank)):
+        last = np.where(labels < 0, blocks[numbers, None].astype(np.int8), labels)
+        children = np.minimum(blocks + 1, size)
+        firsts = np.cumsum(children, dtype=np.int32) - children
+        numbers = (firsts[numbers, None] + last).ravel()
+        if left:
+            own = np.arange(children.sum()) - np.repeat(firsts, children)
+            blocks = np.maximum(np.repeat(blocks, children), own + 1)
+            labels = np.repeat(labels, size, axis=0)
+            labels[np.arange(len(labels)), np.tile(np.arange(size), len(last))] = last.ravel()
+    return numbers, np.ones(len(numbers), np.int8)
+
+
 @memoised
 def _transitivity(atom: Atom) -> int:
     """n for S(n), n - 2 for A(n), and 0 for a group not proved to be either.

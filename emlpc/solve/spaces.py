@@ -11,7 +11,7 @@ from math import prod
 
 import numpy as np
 
-from emlpc.algebra.matrices import Array
+from emlpc.algebra.matrices import Array, Matrix
 from emlpc.diagnostics.limits import Limit
 from emlpc.solve.decomposition import Isotypic
 from emlpc.solve.linalg import adjoint, along_axes, generic
@@ -138,6 +138,41 @@ class Skewed(Space):
         return along_axes(self.backs, self.sizes, self.inner.sample())
 
 
+class Turned(Space):
+    """A space on the combinations `columns` of some index `tuples`, each axis in its own unitary frame."""
+
+    def __init__(self, inner: Space, columns: Matrix, tuples: Array, frames: Sequence[Array]) -> None:
+        self.sizes = [len(frame) for frame in frames]
+        super().__init__(prod(self.sizes), inner.dimension, inner.dtype)
+        self.inner, self.columns, self.tuples, self.frames = inner, columns, tuples, frames
+
+    def expand(self, coefficients: Array) -> Array:
+        vectors = np.zeros((len(coefficients), self.size), complex)
+        vectors[:, self.tuples] = self.inner.expand(coefficients) @ self.columns.T
+        return self._like(coefficients, along_axes(self.frames, self.sizes, vectors))
+
+    def measure(self, vectors: Array) -> Array:
+        turned = along_axes([adjoint(frame) for frame in self.frames], self.sizes, vectors)
+        return self.inner.measure(self._like(vectors, turned[:, self.tuples] @ self.columns.conj()))
+
+    def _like(self, given: Array, result: Array) -> Array:
+        return result if np.result_type(self.dtype, given).kind == "c" else np.ascontiguousarray(result.real)
+
+
+class Within(Space):
+    """The space whose coefficients in `outer` lie in `inner`."""
+
+    def __init__(self, outer: Space, inner: Space) -> None:
+        super().__init__(outer.size, inner.dimension, outer.dtype)
+        self.outer, self.inner = outer, inner
+
+    def expand(self, coefficients: Array) -> Array:
+        return self.outer.expand(self.inner.expand(coefficients))
+
+    def measure(self, vectors: Array) -> Array:
+        return self.inner.measure(self.outer.measure(vectors))
+
+
 class Product(Space):
     """The Kronecker product of spaces. Together their axes are the axes `order` of a tensor of `shape`."""
 
@@ -197,3 +232,9 @@ class Sum(Space):
             measured = space.measure(vectors[:, positions].reshape(-1, space.size))
             coefficients[:, own] = measured.reshape(len(vectors), -1)
         return coefficients
+
+
+def scattered(size: int, blocks: Sequence[Array], dtype: np.dtype | type) -> Space:
+    """From each block's coordinates and then its orthonormal rows. No blocks at all give the zero space."""
+    blocks = blocks or (np.zeros(0, int), np.zeros((0, 0), dtype))
+    return Sum(size, [(1, Listed(rows)) for rows in blocks[1::2]], lambda: list(blocks[::2]))

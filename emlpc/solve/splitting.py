@@ -137,17 +137,18 @@ def _spin(
     size, width = moves.shape[-1], seed.shape[1]
     starts = [space.start for space in spaces]
     frame = np.zeros((4, size, width), moves.dtype)
-    pool = np.zeros((4, len(moves), size, width), moves.dtype)  # moves @ frame, less its part in the frame
-    scores = np.zeros((4, len(moves), len(spaces)))  # the pool's squared lengths in each weight space
+    pool = np.zeros((4, len(moves), size, width), moves.dtype)  # moves @ frame
+    scores = np.zeros((4, len(moves), len(spaces)))  # the pool's squared lengths outside the frame, by home
     homes: list[int] = []
-    home, vector = top, seed
+    home, vector, peak = top, seed, 0.0
     while True:
         space, count = spaces[home], len(homes) + 1
         if count > len(frame):
             frame, pool, scores = (np.concatenate([a, np.zeros_like(a)]) for a in (frame, pool, scores))
         known = frame[:count, space].reshape(count, -1)
         vector = (free[home] @ vector).ravel()
-        vector -= (known.conj() @ vector) @ known
+        for _ in range(2):  # the second pass removes what rounding left in the first
+            vector -= (known @ vector.conj()).conj() @ known
         if (length := np.linalg.norm(vector)) <= margins.floor / 2:
             raise Unsplit
         vector /= length
@@ -156,15 +157,22 @@ def _spin(
             return part
         homes.append(home)
 
-        known = frame[:count].reshape(count, -1)
-        new = (moves[:, :, space] @ block).reshape(len(moves), size * width)
-        pool[count - 1] = (new - (new @ adjoint(known)) @ known).reshape(len(moves), size, width)
-        scores[count - 1] = np.add.reduceat(squares(pool[count - 1]).sum(axis=-1), starts, axis=-1)
-        waiting = pool[:count, :, space]
-        waiting -= (waiting * block.conj()).sum(axis=(2, 3), keepdims=True) * block
-        scores[:count, :, home] = squares(waiting).sum(axis=(2, 3))
+        known = frame[:count].reshape(count, size * width)
+        waiting = pool[: count - 1, :, space].reshape((count - 1) * len(moves), len(vector))
+        scores[: count - 1, :, home] -= squares(waiting @ vector.conj()).reshape(count - 1, len(moves))
+        pool[count - 1] = new = moves[:, :, space] @ block
+        scores[count - 1] = np.add.reduceat(squares(new).sum(axis=-1), starts, axis=-1)
+        peak = max(peak, scores[count - 1].max(initial=0.0))
+        overlaps = known @ adjoint(new.reshape(len(moves), size * width))
+        np.subtract.at(scores[count - 1].T, homes, squares(overlaps))
 
         best = scores[:count].max(axis=(0, 1), initial=0.0)
+        if best.max() <= 1e-6 * peak:  # subtraction has left too few digits: measure again
+            rest = pool[:count].reshape(count * len(moves), size * width)
+            rest -= (rest @ adjoint(known)) @ known
+            scores[:count] = np.add.reduceat(squares(pool[:count]).sum(axis=-1), starts, axis=-1)
+            best = scores[:count].max(axis=(0, 1), initial=0.0)
+            peak = best.max()
         if best.max() <= margins.floor**2:
             return frame[:count], homes
         home = pivot(best)

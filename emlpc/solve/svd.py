@@ -3,8 +3,6 @@
 Coordinates that no constraint links are solved apart. A sparse group has many such blocks.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from emlpc.algebra.atom import Atom
@@ -13,12 +11,14 @@ from emlpc.diagnostics.limits import Limit
 from emlpc.solve.cache import stored
 from emlpc.solve.certify import Margins
 from emlpc.solve.constraints import Constraints
-from emlpc.solve.linalg import adjoint
+from emlpc.solve.linalg import adjoint, generic
 from emlpc.solve.orbits import join
 from emlpc.solve.progress import report
 
 SMALL = 400  # coordinates: up to here, finding the blocks costs more than it saves
 BLOCK = 64  # smaller blocks are solved together
+NEAR = 1e-4  # eigenvalues of CᴴC up to this share of the largest may be 0
+SPARE = 8  # trial vectors that must be left over, as a sign that none is missing
 
 
 def blocks(constraints: Constraints) -> tuple[Matrix, list[Array]]:
@@ -28,51 +28,79 @@ def blocks(constraints: Constraints) -> tuple[Matrix, list[Array]]:
         return constraints.dense(), [np.arange(size)]
     Limit.DENSE_BYTES.check(24 * max(constraints.entries, size), "the constraint matrix")
     matrix = constraints.sparse()
+    return matrix, linked(matrix)
+
+
+def linked(matrix: Matrix) -> list[Array]:
+    """Sets of columns that share no row."""
     by_rows = to_sparse(matrix)
     firsts = by_rows.indices[np.repeat(by_rows.indptr[:-1], np.diff(by_rows.indptr))]
-    roots = join(np.arange(size), firsts, by_rows.indices)
+    roots = join(np.arange(matrix.shape[1]), firsts, by_rows.indices)
     order = np.argsort(roots, kind="stable")
     starts = np.flatnonzero(np.diff(roots[order], prepend=-1))
     _, first_in_stretch = np.unique(starts // BLOCK, return_index=True)
-    return matrix, np.split(order, starts[first_in_stretch][1:])
+    return np.split(order, starts[first_in_stretch][1:])
 
 
-def workspace(width: int, constraints: Constraints) -> int:
-    """The bytes that LAPACK takes, in one array, for a block of this width."""
-    return 2 * constraints.dtype.itemsize * width**2
+def workspace(matrix: Matrix, parts: list[Array]) -> int:
+    """The bytes that LAPACK takes, in one array, for the widest block."""
+    return 2 * matrix.dtype.itemsize * max(map(len, parts)) ** 2
 
 
 @stored
 def null_blocks(atoms: tuple[Atom, ...]) -> tuple[Array, ...]:
-    """For each block that has invariants: its coordinates, then orthonormal rows on them."""
     constraints = Constraints.balanced(atoms)
     margins = Margins.of(atoms, constraints.growth)
     margins.check_separable()
-    matrix, parts = blocks(constraints)
-    widest = max(map(len, parts))
-    Limit.DENSE_BYTES.check(workspace(widest, constraints), f"the SVD of {widest} coordinates")
-    return tuple(_solved(matrix, parts, margins))
+    return solved(*blocks(constraints), margins)
 
 
-def _solved(matrix: Matrix, parts: list[Array], margins: Margins) -> Iterator[Array]:
+def solved(matrix: Matrix, parts: list[Array], margins: Margins) -> tuple[Array, ...]:
+    """For each block that has invariants: its coordinates, then orthonormal rows on them."""
+    Limit.DENSE_BYTES.check(workspace(matrix, parts), f"the SVD of {max(map(len, parts)):,} coordinates")
     total, done = sum(len(part) ** 3 for part in parts), 0
+    found: list[Array] = []
     for part in parts:
         report("singular values", done / total)
         block = matrix[:, part]
         if not isinstance(block, np.ndarray):
-            block = block.tocsr()[np.unique(block.indices)]
-        if len(rows := _null_rows(block, margins)):
-            yield from (part, rows)
+            block = block.tocsr()
+            block = block[np.flatnonzero(np.diff(block.indptr))]
+        if len(rows := null_rows(block, margins)):
+            found += [part, rows]
         done += len(part) ** 3
+    return tuple(found)
 
 
-def _null_rows(block: Matrix, margins: Margins) -> Array:
+def null_rows(block: Matrix, margins: Margins) -> Array:
     """CᴴC is quick but loses small singular values, so it only says where to look for them."""
     if not isinstance(block, np.ndarray) and 20 * block.nnz > block.shape[0] * block.shape[1]:
         block = to_dense(block)
-    squared, vectors = np.linalg.eigh(to_dense(block.conj().T @ block))
-    vectors = vectors[:, squared <= max(1e-4 * squared[-1], 4 * margins.floor**2)]
+    vectors = _lowest(to_dense(block.conj().T @ block), 4 * margins.floor**2)
     _, values, turn = np.linalg.svd(np.linalg.qr(block @ vectors, mode="r"))
     values = np.pad(values, (0, len(turn) - len(values)))
     margins.check_gap(values)
     return (vectors @ adjoint(turn[values <= margins.noise])).T
+
+
+def _lowest(gram: Array, bound: float) -> Array:
+    """The eigenvectors whose values are at most `bound`, or are a small share of the largest.
+
+    Where they are few, inverse iteration finds them in a tenth of the time that all eigenvectors take.
+    """
+    size, count = len(gram), 4 * SPARE
+    if size > SMALL and gram.any():
+        from scipy.linalg import cho_factor, cho_solve
+
+        length = np.linalg.norm(gram, axis=0).max()
+        factor = cho_factor(gram + 1e-11 * length * np.eye(size), overwrite_a=True, check_finite=False)
+        while count <= size / 4:
+            trials = generic(size, count)
+            for _ in range(4):
+                trials = np.linalg.qr(cho_solve(factor, trials, check_finite=False))[0]
+            squared, turn = np.linalg.eigh(adjoint(trials) @ gram @ trials)
+            if squared[-SPARE] > max(NEAR * length, 100 * bound):
+                return trials @ turn[:, squared <= max(NEAR * length, bound)]
+            count *= 3
+    squared, vectors = np.linalg.eigh(gram)
+    return vectors[:, squared <= max(NEAR * squared[-1], bound)]
