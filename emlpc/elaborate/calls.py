@@ -21,7 +21,7 @@ from emlpc.syntax import tree
 if TYPE_CHECKING:
     from emlpc.elaborate.evaluator import Evaluator
 
-STEPS_PER_CALL = 20
+STEPS_PER_CALL = 80
 STEPS_PER_REP = 1000
 
 

@@ -10,6 +10,7 @@ from emlpc.algebra.rep import Rep
 from emlpc.diagnostics import Code, Fault, Span
 from emlpc.diagnostics.limits import Limit
 from emlpc.elaborate import calls, linalg, operators, pipelines
+from emlpc.elaborate.bulk import all_at_once
 from emlpc.elaborate.lookup import resolve
 from emlpc.elaborate.scopes import Context, Scope, Variable
 from emlpc.elaborate.session import Session, Silent
@@ -28,10 +29,13 @@ from emlpc.elaborate.values import (
 from emlpc.ir.graph import Node
 from emlpc.syntax import tree
 
+STEPS_PER_EXPRESSION = 6
+STEPS_PER_LOOP = 100
+
 
 class Evaluator(Session):
     def evaluate(self, expr: tree.Expr | tree.Slice, context: Context) -> Value:
-        self.steps += 1
+        self.steps += STEPS_PER_EXPRESSION
         try:
             value = _RULES[type(expr)](self, expr, context)
         except (Fault, Silent, OverflowError) as error:
@@ -61,6 +65,7 @@ def _name(run: Evaluator, name: tree.Name, context: Context) -> Value:
         scope = scope.parent
     if bindings and type(found := bindings[0]) is Variable and found.since <= name.span.start:
         return found.value  # the usual case inside a loop or a function
+    run.steps += 3 * STEPS_PER_EXPRESSION
     return calls.invoke(run, resolve(run, name, None, context), [], name.span, context)
 
 
@@ -87,13 +92,16 @@ def _loop(run: Evaluator, expr: tree.Comprehension, k: int, context: Context, it
             _loop(run, expr, k + 1, context, items)
         return
     values = _sound(run.expect(lambda value: _iterable(run, value), clause.value, context))
-    run.spend(40 + len(values))
+    run.spend(STEPS_PER_LOOP + len(values))
     names, variable = context.scope.names, Variable(clause.name, None)
     hidden, names[clause.name.text] = names.get(clause.name.text, []), [variable]
     start = review = run.most_steps
     for done, variable.value in enumerate(values):
         _loop(run, expr, k + 1, context, items)
         if done == 0:  # the first pass may pay for what the others find remembered
+            if (rest := all_at_once(run, expr, k, values[1:], context)) is not None:
+                items += rest
+                break
             start = run.steps
             review = min(start + run.most_steps // 20, run.most_steps)
         if run.steps > review:

@@ -13,7 +13,7 @@ from emlpc.elaborate.session import Session
 from emlpc.elaborate.values import LISTS, Value, as_vector, is_matrix, is_nested, shape_of, wrong_kind
 
 # Exchange rates that make a step worth about the same time, or memory, whatever is computed.
-STEPS_PER_DENSE_CALL = 30
+STEPS_PER_DENSE_CALL = 120
 STEPS_PER_SPARSE_CALL = 400
 ENTRIES_PER_STEP = 4
 PRODUCTS_PER_STEP = 2000
@@ -44,6 +44,7 @@ def pay_copy(session: Session, *operands: Matrix) -> None:
 def pay_factoring(session: Session, matrix: Matrix) -> None:
     """For inverting a square matrix. A sparse one is dense only within its independent blocks."""
     size = int(matrix.shape[0])
+    session.spend(STEPS_PER_DENSE_CALL)
     pay_copy(session, matrix)
     if stored(matrix) > size:
         pay_blocks(session, matrices.block_widths(matrix, diagonal=False), 1)

@@ -64,6 +64,7 @@ def cycles(site: Site, *cycles: Items, size: Size | None = None) -> Matrix:
 
 def kron(site: Site, first: Matrix, *others: Matrix) -> Matrix:
     for other in others:
+        site.spend(3 * linalg.STEPS_PER_DENSE_CALL)
         rows, columns = (int(a) * int(b) for a, b in zip(first.shape, other.shape, strict=True))
         filled = len(matrices.entries(first)[2]) * len(matrices.entries(other)[2])
         if 4 * filled >= rows * columns:
@@ -95,7 +96,7 @@ def expm(site: Site, M: Matrix) -> Matrix:
     products = 18 + ceil(log2(size * (1 + matrices.largest(M))))
     linalg.pay_blocks(site.session, matrices.block_widths(M, diagonal=True), products)
     linalg.pay_sparse(site.session, size, size)
-    site.spend(products * linalg.STEPS_PER_DENSE_CALL)
+    site.spend(products * linalg.STEPS_PER_DENSE_CALL // 2)
     return linalg.finite(matrices.exponential(M))
 
 

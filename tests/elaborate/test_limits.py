@@ -2,55 +2,23 @@ import sys
 
 import pytest
 
+from emlpc.cli.main import main
 from emlpc.diagnostics.limits import Limit, limits
 from emlpc.elaborate import elaborate_all
-from tests.elaborate.programs import errors, model, source
+from tests.elaborate.excesses import EXCESSES, chain, stack
+from tests.elaborate.programs import errors, source
 
 
-def chain(first, step, count):
-    return "\n".join([first, *(step.format(new=k, old=k - 1) for k in range(1, count))]) + "\n"
+@pytest.mark.parametrize("excess", EXCESSES, ids=lambda excess: excess.name)
+def test_a_refusal_names_its_flag(excess, tmp_path, capsys):
+    assert main(["build", str(excess.write(tmp_path)), "-o", str(tmp_path / "out")]) == 1
+    printed = capsys.readouterr().err
+    assert printed.count("error[") == 1
+    assert excess.limit.flag in printed
 
 
-def stack(stages, rep="V", group="O(3)"):
-    return model(f"input x: {rep} output y: Scalar = x |> {stages} |> linear(Scalar)", group)
-
-
-@pytest.mark.parametrize(
-    ("limit", "text"),
-    [
-        (Limit.SOURCE_BYTES, " " * (4 * 2**20 + 1)),
-        (Limit.DEPTH, "let a = " + "(" * 101 + "1" + ")" * 101),
-        (Limit.DEPTH, "let a = " + "[" * 10**6),
-        (Limit.DEPTH, "let a = " + "-" * 10**6 + "1"),
-        (Limit.DEPTH, "let a = " + "2**" * 10**5 + "1"),
-        (Limit.DEPTH, "let a = eye(2)" + ".T" * 10**5),
-        (Limit.DEPTH, "let a = [0 " + "for i in [0] " * 101 + "]"),
-        (Limit.DEPTH, chain("let f0(x) = x", "let f{new}(x) = f{old}(x)", 101) + "let a = f100(1)"),
-        (Limit.STEPS, "let a = [i for i in range(10**100)]"),
-        (Limit.STEPS, "let a = [0 for i in range(5000) for j in range(5000)]"),
-        (Limit.STEPS, "let a = [eye(64) for i in range(10**6)]"),
-        (Limit.STEPS, chain("let f0(x) = x", "let f{new}(x) = f{old}(x) + f{old}(x)", 60) + "let a = f59(1)"),
-        (Limit.STEPS, chain("let a0 = [0]", "let a{new} = concat(a{old}, a{old})", 60)),
-        (Limit.STEPS, "let a = ones(10000)"),
-        (Limit.INTEGER_BITS, "let a = " + "9" * 10**6),
-        (Limit.INTEGER_BITS, "let a = 9**9**9"),
-        (Limit.INTEGER_BITS, chain("let a0 = 3", "let a{new} = a{old}*a{old}", 60)),
-        (Limit.INTEGER_BITS, stack("relu", "2**4000*Scalar*(2**4000*Scalar)")),
-        (Limit.LAYERS, stack("repeat 10**9 { linear(V) }")),
-        (Limit.LAYERS, stack("repeat 200 { repeat 200 { linear(V) } }")),
-        (Limit.SUMMANDS, stack("linear(V)", "(V + Scalar)**40")),
-        (Limit.RANK, stack("linear(V)", "V**65")),
-        (Limit.RANK, stack("linear(V)", "T(40, 40)")),
-        (Limit.ELEMENTS, stack("relu", "Regular", "S(12)")),
-        (Limit.TUPLES, stack("relu", "V", "S(10**9)")),
-        (Limit.DENSE_BYTES, "let a = ones(20000)"),
-        (Limit.DENSE_BYTES, "let a = kron(ones(200), ones(200))"),
-    ],
-    ids=lambda value: value.name if isinstance(value, Limit) else "",
-)
-def test_a_refusal_names_its_flag(limit, text):
-    (error,) = elaborate_all(source(text))[1]
-    assert limit.flag in error.hint
+def test_every_limit_is_tried():
+    assert {excess.limit for excess in EXCESSES} == set(Limit)
 
 
 def test_what_is_at_the_limit_passes():
