@@ -5,20 +5,26 @@ python -m benchmarks.torch_target [inertia] [harmonics] [compiled]
 
 import sys
 from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import torch
 
-import emlpc
 from benchmarks.steps import EXAMPLES, AdamStep
-from benchmarks.timing import duration, interleaved, print_table, ratio
-from emlpc import pipeline
-from emlpc.backends.loader import import_package
+from benchmarks.timing import duration, interleaved, print_table, ratio, run_python
 
 _BATCH = 500
 
 
 def built(name: str) -> torch.nn.Module:
-    return import_package(pipeline.emit(emlpc.compile(EXAMPLES / f"{name}.emlp")._graph, "torch")).Model()
+    with TemporaryDirectory() as folder:
+        package = Path(folder, f"built_{name}")
+        run_python(
+            "-m", "emlpc", "build", str(EXAMPLES / f"{name}.emlp"), "--target", "torch", "-o", str(package)
+        )
+        sys.path.append(folder)
+        return import_module(package.name).Model()
 
 
 def adam_step(module: torch.nn.Module, inputs: int, outputs: int) -> Callable[[], None]:
@@ -48,12 +54,11 @@ def harmonics(compiled: bool = False) -> list[str]:
 
     from benchmarks.peers import e3nn_torch
 
-    e3nn.set_optimization_defaults(jit_mode="eager" if compiled else "script")
-    modules = {
-        "emlpc": built("harmonics"),
-        "e3nn, weights in the product": e3nn_torch.harmonics(fused=True),
-        "e3nn, product then linear": e3nn_torch.harmonics(fused=False),
-    }
+    modules = {"emlpc": built("harmonics")}
+    for mode in ["eager"] if compiled else ["eager", "script"]:
+        e3nn.set_optimization_defaults(jit_mode=mode)
+        for paths in "uuw", "uuu":
+            modules[f"e3nn ({paths}, {mode})"] = e3nn_torch.harmonics(fused=paths == "uuw")
     prepare = (lambda module: torch.compile(module, fullgraph=True)) if compiled else (lambda module: module)
     times = interleaved({name: adam_step(prepare(module), 20, 6) for name, module in modules.items()}, 4.0)
     return _row("harmonics, `torch.compile`" if compiled else "harmonics", times)

@@ -147,7 +147,7 @@ class _Printer:
         raise AssertionError(tensor.op)
 
     def _arithmetic(self, tensor: Tensor) -> _Value:
-        """In the shape that an operand already has, where the other can follow: a bias then joins its `Gemm`."""
+        """In the shape that one operand already has, if the other can follow: a bias joins its `Gemm`."""
         op = "Add" if isinstance(tensor.op, t.Add) else "Mul"
         a, b = sorted(tensor.inputs, key=lambda x: x.shape != tensor.shape)
         held = self.value(a).shape

@@ -64,7 +64,7 @@ def rewritten(tensor: Tensor, flat: Tensor, starts: Mapping[str, int]) -> Tensor
 
 
 def _unshuffled(product: Tensor, flat: Tensor, starts: Mapping[str, int]) -> Tensor | None:
-    """A matrix times reordered inputs is a reordered matrix, which is folded, times the inputs as they come."""
+    """A matrix times reordered inputs is a reordered matrix, which is folded, times the plain inputs."""
     assert isinstance(product.op, t.Einsum)
     *axes, result = build.letters(product.op.spec)
     for (x, own), (matrix, other) in permutations(zip(product.inputs, axes, strict=True)):

@@ -31,9 +31,11 @@ _FUNCTIONS = {
 def emit(program: Program, trained: Mapping[str, Array] | None = None) -> dict[str, bytes]:
     """The package's files."""
     graph, code = program.graph, listing(program, _Torch())
+    read = {s.tensor.op.name for s in program.statements if isinstance(s.tensor.op, t.Parameter)}
     text = Template(resource("torch_package.py.in")).substitute(
         title=title(graph),
         tables=tables(graph),
+        unread=[name for name in graph.weights if name not in read],
         functions=_RESHAPED_AGAIN.sub("", code.functions),
         input_size=sum(port.size for port in graph.inputs.values()),
         output_size=sum(port.size for port in graph.outputs.values()),

@@ -31,6 +31,7 @@ class Tables(NamedTuple):
     outputs: Mapping[str, Port]
     weights: Mapping[str, Weight]
     relaxed: Sequence[str]
+    unread: Sequence[str]  # such as the last bias of an energy whose gradient alone is an output
     constants: Tensors  # as they were solved: float64, or indices
     trained: Tensors | None  # a checkpoint's weights, by their place in `weights`
 
@@ -143,6 +144,9 @@ class Module(torch.nn.Module):
             for name, value in given.items()
         }
         results = network(weights, Run(constants, next(iter(inputs.values())), self.training), inputs)
+        if self._tables.unread:  # a gradient of zeros, as in JAX: `None` would stop DistributedDataParallel
+            nothing = sum(weights[name][:0].sum() for name in self._tables.unread)
+            results = {name: y + nothing for name, y in results.items()}
         outputs = {name: y.reshape(*leading, y.shape[1]) for name, y in results.items()}
         if isinstance(x, Mapping):
             return {name: y.contiguous() for name, y in outputs.items()}
@@ -192,7 +196,8 @@ def convolve(x: Tensor, kernel: Tensor) -> Tensor:
     rank = kernel.ndim - 2
     if rank > 3:  # PyTorch stops at three axes: the others are taken an offset at a time
         offsets = range(-(len(kernel) // 2), len(kernel) // 2 + 1)
-        return sum(convolve(x.roll(-k, -1 - rank), part) for k, part in zip(offsets, kernel, strict=True))
+        parts = [convolve(x.roll(-k, -1 - rank), part) for k, part in zip(offsets, kernel, strict=True)]
+        return sum(parts[1:], parts[0])
     padded = x.reshape(-1, *x.shape[-1 - rank :])
     for axis, window in enumerate(kernel.shape[:rank], 1):
         size, reach = padded.shape[axis], window // 2

@@ -1,6 +1,7 @@
 """A model with random weights and inputs, and what JAX makes of them."""
 
 from functools import cache, cached_property
+from importlib import import_module
 
 import jax
 import jax.numpy as jnp
@@ -27,6 +28,12 @@ def relative(found, wanted):
 
 def flat(arrays):
     return np.concatenate([np.ravel(array) for array in arrays])
+
+
+def imported(folder, monkeypatch):
+    """As a user would import it. The folder's name must be new to this process."""
+    monkeypatch.syspath_prepend(folder.parent)
+    return import_module(folder.name)
 
 
 class Case:

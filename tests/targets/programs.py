@@ -15,7 +15,7 @@ _SMALL = {
     "graph": {"n": 5},
 }
 
-_FUNCTIONS = "silu relu elu gelu tanh sigmoid softplus exp sin cos abs".split()
+_FUNCTIONS = ["silu", "relu", "elu", "gelu", "tanh", "sigmoid", "softplus", "exp", "sin", "cos", "abs"]
 
 
 def _grid(*sizes):
@@ -32,7 +32,8 @@ SOURCES = {
       let positive = h ** 2 + 0.5
       output y: 108*Scalar = concat(
         {", ".join(f"{function}(h)" for function in _FUNCTIONS)},
-        log(positive), sqrt(positive), 1 / positive, positive ** -1.5, h ** 3, softplus(h + 20) - 20, sigmoid(9 * h),
+        log(positive), sqrt(positive), 1 / positive, positive ** -1.5, h ** 3,
+        softplus(h + 20) - 20, sigmoid(9 * h),
       )
       output slope: 6*Scalar = grad(linear(y, Scalar), x)
     }}""",

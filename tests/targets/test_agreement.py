@@ -23,9 +23,7 @@ def test_torch_agrees_with_jax_in_values_and_gradients(name, full):
     wanted, by_weight, by_input = c.double
     assert relative(y.detach().numpy(), wanted) < 1e-12
     assert relative(x.grad.numpy(), by_input) < 1e-9
-    found = {
-        name: np.zeros(w.shape) if w.grad is None else w.grad.numpy() for name, w in net.named_parameters()
-    }
+    found = {name: w.grad.numpy() for name, w in net.named_parameters()}
     assert found.keys() == by_weight.keys()
     assert relative(flat([[], *found.values()]), flat([[], *map(by_weight.get, found)])) < 1e-9
     assert net(x[:0]).shape == (0, y.shape[1])

@@ -15,7 +15,7 @@ from emlpc.backends import onnx_graph
 from emlpc.backends.loader import import_package
 from emlpc.cli.main import main
 from emlpc.ir.blocks import Scaler
-from tests.targets.cases import case, relative
+from tests.targets.cases import case, imported, relative
 from tests.targets.programs import EXAMPLES
 
 POLICY = EXAMPLES / "policy.emlp"
@@ -28,14 +28,14 @@ def build(file, folder, target, *flags):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
-def run(files, target, x):
+def run(folder, target, x, monkeypatch):
     if target == "onnx":
-        session = pytest.importorskip("onnxruntime").InferenceSession(files["model.onnx"])
+        session = pytest.importorskip("onnxruntime").InferenceSession(folder / "model.onnx")
         return session.run(None, {"x": x.astype(np.float32)})[0]
     if target == "torch":
         pytest.importorskip("torch")
-        return import_package(files).Model()(x).detach().numpy()
-    package = import_package(files)
+        return imported(folder, monkeypatch).Model()(x).detach().numpy()
+    package = imported(folder, monkeypatch)
     return package.apply(package.trained(), x)
 
 
@@ -55,9 +55,10 @@ def saved(tmp_path_factory):
 
 
 @pytest.mark.parametrize("target", ["jax", "torch", "onnx"])
-def test_a_checkpoint_brings_its_weights_and_scalers(saved, target, tmp_path, capsys):
+def test_a_checkpoint_brings_its_weights_and_scalers(saved, target, tmp_path, capsys, monkeypatch):
     path, x, wanted = saved
-    y = run(build(path, tmp_path / "policy", target), target, x)
+    build(path, folder := tmp_path / f"policy_in_{target}", target)
+    y = run(folder, target, x, monkeypatch)
     assert relative(y[:, :12], wanted[:, :12]) < 1e-5 and relative(y[:, 12:], wanted[:, 12:]) < 1e-5
     assert capsys.readouterr().err == ""
 
@@ -73,12 +74,13 @@ def test_weights_go_from_torch_back_into_a_checkpoint(saved, tmp_path):
     assert relative(y, net(x).detach().numpy()) < 1e-5 < 1e-2 < relative(y, before)
 
 
-def test_onnx_without_a_checkpoint_holds_the_weights_of_key_0_and_says_so(tmp_path, capsys):
+def test_onnx_without_a_checkpoint_holds_the_weights_of_key_0_and_says_so(tmp_path, capsys, monkeypatch):
     files = build(POLICY, tmp_path / "policy", "onnx", "--json")
     printed = capsys.readouterr()
     assert "initial" in printed.err and json.loads(printed.out)["trained"] is False
     c = case("policy")
-    assert relative(run(files, "onnx", c.x), c.model.apply(c.model.init(jax.random.key(0)), c.x)) < 1e-5
+    y = run(tmp_path / "policy", "onnx", c.x, monkeypatch)
+    assert relative(y, c.model.apply(c.model.init(jax.random.key(0)), c.x)) < 1e-5
     file = pytest.importorskip("onnx").load_from_string(files["model.onnx"])
     about = {entry.key: entry.value for entry in file.metadata_props}
     assert about["weights"] == "initial" and "initial weights" in file.doc_string

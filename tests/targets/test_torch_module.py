@@ -11,7 +11,7 @@ import pytest
 from emlpc import pipeline
 from emlpc.backends.loader import import_package
 from emlpc.backends.package import write_package
-from tests.targets.cases import case, relative
+from tests.targets.cases import case, imported, relative
 from tests.targets.programs import MODELS
 
 torch = pytest.importorskip("torch")
@@ -185,8 +185,10 @@ def test_names_do_not_hide_the_module_s_own():
         *(pytest.param(name, "inductor", marks=pytest.mark.slow) for name in ["ethanol", "mixed", "gcnn"]),
     ],
 )
-def test_it_compiles_as_one_graph(name, backend):
-    c, net, x = built(name)
+def test_it_compiles_as_one_graph(name, backend, tmp_path, monkeypatch):
+    c, folder = case(name), tmp_path / f"{name}_{backend}"
+    write_package(folder, c.files("torch"))
+    net, x = imported(folder, monkeypatch).Model().eval(), torch.tensor(c.x)
     torch.compiler.reset()
     fast = torch.compile(net, fullgraph=True, backend=backend)
     for rows in x, x[:3]:  # the second size makes the batch axis symbolic
