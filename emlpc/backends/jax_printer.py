@@ -74,7 +74,7 @@ class _Jax:
             case t.Convolve(spectral):
                 return f"rt.{'convolve_spectral' if spectral else 'convolve'}({listed})"
             case t.Map("power", exponent):
-                return f"jnp.power({x}, {int(exponent) if exponent in range(-64, 65) else exponent!r})"
+                return f"rt.power({x}, {exponent!r})"
             case t.Map("guarded_power", exponent):
                 return f"rt.guarded_power({x}, {exponent!r}, {NORM_FLOOR!r})"
             case t.Map("step"):

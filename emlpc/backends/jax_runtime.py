@@ -166,10 +166,17 @@ def scatter(x: Array, axis: int, indices: Array, size: int) -> Array:
     return zeros.at[(slice(None),) * axis + (indices,)].add(x)
 
 
+def power(x: Array, exponent: float) -> Array:
+    """Whole and half powers by products and a square root, which are many times faster."""
+    if 2 * exponent not in range(-64, 65):
+        return x**exponent
+    return x ** int(exponent) if exponent == int(exponent) else jnp.sqrt(x) ** int(2 * exponent)
+
+
 def guarded_power(x: Array, exponent: float, floor: float) -> Array:
     """0 up to `floor`, and so are its derivatives. The inner `where` keeps infinities out of them."""
     large = ~(x <= floor)
-    return jnp.where(large, jnp.where(large, x, 1) ** exponent, 0)
+    return jnp.where(large, power(jnp.where(large, x, 1), exponent), 0)
 
 
 def convolve(x: Array, kernel: Array) -> Array:

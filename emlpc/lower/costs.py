@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
-from emlpc.ir.blocks import BlockGraph, Shape
+from emlpc.ir.blocks import BlockGraph, Linear, Shape
 from emlpc.lower.named import Axis
 from emlpc.lower.tensor import BATCH
+from emlpc.solve.factors import Stencil
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,8 @@ class Layout:
 
     @staticmethod
     def choose(graph: BlockGraph, costs: Costs) -> "Layout":
-        if costs.batch_last:
+        terms = (term for block in graph.blocks if isinstance(block.op, Linear) for term in block.op.terms)
+        if costs.batch_last and not any(isinstance(f, Stencil) for term in terms for f in term.basis):
             return Layout(0, 1, 2, 3, 4, costs.many_sites)
         return Layout(4, 2, 3, 0, 1, costs.many_sites)
 
