@@ -1,5 +1,6 @@
 """The `emlpc` command. A subcommand is a module with `configure` and `run`, imported only when it is called."""
 
+import gc
 import io
 import os
 import sys
@@ -28,6 +29,7 @@ COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     """Exit status 0; 1 for a fault in the user's files or data; 2 for a wrong call."""
     argv = sys.argv[1:] if argv is None else argv
+    gc.set_threshold(50_000)  # trees and graphs live to the end, so frequent collections only cost time
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     args = _parser(argv[0] if argv else "").parse_args(argv)

@@ -9,6 +9,8 @@ from emlpc.diagnostics import Code, Fault
 from emlpc.ir import checks, ops
 from emlpc.ir.graph import Node, Place
 
+_SCALARS = "take scalars first, with `inner` or `norm`"
+
 
 def negate(place: Place, x: Node) -> Node:
     return _combine(place, x, -1.0)
@@ -33,10 +35,10 @@ def binary(place: Place, operator: str, left: Node | float, right: Node | float)
                 raise Fault(Code.BAD_VALUE, "division by zero")
             return _combine(place, x, _finite(1 / _finite(number)))
         case "/", int() | float() as number, Node() as x:
-            checks.require_scalar_fibres(x.rep, "dividing by a value")
+            checks.require_scalar_fibres(x.rep, "dividing by a value", instead=_SCALARS)
             return _combine(place, Node(ops.Power(-1.0), (x,), x.rep, place), _finite(number))
         case "**", Node() as x, int() | float() as number:
-            checks.require_scalar_fibres(x.rep, "a power")
+            checks.require_scalar_fibres(x.rep, "a power", instead=_SCALARS)
             return Node(ops.Power(_finite(number)), (x,), x.rep, place)
         case "*", Node() as s, Node() as x if _scale_fault(s.rep, x.rep) and not _scale_fault(x.rep, s.rep):
             return Node(ops.Scale(divide=False), (x, s), x.rep, place)
@@ -59,7 +61,9 @@ def _combine(place: Place, x: Node, coefficient: float, shift: float = 0.0) -> N
 
 
 def _shift(place: Place, x: Node, coefficient: float, shift: float) -> Node:
-    checks.require_scalar_fibres(x.rep, "adding a number")
+    checks.require_scalar_fibres(
+        x.rep, "adding a number", instead=f"for a learned shift, add `param({x.rep})`"
+    )
     return _combine(place, x, coefficient, shift)
 
 

@@ -42,7 +42,7 @@ def require_equal(found: Rep, wanted: Rep, what: str, hint: str) -> None:
     raise Fault(Code.REP_MISMATCH, f"{what} `{wanted}`, but found `{found}`", hint, label)
 
 
-def require_scalar_fibres(rep: Rep, what: str, odd: bool = False) -> None:
+def require_scalar_fibres(rep: Rep, what: str, odd: bool = False, instead: str = "") -> None:
     """`what` works coordinate by coordinate, so the group may only move coordinates (and negate, if odd)."""
     for _, summand in rep.terms:
         fibre = summand.fibre
@@ -55,6 +55,7 @@ def require_scalar_fibres(rep: Rep, what: str, odd: bool = False) -> None:
             hint += ", or use an odd function such as `tanh`"
         else:
             label = f"{_movers(fibre)} the coordinates of `{fibre}`"
+        hint = instead or hint
         raise Fault(
             Code.NOT_POINTWISE, f"{what} is not equivariant on `{summand}` under {rep.group}", hint, label
         )
