@@ -12,7 +12,7 @@ from emlpc.training.fields import Arrays
 from emlpc.training.objective import SHARE, Objective
 
 _MOST_STEPS, _MOST_BYTES = 32, 2**23  # in one chunk
-_ELEMENTS = 64  # fresh group elements for each chunk
+_ELEMENTS, _FEWEST_ELEMENTS = 2, 16  # fresh group elements for each step, and in a chunk
 
 
 @dataclass
@@ -32,9 +32,9 @@ class Batches:
         row_bytes = sum(x.nbytes for x in self._take(self.data, np.zeros((1, 1), int)).values())
         self.length = min(_MOST_STEPS, 1 + _MOST_BYTES // (row_bytes * self.batch))
 
-    def training(self, step: int) -> dict[str, Array]:
-        """The chunk that starts at this step. Batches run on from one shuffled epoch into the next."""
-        start, stop = step * self.batch, (step + self.length) * self.batch
+    def training(self, steps: range) -> dict[str, Array]:
+        """The chunk for these steps. Batches run on from one shuffled epoch into the next."""
+        start, stop = steps.start * self.batch, (steps.start + self.length) * self.batch
         epochs = range(start // self.rows, (stop - 1) // self.rows + 1)
         seed = self.objective.settings.seed
         self._orders = {
@@ -46,7 +46,7 @@ class Batches:
         parts = [self._orders[k][max(start - k * self.rows, 0) : stop - k * self.rows] for k in epochs]
         chunk = self._take(self.data, np.concatenate(parts).reshape(self.length, self.batch))
         if self.objective.settings.augment:
-            self._move(chunk, np.random.default_rng([seed, 2, step]))
+            self._move(chunk, len(steps), np.random.default_rng([seed, 2, steps.start]))
         return self._padded(chunk, np.full((self.length, self.batch), 1 / self.batch))
 
     def whole(self, data: Arrays) -> Iterator[tuple[dict[str, Array], int]]:
@@ -65,14 +65,15 @@ class Batches:
             np.put_along_axis(chunk[name], chosen, 1, -1)
         return chunk
 
-    def _move(self, chunk: Mapping[str, Array], rng: np.random.Generator) -> None:
+    def _move(self, chunk: Mapping[str, Array], steps: int, rng: np.random.Generator) -> None:
         """Scalers commute with the group, so it can act in the network's units."""
         model = self.objective.model
         reps = {**model.inputs, **model.outputs}
-        for k in range(min(_ELEMENTS, self.length * self.batch)):
+        count = min(max(_ELEMENTS * steps, _FEWEST_ELEMENTS), steps * self.batch)
+        for k in range(count):
             element = model.group.sample(rng)
             for name, values in chunk.items():
-                some = values.reshape(self.length * self.batch, *values.shape[2:])[k::_ELEMENTS]
+                some = values[:steps].reshape(steps * self.batch, *values.shape[2:])[k::count]
                 some[:] = reps[name].act(element, some)
 
     def _padded(self, chunk: dict[str, Array], shares: Array) -> dict[str, Array]:

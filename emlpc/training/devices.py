@@ -7,17 +7,21 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec, Sharding, SingleDeviceSharding
 
 from emlpc.diagnostics import Code, Fault
 
 
 class Devices:
     def __init__(self) -> None:
-        mesh = Mesh(np.array(jax.devices()), ("batch",), axis_types=(AxisType.Auto,))
-        self.count = mesh.size
-        self.everywhere = NamedSharding(mesh, PartitionSpec())
-        self._split = NamedSharding(mesh, PartitionSpec(None, "batch"))
+        devices = jax.devices()
+        self.count = len(devices)
+        self.everywhere: Sharding = SingleDeviceSharding(devices[0])
+        self._split = self.everywhere
+        if self.count > 1:  # without a mesh, the emitted code has faster kernels on a CPU
+            mesh = Mesh(np.array(devices), ("batch",), axis_types=(AxisType.Auto,))
+            self.everywhere = NamedSharding(mesh, PartitionSpec())
+            self._split = NamedSharding(mesh, PartitionSpec(None, "batch"))
 
     def replicate(self, arrays: Any) -> Any:
         return _place(arrays, self.everywhere)
@@ -27,7 +31,9 @@ class Devices:
         return _place(chunk, self._split)
 
 
-def _place(arrays: Any, sharding: NamedSharding) -> Any:
+def _place(arrays: Any, sharding: Sharding) -> Any:
+    if sharding.is_fully_addressable:
+        return jax.device_put(arrays, sharding)
     return jax.tree.map(lambda x: jax.make_array_from_callback(x.shape, sharding, x.__getitem__), arrays)
 
 

@@ -92,7 +92,7 @@ class Loop:
         total, losses, pending = self.batches.steps, [], None
         for start in steps[:: self.batches.length]:
             some = range(start, min(start + self.batches.length, steps.stop))
-            chunk = self.batches.training(start)
+            chunk = self.batches.training(some)
             if pending is not None:
                 losses.append(np.asarray(pending))
                 self.on_step(start, total)
