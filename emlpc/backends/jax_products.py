@@ -19,6 +19,7 @@ from jax.interpreters import ad, batching, mlir
 Array = jax.Array
 
 _SHORT_SUM = 40  # terms
+_LONG_SUM = 128  # still written out, where the alternative would move the last axis
 
 
 def einsum(spec: str, a: Array, b: Array) -> Array:
@@ -62,10 +63,11 @@ def _on_cpu(a: Array, b: Array, *, spec: str) -> Array:
 
     if max(a.ndim, b.ndim, len(result)) <= 2 and result == rows + columns:
         return matmul(a, b)
-    if 0 < count <= _SHORT_SUM and result != rows + columns:
-        return _kernel(written_out, a, b)
     if not set(rows) & set(columns):
-        return _kernel(matmul, a, b)
+        short = 0 < count <= _SHORT_SUM and result != rows + columns
+        return _kernel(written_out if short else matmul, a, b)
+    if 0 < count <= (_LONG_SUM if right[-1] in result else _SHORT_SUM):  # a product for each sample
+        return _kernel(written_out, a, b)
     return _kernel(partial(_plain, spec=f"{left},{right}->{result}"), a, b)
 
 

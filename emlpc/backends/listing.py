@@ -13,7 +13,8 @@ import numpy as np
 
 from emlpc.algebra.matrices import Array
 from emlpc.lower import tensor as t
-from emlpc.lower.program import Program, Statement
+from emlpc.lower.program import Program
+from emlpc.lower.schedule import Statement
 from emlpc.lower.tensor import BATCH, Tensor
 
 _INLINED_UP_TO = 84  # characters
@@ -89,7 +90,9 @@ def _identifier(text: str) -> str:
 def _stem(tensor: Tensor, rep: str) -> str:
     """A name for a value, after its rep if it is a layer's result."""
     text = (
-        tensor.op.name if isinstance(tensor.op, t.Argument) else re.sub(r"^\d+\*", "", rep).replace("**", "")
+        tensor.op.name
+        if isinstance(tensor.op, t.Argument)
+        else re.sub(r"^\d+\*|, .*", "", rep).replace("**", "")
     )
     return _identifier(text).lstrip("0123456789_") or "t"
 

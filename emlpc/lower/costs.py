@@ -18,8 +18,10 @@ class Costs:
     operation: float = 1e6  # starting one kernel
     gather: float = 100.0  # placing one weight by index, and adding up its gradient
     unrolled_terms: int = 64  # the most non-zeros of a coupling to write out
+    unrolled_rows: int = 4  # and the fewest copies and sites for which that pays
     many_sites: int = 32  # from here on, a site axis is long enough to vectorise along
     batch_last: bool = True
+    merge: bool = True  # a layer's products with one operand, into one
     narrow: bool = True  # hold only the live part of each fibre
 
 

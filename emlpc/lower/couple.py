@@ -60,7 +60,8 @@ def _by_tensor(
     """`axes` are the tensor's, and `summed` the other axes that the result lacks."""
     path, out, left, right = axes
     one_to_one = set(x.axes) - {left} == set(y.axes) - {right} and size_of(summed) == 1
-    if one_to_one and min(left.size, right.size) > 1 and np.count_nonzero(tensor) <= costs.unrolled_terms:
+    sparse = min(left.size, right.size) > 1 and np.count_nonzero(tensor) <= costs.unrolled_terms
+    if one_to_one and sparse and abs(size_of(set(x.axes) - {left})) >= costs.unrolled_rows:
         xs, ys = [x.at(left, i) for i in range(left.size)], [y.at(right, j) for j in range(right.size)]
 
         def entry(form: Array) -> Named:
@@ -75,12 +76,20 @@ def _by_tensor(
 
     def cost(matrix: Array, through: Named, gone: Axis, kept: Axis) -> float:
         """Of sending one side through the constant, and then summing its product with the other."""
-        square = matrix.reshape(-1, gone.size)
-        free = len(square) == gone.size and np.array_equal(square, square[0, 0] * np.eye(gone.size))
-        constant = 0 if free else entries(through.axes) * len(square) * (1 + costs.element / gone.size)
+        made = entries(through.axes) * matrix.size / gone.size**2
+        constant = 0 if _multiple_of_identity(matrix, gone) else made * (gone.size + costs.element)
         return constant + costs.product * entries({*x.axes, *y.axes, path, out, kept} - {gone})
 
     if cost(tensor.swapaxes(2, 3), x, left, right) > cost(tensor, y, right, left):
         x, y, left, right, tensor = y, x, right, left, tensor.swapaxes(2, 3)
-    x = named.transform(x, tensor.swapaxes(2, 3), [left], [path, out, right])
-    return named.contract(x, y, [right, *summed]), "einsum"
+    matrix = tensor.swapaxes(2, 3)
+    factor = _multiple_of_identity(matrix, left) or 1.0  # on the result, it fuses with what comes next
+    x = named.transform(x, matrix / factor, [left], [path, out, right])
+    return named.contract(x, y, [right, *summed]).scaled(factor), "einsum"
+
+
+def _multiple_of_identity(tensor: Array, last: Axis) -> float:
+    """The multiple, or 0."""
+    matrix = tensor.reshape(-1, last.size)
+    same = len(matrix) == last.size and np.allclose(matrix, matrix[0, 0] * np.eye(last.size), 1e-14, 0)
+    return float(matrix[0, 0]) if same else 0.0

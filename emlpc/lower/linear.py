@@ -201,7 +201,7 @@ class LinearLowering:
         return named.contract(w, Named.of(factor.dense(), [k, *axes]), [k])
 
     def _cancelled(self, source: Block, before: Array, axes: Sequence[Axis]) -> Named | None:
-        """`before` applied to a block, with no change of basis, if the block has just left these coordinates."""
+        """`before` applied to a block, at no cost, if the block has just left these coordinates."""
         parts = self.frames.get(source)
         if not parts:
             return None
@@ -221,16 +221,16 @@ class LinearLowering:
         rank, produced = (self.layout.copy,), stored(ending.produced)
         sizes = [size_of(p.contracted) for p in products]
         inner, outer = Axis("input", sum(sizes), rank), Axis("output", size_of(produced), rank)
+        window = [axis for _, _, parts in ending.grids for axis in parts]
         xs, ws = [], []
         for p, size in zip(products, sizes, strict=True):
             xs.append((p.x.regrouped(p.contracted, [inner.resized(size)]), inner.resized(size)))
-            w = p.weights.regrouped(p.contracted, [inner.resized(size)])
-            ws.append((w.regrouped(produced, [outer]), inner.resized(size)))
-        x, w = named.concat(xs, inner), named.concat(ws, inner)
+            kernel = p.weights.full([*window, *p.contracted, *produced])
+            ws.append(build.reshape(kernel, [*(axis.size for axis in window), size, outer.size]))
+        x, w = named.concat(xs, inner), Named.of(build.concat(ws, len(window)), [*window, inner, outer])
         if not ending.grids:
             return named.contract(w, x, [inner]).regrouped([outer], produced)
         cells = [axis for _, parts, _ in ending.grids for axis in parts]
-        window = [axis for _, _, parts in ending.grids for axis in parts]
         for site, parts, _ in ending.grids:
             x = x.regrouped([site], parts)
         rest = stored(axis for axis in x.axes if axis != inner and axis not in cells)

@@ -1,4 +1,4 @@
-"""Lowering one pattern of S(n): diagonals and means on the way in, diagonals and broadcasts on the way out."""
+"""Lowering one pattern of S(n): diagonals and means going in, diagonals and broadcasts going out."""
 
 from collections.abc import Sequence
 

@@ -1,7 +1,7 @@
 """From the block graph to the tensor program."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import prod
 from typing import assert_never
 
@@ -17,16 +17,8 @@ from emlpc.lower.linear import LinearLowering
 from emlpc.lower.named import Axis, Named
 from emlpc.lower.narrow import narrow
 from emlpc.lower.reverse import gradient
+from emlpc.lower.schedule import Statement, merged_products, schedule
 from emlpc.lower.tensor import BATCH, Tensor
-
-
-@dataclass(frozen=True)
-class Statement:
-    """A tensor and the layer that first needs it. `rep` is set if it is a block of that layer's result."""
-
-    tensor: Tensor
-    layer: int
-    rep: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,10 +46,11 @@ def lower(
     values: dict[Block, Named] = {}
     ways: dict[int, set[str]] = {}
     for block in graph.blocks:
-        xs, axes, how = [values[source] for source in block.inputs], layout.axes(block.shape), set()
+        xs, axes = [values[source] for source in block.inputs], layout.axes(block.shape)
+        how: set[str] = set()
         match block.op:
-            case blocks.Read(port, piece):
-                y = _read(arguments[port], graph.inputs[port].pieces[piece], layout)
+            case blocks.Read(name, piece):
+                y = _read(arguments[name], graph.inputs[name].pieces[piece], layout)
             case blocks.Linear():
                 y, how = linear.lower(block, xs)
             case blocks.Couple():
@@ -91,7 +84,10 @@ def lower(
         outputs[name] = _result(
             [values[block] for block in graph.results[name]], port, scalers.get(name), layout
         )
-    statements, outputs = _schedule(marks, outputs, len(graph.layers))
+    marks += [Statement(y, len(graph.layers)) for y in outputs.values()]
+    statements, outputs = schedule(marks, outputs, {})
+    if costs.merge and (merged := merged_products(statements)):
+        statements, outputs = schedule(statements, outputs, merged)
     return Program(graph, statements, outputs, {layer: tuple(sorted(how)) for layer, how in ways.items()})
 
 
@@ -131,31 +127,3 @@ def _result(values: Sequence[Named], port: Port, scaler: Scaler | None, layout: 
     y = build.concat(parts, 1)
     y = y if port.shuffle is None else build.gather(y, 1, np.argsort(port.shuffle))
     return build.add(build.multiply(y, _row(scaler.scale)), _row(scaler.shift)) if scaler else y
-
-
-def _schedule(
-    marks: Sequence[Statement], outputs: Mapping[str, Tensor], end: int
-) -> tuple[tuple[Statement, ...], dict[str, Tensor]]:
-    """Order the tensors that the outputs need, with equal ones computed once. The outputs' layer is `end`."""
-    same: dict[Tensor, Tensor] = {}
-    known: dict[object, Tensor] = {}
-    statements: dict[Tensor, Statement] = {}
-    for mark in [*marks, *(Statement(y, end) for y in outputs.values())]:
-        stack = [mark.tensor]
-        while stack:
-            node = stack[-1]
-            if waiting := [source for source in node.inputs if source not in same]:
-                stack += reversed(waiting)
-            elif stack.pop() not in same:
-                inputs = tuple(same[source] for source in node.inputs)
-                new = inputs[0] if isinstance(node.op, t.Variable) else replace(node, inputs=inputs)
-                same[node] = known.setdefault((new.op, new.inputs, new.shape), new)
-                statements.setdefault(same[node], Statement(same[node], mark.layer))
-        if mark.rep and not (found := statements[same[mark.tensor]]).rep:
-            statements[found.tensor] = replace(found, rep=mark.rep)
-    needed = {same[y] for y in outputs.values()}
-    for node in reversed(statements):
-        if node in needed:
-            needed.update(node.inputs)
-    kept = tuple(statement for node, statement in statements.items() if node in needed)
-    return kept, {name: same[y] for name, y in outputs.items()}

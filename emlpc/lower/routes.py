@@ -82,7 +82,7 @@ def options(
 def cheapest(
     choices: Sequence[Sequence[Route]], copies: tuple[int, int], rows: float, costs: Costs
 ) -> tuple[float, tuple[Route, ...]]:
-    """One route for each factor, and the cost per step. `rows` counts the positions that they all leave alone."""
+    """One route for each factor, and the cost per step. `rows` counts the positions that none touches."""
     priced = ((_cost(routes, copies, rows, costs), routes) for routes in product(*choices))
     return min(priced, key=lambda option: option[0])
 
