@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from emlpc.diagnostics import Code, Fault
-from emlpc.elaborate.builtins import Given, Signature
+from emlpc.elaborate.builtins import Builtin, Given, Signature
 from emlpc.elaborate.scopes import Context, Definition
 from emlpc.elaborate.session import Session, Silent
-from emlpc.elaborate.suggestions import nearest
+from emlpc.elaborate.suggestions import how_to_call, nearest
 
 
 def signature_of(definition: Definition) -> Signature:
@@ -44,3 +44,16 @@ def match_arguments(
     if missing := set(signature.required).difference(name for name, _ in matched):
         raise Fault(Code.ARGUMENTS, f"`{signature.name}` needs its argument `{min(missing)}`", usage)
     return matched
+
+
+def report_kinds(
+    session: Session, builtin: Builtin, faults: Sequence[tuple[Fault, Given]], context: Context
+) -> None:
+    """Several arguments of the wrong kind are one mistake: they are swapped, shifted, or lack brackets."""
+    misplaced = [fault for fault, given in faults if not given.keyword and fault.args[0] == Code.OPERAND]
+    for fault, given in faults:
+        if len(misplaced) < 2 or fault not in misplaced:
+            session.fail(fault, given.span, context)
+        elif fault is misplaced[0]:
+            hint = how_to_call(builtin.name, [builtin.usage], is_layer=builtin.hidden == "place")
+            session.fail(Fault(Code.OPERAND, fault.args[1], hint), given.span, context)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, assert_never
 from emlpc.diagnostics import Code, Fault, Span
 from emlpc.diagnostics.limits import Limit
 from emlpc.elaborate import groups, pipelines, reps
-from emlpc.elaborate.arguments import match_arguments, signature_of
+from emlpc.elaborate.arguments import match_arguments, report_kinds, signature_of
 from emlpc.elaborate.builtins import Builtin, Given, Site
 from emlpc.elaborate.cycles import Use, report_cycle
 from emlpc.elaborate.lookup import LAYERS, Callee, Members, resolve
@@ -86,19 +86,24 @@ def _builtin(
     run: Evaluator, builtin: Builtin, arguments: Sequence[Given], span: Span, context: Context
 ) -> Value:
     run.spend(STEPS_PER_CALL // 2 + len(arguments))
+    if builtin.name == "concat" and len(arguments) == 1 and _lists_values(arguments[0]):
+        arguments = [Given(item, arguments[0].span) for item in arguments[0].value]
     if builtin.name in LAYERS and any(type(given.value) is Node for given in arguments):
         builtin = LAYERS[builtin.name]
-    positional, keywords = [], {}
+    positional, keywords, faults = [], {}, []
     matched = match_arguments(run, builtin.signature, arguments, context)
     for name, given in matched:
         try:
             value = POISON if given.value is POISON else builtin.check(name, given.value, run)
         except Fault as fault:
-            value = run.fail(fault, given.span, context)
+            value = POISON
+            faults.append((fault, given))
         if given.keyword:
             keywords[name] = value
         else:
             positional.append(value)
+    if faults:
+        report_kinds(run, builtin, faults, context)
     if builtin.hidden == "place":
         return pipelines.apply_layer(run, builtin, positional, keywords, span, context)
     if poisoned([*positional, *keywords.values()]):
@@ -113,6 +118,10 @@ def _builtin(
         value = builtin.function(*hidden, *positional, **keywords)
         run.remember(memo, context, uses, value, (positional, keywords))
     return value
+
+
+def _lists_values(given: Given) -> bool:
+    return not given.keyword and type(given.value) is list and Node in map(type, given.value)
 
 
 def enter(run: Evaluator, callee: Definition | Stack, span: Span, context: Context) -> Context:

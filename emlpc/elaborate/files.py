@@ -6,9 +6,11 @@ A file's key is its path from the main file's folder, or from `<k>/`, the k-th f
 import os
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
+from itertools import islice
 from pathlib import Path
 
 from emlpc.diagnostics import Code, Fault, Source
@@ -18,6 +20,7 @@ from emlpc.syntax import parse, read_source, text_source, tree
 from emlpc.syntax.source import read_bytes
 
 STDLIB_FOLDER = "<stdlib>/"
+MOST_NEIGHBOURS = 200  # files that are searched for an unknown name
 
 
 def in_stdlib(source: Source) -> bool:
@@ -52,6 +55,7 @@ class Files:
         self.main = File(Path(main.name).name, main, is_stdlib)
         self.copies: dict[str, str | bytes] = dict(copies or {})
         self._on_disk = copies is None
+        self._exports: dict[str, dict[str, str]] = {}
         searched: list[Path | str] = [
             *include,
             *filter(None, os.environ.get("EMLPC_PATH", "").split(os.pathsep)),
@@ -84,6 +88,22 @@ class Files:
             others = (path.stem for key in keys for path in self._path(key).parent.glob("*.emlp"))
             hint = nearest(name, sorted(set(others) - {Path(importer.key).stem})) or hint
         raise Fault(Code.IMPORT, f"cannot find `{name}.emlp`", hint, f"searched {folders}")
+
+    def declaring(self, name: str, importer: File) -> str | None:
+        """For a hint: a module that could be imported, and has a group, rep or layer of this name."""
+        if self._on_disk and importer.key not in self._exports:
+            own = self._path(importer.key)
+            paths = (
+                path for folder in (own.parent, *self._folders.values()) for path in folder.glob("*.emlp")
+            )
+            exports = self._exports[importer.key] = {}
+            for path in sorted(islice(paths, MOST_NEIGHBOURS)):
+                with suppress(OSError):
+                    if path != own and path.stem.isidentifier() and path.is_file():
+                        with path.open(encoding="utf-8-sig", errors="replace") as file:
+                            found = re.findall(r"^(?:rep|group|layer) (\w+)", file.read(2**16), re.M)
+                        exports |= dict.fromkeys(found, path.stem)
+        return self._exports.get(importer.key, {}).get(name)
 
     def data(self, path: str, reader: File) -> bytes:
         key = reader.beside(path)

@@ -1,15 +1,16 @@
 """From a name to what it stands for: the innermost binding that takes so many arguments."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from emlpc.diagnostics import Code, Fault, Label
 from emlpc.elaborate import loading, matrix_functions, number_functions, rep_functions
 from emlpc.elaborate.builtins import Builtin, table
-from emlpc.elaborate.files import source_path, stdlib_names
-from emlpc.elaborate.scopes import Binding, Context, Variable
+from emlpc.elaborate.files import source_path, stdlib_files, stdlib_names
+from emlpc.elaborate.scopes import Binding, Context, Definition, Variable
 from emlpc.elaborate.session import Session, Silent
-from emlpc.elaborate.suggestions import suggest
+from emlpc.elaborate.suggestions import how_to_call, suggest
 from emlpc.elaborate.values import Member
 from emlpc.ir.layers import LAYERS as RULES
 from emlpc.syntax import tree
@@ -92,9 +93,26 @@ def report_unresolved(session: Session, name: tree.Name, count: int | None, cont
         hint = f"copy its declaration from `{source_path(stdlib_names()[name.text][0].source).name}`"
         fault = Fault(Code.UNKNOWN_NAME, f"`{name.text}` is private to the stdlib", hint)
     else:
-        hint = suggest(name.text, _visible_names(context, name.span.start))
+        hint = _elsewhere(session, name.text, context) or suggest(
+            name.text, _visible_names(context, name.span.start)
+        )
+        hint = hint or f"declare it, as in `let {name.text} = ...`, or import it"
         fault = Fault(Code.UNKNOWN_NAME, f"unknown name `{name.text}`", hint)
     session.fail(fault, name.span, context, *related)
+
+
+def _elsewhere(session: Session, name: str, context: Context) -> str:
+    """A hint for a name that is declared, but is out of sight or is no value."""
+    file, word = context.scope.file, re.escape(name)
+    if re.search(rf"\b(discrete|lie) +{word} *=(?!=)", file.source.text):
+        return f"a generator's name is only a label: share its matrix with `let {name} = ...`"
+    if re.search(rf"\bmodel +{word}\b *(\(|over\b)", file.source.text):
+        return "a model cannot be applied: make its body a `layer`"
+    for other in (file, *stdlib_files().values()):
+        if found := re.search(rf"^group (\w+).*\{{\n(?:(?: .*)?\n)*? +rep {word}\b", other.source.text, re.M):
+            return f"it is a rep of the group `{found[1]}`, which is not the one in use"
+    module = session.files.declaring(name, file)
+    return f"add `from {module} import {name}`" if module else ""
 
 
 def later_declaration(name: tree.Name, context: Context) -> tree.Name | None:
@@ -119,13 +137,13 @@ def _visible_names(context: Context, offset: int) -> list[str]:
 
 
 def _wrong_count(name: str, count: int | None, unfit: list[Callee]) -> Fault:
-    usages = [f"`{callee.usage}`" for callee in unfit if not isinstance(callee, Variable)]
+    usages = [callee.usage for callee in unfit if not isinstance(callee, Variable)]
     if not usages:
         hint = "write a product with `*`, and an index in square brackets"
         return Fault(Code.ARGUMENTS, f"`{name}` is a value, and cannot be called", hint)
-    hint = "write " + " or ".join(dict.fromkeys(usages))
-    if name in LAYERS:
-        hint += "; `|>` gives the first argument"
+    first = unfit[0]
+    is_layer = first.keyword == "layer" if isinstance(first, Definition) else name in LAYERS
+    hint = how_to_call(name, usages, is_layer)
     if count is None:
         return Fault(Code.ARGUMENTS, f"`{name}` needs arguments: functions are not values", hint)
     return Fault(Code.ARGUMENTS, f"`{name}` does not take {count} argument{'s' * (count != 1)}", hint)

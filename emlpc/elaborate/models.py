@@ -7,7 +7,7 @@ from emlpc.diagnostics import Code, Fault, Label
 from emlpc.elaborate import bodies
 from emlpc.elaborate.defines import UNSET, declare_parameter, recorded
 from emlpc.elaborate.evaluator import Evaluator
-from emlpc.elaborate.pipelines import stand_in
+from emlpc.elaborate.pipelines import countable, stand_in
 from emlpc.elaborate.scopes import Binding, Context, Definition, Naming, Variable
 from emlpc.elaborate.values import POISON, Value, as_group, as_node, as_rep, poisoned
 from emlpc.ir import layers
@@ -101,7 +101,7 @@ def _interface(
                 f"`{place.name}` has no coordinates",
                 "remove it, or give it a rep of size 1 or more",
             )
-        return layers.model_input(place, value)
+        return countable(layers.model_input(place, value))
 
     node = run.expect(port, declared, context)
     if isinstance(member, tree.Statement):

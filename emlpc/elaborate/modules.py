@@ -96,6 +96,14 @@ class Modules:
             names = list(unit.context.scope.names)
             listed = "it declares " + (", ".join(f"`{other}`" for other in names[:10]) or "no names")
             hint = "a model cannot be imported: make its body a `layer`" * (name.text in unit.models)
+            if owner := _owner(name.text, unit):
+                hint = f"import `{owner}` alone: a group brings its reps with it"
             message = f"`{unit.module.source.name}` has no `{name.text}` to import"
             fault = Fault(Code.IMPORT, message, hint or nearest(name.text, names) or listed)
             self.session.fail(fault, name.span, context)
+
+
+def _owner(rep: str, unit: Unit) -> str | None:
+    groups = (d for d in unit.module.declarations if isinstance(d, tree.GroupDeclaration))
+    reps = ((group, m) for group in groups for m in group.body if isinstance(m, tree.Named))
+    return next((group.name.text for group, member in reps if member.name.text == rep), None)

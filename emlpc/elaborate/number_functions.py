@@ -8,6 +8,7 @@ from itertools import chain
 from emlpc.diagnostics import Code, Fault
 from emlpc.elaborate.builtins import Items, Site, table
 from emlpc.elaborate.values import Number, Value, as_list, as_real, checked, is_matrix, shorten, spell
+from emlpc.ir.graph import Node
 
 
 def _elementary(name: str) -> Callable[..., Number]:
@@ -23,6 +24,9 @@ def _elementary(name: str) -> Callable[..., Number]:
 
 def _extreme(choose: Callable[..., Value]) -> Callable[..., Value]:
     def function(first: object, *others: object) -> Value:
+        if Node in map(type, (first, *others)):
+            hint = "pool sites with `sum` or `mean`; the larger of two values is `y + relu(x - y)`"
+            raise Fault(Code.OPERAND, f"`{choose.__name__}` is not a layer", hint)
         candidates = [first, *others] if others else as_list(first)
         if not candidates:
             raise Fault(Code.BAD_VALUE, f"an empty list has no `{choose.__name__}`")

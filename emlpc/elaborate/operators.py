@@ -192,7 +192,9 @@ def _misuse_hint(operator: str, left: Value, right: Value) -> str:
             count = spell(right)
             return f"write `{count}*{rep}` for {count} copies, or `{rep}*({count}*Scalar)` for channels last"
         case ("+", Rep(), int() as count) | ("+", int() as count, Rep()):
-            return f"write `{spell(count)}*Scalar`"
+            return f"for {spell(count)} scalars, write `{spell(count)}*Scalar`"
+        case ("-" | "/", Rep(), Rep()):
+            return "write the summands that remain; `Harmonic`, `Sym` and `Alt` are parts of a tensor power"
         case ("@", Rep(), Rep()):
             return "the tensor product is `*`"
         case ("@", Node(), _) | ("@", _, Node()):

@@ -61,7 +61,7 @@ def apply_layer(
         )
         run.spend(sum(10 * len(rep.terms) for rep in reps if isinstance(rep, Rep)))
         try:
-            return layer.function(place(run, layer.name, span, context), *positional, **keywords)
+            return countable(layer.function(place(run, layer.name, span, context), *positional, **keywords))
         except Fault as fault:
             # Past an earlier error, the graph no longer tells what a value is computed from.
             if not (layer.name == "grad" and _follows_error(arguments.values())):
@@ -69,6 +69,12 @@ def apply_layer(
     result = arguments.get("R")
     sound = isinstance(result, Rep) and not any(summand.is_complex for _, summand in result.terms)
     return stand_in(run, result) if sound and result else POISON
+
+
+def countable(node: Node) -> Node:
+    """Sites and fibres may stay symbolic, but every copy is a number to compute."""
+    Limit.DENSE_BYTES.check(4 * node.rep.copies, "one sample of this value")
+    return node
 
 
 def _follows_error(nodes: Iterable[Node]) -> bool:

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from emlpc.algebra.group import Group
 from emlpc.algebra.rep import Rep
-from emlpc.diagnostics import Code, CompileError, Diagnostic, Fault, Source, Span
+from emlpc.diagnostics import Code, CompileError, Diagnostic, Fault, Label, Source, Span
 from emlpc.diagnostics.limits import Limit
 from emlpc.elaborate.bodies import check_constant
 from emlpc.elaborate.defines import declare_parameter, parse_option
@@ -142,12 +143,17 @@ def _guarded(run: Evaluator) -> Iterator[None]:
 
 
 def _errors(run: Evaluator) -> list[Diagnostic]:
-    """File by file, from the top of each."""
+    """File by file, from the top of each. All uses of one unknown name are one error."""
     errors = list(run.diagnostics.values())
     files = list(dict.fromkeys(error.span and error.span.source for error in errors))
-    return sorted(
-        errors, key=lambda e: (files.index(e.span and e.span.source), e.span.start if e.span else 0)
-    )
+    errors.sort(key=lambda e: (files.index(e.span and e.span.source), e.span.start if e.span else 0))
+    merged: dict[object, Diagnostic] = {}
+    for k, error in enumerate(errors):
+        if not error.span or error.code != Code.UNKNOWN_NAME:
+            merged[k] = error
+        elif (first := merged.setdefault(key := (error.span.source, error.message), error)) is not error:
+            merged[key] = replace(first, related=(*first.related, Label(error.span, "and here")))
+    return list(merged.values())
 
 
 def _choose(unit: Unit, wanted: str | None, just_one: bool) -> list[tree.Model]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from emlpc.diagnostics import Code, CompileError, Diagnostic, Fault, Label, Span
 from emlpc.diagnostics.limits import Limit
 from emlpc.elaborate.files import Files, stdlib_declarations, stdlib_names
-from emlpc.elaborate.scopes import Binding, Context, Definition, Scope
+from emlpc.elaborate.scopes import Binding, Context, Definition, Scope, Variable
 from emlpc.elaborate.values import POISON, Poison, Value, View, too_large
 from emlpc.syntax import tree
 
@@ -120,12 +120,18 @@ class Session:
                 self.duplicate(
                     binding.name.text, (imported_at or binding.name).span, other.name.span, context
                 )
+                if isinstance(binding, Variable) and binding.since:  # what follows means the new value
+                    context.scope.names[binding.name.text].insert(0, binding)
                 return False
         context.scope.add(binding)
         return True
 
     def duplicate(self, name: str, span: Span, first: Span, context: Context) -> None:
-        fault = Fault(Code.DUPLICATE_NAME, f"`{name}` is declared twice", "rename one of them")
+        fault = Fault(
+            Code.DUPLICATE_NAME,
+            f"`{name}` is declared twice",
+            "rename one of them: a name never changes its meaning",
+        )
         self.fail(fault, span, context, Label(first, "first declared here"))
 
 

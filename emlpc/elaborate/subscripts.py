@@ -24,6 +24,8 @@ def subscript(session: Session, base: Value, subscripts: Sequence[Value]) -> Val
     hint = ""
     if isinstance(base, Node):
         hint = "single coordinates are not equivariant: declare separate inputs, or use `linear` or `fixed`"
+    elif isinstance(base, LISTS):
+        hint = "a list takes one index; between two rows of a matrix, a comma may be missing"
     elif isinstance(base, Rep):
         hint = (
             "an index picks a group's factor, and follows a name that depends on the group: `V[0]`, `Det[1]`"

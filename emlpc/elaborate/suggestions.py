@@ -38,10 +38,27 @@ _SPELT = {
     "`blockdiag`": ("block_diag",),
     "the matrix as nested lists": ("array", "matrix"),
     "the function's name alone, as in `eye(3)`": ("np", "jnp", "numpy", "math", "nn", "jax", "torch"),
+    "`1j` for the imaginary unit": ("i", "j"),
+    "`a // b` for a rounded quotient": ("floor", "int", "round"),
+    "`-(-a // b)`": ("ceil",),
+    "`sin(t) / cos(t)`": ("tan",),
+    "`atan2(y, x)`": ("atan", "arctan", "arctan2"),
+    "`range`": ("arange",),
+    "`for k in range(len(a))`, and then `a[k]`": ("zip", "enumerate"),
+    "nothing: leave the argument out": ("None", "null"),
+    "the logits as an output, and train with `--loss NAME=cross_entropy`": ("softmax", "log_softmax"),
+    "`layernorm`": ("batchnorm", "batch_norm", "BatchNorm", "layer_norm"),
+    "`relu(x) - 0.01*relu(-x)`": ("leaky_relu", "LeakyReLU"),
+    "`repeat 3 { mlp(width) }`": ("MLP",),
     "`x |> residual { f }`": ("residual",),
     "`x |> repeat 3 { f }`": ("repeat",),
 }
 _HABITS = {habit: spelling for spelling, habits in _SPELT.items() for habit in habits}
+_REMARKS = {
+    **dict.fromkeys(("V", "Scalar"), ": a rep takes its group from the model"),
+    **dict.fromkeys(("sum", "mean"), ", as in `x |> mean(V[0])`: it pools a model's value over sites"),
+    **dict.fromkeys(("perm", "cycles", "diag"), ", with the numbers in square brackets"),
+}
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
@@ -50,7 +67,14 @@ def suggest(name: str, known: Iterable[str]) -> str:
         return f"write {_HABITS[name]}"
     if (numbered := re.fullmatch(r"([A-Z][A-Za-z]*)_?([0-9]{1,6})", name)) and numbered[1] in known:
         return f"write `V[{numbered[2]}]`" if numbered[1] == "V" else f"write `{numbered[1]}({numbered[2]})`"
+    if re.fullmatch(r"[CD][2346][vhd]|Oh|T[dh]", name):
+        return f'write `PointGroup("{name}")`'
     return nearest(name, known)
+
+
+def how_to_call(name: str, usages: Iterable[str], is_layer: bool) -> str:
+    written = " or ".join(f"`{usage}`" for usage in dict.fromkeys(usages))
+    return f"write {written}" + _REMARKS.get(name, "; `|>` gives the first argument" * is_layer)
 
 
 def nearest(name: str, known: Iterable[str]) -> str:

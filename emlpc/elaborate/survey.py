@@ -133,6 +133,14 @@ class _Walk:
             else:
                 self.expression(stage, context)
 
+    def _is_faulty(self, name: tree.Name, context: Context) -> bool:
+        """Whether it is a constant with an error of its own, such as `let f = linear(V)`."""
+        first = next(lookup.candidates(self.session, name, context), None)
+        if not isinstance(first, Definition) or first.declaration.parameters:
+            return False
+        own, spans = first.declaration.span, (error.span for error in self.session.diagnostics.values())
+        return any(span and span.source is own.source and own.start <= span.start < own.end for span in spans)
+
     def _call(self, expr: tree.Name | tree.Call, piped: int, context: Context) -> None:
         if isinstance(expr, tree.Name):
             name, count = expr, piped or None
@@ -143,7 +151,9 @@ class _Walk:
         callee = lookup.find(self.session, name, count, context)
         if isinstance(callee, Definition):
             self.uses.append(Use(callee, expr.span))
-        elif callee is None:
+        elif callee is None and not self._is_faulty(name, context):
             maybe_rep = self.rep_names is None or name.text in self.rep_names
             if not maybe_rep or lookup.later_declaration(name, context):
                 lookup.report_unresolved(self.session, name, count, context)
+                if self.session.files.declaring(name.text, context.scope.file):
+                    self.rep_names = None  # an import is missing, and may bring reps with it

@@ -19,6 +19,7 @@ from emlpc.algebra.rep import Rep
 from emlpc.diagnostics import Code, Fault
 from emlpc.diagnostics.limits import Limit
 from emlpc.ir.graph import Node
+from emlpc.syntax.habits import translate_irreps
 
 if TYPE_CHECKING:
     from emlpc.elaborate.scopes import Definition
@@ -189,7 +190,12 @@ def wrong_kind(wanted: str, value: Value, hint: str = "") -> Fault:
 def as_integer(value: Value) -> int:
     if type(value) is not int:
         whole = isinstance(value, float) and value.is_integer()
-        raise wrong_kind("an integer", value, "`/` gives a float; `//` gives an integer" * whole)
+        hint = (
+            "`/` gives a float; `//` gives an integer"
+            if whole
+            else "`size(A)` is a rep's size" * (type(value) is Rep)
+        )
+        raise wrong_kind("an integer", value, hint)
     return value
 
 
@@ -260,17 +266,27 @@ def as_rep(value: Value) -> Rep:
         hint = "`typeof(x)` is a value's rep"
     elif isinstance(value, GroupValue):
         hint = "the rep by which a group is declared is `V`"
+    elif isinstance(value, str):
+        irreps = translate_irreps(value)
+        hint = f"under O(3), write `{irreps[1]}`" if irreps else "a rep is written without quotes"
+    elif isinstance(value, list):
+        hint = "join reps with `+`, as in `Scalar + V`"
     raise wrong_kind("a rep", value, hint)
 
 
 def as_group(value: Value) -> GroupValue:
     if not isinstance(value, GroupValue):
-        raise wrong_kind("a group", value, "`emlpc groups` lists the stdlib's groups")
+        hint = "a group is written without quotes" * isinstance(value, str)
+        raise wrong_kind("a group", value, hint or "`emlpc groups` lists the stdlib's groups")
     return value
 
 
 def as_node(value: Value) -> Node:
     if not isinstance(value, Node):
-        hint = "a layer's first argument is a value: write `x |> f(R)` or `f(x, R)`" * isinstance(value, Rep)
+        hint = "a value is an input, or is computed from one; `param(R)` is a learned constant"
+        if isinstance(value, Rep):
+            hint = "a layer's first argument is a value: write `x |> f(R)` or `f(x, R)`"
+        elif isinstance(value, list) and value and isinstance(value[0], Node):
+            hint = "join the values with `concat`"
         raise wrong_kind("a value of the model", value, hint)
     return value

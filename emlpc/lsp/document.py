@@ -147,7 +147,7 @@ class Document:
         if not (found := self.index.hover(offset)):
             return None
         callee = self.index.use(offset)
-        text = "\n\n".join(filter(None, (found[1], callee and documentation(callee))))
+        text = "\n\n".join(filter(None, (found[1], documentation(callee) if callee else "")))
         return types.Hover(types.MarkupContent(types.MarkupKind.Markdown, text), self.range(found[0]))
 
     def definition(self, position: types.Position) -> types.Location | None:

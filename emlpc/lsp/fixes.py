@@ -28,10 +28,15 @@ def quick_fixes(document: Document, within: types.Range) -> list[types.CodeActio
             edit=types.WorkspaceEdit({document.uri: [types.TextEdit(document.range(error.span), spelling)]}),
         )
         for error in errors[:MOST_ERRORS]
-        if error.span and error.code in _ABOUT_A_WORD and re.fullmatch(r"\w+", error.span.text)
+        if error.span and error.code in _ABOUT_A_WORD and _is_word(error)
         for spelling in re.findall(r"\b(?:write|did you mean|or) `([^`]+)`", error.hint)
         if _mends(document, error.span, spelling)
     ]
+
+
+def _is_word(error: Diagnostic) -> bool:
+    """A sum in e3nn's notation counts as one."""
+    return bool(error.span and re.fullmatch(r"\w+( *\+ *\w+)*", error.span.text))
 
 
 def _touches(error: Diagnostic, document: Document, start: int, end: int) -> bool:

@@ -1,6 +1,5 @@
-"""What to say about a token that the grammar does not allow, and the habit that it may come from."""
+"""What to say about a token that the grammar does not allow."""
 
-import re
 import unicodedata
 from collections.abc import Iterator
 from difflib import get_close_matches
@@ -8,6 +7,7 @@ from difflib import get_close_matches
 from lark import Token
 
 from emlpc.diagnostics import Code, Diagnostic, Label, Span
+from emlpc.syntax.habits import habit_hint, translate_irreps
 
 DECLARATIONS = frozenset({"FROM", "LET", "REP", "GROUP", "LAYER", "MODEL"})
 MEMBERS = frozenset({"LET", "REP", "INPUT", "OUTPUT", "RETURN", "DISCRETE", "LIE", "TOLERANCE", "GRID"})
@@ -20,30 +20,7 @@ _SPELLINGS = {
     **{word.upper(): word for word in ("on", "over", "extends", "import", "from", "else")},
 }
 _CLOSERS = {"LPAR": "RPAR", "LSQB": "RSQB", "LBRACE": "RBRACE"}
-
-# A pattern that the text matches from the offending token on, and its hint.
-_HABITS = {
-    r"\^": "write a power as `V**2`",
-    r"[⊗×·]": "write a product with `*`, as in `V * V`",
-    r"⊕": "write a direct sum with `+`, as in `Scalar + V`",
-    r"→|->": "the linear maps from A to B are `A >> B`; to apply a layer, write `x |> f`",
-    r"\w*[²³⁴]": "write a power as `V**2`",
-    r"[−–—]": "write a minus sign as `-`",
-    r"[“”‘’]": 'write a string in plain quotes, as in "m-3m"',
-    r"[\"']": "close the string on the line where it starts",
-    r";": "remove it: statements need no separator",
-    r"\\": "remove it: an expression may run over several lines as it is",
-    r"&": "write `and`",
-    r"\|\|": "write `or`",
-    r"\|": "to apply a layer, write `x |> f`",
-    r"!": "write `not`",
-    r"//|/\*": "a comment starts with `#`",
-    r"import\b": "name what you need: `from robots import Quadruped`. The stdlib needs no import",
-    r"def\b": "write a layer as `layer f(x) { return ... }`, and a function as `let f(t) = ...`",
-    r"class\b": "write a model as `model Name over G { ... }`",
-    r"as\b": "import the name as it is, then write `let New = Old`",
-    r"(for|while)\b": "stack layers with `x |> repeat 3 { f }`; make a list with `[f(i) for i in range(n)]`",
-}
+_PRODUCT = "for a product, write"
 
 
 def begins(tokens: list[Token], k: int) -> bool:
@@ -61,7 +38,7 @@ def stands_alone(tokens: list[Token], k: int, first: int) -> bool:
     token, previous = tokens[k], tokens[k - 1]
     finished = previous.type in ("NAME", "NUMBER", "STRING", "STRAY", *_CLOSERS.values())
     aligned = previous.line != token.line and token.column == tokens[first].column
-    return token.type in ("NAME", "IMPORT") and finished and aligned
+    return aligned and (token.type == "IMPORT" or (token.type == "NAME" and finished))
 
 
 def probably_declared(tokens: list[Token]) -> Iterator[Token]:
@@ -76,6 +53,8 @@ def probably_declared(tokens: list[Token]) -> Iterator[Token]:
             or before in DECLARATIONS | {"INPUT", "OUTPUT", "IMPORT"}
             or (column == 1 and before == "NAME")
             or (column == 0 and after in ("EQUALS", "COLON"))
+            or (k == 0 and after in ("ON", "EXTENDS", "LPAR"))
+            or (k == 2 and before == "STRAY")
         ):
             yield token
 
@@ -88,7 +67,10 @@ def explain(tokens: list[Token], k: int, accepted: set[str], stacked: list[Token
     token, span = tokens[k], tokens[k].value.span
     if irreps := _irreps(tokens, k):
         return irreps, k
-    hint = _habit(span) or _context_hint(tokens, k, accepted)
+    hint = habit_hint(span) or _context_hint(tokens, k, accepted)
+    if k and tokens[k - 1].type == "NUMBER" and hint.startswith(_PRODUCT):
+        span = Span(span.source, tokens[k - 1].value.span.start, span.end)
+        return Diagnostic(Code.SYNTAX, f"`{span.text}` has no operator", span, hint=hint), k
     if token.type == "STRAY":
         return Diagnostic(Code.SYNTAX, _stray(token), span, hint=hint), k
     found = "the end of the text" if token.type == "$END" else f"`{token}`"
@@ -135,41 +117,31 @@ def _stray(token: Token) -> str:
     return f"unexpected character U+{ord(token):04X} {unicodedata.name(token, '')}".rstrip()
 
 
-def _habit(span: Span) -> str:
-    text = span.source.text
-    start = span.start - (text[span.start - 1 : span.end] == "->")
-    return next((hint for pattern, hint in _HABITS.items() if re.compile(pattern).match(text, start)), "")
-
-
 def _irreps(tokens: list[Token], k: int) -> Diagnostic | None:
-    """e3nn's `16x0e`, which reads as a number and then a name."""
+    """e3nn's `16x0e` reads as a number and then a name."""
     if k == 0 or tokens[k - 1].type != "NUMBER" or tokens[k - 1].end_pos != tokens[k].start_pos:
         return None
-    found = re.fullmatch(r"(?:(\d+)x)?(\d{1,4})([eo])", tokens[k - 1] + tokens[k])
-    if not found:
+    first = tokens[k - 1].value.span
+    if not (found := translate_irreps(first.source.text, first.start)):
         return None
-    copies, degree, parity = found[1], int(found[2]), found[3]
-    factors = [copies] * bool(copies) + ["Det"] * (degree % 2 != (parity == "o"))
-    if degree or "Det" not in factors:
-        factors.append(["Scalar", "V", f"Harmonic({degree})"][min(degree, 2)])
-    start, end = tokens[k - 1].value.span, tokens[k].value.span
-    span = Span(start.source, start.start, end.end)
-    hint = f"under O(3), write `{'*'.join(factors)}`"
-    return Diagnostic(Code.SYNTAX, f"`{span.text}` is e3nn's notation", span, hint=hint)
+    span = Span(first.source, first.start, first.start + len(found[0]))
+    return Diagnostic(
+        Code.SYNTAX, f"`{span.text}` is e3nn's notation", span, hint=f"under O(3), write `{found[1]}`"
+    )
 
 
 def _context_hint(tokens: list[Token], k: int, accepted: set[str]) -> str:
     token, following = tokens[k], tokens[k + 1]
     previous = tokens[k - 1] if k else following
-    new_line = k == 0 or previous.line != token.line
+    new_line = k == 0 or previous.line != token.line or previous.type == "LBRACE"
     if k and begins(tokens, k) and accepted & {"NAME", "NUMBER"}:
         return f"the statement before this one stops short, at `{previous}`"
     if token in RESERVED and "NAME" in accepted:
         return f"`{token}` is a reserved word: choose another name"
     if previous.type == "DOT" and k > 1 and tokens[k - 2].type == "NUMBER":
         return f"a float has a digit after its point: write `{tokens[k - 2]}.0`"
-    if previous.type == "NUMBER" and not new_line and token.type in ("NAME", "LPAR"):
-        return f"write the product out: `{previous}*{token}`"
+    if previous.type == "NUMBER" and previous.end_pos == token.start_pos and token.type in ("NAME", "LPAR"):
+        return f"{_PRODUCT} `{previous}*{token}`"
     if previous.type == "IMPORT" and token == "*":
         return "list the names that you need"
     if "BROKEN" in accepted:
@@ -190,8 +162,10 @@ def _context_hint(tokens: list[Token], k: int, accepted: set[str]) -> str:
         return "compare with `==`"
     if token.type == "COMMA" and "NAME" in accepted and "RBRACE" in accepted:
         return "remove it: images need no separator"
-    if token.type == "LPAR" and k > 1 and tokens[k - 2].type == "DOT":
-        return f"there are no modules or methods: call `{previous}(...)` by its name alone"
+    if "ELSE" in accepted:
+        return "write `a if condition else b`"
+    if token.type == "COLON" and "EQUALS" in accepted:
+        return "write `=`"
     return ""
 
 
@@ -206,10 +180,14 @@ def _statement_hint(token: Token, following: Token, new_line: bool, accepted: se
         return f"write `let {token} = ...`"
     if close := get_close_matches(token.lower(), sorted(word.lower() for word in keywords), n=1, cutoff=0.7):
         return f"did you mean `{close[0]}`?"
-    if token.type in ("PLUS", "MINUS", "TIMES", "POWER", "DOT", "LSQB") and "PIPE" in accepted:
+    if token.type in ("PLUS", "MINUS", "TIMES", "POWER", "DOT", "LSQB", "IF") and "PIPE" in accepted:
         return f"`|>` binds loosest: write `(x |> f) {token} ...`"
     if token.type == "COMMA":
         return "give each name a statement of its own, with no comma between them"
-    if token.type == "NAME" and not new_line:
+    if token.type == "RBRACE":
+        return "remove it: it closes nothing"
+    if not new_line:
         return "an operator or `|>` may be missing before it"
+    if following.type in ("PIPE", "LPAR") and "RBRACE" in accepted:
+        return "name the value with `let`, or give it to `output` or `return`"
     return "each starts with one of " + ", ".join(f"`{word.lower()}`" for word in sorted(keywords))

@@ -131,7 +131,8 @@ class _Run:
         self.errors.append(error)
         if not self.recovers or len(self.errors) == MOST_ERRORS:
             raise CompileError(self.errors)
-        if "BROKEN" in accepted and k == found_at and self._starts_afresh(k):
+        after_body = k > 0 and self.tokens[k - 1].type == "RBRACE" and "PIPE" not in accepted
+        if "BROKEN" in accepted and k == found_at and (after_body or self._starts_afresh(k)):
             first, in_body = k, "RBRACE" in accepted  # the statement before it is whole, and stays
         else:
             first = self._unwind(k)

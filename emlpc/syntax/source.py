@@ -31,7 +31,7 @@ def decode_source(name: str, content: bytes) -> Source:
         return text_source(name, content.decode("utf-8"))
     except UnicodeDecodeError as error:
         source = text_source(name, content.decode("utf-8", "replace"))
-        start = source.text.index("\N{REPLACEMENT CHARACTER}")
+        start = len(text_source(name, content[: error.start].decode("utf-8")).text)
         fault = Fault(Code.UNREADABLE_FILE, f"`{name}` is not UTF-8 text", "save the file as UTF-8")
         raise CompileError([fault.at(Span(source, start, start + 1))]) from None
 

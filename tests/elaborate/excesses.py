@@ -107,6 +107,7 @@ _TABLE = {
         "a full matrix of 20,000 rows": "let a = ones(20000)",
         "a Kronecker product": "let a = kron(ones(200), ones(200))",
         "a weight of 1e12 entries": stack("linear(10**6*Scalar)", "10**6*Scalar"),
+        "1e30 copies": stack("emlp(tensors(10**30))"),
         "V**30 of O(3)": stack("linear(V)", "V**30"),
     },
 }

@@ -32,6 +32,11 @@ def test_every_example_and_stdlib_file_elaborates(path):
     assert len(graphs) == sum(line.startswith("model ") for line in text.lines)
 
 
+def test_concat_joins_a_list_of_values():
+    listed = graph(model("input x: V output y: 3*V = concat([k*x for k in range(3)])"))
+    assert [node.op.coefficients for node in listed.outputs["y"].inputs[0].inputs] == [(0,), (1,), (2,)]
+
+
 def test_names_are_paths_in_the_source():
     body = (
         "input x: V\nlet h = x |> repeat 2 { emlp(V) |> residual { linear(V) } }\noutput y: V = linear(h, V)"
