@@ -37,7 +37,7 @@ def split(graph: TypedGraph) -> Split:
             else:
                 value = _layer(b, node, [values[source] for source in node.inputs])
         except Fault as fault:
-            errors[fault.args, node.place.span] = fault.at(node.place.span, node.place.calls)
+            errors.setdefault(fault.args, fault.at(node.place.span, node.place.calls))  # one cause, once
             value = {kind: b.sum([], shape_of(copies, kind)) for kind, copies in node.rep.kinds.items()}
         if node in watched:
             value = {kind: b.block(blocks.Watch(), [x], x.shape) for kind, x in value.items()}
