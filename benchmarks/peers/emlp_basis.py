@@ -1,9 +1,7 @@
 """One basis from emlp 1.0.3, timed: `python -m benchmarks.peers.emlp_basis GROUP P Q` solves `T(P, Q)`."""
 
 import json
-import os
 import sys
-from contextlib import redirect_stderr
 from time import perf_counter
 
 import numpy as np
@@ -20,9 +18,7 @@ GROUPS = {
 
 
 def dimension(group, p, q):
-    rep = T(p, q)(group)
-    with open(os.devnull, "w") as nowhere, redirect_stderr(nowhere):  # its progress bars
-        return np.asarray(rep.equivariant_basis()).shape[1]
+    return np.asarray(T(p, q)(group).equivariant_basis()).shape[1]
 
 
 if __name__ == "__main__":

@@ -45,9 +45,10 @@ def entries(matrix: Matrix) -> tuple[Array, Array, Array]:
     if isinstance(matrix, np.ndarray):
         rows, columns = np.nonzero(matrix)
         return rows, columns, matrix[rows, columns]
-    listed = to_sparse(matrix).sorted_indices().tocoo()
-    kept = listed.data != 0
-    return listed.row[kept].astype(np.intp), listed.col[kept].astype(np.intp), listed.data[kept]
+    matrix = matrix.tocsr()
+    matrix = matrix if matrix.has_sorted_indices else matrix.sorted_indices()
+    rows, kept = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr)), matrix.data != 0
+    return rows[kept], matrix.indices[kept].astype(np.intp), matrix.data[kept]
 
 
 def count_entries(matrix: Matrix) -> int:

@@ -1,28 +1,51 @@
-"""Memoising on exact values: `==` on atoms allows a tolerance, so it cannot key a cache."""
+"""Results remembered by the exact values of their arguments.
+
+`functools.cache` will not do: atoms are equal within a tolerance, so it would make a result depend on
+which of two nearly equal atoms came first. Names are no part of a value, so a result must not depend on them.
+"""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import lru_cache, wraps
-from typing import Any, TypeVar, cast
+from hashlib import sha256
+from typing import Any, ParamSpec, TypeVar
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_tables: list[Any] = []
 
 
-@dataclass(frozen=True)
+def fingerprint(value: Any) -> bytes:
+    """A hash of nested tuples of plain values and of values with a `digest`."""
+    if isinstance(value, tuple):
+        return sha256(b"".join(map(fingerprint, value))).digest()
+    return value.digest if hasattr(value, "digest") else sha256(repr(value).encode()).digest()
+
+
 class _Call:
-    key: tuple[Any, ...]
-    arguments: tuple[Any, ...] = field(compare=False)
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.args, self.kwargs = args, kwargs
+        self.key = fingerprint((args, tuple(kwargs.items())))
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Call) and self.key == other.key
 
 
-def memoised(function: Function) -> Function:
-    """Remember recent results by each argument's `digest`, if it has one. They must hold no names."""
-
-    @lru_cache(maxsize=128)
-    def remembered(call: _Call) -> Any:
-        return function(*call.arguments)
+def memoised(function: Callable[P, R]) -> Callable[P, R]:
+    table = lru_cache(maxsize=256)(lambda call: function(*call.args, **call.kwargs))
+    _tables.append(table)
 
     @wraps(function)
-    def wrapper(*arguments: Any) -> Any:
-        return remembered(_Call(tuple(getattr(value, "digest", value) for value in arguments), arguments))
+    def remembered(*args: P.args, **kwargs: P.kwargs) -> R:
+        return table(_Call(args, kwargs))
 
-    return cast(Function, wrapper)
+    return remembered
+
+
+def forget() -> None:
+    """Drop every remembered result."""
+    for table in _tables:
+        table.cache_clear()

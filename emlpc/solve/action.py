@@ -7,10 +7,10 @@ import numpy as np
 from emlpc.algebra.atom import Atom
 from emlpc.algebra.group import DEFAULT_TOLERANCE
 from emlpc.algebra.matrices import Array, Matrix, largest
+from emlpc.algebra.memo import memoised
 from emlpc.solve.balance import BALANCED_UP_TO, balance
 from emlpc.solve.generators import kappas, recipe
 from emlpc.solve.linalg import dense_stack, is_normal
-from emlpc.solve.memo import memoised
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,9 +16,9 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from emlpc.algebra.matrices import Array
+from emlpc.algebra.memo import fingerprint
 from emlpc.diagnostics import Fault
 from emlpc.diagnostics.files import atomic_file, cache_folder
-from emlpc.solve.memo import fingerprint
 
 SLOW = 0.1  # seconds
 BYTES_PER_SECOND = 100e6  # a result that is computed faster than this is not worth reading back

@@ -44,11 +44,14 @@ class Margins:
     def check_separable(self) -> None:
         """Moves have a length near 1: if an error can be as long, anything passes for invariant."""
         if self.floor > 1:
+            remedy = "write the group in coordinates where it stretches less"
+            if self.tolerance > DEFAULT_TOLERANCE:
+                remedy = "give more exact generators and a smaller `tolerance`"
             raise Fault(
                 Code.UNCERTIFIED,
                 f"at tensor rank {self.rank}, errors of {self.tolerance:g} in the generators can grow to "
                 f"{self.noise:.1e}, which hides the constraints",
-                hint="give more exact generators and a smaller `tolerance`, or use a lower tensor rank",
+                hint=f"{remedy}, or use a lower tensor rank",
             )
 
     def check_gap(self, values: Array) -> None:

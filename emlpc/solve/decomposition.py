@@ -10,12 +10,12 @@ import numpy as np
 from emlpc.algebra.atom import Atom
 from emlpc.algebra.group import Group
 from emlpc.algebra.matrices import Array, to_dense
+from emlpc.algebra.memo import memoised
 from emlpc.diagnostics.limits import Limit
 from emlpc.solve.action import action
 from emlpc.solve.cache import stored
 from emlpc.solve.certify import Margins
 from emlpc.solve.generators import kappas, torus
-from emlpc.solve.memo import memoised
 from emlpc.solve.progress import report
 from emlpc.solve.splitting import Irrep, Unsplit, split
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from emlpc.algebra.atom import Atom
 from emlpc.algebra.matrices import Array
+from emlpc.algebra.memo import memoised
 from emlpc.algebra.summand import Summand
 from emlpc.diagnostics import Code, Fault
 from emlpc.solve import grids
@@ -17,7 +18,6 @@ from emlpc.solve.factors import Dense, Irreducible, MapBasis, Orbits, Partitions
 from emlpc.solve.frames import through_irreducibles
 from emlpc.solve.invariants import solve_summand
 from emlpc.solve.linalg import cleaned, sparsest
-from emlpc.solve.memo import memoised
 from emlpc.solve.orbits import are_signed, orbits
 from emlpc.solve.partitions import are_symmetric, patterns
 

@@ -5,11 +5,11 @@ import numpy as np
 from emlpc.algebra.atom import Atom
 from emlpc.algebra.group import Group
 from emlpc.algebra.matrices import Array
+from emlpc.algebra.memo import memoised
 from emlpc.solve.action import action
 from emlpc.solve.certify import certified_residual
 from emlpc.solve.decomposition import Isotypic, shared
 from emlpc.solve.linalg import along_axes, cleaned, generic
-from emlpc.solve.memo import memoised
 
 
 def through_irreducibles(

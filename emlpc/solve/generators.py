@@ -12,10 +12,10 @@ import numpy as np
 
 from emlpc.algebra.group import DEFAULT_TOLERANCE, Factor, Group
 from emlpc.algebra.matrices import Array, Matrix, entries, identity, largest
+from emlpc.algebra.memo import memoised
 from emlpc.solve.balance import BALANCED_UP_TO, Balance, balance
 from emlpc.solve.lie import lie_steps, parity
 from emlpc.solve.linalg import commute, dense_stack, generic, is_normal
-from emlpc.solve.memo import memoised
 from emlpc.solve.steps import Step
 from emlpc.solve.thinning import MANY
 

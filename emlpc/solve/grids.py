@@ -7,8 +7,8 @@ import numpy as np
 
 from emlpc.algebra.atom import Atom
 from emlpc.algebra.matrices import Array, distance, from_permutation, identity
+from emlpc.algebra.memo import memoised
 from emlpc.diagnostics.limits import Limit
-from emlpc.solve.memo import memoised
 
 
 @memoised

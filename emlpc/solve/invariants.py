@@ -9,6 +9,7 @@ import numpy as np
 
 from emlpc.algebra.atom import Atom
 from emlpc.algebra.matrices import Array
+from emlpc.algebra.memo import memoised
 from emlpc.algebra.rep import Rep
 from emlpc.algebra.summand import Summand
 from emlpc.diagnostics.limits import Limit
@@ -18,7 +19,6 @@ from emlpc.solve.certify import certified_residual
 from emlpc.solve.clusters import clusters
 from emlpc.solve.constraints import Constraints
 from emlpc.solve.decomposition import shared
-from emlpc.solve.memo import memoised
 from emlpc.solve.orbits import are_signed, orbits
 from emlpc.solve.partitions import are_symmetric, count_patterns, ties
 from emlpc.solve.spaces import Labelled, Listed, Paired, Product, Skewed, Space, Sum, scattered
@@ -93,7 +93,7 @@ def _solve_cluster(atoms: tuple[Atom, ...], solver: Solver) -> Solution:
         name, space = "irreducibles", _paired(atoms, dtype) if splits else None
         if space is None:
             name, space = _null_space(atoms, solver, dtype)
-            space = _written(space, [atom.size for atom in atoms], [action(atom).back for atom in atoms])
+            space = _written(space, atoms, [action(atom).back for atom in atoms])
     space = space if space.dimension else _nothing(size, dtype)
     return Solution(space, certified_residual(atoms, space.sample()), frozenset([name]))
 
@@ -130,7 +130,7 @@ def _paired(atoms: tuple[Atom, ...], dtype: np.dtype) -> Space | None:
         return None if pairs is None else _nothing(prod(sizes), dtype)
     changes = (action(dual).change for dual in duals)
     backs = [action(atom).back for atom in atoms[:cut]] + [None if c is None else c.T for c in changes]
-    return _written(Paired(pairs), sizes, backs)
+    return _written(Paired(pairs), atoms, backs)
 
 
 def _suits_weights(atoms: tuple[Atom, ...]) -> bool:
@@ -176,5 +176,5 @@ def _direct_cost(constraints: Constraints, problem: weights.Reduced | None) -> f
     return cost if cost > 200 else 0.0
 
 
-def _written(space: Space, sizes: list[int], backs: list[Array | None]) -> Space:
-    return space if all(back is None for back in backs) else Skewed(space, sizes, backs)
+def _written(space: Space, atoms: tuple[Atom, ...], backs: list[Array | None]) -> Space:
+    return space if all(back is None for back in backs) else Skewed(space, atoms, backs)

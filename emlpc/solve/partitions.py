@@ -8,8 +8,8 @@ import numpy as np
 
 from emlpc.algebra.atom import Atom
 from emlpc.algebra.matrices import Array
+from emlpc.algebra.memo import memoised
 from emlpc.diagnostics.limits import Limit
-from emlpc.solve.memo import memoised
 from emlpc.solve.orbits import components
 
 WORDS = 40  # most elements of a symmetric group have a power that is a cycle of prime length

@@ -11,8 +11,10 @@ from math import prod
 
 import numpy as np
 
+from emlpc.algebra.atom import Atom
 from emlpc.algebra.matrices import Array, Matrix
 from emlpc.diagnostics.limits import Limit
+from emlpc.solve.certify import certified_residual
 from emlpc.solve.decomposition import Isotypic
 from emlpc.solve.linalg import adjoint, along_axes, generic
 
@@ -118,13 +120,18 @@ class Paired(Space):
 class Skewed(Space):
     """A space that was solved in balanced coordinates, moved to the written ones and made orthonormal."""
 
-    def __init__(self, inner: Space, sizes: Sequence[int], backs: Sequence[Array | None]) -> None:
+    def __init__(self, inner: Space, atoms: Sequence[Atom], backs: Sequence[Array | None]) -> None:
         super().__init__(inner.size, inner.dimension, inner.dtype)
-        self.inner, self.sizes, self.backs = inner, sizes, backs
+        self.inner, self.atoms, self.backs = inner, atoms, backs
+        self.sizes = [atom.size for atom in atoms]
 
     @cached_property
     def _listed(self) -> Listed:
-        return Listed(np.linalg.qr(along_axes(self.backs, self.sizes, self.inner.rows()).T)[0].T)
+        what = f"making {self.dimension:,} vectors orthonormal in these skew coordinates"
+        Limit.DENSE_BYTES.check(self.dimension * self.size * self.dtype.itemsize, what)
+        listed = Listed(np.linalg.qr(along_axes(self.backs, self.sizes, self.inner.rows()).T)[0].T)
+        certified_residual(self.atoms, listed.sample())  # nearly parallel vectors lose digits on the way
+        return listed
 
     def expand(self, coefficients: Array) -> Array:
         return self._listed.expand(coefficients)

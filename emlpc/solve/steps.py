@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from emlpc.algebra.matrices import Array, Matrix
+from emlpc.algebra.matrices import Array, Matrix, entries, from_entries
 
 Combination: TypeAlias = Mapping[int, float]
 
@@ -37,6 +37,13 @@ def combination(weights: Array) -> Combination:
 
 
 def _combined(weights: Combination, matrices: Sequence[Matrix]) -> Matrix:
-    terms = (matrices[k] if weight == 1 else weight * matrices[k] for k, weight in weights.items())
-    first = next(terms, None)
-    return 0.0 * matrices[0] if first is None else sum(terms, first)
+    terms = [(weight, matrices[k]) for k, weight in weights.items()] or [(0.0, matrices[0])]
+    if len(terms) > 1 and not any(isinstance(matrix, np.ndarray) for _, matrix in terms):
+        listed = [(weight, *entries(matrix)) for weight, matrix in terms]  # one sparse sum, not many
+        parts = zip(
+            *((rows, columns, weight * values) for weight, rows, columns, values in listed), strict=True
+        )
+        rows, columns, values = map(np.concatenate, parts)
+        return from_entries(rows, columns, values, matrices[0].shape)
+    first, *rest = (matrix if weight == 1 else weight * matrix for weight, matrix in terms)
+    return sum(rest, first)

@@ -13,13 +13,13 @@ import numpy as np
 
 from emlpc.algebra.atom import Atom
 from emlpc.algebra.matrices import Array, Matrix, entries
+from emlpc.algebra.memo import memoised
 from emlpc.diagnostics.limits import Limit
 from emlpc.solve import svd
 from emlpc.solve.cache import stored
 from emlpc.solve.certify import LEAST_FLOOR, Margins
 from emlpc.solve.constraints import Constraints
 from emlpc.solve.generators import kappas
-from emlpc.solve.memo import memoised
 from emlpc.solve.spaces import Listed, Space, Turned, Within, scattered
 from emlpc.solve.torus import Frame, Torus, find_torus
 
