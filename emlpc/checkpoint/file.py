@@ -22,6 +22,7 @@ from emlpc.diagnostics.files import atomic_file
 VERSION = 1
 _KEY = "emlpc"
 _DTYPES = ("F32", "F64", "I64", "U8")
+_START = b"\0\0\0\0{"  # from the fifth byte on
 
 
 def is_checkpoint(path: str | os.PathLike[str]) -> bool:
@@ -32,7 +33,7 @@ def is_checkpoint(path: str | os.PathLike[str]) -> bool:
         if not Path(path).is_file():  # reading from a pipe would use up its start
             return False
         with open(path, "rb") as file:
-            return file.read(9)[4:] == b"\0\0\0\0{"
+            return file.read(9)[4:] == _START
     except (OSError, ValueError):
         return False
 
@@ -75,7 +76,7 @@ def unpack(path: str | os.PathLike[str]) -> tuple[Any, dict[str, Array]]:
         reason = getattr(error, "strerror", None) or error
         raise Fault(Code.UNREADABLE_FILE, f"cannot read `{path}`: {reason}") from None
     except safetensors.SafetensorError:
-        require(len(start) > 8 and start[4:] != b"\0\0\0\0{", "it is cut short, or its header is broken")
+        require(start[4:] != _START, "it is cut short, or its header is broken")
         hint = "`emlpc train` and `model.save` write checkpoints"
         raise Fault(
             Code.CHECKPOINT, f"`{path}` is not a checkpoint: it is no safetensors file", hint

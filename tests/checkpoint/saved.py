@@ -1,0 +1,65 @@
+"""Models that between them use every part of the format, and a way to change a file and sign it again."""
+
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+import emlpc
+from emlpc.checkpoint.file import pack, unpack
+from emlpc.ir.blocks import Scaler
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+SOURCES = {
+    "tensors": """
+        model Tensors over SO(3) {
+          input x: (Scalar + V)*(2*Scalar)
+          let h = x |> emlp(2*Scalar + 2*V + V**2) |> layernorm |> dropout(0.1)
+          output y: Scalar = concat(inner(h), norm(h)) |> linear(Scalar, relax=0.1)
+          output dy: typeof(x) = grad(y, x)
+          output z: V = fixed(linear(outer(x, x), V), 2*eye(3), V)
+        }""",
+    "sets": """
+        model Sets(n = 5, width = 2) over S(n)*O(2) {
+          input x: V[0] + V[0]*V[1]
+          let h = differences(x) |> linear(width*V[0]**2 + width*V[0]*V[1])
+          output y: V[0] + V[1] = concat(h, norm(h), inner(x)) |> linear(V[0] + V[1])
+        }""",
+    "images": """
+        model Images(n = 9) over p4(n) {
+          input x: V
+          output y: 2*Scalar = x |> linear(V*Orientation, support=3) |> relu |> linear(2*Scalar)
+        }""",
+    "spinors": "model Spinors over SU(2) { input x: real(V) output y: real(V) = linear(x, real(V)) }",
+    "motions": "model Motions over SE(2) { input x: V**2 output y: V = linear(x, V) }",
+}
+
+
+def random_weights(model):
+    rng = np.random.default_rng(0)
+    shapes = {name: weight.shape for name, weight in model._graph.weights.items()}
+    return {name: rng.normal(0, 0.3, shape).astype(np.float32) for name, shape in shapes.items()}
+
+
+@cache
+def compiled(name):
+    model = emlpc.compile_source(SOURCES[name])
+    if name != "sets":
+        return model
+    x = Scaler(np.repeat([3.0, 0.0], [5, 10]), np.repeat([2.0, 0.5], [5, 10]))
+    return replace(model, _scalers={"x": x, "y": Scaler(np.repeat([-4209.617, 0.0], [5, 2]), np.array(0.25))})
+
+
+def save(name, path):
+    compiled(name).save(path, random_weights(compiled(name)))
+    return path
+
+
+def edit(path, change):
+    """`change(description, arrays)` works in place. The checksum is made right again."""
+    description, arrays = unpack(path)
+    change(description, arrays)
+    path.write_bytes(pack(description, arrays))
+    return path

@@ -1,0 +1,82 @@
+"""Several devices and several hosts give the result of one, to rounding in float64."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+from contextlib import ExitStack
+
+import numpy as np
+import pytest
+
+import emlpc
+from tests.training.samples import SPRING, compiled, springs
+
+FLAGS = [
+    "--epochs",
+    "5",
+    "--batch",
+    "10",
+    "--dtype",
+    "float64",
+    "--augment",
+    "--json",
+]  # 10 rows need padding
+
+
+def train(folder, devices, *calls):
+    """One process for each list of flags. Each gives its exit status, stdout and stderr."""
+    (folder / "m.emlp").write_text(SPRING)
+    np.savez(folder / "d.npz", **springs(60))
+    command = [sys.executable, "-m", "emlpc", "train", "m.emlp", "d.npz", "--test", "d.npz", *FLAGS]
+    options = {
+        "cwd": folder,
+        "env": {**os.environ, "JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"},
+    }
+    with ExitStack() as stack:
+        processes = []
+        for call in calls:
+            process = subprocess.Popen(
+                [*command, *call], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options
+            )
+            processes.append(stack.enter_context(process))
+            stack.callback(process.kill)
+        outputs = [process.communicate(timeout=280) for process in processes]
+    return [(process.returncode, *output) for process, output in zip(processes, outputs, strict=True)]
+
+
+def hosts(*flags):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        shared = ["--coordinator", f"127.0.0.1:{probe.getsockname()[1]}", "--hosts", "2"]
+    return [[*shared, "--host", str(k), *own] for k, own in enumerate(flags)]
+
+
+@pytest.fixture(scope="module")
+def alone():
+    return emlpc.fit(compiled(SPRING), springs(60), epochs=5, batch=10, dtype="float64", augment=True)[1]
+
+
+def assert_same_weights(path, wanted):
+    for name, value in emlpc.load(path)[1].items():
+        np.testing.assert_allclose(value, wanted[name], rtol=0, atol=1e-10)
+
+
+def test_three_devices(alone, tmp_path):
+    [(status, _, errors)] = train(tmp_path, 3, ["-o", "m"])
+    assert status == 0, errors
+    assert_same_weights(tmp_path / "m", alone)
+
+
+def test_two_hosts_of_two_devices(alone, tmp_path):
+    first, second = train(tmp_path, 2, *hosts(["-o", "first"], ["-o", "second"]))
+    assert (first[0], second[0], second[1]) == (0, 0, ""), first[2] + second[2]
+    assert json.loads(first[1])["test"].keys() == {"energy", "force"}
+    assert_same_weights(tmp_path / "first", alone)
+    assert not (tmp_path / "second").exists()
+
+
+def test_hosts_that_disagree_both_stop(tmp_path):
+    for status, _, errors in train(tmp_path, 1, *hosts(["-o", "m"], ["-o", "m", "--seed", "1"])):
+        assert (status, "the hosts differ" in errors) == (1, True), errors
