@@ -10,41 +10,25 @@ from emlpc.algebra.matrices import to_dense
 from emlpc.diagnostics import CompileError
 from emlpc.elaborate import evaluate_rep
 from emlpc.syntax import text_source
+from tests.data.tables import FOLDER
 
-AWKWARD = """
-let turn(t) = [[cos(t), -sin(t)], [sin(t), cos(t)]]
-let Lx = [[0, 0, 0], [0, 0, -1], [0, 1, 0]]
-let Ly = [[0, 0, 1], [0, 0, 0], [-1, 0, 0]]
-let Lz = [[0, -1, 0], [1, 0, 0], [0, 0, 0]]
-let skew = [[1, 16, 0], [0, 1, 16], [0, 0, 1]]
+AWKWARD = (FOLDER / "awkward_groups.emlp").read_text(encoding="utf-8")
+DECLARATIONS = {
+    text.split()[1].partition("(")[0]: text for text in re.split(r"\n(?=let |group )", AWKWARD)[1:]
+}
 
-group Sparing on 3 { lie a = 1e-6*Lx  lie b = 1e6*Lz }
-group Redundant on 3 {
-  lie all = [Lx, Lx, 0*Lx, Lx + 2*Ly, Lz]
-  discrete same = eye(3)
-  discrete minus = -eye(3)
-}
-group Skewed on 3 { lie all = [skew @ L @ inv(skew) for L in [Lx, Ly, Lz]] }
-group Conjugates on 3 { lie spin = Lz  discrete next = cycles([0, 1, 2]) }
-group Heisenberg on 3 { lie a = unit(0, 1)  lie b = unit(1, 2) }
-group Shear on 2 { discrete shear = [[1, 1], [0, 1]] }
-group Modular on 2 { discrete s = [[0, -1], [1, 0]]  discrete u = [[0, -1], [1, 1]] }
-group Halving on 2 { discrete half = diag([0.5, 1]) }
-group Radian on 2 { discrete step = turn(1) }
-group Hexagonal on 2 { discrete sixth = [[1, -1], [1, 0]]  discrete mirror = [[0, 1], [1, 0]] }
-group Quaternions on 2 { discrete i = diag([1j, -1j])  discrete j = [[0, 1], [-1, 0]] }
-group Rounded(k) on 2 {
-  discrete step = [[(1000*x + 0.5) // 1 / 1000 for x in row] for row in turn(2*pi / k)]
-  discrete mirror = diag([1, -1])
-  tolerance 1e-3
-}
-"""
-AWKWARD_NAMES = re.compile("|".join(re.findall(r"(?:let|group) (\w+)", AWKWARD)))
+
+def declaring(text):
+    """The awkward declarations that some text needs. Parsing them all for each test would be slow."""
+    needed = []
+    for name, declaration in reversed(DECLARATIONS.items()):
+        if re.search(rf"\b{name}\b", " ".join([text, *needed])):
+            needed.append(declaration)
+    return "".join(f"{declaration}\n" for declaration in needed)
 
 
 def rep(group, spelling, source=""):
-    if AWKWARD_NAMES.search(f"{group} {spelling} {source}"):
-        source = AWKWARD + source
+    source = declaring(f"{group} {spelling} {source}") + source
     return evaluate_rep(group, spelling, text_source("test.emlp", source))
 
 
