@@ -206,6 +206,8 @@ def _attribute(run: Evaluator, expr: tree.Attribute, context: Context) -> Value:
         linalg.pay_copy(run, matrix)
         return matrix.T
     hint = "the only attribute is `.T`, of a matrix or a rep"
+    if name == "T" and type(base) is int:
+        hint = f"`.T` binds tighter than `**`: write `(V**{base}).T`"
     if name in ("size", "dim", "shape"):
         hint = "write `size(A)` for a rep, and `len(M)` for a matrix or a list"
     raise Fault(Code.OPERAND, f"{describe(base)} has no `.{name}`", hint)

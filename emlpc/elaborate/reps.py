@@ -141,8 +141,9 @@ def _from_images(
     if not sound:
         raise Silent
     factors = sorted({group.owners[k] for k in images} or view.factors)
+    missing = [n for n, ks in slots.items() if ks[0] not in images and group.owners[ks[0]] in factors]
     _require_all(
-        [n for n, ks in slots.items() if ks[0] not in images and group.owners[ks[0]] in factors], name, view
+        missing, name, view, at_home=not context.frame or context.frame.span == declaration.name.span
     )
     if len(factors) == 1:
         return algebra.rep_from_images(group, factors[0], name, size, [images[k] for k in sorted(images)])
@@ -183,10 +184,12 @@ def _given(
     return run.fail(fault, image.generator.span, context)
 
 
-def _require_all(missing: list[str], name: str, view: View) -> None:
+def _require_all(missing: list[str], name: str, view: View, at_home: bool) -> None:
     if not missing:
         return
     message = f"`{name}` gives no image for `{missing[0]}`, a generator of {view.group}"
     if not missing[0].isidentifier():
         raise Fault(Code.IMAGES, message, "name that generator, as in `discrete mirror = ...`")
-    raise Fault(Code.IMAGES, message, "add " + " and ".join(f"`{other} = ...`" for other in missing[:6]))
+    hint = "add " + " and ".join(f"`{other} = ...`" for other in missing[:6])
+    inherited = f"; if the rep comes through `extends`, declare it again in {view.group}"
+    raise Fault(Code.IMAGES, message, hint if at_home else hint + inherited)

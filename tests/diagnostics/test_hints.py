@@ -37,6 +37,7 @@ FIXES = [
     *(port("V", f"«{group}»") for group in ("O13", "SO13p", "SO3", "SE_3", "lorentz", "D4h", "Oh")),
     *(model(f"x |> «{name}»", "Scalar", "Scalar") for name in ("ReLU", "swish", "sigmod", "batchnorm")),
     port("V + «3»"),
+    port("«V**2.T»"),
     port("«V»", "SU(2)"),
     port("«Det»", "S(5) * O(3)"),
     port("«tensors(12)»", "S(5) * O(3)"),
