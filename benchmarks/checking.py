@@ -70,7 +70,7 @@ def start_up(folder: Path) -> Iterator[list[str]]:
 
 
 def many_models(count: int) -> str:
-    return "".join(INERTIA.replace("Inertia(width = 384", f"M{k}(width = {384 + k}") for k in range(count))
+    return "".join(INERTIA.replace("Inertia", f"Inertia{k}") for k in range(count))
 
 
 def deep_model(count: int) -> str:

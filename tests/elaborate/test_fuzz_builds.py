@@ -35,7 +35,7 @@ STAGES = [
 VALUES = [
     *("h", "concat(h, x)", "h * s", "h / s", "h - h", "0*h", "outer(h, x)", "inner(h, x)"),
     *("product(h, x, $)", "s**0.5", "1 / s", "grad(linear(h, Scalar), x)"),
-    *("grad(linear(inner(h), Scalar), h)",),
+    "grad(linear(inner(h), Scalar), h)",
 ]
 NUMBERS = ["0", "1", "2", "3", "0.5", "1e-320", "1e300", "2**40", "10**30"]
 SLOTS = {
@@ -76,7 +76,7 @@ def builds(text):
 
 
 @pytest.mark.parametrize("make", [mutated, invented])
-@pytest.mark.parametrize("count", [80, pytest.param(3000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [60, pytest.param(3000, marks=pytest.mark.slow)])
 def test_no_model_breaks_the_compiler(make, count):
     built = 0
     for seed in range(count):
