@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
-from string import Template
 
 from emlpc.algebra.matrices import Array
 from emlpc.backends.listing import listing
-from emlpc.backends.package import archive, resource, tables, title
+from emlpc.backends.package import python_package, resource
 from emlpc.ir.ops import NORM_FLOOR
 from emlpc.lower import tensor as t
 from emlpc.lower.costs import Costs
@@ -28,24 +27,9 @@ def trained(dtype=jnp.float32):
 
 def emit(program: Program, trained: Mapping[str, Array] | None = None) -> dict[str, bytes]:
     """The package's files."""
-    graph, code = program.graph, listing(program, _Jax())
-    text = Template(resource("jax_package.py.in")).substitute(
-        title=title(graph),
-        tables=tables(graph),
-        functions=code.functions,
-        input_size=sum(port.size for port in graph.inputs.values()),
-        output_size=sum(port.size for port in graph.outputs.values()),
-        trained="" if trained is None else _TRAINED,
-    )
-    files = {
-        "__init__.py": (text.rstrip() + "\n").encode(),
-        "_runtime.py": resource("jax_runtime.py").encode(),
-        "_products.py": resource("jax_products.py").encode(),
-        "constants.npz": archive(code.constants),
-    }
-    if trained is not None:
-        files["weights.npz"] = archive({str(k): trained[name] for k, name in enumerate(graph.weights)})
-    return files
+    code, ending = listing(program, _Jax()), "" if trained is None else _TRAINED
+    files = python_package("jax", program.graph, code, trained, trained=ending)
+    return files | {"_products.py": resource("jax_products.py").encode()}
 
 
 class _Jax:

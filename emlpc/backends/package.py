@@ -8,13 +8,14 @@ from collections.abc import Mapping
 from importlib.resources import files
 from io import BytesIO
 from pathlib import Path
+from string import Template
 from tempfile import TemporaryDirectory
 from zipfile import ZIP_DEFLATED, ZipFile
 
 import numpy as np
 
 from emlpc.algebra.matrices import Array
-from emlpc.backends.listing import comment
+from emlpc.backends.listing import Listing, comment
 from emlpc.diagnostics import Code, Fault
 from emlpc.diagnostics.files import writing
 from emlpc.ir.blocks import BlockGraph, Weight
@@ -62,6 +63,28 @@ def tables(graph: BlockGraph) -> str:
             f"RELAXED = {[name for name, w in graph.weights.items() if w.penalised]!r}",
         ]
     )
+
+
+def python_package(
+    target: str, graph: BlockGraph, code: Listing, weights: Mapping[str, Array] | None, **fields: object
+) -> dict[str, bytes]:
+    """The target's template, filled in, with its runtime and arrays. Weights are saved by their place."""
+    text = Template(resource(f"{target}_package.py.in")).substitute(
+        fields,
+        title=title(graph),
+        tables=tables(graph),
+        functions=code.functions,
+        input_size=sum(port.size for port in graph.inputs.values()),
+        output_size=sum(port.size for port in graph.outputs.values()),
+    )
+    contents = {
+        "__init__.py": (text.rstrip() + "\n").encode(),
+        "_runtime.py": resource(f"{target}_runtime.py").encode(),
+        "constants.npz": archive(code.constants),
+    }
+    if weights is not None:
+        contents["weights.npz"] = archive({str(k): weights[name] for k, name in enumerate(graph.weights)})
+    return contents
 
 
 def archive(arrays: Mapping[str, Array]) -> bytes:

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from string import Template
+from dataclasses import replace
 
 from emlpc.algebra.matrices import Array
 from emlpc.backends.listing import listing
-from emlpc.backends.package import archive, resource, tables, title
+from emlpc.backends.package import python_package
 from emlpc.backends.products import plan
 from emlpc.ir.ops import NORM_FLOOR
 from emlpc.lower import tensor as t
@@ -30,26 +30,17 @@ _FUNCTIONS = {
 
 def emit(program: Program, trained: Mapping[str, Array] | None = None) -> dict[str, bytes]:
     """The package's files."""
-    graph, code = program.graph, listing(program, _Torch())
+    code = listing(program, _Torch())
     read = {s.tensor.op.name for s in program.statements if isinstance(s.tensor.op, t.Parameter)}
-    text = Template(resource("torch_package.py.in")).substitute(
-        title=title(graph),
-        tables=tables(graph),
-        unread=[name for name in graph.weights if name not in read],
-        functions=_RESHAPED_AGAIN.sub("", code.functions),
-        input_size=sum(port.size for port in graph.inputs.values()),
-        output_size=sum(port.size for port in graph.outputs.values()),
+    return python_package(
+        "torch",
+        program.graph,
+        replace(code, functions=_RESHAPED_AGAIN.sub("", code.functions)),
+        trained,
+        unread=[name for name in program.graph.weights if name not in read],
         start="random weights" if trained is None else "the checkpoint's weights",
         trained="None" if trained is None else 'rt.load("weights.npz")',
     )
-    files = {
-        "__init__.py": text.encode(),
-        "_runtime.py": resource("torch_runtime.py").encode(),
-        "constants.npz": archive(code.constants),
-    }
-    if trained is not None:
-        files["weights.npz"] = archive({str(k): trained[name] for k, name in enumerate(graph.weights)})
-    return files
 
 
 class _Torch:
