@@ -52,7 +52,7 @@ def _check_ports(checkpoint: Checkpoint) -> None:
         rep = reps[name]
         Limit.TUPLES.check(port.size, "a port of this checkpoint")
         require(port.size == rep.size and _is_tiled(port), f"`{name}` does not fit its rep")
-        for order in port.shuffle, rep.layout and rep.layout.positions():
+        for order in port.shuffle, rep.layout.positions() if rep.layout else None:
             require(order is None or _is_permutation(order, port.size), f"`{name}` has a broken layout")
     for name, results in graph.results.items():
         wanted = [piece.shape for piece in graph.outputs[name].pieces]

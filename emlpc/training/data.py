@@ -19,6 +19,7 @@ from emlpc.training.tables import read_table
 Data: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
 
 TABLES = (".csv", ".tsv", ".txt")
+_DAMAGE = ValueError, EOFError, RuntimeError, BadZipFile, zlib.error  # what NumPy and zipfile raise for it
 
 
 def read_data(data: Data, fields: Mapping[str, Field], columns: Columns) -> dict[str, Array]:
@@ -36,7 +37,7 @@ def read_data(data: Data, fields: Mapping[str, Field], columns: Columns) -> dict
                 raise bad_data(source, "data is read from `.npz` and `.csv` files", hint)
             with NpzFile(file, allow_pickle=False) as archive:
                 return _gather(source, archive, fields, columns)
-    except BadZipFile:
+    except _DAMAGE:
         raise bad_data(source, "this is no `.npz` file, or it is cut short") from None
     except OSError as error:
         raise Fault(Code.UNREADABLE_FILE, f"cannot read {source}: {error.strerror or error}") from None
@@ -53,7 +54,8 @@ def count_rows(arrays: Mapping[str, Array]) -> int:
 def _gather(
     source: str, given: Mapping[str, Any], fields: Mapping[str, Field], columns: Columns
 ) -> dict[str, Array]:
-    found, present = {}, [str(key) for key in given]
+    found: dict[str, Array] = {}
+    present = [str(key) for key in given]
     for name, field in fields.items():
         keys = columns.get(name, [name])
         if missing := [key for key in keys if key not in present]:
@@ -74,7 +76,7 @@ def _gather(
 def _numbers(source: str, given: Mapping[str, Any], key: str) -> Array:
     try:
         values = np.asarray(given[key])
-    except (ValueError, EOFError, RuntimeError, BadZipFile, zlib.error):
+    except _DAMAGE:
         problem = f"{quoted(key)} is damaged, or holds Python objects or rows of unequal length"
         raise bad_data(source, problem, "store one rectangular array of numbers") from None
     if values.dtype.kind not in "biuf":

@@ -17,7 +17,7 @@ class Devices:
         devices = jax.devices()
         self.count = len(devices)
         self.everywhere: Sharding = SingleDeviceSharding(devices[0])
-        self._split = self.everywhere
+        self._split: Sharding = self.everywhere
         if self.count > 1:  # without a mesh, the emitted code has faster kernels on a CPU
             mesh = Mesh(np.array(devices), ("batch",), axis_types=(AxisType.Auto,))
             self.everywhere = NamedSharding(mesh, PartitionSpec())

@@ -4,13 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from types import UnionType
 
 from emlpc.ir import blocks
 from emlpc.ir.blocks import Block, BlockGraph, Slot
 from emlpc.training.units import slots
 
-_SELECTIONS = blocks.Join | blocks.Take
+_SELECTIONS = blocks.Join, blocks.Take
 
 
 @dataclass
@@ -20,9 +19,9 @@ class Edges:
     def may_shift(self, port: str) -> bool:
         """Whether a bias could undo a shift of this port."""
         if port in self.graph.inputs:
-            ends = list(self._ends(port, blocks.Join | blocks.Take | blocks.Watch))
+            ends = list(self._ends(port, (*_SELECTIONS, blocks.Watch)))
             return all(block and self._is_free(block, x) and block.layer in self._biased for block, x in ends)
-        return self._is_last(port, blocks.Grad) and all(map(self._has_offset, self.graph.results[port]))
+        return self._is_last(port, blocks.Grad) and self._has_offset(port)
 
     def may_scale_copies(self, port: str) -> bool:
         """Whether one linear layer could undo a different scale for each copy."""
@@ -60,7 +59,7 @@ class Edges:
         terms = zip(block.op.terms, block.inputs, strict=True)
         return all(isinstance(term.mixing, Slot) for term, x in terms if x in inputs)
 
-    def _ends(self, port: str, passing: UnionType) -> Iterator[tuple[Block | None, Block]]:
+    def _ends(self, port: str, passing: tuple[type, ...]) -> Iterator[tuple[Block | None, Block]]:
         """The first readers of an input that do more than pass it on, each with the block that it reads."""
         reached = {b for b in self.graph.blocks if isinstance(b.op, blocks.Read) and b.op.port == port}
         for x in self.graph.blocks:
@@ -73,24 +72,28 @@ class Edges:
     def _is_last(self, port: str, *allowed: type) -> bool:
         """Whether no other output, and no later layer but the allowed, reads this output."""
         own = {x for y in self.graph.results[port] for x in _selected_from(y, everything=True)}
-        others = (y for name, results in self.graph.results.items() if name != port for y in results)
+        others = self._other_results(port)
         readers = (reader for x in own for reader in self._readers[x] if reader and reader not in own)
         return own.isdisjoint(others) and all(isinstance(reader.op, allowed) for reader in readers)
 
-    def _has_offset(self, y: Block) -> bool:
-        """Whether a layer with a bias reaches the block by sums and pooling alone."""
-        linear, found = {y}, False
+    def _has_offset(self, port: str) -> bool:
+        """Whether a layer with a bias reaches the output by sums and pooling alone, and past no other."""
+        linear, others = set(self.graph.results[port]), self._other_results(port)
         for block in reversed(self.graph.blocks):
-            if block in linear and any(slots(block)):
-                found |= block.layer in self._biased
-            elif block in linear and _is_linear(block):
-                linear.update(block.inputs)
-        return found
+            if block in linear and block not in others:
+                if block.layer in self._biased and any(slots(block)):
+                    return True
+                if _is_linear(block) and not any(slots(block)):
+                    linear.update(block.inputs)
+        return False
+
+    def _other_results(self, port: str) -> set[Block]:
+        return {y for name, results in self.graph.results.items() if name != port for y in results}
 
 
 def _is_linear(block: Block) -> bool:
     pools = isinstance(block.op, blocks.Couple) and len(block.inputs) == 1
-    return pools or isinstance(block.op, blocks.Linear | _SELECTIONS)
+    return pools or isinstance(block.op, (blocks.Linear, *_SELECTIONS))
 
 
 def _selected_from(y: Block, everything: bool = False) -> list[Block]:

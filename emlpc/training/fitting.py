@@ -59,8 +59,9 @@ def fit(
     `callback` gets each report, with `.step`, `.steps` and the losses `.training` and `.validation`.
     Bad data raises `CompileError`. So does a loss that diverges, with the best `.model` and `.params`.
     """
-    given = {"epochs": epochs, "batch": batch, "lr": lr, "seed": seed, "loss": loss, "weight": weight}
-    given |= {"penalty": penalty, "augment": augment, "ode": ode, "dtype": dtype, "validation": validation}
+    given: dict[str, Any] = {"epochs": epochs, "batch": batch, "lr": lr, "seed": seed, "loss": loss}
+    given |= {"weight": weight, "penalty": penalty, "augment": augment, "ode": ode}
+    given |= {"dtype": dtype, "validation": validation}
     job = Job(model, params, columns or {}, checkpoint, resume, given)
     return job.run(job.read(data), callback or (lambda _: None), lambda *_: None)
 

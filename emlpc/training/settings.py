@@ -33,7 +33,7 @@ _STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS = 5000, 5, 1000  # by default
 _MAY_CHANGE = ("epochs", "lr")  # on resuming
 
 
-def _number(low: float, high: float, kind: type = Real) -> Callable[[Any], bool]:
+def _number(low: float, high: float, kind: Any = Real) -> Callable[[Any], bool]:
     return lambda value: isinstance(value, kind) and low <= value < high
 
 

@@ -63,7 +63,7 @@ def test_only_what_the_weights_could_undo(text, x, y):
     [
         "input a: V input b: V output y: Scalar = norm(a - b) |> mlp(3) |> linear(Scalar)",
         "input a: V output b: V = a + linear(a, V)",
-        "input a: V input b: V let f = shared { inner |> mlp(3) } output y: Scalar = linear(f(a)*f(b), Scalar)",
+        "input a: V input b: V let f = shared { inner |> mlp(3) } output y: 3*Scalar = f(a)*f(b)",
         "input x: V output a: Scalar = linear(inner(x), Scalar) output b: Scalar = 2*a",
     ],
 )
@@ -74,9 +74,7 @@ def test_values_that_meet_share_a_scale_and_do_not_shift(text):
 
 
 def test_free_ports_are_standardised_and_only_invariant_parts_shift():
-    model = body(
-        "input x: 2*Scalar + V + V**2 output y: Scalar = linear(concat(x, norm(linear(x, V))), Scalar)"
-    )
+    model = body("input x: 2*Scalar + V + V**2 output y: Scalar = x |> emlp(Scalar + V) |> linear(Scalar)")
     x = np.random.default_rng(0).normal([1e6, 7, 5, 5, 3, 1, 1, 9], [1e-3, 0, 2, 2, 1, 1, 1, 1], (50, 8))
     scaler = scaled(model, {"x": x})._scalers["x"]
     trace = x[:, [4, 7]].mean()
