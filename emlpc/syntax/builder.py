@@ -1,5 +1,6 @@
 """The node that each rule of the grammar makes. The parser calls these as it reduces, without recursion."""
 
+import re
 from functools import partial
 from math import isfinite, log2
 from types import SimpleNamespace
@@ -20,9 +21,10 @@ class Piece(NamedTuple):
 
 # Other rules add to the tree's depth only a bounded number of times between two of these.
 _NESTING = {
-    *("parenthesised", "items", "comprehension", "arguments", "index", "attribute"),
+    *("parenthesised", "items", "row", "comprehension", "arguments", "index", "attribute"),
     *("unary", "power", "repeat", "residual", "shared"),
 }
+_SIGNED = re.compile(r"-?([^][,\s]+)")
 
 
 def _reduce(rule: str, children: list[Any]) -> Piece:
@@ -43,6 +45,8 @@ def _reduce(rule: str, children: list[Any]) -> Piece:
 
 def _number(text: str) -> int | float | complex:
     digits = text.replace("_", "")
+    if digits.isdigit() and len(digits) < 10:
+        return int(digits)
     if digits.isdigit():
         digits = digits.lstrip("0") or "0"
         Limit.INTEGER_BITS.check(int((len(digits) - 1) * log2(10)), "this number")
@@ -56,6 +60,19 @@ def _number(text: str) -> int | float | complex:
     if not isfinite(real):
         raise Fault(Code.BAD_VALUE, "this number is too large for a float", "floats end at about 1.8e308")
     return complex(0, real) if digits.endswith("j") else real
+
+
+def _row(parts: list[Any], span: Span) -> tree.Items:
+    """The tree that the same list gives when it is read token by token."""
+    source, items = span.source, []
+    for found in _SIGNED.finditer(source.text, span.start, span.end):
+        at = Span(source, *found.span(1))
+        item: tree.Expr = tree.Literal(_number(found[1]), span=at)
+        if (start := found.start()) < at.start:
+            sign = tree.Word("-", span=Span(source, start, at.start))
+            item = tree.Unary(sign, item, span=Span(source, start, at.end))
+        items.append(item)
+    return tree.Items(tuple(items), span=span)
 
 
 def _chain(parts: list[Any], span: Span) -> tree.Chain:
@@ -106,6 +123,7 @@ _RULES: dict[str, Any] = {
     "boolean": lambda p, at: tree.Literal(p[0].text == "true", span=at),
     "parenthesised": lambda p, at: tree.Parenthesised(p[1], span=at),
     "items": lambda p, at: tree.Items(_listed(p, at), span=at),
+    "row": _row,
     "comprehension": lambda p, at: tree.Comprehension(p[1], tuple(p[2:-1]), span=at),
     "loop": lambda p, at: tree.Clause(p[1], p[3], span=at),
     "guard": lambda p, at: tree.Clause(None, p[1], span=at),

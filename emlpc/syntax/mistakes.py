@@ -29,14 +29,14 @@ def begins(tokens: list[Token], k: int) -> bool:
     if token.type not in DECLARATIONS | MEMBERS or (k > 0 and tokens[k - 1].line == token.line):
         return False
     if token.type in ("RETURN", "DISCRETE", "LIE", "TOLERANCE", "GRID"):
-        return following.isidentifier() or following.type in ("LSQB", "LPAR", "NUMBER", "MINUS")
+        return following.isidentifier() or following.type in ("LSQB", "ROW", "LPAR", "NUMBER", "MINUS")
     return following.isidentifier()
 
 
 def stands_alone(tokens: list[Token], k: int, first: int) -> bool:
     """Whether token k, though no keyword, starts a line that does not continue the statement at `first`."""
     token, previous = tokens[k], tokens[k - 1]
-    finished = previous.type in ("NAME", "NUMBER", "STRING", "STRAY", *_CLOSERS.values())
+    finished = previous.type in ("NAME", "NUMBER", "STRING", "ROW", "STRAY", *_CLOSERS.values())
     aligned = previous.line != token.line and token.column == tokens[first].column
     return aligned and (token.type == "IMPORT" or (token.type == "NAME" and finished))
 
@@ -73,7 +73,7 @@ def explain(tokens: list[Token], k: int, accepted: set[str], stacked: list[Token
         return Diagnostic(Code.SYNTAX, f"`{span.text}` has no operator", span, hint=hint), k
     if token.type == "STRAY":
         return Diagnostic(Code.SYNTAX, _stray(token), span, hint=hint), k
-    found = "the end of the text" if token.type == "$END" else f"`{token}`"
+    found = "the end of the text" if token.type == "$END" else "`[`" if token.type == "ROW" else f"`{token}`"
     related: tuple[Label, ...] = ()
     opener = _unclosed(stacked)
     at_break = token.type in ("$END", *_CLOSERS.values()) or begins(tokens, k)

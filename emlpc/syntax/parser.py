@@ -1,5 +1,6 @@
 """Text to a syntax tree. After an error, parsing goes on from the next statement."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -20,6 +21,7 @@ from emlpc.syntax.mistakes import DECLARATIONS, MEMBERS, begins, explain, probab
 
 MOST_ERRORS = 50
 STACK_PER_LEVEL = 40  # more than the parser ever stacks between two levels of nesting
+_IN_ROW = re.compile(r"[][,-]|[^][,\s]+")
 
 
 def parse(source: Source) -> tree.Module:
@@ -45,8 +47,13 @@ def parse_expression(source: Source) -> tree.Expr:
 def scan(source: Source) -> list[tree.Word]:
     """The tokens and comments of a source, in order."""
     parser = _lark().parse_interactive(source.text, start="module")
-    tokens = parser.lexer_thread.lex(parser.parser_state)
-    return [tree.Word(token.value, span=Span(source, token.start_pos, token.end_pos)) for token in tokens]
+    places: list[tuple[int, int]] = []
+    for token in parser.lexer_thread.lex(parser.parser_state):
+        whole = token.start_pos, token.end_pos
+        places += (
+            [m.span() for m in _IN_ROW.finditer(source.text, *whole)] if token.type == "ROW" else [whole]
+        )
+    return [tree.Word(source.text[start:end], span=Span(source, start, end)) for start, end in places]
 
 
 @cache

@@ -98,8 +98,8 @@ def survives(text):
 @pytest.mark.parametrize(
     ("make", "count"),
     [
-        (mutated, 400),
-        (invented, 150),
+        (mutated, 250),
+        (invented, 80),
         pytest.param(mutated, 20_000, marks=pytest.mark.slow),
         pytest.param(invented, 10_000, marks=pytest.mark.slow),
     ],

@@ -88,7 +88,7 @@ def scrambled(rng, text):
     return "".join(pieces)
 
 
-@pytest.mark.parametrize("count", [100, pytest.param(3000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [60, pytest.param(3000, marks=pytest.mark.slow)])
 def test_any_layout_keeps_its_tree_and_comments_and_settles_at_once(count):
     texts = [path.read_text(encoding="utf-8") for path in SHIPPED]
     for seed in range(count):

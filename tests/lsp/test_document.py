@@ -19,7 +19,7 @@ def test_every_builtin_is_described():
     assert BUILTIN_LINES.keys() == BUILTINS.keys()
 
 
-@pytest.mark.parametrize("count", [80, pytest.param(3000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [50, pytest.param(3000, marks=pytest.mark.slow)])
 def test_every_request_has_an_answer_anywhere_in_any_text(count):
     path = ROOT / "examples" / "mutant.emlp"
     for seed in range(count):

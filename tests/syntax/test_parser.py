@@ -11,6 +11,7 @@ import pytest
 from emlpc.diagnostics import Code, CompileError
 from emlpc.syntax import parse, parse_expression, parse_leniently, read_source, text_source, tree
 from emlpc.syntax.mistakes import RESERVED
+from emlpc.syntax.parser import scan
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.emlp"))
 GRAMMAR = files("emlpc.grammar").joinpath("emlp.lark").read_text(encoding="utf-8")
@@ -141,3 +142,17 @@ def test_the_cache_of_tables_may_be_damaged_or_unwritable(tmp_path):
         done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
         assert (done.stdout, done.stderr) == ("1\n", "")
     assert (tmp_path / "grammar.tables").stat().st_size > 1000
+
+
+def test_a_long_list_of_numbers_reads_as_it_does_token_by_token():
+    """A comment inside the list keeps it from being one token."""
+
+    def places(node):
+        return [(node.span.start, node.span.end), *(place for c in node.children() for place in places(c))]
+
+    numbers = ", ".join(["0", "-1", "2.50", "-3e-2\n", "007", "12345678901234567890"] * 3)
+    for ending in ("", ","):
+        fast, slow = (text_source("t", f"let a = [{numbers}{ending} {gap}\n][1]") for gap in " #")
+        assert parse(fast) == parse(slow)
+        assert places(parse(fast).declarations[0]) == places(parse(slow).declarations[0])
+        assert [word.text for word in scan(fast)] == [word.text for word in scan(slow) if word.text != "#"]
