@@ -32,13 +32,14 @@ def balance(moves: Array, lie: Array, tolerance: float) -> Balance:
     """
     lengths = np.linalg.norm(moves, axis=(1, 2))
     rates = np.sqrt(np.abs(np.einsum("kij,kji->k", moves, moves)))  # the same in all coordinates
-    nilpotent = lie & (rates <= np.sqrt(tolerance) * lengths)
+    roughness = tolerance - DEFAULT_TOLERANCE
+    nilpotent = lie & (rates <= np.sqrt(tolerance + 4 * moves.shape[-1] * roughness) * lengths)
     units = np.where(nilpotent, lengths, np.where(lie, rates, 1.0))
     moves = moves / np.where(units > 0, units, 1.0)[:, None, None]
     modest = np.where(
         nilpotent, np.inf, 3 * np.sqrt(moves.shape[-1]) * np.where(lie, 1, np.maximum(rates, 1))
     )
-    precision = max(tolerance - DEFAULT_TOLERANCE, 1e-15)
+    precision = max(roughness, 1e-15)
     start, change, step = np.linalg.norm(moves), np.eye(moves.shape[-1]), np.inf
     fallback: list[Array | None] = []
     for count in range(STEPS):
@@ -50,8 +51,12 @@ def balance(moves: Array, lie: Array, tolerance: float) -> Balance:
             if step < 0.05 or not count:
                 return Balance(change if count else None, True)
             break
-        error = 1e-16 * np.linalg.cond(change) * start / np.sqrt(total)
-        if step > 0.05 and error > min(1e-7, np.linalg.norm(moment) / total / 100):
+        error = max(1e-16, roughness) * np.linalg.cond(change) * start / np.sqrt(total)
+        if (
+            count
+            and step > 0.05
+            and error > min(max(1e-7, np.sqrt(roughness)), np.linalg.norm(moment) / total / 100)
+        ):
             break
         values, vectors = np.linalg.eigh(_newton_step(moves, moment, precision * total / 10))
         step = np.abs(values).max()

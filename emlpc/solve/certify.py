@@ -12,7 +12,7 @@ from emlpc.algebra.matrices import Array
 from emlpc.diagnostics import Code, Fault
 from emlpc.solve.action import action
 from emlpc.solve.constraints import Constraints
-from emlpc.solve.generators import rounding
+from emlpc.solve.roughness import bracket_error, rounding
 
 DOUBT = 3e-3  # generators that were learned, or rounded, leave singular values up to about here
 LEAST_FLOOR = 1e-7
@@ -33,9 +33,13 @@ class Margins:
     @staticmethod
     def of(atoms: Sequence[Atom], growth: float = 1.0) -> "Margins":
         """`growth` is how much a product of discrete generators can magnify an error."""
+        factors = [atom.group.factors[index] for atom in atoms for index in atom.support]
+        for factor in factors:
+            if error := bracket_error(factor):
+                message = f"the Lie generators of {factor.name} are closed under brackets only to {error:.1e}"
+                raise Fault(Code.UNCERTIFIED, message, _hint(error / 5, DEFAULT_TOLERANCE))
         noise = growth * sum(action(atom).noise for atom in atoms) or DEFAULT_TOLERANCE
         rank = sum(atom.rank for atom in atoms) or 1
-        factors = [atom.group.factors[index] for atom in atoms for index in atom.support]
         places = [place for place in map(rounding, factors) if place is not None]
         doubt = max(DOUBT, min(0.05, rank * max(places))) if places else 0.0
         tolerance = max([DEFAULT_TOLERANCE, *(factor.tolerance for factor in factors)])
@@ -58,21 +62,23 @@ class Margins:
         """Refuse singular values that are neither clearly zero nor clearly not."""
         doubtful = values[(values > self.noise) & (values <= self.floor)]
         if len(doubtful):
-            raise self.no_gap(float(doubtful.max()))
-
-    def no_gap(self, value: float) -> Fault:
-        wider = f"tolerance 1e{max(ceil(log10(value / self.rank) + 0.5), ceil(log10(self.tolerance)) + 1)}"
-        if self.tolerance > DEFAULT_TOLERANCE:
-            hint = f"make the group's `tolerance` the true bound on its generators' errors: try `{wider}`"
-        else:
-            hint = (
-                "if the generators are rounded or learned, add a bound on their errors to the group, "
-                f"such as `{wider}`; if they are exact, say so with `tolerance 1e-11`"
+            value = float(doubtful.max())
+            raise Fault(
+                Code.UNCERTIFIED,
+                "no clear gap between invariant vectors and others: the generators move one "
+                f"by only {value:.1e}",
+                _hint(value / self.rank, self.tolerance),
             )
-        message = (
-            f"no clear gap between invariant vectors and others: the generators move one by only {value:.1e}"
-        )
-        return Fault(Code.UNCERTIFIED, message, hint)
+
+
+def _hint(error: float, tolerance: float) -> str:
+    wider = f"tolerance 1e{min(-1, max(ceil(log10(error) + 0.5), ceil(log10(tolerance)) + 1))}"
+    if tolerance > DEFAULT_TOLERANCE:
+        return f"make the group's `tolerance` the true bound on its generators' errors: try `{wider}`"
+    return (
+        "if the generators are rounded or learned, add a bound on their errors to the group, "
+        f"such as `{wider}`; if they are exact, say so with `tolerance 1e-11`"
+    )
 
 
 def certified_residual(atoms: Sequence[Atom], vector: Array) -> float:

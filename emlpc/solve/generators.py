@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from emlpc.algebra.group import DEFAULT_TOLERANCE, Factor, Group
-from emlpc.algebra.matrices import Array, Matrix, entries, identity, largest
+from emlpc.algebra.group import Factor, Group
+from emlpc.algebra.matrices import Array, Matrix, identity, largest
 from emlpc.algebra.memo import memoised
 from emlpc.solve.balance import BALANCED_UP_TO, Balance, balance
 from emlpc.solve.lie import lie_steps, parity
@@ -83,22 +83,6 @@ def kappas(group: Group) -> Array:
 @memoised
 def torus(group: Group) -> Array:
     return np.concatenate([recipe(factor).torus for factor in group.factors])
-
-
-@memoised
-def rounding(factor: Factor) -> float | None:
-    """The last decimal place of generators that look typed, else 0; None if they are surely exact.
-
-    A declared tolerance, binary fractions and a rep that fails to split are signs of that: any
-    error in the generators would have made it split.
-    """
-    values = np.concatenate([np.zeros(0), *(entries(g.matrix)[2].view(float) for g in factor.generators)])
-    if factor.tolerance > DEFAULT_TOLERANCE or (values * 2**16 % 1 == 0).all():
-        return None
-    for places in range(1, 9):
-        if (np.round(values, places) == values).all():
-            return 10.0 ** -max(places, 2)
-    return 0.0 if recipe(factor).balance.is_minimum else None
 
 
 def _kept(matrices: Sequence[Matrix], mask: Array) -> list[Matrix]:

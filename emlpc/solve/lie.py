@@ -5,7 +5,7 @@ from typing import TypeAlias
 import numpy as np
 
 from emlpc.algebra.matrices import Array, Matrix, distance, largest
-from emlpc.solve.linalg import adjoint, dense_stack, generic, pivot
+from emlpc.solve.linalg import adjoint, dense_stack, generic, pivot, real_vectors
 from emlpc.solve.steps import Step, combination
 from emlpc.solve.thinning import MANY, thinning
 
@@ -23,7 +23,7 @@ def lie_steps(algebra: list[Matrix], slack: float) -> list[Step]:
         return [scaled]
     stack = dense_stack(algebra)
     brackets: Brackets = []
-    mix = _orthonormal(_flat(stack), slack * np.sqrt(stack.shape[-1]))
+    mix = _orthonormal(real_vectors(stack), slack * np.sqrt(stack.shape[-1]))
     cartan = None if parities.all() else _cartan(stack, mix, slack)
     if cartan:
         brackets, mix, parities = cartan
@@ -36,11 +36,6 @@ def parity(matrix: Matrix, slack: float) -> int:
     """1 for a Hermitian matrix, -1 for a skew one, else 0."""
     flipped, bound = matrix.conj().T, slack * largest(matrix)
     return next((sign for sign in (-1, 1) if distance(matrix, sign * flipped) <= bound), 0)
-
-
-def _flat(stack: Array) -> Array:
-    """Matrices as real vectors: a Lie algebra is a real space."""
-    return np.ascontiguousarray(stack).reshape(len(stack), -1).view(np.float64)
 
 
 def _orthonormal(flat: Array, slack: float) -> Array:
@@ -64,14 +59,14 @@ def _cartan(stack: Array, mix: Array, slack: float) -> tuple[Brackets, Array, Ar
     brackets: Brackets = []
     while True:
         basis = np.tensordot(mix, stack, 1)
-        span, flipped = _flat(basis), _flat(adjoint(basis))
+        span, flipped = real_vectors(basis), real_vectors(adjoint(basis))
         flip = flipped @ span.T
         if np.abs(flipped - flip @ span).max() <= slack:
             break
         left, right = generic(len(brackets) + 1, 2, len(mix))[-1] @ mix / np.sqrt(len(mix))
         a, b = np.tensordot(left, stack, 1), np.tensordot(right, stack, 1)
         stack = np.concatenate([stack, [a @ b - b @ a]])
-        new = _flat(stack[-1:])[0]
+        new = real_vectors(stack[-1:])[0]
         length = np.linalg.norm(new - (span @ new) @ span)
         if length <= np.sqrt(slack) / 10:
             return None

@@ -32,6 +32,11 @@ def dense_stack(matrices: Sequence[Matrix]) -> Array:
     return np.array([to_dense(matrix) for matrix in matrices])
 
 
+def real_vectors(stack: Array) -> Array:
+    """Matrices as real vectors: a Lie algebra is a real space."""
+    return np.ascontiguousarray(stack).reshape(len(stack), -1).view(np.float64)
+
+
 def commute(a: Matrix, b: Matrix, slack: float) -> bool:
     return distance(a @ b, b @ a) <= slack * largest(a) * largest(b)
 

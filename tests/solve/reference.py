@@ -25,7 +25,7 @@ def projector(rows):
 
 
 def assert_invariant(basis, tolerance=1e-9):
-    """A random element fixes a random vector of the space, which `expand` and `project` treat as Q and QQᴴ."""
+    """A random element fixes a random vector of the space, and `expand` and `project` act as Q and QQᴴ."""
     rng = np.random.default_rng(0)
     coefficients = rng.normal(size=basis.dimension)
     vector, length = basis.expand(coefficients), np.linalg.norm(coefficients)
