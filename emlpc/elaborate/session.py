@@ -124,6 +124,8 @@ class Session:
                     context.scope.names[binding.name.text].insert(0, binding)
                 return False
         context.scope.add(binding)
+        if self.index:
+            self.index.record_use(binding.name, binding)
         return True
 
     def duplicate(self, name: str, span: Span, first: Span, context: Context) -> None:

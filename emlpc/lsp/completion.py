@@ -4,6 +4,7 @@ import re
 
 from lsprotocol import types
 
+from emlpc.elaborate.arguments import signature_of
 from emlpc.elaborate.builtins import Builtin
 from emlpc.elaborate.index import usage
 from emlpc.elaborate.lookup import LAYERS, Callee, Members
@@ -42,7 +43,27 @@ def completions(document: Document, position: types.Position) -> list[types.Comp
     else:
         keywords = _IN_EXPRESSIONS + _IN_HEADS if before else _STATEMENTS
     items = [_item(name, callee) for name, callee in names.items()]
+    if before.endswith(("(", ",")) and (callee := names.get(_open_call(document.source.text[:offset]))):
+        items += [types.CompletionItem(f"{word}=", kind=Kind.Property) for word in _optional(callee)]
     return items + [types.CompletionItem(word, kind=Kind.Keyword) for word in keywords]
+
+
+def _open_call(text: str) -> str:
+    """The name before the innermost bracket that is still open at the end of the text."""
+    opened = []
+    for found in re.finditer(r"#.*|\"[^\"\n]*\"|'[^'\n]*'|\b(\w+)\(|[][(){}]", text[-4000:]):
+        if found[1] or found[0] in "([{":
+            opened.append(found[1] or "")
+        elif found[0] in ")]}":
+            del opened[-1:]
+    return opened[-1] if opened else ""
+
+
+def _optional(callee: Callee) -> list[str]:
+    if not isinstance(callee, Builtin | Definition):
+        return []
+    signature = callee.signature if isinstance(callee, Builtin) else signature_of(callee)
+    return [word for word in signature.keywords if word not in signature.required]
 
 
 def _importable(document: Document, module: str) -> list[types.CompletionItem]:

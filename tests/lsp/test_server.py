@@ -104,6 +104,8 @@ def test_hover_gives_the_inferred_rep_and_its_size(editor, uri):
     block = editor.hover(uri, "emlp").contents.value
     assert all(part in block for part in ("`emlp(x, R)`", "of size 384", "The EMLP block"))
     assert editor.hover(uri, "moment") is None
+    editor.write(uri, "# A turn.\nlet turn(t) = t")
+    assert editor.hover(uri, "turn(").contents.value == "`turn(t)`\n\nA turn."
 
 
 def test_definitions_lead_to_this_file_to_imports_and_into_the_stdlib(editor, uri):
@@ -125,7 +127,7 @@ def test_completion_fits_the_place_in_unfinished_text(editor, uri):
     assert {"gate", "emlp", "repeat"} <= stages.keys()
     assert not {"V", "joints", "eye"} & stages.keys()
     assert stages["gate"].detail == "gate(x, R)"
-    assert {"Velocity", "features", "Harmonic"} <= editor.completion(uri, "(Vel‸").keys()
+    assert {"Velocity", "features", "Harmonic", "bias="} <= editor.completion(uri, "(Vel‸").keys()
     groups = editor.completion(uri, "over ‸")
     assert {"Quadruped", "SO", "wreath"} <= groups.keys()
     assert "linear" not in groups
