@@ -36,10 +36,9 @@ def emit(program: Program, trained: Mapping[str, Array] | None = None) -> dict[s
     graph = program.graph
     weights = {name: _initial(name, w) for name, w in graph.weights.items()} if trained is None else trained
     printer = _Printer(program, weights)
+    scopes = [*(layer.name for layer in graph.layers), "y"]
     for statement in program.statements:
-        printer.graph.scope = (
-            graph.layers[statement.layer].name if statement.layer < len(graph.layers) else "y"
-        )
+        printer.graph.scope = scopes[statement.layer]
         printer.value(statement.tensor)
     result = printer.exact(build.concat(list(program.outputs.values()), 1))
 
@@ -133,9 +132,8 @@ class _Printer:
             case t.Slice(axis, start, stop):
                 return g.node("Slice", *xs, *(g.integers([k]) for k in (start, stop, axis)))
             case t.Pad(axis, before, after):
-                return g.node(
-                    "Pad", *xs, g.integers(np.outer([before, after], np.eye(len(shape))[axis]).ravel())
-                )
+                margins = np.outer([before, after], np.arange(len(shape)) == axis)
+                return g.node("Pad", *xs, g.integers(margins.ravel()))
             case t.Concat(axis):
                 return g.node("Concat", *xs, axis=axis)
             case t.Gather(axis, indices):
@@ -162,8 +160,12 @@ class _Printer:
 
     def _map(self, function: str, exponent: float, x: str) -> str:
         g = self.graph
-        if function == "power":
-            return g.node("Pow", x, g.floats(exponent))
+        if function == "power":  # `Pow` is quick only for squares and cubes
+            if exponent in (0.5, 1.5, -0.5, -1.5):
+                x, exponent = g.node("Sqrt", x), 2 * exponent
+            if exponent in (-1, -2, -3):
+                x, exponent = g.node("Reciprocal", x), -exponent
+            return x if exponent == 1 else g.node("Pow", x, g.floats(exponent))
         if function == "guarded_power":
             small = g.node("LessOrEqual", x, g.floats(NORM_FLOOR))
             return g.node("Where", small, g.floats(0), self._map("power", exponent, x))
@@ -185,9 +187,8 @@ class _Printer:
         rank = len(kernel.shape) - 2
         first, x = len(x.shape) - 1 - rank, wrapped(x, kernel.shape[:rank])
         images = self._shaped(self.value(x), (merged(x.shape[:first]), *x.shape[first:]))
-        y = self.graph.node(
-            "Conv", images, self.exact(build.transpose(kernel, [rank + 1, rank, *range(rank)]))
-        )
+        filters = self.exact(build.transpose(kernel, [rank + 1, rank, *range(rank)]))
+        y = self.graph.node("Conv", images, filters)
         shape = merged(x.shape[:first]), kernel.shape[-1], *tensor.shape[first:-1]
         return self._transposed(_Value(y, shape), shape, (0, *range(2, rank + 2), 1))
 

@@ -16,7 +16,7 @@ from tests.targets.programs import MODELS, SOURCES, compiled
 _QUICK = {"xla_backend_optimization_level": 0}
 
 EVERY = [
-    *(pytest.param(name, False, id=name) for name in [*MODELS, *SOURCES]),
+    *(pytest.param(name, False, id=name) for name in [*MODELS, *SOURCES] if not name.startswith("paper/")),
     *(pytest.param(name, True, id=f"{name}-full", marks=pytest.mark.slow) for name in MODELS),
 ]
 

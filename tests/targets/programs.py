@@ -95,17 +95,22 @@ SOURCES = {
     }""",
 }
 
-MODELS = sorted(
-    path.stem for path in EXAMPLES.glob("*.emlp") if re.search(r"^model ", path.read_text("utf-8"), re.M)
-)
+# Each model of each example, as `file:Model`, or as `file` if it is the only one there.
+MODELS = [
+    path.relative_to(EXAMPLES).with_suffix("").as_posix() + (f":{name}" if len(names) > 1 else "")
+    for path in sorted(EXAMPLES.rglob("*.emlp"))
+    for names in [re.findall(r"^model (\w+)", path.read_text("utf-8"), re.M)]
+    for name in names
+]
 
 
 def compiled(name, full=False):
     """Unless `full`, an example is made small and shallow: XLA takes seconds to compile each layer."""
     if name in SOURCES:
         return emlpc.compile_source(SOURCES[name])
+    file, _, model = name.partition(":")
+    path = EXAMPLES / f"{file}.emlp"
     if full:
-        return emlpc.compile(EXAMPLES / f"{name}.emlp")
-    text = (EXAMPLES / f"{name}.emlp").read_text("utf-8")
-    text = re.sub(r"repeat \d+", "repeat 1" if "emlp(" in text else "repeat 2", text)
-    return emlpc.compile_source(text, include=EXAMPLES, **_SMALL.get(name, {}))
+        return emlpc.compile(path, model=model or None)
+    text = re.sub(r"repeat \d+", "repeat 1", path.read_text("utf-8"))
+    return emlpc.compile_source(text, model=model or None, include=path.parent, **_SMALL.get(name, {}))

@@ -78,7 +78,7 @@ def test_onnx_without_a_checkpoint_holds_the_weights_of_key_0_and_says_so(tmp_pa
     files = build(POLICY, tmp_path / "policy", "onnx", "--json")
     printed = capsys.readouterr()
     assert "initial" in printed.err and json.loads(printed.out)["trained"] is False
-    c = case("policy")
+    c = case("policy", full=True)
     y = run(tmp_path / "policy", "onnx", c.x, monkeypatch)
     assert relative(y, c.model.apply(c.model.init(jax.random.key(0)), c.x)) < 1e-5
     file = pytest.importorskip("onnx").load_from_string(files["model.onnx"])

@@ -122,7 +122,7 @@ def test_it_trains():
     torch.manual_seed(0)
     net, x = untrained("policy")(), torch.randn(64, 30)
     optimiser, y, losses = torch.optim.Adam(net.parameters(), 3e-3), teacher(x).detach(), []
-    for _ in range(40):
+    for _ in range(100):
         optimiser.zero_grad()
         losses.append(torch.nn.functional.mse_loss(net(x), y))
         losses[-1].backward()
