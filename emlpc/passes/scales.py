@@ -26,7 +26,7 @@ MEAN_SQUARES = {
     "cos": 0.568,
 }
 
-BILINEAR_RMS = 0.2  # at 1, the squares of a few layers blow up the larger samples
+BILINEAR_RMS = 0.04  # at 0.2, the products of a few layers extrapolate wildly from small data sets
 
 
 def basis_gain(basis: MapBasis) -> float:
