@@ -10,6 +10,7 @@ from emlpc.ir.blocks import Block, BlockGraph, Slot
 from emlpc.training.units import slots
 
 _SELECTIONS = blocks.Join, blocks.Take
+_PASSING = *_SELECTIONS, blocks.Watch
 
 
 @dataclass
@@ -19,7 +20,7 @@ class Edges:
     def may_shift(self, port: str) -> bool:
         """Whether a bias could undo a shift of this port."""
         if port in self.graph.inputs:
-            ends = list(self._ends(port, (*_SELECTIONS, blocks.Watch)))
+            ends = list(self._ends(port, _PASSING))
             return all(block and self._is_free(block, x) and block.layer in self._biased for block, x in ends)
         return self._is_last(port, blocks.Grad) and self._has_offset(port)
 
@@ -29,6 +30,20 @@ class Edges:
             return all(block and self._is_free(block, x) for block, x in self._ends(port, _SELECTIONS))
         starts = (start for y in self.graph.results[port] for start in _selected_from(y))
         return self._is_last(port) and all(self._is_free(y, *y.inputs) for y in starts)
+
+    def feature_readers(self) -> Iterator[Block]:
+        """The linear blocks that read no weights but their own, and more than the inputs as they are."""
+        learned: set[Block] = set()
+        constant: set[Block] = set()
+        for block in self.graph.blocks:
+            if constant.issuperset(block.inputs) and not isinstance(block.op, blocks.Read):
+                constant.add(block)
+            if any(slots(block)) or not learned.isdisjoint(block.inputs):
+                first = learned.isdisjoint(block.inputs) and self._is_free(block, *block.inputs)
+                starts = (s for x in block.inputs for s in _selected_from(x, _PASSING) if s not in constant)
+                if first and any(not isinstance(start.op, blocks.Read) for start in starts):
+                    yield block
+                learned.add(block)
 
     @cached_property
     def _readers(self) -> dict[Block, list[Block | None]]:
@@ -96,11 +111,13 @@ def _is_linear(block: Block) -> bool:
     return pools or isinstance(block.op, (blocks.Linear, *_SELECTIONS))
 
 
-def _selected_from(y: Block, everything: bool = False) -> list[Block]:
+def _selected_from(
+    y: Block, passing: tuple[type, ...] = _SELECTIONS, everything: bool = False
+) -> list[Block]:
     """The blocks of whose copies y is a selection; with `everything`, also those on the way."""
     found, stack = {}, [y]
     while stack:
         if (block := stack.pop()) not in found:
-            found[block] = isinstance(block.op, _SELECTIONS)
+            found[block] = isinstance(block.op, passing)
             stack += block.inputs * found[block]
     return [block for block, selects in found.items() if everything or not selects]

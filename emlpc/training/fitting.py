@@ -23,6 +23,7 @@ from emlpc.training import settings as options
 from emlpc.training.batches import Batches
 from emlpc.training.data import Data, count_rows, describe, read_data
 from emlpc.training.devices import Devices, require_agreement
+from emlpc.training.features import Change, from_model, standardising
 from emlpc.training.fields import Arrays, Columns, bad_data, listed
 from emlpc.training.loop import Loop
 from emlpc.training.objective import Objective, unscaled
@@ -135,15 +136,15 @@ class Job:
             model, settings, {name: self.fields[name].logits(n) for name, n in labels.items()}
         )
         with jax.enable_x64(settings.dtype == "float64"):
-            devices = Devices()
-            parts = Stepper(objective, devices), Batches(objective, training, devices.count)
+            devices, changes = Devices(), standardising(model._graph, training, settings.dtype)
+            parts = Stepper(objective, devices, changes), Batches(objective, training, devices.count)
             loop = Loop(*parts, validation if len(held_rows) else None, digest, self.path, on_report, on_step)
             done = self.saved.run.history[-1].step if self.saved and self.saved.run else 0
             require_agreement(repr((_program(model._origin), settings, digest, done)))
             if self.saved and self.saved.run:
                 run, best = self.saved.run, self.saved.weights
             else:
-                run, best = loop.start(self._initial(settings))
+                run, best = loop.start(self._initial(settings, changes))
             return model, dict(loop.finish(run, best))
 
     def _saved(self) -> Checkpoint | None:
@@ -190,9 +191,9 @@ class Job:
             seen |= dict(zip(model.outputs, map(Moments, *parts), strict=True))
         return replace(model, _scalers=choose_scalers(model, seen, labels))
 
-    def _initial(self, settings: Settings) -> Weights:
+    def _initial(self, settings: Settings, changes: Mapping[str, Change]) -> Weights:
         if self.params is not None:
-            return checked_weights(self.model, self.params)
+            return from_model(changes, checked_weights(self.model, self.params))
         drawn = unscaled(self.model._graph).init(jax.random.key(settings.seed), settings.dtype)
         return {name: np.asarray(value) for name, value in drawn.items()}
 

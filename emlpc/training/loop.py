@@ -18,6 +18,7 @@ from emlpc.model import Model, to_checkpoint
 from emlpc.training.batches import Batches
 from emlpc.training.data import count_rows
 from emlpc.training.devices import is_first_host
+from emlpc.training.features import to_model
 from emlpc.training.fields import Arrays
 from emlpc.training.steps import State, Stepper
 
@@ -55,7 +56,7 @@ class Loop:
             raise Fault(Code.TRAINING, "the loss is not finite at the initial weights", hint)
         run = self._snapshot(state, (), 0, first)
         self.on_report(run.history[0])
-        return run, run.latest
+        return run, self._weights(run)
 
     def finish(self, run: Run, best: Weights) -> Weights:
         """Go on from `run`, and return the weights that had the least validation loss."""
@@ -70,7 +71,7 @@ class Loop:
                 if not finite or np.median(losses) > limit:
                     raise self._diverged(step + len(losses), *kept)
                 run = self._snapshot(state, run.history, stop, float(losses.mean()))
-                kept = run, run.latest if best_report(run.history) is run.history[-1] else kept[1]
+                kept = run, self._weights(run) if best_report(run.history) is run.history[-1] else kept[1]
                 if (began := monotonic()) >= due or stop == self.batches.steps:
                     self._save(*kept)
                     due = monotonic() + max(_SAVE_EVERY, 50 * (monotonic() - began))
@@ -80,6 +81,9 @@ class Loop:
                 self._save(*kept)
             raise
         return kept[1]
+
+    def _weights(self, run: Run) -> Weights:
+        return to_model(self.stepper.changes, run.latest)
 
     def _round_length(self) -> int:
         steps = self.batches.steps

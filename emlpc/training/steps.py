@@ -16,6 +16,7 @@ from emlpc.algebra.matrices import Array
 from emlpc.checkpoint.contents import Weights
 from emlpc.ir.blocks import Noise
 from emlpc.training.devices import Devices
+from emlpc.training.features import Change, to_model
 from emlpc.training.objective import Batch, Objective
 
 _CLIP = 1.0  # the gradient's greatest norm
@@ -37,9 +38,10 @@ def learning_rates(steps: Array, total: int, peak: float) -> Array:
 
 
 class Stepper:
-    """Its methods return at once, while the devices compute."""
+    """Its methods return at once, while the devices compute. A state is in the coordinates of `changes`."""
 
-    def __init__(self, objective: Objective, devices: Devices) -> None:
+    def __init__(self, objective: Objective, devices: Devices, changes: Mapping[str, Change]) -> None:
+        self.changes = changes
         self.objective, self.devices, self.dtype = objective, devices, objective.settings.dtype
         self._shapes = {name: weight.shape for name, weight in objective.model._graph.weights.items()}
         self._constants = devices.replicate(objective.constants().astype(self.dtype))
@@ -82,7 +84,8 @@ class Stepper:
         noisy = any(isinstance(block.op, Noise) for block in self.objective.model._graph.blocks)
 
         def loss(weights: jax.Array, k: jax.Array) -> tuple[jax.Array, jax.Array]:
-            params, batch = self._named(weights), {name: values[k] for name, values in chunk.items()}
+            params = to_model(self.changes, self._named(weights), jnp)
+            batch = {name: values[k] for name, values in chunk.items()}
             key = jax.random.fold_in(jax.random.key(seed), start + k) if noisy else None
             error = self.objective.loss(params, batch, constants, key)
             return error + self.objective.penalty(params), error
@@ -103,5 +106,5 @@ class Stepper:
             batch = {name: values[k] for name, values in chunk.items()}
             return total + self.objective.loss(params, batch, constants, None)
 
-        params = self._named(weights)
+        params = to_model(self.changes, self._named(weights), jnp)
         return jax.lax.fori_loop(0, count, add, jnp.zeros((), weights.dtype))

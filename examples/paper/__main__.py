@@ -1,6 +1,6 @@
 """`python -m examples.paper EXPERIMENT` runs its cells, prints its tables and draws its plots.
 
-Each finished run is a line of `results.jsonl`, and is not run again, so the command can be stopped at any time.
+Each finished run is a line of `results.jsonl`, and is not run again, so it is safe to stop.
 """
 
 import json

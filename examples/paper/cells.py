@@ -38,6 +38,9 @@ def best() -> Iterator[Cell]:
     yield Cell("best", "inertia", "Masses", 300, "Masses", {"epochs": 1000, "lr": 1e-2})
     yield Cell("best", "scattering", "Amplitude", 3000, "Amplitude", {"epochs": 200, "lr": 1e-2})
     yield Cell("best", "scattering", "Amplitude", 30000, "Amplitude", {"epochs": 20, "lr": 1e-2})
+    yield Cell(
+        "best", "pendulum", "Springs", 500, "Springs", {"epochs": 400, "batch": 25, "lr": 1e-2, "ode": 0.2}
+    )
 
 
 def regression() -> Iterator[Cell]:
