@@ -68,7 +68,7 @@ class LinearLowering:
             for term, routes in self._plan(
                 [k for k in same if not isinstance(k.mixing, float)], source, block, x
             ):
-                ways.update([route.way for route in routes] or ["matmul"] if x.batched else [])
+                ways.update([route.title for route in routes] or ["matmul"] if x.batched else [])
                 for p in self._products(term, routes, source, block, x):
                     groups.setdefault((p.ending, frozenset(p.x.axes) - set(p.contracted)), []).append(p)
 

@@ -29,6 +29,11 @@ class Route:
     source: int
     target: int
 
+    @property
+    def title(self) -> str:
+        whole = isinstance(self.factor, Stencil) and self.factor.window == self.factor.grid
+        return "FFT" if whole else self.way
+
     @cached_property
     def sizes(self) -> tuple[int, int, int]:
         """What the weights contract, what passes them by, and what they produce."""

@@ -1,0 +1,90 @@
+"""`emlpc explain`: what the compiler made of a model."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable
+from dataclasses import asdict
+from pathlib import Path
+from pprint import pformat
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from emlpc import pipeline
+from emlpc.backends.jax_printer import COSTS
+from emlpc.cli.options import add_json_flag, add_source_flags, print_json, report
+from emlpc.cli.reading import read_typed
+from emlpc.diagnostics.files import atomic_file
+from emlpc.explain import dumps
+from emlpc.explain.summary import Summary, summarise
+from emlpc.ir.graph import TypedGraph
+from emlpc.lower.program import lower
+from emlpc.syntax import parse
+
+_STAGES = ("tree", "typed", "split", "blocks", "tensors")
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="a .emlp file, or a checkpoint")
+    parser.add_argument("--dump", choices=_STAGES, help="print one stage instead; the format is not stable")
+    parser.add_argument("--graph", metavar="G.svg", type=Path, help="draw the layers too")
+    add_json_flag(parser)
+    add_source_flags(parser)
+
+
+def run(args: Namespace) -> int:
+    if args.graph and args.graph.suffix.lower() != ".svg":
+        args.parser.error("--graph writes SVG, so its file must end in .svg")
+    if args.dump and (args.json or args.graph):
+        args.parser.error("--dump goes with neither --json nor --graph")
+    typed = read_typed(args)
+    if args.dump:
+        print(*_dump(typed, args.dump), sep="\n")
+        return 0
+    analysis = pipeline.analyse(typed)
+    report(analysis.warnings)
+    summary = summarise(typed, analysis, lower(analysis.blocks, None, COSTS))
+    if args.graph:
+        from emlpc.explain.picture import svg  # networkx is slow to import
+
+        with atomic_file(args.graph) as path:
+            path.write_bytes(svg(typed, summary))
+    if args.json:
+        print_json(asdict(summary))
+    else:
+        _print(summary)
+    return 0
+
+
+def _dump(typed: TypedGraph, stage: str) -> Iterable[str]:
+    if stage == "tree":
+        return [pformat(parse(typed.origin.source), width=110)]
+    if stage == "typed":
+        return dumps.typed_lines(typed)
+    analysis = pipeline.analyse(typed)
+    if stage == "tensors":
+        return dumps.tensor_lines(lower(analysis.blocks, None, COSTS))
+    return dumps.block_lines(analysis.unpruned if stage == "split" else analysis.blocks)
+
+
+def _print(summary: Summary) -> None:
+    console = Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 240)
+    ports = Table("", "slice", "name", "rep", box=None, pad_edge=False)
+    for side, array, slices in ("input", "x", summary.inputs), ("output", "y", summary.outputs):
+        for part in slices:
+            ports.add_row(side, f"{array}[{part.start}:{part.stop}]", part.name, part.rep)
+    layers = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for title in "layer", "rep", "blocks", "weights", "dense", "FLOPs", "lowering":
+        number = title in ("weights", "dense", "FLOPs")
+        layers.add_column(title, justify="right" if number else "left", no_wrap=number, overflow="fold")
+    for row in summary.layers:
+        blocks = " ".join(row.blocks) + "".join(f"\ndropped: {rep}" for rep in row.dropped)
+        numbers = (f"{n:,}" if n else "" for n in (row.weights, row.dense, row.flops))
+        layers.add_row(row.name, row.rep, blocks.strip(), *numbers, ", ".join(row.lowering))
+    with console.capture() as captured:
+        console.print(f"{summary.model} over {summary.group}", style="bold")
+        console.print("", ports, "", layers, "", sep="\n")
+        console.print(f"{summary.weights:,} weights; {summary.flops:,} FLOPs a sample, forwards.")
+        console.print("A block is copies × sites × fibre. A dropped one is always zero, or is never read.")
+    print(*(line.rstrip() for line in captured.get().splitlines()), sep="\n")

@@ -1,0 +1,1 @@
+"""What the compiler made of a model: as a summary, as a picture, or stage by stage."""

@@ -1,0 +1,139 @@
+"""Each layer's reps, blocks, weights, cost and lowering."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import accumulate
+from math import log2, prod
+
+from emlpc.ir import blocks, ops
+from emlpc.ir.blocks import Block, Port, Slot
+from emlpc.ir.graph import Node, TypedGraph
+from emlpc.lower import build
+from emlpc.lower import tensor as t
+from emlpc.lower.program import Program
+from emlpc.lower.tensor import BATCH, Tensor
+from emlpc.pipeline import Analysis
+
+
+@dataclass(frozen=True)
+class Slice:
+    """An input or output, and where it lies in the flat `x` or `y`."""
+
+    name: str
+    rep: str
+    start: int
+    stop: int
+
+
+@dataclass(frozen=True)
+class Row:
+    """`dense` counts the weights of an unconstrained linear layer. `flops` is for one sample, forwards."""
+
+    name: str
+    op: str
+    rep: str
+    size: int
+    blocks: list[str]
+    dropped: list[str]
+    weights: int
+    dense: int | None
+    flops: int
+    lowering: list[str]
+
+
+@dataclass(frozen=True)
+class Summary:
+    """`weights` counts a shared weight once."""
+
+    model: str
+    group: str
+    inputs: list[Slice]
+    outputs: list[Slice]
+    layers: list[Row]
+    weights: int
+    flops: int
+
+
+def summarise(typed: TypedGraph, analysis: Analysis, program: Program) -> Summary:
+    graph = analysis.blocks
+    live, everything, held = (_by_layer(g.blocks) for g in (graph, analysis.unpruned, program.graph))
+    flops: Counter[int] = Counter()
+    for statement in program.statements:
+        flops[statement.layer] += _flops(statement.tensor)
+    rows = []
+    for k, (node, layer) in enumerate(zip(typed.nodes, graph.layers, strict=True)):
+        terms = (term for b in live[k] if isinstance(b.op, blocks.Linear) for term in b.op.terms)
+        names = {term.mixing.weight for term in terms if isinstance(term.mixing, Slot)}
+        kept = {block.rep for block in live[k] if not _is_zero(block)}
+        made = any(block.rep for block in everything[k])
+        written = [str(node.rep.of(typed.group, [(n, kind)])) for kind, n in node.rep.kinds.items()]
+        passed_on = isinstance(node.op, ops.Concat | ops.Input)
+        rows.append(
+            Row(
+                layer.name,
+                layer.op,
+                layer.rep,
+                node.rep.size,
+                [_shape(block) for block in held[k] if block.rep and not _is_zero(block)],
+                [rep for rep in written if rep not in kept] if made and not passed_on else [],
+                sum(prod(graph.weights[name].shape) for name in names),
+                _dense(node),
+                flops[k],
+                list(program.ways.get(k, ())),
+            )
+        )
+    weights = sum(prod(weight.shape) for weight in graph.weights.values())
+    return Summary(
+        graph.name, graph.group, _slices(graph.inputs), _slices(graph.outputs), rows, weights, flops.total()
+    )
+
+
+def _by_layer(some: list[Block]) -> dict[int, list[Block]]:
+    found = defaultdict(list)
+    for block in some:
+        found[block.layer].append(block)
+    return found
+
+
+def _is_zero(block: Block) -> bool:
+    return isinstance(block.op, blocks.Linear) and not block.op.terms
+
+
+def _shape(block: Block) -> str:
+    return "×".join(map(str, (block.shape.copies, *block.shape.sites, block.shape.fibre)))
+
+
+def _slices(ports: Mapping[str, Port]) -> list[Slice]:
+    ends = accumulate(port.size for port in ports.values())
+    return [Slice(k, p.rep, end - p.size, end) for (k, p), end in zip(ports.items(), ends, strict=True)]
+
+
+def _dense(node: Node) -> int | None:
+    if not isinstance(node.op, ops.Linear):
+        return None
+    return (node.inputs[0].rep.size + node.op.bias) * node.rep.size
+
+
+def _flops(y: Tensor) -> int:
+    """A multiply-add is two, and a function one. Work on the weights alone is not counted."""
+    if BATCH not in y.shape:
+        return 0
+    size = -prod(y.shape)
+    match y.op:
+        case t.Einsum(spec):
+            left, right, _ = build.letters(spec)
+            terms = -prod(
+                dict(zip(left + right, y.inputs[0].shape + y.inputs[1].shape, strict=True)).values()
+            )
+            return 2 * terms if terms > size else size
+        case t.Convolve(spectral):
+            *window, ins, outs = y.inputs[1].shape
+            if spectral:  # real transforms of each channel, and a complex product at half the frequencies
+                return round(size / outs * (2.5 * (ins + outs) * log2(prod(window)) + 4 * ins * outs))
+            return 2 * size * prod(window) * ins
+        case t.Sum() | t.Scatter():
+            return -prod(y.inputs[0].shape)
+        case t.Add() | t.Multiply() | t.Scale() | t.Map():
+            return size
+    return 0
