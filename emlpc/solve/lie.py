@@ -7,7 +7,7 @@ import numpy as np
 from emlpc.algebra.matrices import Array, Matrix, distance, largest
 from emlpc.solve.linalg import adjoint, dense_stack, generic, pivot, real_vectors
 from emlpc.solve.steps import Step, combination
-from emlpc.solve.thinning import MANY, thinning
+from emlpc.solve.thinning import thinning
 
 Brackets: TypeAlias = list[tuple[Array, Array]]
 
@@ -17,8 +17,8 @@ def lie_steps(algebra: list[Matrix], slack: float) -> list[Step]:
     lengths = np.array([largest(matrix) for matrix in algebra])
     scaled = Step((), tuple({k: 1 / lengths[k]} for k in np.flatnonzero(lengths).tolist()))
     parities = np.array([parity(matrix, slack) for matrix in algebra])[lengths > 0]
-    if parities.all() and len(parities) > MANY:
-        return [scaled, thinning(scaled(algebra), parities, slack)]
+    if parities.all() and (thin := thinning(scaled(algebra), parities, slack)):
+        return [scaled, thin]
     if slack > 1e-6 or not len(parities):  # orthogonalising rough generators would magnify their errors
         return [scaled]
     stack = dense_stack(algebra)
@@ -29,7 +29,8 @@ def lie_steps(algebra: list[Matrix], slack: float) -> list[Step]:
         brackets, mix, parities = cartan
     pairs = tuple((combination(left), combination(right)) for left, right in brackets)
     step = Step(pairs, tuple(map(combination, np.sqrt(2) * mix)))  # a plane's rotation has the entries ±1
-    return [step, thinning(step(algebra), parities, slack)] if cartan and len(mix) > MANY else [step]
+    thin = thinning(step(algebra), parities, slack) if cartan else None
+    return [step, thin] if thin else [step]
 
 
 def parity(matrix: Matrix, slack: float) -> int:

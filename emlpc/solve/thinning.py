@@ -9,23 +9,50 @@ from itertools import islice
 
 import numpy as np
 
-from emlpc.algebra.matrices import Array, Matrix, entries
+from emlpc.algebra.matrices import DENSE_UP_TO, ROUNDING, Array, Matrix, entries
 from emlpc.solve.linalg import conjugate_gradients, generic
-from emlpc.solve.steps import Step, combination
+from emlpc.solve.steps import Combination, Step, combination
 
-MANY = 16  # generators, beyond which thinning pays
+# Up to this many generators are kept, since they give sparse frames. Half as many, if they do not span their
+# algebra: few of them may then commute, which makes splitting slow.
+MANY = 16
 FEW = 3  # combinations of each parity
 PARTNERS = 2  # brackets for each generator
 
 
-def thinning(algebra: list[Matrix], parities: Array, slack: float) -> Step:
-    """`parities` has 1 for each Hermitian generator and -1 for each skew one. No result mixes the two."""
+def thinning(algebra: list[Matrix], parities: Array, slack: float) -> Step | None:
+    """None if it would not pay. `parities` has 1 for each Hermitian generator and -1 for each skew one."""
+    if len(algebra) <= MANY / 2:
+        return None
     listed = [entries(matrix) for matrix in algebra]
-    pairs = [] if _is_closed(algebra, listed, slack) else _neighbours(listed)
+    closed = _is_closed(algebra, listed, slack)
+    if closed and len(algebra) <= MANY:
+        return None
+    pairs = [] if closed else _neighbours(listed)
     parities = np.concatenate([parities, [-parities[i] * parities[j] for i, j in pairs]])
     weights = generic(FEW, len(parities)) / np.sqrt(FEW)
     rows = np.concatenate([weights * (parities == sign) for sign in np.unique(parities)])
-    return Step(tuple(({i: 1.0}, {j: 1.0}) for i, j in pairs), tuple(map(combination, rows)))
+    brackets = tuple(({i: 1.0}, {j: 1.0}) for i, j in pairs)
+    return Step(brackets, (*_planes(algebra, pairs, parities), *map(combination, rows)))
+
+
+def _planes(algebra: list[Matrix], pairs: list[tuple[int, int]], parities: Array) -> list[Combination]:
+    """A sum of rotations in many disjoint planes, if there are such.
+
+    Splitting starts from the first move's eigenspaces, and this one's make the frames sparse.
+    """
+    size = algebra[0].shape[0]
+    if size > DENSE_UP_TO or any(map(np.iscomplexobj, algebra)):
+        return []
+    extended = algebra + [algebra[i] @ algebra[j] - algebra[j] @ algebra[i] for i, j in pairs]
+    chosen, taken = [], np.zeros(size, bool)
+    for k in np.flatnonzero(parities < 0).tolist():
+        moved = np.abs(extended[k]).max(axis=0) > ROUNDING
+        if moved.any() and not (moved & taken).any():
+            chosen.append(k)
+            taken |= moved
+    rates = 1 + np.tanh(generic(len(chosen))) / 2
+    return [dict(zip(chosen, rates.tolist(), strict=True))] if len(chosen) >= size / 3 else []
 
 
 def _is_closed(algebra: list[Matrix], listed: list[tuple[Array, Array, Array]], slack: float) -> bool:

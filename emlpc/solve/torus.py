@@ -77,7 +77,7 @@ def _stack(atom: Atom) -> Array:
 
 
 def _snapped(stack: Array) -> Array:
-    return stack * (np.abs(stack) > ROUNDING / 10 * np.abs(stack).max(axis=(-2, -1), keepdims=True))
+    return stack * (np.abs(stack) > 5 * ROUNDING * np.abs(stack).max(axis=(-2, -1), keepdims=True))
 
 
 def _lie_elements(stacks: list[Array]) -> list[list[Array]]:

@@ -24,7 +24,7 @@ from emlpc.solve.spaces import Listed, Space, Turned, Within, scattered
 from emlpc.solve.torus import Frame, Torus, find_torus
 
 ATOM_UP_TO = 2000  # coordinates: the torus is diagonalised densely
-ENTRIES_UP_TO = 3 * 10**7
+ENTRIES_UP_TO = 10**7
 KEPT_UP_TO = 1e-4  # a weight this near to 0 is left to the SVD, which keeps the eigenvectors' errors harmless
 
 

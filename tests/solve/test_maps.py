@@ -101,7 +101,9 @@ def test_couplings_are_complete_and_sparse(group, a, b, c, entries):
     assert entries in (None, np.count_nonzero(found))
 
 
-@pytest.mark.parametrize(("group", "spelling"), [("O(3)", "V**3"), ("Lorentz", "T(2,1)")])
+@pytest.mark.parametrize(
+    ("group", "spelling"), [("O(3)", "V**3"), ("O(8)", "V**2"), ("O(12)", "V**2"), ("Lorentz", "T(2,1)")]
+)
 def test_irreducible_frames_are_sparse_and_undo_each_other(group, spelling):
     tensor = summand(rep(group, spelling))
     factors = [factor for (factor,) in maps(tensor, tensor)]

@@ -91,6 +91,18 @@ def test_nothing_lies_outside_weight_zero(group, spelling):
     assert_close(space.project(vectors), vectors @ expected.T)
 
 
+@pytest.mark.parametrize(
+    ("group", "spelling"),
+    [("SE(3)", "T(3,3)"), ("Wallpaper", "T(3,3)"), ("SL(3)", "T(4,1)"), ("Cube", "V**3")],
+)
+def test_auto_and_krylov_agree_where_a_dense_svd_is_slow(group, spelling):
+    auto, krylov = (Basis(rep(group, spelling), solver) for solver in ("auto", "krylov"))
+    vector = np.random.default_rng(0).normal(size=auto.size)
+    assert auto.solver != krylov.solver
+    assert auto.dimension == krylov.dimension > 0
+    assert_close(auto.project(vector), krylov.project(vector))
+
+
 @pytest.mark.parametrize("nullity", [0, 3, 40, 200])
 def test_a_large_block_loses_no_null_vector(nullity):
     rng, size = np.random.default_rng(0), svd.SMALL + 50
