@@ -85,7 +85,7 @@ def invoke(run: Evaluator, callee: Callee, arguments: Sequence[Given], span: Spa
 def _builtin(
     run: Evaluator, builtin: Builtin, arguments: Sequence[Given], span: Span, context: Context
 ) -> Value:
-    run.spend(STEPS_PER_CALL // 2 + len(arguments))
+    run.spend(STEPS_PER_CALL + len(arguments))
     if builtin.name == "concat" and len(arguments) == 1 and _lists_values(arguments[0]):
         arguments = [Given(item, arguments[0].span) for item in arguments[0].value]
     if builtin.name in LAYERS and any(type(given.value) is Node for given in arguments):

@@ -92,7 +92,10 @@ def signed(run: Evaluator, expr: tree.Unary, x: Node, context: Context) -> Node:
 
 
 def pipeline(run: Evaluator, expr: tree.Pipeline, context: Context) -> Value:
-    return _stages(run, expr.stages, Given(run.evaluate(expr.head, context), expr.head.span), context)
+    head = run.evaluate(expr.head, context)
+    if type(head) is Node:  # a stage is at least one layer, unless it does nothing
+        run.require(Limit.LAYERS, len(expr.stages), "this pipeline")
+    return _stages(run, expr.stages, Given(head, expr.head.span), context)
 
 
 def _stages(run: Evaluator, stages: Sequence[tree.Stage], given: Given, context: Context) -> Value:
