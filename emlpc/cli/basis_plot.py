@@ -50,7 +50,7 @@ def draw(basis: Basis, sides: tuple[Rep, Rep] | None, title: str) -> Figure:
         ):
             _show(panel, labels[places], negative[places])
     elif apart:
-        halves[1].suptitle(f"the {count} patterns", fontsize=10)
+        halves[1].suptitle(f"each of the {count} colours alone", fontsize=10)
         across = isqrt(count - 1) + 1
         for label, panel in enumerate(_panels(halves[1], ceil(count / across), across)):
             panel.set_visible(label < count)

@@ -19,6 +19,7 @@ from emlpc.solve.certify import certified_residual
 from emlpc.solve.clusters import clusters
 from emlpc.solve.constraints import Constraints
 from emlpc.solve.decomposition import shared
+from emlpc.solve.generators import kappas
 from emlpc.solve.orbits import are_signed, orbits
 from emlpc.solve.partitions import are_symmetric, count_patterns, ties
 from emlpc.solve.spaces import Labelled, Listed, Paired, Product, Skewed, Space, Sum, scattered
@@ -79,9 +80,8 @@ def _solve_cluster(atoms: tuple[Atom, ...], solver: Solver) -> Solution:
     space: Space | None
     if solver == "auto" and are_signed(atoms):
         if are_symmetric(atoms):
-            space = Labelled(
-                size, count_patterns(len(atoms), atoms[0].size), lambda: ties(len(atoms), atoms[0].size)
-            )
+            shape = len(atoms), atoms[0].size
+            space = Labelled(size, count_patterns(*shape), lambda: ties(*shape))
             return Solution(space, 0.0, frozenset(["partitions"]))
         if space := _on_grid(atoms):
             return Solution(space, 0.0, frozenset(["stencil"]))
@@ -140,7 +140,10 @@ def _suits_weights(atoms: tuple[Atom, ...]) -> bool:
     if second == 1 or comb(second + rest - 1, rest) * widest < LARGE_STEP:
         return False
     problem = weights.reduced(atoms)
-    return problem is not None and len(problem.tuples) <= FEW_TUPLES
+    if problem is None or len(problem.tuples) > FEW_TUPLES:
+        return False
+    # Discrete generators are checked on whole vectors: only Lie ones leave few enough for that.
+    return not problem.others or not kappas(atoms[0].group).all()
 
 
 def _null_space(atoms: tuple[Atom, ...], solver: Solver, dtype: np.dtype) -> tuple[str, Space]:

@@ -76,19 +76,24 @@ def null_rows(block: Matrix, margins: Margins) -> Array:
     """CᴴC is quick but loses small singular values, so it only says where to look for them."""
     if not isinstance(block, np.ndarray) and 20 * block.nnz > block.shape[0] * block.shape[1]:
         block = to_dense(block)
-    vectors = _lowest(to_dense(block.conj().T @ block), 4 * margins.floor**2)
-    _, values, turn = np.linalg.svd(np.linalg.qr(block @ vectors, mode="r"))
+    vectors = lowest(to_dense(block.conj().T @ block), margins)
+    return null_among(vectors, block @ vectors, margins)
+
+
+def null_among(vectors: Array, moved: Array, margins: Margins) -> Array:
+    """Orthonormal rows for the combinations of some columns that C, which makes them `moved`, sends to 0."""
+    _, values, turn = np.linalg.svd(np.linalg.qr(moved, mode="r"))
     values = np.pad(values, (0, len(turn) - len(values)))
     margins.check_gap(values)
     return (vectors @ adjoint(turn[values <= margins.noise])).T
 
 
-def _lowest(gram: Array, bound: float) -> Array:
-    """The eigenvectors whose values are at most `bound`, or are a small share of the largest.
+def lowest(gram: Array, margins: Margins) -> Array:
+    """The eigenvectors of CᴴC whose values are near the margins, or are a small share of the largest.
 
     Where they are few, inverse iteration finds them in a tenth of the time that all eigenvectors take.
     """
-    size, count = len(gram), 4 * SPARE
+    size, count, bound = len(gram), 4 * SPARE, 4 * margins.floor**2
     if size > SMALL and gram.any():
         from scipy.linalg import cho_factor, cho_solve
 

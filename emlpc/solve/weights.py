@@ -20,6 +20,7 @@ from emlpc.solve.cache import stored
 from emlpc.solve.certify import LEAST_FLOOR, Margins
 from emlpc.solve.constraints import Constraints
 from emlpc.solve.generators import kappas
+from emlpc.solve.progress import report
 from emlpc.solve.spaces import Listed, Space, Turned, Within, scattered
 from emlpc.solve.torus import Frame, Torus, find_torus
 
@@ -71,7 +72,7 @@ class Reduced:
         from scipy.sparse import csr_array, diags_array, vstack
 
         kappa, count = kappas(self.atoms[0].group), len(self.tuples)
-        parts = [csr_array((1, count)), *map(self._lie_move, np.flatnonzero(kappa == 0))]
+        parts = [csr_array((1, count)), *map(self._lie_move, np.flatnonzero(kappa == 0).tolist())]
         for element, k in enumerate(self.torus.discrete, -len(self.torus.discrete)):
             total = sum(frame.weights[element, self.indices(axis)] for axis, frame in enumerate(self.frames))
             parts.append(diags_array(_wrapped(np.asarray(total)) / kappa[k]))
@@ -136,11 +137,26 @@ def null_space(problem: Reduced) -> Space:
     constraints = Constraints.balanced(atoms, problem.others)
     margins = Margins.of(atoms, constraints.growth)
     margins.check_separable()
-    needed = space.dtype.itemsize * space.size * space.dimension * len(constraints.moves)
-    Limit.DENSE_BYTES.check(needed, f"moving {space.dimension:,} candidate vectors")
-    rows = space.rows()
-    moved = [rows[:, :0], *(constraints.apply(k, rows) for k in range(len(constraints.moves)))]
-    return Within(space, Listed(svd.null_rows(np.concatenate(moved, axis=1).T, margins)))
+    return Within(space, Listed(_null_within(space, constraints, margins))) if constraints.moves else space
+
+
+def _null_within(space: Space, constraints: Constraints, margins: Margins) -> Array:
+    """The coefficients of the vectors in a space that the constraints send to 0."""
+    count, step = space.dimension, max(1, 2**20 // space.size)
+    Limit.DENSE_BYTES.check(2 * space.dtype.itemsize * count**2, f"the SVD of {count:,} coordinates")
+    gram = np.empty((count, count), space.dtype)
+    for start in range(0, count, step):
+        report("discrete generators", start / count)
+        units = np.eye(min(step, count - start), count, start)
+        gram[:, start : start + step] = space.measure(constraints.gram(space.expand(units))).T
+    candidates = svd.lowest(gram, margins)
+    needed = space.dtype.itemsize * space.size * candidates.shape[1] * len(constraints.moves)
+    Limit.DENSE_BYTES.check(needed, f"checking {candidates.shape[1]:,} vectors of size {space.size:,}")
+    if not candidates.size:
+        return candidates.T
+    rows = space.expand(candidates.T)
+    moved = np.concatenate([constraints.apply(k, rows) for k in range(len(constraints.moves))], axis=1)
+    return svd.null_among(candidates, moved.T, margins)
 
 
 @stored
