@@ -2,6 +2,8 @@
 
 import zlib
 from dataclasses import replace
+from functools import cache
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -10,11 +12,36 @@ import numpy as np
 from emlpc.backends import jax_printer
 from emlpc.backends.loader import import_package
 from emlpc.elaborate import elaborate
+from emlpc.ir import ops
+from emlpc.ir.graph import in_order
 from emlpc.ir.oracle import Oracle
 from emlpc.lower.program import lower
 from emlpc.model import from_typed
 from emlpc.syntax import read_source, text_source
 from emlpc.verify import perturbed
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@cache
+def _quick_options():
+    """XLA's older emitter, where it still has one, compiles small programs several times faster."""
+    options = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
+    older = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 1}
+    try:
+        jax.jit(jnp.sin, compiler_options=older)(0.0)
+    except jax.errors.JaxRuntimeError:
+        return options
+    return options | older
+
+
+def quickly(function):
+    """Jitted, for the shortest wait rather than the fastest code."""
+    return jax.jit(function, compiler_options=_quick_options())
+
+
+def program(group, x, y, body):
+    return f"model M over {group} {{ input x: {x}  output y: {y} = {body} }}\n"
 
 
 def relative(found, wanted):
@@ -60,10 +87,16 @@ class Case:
             oracle = Oracle(self.typed, weight) if xp is np else Oracle(self.typed, weight, jnp, jax.grad)
             return xp.concatenate(list(oracle(inputs).values()))
 
+        if xp is np and self._nests_gradients():  # complex steps do not nest
+            return np.asarray(quickly(lambda *point: self.oracle(*point, jnp))(params, x))
         return np.stack([one(sample) for sample in x]) if xp is np else jax.vmap(one)(x)
 
+    def _nests_gradients(self):
+        gradients = [node for node in self.typed.nodes if isinstance(node.op, ops.Grad)]
+        return any(set(gradients) & set(in_order(node.inputs[:1])) for node in gradients)
+
     def value_error(self, **costs):
-        return relative(self.emitted(**costs)(self.params, self.x), self.oracle(self.params, self.x))
+        return relative(quickly(self.emitted(**costs))(self.params, self.x), self.oracle(self.params, self.x))
 
     def derivative_errors(self, **costs):
         """Of the value, the gradient and a Hessian-vector product, in the weights and the inputs together."""
@@ -82,7 +115,7 @@ class Case:
                 )
                 return y, gradient, curvature
 
-            return jax.jit(everything)(point)
+            return quickly(everything)(point)
 
         found, wanted = (
             derivatives(self.emitted(**costs)),

@@ -1,0 +1,83 @@
+"""Seeded well-typed programs. Layers are drawn blindly, and kept if the type checker accepts them."""
+
+import random
+
+import emlpc
+from emlpc.elaborate import elaborate
+from emlpc.syntax import text_source
+
+PRELUDE = """
+group Signed on 3 { discrete perm([1, 2, 0], signs=[1, -1, 1])  discrete perm([1, 0, 2]) }
+group Shear on 3 { lie unit(0, 1) + unit(1, 2) }
+group Weights on 2 { lie diag([1, 2]) }
+group Skewed on 2 { discrete [[2, 1], [1, 1]] @ [[0, -1], [1, -1]] @ inv([[2, 1], [1, 1]]) }
+"""
+
+# For each group, the summands to draw from.
+GROUPS = {
+    "S(3)": ["V", "V**2", "Det"],
+    "A(4)": ["V", "Alt(2, V)"],
+    "Z(5)": ["V", "V**2"],
+    "D(3)": ["V", "Regular", "Det", "V**2"],
+    "Signed": ["V", "V**2", "Det"],
+    "Skewed": ["V", "V.T", "V*V.T"],
+    "p4(3)": ["V", "Orientation", "V*Orientation"],
+    'PointGroup("-43m")': ["V", "VoigtStrain", "Det*V"],
+    "SO(2)": ["V", "V**2", "Harmonic(3)"],
+    "O(3)": ["V", "Det*V", "V**2", "Harmonic(2)", "Det"],
+    "embed(O(2), 3)": ["V", "V**2"],
+    "Lorentz": ["V", "V.T", "V*V.T", "Alt(2, V)"],
+    "Sp(1)": ["V", "V.T", "V**2", "Adjoint"],
+    "GL(2)": ["V", "V.T", "V*V.T", "Det"],
+    "SE(2)": ["V", "V.T", "V*V.T"],
+    "Shear": ["V", "V.T", "V**2"],
+    "Weights": ["V", "V.T", "V*V.T"],
+    "U(1)": ["real(V)", "real(V**2)"],
+    "SU(2)": ["real(V)", "Adjoint", "real(V*V.T)"],
+    "SL2C": ["real(V)", "real(V*conj(V))"],
+    "S(3) * O(2)": ["V[0]", "V[1]", "V", "V[1]*V[0]", "V[0]**2"],
+    "Z(3) * S(2)": ["V[0]", "V[1]", "V", "V[1]*V[0]"],
+    "wreath(C(4), 2)": ["V", "Sym(2, V)"],
+    "S(2) * SOplus(1, 1)": ["V[0]", "V[1]", "V", "V[0]*V[1].T"],
+}
+
+# a and b are earlier values, R a rep and s a summand.
+STEPS = [
+    *["linear({a}, {R})", "linear(concat({a}, {b}), {R}, bias=false)", "{a} + bilinear({a})"],
+    *["emlp({a}, {R})", "gate(linear({a}, gated({R})), {R})", "{a} |> residual {{ linear(typeof({a})) }}"],
+    *["product({a}, {b}, {R})", "product(linear({a}, 2*({s})), linear({b}, 2*({s})), {R})"],
+    *["outer({a}, {b})", "inner({a})", "inner({a}, {b})", "norm({a})", "differences({a})"],
+    *["sum({a}, {s})", "mean({a}, {s})", "layernorm({a})", "dropout({a}, 0.5)", "concat({a}, {b})"],
+    *["tanh({a})", "sin({a})", "silu({a})", "softplus({a})", "cos({a})", "{a} ** 2", "{a} + 0.5"],
+    *["{a} - {b}", "{a} * {b}", "{a} * tanh(linear({b}, Scalar))", "{a} / (2 + sin({b}))"],
+    *["{a} + param(typeof({a}))", "linear({a}, {R}, support=3)"],
+    "grad(linear(sin(linear(emlp({a}, {R}), 2*Scalar)), Scalar), {a})",
+]
+
+_LARGEST = 120  # coordinates of a value
+
+
+def random_program(group, seed, length=6):
+    rng = random.Random(f"{group} {seed}")
+    summands = ["Scalar", *GROUPS[group]]
+
+    def rep(*given):
+        chosen = [*given, *rng.sample(summands, rng.randint(1, 2))]
+        return " + ".join(f"{rng.randint(1, 2)}*({summand})" for summand in chosen)
+
+    def text(lines, output):
+        body = "\n  ".join([*lines, f"output y: typeof({output}) = {output}"])
+        return f"{PRELUDE}\nmodel M over {group} {{\n  {body}\n}}"
+
+    lines = [f"input v0: {rep(summands[1])}", f"input v1: {rep()}"]
+    while len(lines) < length + 2:
+        names = [f"v{k}" for k in range(len(lines) + 1)]
+        a, b = rng.choice(names[-3:-1]), rng.choice(names[:-1])
+        line = f"let {names[-1]} = " + rng.choice(STEPS).format(a=a, b=b, R=rep(), s=rng.choice(summands[1:]))
+        try:
+            result = elaborate(text_source("<random>", text([*lines, line], names[-1]))).outputs["y"].rep
+        except emlpc.CompileError:
+            continue
+        if result.size <= _LARGEST and all(summand.size <= 32 for _, summand in result.terms):
+            lines.append(line)
+    return text(lines, f"concat({', '.join(names[2:])})")

@@ -1,0 +1,33 @@
+"""A program that type-checks is equivariant for all weights, and computes what the oracle does."""
+
+import numpy as np
+import pytest
+
+from tests.compiler.harness import Case, program, quickly, relative
+from tests.compiler.random_programs import GROUPS, random_program
+
+SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 12))]
+
+
+def errors(case):
+    """Against the oracle, and of equivariance under several elements, reflections among them."""
+    model, apply = case.model, quickly(case.model.apply)
+    y = np.asarray(apply(case.params, case.x))
+    elements = [model.group.sample(case.rng) for _ in range(6)]
+    moved = [
+        (apply(case.params, model.input_rep.act(g, case.x)), model.output_rep.act(g, y)) for g in elements
+    ]
+    return relative(y, case.oracle(case.params, case.x)), np.max([relative(*pair) for pair in moved])
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("group", GROUPS)
+def test_random_programs(group, seed):
+    source = random_program(group, seed)
+    assert np.max(errors(Case(source))) < 1e-10, source
+
+
+def test_relax_is_the_one_way_out_and_the_check_sees_it():
+    against_oracle, equivariance = errors(Case(program("O(2)", "V", "V", "linear(x, V, relax=0.01)")))
+    assert against_oracle < 1e-10
+    assert 1e-4 < equivariance < 1

@@ -1,0 +1,153 @@
+"""Every lowering against the oracle: values, gradients and Hessian-vector products, in float64."""
+
+import pytest
+
+from tests.compiler.harness import Case, program
+
+KERNELS = {"batch": 10**9, "element": 1e6, "gather": 1e12}  # work on the weights alone is free
+GATHERS = {"batch": 10**9, "element": 1e6, "gather": 0, "operation": 0}
+FACTORED = {"batch": 10**9, "element": 0, "operation": 0}  # only multiply-adds count
+UNROLLED = {"unrolled_rows": 0, "unrolled_terms": 200}
+
+SHEAR = "group Shear on 3 { lie unit(0, 1) + unit(1, 2) }"
+SIGNED = "group Signed on 3 { discrete perm([1, 2, 0], signs=[1, -1, 1])  discrete perm([1, 0, 2]) }"
+
+
+def two_linears(group, x, hidden, y, prelude=""):
+    return prelude + program(group, x, y, f"x |> linear({hidden}) |> linear({y})")
+
+
+# For each: the program, the costs that force a way, and that way.
+LOWERINGS = {
+    "copies": (two_linears("SO(3)", "2*V + Scalar", "3*V + 2*Scalar", "V + Scalar"), {}, "matmul"),
+    "dense kernel": (two_linears("Shear", "2*V", "2*V**2", "V", SHEAR), KERNELS, "kernel"),
+    "spread": (program("Shear", "2*V**2", "9*Scalar", "linear(x, 9*Scalar)") + SHEAR, FACTORED, "spread"),
+    "collect": (program("Shear", "30*Scalar", "V**2", "linear(x, V**2)") + SHEAR, FACTORED, "collect"),
+    "irreducibles": (two_linears("SO(3)", "30*V**2", "40*V**2", "30*V**2"), FACTORED, "irreducible"),
+    "complex type": (two_linears("SO(2)", "20*V**3", "20*V**3", "20*V"), FACTORED, "irreducible"),
+    "quaternionic type": (
+        program("SU(2)", "30*real(V**3)", "30*real(V**3)", "linear(x, 30*real(V**3))"),
+        FACTORED,
+        "irreducible",
+    ),
+    "irreducibles as a kernel": (two_linears("Lorentz", "V**2", "2*V*V.T", "V.T**2"), KERNELS, "kernel"),
+    "orbits": (two_linears("Cube", "2*V", "2*V**2", "V"), GATHERS, "gather"),
+    "signed orbits": (two_linears("Signed", "2*V", "2*Regular", "V**2", SIGNED), GATHERS, "gather"),
+    "sets": (two_linears("S(5)", "2*V + Scalar", "3*V + Scalar", "V + Scalar"), {}, "means"),
+    "graphs": (two_linears("S(4)", "2*V**2 + V", "2*V**2", "V**2 + Scalar"), {}, "means"),
+    "too few sites for every pattern": (two_linears("S(2)", "V**2", "2*V**2", "V"), {}, ""),
+    "convolution": (
+        program("p4m(5)", "2*V", "V", "x |> linear(V*Orientation, support=3) |> linear(V, support=3)"),
+        {},
+        "convolution",
+    ),
+    "FFT": (two_linears("Z(12)", "2*V", "3*V", "V"), {}, "FFT"),
+    "FFT on an even plane": (two_linears("p4(4)", "V", "V*Orientation", "V"), {}, "FFT"),
+    "a grid of vectors": (
+        program("Z(7) * SO(3)", "V", "V + V[0]", "linear(x, V + V[0], support=3)"),
+        {},
+        "convolution",
+    ),
+    "one axis at a time": (
+        two_linears("S(4) * S(3) * O(2)", "V", "2*V + V[0]*V[2]", "V[1]*V[2]"),
+        {},
+        "means",
+    ),
+    "dense coupling": (
+        program("SO(3)", "2*V + 2*Harmonic(2)", "V + Harmonic(2)", "product(x, x, V + Harmonic(2))"),
+        {"unrolled_terms": 0},
+        "einsum",
+    ),
+    "sparse coupling": (
+        program("SO(3)", "2*V + 2*Harmonic(2)", "V + Harmonic(2)", "product(x, x, V + Harmonic(2))"),
+        UNROLLED,
+        "unrolled",
+    ),
+    "live parts": (
+        program("O(3)", "2*V", "V", "x |> linear(3*Scalar + 2*V + 2*V**2 + V**3) |> bilinear |> linear(V)"),
+        {},
+        "einsum",
+    ),
+    "a bilinear layer on sites": (
+        program("S(3)", "2*V + V**2 + Scalar", "typeof(x)", "bilinear(x)"),
+        {},
+        "einsum",
+    ),
+    "forces": (
+        program("S(3) * O(2)", "V", "V", "grad(exp(-norm(differences(x))) |> mlp(3) |> linear(Scalar), x)"),
+        {},
+        "reverse mode",
+    ),
+    "a gradient through a convolution": (
+        program("Z(6)", "V", "V", "grad(x |> linear(2*V, support=3) |> sin |> linear(Scalar), x)"),
+        {},
+        "reverse mode",
+    ),
+    "a gradient through an FFT": (
+        program("p4(4)", "V", "V", "grad(x |> linear(2*V) |> sin |> linear(Scalar), x)"),
+        {},
+        "reverse mode",
+    ),
+    "a gradient of a gradient": (
+        program(
+            "O(2)", "2*V", "2*V", "grad(linear(inner(grad(linear(sin(inner(x)), Scalar), x)), Scalar), x)"
+        ),
+        {},
+        "reverse mode",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", LOWERINGS)
+def test_values_and_two_derivatives(name):
+    source, costs, way = LOWERINGS[name]
+    case = Case(source)
+    ways = {word for words in case.program(**costs).ways.values() for word in words}
+    assert not way or way in ways
+    assert max(case.derivative_errors(**costs)) < 1e-10
+
+
+@pytest.mark.parametrize("name", LOWERINGS)
+def test_the_other_layout_and_no_rewrites(name):
+    source, costs, _ = LOWERINGS[name]
+    assert Case(source).value_error(**costs, batch_last=False, narrow=False, merge=False) < 1e-10
+
+
+FUNCTIONS = ("silu", "relu", "elu", "gelu", "tanh", "sigmoid", "softplus", "exp", "sin", "cos", "abs")
+
+LAYERS = {
+    "functions": (
+        "S(3)",
+        "V",
+        f"concat({', '.join(f'{f}(x)' for f in FUNCTIONS)}, log(x*x + 1), sqrt(x**2 + 1), 1 / (3 + sin(x)))",
+    ),
+    "arithmetic": ("S(3) * O(2)", "2*V", "(2*x - x / 3) * norm(x) / (1 + mean(norm(x), V[0]) ** 1.5) + -x"),
+    "outer": ("S(2) * GL(2)", "V[1] + 2*V[0] + V[1].T", "outer(x, x)"),
+    "inner": ("Sp(1) * S(3)", "2*V + V[0]", "concat(inner(x), inner(x, x))"),
+    "layernorm": ("S(3) * O(2)", "3*V[0] + 2*V + 2*V[0]", "layernorm(x)"),
+    "gate": ("O(2) * S(2)", "gated(V + 2*Scalar + Det[0] + V[1])", "gate(x, V + 2*Scalar + Det[0] + V[1])"),
+    "pools": ("S(3) * S(2)", "V[0]*V[1]*V[0]", "concat(sum(x, V[0]), mean(x, V[0]*V[1]), differences(x))"),
+    "param and fixed": ("O(2)", "V**2", "concat(x + param(V**2), fixed(x, [[1, 0, 0, 1]], Scalar))"),
+    "relax": ("SO(2)", "2*V", "x |> linear(V + Scalar, relax=0.5) |> bilinear"),
+    "channels last": ("SO(3)", "V*(2*Scalar) + (V + Scalar)*(V + Scalar)", "linear(x, (Scalar + V)*(2*V))"),
+    "the paper's block": ("SL(2)", "V + V.T", "x |> emlp(2*Scalar + V + V.T + V*V.T)"),
+}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_each_layer_and_its_reverse_mode(name):
+    group, rep, body = LAYERS[name]
+    source = f"""model M over {group} {{
+      input x: {rep}
+      let h = {body}
+      output y: typeof(h) = h
+      output slope: typeof(x).T = grad(linear(concat(sin(linear(h, 2*Scalar)), inner(linear(h, typeof(x)), linear(h, typeof(x).T))), Scalar), x)
+    }}"""
+    assert max(Case(source).derivative_errors()) < 1e-10
+
+
+def test_the_comparison_notices_one_wrong_weight():
+    case = Case(LOWERINGS["graphs"][0])
+    changed = dict(case.params)
+    changed["y/linear0/V**2->V**2"] = changed["y/linear0/V**2->V**2"][:, ::-1]
+    assert abs(case.emitted()(changed, case.x) - case.oracle(case.params, case.x)).max() > 1e-3

@@ -1,0 +1,89 @@
+"""What the types allow but nobody means, and the type errors that keep the guarantee."""
+
+import numpy as np
+import pytest
+
+import emlpc
+from emlpc.verify import perturbed
+from tests.compiler.harness import EXAMPLES, program, quickly
+
+GATED = "x |> repeat 2 { linear(gated(tensors(40))) |> gate(tensors(40)) } |> linear(Scalar)"
+SIGNED = "group Signed on 2 { discrete perm([1, 0], signs=[1, -1]) }\n"
+
+
+def warnings(source):
+    return {warning.code: warning for warning in emlpc.compile_source(source).warnings}
+
+
+def outputs(model):
+    rng = np.random.default_rng(0)
+    return quickly(model.apply)(perturbed(model, rng, float), rng.normal(size=(5, model.input_rep.size)))
+
+
+@pytest.mark.parametrize(("group", "body"), [("SO(3)", "linear(x, Scalar)"), ("O(3)", GATED)])
+def test_a_constant_output_is_reported_and_is_constant(group, body):
+    source = program(group, "2*V", "Scalar", body)
+    [warning] = warnings(source).values()
+    assert warning.code == "W0001"
+    assert "`bilinear`" in warning.hint and "`inner`" in warning.hint
+    assert np.ptp(outputs(emlpc.compile_source(source))) == 0
+
+
+def test_following_that_hint_ends_the_warning():
+    for body in "x |> emlp(tensors(40)) |> linear(Scalar)", "x |> inner |> linear(Scalar)":
+        assert not warnings(program("O(3)", "2*V", "Scalar", body))
+
+
+def test_the_paper_s_block_at_width_64_gives_only_multiples_of_the_identity():
+    model = emlpc.compile(EXAMPLES / "inertia.emlp", width=64)
+    assert [warning.code for warning in model.warnings] == ["W0002"]
+    y = np.asarray(outputs(model))
+    assert abs(y - y[:, :1] * np.eye(3).ravel()).max() < 1e-12 * abs(y).max()
+
+
+def test_an_input_that_reaches_no_output():
+    source = (
+        "model M over O(3) { input m: Scalar  input r: V  output y: Scalar = linear(concat(m, r), Scalar) }"
+    )
+    assert "`r`" in warnings(source)["W0003"].message
+
+
+def test_an_image_declared_as_scalars():
+    assert "p4(28)" in warnings(program("SO(2)", "784*Scalar", "Scalar", "linear(x, Scalar)"))["W0004"].hint
+
+
+def test_a_cancellation_draws_no_warning():
+    forces = "grad(linear(norm(differences(x)), Scalar), x)"
+    assert not warnings(program("S(3) * O(3)", "V", "V[1]", f"sum({forces}, V[0])"))
+
+
+@pytest.mark.parametrize(
+    ("source", "code", "hint"),
+    [
+        (program("SO(2)", "V", "V", "tanh(x)"), "E0302", "gate"),
+        (SIGNED + program("Signed", "V", "V", "relu(x)"), "E0302", "gate"),
+        (program("O(2)", "V", "V", "x + 1"), "E0302", "param"),
+        (program("O(2)", "V", "V", "x * x"), "E0302", "product"),
+        (program("O(2)", "V", "V", "x ** 2"), "E0302", "inner"),
+        (program("Lorentz", "V", "Scalar", "norm(x)"), "E0306", "inner"),
+        (program("GL(2)", "V", "V", "layernorm(x)"), "E0306", "inner"),
+        (program("GL(2)", "V", "Scalar", "inner(x)"), "E0307", "V.T"),
+        (program("GL(2)", "V", "V.T", "x"), "E0301", "linear"),
+        (program("O(2)", "V", "V", "fixed(x, diag([1, 2]), V)"), "E0307", "linear"),
+        (program("SU(2)", "V", "V", "x"), "E0303", "real"),
+        (program("O(2)", "V", "V", "differences(x)"), "E0304", "permutation"),
+        (program("O(2)", "V", "Scalar", "sum(x, V)"), "E0304", "linear"),
+        (program("O(2)", "2*V", "V", "product(x, linear(x, 3*V), V)"), "E0305", "linear"),
+        (program("S(4)", "V", "V", "linear(x, V, support=3)"), "E0308", "grid"),
+        (program("O(2)", "V", "V", "grad(x, x)"), "E0309", "Scalar"),
+    ],
+)
+def test_a_layer_with_no_equivariant_meaning_is_an_error_that_offers_the_fix(source, code, hint):
+    with pytest.raises(emlpc.CompileError) as raised:
+        emlpc.compile_source(source)
+    first = raised.value.diagnostics[0]
+    assert (first.code, hint in first.hint) == (code, True)
+
+
+def test_an_odd_function_may_act_on_a_signed_permutation():
+    assert not warnings(SIGNED + program("Signed", "V", "V", "tanh(x)"))

@@ -1,0 +1,40 @@
+"""Imports point down, and the frameworks stay where they belong."""
+
+import ast
+from pathlib import Path
+
+PACKAGE = Path(__file__).parents[1] / "emlpc"
+
+# From the bottom up. A part may import those before it.
+ORDER = [
+    *("diagnostics", "algebra", "solve", "syntax", "ir", "elaborate", "passes", "lower", "backends"),
+    *("checkpoint", "pipeline", "bases", "model", "explain", "verify", "training", "lsp", "cli"),
+    *("__init__", "__main__"),
+]
+
+# Emitted code is copied into packages, and never imported from here.
+FRAMEWORKS = {
+    "jax": ("backends/jax_runtime", "backends/jax_products", "training", "verify"),
+    "torch": ("backends/torch_runtime",),
+}
+
+
+def imports():
+    for file in sorted(PACKAGE.rglob("*.py")):
+        name = file.relative_to(PACKAGE).with_suffix("").as_posix()
+        for node in ast.walk(ast.parse(file.read_text("utf-8"))):
+            if isinstance(node, ast.Import):
+                yield from ((name, alias.name) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                yield from ((name, f"{node.module}.{alias.name}") for alias in node.names)
+
+
+def test_imports_point_down():
+    inside = [(file, module) for file, module in imports() if module.startswith("emlpc.")]
+    upward = [(f, m) for f, m in inside if ORDER.index(m.split(".")[1]) > ORDER.index(f.split("/")[0])]
+    assert inside and upward == []
+
+
+def test_only_emitted_code_and_training_import_a_framework():
+    uses = [(file, module.split(".")[0]) for file, module in imports() if module.split(".")[0] in FRAMEWORKS]
+    assert uses and [(file, top) for file, top in uses if not file.startswith(FRAMEWORKS[top])] == []
