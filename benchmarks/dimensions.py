@@ -12,7 +12,7 @@ import sys
 from argparse import ArgumentParser
 from multiprocessing import get_context
 from tempfile import TemporaryDirectory
-from time import perf_counter
+from time import perf_counter, process_time
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +30,7 @@ class Result(NamedTuple):
     residual: float
     error: float
     seconds: float
+    processor: float
     peak: float
 
 
@@ -37,17 +38,17 @@ def measure(row: Row) -> Result:
     rng = np.random.default_rng(0)
     with TemporaryDirectory() as folder:
         os.environ["EMLPC_CACHE_DIR"] = folder
-        start = perf_counter()
+        start, used = perf_counter(), process_time()
         found = basis(row.group, row.rep, row.source)
         vector = found.expand(rng.standard_normal(found.dimension))
         projected = found.project(vector)
-        seconds = perf_counter() - start
+        seconds, processor = perf_counter() - start, process_time() - used
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     moved = found.rep.act(found.rep.group.sample(rng), vector)
     error = max(np.linalg.norm(other - vector) for other in (moved, projected)) / (
         np.linalg.norm(vector) or 1
     )
-    return Result(found.dimension, found.solver, found.residual, float(error), seconds, peak)
+    return Result(found.dimension, found.solver, found.residual, float(error), seconds, processor, peak)
 
 
 def passes(row: Row, result: Result) -> bool:
@@ -63,8 +64,8 @@ def main() -> int:
     rows = [row for row in known_rows() if args.match in row.group]
     basis("Trivial(1)", "V")  # the parser's tables are built once, before the processes fork
 
-    print("| group | rep | size | dimension | solver | residual | error | seconds | peak MB |")
-    print("|---|---|--:|--:|---|--:|--:|--:|--:|")
+    print("| group | rep | size | dimension | solver | residual | error | seconds | CPU seconds | peak MB |")
+    print("|---|---|--:|--:|---|--:|--:|--:|--:|--:|")
     results = []
     with get_context("fork").Pool(1, maxtasksperchild=1) as pool:
         for row, result in zip(rows, pool.imap(measure, rows), strict=True):
@@ -74,7 +75,7 @@ def main() -> int:
                 print(
                     f"| `{row.group}` | `{row.rep}` | {row.size:,} | {result.dimension:,}{wrong} "
                     f"| {result.solver} | {result.residual:.0e} | {result.error:.0e} "
-                    f"| {result.seconds:.2f} | {result.peak / 1e6:.0f} |",
+                    f"| {result.seconds:.2f} | {result.processor:.2f} | {result.peak / 1e6:.0f} |",
                     flush=True,
                 )
     passed = sum(map(passes, rows, results))
@@ -82,8 +83,9 @@ def main() -> int:
     if results:
         worst = Result(*map(max, zip(*results, strict=True)))
         print(
-            f"Worst: {worst.seconds:.1f} s, {worst.peak / 1e6:.0f} MB, a residual of {worst.residual:.0e}. "
-            f"In all: {sum(result.seconds for result in results):.0f} s."
+            f"Worst: {worst.seconds:.1f} s ({worst.processor:.1f} s of CPU), {worst.peak / 1e6:.0f} MB, "
+            f"a residual of {worst.residual:.0e}. "
+            f"In all: {sum(result.processor for result in results):.0f} s of CPU."
         )
     return int(passed < len(rows))
 

@@ -38,7 +38,7 @@ class Space(ABC):
     def rows(self) -> Array:
         """The basis, one vector a row."""
         what = f"a dense basis of {self.dimension:,} vectors of size {self.size:,}"
-        Limit.DENSE_BYTES.check(self.dimension * self.size * self.dtype.itemsize, what)
+        Limit.DENSE_BYTES.check(max(1, self.dimension) * self.size * self.dtype.itemsize, what)
         rows, step = np.empty((self.dimension, self.size), self.dtype), max(1, 2**21 // max(1, self.size))
         for start in range(0, self.dimension, step):
             chunk = rows[start : start + step]

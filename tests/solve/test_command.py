@@ -40,6 +40,7 @@ def test_declarations_parameters_and_the_solver(tmp_path, capsys):
         (["V", "V"], "error["),
         (["SO(3)", "V", "--with", "missing.emlp"], "missing.emlp"),
         (["SO(3)", "V**12"], "--max-dense-bytes"),
+        (["SO(3)", "10**30*V"], "--max-dense-bytes"),
         (["SO(3)", "V**6", "--max-dense-bytes", "50000"], "the limit is 50,000"),
     ],
 )
