@@ -18,6 +18,7 @@ class Settings:
     epochs: int
     batch: int
     lr: float
+    init: float
     seed: int
     loss: Mapping[str, str]
     weight: Mapping[str, float]
@@ -45,7 +46,10 @@ def best_report(history: Sequence[Report]) -> Report:
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """A run as far as it has come: the latest weights, Adam's two moments, and a digest of the data."""
+    """A run as far as it has come: the latest weights, Adam's two moments, and a digest of the data.
+
+    All three are in the optimiser's own coordinates, which it works out again from the data.
+    """
 
     settings: Settings
     data: str

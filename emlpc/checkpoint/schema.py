@@ -146,6 +146,7 @@ _SETTINGS = record(
     epochs=COUNT,
     batch=COUNT,
     lr=POSITIVE,
+    init=POSITIVE,
     seed=INDEX,
     loss=table(NAME, one_of(*LOSSES)),
     weight=table(NAME, NUMBER),

@@ -46,6 +46,7 @@ def fit(
     epochs: int | None = None,
     batch: int | None = None,
     lr: float | None = None,
+    init: float | None = None,
     seed: int | None = None,
     loss: Mapping[str, str] | None = None,
     weight: Mapping[str, float] | None = None,
@@ -62,7 +63,7 @@ def fit(
     """
     given: dict[str, Any] = {"epochs": epochs, "batch": batch, "lr": lr, "seed": seed, "loss": loss}
     given |= {"weight": weight, "penalty": penalty, "augment": augment, "ode": ode}
-    given |= {"dtype": dtype, "validation": validation}
+    given |= {"init": init, "dtype": dtype, "validation": validation}
     job = Job(model, params, columns or {}, checkpoint, resume, given)
     return job.run(job.read(data), callback or (lambda _: None), lambda *_: None)
 
@@ -195,7 +196,8 @@ class Job:
         if self.params is not None:
             return from_model(changes, checked_weights(self.model, self.params))
         drawn = unscaled(self.model._graph).init(jax.random.key(settings.seed), settings.dtype)
-        return {name: np.asarray(value) for name, value in drawn.items()}
+        table = self.model._graph.weights.items()
+        return {name: w.mean + settings.init * (np.asarray(drawn[name]) - w.mean) for name, w in table}
 
 
 def _program(origin: Origin) -> object:

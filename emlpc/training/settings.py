@@ -19,6 +19,7 @@ from emlpc.training.fields import Columns, Field, listed, quoted
 DEFAULTS: Mapping[str, Any] = {
     "batch": 128,
     "lr": 3e-3,
+    "init": 1.0,
     "seed": 0,
     "loss": {},
     "weight": {},
@@ -46,6 +47,7 @@ _RULES: Mapping[str, tuple[Callable[[Any], bool], str]] = {
     "batch": (_number(1, 2**31, Integral), "a positive whole number"),
     "steps": (_number(1, 2**31, Integral), "a positive whole number"),
     "lr": (_number(1e-300, inf), "a positive number"),
+    "init": (_number(1e-300, 1e30), "a positive number"),
     "seed": (_number(0, 2**31, Integral), "a whole number from 0 to 2147483647"),
     "loss": (_each(LOSSES.__contains__), f"one of {', '.join(LOSSES)} for each name"),
     "weight": (_each(_number(0, inf)), "a number of at least 0 for each name"),

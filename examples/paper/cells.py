@@ -39,8 +39,10 @@ def best() -> Iterator[Cell]:
     yield Cell("best", "scattering", "Amplitude", 3000, "Amplitude", {"epochs": 200, "lr": 1e-2})
     yield Cell("best", "scattering", "Amplitude", 30000, "Amplitude", {"epochs": 20, "lr": 1e-2})
     yield Cell(
-        "best", "pendulum", "Springs", 500, "Springs", {"epochs": 400, "batch": 25, "lr": 1e-2, "ode": 0.2}
+        "best", "pendulum", "Springs", 500, "Springs", {"epochs": 300, "batch": 25, "lr": 1e-2, "ode": 0.2}
     )
+    forces = {"epochs": 380, "batch": 8, "lr": 1e-2, "weight": {"energy": 0.1}}
+    yield Cell("best", "ethanol", "Messages", 950, "Messages", forces)
 
 
 def regression() -> Iterator[Cell]:
@@ -51,8 +53,9 @@ def regression() -> Iterator[Cell]:
         )
         for rows in SIZES:
             settings = {"epochs": min(1000, 900_000 // rows), "batch": 500, "lr": 3e-3}
+            own = {**settings, "init": 0.5} if task == "inertia" else settings
             for group in GROUPS[task]:
-                yield Cell("regression", task, f"EMLP {group}", rows, model, settings, {**inputs, "G": group})
+                yield Cell("regression", task, f"EMLP {group}", rows, model, own, {**inputs, "G": group})
             for label, augment in ("MLP", False), ("MLP augmented", True):
                 plain = {**settings, "penalty": 0.0, "augment": augment}
                 yield Cell(
@@ -61,7 +64,7 @@ def regression() -> Iterator[Cell]:
 
 
 def pendulum() -> Iterator[Cell]:
-    settings = {"epochs": 200, "batch": 25, "lr": 3e-3, "ode": 0.2}
+    settings = {"epochs": 100, "batch": 25, "lr": 5e-3, "ode": 0.2}
     for model in "Hamiltonian", "Ode":
         for group in GROUPS["pendulum"]:
             yield Cell(

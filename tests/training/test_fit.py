@@ -100,8 +100,8 @@ def test_dropout_acts_in_training_and_not_in_validation():
 
 def test_an_output_without_data_is_left_alone(caplog):
     data = {name: values for name, values in lines(1).items() if name != "size"}
-    _, params = emlpc.fit(compiled(LINE), data, epochs=3)
-    start = compiled(LINE).init(jax.random.key(0))
+    _, params = emlpc.fit(compiled(LINE), data, epochs=3, init=0.5)
+    start = {name: value / 2 for name, value in compiled(LINE).init(jax.random.key(0)).items()}
     assert {name[0] for name in params if not np.array_equal(params[name], start[name])} == {"y"}
     assert "`size` has no data" in caplog.text
 
