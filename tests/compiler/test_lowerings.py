@@ -141,7 +141,8 @@ def test_each_layer_and_its_reverse_mode(name):
       input x: {rep}
       let h = {body}
       output y: typeof(h) = h
-      output slope: typeof(x).T = grad(linear(concat(sin(linear(h, 2*Scalar)), inner(linear(h, typeof(x)), linear(h, typeof(x).T))), Scalar), x)
+      let pairs = inner(linear(h, typeof(x)), linear(h, typeof(x).T))
+      output slope: typeof(x).T = grad(linear(concat(sin(linear(h, 2*Scalar)), pairs), Scalar), x)
     }}"""
     assert max(Case(source).derivative_errors()) < 1e-10
 
