@@ -4,6 +4,7 @@
 
 A row's time covers reading its group, solving, one `expand` and one `project`. Its error is how far a random
 group element moves the expanded vector: a check that shares nothing with the solvers' own residual.
+In skew coordinates that check loses digits itself, so it does not decide whether a row passes.
 """
 
 import os
