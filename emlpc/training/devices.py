@@ -1,5 +1,6 @@
 """Data parallelism: every device of every host holds the weights, and a part of each batch."""
 
+import socket
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -54,6 +55,14 @@ def require_agreement(description: str) -> None:
 @contextmanager
 def joined(coordinator: str, hosts: int, host: int) -> Iterator[None]:
     """Host 0 listens at the coordinator's address, and on no other interface."""
+    if host == 0:  # JAX would abort the process
+        address, _, port = coordinator.rpartition(":")
+        family = socket.AF_INET6 if ":" in address else socket.AF_INET
+        try:
+            socket.create_server((address.strip("[]"), int(port)), family=family).close()
+        except OSError as error:
+            message = f"host 0 cannot listen at `{coordinator}`: {error.strerror}"
+            raise Fault(Code.TRAINING, message, "give `--coordinator` a free port of this machine") from None
     jax.distributed.initialize(
         coordinator, hosts, host, cluster_detection_method="deactivate", coordinator_bind_address=coordinator
     )

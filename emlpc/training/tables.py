@@ -15,6 +15,7 @@ from emlpc.training.fields import Arrays, Columns, Field, bad_data, first_bad, l
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 50  # lines, so that titles and comments may come first
+_TOTALS = frozenset(["total", "totals", "total:", "grand total"])
 _CELLS = 100_000  # held as text at one time
 
 
@@ -41,10 +42,13 @@ def read_table(
         parts: dict[str, list[Array]] = {name: [] for name in places}
         rows = _rows(source, header, chain(first[header.line :], file))
         while chunk := list(islice(rows, 1 + _CELLS // len(header.cells))):
+            last = chunk[-1]
             for name, found in places.items():
                 parts[name].append(_numbers(source, header, chunk, found or [], fields[name]))
     if not all(parts.values()):
         raise bad_data(source, "there are no rows below the header")
+    if not _TOTALS.isdisjoint(map(_key, last[1])):
+        raise bad_data(source, f"row {last[0]} is a total, and no sample", "delete that row")
     tables = {name: np.concatenate(parts.pop(name)) for name in places}
     return {name: table[:, None] if fields[name].timed else table for name, table in tables.items()}
 

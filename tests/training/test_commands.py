@@ -1,5 +1,6 @@
 import csv
 import json
+import socket
 from pathlib import Path
 
 import numpy as np
@@ -125,3 +126,9 @@ def test_a_hamiltonian_learned_through_the_solver_rolls_out(emlpc_):
 def test_mistakes_are_found_before_any_work(emlpc_, line, status, message):
     assert message in emlpc_(line, status)
     assert sorted(path.name for path in Path().iterdir()) == ["d.npz", "m.emlp"]
+
+
+def test_a_coordinator_port_that_is_taken(emlpc_):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        flags = f"--hosts 2 --host 0 --coordinator 127.0.0.1:{taken.getsockname()[1]}"
+        assert "host 0 cannot listen" in emlpc_(f"train m.emlp d.npz -o c {flags}", 1)

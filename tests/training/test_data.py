@@ -85,6 +85,7 @@ def test_a_long_table_is_read_whole_and_its_rows_are_numbered():
         ('mass,x_0,x_1,note\n1,2,3,"open\n4,5,6,b\n', "row 2"),
         (CLEAN.partition("\n")[0], "no rows"),
         (CLEAN.partition("\n")[2], "there is no column `mass`"),
+        ("name,mass,x_0,x_1\na,1,2,3\nb,1,2,3\nTotal,2,4,6\n", "row 4 is a total"),
         ("", "no rows"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
     ],

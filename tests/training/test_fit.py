@@ -144,3 +144,20 @@ def test_models_that_cannot_be_trained(text, message):
     model = emlpc.compile_source(f"model M over O(2) {{ input x: Scalar output y: Scalar = {text} }}")
     with pytest.raises(emlpc.CompileError, match=message):
         emlpc.fit(model, {"x": [-1, 1], "y": [0, 1]})
+
+
+FEATURES = """
+    model M over S(3)*O(2) {
+      input x: V[0]*V[1]
+      output y: V[0]**2 = exp(-norm(differences(x))/1000) |> linear(V[0]**2 + 2*Scalar) |> linear(V[0]**2)
+    }"""
+
+
+def test_features_that_are_nearly_constant_are_learned_from_and_fine_tuned():
+    x = np.random.default_rng(0).normal(size=(100, 3, 2))
+    data = {"x": x, "y": np.linalg.norm(x[:, :, None] - x[:, None], axis=-1)}
+    model, params = emlpc.fit(compiled(FEATURES), data, epochs=400, lr=0.03)
+    found = emlpc.predict(model, params, data)["y"]
+    assert relative(found, data["y"]) < 0.02
+    _, again = emlpc.fit(model, data, params=params, epochs=1, lr=1e-12)
+    assert relative(emlpc.predict(model, again, data)["y"], found) < 2e-3
