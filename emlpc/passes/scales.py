@@ -26,11 +26,12 @@ MEAN_SQUARES = {
     "cos": 0.568,
 }
 
+_MEAN_SHARE = 0.5  # a mean keeps all of a feature that the sites share, and none of one that varies
 BILINEAR_RMS = 0.04  # at 0.2, the products of a few layers extrapolate wildly from small data sets
 
 
 def basis_gain(basis: MapBasis) -> float:
-    """The result's mean square, if weights and inputs have mean square 1. A mean counts as one input."""
+    """The result's mean square, if weights and inputs have mean square 1."""
     return prod(map(_factor_gain, basis))
 
 
@@ -42,8 +43,10 @@ def _factor_gain(factor: MapFactor) -> float:
             return len(ends) * float(np.square(into).sum() * np.square(onto).sum()) / prod(onto.shape[1:])
         case Orbits(values=values):
             return float(np.abs(values).sum()) / len(values)
-        case Partitions(outputs=outputs, patterns=patterns):  # those that reach off the diagonals
-            return max(1, sum(len(set(labels[: len(outputs)])) == len(outputs) for labels in patterns))
+        case Partitions(outputs=outputs, patterns=patterns):
+            sides = ((set(labels[: len(outputs)]), set(labels[len(outputs) :])) for labels in patterns)
+            off_diagonal = [read <= written for written, read in sides if len(written) == len(outputs)]
+            return max(1.0, sum(1.0 if direct else _MEAN_SHARE for direct in off_diagonal))
         case Stencil(kernel=kernel):
             return _factor_gain(kernel)
     assert_never(factor)

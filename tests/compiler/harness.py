@@ -121,4 +121,6 @@ class Case:
             derivatives(self.emitted(**costs)),
             derivatives(lambda *point: self.oracle(*point, jnp)),
         )
-        return [relative(*pair) for pair in zip(found, wanted, strict=True)]
+        errors = [relative(*pair) for pair in zip(found, wanted, strict=True)]
+        assert np.isfinite(errors).all()
+        return errors

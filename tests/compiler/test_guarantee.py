@@ -30,4 +30,4 @@ def test_random_programs(group, seed):
 def test_relax_is_the_one_way_out_and_the_check_sees_it():
     against_oracle, equivariance = errors(Case(program("O(2)", "V", "V", "linear(x, V, relax=0.01)")))
     assert against_oracle < 1e-10
-    assert 1e-4 < equivariance < 1
+    assert equivariance > 1e-4

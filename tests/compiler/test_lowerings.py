@@ -134,8 +134,7 @@ LAYERS = {
 }
 
 
-@pytest.mark.parametrize("name", LAYERS)
-def test_each_layer_and_its_reverse_mode(name):
+def with_its_gradient(name):
     group, rep, body = LAYERS[name]
     source = f"""model M over {group} {{
       input x: {rep}
@@ -144,7 +143,18 @@ def test_each_layer_and_its_reverse_mode(name):
       let pairs = inner(linear(h, typeof(x)), linear(h, typeof(x).T))
       output slope: typeof(x).T = grad(linear(concat(sin(linear(h, 2*Scalar)), pairs), Scalar), x)
     }}"""
-    assert max(Case(source).derivative_errors()) < 1e-10
+    return Case(source, samples=2)
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_each_layer_and_its_reverse_mode(name):
+    assert with_its_gradient(name).value_error() < 1e-10
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", LAYERS)
+def test_two_more_derivatives_of_those(name):
+    assert max(with_its_gradient(name).derivative_errors()) < 1e-10
 
 
 def test_the_comparison_notices_one_wrong_weight():
