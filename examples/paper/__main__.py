@@ -12,6 +12,7 @@ from pathlib import Path
 import jax
 
 from examples.paper.cells import EXPERIMENTS, cells
+from examples.paper.report import report
 from examples.paper.runs import run
 
 
@@ -43,8 +44,6 @@ def main(argv: list[str] | None = None) -> None:
             print(
                 f"{cell.name}: {result['error']:.3g} after {result['cpu_seconds']} s of CPU", file=sys.stderr
             )
-    from examples.paper.report import report
-
     print(report(args.experiment, results(), args.folder))
 
 

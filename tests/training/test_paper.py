@@ -1,6 +1,7 @@
 """The experiments' data has the symmetries that their models assume, and their driver runs."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -8,11 +9,10 @@ import pytest
 
 from emlpc.pipeline import check
 from emlpc.syntax import read_source
-from examples.paper import __main__ as driver
-from examples.paper import runs, tasks
+from examples.paper import cells, runs, tasks
 
 FOLDER = Path(tasks.__file__).parent
-ROOT = FOLDER.parents[1]
+DOCS = FOLDER.parents[1] / "docs"
 
 
 class Given:
@@ -61,9 +61,17 @@ def test_the_models_draw_no_warning(path):
 
 
 def test_the_driver_runs_a_cell_once_and_it_meets_its_target(tmp_path, capsys):
-    pytest.importorskip("matplotlib")
+    driver = pytest.importorskip("examples.paper.__main__")  # it needs matplotlib
     for _ in range(2):
         driver.main(["best", "-o", str(tmp_path), "--only", "*/inertia/*/seed=0"])
     [result] = map(json.loads, (tmp_path / "results.jsonl").read_text().splitlines())
     assert result["error"] < 1e-4
     assert "| inertia | 300 | `Masses` |" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("experiment", cells.EXPERIMENTS)
+def test_the_manual_gives_the_recorded_results(experiment, tmp_path, capsys):
+    driver = pytest.importorskip("examples.paper.__main__")  # it needs matplotlib
+    shutil.copy(DOCS / "results" / "results.jsonl", tmp_path)
+    driver.main([experiment, "-o", str(tmp_path), "--only"])
+    assert capsys.readouterr().out in (DOCS / "results.md").read_text(encoding="utf-8")
