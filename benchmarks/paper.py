@@ -8,6 +8,7 @@ while our build is the whole command. emlp's step is timed in its own process, w
 
 import json
 import sys
+from itertools import pairwise
 from statistics import median
 from tempfile import TemporaryDirectory
 from time import perf_counter
@@ -40,7 +41,7 @@ def train_briefly(library: str, task: str) -> dict[str, float]:
     for _ in range(4):
         step()
         ends.append(perf_counter())
-    later = median(b - a for a, b in zip(ends, ends[1:], strict=False))
+    later = median(b - a for a, b in pairwise(ends))
     return {"construct": constructing, "first": ends[0] - start, "step": later}
 
 

@@ -63,5 +63,5 @@ def measure(
         moved = apply({name: model.inputs[name].act(g, value) for name, value in x.items()})
         for name, rep in model.outputs.items():
             wanted = rep.act(g, y[name])
-            errors[name].append(np.linalg.norm(moved[name] - wanted) / (np.linalg.norm(wanted) or 1.0))
+            errors[name].append(float(np.linalg.norm(moved[name] - wanted) / (np.linalg.norm(wanted) or 1)))
     return Measurement({name: float(np.max(errors[name])) for name in model.outputs}, dtype)

@@ -1,5 +1,7 @@
 """examples/harmonics.emlp in e3nn-jax, without the blocks that are always zero or never read."""
 
+from itertools import pairwise
+
 import e3nn_jax as e3nn
 import flax.linen as nn
 import jax
@@ -23,10 +25,10 @@ class _Harmonics(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         def linear(x: e3nn.IrrepsArray, irreps: e3nn.Irreps, biases: bool = True) -> e3nn.IrrepsArray:
-            return e3nn.flax.Linear(irreps, biases=biases)(x)
+            return e3nn.flax.Linear(irreps, biases=biases, force_irreps_out=True)(x)
 
         h = linear(e3nn.IrrepsArray("5x0e + 5x1e", x), _irreps(_DEGREES[0], _WIDE, _SCALARS))
-        for given, made in zip(_DEGREES, _DEGREES[1:], strict=False):
+        for given, made in pairwise(_DEGREES):
             gated = _irreps(made, _WIDE, _SCALARS + _WIDE * (len(made) - 1))
             left, right = (linear(h, _irreps(given, _NARROW, _NARROW)) for _ in range(2))
             h = linear(h, gated) + linear(self._product(left, right, gated), gated, biases=False)

@@ -1,4 +1,4 @@
-"""The `emlpc` command. A subcommand is a module with `configure` and `run`, imported only when it is called."""
+"""The `emlpc` command. A subcommand is a module with `configure` and `run`, imported when it is called."""
 
 import gc
 import io

@@ -41,7 +41,7 @@ def configure(parser: ArgumentParser) -> None:
     setting("epochs", "passes over the data (default: about 5,000 steps)", metavar="N", type=count)
     setting("batch", "rows in a step, on all devices together", metavar="N", type=count)
     setting("lr", "the highest learning rate", metavar="X", type=float)
-    setting("init", "a factor on the initial weights", metavar="X", type=float)
+    setting("init", "a factor on the initial weights; 0.5 under --ode", metavar="X", type=float)
     setting("seed", "for weights, split, batches and dropout (default 0)", metavar="N", type=int)
     setting("validation", "a fraction to hold out, or a file", metavar="X|DATA", type=_number_or_text)
     setting("loss", f"one of {', '.join(LOSSES)}", metavar="NAME=LOSS", type=assignment, action="append")

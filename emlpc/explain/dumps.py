@@ -41,7 +41,7 @@ def tensor_lines(program: Program) -> Iterator[str]:
 def brief(value: object) -> str:
     """Like `repr`, with arrays as their shapes."""
     if isinstance(value, np.ndarray) or hasattr(value, "toarray"):
-        return f"array{np.shape(value)}"  # type: ignore[arg-type]
+        return f"array{np.shape(value)}"  # type: ignore[call-overload]
     if isinstance(value, tuple):
         return f"[{', '.join(map(brief, value))}]"
     if is_dataclass(value) and type(value).__str__ is object.__str__:

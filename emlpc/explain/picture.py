@@ -92,8 +92,8 @@ def _with_lanes(dag: "nx.DiGraph") -> tuple["nx.DiGraph", list[list[Hashable]]]:
 def _placed(lanes: "nx.DiGraph", widths: dict[Hashable, float]) -> dict[Hashable, tuple[float, float]]:
     """Row by row, each under what it reads, as near as its neighbours allow."""
     rows: dict[int, list[Hashable]] = {}
-    for node, level in lanes.nodes(data="level"):
-        rows.setdefault(level, []).append(node)
+    for node in lanes:
+        rows.setdefault(lanes.nodes[node]["level"], []).append(node)
     places: dict[Hashable, tuple[float, float]] = {}
     for level in sorted(rows):
         wanted = {

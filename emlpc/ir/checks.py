@@ -1,9 +1,7 @@
 """Conditions that several typing rules share. Each raises a `Fault` that offers the fix."""
 
-import numpy as np
-
 from emlpc.algebra import matrices
-from emlpc.algebra.atom import Atom, product_image
+from emlpc.algebra.atom import Atom
 from emlpc.algebra.matrices import Matrix
 from emlpc.algebra.rep import Rep
 from emlpc.algebra.summand import Summand
@@ -119,14 +117,7 @@ def require_equivariant(matrix: Matrix, source: Rep, target: Rep) -> None:
 
 
 def _image(rep: Rep, k: int) -> Matrix:
-    """Generator k on a whole rep, in the written layout."""
+    """Generator k on a whole rep, written out even if it is trivial."""
     Limit.TUPLES.check(rep.size, f"the action on `{rep}`")
-    parts = [(np.zeros(0, int), np.zeros(0, int), np.zeros(0))]
-    for (copies, summand), positions in rep.term_positions():
-        image = product_image(rep.group, summand.atoms, k)
-        if image is None:
-            image = matrices.identity(summand.size) * float(not rep.group.generators[k].lie)
-        rows, columns, values = matrices.entries(image)
-        parts.append((positions[:, rows].ravel(), positions[:, columns].ravel(), np.tile(values, copies)))
-    rows, columns, values = map(np.concatenate, zip(*parts, strict=True))
-    return matrices.from_entries(rows, columns, values, (rep.size, rep.size))
+    image = rep.image(k)
+    return matrices.identity(rep.size) * float(not rep.group.generators[k].lie) if image is None else image

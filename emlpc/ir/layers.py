@@ -85,7 +85,7 @@ def product(place: Place, x: Node, y: Node, R: Rep) -> Node:
             raise Fault(
                 Code.SITES,
                 f"`product` keeps the sites `{offered[0]}`, but `{kind}` has `{Summand(kind.sites)}`",
-                hint="ask for a result on the factors' sites, then change sites with `linear`, `sum` or `mean`",
+                hint="ask for a result on the factors' sites, then move it with `linear`, `sum` or `mean`",
             )
     return Node(ops.Product(), (x, y), R, place)
 
@@ -95,7 +95,8 @@ def outer(place: Place, x: Node, y: Node) -> Node:
 
 
 def inner(place: Place, x: Node, y: Node | None = None) -> Node:
-    rep = Rep.of(x.rep.group, ((part.copies, part.sites) for part in pairings(x.rep, y and y.rep)))
+    parts = pairings(x.rep, y.rep if y else None)
+    rep = Rep.of(x.rep.group, ((part.copies, part.sites) for part in parts))
     if not rep.terms:
         raise Fault(
             Code.NOT_EQUIVARIANT,

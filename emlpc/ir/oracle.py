@@ -39,7 +39,9 @@ def dense_maps(source: Summand, target: Summand, support: int | None = None) -> 
 def _multiplied_out(basis: MapBasis, source: Summand, target: Summand) -> Array:
     outs, ins = _dims(target), _dims(source)
     rows, columns = list(range(len(outs))), list(range(len(outs), len(outs) + len(ins)))
-    sizes, operands, elements = outs + ins, [], []
+    sizes = outs + ins
+    operands: list[Any] = []
+    elements: list[int] = []
     for factor in basis:
         axes = [rows[k] for k in factor.outputs] + rows[-1:] * factor.fibre
         axes += [columns[k] for k in factor.inputs] + columns[-1:] * factor.fibre
@@ -49,7 +51,7 @@ def _multiplied_out(basis: MapBasis, source: Summand, target: Summand) -> Array:
     passing = ([k for k in side if k not in used] for side in (rows, columns))
     for row, column in zip(*passing, strict=True):
         operands += [np.eye(sizes[row]), [row, column]]
-    return np.einsum(*operands, [*elements, *rows, *columns]).reshape(-1, target.size, source.size)  # type: ignore[call-overload]
+    return np.einsum(*operands, [*elements, *rows, *columns]).reshape(-1, target.size, source.size)
 
 
 def _dims(kind: Summand) -> list[int]:

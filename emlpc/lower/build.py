@@ -32,7 +32,7 @@ def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
 
 def transpose(x: Tensor, axes: Sequence[int]) -> Tensor:
     if isinstance(x.op, t.Transpose):
-        x, axes = x.inputs[0], [x.op.axes[k] for k in axes]
+        axes, x = [x.op.axes[k] for k in axes], x.inputs[0]
     shape, moved = tuple(x.shape[k] for k in axes), [k for k in axes if x.shape[k] != 1]
     if moved == sorted(moved):
         return reshape(x, shape)
@@ -127,7 +127,7 @@ def multiply(a: Tensor, b: Tensor) -> Tensor:
 
 def scale(x: Tensor, factor: float) -> Tensor:
     if isinstance(x.op, t.Scale) and 1e-30 < abs(factor * x.op.factor) < 1e30:
-        x, factor = x.inputs[0], factor * x.op.factor
+        factor, x = factor * x.op.factor, x.inputs[0]
     if abs(factor - 1) < 1e-15:
         return x
     if x.value is not None and abs(factor) * float(np.abs(x.value).max()) < 1e300:

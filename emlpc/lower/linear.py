@@ -54,11 +54,13 @@ class LinearLowering:
     weights: Mapping[str, Weight]
     # For a block whose fibre was last in irreducible coordinates: those, and the way out of them.
     frames: dict[Block, list[tuple[Named, _Exit | None]]] = field(default_factory=dict)
+    layer: str = ""  # the one being lowered, for messages
 
-    def lower(self, block: Block, xs: Sequence[Named]) -> tuple[Named, set[str]]:
+    def lower(self, block: Block, xs: Sequence[Named], layer: str) -> tuple[Named, set[str]]:
         """The block's value, and a word for each way of computing it that was used."""
         assert isinstance(block.op, blocks.Linear)
         parts: list[tuple[Named, _Exit | None]] = []
+        self.layer = layer
         ways: set[str] = set()
         groups: dict[tuple[_Ending, frozenset[Axis]], list[_Product]] = {}
         terms = zip(block.op.terms, block.inputs, xs, strict=True)
@@ -188,7 +190,7 @@ class LinearLowering:
         gather: bool | None = None,
     ) -> Named:
         """Σₖ w[k] · element k, whose entries are `axes`."""
-        Limit.DENSE_BYTES.check(4 * size_of(w.axes) // k.size * size_of(axes), "this layer's kernel")
+        Limit.DENSE_BYTES.check(4 * size_of(w.axes) // k.size * size_of(axes), f"a kernel of `{self.layer}`")
         if isinstance(factor, Orbits) and (k.size > self.costs.gather if gather is None else gather):
             flat = k.resized(size_of(axes))
             w = Named.of(

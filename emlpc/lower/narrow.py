@@ -128,7 +128,8 @@ def _coupling(op: Couple, sources: list[Frame | None], target: Frame | None) -> 
     """The same coupling, with all that it does to the fibres in one tensor."""
     numbers = {label: k for k, label in enumerate(op.sizes, 4)}
     sides = [op.result, *op.operands, Labels(), Labels()][:3]
-    matrices = [target and target.pack, *(frame and frame.unpack.T for frame in sources), None, None][:3]
+    unpacks = [frame.unpack.T if frame else None for frame in sources]
+    matrices = [target.pack if target else None, *unpacks, None, None][:3]
     arguments: list[object] = [np.ones(1), [0]]
     if op.tensor is not None:
         arguments = [op.tensor, [0, *(numbers[label] for label in blocks.TENSOR_LABELS[1:])]]

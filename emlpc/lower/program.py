@@ -52,7 +52,7 @@ def lower(
             case blocks.Read(name, piece):
                 y = _read(arguments[name], graph.inputs[name].pieces[piece], layout)
             case blocks.Linear():
-                y, how = linear.lower(block, xs)
+                y, how = linear.lower(block, xs, graph.layers[block.layer].name)
             case blocks.Couple():
                 y, word = lower_couple(block, xs, layout, costs)
                 how = {word}

@@ -57,7 +57,7 @@ class Builder:
     def slots(
         self, name: str, weight: Weight, runs: Sequence[tuple[int, float]], pool: str = ""
     ) -> list[Slot]:
-        """Declare a weight, and cut it into runs of (elements, fan-in). Without a pool, its scale is final."""
+        """Declare a weight, and cut it into runs of (elements, fan-in). With no pool, its scale is final."""
         Limit.DENSE_BYTES.check(4 * prod(weight.shape), f"the weight `{name}`")
         self.weights[name] = weight
         slots, start = [], 0

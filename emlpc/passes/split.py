@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import assert_never
 
-from emlpc.diagnostics import CompileError, Fault
+from emlpc.diagnostics import CompileError, Diagnostic, Fault
 from emlpc.ir import blocks, ops
 from emlpc.ir.blocks import BlockGraph, Layer, Slot
 from emlpc.ir.graph import Node, TypedGraph
@@ -27,7 +27,8 @@ def split(graph: TypedGraph) -> Split:
     watched = {node.inputs[1] for node in graph.nodes if isinstance(node.op, ops.Grad)}
     names = {node: name for name, node in graph.inputs.items()}
     values: dict[Node, Value] = {}
-    ports, errors = {}, {}
+    ports = {}
+    errors: dict[object, Diagnostic] = {}
     for b.layer, node in enumerate(graph.nodes):
         try:
             if node in names or node in graph.outputs.values():

@@ -63,7 +63,7 @@ def _constant(graph: TypedGraph, name: str) -> Diagnostic:
         label, hint = "no input is used in it", "compute it from an input"
     elif any(isinstance(other.op, _PRODUCTS) for other in in_order([node])):
         label = f"under {graph.group}, no path through these layers leads from `{sources}` to `{node.rep}`"
-        hint = "add hidden summands for the products to pass through, or another `bilinear`, `product` or `inner`"
+        hint = "add hidden summands to carry the products, or another `bilinear`, `product` or `inner`"
     else:
         label = (
             f"under {graph.group}, these linear layers and gates cannot lead from `{sources}` to `{node.rep}`"
@@ -80,8 +80,12 @@ def _zero_part(graph: TypedGraph, reach: Reach, name: str) -> Diagnostic | None:
         if (rows := reach.span[block].rows) is not None:
             label = f"nothing reaches its `{summand}`"
             if len(rows):
-                label = f"only {len(rows)} of the {block.shape.fibre} dimensions of `{summand.fibre}` can be reached"
-            hint = f"put `{summand}` and the tensors that make it in the hidden reps (a larger width may), or add a `product`"
+                reached = f"{len(rows)} of the {block.shape.fibre} dimensions"
+                label = f"only {reached} of `{summand.fibre}` can be reached"
+            hint = (
+                f"put `{summand}` and the tensors that make it in the hidden reps (a larger width may), "
+                "or add a `product`"
+            )
             return Diagnostic(Code.ZERO_PART, message, node.place.span, label, hint)
     sources = _sources(node)
     idle = _acting(node.rep).difference(*(_acting(source.rep) for source in sources))

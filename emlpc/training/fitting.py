@@ -88,6 +88,8 @@ class Job:
         options.check_columns(self.model, self.columns)
         self.saved = self._saved()
         self.options = {**options.DEFAULTS, "ode": self.model._time_step, **given}
+        if self.options["ode"] and "init" not in given:
+            self.options["init"] = options.ODE_INIT
         if self.saved and self.saved.run:
             self.options = options.resumed(given, self.saved.run.settings)
         self.fields = options.data_fields(self.model, self.options)

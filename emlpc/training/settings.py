@@ -29,6 +29,7 @@ DEFAULTS: Mapping[str, Any] = {
     "validation": 0.1,
     "dtype": "float32",
 }
+ODE_INIT = 0.5  # at 1, a random field with products in it can reach infinity within a few time steps
 MOST_HELD_OUT = 10_000  # rows
 _STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS = 5000, 5, 1000  # by default
 _MAY_CHANGE = ("epochs", "lr")  # on resuming

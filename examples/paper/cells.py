@@ -38,9 +38,8 @@ def best() -> Iterator[Cell]:
     yield Cell("best", "inertia", "Masses", 300, "Masses", {"epochs": 1000, "lr": 1e-2})
     yield Cell("best", "scattering", "Amplitude", 3000, "Amplitude", {"epochs": 200, "lr": 1e-2})
     yield Cell("best", "scattering", "Amplitude", 30000, "Amplitude", {"epochs": 20, "lr": 1e-2})
-    yield Cell(
-        "best", "pendulum", "Springs", 500, "Springs", {"epochs": 300, "batch": 25, "lr": 1e-2, "ode": 0.2}
-    )
+    swings = {"epochs": 300, "batch": 25, "lr": 1e-2, "init": 1.0, "ode": 0.2}
+    yield Cell("best", "pendulum", "Springs", 500, "Springs", swings)
     forces = {"epochs": 380, "batch": 8, "lr": 1e-2, "weight": {"energy": 0.1}}
     yield Cell("best", "ethanol", "Messages", 950, "Messages", forces)
 
@@ -53,11 +52,11 @@ def regression() -> Iterator[Cell]:
         )
         for rows in SIZES:
             settings = {"epochs": min(1000, 900_000 // rows), "batch": 500, "lr": 3e-3}
-            own = {**settings, "init": 0.5} if task == "inertia" else settings
+            own = {**settings, "init": 0.5}
             for group in GROUPS[task]:
                 yield Cell("regression", task, f"EMLP {group}", rows, model, own, {**inputs, "G": group})
             for label, augment in ("MLP", False), ("MLP augmented", True):
-                plain = {**settings, "penalty": 0.0, "augment": augment}
+                plain = {**settings, "init": 0.25, "penalty": 0.0, "augment": augment}
                 yield Cell(
                     "regression", task, label, rows, f"Plain{model}", plain, {**inputs, "G": GROUPS[task][0]}
                 )
