@@ -17,7 +17,8 @@ from emlpc.lower.program import Program
 from emlpc.lower.schedule import Statement
 from emlpc.lower.tensor import BATCH, Tensor
 
-_INLINED_UP_TO = 84  # characters
+_WIDTH = 90  # characters of an expression, beyond which its operands get lines of their own
+_TAKEN = "t w run inputs rt einsum jax jnp torch F _products _network _runtime"  # the package's own names
 _SUM, _PRODUCT, _ATOM = range(3)  # how tightly an expression binds
 
 
@@ -44,6 +45,11 @@ def comment(text: str, width: int = 100) -> str:
     """Any text, made safe to stand in a comment or a docstring."""
     plain = "".join(c if c.isprintable() and c != "\\" else " " for c in text).replace('"', "'")
     return shorten(plain, width, placeholder=" ...")
+
+
+def literal(text: str) -> str:
+    """Any text, as a Python string."""
+    return repr(text) if "'" in text or '"' in text else f'"{repr(text)[1:-1]}"'
 
 
 def listing(program: Program, dialect: Dialect) -> Listing:
@@ -74,7 +80,7 @@ def listing(program: Program, dialect: Dialect) -> Listing:
             f"{', '.join(network.bind(s.tensor, _stem(s.tensor, s.rep)) for s in given)} = {call}"
         )
     network.write(ending, set())
-    outputs = ", ".join(f"{name!r}: {network.operand(y, _SUM)}" for name, y in program.outputs.items())
+    outputs = ", ".join(f"{literal(name)}: {network.operand(y, _SUM)}" for name, y in program.outputs.items())
     texts.append(_define("_network", ["w", "run", "inputs"], [*network.lines, f"return {{{outputs}}}"]))
     return Listing("\n\n\n".join(texts), {name: data.array for data, name in constants.items()})
 
@@ -106,23 +112,7 @@ class _Function:
         self.stems: dict[Tensor, str] = {}
         self.inlined: dict[Tensor, tuple[str, int]] = {}
         self.lines: list[str] = []
-        self.used = Counter(
-            [
-                "t",
-                "w",
-                "run",
-                "inputs",
-                "rt",
-                "einsum",
-                "_products",
-                "jax",
-                "jnp",
-                "torch",
-                "F",
-                "_network",
-                "_runtime",
-            ]
-        )
+        self.used = Counter(_TAKEN.split())
 
     def fresh(self, stem: str) -> str:
         name = stem
@@ -156,18 +146,21 @@ class _Function:
                     )
                 if tensor in self.names:
                     continue
-                text, binding = self.expression(tensor)
-                if (
-                    self.uses[tensor] == 1
-                    and tensor not in returned
-                    and not s.rep
-                    and len(text) <= _INLINED_UP_TO
-                ):
+                text, binding = self._shortened(tensor)
+                if self.uses[tensor] == 1 and tensor not in returned and not s.rep:
                     self.inlined[tensor] = text, binding
                     continue
                 shape = ", ".join("batch" if n == BATCH else str(n) for n in tensor.shape)
                 note = f"  # {comment(s.rep, 60)}: ({shape})" if s.rep else ""
                 self.lines.append(f"{self.bind(tensor, _stem(tensor, s.rep))} = {text}{note}")
+
+    def _shortened(self, tensor: Tensor) -> tuple[str, int]:
+        """Its expression, after naming as many of its operands as it takes to fit, longest first."""
+        waiting = sorted(filter(self.inlined.get, tensor.inputs), key=lambda x: len(self.inlined[x][0]))
+        while len((found := self.expression(tensor))[0]) > _WIDTH and waiting:
+            x = waiting.pop()
+            self.lines.append(f"{self.bind(x, 't')} = {self.inlined[x][0]}")
+        return found
 
     def _split(self, x: Tensor, axis: int, slices: Sequence[Statement]) -> None:
         """Disjoint slices as one split, whose derivative is a concatenation and not a sum of paddings."""
@@ -187,7 +180,8 @@ class _Function:
 
     def _constant(self, data: t.Data) -> str:
         stem = "indices" if data.array.dtype.kind == "i" else "basis"
-        return f"run.constant({self.constants.setdefault(data, f'{stem}{len(self.constants)}')!r})"
+        name = self.constants.setdefault(data, f"{stem}{len(self.constants)}")
+        return f"run.constant({literal(name)})"
 
     def expression(self, tensor: Tensor) -> tuple[str, int]:
         xs = tensor.inputs
@@ -204,9 +198,9 @@ class _Function:
                 x = self.operand(xs[0], _ATOM)
                 return f"-{x}" if factor == -1 else f"{factor!r} * {x}", _PRODUCT
             case t.Argument(name):
-                text = f"inputs[{name!r}]"
+                text = f"inputs[{literal(name)}]"
             case t.Parameter(name):
-                text = f"w[{name!r}]"
+                text = f"w[{literal(name)}]"
             case t.Constant(data) if np.ptp(data.array) == 0:
                 text = f"run.full({tensor.shape}, {float(data.array.flat[0])!r})"
             case t.Constant(data):

@@ -15,7 +15,7 @@ from zipfile import ZIP_DEFLATED, ZipFile
 import numpy as np
 
 from emlpc.algebra.matrices import Array
-from emlpc.backends.listing import Listing, comment
+from emlpc.backends.listing import Listing, comment, literal
 from emlpc.diagnostics import Code, Fault
 from emlpc.diagnostics.files import writing
 from emlpc.ir.blocks import BlockGraph, Weight
@@ -45,13 +45,13 @@ def tables(graph: BlockGraph) -> str:
     """Python source for INPUTS, OUTPUTS, WEIGHTS and RELAXED, in terms of `rt.Port` and `rt.Weight`."""
 
     def table(name: str, rows: Mapping[str, str]) -> str:
-        return "\n".join([f"{name} = {{", *(f"    {key!r}: {row}," for key, row in rows.items()), "}"])
+        return "\n".join([f"{name} = {{", *(f"    {literal(key)}: {row}," for key, row in rows.items()), "}"])
 
     def weight(w: Weight) -> str:
         return f"rt.Weight({w.shape}, {w.scale:.4g}{f', mean={w.mean!r}' if w.mean else ''})"
 
     inputs, outputs = (
-        {name: f"rt.Port({port.rep!r}, {port.size})" for name, port in ports.items()}
+        {name: f"rt.Port({literal(port.rep)}, {port.size})" for name, port in ports.items()}
         for ports in (graph.inputs, graph.outputs)
     )
     return "\n".join(
@@ -60,7 +60,7 @@ def tables(graph: BlockGraph) -> str:
             table("OUTPUTS", outputs),
             "\n# Each has the shape (copies in, basis elements, copies out), and an initial scale.",
             table("WEIGHTS", {name: weight(w) for name, w in graph.weights.items()}),
-            f"RELAXED = {[name for name, w in graph.weights.items() if w.penalised]!r}",
+            f"RELAXED = [{', '.join(literal(name) for name, w in graph.weights.items() if w.penalised)}]",
         ]
     )
 
