@@ -57,7 +57,7 @@ def listing(program: Program, dialect: Dialect) -> Listing:
         layers = program.graph.layers
         return "/".join(layers[statement.layer].name.split("/")[:2]) if statement.layer < len(layers) else ""
 
-    computed = [s for s in program.statements if s.tensor.inputs or isinstance(s.tensor.op, t.Noise)]
+    computed = [s for s in program.statements if not _is_given(s.tensor)]
     sections = [(name, list(run)) for name, run in groupby(computed, section)]
     ending = sections.pop()[1] if sections and not sections[-1][0] else []
     uses = Counter(source for s in computed for source in s.tensor.inputs) + Counter(program.outputs.values())
@@ -83,6 +83,13 @@ def listing(program: Program, dialect: Dialect) -> Listing:
     outputs = ", ".join(f"{literal(name)}: {network.operand(y, _SUM)}" for name, y in program.outputs.items())
     texts.append(_define("_network", ["w", "run", "inputs"], [*network.lines, f"return {{{outputs}}}"]))
     return Listing("\n\n\n".join(texts), {name: data.array for data, name in constants.items()})
+
+
+def _is_given(x: Tensor) -> bool:
+    """Whether it is spelled out wherever it is used, as a constant or a weight in any shape is."""
+    if x.op == t.Reshape():
+        return isinstance(x.inputs[0].op, t.Parameter)
+    return not x.inputs and not isinstance(x.op, t.Noise)
 
 
 def _define(name: str, parameters: Iterable[str], lines: Iterable[str]) -> str:
@@ -156,10 +163,11 @@ class _Function:
 
     def _shortened(self, tensor: Tensor) -> tuple[str, int]:
         """Its expression, after naming as many of its operands as it takes to fit, longest first."""
-        waiting = sorted(filter(self.inlined.get, tensor.inputs), key=lambda x: len(self.inlined[x][0]))
+        texts = {x: self.operand(x, _SUM) for x in tensor.inputs if x.inputs and x not in self.names}
+        waiting = sorted(texts, key=lambda x: len(texts[x]))
         while len((found := self.expression(tensor))[0]) > _WIDTH and waiting:
             x = waiting.pop()
-            self.lines.append(f"{self.bind(x, 't')} = {self.inlined[x][0]}")
+            self.lines.append(f"{self.bind(x, 't')} = {texts[x]}")
         return found
 
     def _split(self, x: Tensor, axis: int, slices: Sequence[Statement]) -> None:

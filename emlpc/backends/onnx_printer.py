@@ -26,7 +26,7 @@ from emlpc.lower.program import Program
 from emlpc.lower.tensor import BATCH, Tensor
 
 # With the batch first, weights are the right-hand factors, which runtimes pack once for all calls.
-COSTS = Costs(unrolled_terms=0, batch_last=False)
+COSTS = Costs(unrolled_terms=0, batch_last=False, merge=True)
 
 _FLOAT, _DOUBLE = 1, 11  # ONNX's codes
 

@@ -21,7 +21,8 @@ class Costs:
     unrolled_rows: int = 4  # and the fewest copies and sites for which that pays
     many_sites: int = 32  # from here on, a site axis is long enough to vectorise along
     batch_last: bool = True
-    merge: bool = True  # a layer's products with one operand, into one
+    fold: bool = True  # two products in a row, into one, where the first widens its operand
+    merge: bool = False  # a layer's products with one operand, into one
     narrow: bool = True  # hold only the live part of each fibre
 
 

@@ -16,8 +16,9 @@ from emlpc.lower.couple import lower_couple
 from emlpc.lower.linear import LinearLowering
 from emlpc.lower.named import Axis, Named
 from emlpc.lower.narrow import narrow
+from emlpc.lower.regroup import folded_products, merged_products
 from emlpc.lower.reverse import gradient
-from emlpc.lower.schedule import Statement, merged_products, schedule
+from emlpc.lower.schedule import Statement, schedule
 from emlpc.lower.tensor import BATCH, Tensor
 
 
@@ -86,6 +87,8 @@ def lower(
         )
     marks += [Statement(y, len(graph.layers)) for y in outputs.values()]
     statements, outputs = schedule(marks, outputs, {})
+    if costs.fold and (folded := folded_products(statements, costs)):
+        statements, outputs = schedule(statements, outputs, folded)
     if costs.merge and (merged := merged_products(statements)):
         statements, outputs = schedule(statements, outputs, merged)
     return Program(graph, statements, outputs, {layer: tuple(sorted(how)) for layer, how in ways.items()})

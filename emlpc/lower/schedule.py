@@ -1,12 +1,11 @@
-"""Ordering the tensors: equal ones are computed once, and a layer's products with one operand become one."""
+"""Ordering the tensors, so that each comes after its inputs and equal ones are computed once."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from math import prod
 
 from emlpc.lower import build
 from emlpc.lower import tensor as t
-from emlpc.lower.tensor import BATCH, Tensor
+from emlpc.lower.tensor import Tensor
 
 
 @dataclass(frozen=True)
@@ -53,35 +52,3 @@ def _rebuilt(node: Tensor, inputs: tuple[Tensor, ...]) -> Tensor:
     if node.op == t.Reshape() == inputs[0].op:
         return build.reshape(inputs[0], node.shape)
     return replace(node, inputs=inputs)
-
-
-def merged_products(statements: Sequence[Statement]) -> dict[Tensor, Tensor]:
-    """For each of several products of weights with one operand, a slice of one wider product."""
-    groups: dict[tuple[int, Tensor, int], list[Tensor]] = {}
-    for s in statements:
-        if (axis := _mixed_axis(s.tensor)) is not None:
-            groups.setdefault((s.layer, s.tensor.inputs[1], axis), []).append(s.tensor)
-    return dict(pair for (_, x, axis), ys in groups.items() if len(ys) > 1 for pair in _merged(ys, x, axis))
-
-
-def _mixed_axis(y: Tensor) -> int | None:
-    """The axis of x, if y is a matrix or a vector of weights applied to its first or last."""
-    if not isinstance(y.op, t.Einsum) or BATCH in y.inputs[0].shape or BATCH not in y.inputs[1].shape:
-        return None
-    weights, x, result = build.letters(y.op.spec)
-    if weights[0] == x[0] and result == weights[1:] + x[1:]:
-        return 0
-    return len(x) - 1 if weights[0] == x[-1] and result == x[:-1] + weights[1:] else None
-
-
-def _merged(ys: Sequence[Tensor], x: Tensor, axis: int) -> Iterator[tuple[Tensor, Tensor]]:
-    assert isinstance(ys[0].op, t.Einsum)
-    widths = [prod(y.inputs[0].shape[1:]) for y in ys]
-    weights = [build.reshape(y.inputs[0], (x.shape[axis], n)) for y, n in zip(ys, widths, strict=True)]
-    letters = build.letters(ys[0].op.spec)[1]
-    summed, new = letters[axis], next(k for k in "oO" if k not in letters)
-    spec = f"{summed}{new},{letters}->{letters.replace(summed, new)}"
-    whole, start = build.einsum(spec, build.concat(weights, 1), x), 0
-    for y, width in zip(ys, widths, strict=True):
-        yield y, build.reshape(build.part(whole, axis, start, start + width), y.shape)
-        start += width

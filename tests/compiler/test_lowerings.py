@@ -2,6 +2,7 @@
 
 import pytest
 
+from emlpc.lower.tensor import BATCH
 from tests.compiler.harness import Case, program
 
 KERNELS = {"batch": 10**9, "element": 1e6, "gather": 1e12}  # work on the weights alone is free
@@ -108,9 +109,23 @@ def test_values_and_two_derivatives(name):
 
 
 @pytest.mark.parametrize("name", LOWERINGS)
-def test_the_other_layout_and_no_rewrites(name):
+def test_the_other_layout_and_the_other_rewrites(name):
     source, costs, _ = LOWERINGS[name]
-    assert Case(source).value_error(**costs, batch_last=False, narrow=False, merge=False) < 1e-10
+    assert Case(source).value_error(**costs, batch_last=False, narrow=False, fold=False, merge=True) < 1e-10
+
+
+@pytest.mark.parametrize("batch_last", [True, False])
+def test_a_product_is_folded_into_a_widening_one(batch_last):
+    body = "x |> linear(37*Scalar + 37*V) |> linear(4*Scalar + 5*V) |> bilinear |> linear(V)"
+    case = Case(program("SO(3)", "2*Scalar + 2*V", "V", body))
+    costs = {"operation": 0, "batch_last": batch_last}
+
+    def holds_the_wide_value(**more):
+        shapes = (s.tensor.shape for s in case.program(**costs, **more).statements)
+        return any(37 in shape and BATCH in shape for shape in shapes)
+
+    assert holds_the_wide_value(fold=False) and not holds_the_wide_value()
+    assert max(case.derivative_errors(**costs)) < 1e-10
 
 
 FUNCTIONS = ("silu", "relu", "elu", "gelu", "tanh", "sigmoid", "softplus", "exp", "sin", "cos", "abs")
