@@ -41,7 +41,8 @@ def against_peers() -> Iterator[list[object]]:
         yield row(f"{name}, n = {n}", batch, times["emlpc"], "by hand", fastest(times, "by hand"))
 
     ours, peers = example("harmonics"), e3nn_flax.harmonics()
-    assert all(count(peer) == count(ours) for peer in peers.values())
+    unread = 32 * (128 + 24 + 1)  # the last block's gates of vectors, which only we compute
+    assert all(count(peer) == count(ours) - unread for peer in peers.values())
     networks = {"emlpc": ours, **peers, **mlps(ours.inputs, ours.outputs)}
     times = interleaved({name: AdamStep(network, 500) for name, network in networks.items()})
     yield row("harmonics", 500, times["emlpc"], "e3nn-jax", fastest(times, "e3nn"))
