@@ -3,6 +3,8 @@
 python -m benchmarks.layers
 """
 
+import json
+import sys
 from collections.abc import Iterator
 from math import prod
 
@@ -14,7 +16,7 @@ from benchmarks.paper import cold
 from benchmarks.peers import by_hand, e3nn_flax
 from benchmarks.peers.mlp import fastest, mlps
 from benchmarks.steps import EXAMPLES, AdamStep, Network, compiled, example, normal
-from benchmarks.timing import duration, interleaved, print_table, ratio
+from benchmarks.timing import duration, interleaved, print_table, ratio, run_python
 
 # The batch, the example's n, and an n with about ten times the data.
 SIZES = {"graph": (16, 64, 200), "gcnn": (32, 28, 90), "cloud": (16, 1000, 10000)}
@@ -53,21 +55,39 @@ def row(name: str, batch: int, ours: float, peer: str, theirs: float) -> list[ob
     return [name, batch, duration(ours), f"{peer}: {duration(theirs)}", ratio(ours / theirs)]
 
 
-def growth() -> Iterator[list[object]]:
-    for name, (batch, *sizes) in SIZES.items():
-        networks = [example(name, n=n) for n in sizes]
-        steps = [AdamStep(network, batch) for network in networks]
-        times, memory = interleaved(dict(enumerate(steps))), [step.working_bytes() for step in steps]
-        grown = (b / a for a, b in ([network.inputs for network in networks], times.values(), memory))
+def growth(name: str) -> dict[str, float]:
+    """The factors by which the data, our step's memory and both steps' times grow."""
+    batch, *sizes = SIZES[name]
+    found = []
+    for n in sizes:
+        model = emlpc.compile(EXAMPLES / f"{name}.emlp", n=n)
+        networks = {"emlpc": compiled(model), **getattr(by_hand, name)(model)}
+        steps = {who: AdamStep(network, batch) for who, network in networks.items()}
+        times = interleaved(steps, 1.0)
+        memory = steps["emlpc"].working_bytes()
+        found.append([model.input_rep.size, memory, times["emlpc"], fastest(times, "by hand")])
+    return dict(zip(("data", "memory", "time", "by hand"), np.divide(found[1], found[0]), strict=True))
+
+
+def growths() -> Iterator[list[object]]:
+    """glibc maps a buffer of over 32 MB afresh at each step; with huge pages, that costs far fewer faults."""
+    for name, (_, *sizes) in SIZES.items():
+        plain, huge = (
+            run_python("-m", "benchmarks.layers", name, GLIBC_TUNABLES=f"glibc.malloc.hugetlb={on}").result
+            for on in (0, 1)
+        )
+        times = (f"{ratio(grown['time'])} ({ratio(grown['by hand'])})" for grown in (plain, huge))
         builds = " → ".join(duration(build_time(name, f"-Dn={n}")) for n in sizes)
-        yield [f"{name}, n = {sizes[0]} → {sizes[1]}", *map(ratio, grown), builds]
+        title = f"{name}, n = {sizes[0]} → {sizes[1]}"
+        yield [title, ratio(plain["data"]), ratio(plain["memory"]), *times, builds]
 
 
 def main() -> None:
     print_table(["example", "batch", "Adam step", "peer", "ours / peer's"], against_peers())
-    print_table(["example", "data", "step time", "step memory", "cold build"], growth())
+    header = ["example", "data", "step memory", "step time (by hand)", "with huge pages", "cold build"]
+    print_table(header, growths())
     print(f"A cold build of harmonics takes {duration(build_time('harmonics'))}.\n")
 
 
 if __name__ == "__main__":
-    main()
+    print(json.dumps(growth(sys.argv[1]))) if sys.argv[1:] else main()
