@@ -60,7 +60,7 @@ def plot(found: list[Point], file: str) -> None:
     axes.bar_label(bars, [ratio(value) for value in ratios], padding=3)
     axes.axvline(1, color="black", linewidth=1)
     axes.invert_yaxis()
-    axes.margins(x=0.1)
+    axes.margins(x=0.15)
     axes.set_xlabel("time of an Adam step, over a plain MLP's")
     figure.savefig(file, dpi=100)
 

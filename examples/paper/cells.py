@@ -56,7 +56,8 @@ def regression() -> Iterator[Cell]:
             for group in GROUPS[task]:
                 yield Cell("regression", task, f"EMLP {group}", rows, model, own, {**inputs, "G": group})
             for label, augment in ("MLP", False), ("MLP augmented", True):
-                plain = {**settings, "init": 0.25, "penalty": 0.0, "augment": augment}
+                init = 0.5 if augment or rows > 3000 else 0.25
+                plain = {**settings, "init": init, "penalty": 0.0, "augment": augment}
                 yield Cell(
                     "regression", task, label, rows, f"Plain{model}", plain, {**inputs, "G": GROUPS[task][0]}
                 )
