@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from math import ceil
+from math import ceil, prod
 
 import numpy as np
 
@@ -11,7 +11,8 @@ from emlpc.training.data import count_rows
 from emlpc.training.fields import Arrays
 from emlpc.training.objective import SHARE, Objective
 
-_MOST_STEPS, _MOST_BYTES = 32, 2**23  # in one chunk
+_FEWEST_STEPS, _MOST_STEPS, _MOST_BYTES = 32, 256, 2**23  # in one chunk
+_WORK = 2**28  # weights and activations that a chunk should pass, to outweigh a millisecond of dispatch
 _ELEMENTS, _FEWEST_ELEMENTS = 2, 16  # fresh group elements for each step, and in a chunk
 
 
@@ -30,7 +31,10 @@ class Batches:
         self.steps = ceil(self.objective.settings.epochs * self.rows / self.batch)
         self.width = ceil(self.batch / self.devices) * self.devices
         row_bytes = sum(x.nbytes for x in self._take(self.data, np.zeros((1, 1), int)).values())
-        self.length = min(_MOST_STEPS, 1 + _MOST_BYTES // (row_bytes * self.batch))
+        graph = self.objective.model._graph
+        work = sum(prod(w.shape) for w in graph.weights.values()) + sum(b.shape.size for b in graph.blocks)
+        wanted = min(max(_WORK // (work * self.batch), _FEWEST_STEPS), _MOST_STEPS, self.steps)
+        self.length = min(wanted, 1 + _MOST_BYTES // (row_bytes * self.batch))
 
     def training(self, steps: range) -> dict[str, Array]:
         """The chunk for these steps. Batches run on from one shuffled epoch into the next."""
