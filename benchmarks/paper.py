@@ -47,8 +47,7 @@ def train_briefly(library: str, task: str) -> dict[str, float]:
 
 def cold(*args: str) -> Process:
     with TemporaryDirectory() as folder:
-        # emlp's progress bars cost time, and fail with today's tqdm.
-        return run_python(*(arg.format(folder) for arg in args), EMLPC_CACHE_DIR=folder, TQDM_DISABLE="1")
+        return run_python(*(arg.format(folder) for arg in args), EMLPC_CACHE_DIR=folder)
 
 
 def rows(task: str, emlp: Process, ours: Process) -> list[list[str]]:

@@ -58,8 +58,7 @@ def ours(group: str, rep: str, solver: str, runs: int) -> tuple[list[str], dict]
 
 @cache
 def theirs(group: str, p: int, q: int) -> dict:
-    """Without its progress bars, which cost time and fail with today's tqdm."""
-    return run_python("-m", "benchmarks.peers.emlp_basis", group, str(p), str(q), TQDM_DISABLE="1").result
+    return run_python("-m", "benchmarks.peers.emlp_basis", group, str(p), str(q)).result
 
 
 def compared(group: str, p: int, q: int, solver: str) -> list[str]:
