@@ -18,7 +18,7 @@ def folded_products(statements: Sequence[Statement], costs: Costs) -> dict[Tenso
         if (axis := _mixed_axis(s.tensor)) is not None:
             readers.setdefault((s.tensor.inputs[1], axis), []).append(s.tensor)
     uses = Counter(source for s in statements for source in s.tensor.inputs)
-    found = {}
+    found: dict[Tensor, Tensor] = {}
     for (wide, axis), ys in readers.items():
         first, *bias = sorted(wide.inputs, key=_lacks_batch) if wide.op == t.Add() else [wide]
         if _mixed_axis(first) != axis or first.inputs[0].shape[1:] != (wide.shape[axis],):
