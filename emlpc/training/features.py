@@ -75,11 +75,10 @@ def standardising(graph: BlockGraph, inputs: Arrays, dtype: str) -> dict[str, Ch
     for name, block in layers.items():
         own = list(dict.fromkeys(slot.weight for slot in slots(block)))
         bias = next((w for w in own if "/bias/" in w and not graph.weights[w].penalised), None)
-        y = (
-            outputs[name]
-            .reshape(-1, block.shape.copies, block.shape.size // block.shape.copies)
-            .astype(float)
-        )
+        copies = block.shape.copies
+        y = outputs[name].reshape(-1, copies, block.shape.size // copies).astype(float)  # rows, times too
+        if not np.isfinite(y).all():  # the first loss will report it
+            continue
         centred, gradients = y, []
         if bias and start[bias].shape[1] <= _MOST_BIASES:
             # The layer is linear in its weights, and treats all the copies of its result alike.
