@@ -140,7 +140,7 @@ jax.config.update("jax_disable_most_optimizations", True)
 params, x = small.init(jax.random.key(0)), np.random.default_rng(0).normal(size=(4, 5)).astype("f")
 slope = jax.jit(jax.grad(lambda params, x: (small.apply(params, x) ** 2).sum()))
 wanted = slope(params, x)
-for kind in AxisType.Auto, AxisType.Explicit:
+for kind in [AxisType.Auto, AxisType.Explicit][: 1 + (jax.__version_info__ >= (0, 10, 2))]:
     mesh = jax.make_mesh((2,), ("batch",), axis_types=(kind,))
     with jax.set_mesh(mesh):
         found = slope(params, jax.device_put(x, NamedSharding(mesh, P("batch"))))
