@@ -64,10 +64,8 @@ def run(args: Namespace) -> int:
     given = _settings(args)
     _check_call(args)
     model, weights = read_model(args)
-    from emlpc.cli.train_progress import (
-        Progress,
-        draw_losses,
-    )  # JAX is imported only for a file that compiles
+    # JAX is imported only for a file that compiles.
+    from emlpc.cli.train_progress import Progress, draw_losses
     from emlpc.training.devices import is_first_host, joined
     from emlpc.training.fitting import Job
     from emlpc.training.prediction import run_model, scores
