@@ -17,7 +17,7 @@ class Devices:
     def __init__(self) -> None:
         devices = jax.devices()
         self.count = len(devices)
-        self.everywhere: Sharding = jax.device_put(0, devices[0]).sharding
+        self.everywhere: Sharding = jax.device_put(0, jax.local_devices()[0]).sharding
         self._split: Sharding = self.everywhere
         if self.count > 1:  # without a mesh, the emitted code has faster kernels on a CPU
             mesh = Mesh(np.array(devices), ("batch",), axis_types=(AxisType.Auto,))
