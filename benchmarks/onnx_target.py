@@ -45,7 +45,10 @@ def row(files: dict[str, bytes], batch: int, bound: bool) -> list[object]:
 
 
 def main() -> None:
-    files = {"emlpc": pipeline.emit(emlpc.compile(_POLICY)._graph, "onnx")["model.onnx"], "mlp": mlp(_SIZES)}
+    files = {
+        "emlpc": pipeline.emit(emlpc.compile(_POLICY).network.graph, "onnx")["model.onnx"],
+        "mlp": mlp(_SIZES),
+    }
     rows = (row(files, batch, bound) for batch, bound in [(1, False), (1, True), (256, False)])
     print_table(["batch", "call", "policy", "MLP", "policy / MLP"], rows)
 

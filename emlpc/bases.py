@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from emlpc.algebra.matrices import Array
-from emlpc.algebra.rep import Rep
+from emlpc.algebra.reps.rep import Rep
 from emlpc.diagnostics.limits import Limit
 from emlpc.elaborate import evaluate_rep
 from emlpc.solve.invariants import Solver, solve_rep

@@ -19,8 +19,21 @@ from emlpc.checkpoint.contents import Checkpoint, Run
 from emlpc.diagnostics import Diagnostic, Source
 from emlpc.elaborate import elaborate, elaborate_origin
 from emlpc.ir.blocks import BlockGraph, Scaler
-from emlpc.ir.graph import Origin, TypedGraph
+from emlpc.ir.typed import Origin, TypedGraph
 from emlpc.syntax import read_source, text_source
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """What the compiler made of a model, for emlpc's own commands. It is no part of the public interface.
+
+    `time_step` is set if the outputs are the inputs' time derivatives.
+    """
+
+    graph: BlockGraph
+    origin: Origin
+    scalers: Mapping[str, Scaler] = field(default_factory=dict)
+    time_step: float | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,15 +46,12 @@ class Model:
     group: Group
     inputs: Mapping[str, Rep]
     outputs: Mapping[str, Rep]
-    _graph: BlockGraph
-    _origin: Origin
-    _scalers: Mapping[str, Scaler] = field(default_factory=dict)
-    _time_step: float | None = None
+    network: Network
     warnings: tuple[Diagnostic, ...] = ()
 
     @property
     def name(self) -> str:
-        return self._graph.name
+        return self.network.graph.name
 
     @cached_property
     def input_rep(self) -> Rep:
@@ -53,7 +63,7 @@ class Model:
 
     @cached_property
     def _package(self) -> ModuleType:
-        return import_package(pipeline.emit(self._graph, "jax", self._scalers))
+        return import_package(pipeline.emit(self.network.graph, "jax", self.network.scalers))
 
     @property
     def init(self) -> Callable[..., dict[str, Any]]:
@@ -88,15 +98,20 @@ def from_typed(typed: TypedGraph) -> Model:
     inputs, outputs = (
         {name: node.rep for name, node in side.items()} for side in (typed.inputs, typed.outputs)
     )
-    return Model(typed.group, inputs, outputs, analysis.blocks, typed.origin, warnings=analysis.warnings)
+    return Model(typed.group, inputs, outputs, Network(analysis.blocks, typed.origin), analysis.warnings)
+
+
+def with_network(model: Model, **changes: Any) -> Model:
+    """The same model, with some fields of its `Network` replaced."""
+    return replace(model, network=replace(model.network, **changes))
 
 
 def checked_weights(model: Model, params: Mapping[str, Any]) -> dict[str, Array]:
     """As NumPy arrays, in the model's order: float64 if they are, and else float32."""
-    if extra := [name for name in params if name not in model._graph.weights]:
+    if extra := [name for name in params if name not in model.network.graph.weights]:
         raise ValueError(f"{model.name} has no weight {extra[0]!r}")
     weights = {}
-    for name, weight in model._graph.weights.items():
+    for name, weight in model.network.graph.weights.items():
         value = np.asarray(params[name]) if name in params else None
         if value is None or value.shape != weight.shape:
             found = "none" if value is None else value.shape
@@ -108,7 +123,7 @@ def checked_weights(model: Model, params: Mapping[str, Any]) -> dict[str, Array]
 
 
 def to_checkpoint(model: Model, params: Mapping[str, Any], run: Run | None = None) -> Checkpoint:
-    parts = model._graph, model._origin, model._scalers, model._time_step
+    parts = model.network.graph, model.network.origin, model.network.scalers, model.network.time_step
     return Checkpoint(model.group, model.inputs, model.outputs, *parts, checked_weights(model, params), run)
 
 
@@ -116,13 +131,13 @@ def from_checkpoint(saved: Checkpoint, defines: Mapping[str, object]) -> Model:
     """With no `defines`, the source is not read and nothing is solved."""
     if not defines:
         parts = saved.graph, saved.origin, saved.scalers, saved.time_step
-        return Model(saved.group, saved.inputs, saved.outputs, *parts)
+        return Model(saved.group, saved.inputs, saved.outputs, Network(*parts))
     from emlpc.checkpoint.resize import resized_scalers, with_saved_bases
 
     model = from_typed(elaborate_origin(saved.origin, defines))
-    graph = with_saved_bases(model._graph, saved.graph)
+    graph = with_saved_bases(model.network.graph, saved.graph)
     scalers = resized_scalers(saved, {**model.inputs, **model.outputs})
-    return replace(model, _graph=graph, _scalers=scalers, _time_step=saved.time_step)
+    return with_network(model, graph=graph, scalers=scalers, time_step=saved.time_step)
 
 
 def load(path: str | os.PathLike[str], /, **parameters: object) -> tuple[Model, dict[str, Array]]:

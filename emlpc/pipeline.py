@@ -13,7 +13,7 @@ from emlpc.algebra.matrices import Array
 from emlpc.diagnostics import CompileError, Diagnostic, Source
 from emlpc.elaborate import elaborate_all
 from emlpc.ir.blocks import BlockGraph, Scaler
-from emlpc.ir.graph import TypedGraph
+from emlpc.ir.typed import TypedGraph
 from emlpc.passes.freeze import freeze
 from emlpc.passes.prune import prune
 from emlpc.passes.reach import Reach

@@ -26,7 +26,7 @@ class Measurement:
 def perturbed(model: Model, rng: np.random.Generator, dtype: Any) -> dict[str, Array]:
     """Initial weights, and noise on those that start at a constant, such as biases."""
     drawn = {}
-    for name, weight in model._graph.weights.items():
+    for name, weight in model.network.graph.weights.items():
         drawn[name] = rng.normal(weight.mean, weight.scale or 0.1, weight.shape).astype(dtype)
     return drawn
 
@@ -45,8 +45,8 @@ def measure(
     weights = perturbed(model, rng, dtype) if params is None else params
     weights = {name: np.asarray(value, dtype) for name, value in weights.items()}
     x = {name: rng.normal(size=(samples, rep.size)) for name, rep in model.inputs.items()}
-    for name in x.keys() & model._scalers.keys():
-        x[name] = model._scalers[name].shift + model._scalers[name].scale * x[name]
+    for name in x.keys() & model.network.scalers.keys():
+        x[name] = model.network.scalers[name].shift + model.network.scalers[name].scale * x[name]
 
     def apply(x: Mapping[str, Array]) -> dict[str, Array]:
         with jax.enable_x64(dtype == "float64"):

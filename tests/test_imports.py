@@ -1,13 +1,15 @@
 """Imports point down, and the frameworks stay where they belong."""
 
 import ast
+import tomllib
 from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1] / "emlpc"
 
 # From the bottom up. A part may import those before it.
 ORDER = [
-    *("diagnostics", "algebra", "solve", "syntax", "ir", "elaborate", "passes", "lower", "backends"),
+    *("diagnostics", "system", "algebra", "ir", "solve", "syntax", "layers", "oracle", "elaborate"),
+    *("passes", "lower", "backends"),
     *("checkpoint", "pipeline", "bases", "model", "explain", "verify", "training", "lsp", "cli"),
     *("__init__", "__main__"),
 ]
@@ -38,3 +40,9 @@ def test_imports_point_down():
 def test_only_emitted_code_and_training_import_a_framework():
     uses = [(file, module.split(".")[0]) for file, module in imports() if module.split(".")[0] in FRAMEWORKS]
     assert uses and [(file, top) for file, top in uses if not file.startswith(FRAMEWORKS[top])] == []
+
+
+def test_a_wheel_holds_every_package():
+    listed = tomllib.loads((PACKAGE.parent / "pyproject.toml").read_text("utf-8"))["tool"]["setuptools"]
+    folders = {".".join(file.relative_to(PACKAGE.parent).parent.parts) for file in PACKAGE.rglob("*.py")}
+    assert folders <= set(listed["packages"])

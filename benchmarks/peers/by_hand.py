@@ -80,7 +80,7 @@ def _graph(last: bool, params: Any, x: jax.Array) -> jax.Array:
 def gcnn(model: Any) -> dict[str, Network]:
     """Cohen and Welling (2016): one filter, turned four ways, then an ordinary convolution."""
     w, layers = compiled(model).params, []
-    terms = (term for block in model._graph.blocks for term in getattr(block.op, "terms", ()))
+    terms = (term for block in model.network.graph.blocks for term in getattr(block.op, "terms", ()))
     kernels = {t.mixing.weight: f.kernel for t in terms for f in t.basis if hasattr(f, "kernel")}
     for k, name in enumerate(name for name in w if "->V*" in name):
         upright = kernels[name].dense()[:, 0].reshape(w[name].shape[1], 3, 3, -1)

@@ -12,10 +12,10 @@ from typing import Protocol
 import numpy as np
 
 from emlpc.algebra.matrices import Array
-from emlpc.lower import tensor as t
+from emlpc.ir import tensors as t
+from emlpc.ir.tensors import BATCH, Tensor
 from emlpc.lower.program import Program
 from emlpc.lower.schedule import Statement
-from emlpc.lower.tensor import BATCH, Tensor
 
 _WIDTH = 90  # characters of an expression, beyond which its operands get lines of their own
 _TAKEN = "t w run inputs rt einsum jax jnp torch F _products _network _runtime"  # the package's own names

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from emlpc.diagnostics import Code, Fault
-from emlpc.diagnostics.files import require_extra
-from emlpc.lower.tensor import Data
+from emlpc.ir.tensors import Data
+from emlpc.system.files import require_extra
 
 _OPSET, _IR_VERSION = 18, 8  # those of ONNX 1.13, so that older runtimes read the file too
 _LARGEST_FILE = 2**31 - 1  # protobuf's bound

@@ -17,13 +17,13 @@ from emlpc.backends.onnx_graph import Graph
 from emlpc.backends.onnx_rewrites import Flat, Fourier, flat_input, merged, rewritten, wrapped
 from emlpc.backends.package import title
 from emlpc.backends.products import plan
+from emlpc.ir import tensors as t
 from emlpc.ir.blocks import Weight
 from emlpc.ir.ops import NORM_FLOOR
+from emlpc.ir.tensors import BATCH, Tensor
 from emlpc.lower import build
-from emlpc.lower import tensor as t
 from emlpc.lower.costs import Costs
 from emlpc.lower.program import Program
-from emlpc.lower.tensor import BATCH, Tensor
 
 # With the batch first, weights are the right-hand factors, which runtimes pack once for all calls.
 COSTS = Costs(unrolled_terms=0, batch_last=False, merge=True)

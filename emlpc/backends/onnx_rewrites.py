@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from emlpc.algebra.matrices import Array
+from emlpc.ir import tensors as t
+from emlpc.ir.tensors import BATCH, Tensor
 from emlpc.lower import build
-from emlpc.lower import tensor as t
 from emlpc.lower.build import add, apply, constant, multiply, scale
-from emlpc.lower.tensor import BATCH, Tensor
 
 _FOURIER_MATRIX_UP_TO = 256  # cells along an axis; onnxruntime's DFT is slower than a matrix this large
 

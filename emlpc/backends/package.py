@@ -17,8 +17,8 @@ import numpy as np
 from emlpc.algebra.matrices import Array
 from emlpc.backends.listing import Listing, comment, literal
 from emlpc.diagnostics import Code, Fault
-from emlpc.diagnostics.files import writing
 from emlpc.ir.blocks import BlockGraph, Weight
+from emlpc.system.files import writing
 
 _MANIFEST = ".emlpc"  # lists the files that emlpc wrote in a folder
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from itertools import takewhile
 from math import prod
 
-from emlpc.lower import tensor as t
+from emlpc.ir import tensors as t
+from emlpc.ir.tensors import BATCH, Tensor
 from emlpc.lower.build import letters
-from emlpc.lower.tensor import BATCH, Tensor
 
 # In units of one number that is copied.
 _SAMPLES = 256  # the batch size to plan for

@@ -8,11 +8,11 @@ from emlpc.algebra.matrices import Array
 from emlpc.backends.listing import listing
 from emlpc.backends.package import python_package
 from emlpc.backends.products import plan
+from emlpc.ir import tensors as t
 from emlpc.ir.ops import NORM_FLOOR
-from emlpc.lower import tensor as t
+from emlpc.ir.tensors import Tensor
 from emlpc.lower.costs import Costs
 from emlpc.lower.program import Program
-from emlpc.lower.tensor import Tensor
 
 # Nothing is fused, so each written-out term of a coupling would be a kernel of its own.
 # With the batch first, a product for each sample is one `bmm`.

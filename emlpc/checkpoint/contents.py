@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from emlpc.algebra import Group, Rep
 from emlpc.algebra.matrices import Array
 from emlpc.ir.blocks import BlockGraph, Scaler
-from emlpc.ir.graph import Origin
+from emlpc.ir.typed import Origin
 
 Weights = Mapping[str, Array]
 

@@ -17,7 +17,7 @@ from emlpc.checkpoint.forms import Damaged, Store, require
 from emlpc.checkpoint.schema import CHECKPOINT
 from emlpc.checkpoint.validate import validate
 from emlpc.diagnostics import Code, Fault
-from emlpc.diagnostics.files import atomic_file
+from emlpc.system.files import atomic_file
 
 VERSION = 1
 _KEY = "emlpc"

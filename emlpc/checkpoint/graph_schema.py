@@ -24,9 +24,9 @@ from emlpc.checkpoint.forms import (
     table,
     through,
 )
+from emlpc.ir import bases as f
 from emlpc.ir import blocks as b
 from emlpc.ir.ops import FUNCTIONS
-from emlpc.solve import factors as f
 
 NAME = plain(str, str.isidentifier, "a name")
 WEIGHT_NAME = plain(str, lambda name: name and name.isprintable() and "." not in name, "a weight's name")

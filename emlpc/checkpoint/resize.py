@@ -15,9 +15,9 @@ from emlpc.algebra.matrices import Array
 from emlpc.checkpoint.contents import Checkpoint
 from emlpc.diagnostics import Code, Fault
 from emlpc.ir import blocks
+from emlpc.ir.bases import MapFactor, Orbits, Partitions, Stencil
 from emlpc.ir.blocks import Block, BlockGraph, Scaler, Slot, Term
 from emlpc.passes.prune import rewrite
-from emlpc.solve.factors import MapFactor, Orbits, Partitions, Stencil
 
 
 def _misfit(problem: str) -> Fault:

@@ -12,7 +12,7 @@ import numpy as np
 
 from emlpc.algebra import Atom, Factor, Generator, Group, Rep, Summand
 from emlpc.algebra.matrices import Array, Matrix, to_sparse
-from emlpc.algebra.rep import Layout, Term
+from emlpc.algebra.reps.rep import Layout, Term
 from emlpc.checkpoint.contents import Checkpoint, Report, Run, Settings
 from emlpc.checkpoint.forms import (
     COUNT,
@@ -38,7 +38,7 @@ from emlpc.checkpoint.graph_schema import GRAPH, NAME, WEIGHT_NAME
 from emlpc.diagnostics import Source
 from emlpc.diagnostics.limits import Limit
 from emlpc.ir.blocks import Scaler
-from emlpc.ir.graph import Origin
+from emlpc.ir.typed import Origin
 
 LOSSES = ("mse", "mae", "cross_entropy")
 DTYPES = ("float32", "float64")

@@ -12,8 +12,8 @@ from emlpc.checkpoint.contents import Checkpoint, Weights
 from emlpc.checkpoint.forms import Damaged, require
 from emlpc.diagnostics.limits import Limit
 from emlpc.ir import blocks
+from emlpc.ir.bases import Dense, Irreducible, MapFactor, Orbits, Partitions, Stencil
 from emlpc.ir.blocks import Block, BlockGraph, Labels, Port, Shape, Slot, Term, Weight
-from emlpc.solve.factors import Dense, Irreducible, MapFactor, Orbits, Partitions, Stencil
 
 
 def validate(checkpoint: Checkpoint) -> None:

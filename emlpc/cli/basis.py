@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from emlpc.algebra.rep import Rep
+from emlpc.algebra.reps.rep import Rep
 from emlpc.bases import SOLVERS, Basis
 from emlpc.cli.options import add_json_flag, add_source_flags, print_json
 from emlpc.cli.solve_bar import solve_bar
-from emlpc.diagnostics.files import atomic_file, require_extra
 from emlpc.elaborate import evaluate_rep
 from emlpc.syntax import parse_expression, read_source, text_source, tree
+from emlpc.system.files import atomic_file, require_extra
 
 PICTURES = (".png", ".svg", ".pdf")
 

@@ -10,11 +10,11 @@ from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import MaxNLocator
 
 from emlpc.algebra.matrices import Array
-from emlpc.algebra.rep import Rep
+from emlpc.algebra.reps.rep import Rep
 from emlpc.bases import Basis
 from emlpc.diagnostics.limits import Limit
-from emlpc.solve.grids import grid_of
 from emlpc.solve.linalg import generic
+from emlpc.solve.structure.grids import grid_of
 
 PANELS = 24  # more patterns than this are not drawn one by one
 CHANNELS = 8  # on each side of a filter bank

@@ -21,7 +21,7 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     model, trained = read_model(args)
     folder = args.output or Path("build", package_name(model.name))
-    files = pipeline.emit(model._graph, args.target, model._scalers, trained)
+    files = pipeline.emit(model.network.graph, args.target, model.network.scalers, trained)
     write_package(folder, files)
     if args.target == "onnx" and trained is None:
         print(

@@ -15,12 +15,12 @@ from emlpc import pipeline
 from emlpc.backends.jax_printer import COSTS
 from emlpc.cli.options import add_json_flag, add_source_flags, print_json, report
 from emlpc.cli.reading import read_typed
-from emlpc.diagnostics.files import atomic_file
 from emlpc.explain import dumps
 from emlpc.explain.summary import Summary, summarise
-from emlpc.ir.graph import TypedGraph
+from emlpc.ir.typed import TypedGraph
 from emlpc.lower.program import lower
 from emlpc.syntax import parse
+from emlpc.system.files import atomic_file
 
 _STAGES = ("tree", "typed", "split", "blocks", "tensors")
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from emlpc.cli.options import add_json_flag, add_limit_flags, print_json, report
 from emlpc.diagnostics import CompileError
-from emlpc.diagnostics.files import atomic_file, writing
 from emlpc.diagnostics.limits import Limit
 from emlpc.syntax import read_source
 from emlpc.syntax.formatter import format_source
 from emlpc.syntax.source import decode_source
+from emlpc.system.files import atomic_file, writing
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -11,8 +11,8 @@ from emlpc.checkpoint.file import is_checkpoint
 from emlpc.cli.options import add_json_flag, add_source_flags, assignment, count, print_json
 from emlpc.cli.reading import read_saved
 from emlpc.diagnostics import Code, Fault
-from emlpc.diagnostics.files import atomic_file
 from emlpc.model import from_checkpoint
+from emlpc.system.files import atomic_file
 from emlpc.training.data import TABLES, count_rows
 from emlpc.training.tables import write_table
 
@@ -64,7 +64,10 @@ def run(args: Namespace) -> int:
                 k: names for k, names in columns.items() if k in found and len(names) == found[k].shape[-1]
             }
             write_table(
-                temporary, found, named, model._time_step if found.keys() == model.inputs.keys() else None
+                temporary,
+                found,
+                named,
+                model.network.time_step if found.keys() == model.inputs.keys() else None,
             )
     if args.json:
         print_json({"path": str(args.output), "rows": count_rows(found), "arrays": list(found)})

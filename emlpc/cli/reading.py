@@ -9,7 +9,7 @@ from emlpc.checkpoint.file import is_checkpoint, read_checkpoint
 from emlpc.cli.options import report
 from emlpc.diagnostics import Code, Fault
 from emlpc.elaborate import elaborate, elaborate_origin
-from emlpc.ir.graph import TypedGraph
+from emlpc.ir.typed import TypedGraph
 from emlpc.model import Model, from_checkpoint, from_typed
 from emlpc.syntax import read_source
 

@@ -9,7 +9,7 @@ from rich import progress
 from rich.console import Console
 
 from emlpc.checkpoint.contents import Report, best_report
-from emlpc.diagnostics.files import atomic_file
+from emlpc.system.files import atomic_file
 
 _LOG_LINES = 10
 

@@ -8,14 +8,14 @@ from types import NoneType
 from typing import Annotated, Any, NamedTuple, get_args, get_origin
 
 from emlpc.algebra.matrices import Array, Matrix
-from emlpc.algebra.rep import Rep
+from emlpc.algebra.reps.rep import Rep
 from emlpc.diagnostics import Span
 from emlpc.elaborate import values
 from emlpc.elaborate.linalg import as_matrix
 from emlpc.elaborate.scopes import Context
 from emlpc.elaborate.session import Session
 from emlpc.elaborate.values import GroupValue, Value, View
-from emlpc.ir.graph import Node
+from emlpc.ir.typed import Node
 from emlpc.syntax import tree
 
 Count = Annotated[int, values.as_count]

@@ -15,7 +15,7 @@ from emlpc.elaborate.lookup import LAYERS, Callee, Members, resolve
 from emlpc.elaborate.scopes import Context, Definition, Frame, Naming, Stack, Variable
 from emlpc.elaborate.session import Silent
 from emlpc.elaborate.values import POISON, Value, View, as_integer, key, poisoned, shorten, spell
-from emlpc.ir.graph import Node
+from emlpc.ir.typed import Node
 from emlpc.syntax import tree
 
 if TYPE_CHECKING:

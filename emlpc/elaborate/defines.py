@@ -5,8 +5,8 @@ from contextlib import suppress
 
 import numpy as np
 
-from emlpc.algebra.group import Group
-from emlpc.algebra.rep import Rep
+from emlpc.algebra.groups.group import Group
+from emlpc.algebra.reps.rep import Rep
 from emlpc.diagnostics import Code, CompileError, Fault
 from emlpc.diagnostics.limits import Limit
 from emlpc.elaborate.evaluator import Evaluator

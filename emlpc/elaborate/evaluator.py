@@ -6,7 +6,7 @@ Calls and declarations are in neighbouring modules, which evaluate their parts t
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from emlpc.algebra.rep import Rep
+from emlpc.algebra.reps.rep import Rep
 from emlpc.diagnostics import Code, Fault, Span
 from emlpc.diagnostics.limits import Limit
 from emlpc.elaborate import calls, linalg, operators, pipelines
@@ -26,7 +26,7 @@ from emlpc.elaborate.values import (
     poisoned,
     too_large,
 )
-from emlpc.ir.graph import Node
+from emlpc.ir.typed import Node
 from emlpc.syntax import tree
 
 STEPS_PER_EXPRESSION = 6

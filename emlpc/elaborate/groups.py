@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from emlpc import algebra
-from emlpc.algebra.group import Generator, Group
+from emlpc.algebra.groups.group import Generator, Group
 from emlpc.algebra.matrices import Matrix
 from emlpc.diagnostics import Code, Fault, Span
 from emlpc.diagnostics.limits import Limit

@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from typing import TypeVar
 
-from emlpc.algebra.rep import Rep
+from emlpc.algebra.reps.rep import Rep
 from emlpc.diagnostics import Source, Span
 from emlpc.elaborate.builtins import Builtin
 from emlpc.elaborate.files import stdlib_declarations
 from emlpc.elaborate.lookup import BUILTINS, Callee, Members, public_stdlib_names
 from emlpc.elaborate.scopes import Context, Definition, Scope, Variable
 from emlpc.elaborate.values import POISON, GroupValue, Value, View, describe, shorten
-from emlpc.ir.graph import Node
+from emlpc.ir.typed import Node
 from emlpc.syntax import tree
 
 T = TypeVar("T")

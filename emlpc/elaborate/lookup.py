@@ -12,7 +12,7 @@ from emlpc.elaborate.scopes import Binding, Context, Definition, Variable
 from emlpc.elaborate.session import Session, Silent
 from emlpc.elaborate.suggestions import how_to_call, suggest
 from emlpc.elaborate.values import Member
-from emlpc.ir.layers import LAYERS as RULES
+from emlpc.layers.rules import LAYERS as RULES
 from emlpc.syntax import tree
 
 LAYERS = table(RULES)

@@ -7,7 +7,7 @@ import numpy as np
 
 from emlpc.algebra import matrices
 from emlpc.algebra.matrices import Array, Matrix
-from emlpc.algebra.rep import Rep
+from emlpc.algebra.reps.rep import Rep
 from emlpc.diagnostics import Code, Fault
 from emlpc.elaborate import linalg
 from emlpc.elaborate.builtins import Count, Items, Site, Size, Vector, table

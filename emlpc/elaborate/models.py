@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from emlpc.algebra.rep import Rep
+from emlpc.algebra.reps.rep import Rep
 from emlpc.diagnostics import Code, Fault, Label
 from emlpc.elaborate import bodies
 from emlpc.elaborate.defines import UNSET, declare_parameter, recorded
@@ -10,8 +10,8 @@ from emlpc.elaborate.evaluator import Evaluator
 from emlpc.elaborate.pipelines import countable, stand_in
 from emlpc.elaborate.scopes import Binding, Context, Definition, Naming, Variable
 from emlpc.elaborate.values import POISON, Value, as_group, as_node, as_rep, poisoned
-from emlpc.ir import layers
-from emlpc.ir.graph import Node, Origin, Place, TypedGraph
+from emlpc.ir.typed import Node, Origin, Place, TypedGraph
+from emlpc.layers import rules as layers
 from emlpc.syntax import tree
 
 

@@ -8,7 +8,7 @@ from itertools import chain
 from emlpc.diagnostics import Code, Fault
 from emlpc.elaborate.builtins import Items, Site, table
 from emlpc.elaborate.values import Number, Value, as_list, as_real, checked, is_matrix, shorten, spell
-from emlpc.ir.graph import Node
+from emlpc.ir.typed import Node
 
 
 def _elementary(name: str) -> Callable[..., Number]:

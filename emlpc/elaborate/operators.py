@@ -4,7 +4,7 @@ import operator as python
 from collections.abc import Callable, Sequence
 
 from emlpc.algebra import matrices
-from emlpc.algebra.rep import Rep
+from emlpc.algebra.reps.rep import Rep
 from emlpc.diagnostics import Code, Fault
 from emlpc.diagnostics.limits import Limit
 from emlpc.elaborate import linalg
@@ -26,7 +26,7 @@ from emlpc.elaborate.values import (
     shorten,
     spell,
 )
-from emlpc.ir.graph import Node
+from emlpc.ir.typed import Node
 
 ARITHMETIC: dict[str, Callable[[Value, Value], Value]] = {
     **{"+": python.add, "-": python.sub, "*": python.mul, "/": python.truediv},

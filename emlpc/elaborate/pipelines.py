@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from emlpc.algebra.rep import Rep
+from emlpc.algebra.reps.rep import Rep
 from emlpc.diagnostics import Code, Fault, Label, Span
 from emlpc.diagnostics.limits import Limit
 from emlpc.elaborate import bodies, calls
@@ -14,8 +14,10 @@ from emlpc.elaborate.operators import misuse
 from emlpc.elaborate.scopes import Context, Naming, Stack
 from emlpc.elaborate.session import Silent
 from emlpc.elaborate.values import POISON, Value, as_count, as_node, poisoned
-from emlpc.ir import arithmetic, layers, ops
-from emlpc.ir.graph import Node, Place, in_order
+from emlpc.ir import ops
+from emlpc.ir.typed import Node, Place, in_order
+from emlpc.layers import arithmetic
+from emlpc.layers import rules as layers
 from emlpc.syntax import tree
 
 if TYPE_CHECKING:

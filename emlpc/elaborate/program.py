@@ -9,8 +9,8 @@ from types import MappingProxyType
 
 import numpy as np
 
-from emlpc.algebra.group import Group
-from emlpc.algebra.rep import Rep
+from emlpc.algebra.groups.group import Group
+from emlpc.algebra.reps.rep import Rep
 from emlpc.diagnostics import Code, CompileError, Diagnostic, Fault, Label, Source, Span
 from emlpc.diagnostics.limits import Limit
 from emlpc.elaborate.bodies import check_constant
@@ -25,7 +25,7 @@ from emlpc.elaborate.session import Halted, Silent
 from emlpc.elaborate.suggestions import nearest
 from emlpc.elaborate.survey import survey
 from emlpc.elaborate.values import POISON, Value, as_group, as_rep
-from emlpc.ir.graph import Origin, TypedGraph
+from emlpc.ir.typed import Origin, TypedGraph
 from emlpc.syntax import tree
 
 Defines = Mapping[str, object]

@@ -3,14 +3,14 @@
 import re
 
 from emlpc import algebra
-from emlpc.algebra.atom import Atom
 from emlpc.algebra.matrices import Matrix
-from emlpc.algebra.rep import Rep
-from emlpc.algebra.summand import Summand
+from emlpc.algebra.reps.atom import Atom
+from emlpc.algebra.reps.rep import Rep
+from emlpc.algebra.reps.summand import Summand
 from emlpc.elaborate import linalg
 from emlpc.elaborate.builtins import Count, Site, Size, table
 from emlpc.elaborate.values import GroupValue, Member, View, as_rep
-from emlpc.ir.graph import Node
+from emlpc.ir.typed import Node
 
 
 def base(site: Site) -> Rep:

@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from emlpc import algebra
-from emlpc.algebra.atom import Atom
 from emlpc.algebra.matrices import Matrix, identity
-from emlpc.algebra.rep import Rep
+from emlpc.algebra.reps.atom import Atom
+from emlpc.algebra.reps.rep import Rep
 from emlpc.diagnostics import Code, Fault, Span
 from emlpc.elaborate import calls, linalg
 from emlpc.elaborate.builtins import Given

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from emlpc.algebra.rep import Rep
+from emlpc.algebra.reps.rep import Rep
 from emlpc.diagnostics import Label, Span
 from emlpc.elaborate.files import File, in_stdlib
 from emlpc.elaborate.values import POISON, Value, View

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from emlpc.algebra.rep import Rep
+from emlpc.algebra.reps.rep import Rep
 from emlpc.diagnostics import Code, Fault
 from emlpc.elaborate import linalg
 from emlpc.elaborate.session import Session
 from emlpc.elaborate.values import LISTS, Value, as_integer, describe, is_matrix, is_nested, shorten, spell
-from emlpc.ir.graph import Node
+from emlpc.ir.typed import Node
 
 
 def subscript(session: Session, base: Value, subscripts: Sequence[Value]) -> Value:

@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from emlpc.algebra.group import Group
+from emlpc.algebra.groups.group import Group
 from emlpc.algebra.matrices import Matrix, digest, tidy
-from emlpc.algebra.rep import Rep
+from emlpc.algebra.reps.rep import Rep
 from emlpc.diagnostics import Code, Fault
 from emlpc.diagnostics.limits import Limit
-from emlpc.ir.graph import Node
+from emlpc.ir.typed import Node
 from emlpc.syntax.habits import translate_irreps
 
 if TYPE_CHECKING:

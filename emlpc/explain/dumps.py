@@ -6,9 +6,9 @@ from dataclasses import fields, is_dataclass
 import numpy as np
 
 from emlpc.ir.blocks import BlockGraph
-from emlpc.ir.graph import TypedGraph
+from emlpc.ir.tensors import BATCH
+from emlpc.ir.typed import TypedGraph
 from emlpc.lower.program import Program
-from emlpc.lower.tensor import BATCH
 
 
 def typed_lines(graph: TypedGraph) -> Iterator[str]:

@@ -10,7 +10,7 @@ import networkx as nx
 
 from emlpc.explain.summary import Row, Summary
 from emlpc.ir import ops
-from emlpc.ir.graph import Node, TypedGraph
+from emlpc.ir.typed import Node, TypedGraph
 
 _LETTER, _BOX, _STEP, _GAP, _MARGIN = 7.3, 42, 68, 18, 24  # pixels
 _PORT, _LEARNED, _PLAIN, _INK = "#fdf0cf", "#dcebfa", "#f3f3f3", "#333333"

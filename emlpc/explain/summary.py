@@ -7,12 +7,12 @@ from itertools import accumulate
 from math import log2, prod
 
 from emlpc.ir import blocks, ops
+from emlpc.ir import tensors as t
 from emlpc.ir.blocks import Block, Port, Slot
-from emlpc.ir.graph import Node, TypedGraph
+from emlpc.ir.tensors import BATCH, Tensor
+from emlpc.ir.typed import Node, TypedGraph
 from emlpc.lower import build
-from emlpc.lower import tensor as t
 from emlpc.lower.program import Program
-from emlpc.lower.tensor import BATCH, Tensor
 from emlpc.pipeline import Analysis
 
 

@@ -11,8 +11,8 @@ from math import prod
 from typing import TypeAlias
 
 from emlpc.algebra.matrices import Array
-from emlpc.ir.graph import in_order
-from emlpc.solve.factors import MapBasis
+from emlpc.ir.bases import MapBasis
+from emlpc.ir.typed import in_order
 
 
 @dataclass(frozen=True)

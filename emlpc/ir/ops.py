@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from emlpc.algebra.matrices import Matrix
-from emlpc.algebra.summand import Summand
+from emlpc.algebra.reps.summand import Summand
 
 FUNCTIONS = (
     *("silu", "relu", "elu", "gelu", "tanh", "sigmoid", "softplus"),

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from emlpc.algebra.matrices import Array
-from emlpc.lower import tensor as t
-from emlpc.lower.tensor import BATCH, Data, Tensor
+from emlpc.ir import tensors as t
+from emlpc.ir.tensors import BATCH, Data, Tensor
 
 
 def constant(value: ArrayLike) -> Tensor:

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
+from emlpc.ir.bases import Stencil
 from emlpc.ir.blocks import BlockGraph, Linear, Shape
+from emlpc.ir.tensors import BATCH
 from emlpc.lower.named import Axis
-from emlpc.lower.tensor import BATCH
-from emlpc.solve.factors import Stencil
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ import numpy as np
 from emlpc.algebra.matrices import Array
 from emlpc.ir import blocks
 from emlpc.ir.blocks import Block, Labels
+from emlpc.ir.tensors import BATCH
 from emlpc.lower import named
 from emlpc.lower.costs import BlockAxes, Costs, Layout
 from emlpc.lower.named import Axis, Named, size_of
-from emlpc.lower.tensor import BATCH
 
 
 def lower_couple(block: Block, xs: Sequence[Named], layout: Layout, costs: Costs) -> tuple[Named, str]:

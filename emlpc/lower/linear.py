@@ -10,14 +10,14 @@ import numpy as np
 from emlpc.algebra.matrices import Array
 from emlpc.diagnostics.limits import Limit
 from emlpc.ir import blocks
+from emlpc.ir import tensors as t
+from emlpc.ir.bases import Dense, Irreducible, MapFactor, Orbits, Partitions, Stencil
 from emlpc.ir.blocks import Block, Slot, Term, Weight
 from emlpc.lower import build, named
-from emlpc.lower import tensor as t
 from emlpc.lower.costs import BlockAxes, Costs, Layout
 from emlpc.lower.named import Axis, Named, size_of, stored
 from emlpc.lower.partitions import Ties, on_diagonals, read_pattern
 from emlpc.lower.routes import Route, cheapest, options
-from emlpc.solve.factors import Dense, Irreducible, MapFactor, Orbits, Partitions, Stencil
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from string import ascii_letters
 import numpy as np
 
 from emlpc.algebra.matrices import Array
+from emlpc.ir.tensors import BATCH, Tensor
 from emlpc.lower import build
-from emlpc.lower.tensor import BATCH, Tensor
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,11 @@ import numpy as np
 from emlpc.algebra.echelon import echelon
 from emlpc.algebra.matrices import Array
 from emlpc.ir import blocks
+from emlpc.ir.bases import Dense, Irreducible, MapFactor
 from emlpc.ir.blocks import Block, BlockGraph, Couple, Labels, Term
 from emlpc.passes.builder import labels_of
 from emlpc.passes.prune import rewrite
 from emlpc.passes.reach import Reach
-from emlpc.solve.factors import Dense, Irreducible, MapFactor
 
 _FIBRE_UP_TO = 128  # a coupling's tensor may hold three fibres
 _ROUNDING = 1e-13

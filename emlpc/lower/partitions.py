@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from emlpc.ir import tensors as t
 from emlpc.lower import named
-from emlpc.lower import tensor as t
 from emlpc.lower.named import Axis, Named
 
 Ties = tuple[tuple[Axis, Axis], ...]

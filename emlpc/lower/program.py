@@ -8,9 +8,10 @@ from typing import assert_never
 import numpy as np
 
 from emlpc.ir import blocks
+from emlpc.ir import tensors as t
 from emlpc.ir.blocks import Block, BlockGraph, Piece, Port, Scaler
+from emlpc.ir.tensors import BATCH, Tensor
 from emlpc.lower import build, named
-from emlpc.lower import tensor as t
 from emlpc.lower.costs import Costs, Layout
 from emlpc.lower.couple import lower_couple
 from emlpc.lower.linear import LinearLowering
@@ -19,7 +20,6 @@ from emlpc.lower.narrow import narrow
 from emlpc.lower.regroup import folded_products, merged_products
 from emlpc.lower.reverse import gradient
 from emlpc.lower.schedule import Statement, schedule
-from emlpc.lower.tensor import BATCH, Tensor
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from math import prod
 
+from emlpc.ir import tensors as t
+from emlpc.ir.tensors import BATCH, Tensor
 from emlpc.lower import build
-from emlpc.lower import tensor as t
 from emlpc.lower.costs import Costs
 from emlpc.lower.schedule import Statement
-from emlpc.lower.tensor import BATCH, Tensor
 
 
 def folded_products(statements: Sequence[Statement], costs: Costs) -> dict[Tensor, Tensor]:

@@ -6,11 +6,11 @@ from math import pi
 
 import numpy as np
 
-from emlpc.ir.graph import in_order
+from emlpc.ir import tensors as t
+from emlpc.ir.tensors import Tensor
+from emlpc.ir.typed import in_order
 from emlpc.lower import build
-from emlpc.lower import tensor as t
 from emlpc.lower.build import add, apply, constant, multiply, scale
-from emlpc.lower.tensor import Tensor
 
 
 def gradient(y: Tensor, x: Tensor) -> Tensor:

@@ -14,8 +14,8 @@ from typing import Literal
 import numpy as np
 
 from emlpc.algebra.matrices import Array
+from emlpc.ir.bases import Dense, Irreducible, Orbits, Partitions, Stencil
 from emlpc.lower.costs import Costs
-from emlpc.solve.factors import Dense, Irreducible, Orbits, Partitions, Stencil
 
 Way = Literal["kernel", "gather", "spread", "collect", "irreducible", "convolution", "means"]
 

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from emlpc.ir import tensors as t
+from emlpc.ir.tensors import Tensor
 from emlpc.lower import build
-from emlpc.lower import tensor as t
-from emlpc.lower.tensor import Tensor
 
 
 @dataclass(frozen=True)

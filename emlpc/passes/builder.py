@@ -7,12 +7,12 @@ from math import prod
 import numpy as np
 
 from emlpc.algebra.matrices import Array
-from emlpc.algebra.rep import Rep
-from emlpc.algebra.summand import Summand
+from emlpc.algebra.reps.rep import Rep
+from emlpc.algebra.reps.summand import Summand
 from emlpc.diagnostics.limits import Limit
 from emlpc.ir import blocks
 from emlpc.ir.blocks import Block, Labels, Shape, Slot, Term, Weight
-from emlpc.ir.graph import TypedGraph
+from emlpc.ir.typed import TypedGraph
 from emlpc.passes.scales import mean_square
 
 Value = Mapping[Summand, Block]  # a block for each kind

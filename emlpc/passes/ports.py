@@ -5,8 +5,8 @@ from math import prod
 import numpy as np
 
 from emlpc.algebra.matrices import Array
-from emlpc.algebra.rep import Rep, Term
-from emlpc.algebra.summand import Summand
+from emlpc.algebra.reps.rep import Rep, Term
+from emlpc.algebra.reps.summand import Summand
 from emlpc.ir.blocks import Piece, Port, Shape
 
 

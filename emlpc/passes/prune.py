@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from emlpc.ir import blocks
 from emlpc.ir.blocks import Block, BlockGraph
-from emlpc.ir.graph import in_order
+from emlpc.ir.typed import in_order
 from emlpc.passes.reach import Reach
 
 

@@ -13,8 +13,8 @@ import numpy as np
 
 from emlpc.algebra.matrices import Array
 from emlpc.ir import blocks
+from emlpc.ir.bases import Dense, Irreducible, MapFactor, Orbits
 from emlpc.ir.blocks import Block, BlockGraph, Term
-from emlpc.solve.factors import Dense, Irreducible, MapFactor, Orbits
 
 _FIBRE_UP_TO = 256
 _BASIS_UP_TO = 2**20  # entries

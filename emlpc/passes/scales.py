@@ -11,7 +11,7 @@ from typing import assert_never
 import numpy as np
 
 from emlpc.ir import blocks
-from emlpc.solve.factors import Dense, Irreducible, MapBasis, MapFactor, Orbits, Partitions, Stencil
+from emlpc.ir.bases import Dense, Irreducible, MapBasis, MapFactor, Orbits, Partitions, Stencil
 
 # E[f(z)²] for a standard normal z. The other functions count as 1.
 MEAN_SQUARES = {

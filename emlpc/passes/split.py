@@ -7,7 +7,7 @@ from typing import assert_never
 from emlpc.diagnostics import CompileError, Diagnostic, Fault
 from emlpc.ir import blocks, ops
 from emlpc.ir.blocks import BlockGraph, Layer, Slot
-from emlpc.ir.graph import Node, TypedGraph
+from emlpc.ir.typed import Node, TypedGraph
 from emlpc.passes import split_fibrewise as fibrewise
 from emlpc.passes import split_linear, split_products
 from emlpc.passes.builder import Builder, Cursor, Fan, Value

@@ -3,12 +3,12 @@
 from dataclasses import replace
 from math import prod
 
-from emlpc.algebra.rep import Rep
-from emlpc.algebra.summand import Summand
+from emlpc.algebra.reps.rep import Rep
+from emlpc.algebra.reps.summand import Summand
 from emlpc.ir import blocks, ops
-from emlpc.ir.arithmetic import scaled_runs
 from emlpc.ir.blocks import Block, Labels, Shape
-from emlpc.ir.pairing import pooled_axes
+from emlpc.layers.arithmetic import scaled_runs
+from emlpc.layers.pairing import pooled_axes
 from emlpc.passes.builder import Builder, Cursor, Value, labels_of
 from emlpc.passes.split_linear import per_copy
 

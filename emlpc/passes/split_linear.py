@@ -8,15 +8,15 @@ from emlpc import solve
 from emlpc.algebra import matrices
 from emlpc.algebra.echelon import echelon
 from emlpc.algebra.matrices import Matrix
-from emlpc.algebra.rep import Rep
-from emlpc.algebra.summand import SCALAR, Summand
+from emlpc.algebra.reps.rep import Rep
+from emlpc.algebra.reps.summand import SCALAR, Summand
 from emlpc.diagnostics.limits import Limit
 from emlpc.ir import ops
+from emlpc.ir.bases import Dense, MapBasis, Orbits
 from emlpc.ir.blocks import Block, Shape, Term, Weight
 from emlpc.passes.builder import Builder, Value
 from emlpc.passes.ports import shape_of
 from emlpc.passes.scales import basis_gain
-from emlpc.solve.factors import Dense, MapBasis, Orbits
 
 Terms = list[tuple[Block, Term]]
 

@@ -8,12 +8,12 @@ import numpy as np
 
 from emlpc import solve
 from emlpc.algebra.matrices import Array
-from emlpc.algebra.rep import Rep
-from emlpc.algebra.summand import Summand
+from emlpc.algebra.reps.rep import Rep
+from emlpc.algebra.reps.summand import Summand
 from emlpc.diagnostics.limits import Limit
 from emlpc.ir.blocks import Block, Labels, Term, Weight
 from emlpc.ir.ops import BILINEAR_SCALE
-from emlpc.ir.pairing import Partnership, pairings, partnerships
+from emlpc.layers.pairing import Partnership, pairings, partnerships
 from emlpc.passes.builder import Builder, Cursor, Value, labels_of
 from emlpc.passes.ports import shape_of
 from emlpc.passes.scales import BILINEAR_RMS

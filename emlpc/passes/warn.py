@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from math import isqrt
 
-from emlpc.algebra.atom import Atom
-from emlpc.algebra.rep import Rep
+from emlpc.algebra.reps.atom import Atom
+from emlpc.algebra.reps.rep import Rep
 from emlpc.diagnostics import Code, Diagnostic
 from emlpc.ir import blocks, ops
-from emlpc.ir.graph import Node, TypedGraph, in_order
+from emlpc.ir.typed import Node, TypedGraph, in_order
 from emlpc.passes.reach import Reach
 
 _PRODUCTS = (ops.Bilinear, ops.Product, ops.Inner, ops.Outer, ops.Norm)

@@ -18,7 +18,7 @@ import numpy as np
 from emlpc.algebra.matrices import Array
 from emlpc.algebra.memo import fingerprint
 from emlpc.diagnostics import Fault
-from emlpc.diagnostics.files import atomic_file, cache_folder
+from emlpc.system.files import atomic_file, cache_folder
 
 SLOW = 0.1  # seconds
 BYTES_PER_SECOND = 100e6  # a result that is computed faster than this is not worth reading back
@@ -50,7 +50,8 @@ def stored(function: Function) -> Function:
 
 @cache
 def _version() -> bytes:
-    return sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))).digest()
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
+    return sha256(b"".join(path.read_bytes() for path in sources)).digest()
 
 
 def _checksum(key: bytes, archive: bytes) -> bytes:

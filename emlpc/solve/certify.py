@@ -6,13 +6,13 @@ from math import ceil, log10
 
 import numpy as np
 
-from emlpc.algebra.atom import Atom
-from emlpc.algebra.group import DEFAULT_TOLERANCE
+from emlpc.algebra.groups.group import DEFAULT_TOLERANCE
 from emlpc.algebra.matrices import Array
+from emlpc.algebra.reps.atom import Atom
 from emlpc.diagnostics import Code, Fault
-from emlpc.solve.action import action
-from emlpc.solve.constraints import Constraints
-from emlpc.solve.roughness import bracket_error, rounding
+from emlpc.solve.prepare.action import action
+from emlpc.solve.prepare.constraints import Constraints
+from emlpc.solve.prepare.roughness import bracket_error, rounding
 
 DOUBT = 3e-3  # generators that were learned, or rounded, leave singular values up to about here
 LEAST_FLOOR = 1e-7

@@ -7,19 +7,19 @@ from typing import TypeAlias
 
 import numpy as np
 
-from emlpc.algebra.atom import Atom
 from emlpc.algebra.matrices import Array
 from emlpc.algebra.memo import memoised
-from emlpc.algebra.summand import Summand
+from emlpc.algebra.reps.atom import Atom
+from emlpc.algebra.reps.summand import Summand
 from emlpc.diagnostics import Code, Fault
-from emlpc.solve import grids
-from emlpc.solve.clusters import clusters
-from emlpc.solve.factors import Dense, Irreducible, MapBasis, Orbits, Partitions, Stencil
-from emlpc.solve.frames import through_irreducibles
+from emlpc.ir.bases import Dense, Irreducible, MapBasis, Orbits, Partitions, Stencil
 from emlpc.solve.invariants import solve_summand
+from emlpc.solve.irreps.frames import through_irreducibles
 from emlpc.solve.linalg import cleaned, sparsest
-from emlpc.solve.orbits import are_signed, orbits
-from emlpc.solve.partitions import are_symmetric, patterns
+from emlpc.solve.structure import grids
+from emlpc.solve.structure.clusters import clusters
+from emlpc.solve.structure.orbits import are_signed, orbits
+from emlpc.solve.structure.partitions import are_symmetric, patterns
 
 _Axes: TypeAlias = tuple[tuple[int, ...], tuple[int, ...], bool]
 

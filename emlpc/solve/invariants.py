@@ -7,22 +7,24 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from emlpc.algebra.atom import Atom
 from emlpc.algebra.matrices import Array
 from emlpc.algebra.memo import memoised
-from emlpc.algebra.rep import Rep
-from emlpc.algebra.summand import Summand
+from emlpc.algebra.reps.atom import Atom
+from emlpc.algebra.reps.rep import Rep
+from emlpc.algebra.reps.summand import Summand
 from emlpc.diagnostics.limits import Limit
-from emlpc.solve import grids, krylov, svd, weights
-from emlpc.solve.action import action
 from emlpc.solve.certify import certified_residual
-from emlpc.solve.clusters import clusters
-from emlpc.solve.constraints import Constraints
-from emlpc.solve.decomposition import shared
-from emlpc.solve.generators import kappas
-from emlpc.solve.orbits import are_signed, orbits
-from emlpc.solve.partitions import are_symmetric, count_patterns, ties
+from emlpc.solve.irreps.decomposition import shared
+from emlpc.solve.nullspace import krylov, svd
+from emlpc.solve.nullspace import weight_zero as weights
+from emlpc.solve.prepare.action import action
+from emlpc.solve.prepare.constraints import Constraints
+from emlpc.solve.prepare.generators import kappas
 from emlpc.solve.spaces import Labelled, Listed, Paired, Product, Skewed, Space, Sum, scattered
+from emlpc.solve.structure import grids
+from emlpc.solve.structure.clusters import clusters
+from emlpc.solve.structure.orbits import are_signed, orbits
+from emlpc.solve.structure.partitions import are_symmetric, count_patterns, ties
 
 Solver: TypeAlias = Literal["auto", "svd", "krylov"]
 

@@ -11,11 +11,11 @@ from math import prod
 
 import numpy as np
 
-from emlpc.algebra.atom import Atom
 from emlpc.algebra.matrices import Array, Matrix
+from emlpc.algebra.reps.atom import Atom
 from emlpc.diagnostics.limits import Limit
 from emlpc.solve.certify import certified_residual
-from emlpc.solve.decomposition import Isotypic
+from emlpc.solve.irreps.decomposition import Isotypic
 from emlpc.solve.linalg import adjoint, along_axes, generic
 
 

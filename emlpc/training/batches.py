@@ -31,7 +31,7 @@ class Batches:
         self.steps = ceil(self.objective.settings.epochs * self.rows / self.batch)
         self.width = ceil(self.batch / self.devices) * self.devices
         row_bytes = sum(x.nbytes for x in self._take(self.data, np.zeros((1, 1), int)).values())
-        graph = self.objective.model._graph
+        graph = self.objective.model.network.graph
         work = sum(prod(w.shape) for w in graph.weights.values()) + sum(b.shape.size for b in graph.blocks)
         wanted = min(max(_WORK // (work * self.batch), _FEWEST_STEPS), _MOST_STEPS, self.steps)
         self.length = min(wanted, 1 + _MOST_BYTES // (row_bytes * self.batch))

@@ -15,9 +15,9 @@ import numpy as np
 from emlpc.algebra.matrices import Array
 from emlpc.checkpoint.contents import Weights
 from emlpc.ir.blocks import Block, BlockGraph, Piece, Port
-from emlpc.training.edges import Edges
 from emlpc.training.fields import Arrays
 from emlpc.training.objective import unscaled
+from emlpc.training.outer_layers import Edges
 from emlpc.training.units import slots
 
 _MOST_ROWS, _MOST_NUMBERS = 256, 2**24  # from which the features' moments are estimated

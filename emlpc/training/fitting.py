@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -16,9 +16,9 @@ from emlpc.algebra.matrices import Array
 from emlpc.checkpoint.contents import Checkpoint, Report, Settings, Weights
 from emlpc.checkpoint.file import is_checkpoint, read_checkpoint
 from emlpc.diagnostics import Code, Fault
-from emlpc.diagnostics.files import writing
-from emlpc.ir.graph import Origin
-from emlpc.model import Model, checked_weights, from_checkpoint
+from emlpc.ir.typed import Origin
+from emlpc.model import Model, checked_weights, from_checkpoint, with_network
+from emlpc.system.files import writing
 from emlpc.training import settings as options
 from emlpc.training.batches import Batches
 from emlpc.training.data import Data, count_rows, describe, read_data
@@ -83,11 +83,11 @@ class Job:
         given, validation = dict(self.given), self.given.get("validation")
         self.held_out = validation if isinstance(validation, str | os.PathLike | Mapping) else None
         given = options.checked(given if self.held_out is None else {**given, "validation": 0.0})
-        if not self.model._graph.weights:
+        if not self.model.network.graph.weights:
             raise Fault(Code.TRAINING, f"`{self.model.name}` has no weights to train")
         options.check_columns(self.model, self.columns)
         self.saved = self._saved()
-        self.options = {**options.DEFAULTS, "ode": self.model._time_step, **given}
+        self.options = {**options.DEFAULTS, "ode": self.model.network.time_step, **given}
         if self.options["ode"] and "init" not in given:
             self.options["init"] = options.ODE_INIT
         if self.saved and self.saved.run:
@@ -130,7 +130,7 @@ class Job:
         model = self._scaled(data, rows, labels)
         training, validation = (
             {
-                name: standardised(x, some, model._scalers.get(name, IDENTITY), settings.dtype)
+                name: standardised(x, some, model.network.scalers.get(name, IDENTITY), settings.dtype)
                 for name, x in side.items()
             }
             for side, some in ((data, rows), (held, held_rows))
@@ -139,11 +139,11 @@ class Job:
             model, settings, {name: self.fields[name].logits(n) for name, n in labels.items()}
         )
         with jax.enable_x64(settings.dtype == "float64"):
-            devices, changes = Devices(), standardising(model._graph, training, settings.dtype)
+            devices, changes = Devices(), standardising(model.network.graph, training, settings.dtype)
             parts = Stepper(objective, devices, changes), Batches(objective, training, devices.count)
             loop = Loop(*parts, validation if len(held_rows) else None, digest, self.path, on_report, on_step)
             done = self.saved.run.history[-1].step if self.saved and self.saved.run else 0
-            require_agreement(repr((_program(model._origin), settings, digest, done)))
+            require_agreement(repr((_program(model.network.origin), settings, digest, done)))
             if self.saved and self.saved.run:
                 run, best = self.saved.run, self.saved.weights
             else:
@@ -169,7 +169,7 @@ class Job:
         hint = "to start a new run from its weights, give it as FILE"
         if saved.run is None:
             raise Fault(Code.TRAINING, f"`{path}` holds weights, but no run to resume", hint)
-        if _program(saved.origin) != _program(self.model._origin):
+        if _program(saved.origin) != _program(self.model.network.origin):
             raise Fault(Code.TRAINING, f"`{path}` is from another source file, or other parameters", hint)
         return saved
 
@@ -183,7 +183,7 @@ class Job:
     def _scaled(self, data: Arrays, rows: Array, labels: Mapping[str, int]) -> Model:
         if self.saved:
             return from_checkpoint(self.saved, {})
-        model, step = replace(self.model, _time_step=self.options["ode"]), self.options["ode"]
+        model, step = with_network(self.model, time_step=self.options["ode"]), self.options["ode"]
         if self.params is not None:
             return model
         seen = {name: moments(values, rows) for name, values in data.items() if name not in labels}
@@ -192,13 +192,13 @@ class Job:
             ends = np.cumsum([rep.size for rep in model.outputs.values()])[:-1]
             parts = (np.split(np.concatenate(part), ends) for part in zip(*rates, strict=True))
             seen |= dict(zip(model.outputs, map(Moments, *parts), strict=True))
-        return replace(model, _scalers=choose_scalers(model, seen, labels))
+        return with_network(model, scalers=choose_scalers(model, seen, labels))
 
     def _initial(self, settings: Settings, changes: Mapping[str, Change]) -> Weights:
         if self.params is not None:
             return from_model(changes, checked_weights(self.model, self.params))
-        drawn = unscaled(self.model._graph).init(jax.random.key(settings.seed), settings.dtype)
-        table = self.model._graph.weights.items()
+        drawn = unscaled(self.model.network.graph).init(jax.random.key(settings.seed), settings.dtype)
+        table = self.model.network.graph.weights.items()
         return {name: w.mean + settings.init * (np.asarray(drawn[name]) - w.mean) for name, w in table}
 
 

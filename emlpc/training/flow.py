@@ -19,7 +19,7 @@ _MOST_STEPS = 64  # of the solver, on average, between two times of the data
 
 
 def _flat(model: Model, ports: Mapping[str, Rep]) -> Scaler:
-    scalers = [(model._scalers.get(name, IDENTITY), rep.size) for name, rep in ports.items()]
+    scalers = [(model.network.scalers.get(name, IDENTITY), rep.size) for name, rep in ports.items()]
     shifts, scales = (
         [np.broadcast_to(getattr(s, part), n) for s, n in scalers] for part in ("shift", "scale")
     )
@@ -28,9 +28,9 @@ def _flat(model: Model, ports: Mapping[str, Rep]) -> Scaler:
 
 def rates(model: Model) -> Array:
     """(offset, gain): the state in the network's units moves by `offset + gain * output` in one time step."""
-    assert model._time_step
+    assert model.network.time_step
     state, derivative = _flat(model, model.inputs), _flat(model, model.outputs)
-    return model._time_step * np.stack([derivative.shift, derivative.scale]) / state.scale
+    return model.network.time_step * np.stack([derivative.shift, derivative.scale]) / state.scale
 
 
 def follow(

@@ -45,7 +45,7 @@ class Objective:
         return rates(self.model)
 
     def loss(self, params: Any, batch: Batch, constants: jax.Array, key: jax.Array | None) -> jax.Array:
-        network = partial(unscaled(self.model._graph).apply, key=key)
+        network = partial(unscaled(self.model.network.graph).apply, key=key)
         x = {name: batch[name] for name in self.model.inputs}
         if self.settings.ode is None:
             found, wanted = network(params, x), batch
@@ -62,7 +62,7 @@ class Objective:
         return jnp.sum(rows * batch[SHARE])
 
     def penalty(self, params: Any) -> jax.Array:
-        return self.settings.penalty * unscaled(self.model._graph).penalty(params)
+        return self.settings.penalty * unscaled(self.model.network.graph).penalty(params)
 
     def _rows(self, name: str, found: jax.Array, wanted: jax.Array) -> jax.Array:
         if name in self.logits:  # `wanted` is one-hot, in the output's layout

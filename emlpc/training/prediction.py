@@ -35,19 +35,19 @@ def predict(
     """
     checked({"steps": steps})
     check_columns(model, columns or {})
-    if steps and model._time_step is None:
+    if steps and model.network.time_step is None:
         raise Fault(Code.TRAINING, "`--steps` needs a model that was trained with `--ode`")
-    arrays = read_data(data, input_fields(model, model._time_step is not None), columns or {})
+    arrays = read_data(data, input_fields(model, model.network.time_step is not None), columns or {})
     return run_model(model, params, arrays, steps)
 
 
 def run_model(
     model: Model, params: Mapping[str, Any], data: Arrays, steps: int | None = None
 ) -> dict[str, Array]:
-    weights, network = checked_weights(model, params), unscaled(model._graph).apply
+    weights, network = checked_weights(model, params), unscaled(model.network.graph).apply
     dtype = np.result_type(np.float32, *{value.dtype for value in weights.values()}).name
     x = {name: data[name] for name in model.inputs}
-    if model._time_step is not None:
+    if model.network.time_step is not None:
         steps = steps or next(iter(x.values())).shape[1] - 1
         x = {name: values[:, 0] for name, values in x.items()}
     with jax.enable_x64(dtype == "float64"):
@@ -74,8 +74,8 @@ def _in_batches(
     dtype: str,
     function: Callable[[Array], jax.Array],
 ) -> dict[str, Array]:
-    total, scalers = count_rows(x), model._scalers
-    numbers = sum(block.shape.size for block in model._graph.blocks)
+    total, scalers = count_rows(x), model.network.scalers
+    numbers = sum(block.shape.size for block in model.network.graph.blocks)
     batch = min(total, _MOST_ROWS, 1 + _MOST_NUMBERS // max(numbers, 1))
     found = {name: np.empty((total, *times, rep.size)) for name, rep in results.items()}
     ends = np.cumsum([rep.size for rep in results.values()])[:-1]

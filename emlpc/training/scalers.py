@@ -10,7 +10,7 @@ from emlpc.algebra.matrices import Array
 from emlpc.ir.blocks import Scaler
 from emlpc.model import Model
 from emlpc.solve.invariants import solve_summand
-from emlpc.training.edges import Edges
+from emlpc.training.outer_layers import Edges
 from emlpc.training.units import Units
 
 IDENTITY = Scaler(np.zeros(()), np.ones(()))
@@ -53,7 +53,7 @@ def standardised(values: Array, rows: Array, scaler: Scaler, dtype: str) -> Arra
 
 def choose_scalers(model: Model, seen: Mapping[str, Moments], logits: Iterable[str]) -> dict[str, Scaler]:
     """Bring the ports that were `seen` near mean 0 and RMS 1, as far as the weights could undo it."""
-    reps, edges = {**model.inputs, **model.outputs}, Edges(model._graph)
+    reps, edges = {**model.inputs, **model.outputs}, Edges(model.network.graph)
     shifts, squares, wanted = {}, {}, {}
     for name, (mean, variance) in seen.items():
         if reps[name].size:
@@ -61,7 +61,7 @@ def choose_scalers(model: Model, seen: Mapping[str, Moments], logits: Iterable[s
             squares[name] = variance + np.square(mean - shifts[name])
             wanted[name] = _spread(squares[name], mean)
     scalers = {}
-    for name, scale in Units(model._graph).nearest_scales(wanted, logits).items():
+    for name, scale in Units(model.network.graph).nearest_scales(wanted, logits).items():
         scales = np.array(scale)
         if name in wanted and edges.may_scale_copies(name):
             scales = np.empty(reps[name].size)

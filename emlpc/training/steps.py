@@ -43,7 +43,7 @@ class Stepper:
     def __init__(self, objective: Objective, devices: Devices, changes: Mapping[str, Change]) -> None:
         self.changes = changes
         self.objective, self.devices, self.dtype = objective, devices, objective.settings.dtype
-        self._shapes = {name: weight.shape for name, weight in objective.model._graph.weights.items()}
+        self._shapes = {name: weight.shape for name, weight in objective.model.network.graph.weights.items()}
         self._constants = devices.replicate(objective.constants().astype(self.dtype))
         self._train = jax.jit(self._steps, out_shardings=devices.everywhere, donate_argnums=0)
         self._evaluate = jax.jit(self._losses, out_shardings=devices.everywhere)
@@ -81,7 +81,7 @@ class Stepper:
         self, state: State, chunk: Batch, rates: jax.Array, counters: jax.Array, constants: jax.Array
     ) -> tuple[State, jax.Array]:
         start, count, seed = counters
-        noisy = any(isinstance(block.op, Noise) for block in self.objective.model._graph.blocks)
+        noisy = any(isinstance(block.op, Noise) for block in self.objective.model.network.graph.blocks)
 
         def loss(weights: jax.Array, k: jax.Array) -> tuple[jax.Array, jax.Array]:
             params = to_model(self.changes, self._named(weights), jnp)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy.linalg import block_diag
 
-from emlpc.algebra.closure import lie_algebra
+from emlpc.algebra.groups.closure import lie_algebra
 from emlpc.algebra.matrices import to_dense
 from emlpc.diagnostics import Code
 from tests.algebra.spelled import assert_close, images, invariants, refusal, rep, samples

@@ -1,6 +1,5 @@
 """Models that between them use every part of the format, and a way to change a file and sign it again."""
 
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import numpy as np
 import emlpc
 from emlpc.checkpoint.file import pack, unpack
 from emlpc.ir.blocks import Scaler
+from emlpc.model import with_network
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -39,7 +39,7 @@ SOURCES = {
 
 def random_weights(model):
     rng = np.random.default_rng(0)
-    shapes = {name: weight.shape for name, weight in model._graph.weights.items()}
+    shapes = {name: weight.shape for name, weight in model.network.graph.weights.items()}
     return {name: rng.normal(0, 0.3, shape).astype(np.float32) for name, shape in shapes.items()}
 
 
@@ -49,7 +49,9 @@ def compiled(name):
     if name != "sets":
         return model
     x = Scaler(np.repeat([3.0, 0.0], [5, 10]), np.repeat([2.0, 0.5], [5, 10]))
-    return replace(model, _scalers={"x": x, "y": Scaler(np.repeat([-4209.617, 0.0], [5, 2]), np.array(0.25))})
+    return with_network(
+        model, scalers={"x": x, "y": Scaler(np.repeat([-4209.617, 0.0], [5, 2]), np.array(0.25))}
+    )
 
 
 def save(name, path):

@@ -136,7 +136,7 @@ def test_mutated_files_build_or_are_refused(name, rounds, traced, tmp_path):
         (tmp_path / "m").write_bytes(pack(description, changed))
         try:
             model, params = emlpc.load(tmp_path / "m")
-            files = pipeline.emit(model._graph, "jax", model._scalers, params)
+            files = pipeline.emit(model.network.graph, "jax", model.network.scalers, params)
         except emlpc.CompileError as error:
             outcomes.add(str(error)[:5])
             continue
@@ -165,7 +165,7 @@ def test_no_text_in_a_file_becomes_code(tmp_path):
                 model, _ = emlpc.load(edit(path, inject))
             except emlpc.CompileError:
                 continue
-            tree = ast.parse(pipeline.emit(model._graph)["__init__.py"])
+            tree = ast.parse(pipeline.emit(model.network.graph)["__init__.py"])
             assert "hacked" not in {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
             built += 1
     assert built > 10

@@ -50,8 +50,8 @@ def test_the_saved_bases_win_over_those_that_are_solved_now(tmp_path):
 
 def test_scalers_spread_over_the_new_sites(tmp_path):
     model, _ = emlpc.load(save("sets", tmp_path / "m"), n=200)
-    np.testing.assert_array_equal(model._scalers["x"].scale, np.repeat([2.0, 0.5], [200, 400]))
-    np.testing.assert_array_equal(model._scalers["y"].shift, np.repeat([-4209.617, 0.0], [200, 2]))
+    np.testing.assert_array_equal(model.network.scalers["x"].scale, np.repeat([2.0, 0.5], [200, 400]))
+    np.testing.assert_array_equal(model.network.scalers["y"].shift, np.repeat([-4209.617, 0.0], [200, 2]))
 
 
 def test_a_convolution_serves_a_larger_grid(tmp_path):

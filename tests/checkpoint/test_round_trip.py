@@ -16,18 +16,18 @@ from emlpc import pipeline, solve
 from emlpc.backends.loader import import_package
 from emlpc.checkpoint.file import unpack
 from emlpc.cli.main import main
+from emlpc.ir import bases as factors
 from emlpc.ir import blocks
-from emlpc.solve import factors
 from tests.checkpoint.saved import EXAMPLES, SOURCES, compiled, random_weights, save
 
 FIRST_VERSION = Path(__file__).with_name("version1.safetensors")
 
 
 def assert_same_model(loaded, model):
-    assert pipeline.emit(loaded._graph, "jax", loaded._scalers) == pipeline.emit(
-        model._graph, "jax", model._scalers
+    assert pipeline.emit(loaded.network.graph, "jax", loaded.network.scalers) == pipeline.emit(
+        model.network.graph, "jax", model.network.scalers
     )
-    assert (loaded.group, loaded._origin) == (model.group, model._origin)
+    assert (loaded.group, loaded.network.origin) == (model.group, model.network.origin)
     g = model.group.sample(np.random.default_rng(0))
     for a, b in (loaded.input_rep, model.input_rep), (loaded.output_rep, model.output_rep):
         x = np.random.default_rng(1).normal(size=b.size)
@@ -51,7 +51,9 @@ def test_every_example_passes_validation(path, tmp_path):
     model = emlpc.compile(path)
     model.save(tmp_path / "m", random_weights(model))
     loaded, _ = emlpc.load(tmp_path / "m")
-    assert [block.shape for block in loaded._graph.blocks] == [block.shape for block in model._graph.blocks]
+    assert [block.shape for block in loaded.network.graph.blocks] == [
+        block.shape for block in model.network.graph.blocks
+    ]
 
 
 def test_the_samples_use_every_op_and_factor_with_all_their_fields(tmp_path):

@@ -13,10 +13,10 @@ from emlpc.backends import jax_printer
 from emlpc.backends.loader import import_package
 from emlpc.elaborate import elaborate
 from emlpc.ir import ops
-from emlpc.ir.graph import in_order
-from emlpc.ir.oracle import Oracle
+from emlpc.ir.typed import in_order
 from emlpc.lower.program import lower
 from emlpc.model import from_typed
+from emlpc.oracle import Oracle
 from emlpc.syntax import read_source, text_source
 from emlpc.verify import perturbed
 
@@ -61,7 +61,7 @@ class Case:
         self.x = self.rng.normal(size=(samples, self.model.input_rep.size))
 
     def program(self, **costs):
-        return lower(self.model._graph, None, replace(jax_printer.COSTS, **costs))
+        return lower(self.model.network.graph, None, replace(jax_printer.COSTS, **costs))
 
     def emitted(self, **costs):
         return import_package(jax_printer.emit(self.program(**costs))).apply
@@ -75,7 +75,7 @@ class Case:
             )
             if name not in params:
                 return whole
-            runs = self.model._graph.weights[name].kept
+            runs = self.model.network.graph.weights[name].kept
             kept = np.concatenate([np.arange(start, start + count) for start, count in runs])
             order = np.arange(shape[1])
             order[kept] = shape[1] + np.arange(len(kept))

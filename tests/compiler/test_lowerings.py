@@ -2,7 +2,7 @@
 
 import pytest
 
-from emlpc.lower.tensor import BATCH
+from emlpc.ir.tensors import BATCH
 from tests.compiler.harness import Case, program
 
 KERNELS = {"batch": 10**9, "element": 1e6, "gather": 1e12}  # work on the weights alone is free

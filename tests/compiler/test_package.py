@@ -150,14 +150,14 @@ for kind in [AxisType.Auto, AxisType.Explicit][: 1 + (jax.__version_info__ >= (0
 
 
 def test_it_runs_without_emlpc_and_sharded(model, tmp_path):
-    write_package(tmp_path / "small", pipeline.emit(model._graph))
+    write_package(tmp_path / "small", pipeline.emit(model.network.graph))
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
     subprocess.run([sys.executable, "-c", STANDALONE], cwd=tmp_path, env=environment, check=True)
 
 
 def test_it_imports_only_jax_numpy_and_the_standard_library(model):
     imported = set()
-    for name, text in pipeline.emit(model._graph).items():
+    for name, text in pipeline.emit(model.network.graph).items():
         for node in ast.walk(ast.parse(text)) if name.endswith(".py") else ():
             if isinstance(node, ast.Import):
                 imported |= {alias.name.partition(".")[0] for alias in node.names}

@@ -63,11 +63,11 @@ def test_activations_start_near_1(group, rep, hidden, layer):
 def test_copies_share_one_basis_and_nothing_dense_is_stored():
     model = emlpc.compile_source(program("SO(3)", "128*V", "128*V", "linear(x, 128*V)"))
     assert [weight.shape for weight in initial(model).values()] == [(128, 1, 128)]
-    assert len(pipeline.emit(model._graph)["constants.npz"]) < 1000
+    assert len(pipeline.emit(model.network.graph)["constants.npz"]) < 1000
 
 
 def test_many_sites_stay_symbolic():
-    files = pipeline.emit(emlpc.compile(EXAMPLES / "cloud.emlp", n=10**5)._graph)
+    files = pipeline.emit(emlpc.compile(EXAMPLES / "cloud.emlp", n=10**5).network.graph)
     assert sum(map(len, files.values())) < 50_000
 
 

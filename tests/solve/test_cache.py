@@ -10,7 +10,8 @@ import pytest
 
 from emlpc import basis
 from emlpc.algebra.memo import forget
-from emlpc.solve import cache, svd
+from emlpc.solve import cache
+from emlpc.solve.nullspace import svd
 
 EAGER = """
 import os, signal, sys

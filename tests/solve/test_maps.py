@@ -5,8 +5,8 @@ from math import prod
 import numpy as np
 import pytest
 
+from emlpc.ir.bases import Dense, Irreducible, Orbits, Partitions, Stencil
 from emlpc.solve import couplings, maps
-from emlpc.solve.factors import Dense, Irreducible, Orbits, Partitions, Stencil
 from tests.algebra.spelled import assert_close, rep
 from tests.solve.reference import null_projector, projector
 

@@ -10,8 +10,9 @@ from emlpc.algebra import Generator, Rep, declare_group
 from emlpc.algebra.memo import forget
 from emlpc.bases import SOLVERS, Basis
 from emlpc.diagnostics.limits import Limit, limits
-from emlpc.solve import krylov, thinning
 from emlpc.solve.certify import certified_residual
+from emlpc.solve.nullspace import krylov
+from emlpc.solve.prepare import thinning
 from tests.algebra.spelled import invariants, rep
 
 

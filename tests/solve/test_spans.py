@@ -8,10 +8,11 @@ import pytest
 
 from emlpc import basis
 from emlpc.bases import SOLVERS, Basis
-from emlpc.solve import svd, weights
 from emlpc.solve.certify import Margins
-from emlpc.solve.orbits import orbits
-from emlpc.solve.partitions import ties
+from emlpc.solve.nullspace import svd
+from emlpc.solve.nullspace import weight_zero as weights
+from emlpc.solve.structure.orbits import orbits
+from emlpc.solve.structure.partitions import ties
 from tests.algebra.spelled import assert_close, rep
 from tests.solve.reference import null_projector, projector
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from sympy.combinatorics import Permutation, PermutationGroup
 
-from emlpc.algebra.closure import lie_algebra
+from emlpc.algebra.groups.closure import lie_algebra
 from emlpc.diagnostics import CompileError
 from tests.algebra.spelled import assert_close, images, invariants, refusal, rep, samples
 

@@ -46,7 +46,7 @@ class Case:
         self.probe = rng.normal(size=(5, model.output_rep.size))
 
     def files(self, target):
-        return pipeline.emit(self.model._graph, target, self.model._scalers, self.params)
+        return pipeline.emit(self.model.network.graph, target, self.model.network.scalers, self.params)
 
     @cached_property
     def torch_package(self):

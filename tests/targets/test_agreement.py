@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from emlpc.backends import onnx_printer, torch_printer
-from emlpc.lower import tensor
+from emlpc.ir import tensors as tensor
 from emlpc.lower.program import lower
 from tests.targets.cases import EVERY, case, flat, relative
 from tests.targets.programs import SOURCES
@@ -51,7 +51,7 @@ def test_the_small_programs_hold_every_op(printer):
     ops = [
         s.tensor.op
         for name in SOURCES
-        for s in lower(case(name).model._graph, None, printer.COSTS).statements
+        for s in lower(case(name).model.network.graph, None, printer.COSTS).statements
     ]
     assert {type(op) for op in ops} == set(get_args(tensor.TensorOp)) - {tensor.Variable}
     assert {tensor.Convolve(True), tensor.Convolve(False), tensor.Map("step"), tensor.Map("sign")} <= set(ops)

@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 import sys
-from dataclasses import replace
 
 import jax
 import numpy as np
@@ -15,6 +14,7 @@ from emlpc.backends import onnx_graph
 from emlpc.backends.loader import import_package
 from emlpc.cli.main import main
 from emlpc.ir.blocks import Scaler
+from emlpc.model import with_network
 from tests.targets.cases import case, imported, relative
 from tests.targets.programs import EXAMPLES
 
@@ -47,7 +47,7 @@ def saved(tmp_path_factory):
         "body": Scaler(np.zeros(6), np.repeat([3.0, 0.25], 3)),
         "value": Scaler(np.array([-7.0]), np.array([40.0])),
     }
-    replace(c.model, _scalers=scalers).save(path, c.params)
+    with_network(c.model, scalers=scalers).save(path, c.params)
     x, y = c.x.copy(), c.double[0].copy()
     x[:, 24:] *= scalers["body"].scale
     y[:, 12] = 40 * y[:, 12] - 7

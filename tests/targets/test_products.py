@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from emlpc.backends.products import _Einsum, plan
+from emlpc.ir.tensors import BATCH, Blank, Tensor
 from emlpc.lower import build
-from emlpc.lower.tensor import BATCH, Blank, Tensor
 
 
 def einsum(spec, sizes, per_sample=False):

@@ -23,7 +23,7 @@ def built(name, full=False, **options):
 
 
 def untrained(name):
-    return import_package(pipeline.emit(case(name).model._graph, "torch")).Model
+    return import_package(pipeline.emit(case(name).model.network.graph, "torch")).Model
 
 
 def test_it_needs_only_torch_and_numpy_and_can_be_pickled(tmp_path):
@@ -57,7 +57,7 @@ def test_random_weights_have_their_scales_and_follow_the_seed():
     model = untrained("norms")
     nets = [(torch.manual_seed(seed), model())[1].numpy_weights() for seed in [0, *range(200)]]
     assert all(np.array_equal(nets[0][name], nets[1][name]) for name in nets[0])
-    for name, weight in case("norms").model._graph.weights.items():
+    for name, weight in case("norms").model.network.graph.weights.items():
         drawn = np.array([net[name] for net in nets])
         assert np.sqrt(np.mean((drawn - weight.mean) ** 2)) == pytest.approx(weight.scale, rel=0.2)
 

@@ -60,7 +60,7 @@ def test_the_rate_warms_up_and_decays():
 def test_the_weights_that_validated_best_are_kept():
     data, reports = lines(20), []
     held_out = {**lines(50, seed=1), "y": -lines(50, seed=1)["x"]}  # passed on the way to -2
-    start = {name: np.zeros(w.shape, np.float32) for name, w in compiled(LINE)._graph.weights.items()}
+    start = {name: np.zeros(w.shape, np.float32) for name, w in compiled(LINE).network.graph.weights.items()}
     options = {"params": start, "weight": {"size": 0}, "epochs": 200, "lr": 0.03}
     model, params = emlpc.fit(compiled(LINE), data, validation=held_out, callback=reports.append, **options)
     losses = [report.validation for report in reports]

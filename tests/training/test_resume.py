@@ -80,7 +80,9 @@ def test_saved_weights_are_no_run_and_survive_one_that_fails_at_once(tmp_path):
     (path := tmp_path / "m").write_text("notes")
     with pytest.raises(emlpc.CompileError, match="exists, and is not a checkpoint"):
         emlpc.fit(compiled(LINE), lines(9), checkpoint=path)
-    compiled(LINE).save(path, {name: np.ones(w.shape) for name, w in compiled(LINE)._graph.weights.items()})
+    compiled(LINE).save(
+        path, {name: np.ones(w.shape) for name, w in compiled(LINE).network.graph.weights.items()}
+    )
     before = path.read_bytes()
     with pytest.raises(emlpc.CompileError, match="no run to resume"):
         emlpc.fit(compiled(LINE), lines(9), checkpoint=path, resume=True)

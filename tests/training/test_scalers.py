@@ -1,12 +1,11 @@
 """Scalers standardise what they can, and change neither the symmetry nor what a model can express."""
 
-from dataclasses import replace
-
 import jax
 import numpy as np
 import pytest
 
 import emlpc
+from emlpc.model import with_network
 from emlpc.training.scalers import IDENTITY, choose_scalers, moments, standardised
 from emlpc.verify import measure, perturbed
 from tests.training.samples import SPRING, compiled, springs
@@ -25,7 +24,7 @@ def scaled(model, data=None, logits=()):
         for name, x in data.items()
         if name not in logits
     }
-    return replace(model, _scalers=choose_scalers(model, seen, logits))
+    return with_network(model, scalers=choose_scalers(model, seen, logits))
 
 
 def body(text, group="O(2)"):
@@ -54,7 +53,7 @@ def changes(scaler):
     ],
 )
 def test_only_what_the_weights_could_undo(text, x, y):
-    scalers = scaled(body(f"input x: 2*Scalar output y: 2*Scalar = {text}"))._scalers
+    scalers = scaled(body(f"input x: 2*Scalar output y: 2*Scalar = {text}")).network.scalers
     assert [changes(scalers.get(name, IDENTITY)) for name in "xy"] == [x, y]
 
 
@@ -68,7 +67,7 @@ def test_only_what_the_weights_could_undo(text, x, y):
     ],
 )
 def test_values_that_meet_share_a_scale_and_do_not_shift(text):
-    scalers = scaled(body(text))._scalers
+    scalers = scaled(body(text)).network.scalers
     assert changes(scalers["a"]) == changes(scalers["b"]) == "scale"
     assert scalers["a"].scale == pytest.approx(scalers["b"].scale, rel=1e-12)
 
@@ -76,7 +75,7 @@ def test_values_that_meet_share_a_scale_and_do_not_shift(text):
 def test_free_ports_are_standardised_and_only_invariant_parts_shift():
     model = body("input x: 2*Scalar + V + V**2 output y: Scalar = x |> emlp(Scalar + V) |> linear(Scalar)")
     x = np.random.default_rng(0).normal([1e6, 7, 5, 5, 3, 1, 1, 9], [1e-3, 0, 2, 2, 1, 1, 1, 1], (50, 8))
-    scaler = scaled(model, {"x": x})._scalers["x"]
+    scaler = scaled(model, {"x": x}).network.scalers["x"]
     trace = x[:, [4, 7]].mean()
     np.testing.assert_allclose(scaler.shift, [x[:, 0].mean(), 7, 0, 0, trace, 0, 0, trace], atol=1e-9)
     z = standardised(x, np.arange(50), scaler, "float32")
@@ -87,7 +86,7 @@ def test_free_ports_are_standardised_and_only_invariant_parts_shift():
 @pytest.mark.parametrize("group", ["SO(3)*S(3)", "Lorentz", "SE(2)", "D(3)"])
 def test_a_scaled_model_is_equivariant(group):
     model = scaled(body("input x: Scalar + V + T(1, 1) output y: typeof(x) = linear(x, typeof(x))", group))
-    assert changes(model._scalers["x"]) == changes(model._scalers["y"]) == "shift scales"
+    assert changes(model.network.scalers["x"]) == changes(model.network.scalers["y"]) == "shift scales"
     assert measure(model, elements=3).error < 1e-10
 
 
@@ -99,7 +98,7 @@ def test_forces_stay_the_exact_gradient_of_the_energy(missing):
     with jax.enable_x64():
         gradient = jax.grad(lambda x: model.apply(params, x)[0])(x)
         np.testing.assert_allclose(model.apply(params, x)[1:], -gradient, rtol=1e-10)
-    assert 300 < model._scalers["x"].scale < 3000
+    assert 300 < model.network.scalers["x"].scale < 3000
 
 
 def test_a_stress_that_is_zero_at_rest_stays_so():
@@ -111,11 +110,13 @@ def test_a_stress_that_is_zero_at_rest_stays_so():
     model = scaled(body(text))
     params = perturbed(model, np.random.default_rng(0), np.float32)
     np.testing.assert_allclose(model.apply(params, np.zeros(5)), 0, atol=1e-6)
-    assert changes(model._scalers["x"]) == "scale"
+    assert changes(model.network.scalers["x"]) == "scale"
 
 
 def test_logits_keep_their_units():
     assert (
         "y"
-        not in scaled(body("input x: Scalar output y: 3*Scalar = linear(x, 3*Scalar)"), logits=["y"])._scalers
+        not in scaled(
+            body("input x: Scalar output y: 3*Scalar = linear(x, 3*Scalar)"), logits=["y"]
+        ).network.scalers
     )

@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from emlpc.diagnostics.files import atomic_file
+from emlpc.system.files import atomic_file
 
 Path("build").write_text("a file where a folder should be")
 with atomic_file("build/basis.npy") as temporary:

@@ -1,0 +1,1 @@
+"""Matrix groups: their generators, their Lie algebras and their elements."""

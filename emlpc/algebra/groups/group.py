@@ -1,0 +1,109 @@
+"""A matrix group: a direct product of factors, each given by generators."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from hashlib import sha256
+from math import prod
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from emlpc.algebra.matrices import Matrix, digest, largest, tidy
+
+if TYPE_CHECKING:
+    from emlpc.algebra.groups.elements import Element
+
+DEFAULT_TOLERANCE = 1e-12
+
+
+@dataclass(frozen=True, eq=False)
+class Generator:
+    """A discrete or Lie generator. `name` is for messages only: `mirror`, `rotations[2]`."""
+
+    name: str
+    lie: bool
+    matrix: Matrix
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "matrix", tidy(self.matrix))
+
+    @cached_property
+    def scale(self) -> float:
+        """The size against which an image's error counts. A Lie generator's own scale means nothing."""
+        return (largest(self.matrix) or 1.0) if self.lie else 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """One factor of a direct product, on `size` coordinates. `grid` is the shape of those coordinates."""
+
+    name: str
+    size: int
+    generators: tuple[Generator, ...]
+    tolerance: float = DEFAULT_TOLERANCE
+    grid: tuple[int, ...] | None = None
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether rounding is the only error in the generators."""
+        return self.tolerance <= DEFAULT_TOLERANCE
+
+    @cached_property
+    def digest(self) -> bytes:
+        hashed = sha256(repr((self.size, self.tolerance, self.grid)).encode())
+        for generator in self.generators:
+            hashed.update(bytes([generator.lie]) + digest(generator.matrix))
+        return hashed.digest()
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """Equal groups have equal generators, whatever their names."""
+
+    name: str
+    factors: tuple[Factor, ...]
+
+    @property
+    def size(self) -> int:
+        return prod(factor.size for factor in self.factors)
+
+    @cached_property
+    def generators(self) -> tuple[Generator, ...]:
+        """Every factor's generators, in order. An atom's images follow this order."""
+        return tuple(generator for factor in self.factors for generator in factor.generators)
+
+    @cached_property
+    def owners(self) -> tuple[int, ...]:
+        """The factor of each generator."""
+        return tuple(k for k, factor in enumerate(self.factors) for _ in factor.generators)
+
+    @cached_property
+    def tolerance(self) -> float:
+        return max(factor.tolerance for factor in self.factors)
+
+    @cached_property
+    def digest(self) -> bytes:
+        return sha256(b"".join(factor.digest for factor in self.factors)).digest()
+
+    def generators_of(self, factor: int) -> range:
+        """Where one factor's generators lie among the group's."""
+        start = sum(len(earlier.generators) for earlier in self.factors[:factor])
+        return range(start, start + len(self.factors[factor].generators))
+
+    def sample(self, rng: "np.random.Generator") -> "Element":
+        """A random element: close to uniform in a compact group, and of moderate norm in any other."""
+        from emlpc.algebra.groups.elements import Element
+
+        return Element.random(self, rng)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Group) and self.digest == other.digest
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    def __mul__(self, other: "Group") -> "Group":
+        return Group(f"{self.name} * {other.name}", self.factors + other.factors)
+
+    def __repr__(self) -> str:
+        return self.name

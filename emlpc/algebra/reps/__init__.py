@@ -1,0 +1,1 @@
+"""Representations, and the constructions that make one from another."""

@@ -1,0 +1,141 @@
+"""Harmonic tensors: the part of a symmetric power that the rep's invariant form contracts to zero."""
+
+from collections.abc import Iterator
+from math import comb
+
+import numpy as np
+
+from emlpc.algebra.matrices import (
+    Array,
+    Matrix,
+    entries,
+    from_entries,
+    gram_schmidt,
+    identity,
+    kron,
+    largest,
+    snapped,
+)
+from emlpc.algebra.memo import memoised
+from emlpc.algebra.reps.atom import Atom
+from emlpc.algebra.reps.powers import check_degree, power_images, projections
+from emlpc.algebra.reps.rep import Rep
+from emlpc.diagnostics import Code, Fault
+from emlpc.diagnostics.limits import Limit
+
+INDEPENDENT = 1e-9  # a projected monomial nearer than this to the earlier ones adds nothing
+
+
+def harmonic(degree: int, rep: Rep) -> Rep:
+    """`Harmonic(l, A)`. Its basis is the traceless parts of Sym(l, A)'s, orthonormalised in order."""
+    name = f"Harmonic({degree})" if str(rep) == "V" else f"Harmonic({degree}, {rep})"
+    check_degree(degree, name)
+    for k in (2, degree):
+        Limit.TUPLES.check(comb(rep.size + k, k) * k, f"`{name}`")
+    atom = rep.multiplied
+    _check_form(atom, name, f"`Sym({degree}, {rep})` keeps the traces, and needs no form")
+    if degree <= 1:
+        return rep**degree
+    size, images = _harmonic_images(atom, degree)
+    if size == 0:
+        return 0 * rep
+    return Rep.atom(Atom.of(rep.group, name, size, images, degree * atom.rank))
+
+
+def _check_form(atom: Atom, name: str, hint: str) -> None:
+    # Permutations keep both the identity and the matrix of ones.
+    count = 2 if atom.size > 1 and atom.is_permutation else len(_symmetric_forms(atom))
+    if count != 1:
+        problem = "has several" if count else "has none"
+    else:
+        values = np.linalg.svd(_symmetric_forms(atom)[0], compute_uv=False)
+        if values[-1] > atom.size * atom.group.tolerance * values[0]:
+            return
+        problem = "has only a degenerate one"
+    message = f"`{name}` needs one invariant symmetric form, but `{atom}` {problem} under {atom.group}"
+    raise Fault(Code.NO_SUCH_REP, message, hint=hint)
+
+
+@memoised
+def _symmetric_forms(atom: Atom) -> Array:
+    """A basis of the symmetric η with gᵀηg = η, of shape (count, size, size)."""
+    if atom.size == 0:
+        return np.zeros((0, 0, 0))
+    size = comb(atom.size + 1, 2)
+    threshold = 4 * atom.rank * atom.size * atom.group.tolerance
+    parts = [entries(np.zeros((0, 0)))]
+    for k, image in enumerate(power_images(atom, 2, False)):
+        if image is not None:
+            generator = atom.group.generators[k]
+            constraint = image.T if generator.lie else image.T - identity(size)
+            rows, columns, values = entries(constraint / max(largest(constraint), generator.scale))
+            parts.append((rows + k * size, columns, values))
+    rows, columns, values = map(np.concatenate, zip(*parts, strict=True))
+
+    # A row with one entry makes its coordinate zero. That leaves about n of the n²/2 under SO(n).
+    free = np.ones(size, bool)
+    alone = (np.bincount(rows)[rows] == 1) & (np.abs(values) > max(threshold, 0.1))
+    free[columns[alone]] = False
+    kept = free[columns]
+    null = _nullspace(_gathered(rows[kept], columns[kept], values[kept], np.flatnonzero(free)), threshold)
+    Limit.DENSE_BYTES.check(16 * len(null) * atom.size**2, "the search for a symmetric form")
+    forms = np.zeros((len(null), size), null.dtype)
+    forms[:, free] = null
+    _, pairs = projections(atom.size, 2, antisymmetric=False)
+    return (forms @ pairs).reshape(len(null), atom.size, atom.size)
+
+
+@memoised
+def _harmonic_images(atom: Atom, degree: int) -> tuple[int, tuple[Matrix | None, ...]]:
+    form = _symmetric_forms(atom)[0]
+    form = snapped(form / form.flat[np.abs(form).argmax()])
+    *_, lower, upper = projections(atom.size, degree, antisymmetric=False)
+    contraction = kron(identity(lower.shape[1] // atom.size), form.reshape(1, -1))
+    basis = _ordered_kernel(contraction @ kron(lower.T, identity(atom.size)) @ upper.T)
+    images = (
+        None if image is None else snapped(basis.conj() @ image @ basis.T, generator.scale)
+        for generator, image in zip(atom.group.generators, power_images(atom, degree, False), strict=True)
+    )
+    return basis.shape[0], tuple(images)
+
+
+def _ordered_kernel(trace: Matrix) -> Matrix:
+    """Gram-Schmidt of the unit vectors' projections onto the kernel of a map of full row rank, as rows."""
+    rows, columns, values = entries(trace)
+    untouched = np.delete(np.arange(trace.shape[1]), columns)
+    parts = [(untouched, untouched, np.ones(len(untouched)))]  # rows are labelled by their unit vector
+    for inside in _blocks(rows, columns):
+        support = np.unique(columns[inside])
+        block = _gathered(rows[inside], columns[inside], values[inside], support)
+        null = np.linalg.svd(block)[2][len(block) :].conj()
+        mixing, kept = gram_schmidt(null.conj().T, INDEPENDENT)
+        parts.append((np.repeat(support[kept], len(support)), np.tile(support, len(kept)), mixing @ null))
+    labels, columns, values = (np.concatenate(part, axis=None) for part in zip(*parts, strict=True))
+    order, rows = np.unique(labels, return_inverse=True)
+    return from_entries(rows, columns, values, (len(order), trace.shape[1]))
+
+
+def _blocks(rows: Array, columns: Array) -> Iterator[Array]:
+    """A mask of the entries in each set of rows that shares no column with the others."""
+    labels, before = rows, None
+    while before is None or (labels != before).any():
+        before = labels
+        for line in (columns, rows):
+            lowest = np.full(line.max() + 1, rows.max())
+            np.minimum.at(lowest, line, labels)
+            labels = lowest[line]
+    return (labels == label for label in np.unique(labels))
+
+
+def _gathered(rows: Array, columns: Array, values: Array, support: Array) -> Array:
+    """The dense matrix of some entries, without its empty rows, on the sorted columns `support`."""
+    used, rows = np.unique(rows, return_inverse=True)
+    Limit.DENSE_BYTES.check(16 * max(len(used), len(support)) * len(support), "this harmonic rep")
+    block = np.zeros((len(used), len(support)), values.dtype)
+    block[rows, np.searchsorted(support, columns)] = values
+    return block
+
+
+def _nullspace(matrix: Array, threshold: float) -> Array:
+    _, values, vectors = np.linalg.svd(matrix, full_matrices=matrix.shape[0] < matrix.shape[1])
+    return vectors[np.count_nonzero(values > threshold) :].conj()

@@ -1,0 +1,229 @@
+"""A representation: copies of summands, and where the user wrote their coordinates."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial, reduce
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from emlpc.algebra.groups.group import Group
+from emlpc.algebra.matrices import Array, Matrix, entries, from_entries
+from emlpc.algebra.reps.atom import Atom, product_image
+from emlpc.algebra.reps.summand import SCALAR, Summand
+from emlpc.diagnostics.limits import Limit
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from emlpc.algebra.groups.elements import Element
+
+
+class Term(NamedTuple):
+    copies: int
+    summand: Summand
+
+    @property
+    def size(self) -> int:
+        return self.copies * self.summand.size
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A written order other than term after term, as in `V*(2*Scalar)`. It is formed only on demand."""
+
+    spelling: str
+    positions: Callable[[], Array]
+
+
+@dataclass(frozen=True)
+class Rep:
+    """Products are distributed over sums, and equal neighbours merged. Build one with `Rep.of`.
+
+    Equality is that of types: it ignores the layout.
+    """
+
+    group: Group
+    terms: tuple[Term, ...]
+    layout: Layout | None = field(default=None, compare=False)
+
+    @staticmethod
+    def of(group: Group, terms: Iterable[tuple[int, Summand]], layout: Layout | None = None) -> "Rep":
+        merged: list[Term] = []
+        for copies, summand in terms:
+            if merged and merged[-1].summand == summand:
+                merged[-1] = Term(merged[-1].copies + copies, merged[-1].summand)
+            elif copies and summand.size:
+                merged.append(Term(copies, summand))
+        Limit.SUMMANDS.check(len(merged), "this rep")
+        return Rep(group, tuple(merged), layout)
+
+    @staticmethod
+    def scalar(group: Group) -> "Rep":
+        return Rep.of(group, [(1, SCALAR)])
+
+    @staticmethod
+    def atom(atom: Atom) -> "Rep":
+        return Rep.of(atom.group, [(1, Summand.of([atom]))])
+
+    @staticmethod
+    def base(group: Group) -> "Rep":
+        """`V`: the tensor product of the factors' base reps."""
+        return Rep.of(group, [(1, Summand.of(Atom.base(group, k) for k in range(len(group.factors))))])
+
+    @staticmethod
+    def sum(group: Group, reps: Sequence["Rep"]) -> "Rep":
+        """The direct sum of many reps, in time linear in their number."""
+        layout = None
+        if any(rep.layout for rep in reps):
+            layout = Layout(" + ".join(map(str, reps)), partial(_sum_positions, tuple(reps)))
+        return Rep.of(group, (term for rep in reps for term in rep.terms), layout)
+
+    @cached_property
+    def size(self) -> int:
+        return sum(term.size for term in self.terms)
+
+    @property
+    def copies(self) -> int:
+        return sum(term.copies for term in self.terms)
+
+    @cached_property
+    def kinds(self) -> dict[Summand, int]:
+        """The number of copies of each kind of summand, in order of first appearance."""
+        counts: dict[Summand, int] = {}
+        for copies, summand in self.terms:
+            counts[summand.kind] = counts.get(summand.kind, 0) + copies
+        return counts
+
+    def positions(self) -> Array:
+        """The written position of each coordinate, taken term by term and copy by copy."""
+        Limit.TUPLES.check(self.size, f"the layout of `{self}`")
+        return self.layout.positions() if self.layout else np.arange(self.size)
+
+    def term_positions(self) -> Iterator[tuple[Term, Array]]:
+        """Each term with its written positions, of shape (copies, summand size)."""
+        ends = np.cumsum([term.size for term in self.terms], dtype=object)
+        positions = self.positions()
+        for term, end in zip(self.terms, ends, strict=True):
+            yield term, positions[end - term.size : end].reshape(term.copies, -1)
+
+    def kind_positions(self) -> dict[Summand, Array]:
+        """Each kind with its written positions, of shape (copies, *sites, fibre)."""
+        found: dict[Summand, list[Array]] = {kind: [] for kind in self.kinds}
+        for (copies, summand), positions in self.term_positions():
+            atoms = [atom for atom in summand.atoms if atom.size > 1]
+            sites_first = sorted(range(len(atoms)), key=lambda k: not atoms[k].is_permutation)
+            positions = positions.reshape(copies, *(atom.size for atom in atoms))
+            positions = positions.transpose(0, *(k + 1 for k in sites_first))
+            found[summand.kind].append(positions.reshape(copies, *(site.size for site in summand.sites), -1))
+        return {kind: np.concatenate(parts) for kind, parts in found.items()}
+
+    def image(self, k: int) -> Matrix | None:
+        """Generator k on the whole rep, in the written layout; None if it acts trivially."""
+        if all(atom.images[k] is None for _, summand in self.terms for atom in summand.atoms):
+            return None
+        parts = []
+        for (copies, summand), positions in self.term_positions():
+            image = product_image(self.group, summand.atoms, k)
+            if image is not None:
+                rows, columns, values = entries(image)
+                Limit.TUPLES.check(copies * len(values), f"a matrix of `{self}`")
+                parts.append((positions[:, rows], positions[:, columns], np.tile(values, copies)))
+            elif not self.group.generators[k].lie:
+                parts.append((positions, positions, np.ones(positions.size)))
+        rows, columns, values = (np.concatenate(part, axis=None) for part in zip(*parts, strict=True))
+        return from_entries(rows, columns, values, (self.size, self.size))
+
+    @cached_property
+    def multiplied(self) -> Atom:
+        """The whole rep as one atom, in the written layout."""
+        if self.copies == 1 and len(atoms := self.terms[0].summand.atoms) == 1 and not self.layout:
+            return atoms[0]
+        rank = max((sum(atom.rank for atom in summand.atoms) for _, summand in self.terms), default=1)
+        images = map(self.image, range(len(self.group.generators)))
+        return Atom.of(self.group, f"({self})", self.size, images, max(rank, 1))
+
+    def act(self, element: "Element", x: "ArrayLike") -> Array:
+        """A group element applied to vectors of shape (..., size), one tensor factor at a time."""
+        x = np.asarray(x)
+        if x.shape[-1:] != (self.size,):
+            raise ValueError(f"`{self}` has size {self.size}, but the vectors have the shape {x.shape}")
+        if element.group != self.group:
+            raise ValueError(f"`{self}` is a rep of {self.group}, but the element is of {element.group}")
+        is_complex = any(summand.is_complex for _, summand in self.terms)
+        moved = np.empty(x.shape, np.result_type(x, np.complex128 if is_complex else np.float64))
+        for (_, summand), positions in self.term_positions():
+            block, inner = x[..., positions], summand.size
+            for atom in summand.atoms:
+                inner //= atom.size
+                block = element.act(atom, block.reshape(-1, atom.size, inner))
+            moved[..., positions] = block.reshape(*x.shape[:-1], *positions.shape)
+        return moved
+
+    def matrix(self, element: "Element") -> Array:
+        """A group element's dense matrix, in the written layout."""
+        Limit.DENSE_BYTES.check(8 * self.size**2, f"a matrix of `{self}`")
+        return self.act(element, np.eye(self.size)).T
+
+    def map_atoms(self, change: Callable[[Atom], Atom], spelling: str, group: Group | None = None) -> "Rep":
+        """Replace each atom by one of the same size, of `group` if given. `spelling` has `{}` for self."""
+        terms = ((copies, Summand.of(map(change, summand.atoms))) for copies, summand in self.terms)
+        layout = self.layout and replace(self.layout, spelling=spelling.format(self))
+        return Rep.of(group or self.group, terms, layout)
+
+    @property
+    def dual(self) -> "Rep":
+        return self.map_atoms(lambda atom: atom.dual, "({}).T")
+
+    @property
+    def conjugate(self) -> "Rep":
+        return self.map_atoms(lambda atom: atom.conjugate, "conj({})")
+
+    def __add__(self, other: "Rep") -> "Rep":
+        return Rep.sum(self.group, (self, other))
+
+    def __rmul__(self, count: int) -> "Rep":
+        return Rep.of(self.group, [(count, SCALAR)]) * self
+
+    def __mul__(self, other: "Rep") -> "Rep":
+        if len(other.terms) <= 1:
+            terms = [(m * n, a * b) for m, a in self.terms for n, b in other.terms]
+        else:
+            Limit.SUMMANDS.check(self.copies * len(other.terms), "this rep")
+            terms = [t for m, a in self.terms for t in [(n, a * b) for n, b in other.terms] * m]
+        in_order = other.copies <= 1 or all(term.summand.size == 1 for term in self.terms)
+        if not terms or (in_order and not self.layout and not other.layout):
+            return Rep.of(self.group, terms)
+        spelling = f"{self._operand()}*{other._operand()}"
+        return Rep.of(self.group, terms, Layout(spelling, partial(_product_positions, self, other)))
+
+    def __pow__(self, power: int) -> "Rep":
+        Limit.RANK.check(power, "this tensor power")
+        return reduce(Rep.__mul__, [self] * power, Rep.scalar(self.group))
+
+    def __rshift__(self, target: "Rep") -> "Rep":
+        return target * self.dual
+
+    def _operand(self) -> str:
+        return f"({self})" if self.layout or self.copies > 1 else str(self)
+
+    def __repr__(self) -> str:
+        if self.layout:
+            return self.layout.spelling
+        terms = (str(summand) if copies == 1 else f"{copies}*{summand}" for copies, summand in self.terms)
+        return " + ".join(terms) or "0*Scalar"
+
+
+def _sum_positions(reps: tuple[Rep, ...]) -> Array:
+    starts = np.cumsum([0, *(rep.size for rep in reps)])
+    return np.concatenate([rep.positions() + start for rep, start in zip(reps, starts, strict=False)])
+
+
+def _product_positions(left: Rep, right: Rep) -> Array:
+    """Copy by copy of `left`, then copy by copy of `right`, each pair row-major."""
+    inner = [positions for _, positions in right.term_positions()]
+    parts = []
+    for _, outer in left.term_positions():
+        pairs = [outer[:, None, :, None] * right.size + columns[:, None, :] for columns in inner]
+        parts.append(np.concatenate([pair.reshape(len(outer), -1) for pair in pairs], axis=1).ravel())
+    return np.concatenate(parts)

@@ -1,0 +1,112 @@
+"""The typed graph: one node for each application of a built-in layer, with the rep of its result."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Protocol, Self, TypeVar
+
+from emlpc.algebra.groups.group import Group
+from emlpc.algebra.reps.rep import Rep
+from emlpc.algebra.reps.summand import SCALAR, Summand
+from emlpc.diagnostics import Label, Source, Span
+from emlpc.ir.ops import Op
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a layer is applied. `name`, such as `inertia/emlp0/linear0`, prefixes its weights' names.
+
+    Layers with one name share their weights. `calls` is the chain of layer calls that led to `span`.
+    """
+
+    name: str
+    span: Span | None = field(default=None, compare=False)
+    calls: tuple[Label, ...] = field(default=(), compare=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    op: Op
+    inputs: tuple["Node", ...] = field(repr=False)
+    rep: Rep
+    place: Place
+
+
+@dataclass(frozen=True)
+class Origin:
+    """All that a model was made from. `files` holds what it imported (text) or loaded (bytes)."""
+
+    source: Source
+    model: str
+    defines: Mapping[str, str] = field(default_factory=dict)
+    files: Mapping[str, str | bytes] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class TypedGraph:
+    """A model. `inputs` come from `layers.model_input` and `outputs` from `layers.model_output`."""
+
+    name: str
+    group: Group
+    inputs: Mapping[str, Node]
+    outputs: Mapping[str, Node]
+    origin: Origin
+    span: Span | None = None
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        """The inputs and all that the outputs need, each after what it reads."""
+        return in_order([*self.inputs.values(), *self.outputs.values()])
+
+    @cached_property
+    def kinds(self) -> dict[Summand, Summand]:
+        """One spelling for each kind of summand, the first met, so that equal kinds get one basis."""
+        met = (kind for node in self.nodes for kind in node.rep.kinds)
+        return {kind: kind for kind in dict.fromkeys([SCALAR, *met])}
+
+    @cached_property
+    def spellings(self) -> dict[Summand, str]:
+        """Each kind as weights' names spell it: distinct, and with no dot, which PyTorch forbids."""
+        used: Counter[str] = Counter()
+        spellings = {}
+        for kind in self.kinds:
+            text = str(kind).replace(".T", "'").replace(".", "_").replace(" ", "")
+            used[text] += 1
+            spellings[kind] = text if used[text] == 1 else f"{text}#{used[text]}"
+        return spellings
+
+    @cached_property
+    def dag(self) -> "nx.DiGraph":
+        """The nodes as a frozen networkx graph, with an edge along each flow of data."""
+        import networkx as nx  # not at the top: it takes as long to import as a small model takes to check
+
+        dag: nx.DiGraph = nx.DiGraph()
+        dag.add_nodes_from(self.nodes)
+        dag.add_edges_from((source, node) for node in self.nodes for source in node.inputs)
+        return nx.freeze(dag)
+
+
+class Reads(Protocol):
+    @property
+    def inputs(self) -> tuple[Self, ...]: ...
+
+
+N = TypeVar("N", bound=Reads)
+
+
+def in_order(roots: Iterable[N]) -> list[N]:
+    """The roots and their ancestors, depth first, each after its inputs. It serves every stage's graph."""
+    done: dict[N, None] = {}
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        node, ready = stack.pop()
+        if ready:
+            done[node] = None
+        elif node not in done:
+            stack.append((node, True))
+            stack.extend((source, False) for source in reversed(node.inputs))
+    return list(done)

@@ -1,0 +1,1 @@
+"""The built-in layers, and the typing rules that prove them equivariant."""

@@ -1,0 +1,123 @@
+"""Conditions that several typing rules share. Each raises a `Fault` that offers the fix."""
+
+from emlpc.algebra import matrices
+from emlpc.algebra.matrices import Matrix
+from emlpc.algebra.reps.atom import Atom
+from emlpc.algebra.reps.rep import Rep
+from emlpc.algebra.reps.summand import Summand
+from emlpc.diagnostics import Code, Fault
+from emlpc.diagnostics.limits import Limit
+
+
+def require_real(rep: Rep) -> None:
+    for _, summand in rep.terms:
+        if summand.is_complex:
+            raise Fault(
+                Code.COMPLEX_REP,
+                f"`{summand}` is complex under {rep.group}, and models are real",
+                hint=f"write `real({summand})`, which holds the real and imaginary parts interleaved",
+            )
+
+
+def require_target(rep: Rep, x: Rep) -> None:
+    """`rep` can be the result of a layer that reads `x`."""
+    if rep.group != x.group:
+        raise Fault(
+            Code.REP_MISMATCH,
+            f"`{rep}` is a rep of {rep.group}, but the model is over {x.group}",
+            hint="write the rep inside the model, or bind it with `rep`",
+        )
+    require_real(rep)
+
+
+def require_equal(found: Rep, wanted: Rep, what: str, hint: str) -> None:
+    if found == wanted:
+        return
+    label = f"this has size {found.size}, not {wanted.size}"
+    if found.size == wanted.size:
+        same = found.kinds == wanted.kinds
+        label = "the same summands, in another order" if same else f"{found.group} acts on them differently"
+    raise Fault(Code.REP_MISMATCH, f"{what} `{wanted}`, but found `{found}`", hint, label)
+
+
+def require_scalar_fibres(rep: Rep, what: str, odd: bool = False, instead: str = "") -> None:
+    """`what` works coordinate by coordinate, so the group may only move coordinates (and negate, if odd)."""
+    for _, summand in rep.terms:
+        fibre = summand.fibre
+        signed = all(atom.permutations is not None for atom in fibre.atoms)
+        if fibre.is_scalar or (odd and signed):
+            continue
+        hint = f"write `linear(gated({rep})) |> gate({rep})`"
+        if signed:
+            label = f"the group flips signs in `{fibre}`"
+            hint += ", or use an odd function such as `tanh`"
+        else:
+            label = f"{_movers(fibre)} the coordinates of `{fibre}`"
+        hint = instead or hint
+        raise Fault(
+            Code.NOT_POINTWISE, f"{what} is not equivariant on `{summand}` under {rep.group}", hint, label
+        )
+
+
+def _movers(fibre: Summand) -> str:
+    atom = next(atom for atom in fibre.atoms if atom.permutations is None)
+    if not atom.is_orthogonal:
+        return "the group mixes or rescales"
+    turns = any(
+        g.lie and image is not None for g, image in zip(atom.group.generators, atom.images, strict=True)
+    )
+    return "rotations mix" if turns else "the group mixes"
+
+
+def require_orthogonal(rep: Rep, layer: str) -> None:
+    for _, summand in rep.terms:
+        fibre = summand.fibre
+        if all(atom.is_orthogonal for atom in fibre.atoms) or fibre == fibre.dual:
+            continue
+        raise Fault(
+            Code.NOT_ORTHOGONAL,
+            f"`{layer}` needs Euclidean lengths, which {rep.group} does not keep on `{fibre}`",
+            hint="use `inner`, which pairs fibres under the group's own metric",
+        )
+
+
+def require_window(support: int, *reps: Rep) -> None:
+    group = reps[0].group
+    grids = [(Atom.base(group, k), factor.grid) for k, factor in enumerate(group.factors) if factor.grid]
+    if not grids:
+        hint = "declare `grid [n, n]` in the group, or use one that has it, such as `p4(n)` or `Z(n)`"
+        raise Fault(Code.SUPPORT, f"`support` needs a grid, and {group} has none", hint)
+    if support < 1 or support % 2 == 0:
+        hint = f"write `support={max(1, support + 1)}`"
+        raise Fault(Code.SUPPORT, f"`support` must be odd and positive, not {support}", hint)
+    for _, summand in (term for rep in reps for term in rep.terms):
+        if sum(site == cells for site in summand.sites for cells, _ in grids) != 1:
+            raise Fault(
+                Code.SUPPORT,
+                f"`support` needs the grid once in every summand, which is not so in `{summand}`",
+                hint=f"write summands such as `8*{grids[0][0]}`; to pool the grid away, leave `support` out",
+            )
+
+
+def require_equivariant(matrix: Matrix, source: Rep, target: Rep) -> None:
+    """ρ_target(g) M = M ρ_source(g) for every generator g."""
+    group = source.group
+    size = matrices.largest(matrix)
+    for k, generator in enumerate(group.generators):
+        before, after = _image(source, k), _image(target, k)
+        scale = size * max(generator.scale, matrices.largest(before), matrices.largest(after))
+        error = matrices.distance(after @ matrix, matrix @ before)
+        if error > 100 * group.factors[group.owners[k]].tolerance * scale:
+            raise Fault(
+                Code.NOT_EQUIVARIANT,
+                f"this matrix is not an equivariant map from `{source}` to `{target}`",
+                hint=f"to learn an equivariant one, write `linear({target})`",
+                label=f"it misses commuting with `{generator.name}` by {error:.2g}",
+            )
+
+
+def _image(rep: Rep, k: int) -> Matrix:
+    """Generator k on a whole rep, written out even if it is trivial."""
+    Limit.TUPLES.check(rep.size, f"the action on `{rep}`")
+    image = rep.image(k)
+    return matrices.identity(rep.size) * float(not rep.group.generators[k].lie) if image is None else image

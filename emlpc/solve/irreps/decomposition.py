@@ -1,0 +1,109 @@
+"""A tensor product as a sum of irreducibles, found one factor at a time so that every step is small."""
+
+from collections.abc import Iterator
+from itertools import product
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from emlpc.algebra.groups.group import Group
+from emlpc.algebra.matrices import Array, to_dense
+from emlpc.algebra.memo import memoised
+from emlpc.algebra.reps.atom import Atom
+from emlpc.diagnostics.limits import Limit
+from emlpc.solve.cache import stored
+from emlpc.solve.certify import Margins
+from emlpc.solve.irreps.splitting import Irrep, Unsplit, split
+from emlpc.solve.prepare.action import action
+from emlpc.solve.prepare.generators import kappas, torus
+from emlpc.solve.progress import report
+
+SPLIT_UP_TO = 3000  # the size of one step, whose cost is cubic
+NOISE_UP_TO = 1e-7  # with rougher generators, eigenspaces are not told apart reliably
+
+
+class Isotypic(NamedTuple):
+    """All copies of an irreducible. `copies` is (copies, d, size), on balanced coordinates."""
+
+    irrep: Irrep
+    copies: Array
+
+
+def shared(
+    group: Group, source: tuple[Atom, ...], target: tuple[Atom, ...]
+) -> list[tuple[Isotypic, Isotypic]] | None:
+    """The irreducibles that two tensor products have in common; None if they cannot be split."""
+    margins = Margins.of(source + target)
+    if margins.noise > NOISE_UP_TO or not all(action(atom).normal for atom in source + target):
+        return None
+    field = complex if any(atom.is_complex for atom in source + target) else float
+    try:
+        left, right = decompose(group, source, field), decompose(group, target, field)
+        return [(a, b) for a in left for b in right if a.irrep.matches(b.irrep, margins)]
+    except Unsplit:
+        return None
+
+
+@memoised
+def decompose(group: Group, atoms: tuple[Atom, ...], field: type) -> tuple[Isotypic, ...]:
+    """Smallest irreducible first. All the copies' rows together make a unitary matrix."""
+    arrays = iter(_decomposed(group, atoms, field))
+    triples = zip(arrays, arrays, arrays, strict=True)
+    return tuple(Isotypic(Irrep(moves, ends), copies) for moves, ends, copies in triples)
+
+
+@stored
+def _decomposed(group: Group, atoms: tuple[Atom, ...], field: type) -> tuple[Array, ...]:
+    margins = Margins.of(atoms)
+    if np.dtype(field).itemsize * prod(atom.size for atom in atoms) ** 2 > Limit.DENSE_BYTES.current // 2:
+        raise Unsplit
+    found: dict[Irrep, list[Array]] = {}
+    for irrep, copies in _pieces(group, atoms, field, margins):
+        first = next((known for known in found if known.matches(irrep, margins)), irrep)
+        found.setdefault(first, []).append(copies)
+    irreps = sorted(found, key=lambda irrep: irrep.size)
+    return tuple(a for irrep in irreps for a in (irrep.moves, irrep.ends, np.concatenate(found[irrep])))
+
+
+def _pieces(
+    group: Group, atoms: tuple[Atom, ...], field: type, margins: Margins
+) -> Iterator[tuple[Irrep, Array]]:
+    kappa = kappas(group)
+    if len(atoms) <= 1:
+        size = atoms[0].size if atoms else 1
+        _check_step(size, len(kappa), field)
+        moves: Array = np.zeros((len(kappa), size, size), field)
+        for k, move in enumerate(action(atoms[0]).moves if atoms else ()):
+            if move is not None:
+                moves[k] = to_dense(move)
+        yield from split(moves, torus(group), margins)
+        return
+    head, last = decompose(group, atoms[:-1], field), decompose(group, atoms[-1:], field)
+    _check_step(head[-1].irrep.size * last[-1].irrep.size, len(kappa), field)
+    pairs = list(product(head, last))
+    for done, (a, b) in enumerate(pairs):
+        report(f"splitting tensors of rank {len(atoms)}", done / len(pairs))
+        for irrep, coupling in split(_product(a.irrep, b.irrep, kappa), torus(group), margins):
+            yield irrep, _nested(coupling, a.copies, b.copies)
+
+
+def _check_step(size: int, moves: int, field: type) -> None:
+    if size > SPLIT_UP_TO or np.dtype(field).itemsize * moves * size**2 > Limit.DENSE_BYTES.current // 4:
+        raise Unsplit
+
+
+def _product(a: Irrep, b: Irrep, kappa: Array) -> Array:
+    whole = np.eye(a.size) + kappa[:, None, None] * a.moves
+    moves = whole[:, :, None, :, None] * b.moves[:, None, :, None, :]
+    for k in range(b.size):
+        moves[:, :, k, :, k] += a.moves
+    return moves.reshape(len(kappa), a.size * b.size, a.size * b.size)
+
+
+def _nested(coupling: Array, a: Array, b: Array) -> Array:
+    """`coupling @ kron(a[i], b[j])` for all i and j, as copies."""
+    count, size, _ = coupling.shape
+    right = np.tensordot(coupling.reshape(count, size, a.shape[1], b.shape[1]), b, (3, 1))  # c d x j q
+    both = np.tensordot(a, right, (1, 2))  # i p c d j q
+    return both.transpose(0, 4, 2, 3, 1, 5).reshape(len(a) * len(b) * count, size, -1)

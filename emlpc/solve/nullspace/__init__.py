@@ -1,0 +1,1 @@
+"""General solvers, which find the null space of the constraints numerically."""

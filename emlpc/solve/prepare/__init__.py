@@ -1,0 +1,1 @@
+"""From a group's generators to well-scaled constraints that an invariant must meet."""

@@ -1,0 +1,147 @@
+"""The paper's constraint matrix C of a tensor product: every move, stacked. It is formed only on demand."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+
+import numpy as np
+
+from emlpc.algebra.matrices import Array, Matrix, identity, kron, largest, to_sparse
+from emlpc.algebra.reps.atom import Atom
+from emlpc.solve.linalg import along_axis
+from emlpc.solve.prepare.action import action
+from emlpc.solve.prepare.generators import kappas
+from emlpc.solve.prepare.steps import Step, combination
+from emlpc.solve.prepare.thinning import MANY
+
+MERGED_UP_TO = 32  # a product with a smaller matrix costs no less: memory sets the pace
+
+
+@dataclass(frozen=True, eq=False)
+class Constraints:
+    """`moves[k][axis]` is move k on one axis of the product, or None; `kappa[k]` is as in `generators`."""
+
+    sizes: tuple[int, ...]
+    moves: tuple[tuple[Matrix | None, ...], ...]
+    kappa: tuple[float, ...]
+
+    @staticmethod
+    def balanced(atoms: Sequence[Atom], chosen: Sequence[int] | None = None) -> "Constraints":
+        """From the `chosen` moves of each atom's action, or from them all."""
+        kappa, actions = kappas(atoms[0].group), [action(atom) for atom in atoms]
+        chosen = range(len(kappa)) if chosen is None else chosen
+        return _merged(atoms, [([own.moves[k] for own in actions], kappa[k]) for k in chosen])
+
+    @staticmethod
+    def written(atoms: Sequence[Atom]) -> "Constraints":
+        """From the generators as given. A generic combination of many Lie generators stands for them all."""
+        generators = atoms[0].group.generators
+        lie = [k for k, generator in enumerate(generators) if generator.lie]
+        units = np.array([1 / generators[k].scale for k in lie])
+        # These numbers must have nothing to do with the generic ones that the solvers use.
+        mixed = np.random.default_rng(1).standard_normal((1, len(lie))) * units
+        step = Step((), tuple(map(combination, np.diag(units) if len(lie) <= MANY else mixed)))
+        distinct = {atom.digest: atom for atom in atoms}
+        combined = {digest: step([atom.image(k) for k in lie]) for digest, atom in distinct.items()}
+        moves = [([combined[atom.digest][k] for atom in atoms], 0.0) for k in range(len(step.rows))]
+        for k, generator in enumerate(generators):
+            if not generator.lie:
+                moves.append(([atom.image(k) - identity(atom.size) for atom in atoms], 1.0))
+        return _merged(atoms, moves)
+
+    @property
+    def size(self) -> int:
+        return prod(self.sizes)
+
+    @cached_property
+    def dtype(self) -> np.dtype:
+        return np.result_type(float, *{m.dtype for move in self.moves for m in move if m is not None})
+
+    @cached_property
+    def scales(self) -> list[float]:
+        """Each move's rough length, at least 1: a Lie move's largest entry, a discrete one's stretch."""
+        scales = []
+        for move, kappa in zip(self.moves, self.kappa, strict=True):
+            parts = [m for m in move if m is not None]
+            stretches = (largest(identity(m.shape[0]) + kappa * m) for m in parts)
+            scales.append(max(1.0, prod(stretches) if kappa else max(map(largest, parts))))
+        return scales
+
+    @property
+    def growth(self) -> float:
+        return max([1.0, *(scale for scale, kappa in zip(self.scales, self.kappa, strict=True) if kappa)])
+
+    @cached_property
+    def adjoint(self) -> "Constraints":
+        moves = tuple(tuple(None if m is None else m.conj().T.copy() for m in move) for move in self.moves)
+        return Constraints(self.sizes, moves, self.kappa)
+
+    def apply(self, k: int, rows: Array) -> Array:
+        """Move k applied to each row."""
+        parts = [(m, prod(self.sizes[axis + 1 :])) for axis, m in enumerate(self.moves[k]) if m is not None]
+        rows = rows.astype(np.result_type(rows, self.dtype), copy=False)
+        total = along_axis(*parts[0], rows)
+        for part in parts[1:]:
+            total += along_axis(*part, rows + self.kappa[k] * total if self.kappa[k] else rows)
+        return total
+
+    def gram(self, rows: Array) -> Array:
+        """CᴴC applied to each row."""
+        total = np.zeros(rows.shape, self.dtype)
+        for k in range(len(self.moves)):
+            total += self.adjoint.apply(k, self.apply(k, rows))
+        return total
+
+    @property
+    def entries(self) -> int:
+        """A bound on the number of non-zero entries in C."""
+        total = 0.0
+        for move, kappa in zip(self.moves, self.kappa, strict=True):
+            parts = [kappa * m + identity(m.shape[0]) if kappa else m for m in move if m is not None]
+            per_row = [(m != 0).sum() / m.shape[0] for m in parts]
+            total += 1 + prod(per_row) if kappa else sum(per_row)
+        return int(total * self.size)
+
+    def dense(self) -> Array:
+        unit = np.eye(self.size)
+        return np.concatenate([unit[:0], *(self.apply(k, unit).T for k in range(len(self.moves)))])
+
+    def sparse(self) -> Matrix:
+        from scipy.sparse import vstack
+
+        moves = zip(self.moves, self.kappa, strict=True)
+        blocks = [_multiplied(self.sizes, move, kappa) for move, kappa in moves]
+        return vstack([to_sparse(block) for block in (np.zeros((1, self.size)), *blocks)], format="csc")
+
+
+def _multiplied(sizes: Sequence[int], move: Sequence[Matrix | None], kappa: float) -> Matrix:
+    """A move on a tensor product, as one matrix."""
+    parts = [0.0 * identity(size) if part is None else part for size, part in zip(sizes, move, strict=True)]
+    total = parts[0]
+    for part in parts[1:]:
+        before, after = identity(total.shape[0]), identity(part.shape[0])
+        if kappa == 1:  # for a permutation, this keeps every product as sparse as the result
+            total = kron(before + total, after + part) - identity(total.shape[0] * part.shape[0])
+        else:
+            total = kron(total, after) + kron(before + kappa * total, part)
+    return total
+
+
+def _merged(atoms: Sequence[Atom], moves: Sequence[tuple[Sequence[Matrix | None], float]]) -> Constraints:
+    """Multiply out runs of small axes, and drop the moves that do nothing."""
+    runs: list[list[int]] = [[]]
+    for axis in reversed(range(len(atoms))):  # from the end, so that no stride is short
+        size = prod(atoms[k].size for k in runs[0])
+        if size > 1 and size * atoms[axis].size > MERGED_UP_TO:
+            runs.insert(0, [])
+        runs[0].insert(0, axis)
+
+    def merge(move: Sequence[Matrix | None], kappa: float, run: list[int]) -> Matrix | None:
+        total = _multiplied([atoms[k].size for k in run], [move[k] for k in run], kappa)
+        return total if largest(total) else None
+
+    merged = [(tuple(merge(move, kappa, run) for run in runs), kappa) for move, kappa in moves]
+    kept = [(move, kappa) for move, kappa in merged if any(m is not None for m in move)]
+    sizes = tuple(prod(atoms[k].size for k in run) for run in runs)
+    return Constraints(sizes, tuple(move for move, _ in kept), tuple(kappa for _, kappa in kept))

@@ -1,0 +1,1 @@
+"""Exact bases for permutation groups, periodic grids and direct products."""

@@ -1,0 +1,1 @@
+"""What emlpc asks of the operating system: files, caches and optional packages."""
