@@ -15,6 +15,7 @@ from emlpc import pipeline
 from emlpc.backends.jax_printer import COSTS
 from emlpc.cli.options import add_json_flag, add_source_flags, print_json, report
 from emlpc.cli.reading import read_typed
+from emlpc.diagnostics.render import visible
 from emlpc.explain import dumps
 from emlpc.explain.summary import Summary, summarise
 from emlpc.ir.typed import TypedGraph
@@ -69,21 +70,23 @@ def _dump(typed: TypedGraph, stage: str) -> Iterable[str]:
 
 
 def _print(summary: Summary) -> None:
-    console = Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 240)
+    """Names are escaped before the tables are laid out, so that their columns stay aligned."""
+    width = None if sys.stdout.isatty() else 240
+    console = Console(markup=False, emoji=False, highlight=False, color_system=None, width=width)
     ports = Table("", "slice", "name", "rep", box=None, pad_edge=False)
     for side, array, slices in ("input", "x", summary.inputs), ("output", "y", summary.outputs):
         for part in slices:
-            ports.add_row(side, f"{array}[{part.start}:{part.stop}]", part.name, part.rep)
+            ports.add_row(side, f"{array}[{part.start}:{part.stop}]", part.name, visible(part.rep))
     layers = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for title in "layer", "rep", "blocks", "weights", "dense", "FLOPs", "lowering":
         number = title in ("weights", "dense", "FLOPs")
         layers.add_column(title, justify="right" if number else "left", no_wrap=number, overflow="fold")
     for row in summary.layers:
-        blocks = " ".join(row.blocks) + "".join(f"\ndropped: {rep}" for rep in row.dropped)
+        blocks = " ".join(row.blocks) + "".join(f"\ndropped: {visible(rep)}" for rep in row.dropped)
         numbers = (f"{n:,}" if n else "" for n in (row.weights, row.dense, row.flops))
-        layers.add_row(row.name, row.rep, blocks.strip(), *numbers, ", ".join(row.lowering))
+        layers.add_row(row.name, visible(row.rep), blocks.strip(), *numbers, ", ".join(row.lowering))
     with console.capture() as captured:
-        console.print(f"{summary.model} over {summary.group}", style="bold")
+        console.print(f"{summary.model} over {visible(summary.group)}")
         console.print("", ports, "", layers, "", sep="\n")
         console.print(f"{summary.weights:,} weights; {summary.flops:,} FLOPs a sample, forwards.")
         console.print("A block is copies × sites × fibre. A dropped one is always zero, or is never read.")

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from emlpc.cli.options import add_json_flag, add_limit_flags, print_json, report
+from emlpc.cli.results import writing_results
 from emlpc.diagnostics import CompileError
 from emlpc.diagnostics.limits import Limit
 from emlpc.syntax import read_source
@@ -61,7 +62,8 @@ def _format(name: str, check: bool) -> bool:
         source = read_source(name)
     text = format_source(source)
     if name == "-" and not check:
-        sys.stdout.buffer.write(text.encode())
+        with writing_results():
+            sys.stdout.buffer.write(text.encode())
     elif text != source.text and not check:
         with writing(name):
             open(name, "rb+").close()  # a rename would replace even a read-only file

@@ -1,14 +1,13 @@
 """The `emlpc` command. A subcommand is a module with `configure` and `run`, imported when it is called."""
 
 import gc
-import io
-import os
 import sys
 from argparse import ArgumentParser
 from collections.abc import Sequence
 from importlib import import_module
 
 from emlpc.cli.options import chosen_limits, report
+from emlpc.cli.results import ReaderGone, guarded_output
 from emlpc.diagnostics import Code, CompileError, Diagnostic
 from emlpc.diagnostics.limits import limits
 
@@ -30,26 +29,27 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Exit status 0; 1 for a fault in the user's files or data; 2 for a wrong call."""
     argv = sys.argv[1:] if argv is None else argv
     gc.set_threshold(50_000)  # trees and graphs live to the end, so frequent collections only cost time
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    args = _parser(argv[0] if argv else "").parse_args(argv)
-    if args.version:
-        print(f"emlpc {import_module('importlib.metadata').version('emlpc')}")
-        return 0
     try:
-        with limits(chosen_limits(args)):
-            status = args.run(args)
-        sys.stdout.flush()
-        return status
+        with guarded_output():
+            return _run(argv)
     except CompileError as error:
         report(error.diagnostics)
     except MemoryError:
         report([Diagnostic(Code.LIMIT, "there is not enough memory for this")])
-    except BrokenPipeError:  # as under `| head`; the flush at exit must not fail again
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (ReaderGone, BrokenPipeError):  # of standard output, or of standard error
+        pass
     except KeyboardInterrupt:
         return 130
     return 1
+
+
+def _run(argv: Sequence[str]) -> int:
+    args = _parser(argv[0] if argv else "").parse_args(argv)
+    if args.version:
+        print(f"emlpc {import_module('importlib.metadata').version('emlpc')}")
+        return 0
+    with limits(chosen_limits(args)):
+        return args.run(args)
 
 
 def _parser(called: str) -> ArgumentParser:

@@ -14,7 +14,7 @@ from emlpc.diagnostics import Code, Fault
 from emlpc.model import from_checkpoint
 from emlpc.system.files import atomic_file
 from emlpc.training.data import TABLES, count_rows
-from emlpc.training.tables import write_table
+from emlpc.training.table_output import write_table
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -49,7 +49,7 @@ class _Page:
         source = span.source
         (first, column), (last, end) = source.position(span.start), source.position(span.end)
         if self.shown != (source, first):
-            self.rows.append(f"{'':{self.gutter}}{arrow} {_visible(source.name)}:{first}:{column}")
+            self.rows.append(f"{'':{self.gutter}}{arrow} {visible(source.name)}:{first}:{column}")
             self.row("")
         if last > first:
             self.underline(source, first, column - 1, len(source.lines[first - 1].rstrip()), mark, "")
@@ -64,10 +64,10 @@ class _Page:
         whole = len(text) <= LINE_WIDTH
         left = 0 if whole or end <= LINE_WIDTH else max(0, start - LINE_WIDTH // 3)
         right = left + LINE_WIDTH
-        before = "…" * (left > 0) + _visible(text[left:start])
-        marked = _visible(text[start : min(end, right)])
+        before = "…" * (left > 0) + visible(text[left:start])
+        marked = visible(text[start : min(end, right)])
         if self.shown != (source, number):
-            self.row(before + marked + _visible(text[end:right]) + "…" * (len(text) > right), number)
+            self.row(before + marked + visible(text[end:right]) + "…" * (len(text) > right), number)
         self.shown = (source, number) if whole else None
         self.row(f"{' ' * _width(before)}{mark * max(1, _width(marked))} {_prose(label)}")
 
@@ -75,11 +75,17 @@ class _Page:
 def _prose(text: str) -> str:
     if len(text) > MESSAGE_WIDTH:
         text = f"{text[: MESSAGE_WIDTH // 2]} … {text[-MESSAGE_WIDTH // 2 :]}"
-    return "\n".join(map(_visible, text.split("\n")))
+    return visible_lines(text)
 
 
-def _visible(text: str) -> str:
+def visible_lines(text: str) -> str:
+    return "\n".join(map(visible, text.split("\n")))
+
+
+def visible(text: str) -> str:
     """Tabs become spaces; control and invisible characters are written as escapes."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text.replace("\t", TAB))
 
 

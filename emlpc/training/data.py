@@ -13,6 +13,7 @@ from numpy.lib.npyio import NpzFile
 
 from emlpc.algebra.matrices import Array
 from emlpc.diagnostics import Code, Fault
+from emlpc.training.axes import is_reordered
 from emlpc.training.fields import Columns, Field, bad_data, first_bad, listed, quoted
 from emlpc.training.tables import read_table
 
@@ -104,8 +105,10 @@ def _joined(source: str, parts: Mapping[str, Array], field: Field) -> Array:
 def _shaped(source: str, key: str, values: Array, field: Field) -> Array:
     shape = values.shape
     if prod(shape[1:]) in field.widths:
+        _check_order(source, key, shape, shape[1:], field)
         flat = values.reshape(len(values), *[1] * field.timed, prod(shape[1:]))
     elif field.timed and len(shape) > 1 and shape[1] and prod(shape[2:]) == field.size:
+        _check_order(source, key, shape, shape[2:], field)
         flat = values.reshape(*shape[:2], field.size)
     else:
         wanted = f"`{field.rep}` needs {field.size} numbers a row{' and time' * field.timed}"
@@ -122,3 +125,14 @@ def _shaped(source: str, key: str, values: Array, field: Field) -> Array:
         place = f"row {row}, {''.join(f'time {t}, ' for t in time)}column {column} (counting from 0)"
         raise bad_data(source, f"in {quoted(key)}, {place}, {problem}")
     return flat
+
+
+def _check_order(source: str, key: str, shape: tuple[int, ...], inner: tuple[int, ...], field: Field) -> None:
+    """`inner` is the end of the shape, which holds one value of the field."""
+    if is_reordered(inner, field.axes):
+        problem = f"{quoted(key)} has the shape {shape}, but the axes of `{field.rep}` are {field.axes}"
+        hint = (
+            "put them in that order with `numpy.moveaxis`, or write the rep's factors in the array's order; "
+            f"if the numbers are in order already, reshape the array to (..., {field.size})"
+        )
+        raise bad_data(source, f"{problem}, in another order", hint)

@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from emlpc.algebra import Rep
 from emlpc.algebra.matrices import Array
 from emlpc.diagnostics import Code, Fault
+from emlpc.training.axes import written_axes
 
 Arrays = Mapping[str, Array]
 Columns = Mapping[str, Sequence[str]]
@@ -26,6 +28,12 @@ class Field(NamedTuple):
     required: bool
     timed: bool = False
     classes: Array | None = None
+    axes: tuple[int, ...] = ()
+
+    @staticmethod
+    def of(rep: Rep, required: bool, timed: bool = False, classes: Array | None = None) -> "Field":
+        axes = written_axes(rep) if classes is None else ()
+        return Field(str(rep), rep.size, required, timed, classes, axes)
 
     @property
     def widths(self) -> list[int]:

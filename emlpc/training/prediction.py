@@ -90,12 +90,16 @@ def _in_batches(
 
 
 def scores(found: Arrays, data: Arrays, fields: Mapping[str, Field]) -> dict[str, dict[str, float]]:
-    """For each result that has data. A rollout's first state is given, and does not count."""
+    """For each result that has data. A rollout's first state is given, and does not count.
+
+    A row that is not finite counts as wrong, and makes a mean error infinite or NaN.
+    """
     table = {}
     for name in (name for name in found if name in data and found[name].size):
         if fields[name].classes is not None:
             chosen = found[name][:, fields[name].logits(data[name].shape[-1])].argmax(-1)
-            table[name] = {"accuracy": float(np.mean(chosen == data[name]))}
+            finite = np.isfinite(found[name]).all(-1, keepdims=True)  # `argmax` would pick the first NaN
+            table[name] = {"accuracy": float(np.mean(finite & (chosen == data[name])))}
         else:
             errors = np.abs(found[name] - data[name])[:, int(fields[name].timed) :]
             table[name] = {"mse": float(np.mean(errors**2)), "mae": float(np.mean(errors))}

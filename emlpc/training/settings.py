@@ -92,7 +92,7 @@ def input_fields(model: Model, timed: bool) -> dict[str, Field]:
             f"the outputs, `{model.output_rep}`, are no time derivative of the inputs, `{model.input_rep}`"
         )
         raise Fault(Code.TRAINING, message, "declare one output for each input, of its rep and in its order")
-    return {name: Field(str(rep), rep.size, True, timed) for name, rep in model.inputs.items()}
+    return {name: Field.of(rep, True, timed) for name, rep in model.inputs.items()}
 
 
 def data_fields(model: Model, options: Mapping[str, Any]) -> dict[str, Field]:
@@ -109,7 +109,7 @@ def data_fields(model: Model, options: Mapping[str, Any]) -> dict[str, Field]:
     for name, rep in model.outputs.items() if not timed else ():
         required = name in options["loss"] or options["weight"].get(name, 0) > 0
         classes = _classes(name, rep) if name in labelled else None
-        found[name] = Field(str(rep), rep.size, required, classes=classes)
+        found[name] = Field.of(rep, required, classes=classes)
     return found
 
 

@@ -1,32 +1,34 @@
-"""CSV files: finding the header and each field's columns, reading numbers, and writing them."""
+"""Reading the rows of a CSV file as numbers."""
 
 import csv
+import logging
 import os
-import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
-from itertools import chain, islice
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple, TextIO
 
 import numpy as np
 
 from emlpc.algebra.matrices import Array
-from emlpc.training.fields import Arrays, Columns, Field, bad_data, first_bad, listed, quoted
+from emlpc.training.fields import Columns, Field, bad_data, first_bad, quoted
+from emlpc.training.headers import Header, find_columns, find_header, loose_name
+from emlpc.training.numerals import COMMA, POINT, Cell, find_convention
 
-_SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 50  # lines, so that titles and comments may come first
 _TOTALS = frozenset(["total", "totals", "total:", "grand total"])
 _CELLS = 100_000  # held as text at one time
+_QUOTE_HINT = 'write a cell that holds a quote mark as `"5"" disk"`, or delete the mark'
 
 
-class _Header(NamedTuple):
+class _Row(NamedTuple):
     line: int
-    separator: str
     cells: list[str]
 
 
-def column_names(name: str, width: int) -> list[str]:
-    return [name] if width == 1 else [f"{name}_{k}" for k in range(width)]
+class _NotANumber(Exception):
+    def __init__(self, cell: Cell) -> None:
+        self.cell = cell
 
 
 def read_table(
@@ -35,141 +37,123 @@ def read_table(
     source = f"`{path}`"
     # Bytes that are not UTF-8 do no harm in a column that is not read.
     with open(path, encoding="utf-8-sig", errors="replace", newline="") as file:
-        first = list(islice(file, _HEADER_WITHIN))
-        header = _find_header(source, first, fields, columns)
-        places = {name: _places(source, header, name, field, columns) for name, field in fields.items()}
-        places = {name: found for name, found in places.items() if found is not None}
-        parts: dict[str, list[Array]] = {name: [] for name in places}
-        rows = _rows(source, header, chain(first[header.line :], file))
-        while chunk := list(islice(rows, 1 + _CELLS // len(header.cells))):
+        header = find_header(source, list(islice(file, _HEADER_WITHIN)), fields, columns)
+        table = _Table(source, file, header, fields, find_columns(source, header, fields, columns))
+        arrays = table.read()
+    return {name: values[:, None] if fields[name].timed else values for name, values in arrays.items()}
+
+
+@dataclass
+class _Table:
+    source: str
+    file: TextIO
+    header: Header
+    fields: Mapping[str, Field]
+    positions: Mapping[str, list[int]]
+
+    def read(self) -> dict[str, Array]:
+        """Plain numbers take one pass over the file. Any others take one more, to find their convention."""
+        try:
+            return self._arrays(float)
+        except _NotANumber as refused:
+            cell = refused.cell
+        if _is_number(cell.text):
+            cells = (self._cell(row, k) for row in self._rows() for k in self._read_positions)
+            try:
+                return self._arrays(find_convention(self.source, cells).number)
+            except _NotANumber as refused:
+                cell = refused.cell
+        problem = f"{quoted(cell.text)} is not a number" if cell.text else "the value is missing"
+        raise bad_data(self.source, f"in {cell.place}, {problem}")
+
+    @property
+    def _read_positions(self) -> list[int]:
+        return [k for found in self.positions.values() for k in found]
+
+    def _cell(self, row: _Row, k: int) -> Cell:
+        return Cell(row.cells[k].strip(), row.line, self.header.cells[k])
+
+    def _arrays(self, number: Callable[[str], float]) -> dict[str, Array]:
+        parts: dict[str, list[Array]] = {name: [] for name in self.positions}
+        rows, last = self._rows(), None
+        while chunk := list(islice(rows, 1 + _CELLS // len(self.header.cells))):
             last = chunk[-1]
-            for name, found in places.items():
-                parts[name].append(_numbers(source, header, chunk, found or [], fields[name]))
-    if not all(parts.values()):
-        raise bad_data(source, "there are no rows below the header")
-    if not _TOTALS.isdisjoint(map(_key, last[1])):
-        raise bad_data(source, f"row {last[0]} is a total, and no sample", "delete that row")
-    tables = {name: np.concatenate(parts.pop(name)) for name in places}
-    return {name: table[:, None] if fields[name].timed else table for name, table in tables.items()}
+            for name in parts:
+                parts[name].append(self._numbers(chunk, name, number))
+        if last is None:
+            raise bad_data(self.source, "there are no rows below the header")
+        if not _TOTALS.isdisjoint(map(loose_name, last.cells)):
+            message = "%s: row %d says `total`, but is read as a sample; delete it if it sums the others"
+            logging.getLogger("emlpc").warning(message, self.source, last.line)
+        return {name: np.concatenate(parts.pop(name)) for name in self.positions}
+
+    def _numbers(self, rows: Sequence[_Row], name: str, number: Callable[[str], float]) -> Array:
+        positions = self.positions[name]
+        texts = [row.cells[k] for row in rows for k in positions]
+        try:
+            values = np.fromiter(map(number, texts), np.float64, len(texts))
+        except ValueError:
+            cells = (self._cell(row, k) for row in rows for k in positions)
+            raise _NotANumber(next(cell for cell in cells if not _converts(number, cell.text))) from None
+        values = values.reshape(len(rows), len(positions))
+        if bad := first_bad(values, self.fields[name]):
+            (row, column), problem = bad
+            raise bad_data(self.source, f"in {self._cell(rows[row], positions[column]).place}, {problem}")
+        return values
+
+    def _rows(self) -> Iterator[_Row]:
+        """Each row that is not empty, from the top."""
+        header, width = self.header, self.header.width
+        lines: list[str] = []  # of the present row: several, if a quoted cell holds a line break
+
+        def remembered() -> Iterator[str]:
+            self.file.seek(0)
+            for text in islice(self.file, header.line, None):
+                lines.append(text)
+                yield text
+
+        line = header.line + 1
+        try:
+            for cells in csv.reader(remembered(), delimiter=header.separator, skipinitialspace=True):
+                if len(lines) > 1:
+                    self._check_one_row(line, lines)
+                if len(header.cells) == 1 and len(cells) == 2 and cells[1].strip():
+                    cells = [lines[0].strip()]  # a lone column has no separator, so this is a decimal comma
+                if any(map(str.strip, cells)):
+                    if len(cells) < width or any(map(str.strip, cells[len(header.cells) :])):
+                        problem = f"row {line} has {len(cells)} fields, but the header has {width}"
+                        raise bad_data(self.source, problem, f"it starts with {quoted(lines[0].strip())}")
+                    yield _Row(line, cells)
+                line += len(lines)
+                lines.clear()
+        except csv.Error as error:
+            self._check_one_row(line, lines)
+            raise bad_data(self.source, f"row {line} is not CSV: {error}") from None
+
+    def _check_one_row(self, line: int, lines: list[str]) -> None:
+        """A stray quote mark, for ditto or for inches, swallows every row up to the next one.
+
+        A note with a line break looks the same to a CSV reader. But only one of its lines looks like a row.
+        """
+        rows = [line + k for k, text in enumerate(lines) if self._looks_like_a_row(text)]
+        if len(rows) > 1:
+            problem = f"row {line} opens a quote that runs on over row {rows[1]}"
+            raise bad_data(self.source, problem, _QUOTE_HINT)
+
+    def _looks_like_a_row(self, text: str) -> bool:
+        cells = text.replace('"', "").split(self.header.separator)
+        extra = len(cells) - self.header.width  # separators in a quoted note push the later columns along
+        shifts = (0, extra) if extra >= 0 else ()
+        return any(_is_number(cells[k + shift]) for k in self._read_positions for shift in shifts)
 
 
-def _key(cell: str) -> str:
-    return cell.lstrip("#\ufeff").strip().casefold()  # `numpy.savetxt` starts a header with `#`
-
-
-def _find_header(source: str, lines: list[str], fields: Mapping[str, Field], columns: Columns) -> _Header:
-    """The line and separator that give the most of the wanted names."""
-    if any("\0" in line for line in lines):
-        raise bad_data(source, "this is not UTF-8 text", "save it as `CSV UTF-8`")
-    wanted = {_key(column) for name in fields for column in (name, *columns.get(name, ()))}
-    best: tuple[tuple[int, int], _Header] | None = None
-    for number, line in enumerate(lines, 1):
-        for separator in _SEPARATORS:
-            with suppress(csv.Error):
-                cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-                known = sum(not wanted.isdisjoint((key, key.rpartition("_")[0])) for key in map(_key, cells))
-                score = known, len(cells)
-                if line.strip() and (best is None or score > best[0]):
-                    best = score, _Header(number, separator, cells)
-    if best is None:
-        raise bad_data(source, "there is no header, and there are no rows")
-    return best[1]
-
-
-def _places(source: str, header: _Header, name: str, field: Field, columns: Columns) -> list[int] | None:
-    """The field's columns; None if it may be absent, and is."""
-    exact: dict[str, list[int]] = {}
-    loose: dict[str, list[int]] = {}
-    for k, cell in enumerate(header.cells):
-        exact.setdefault(cell.strip(), []).append(k)
-        loose.setdefault(_key(cell), []).append(k)
-    hint = (
-        f"the header (line {header.line}) has {listed(header.cells)}; `--columns {name}=A,B,...` names others"
-    )
-    if name in columns:
-        names = list(columns[name])
-    else:
-        numbered = [key for key in loose if re.fullmatch(re.escape(name.casefold()) + r"_\d+", key)]
-        if not numbered and _key(name) not in loose and not field.required:
-            return None
-        if not numbered and _key(name) in loose:
-            names = [name]
-        else:
-            width = len(numbered) if len(numbered) in field.widths else max(field.widths[0], len(numbered))
-            names = [f"{name}_{k}" for k in range(width)] if numbered else column_names(name, width)
-    if len(names) not in field.widths:
-        if len(names) == 1 and not field.required:
-            hint = f"if these are class labels, pass `--loss {name}=cross_entropy`"
-        problem = f"`{name}` needs {field.widths[0]} columns for `{field.rep}`, but has {len(names)}"
-        raise bad_data(source, problem, hint)
-    places = []
-    for column in names:
-        found = exact.get(column) or loose.get(_key(column), [])
-        if len(found) != 1:
-            problem = f"there are {len(found)} columns named" if found else "there is no column"
-            raise bad_data(source, f"{problem} {quoted(column)}", hint)
-        places += found
-    return places
-
-
-def _rows(source: str, header: _Header, lines: Iterator[str]) -> Iterator[tuple[int, list[str]]]:
-    """Each row that is not empty, with the number of its line."""
-    reader = csv.reader(lines, delimiter=header.separator, skipinitialspace=True)
-    width, line = len(header.cells), header.line + 1
-    while width and not header.cells[width - 1].strip():
-        width -= 1
+def _converts(number: Callable[[str], float], text: str) -> bool:
     try:
-        for cells in reader:
-            if any(map(str.strip, cells)):
-                if len(cells) < width or any(map(str.strip, cells[len(header.cells) :])):
-                    problem = f"row {line} has {len(cells)} fields, but the header has {width}"
-                    raise bad_data(source, problem, f"it starts with {quoted(header.separator.join(cells))}")
-                if reader.line_num + header.line > line and cells[-1].endswith(("\n", "\r")):
-                    raise bad_data(source, f"row {line} opens a quote that is never closed")
-                yield line, cells
-            line = header.line + reader.line_num + 1
-    except csv.Error as error:
-        raise bad_data(source, f"row {line} is not CSV: {error}") from None
-
-
-def _numbers(
-    source: str, header: _Header, rows: Sequence[tuple[int, list[str]]], places: list[int], field: Field
-) -> Array:
-    def place(row: int, column: int) -> str:
-        return f"in row {rows[row][0]}, column {quoted(header.cells[places[column]])}"
-
-    texts = [cells[k] for _, cells in rows for k in places]
-    try:
-        values = np.fromiter(map(float, texts), np.float64, len(texts)).reshape(len(rows), len(places))
-    except ValueError:
-        k, text = next((k, text.strip()) for k, text in enumerate(texts) if not _is_number(text))
-        problem = f"{quoted(text)} is not a number" if text else "the value is missing"
-        commas = "," in text and _is_number(text.replace(",", ""))
-        hint = "write numbers with a decimal point, and no thousands separator" if commas else ""
-        raise bad_data(source, f"{place(*divmod(k, len(places)))}, {problem}", hint) from None
-    if bad := first_bad(values, field):
-        raise bad_data(source, f"{place(*bad[0])}, {bad[1]}")
-    return values
-
-
-def _is_number(text: str) -> bool:
-    try:
-        float(text)
+        number(text)
     except ValueError:
         return False
     return True
 
 
-def write_table(path: os.PathLike[str], arrays: Arrays, columns: Columns, time_step: float | None) -> None:
-    """With a `time_step`, the arrays are rollouts, and each row starts with its trajectory and its time."""
-    names = [c for name, x in arrays.items() for c in columns.get(name) or column_names(name, x.shape[-1])]
-    table = np.concatenate(list(arrays.values()), -1)
-    with open(path, "w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, delimiter="\t" if os.fspath(path).lower().endswith(".tsv") else ",")
-        if time_step is None:
-            writer.writerow(names)
-            writer.writerows(row.tolist() for row in table)
-        else:
-            writer.writerow(["trajectory", "time", *names])
-            for k, states in enumerate(table):
-                writer.writerows([k, f"{t * time_step:.12g}", *x] for t, x in enumerate(states.tolist()))
+def _is_number(text: str) -> bool:
+    return POINT.fits(text) or COMMA.fits(text)
