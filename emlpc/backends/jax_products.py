@@ -12,6 +12,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.experimental import jet
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
@@ -26,7 +27,7 @@ def einsum(spec: str, a: Array, b: Array) -> Array:
     """Every letter is in at least two of the three places, and once in each."""
     if not all(jax.typeof(x).sharding.mesh.empty for x in (a, b)):  # JAX's own rules follow the sharding
         return _plain(a, b, spec=spec)
-    return _einsum.bind(a, b, spec=spec)
+    return _EINSUM.get().bind(a, b, spec=spec)
 
 
 def _plain(a: Array, b: Array, *, spec: str) -> Array:
@@ -41,6 +42,7 @@ def _on_cpu(a: Array, b: Array, *, spec: str) -> Array:
     summed = "".join(k for k in max(right, left, key=len) if k not in result)
     rows, columns = ("".join(k for k in side if k in result) for side in (left, right))
     count = prod(sizes[k] for k in summed)
+    fixed = not jax.export.is_symbolic_dim(count)
     if not summed:
         return _align(a, left, result) * _align(b, right, result)
 
@@ -64,9 +66,9 @@ def _on_cpu(a: Array, b: Array, *, spec: str) -> Array:
     if max(a.ndim, b.ndim, len(result)) <= 2 and result == rows + columns:
         return matmul(a, b)
     if not set(rows) & set(columns):
-        short = 0 < count <= _SHORT_SUM and result != rows + columns
+        short = fixed and 0 < count <= _SHORT_SUM and result != rows + columns
         return _kernel(written_out if short else matmul, a, b)
-    if 0 < count <= (_LONG_SUM if right[-1] in result else _SHORT_SUM):  # a product for each sample
+    if fixed and 0 < count <= (_LONG_SUM if right[-1] in result else _SHORT_SUM):
         return _kernel(written_out, a, b)
     return _kernel(partial(_plain, spec=f"{left},{right}->{result}"), a, b)
 
@@ -104,10 +106,40 @@ def _mapped(operands: Sequence[Array], axes: Sequence[int | None], *, spec: str)
     return einsum(f"{left},{right}->{result}{new}", *operands), len(result)
 
 
-_einsum = Primitive("emlpc_einsum")
-_einsum.def_impl(_plain)
-_einsum.def_abstract_eval(_type)
-ad.defbilinear(_einsum, partial(_cotangent, 0), partial(_cotangent, 1))
-batching.primitive_batchers[_einsum] = _mapped
-mlir.register_lowering(_einsum, mlir.lower_fun(_plain, multiple_results=False))
-mlir.register_lowering(_einsum, mlir.lower_fun(_on_cpu, multiple_results=False), platform="cpu")
+def _taylor(operands: Sequence[Array], series: Sequence[Sequence[Array]], *, spec: str) -> Any:
+    """The rule for `jax.experimental.jet`: the Taylor coefficients of a product are cₖ = Σⱼ aⱼ bₖ₋ⱼ."""
+    a, b = ([x, *terms] for x, terms in zip(operands, series, strict=True))
+    c = [sum(einsum(spec, a[j], b[k - j]) for j in range(k + 1)) for k in range(len(a))]
+    return c[0], c[1:]
+
+
+def _define() -> Primitive:
+    primitive = Primitive("emlpc_einsum")
+    primitive.def_impl(_plain)
+    primitive.def_abstract_eval(_type)
+    ad.defbilinear(primitive, partial(_cotangent, 0), partial(_cotangent, 1))
+    batching.primitive_batchers[primitive] = _mapped
+    jet.jet_rules[primitive] = _taylor
+    mlir.register_lowering(primitive, mlir.lower_fun(_plain, multiple_results=False))
+    mlir.register_lowering(primitive, mlir.lower_fun(_on_cpu, multiple_results=False), platform="cpu")
+    return primitive
+
+
+class _LazyPrimitive:
+    """Defines the primitive on first use, and is pickled without it.
+
+    JAX keeps a primitive's rules in tables of its own, so the copy that cloudpickle would make has none.
+    """
+
+    _primitive: Primitive | None = None
+
+    def get(self) -> Primitive:
+        if self._primitive is None:
+            self._primitive = _define()
+        return self._primitive
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
+
+
+_EINSUM = _LazyPrimitive()

@@ -1,7 +1,7 @@
 """What a model built by emlpc needs beside its layers. It is the same in every package."""
 
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from math import prod
 from pathlib import Path
@@ -13,6 +13,8 @@ import numpy as np
 
 Array = jax.Array
 Arrays = Mapping[str, Array]
+
+_MOST_AXES = 3  # of one convolution on a GPU, and of one FFT anywhere
 
 
 class Port(NamedTuple):
@@ -42,6 +44,19 @@ def checked(dtype: Any) -> np.dtype:
     return dtype
 
 
+def working_dtype(dtype: Any) -> np.dtype:
+    """The dtype to compute in: never less than float32.
+
+    In float16 the square of a length of 256 overflows, and in bfloat16 a sum of ones stops growing at 256.
+    Rounded bases would also break the symmetry. So half precision only holds the weights and the results.
+    """
+    return jnp.dtype(jnp.float32 if jnp.dtype(dtype).itemsize < 4 else dtype)
+
+
+def squared_norm(arrays: Iterable[Array]) -> Array | float:
+    return sum((jnp.square(x.astype(working_dtype(x.dtype))).sum() for x in arrays), start=0.0)
+
+
 def initial(weights: Mapping[str, Weight], key: Array, dtype: Any) -> dict[str, Array]:
     """Each weight is seeded by the key and its own name, so that other layers do not change it."""
     dtype = checked(dtype)
@@ -66,7 +81,7 @@ def _draw(name: int, shape: tuple[int, ...], scale: float, mean: float, dtype: A
 
 
 class Run(NamedTuple):
-    """One call's constants and random numbers, in the weights' dtype."""
+    """One call's constants and random numbers, in the working dtype."""
 
     constants: Mapping[str, np.ndarray]
     dtype: np.dtype
@@ -88,7 +103,7 @@ class Run(NamedTuple):
         return jnp.zeros_like(self.sample[:, :1]).sum(1)
 
     def noise(self, shape: tuple[int, ...], rate: float, stream: int) -> Array:
-        shape = (len(self.sample), *shape)
+        shape = (self.sample.shape[0], *shape)
         if self.key is None:
             return self.full(shape, 1.0)
         kept = jax.random.bernoulli(jax.random.fold_in(self.key, stream), 1 - rate, shape)
@@ -111,13 +126,16 @@ class Model(NamedTuple):
                 )
         given = self._named(x) if isinstance(x, Mapping) else self._flat(jnp.asarray(x))
         dtype = jnp.result_type(float, *([params[name] for name in self.weights] or given.values()))
+        working = working_dtype(dtype)
         leading = jnp.broadcast_shapes(*(value.shape[:-1] for value in given.values()))
         inputs = {
-            name: broadcast(value.astype(dtype), (*leading, value.shape[-1])) for name, value in given.items()
+            name: jnp.broadcast_to(value.astype(working), (*leading, value.shape[-1]))
+            for name, value in given.items()
         }
-        weights = {name: params[name].astype(dtype) for name in self.weights}
+        weights = {name: params[name].astype(working) for name in self.weights}
         with jax.default_matmul_precision("highest"):  # a GPU's default would lose the symmetry's last digits
             outputs = self._batched(weights, inputs, key)
+        outputs = {name: y.astype(dtype) for name, y in outputs.items()}
         return outputs if isinstance(x, Mapping) else jnp.concatenate([outputs[k] for k in self.outputs], -1)
 
     def _flat(self, x: Array) -> dict[str, Array]:
@@ -166,6 +184,16 @@ def scatter(x: Array, axis: int, indices: Array, size: int) -> Array:
     return zeros.at[(slice(None),) * axis + (indices,)].add(x)
 
 
+def relu(x: Array) -> Array:
+    """`jax.nn.relu` and `jax.nn.softplus` have custom derivatives, on which `jax.experimental.jet` fails."""
+    return jnp.where(x <= 0, 0, x)
+
+
+def softplus(x: Array) -> Array:
+    """relu(x) + log(1 + exp(-|x|)). At 0 both terms take one branch, so the derivatives are right."""
+    return relu(x) + jnp.log1p(jnp.exp(jnp.where(x <= 0, x, -x)))
+
+
 def power(x: Array, exponent: float) -> Array:
     """Whole and half powers by products and a square root, which are many times faster."""
     if 2 * exponent not in range(-64, 65):
@@ -182,12 +210,17 @@ def guarded_power(x: Array, exponent: float, floor: float) -> Array:
 def convolve(x: Array, kernel: Array) -> Array:
     """Periodic, of x (..., *grid, in) with a centred kernel (*window, in, out)."""
     window = kernel.shape[:-2]
-    if x.ndim != kernel.ndim:
-        return (
-            jax.vmap(convolve, (0, None))(x, kernel) if x.ndim > kernel.ndim else convolve(x[None], kernel)[0]
-        )
+    if len(window) > _MOST_AXES:  # take the first axis an offset at a time
+        axis, reach = -1 - len(window), window[0] // 2
+        parts = [convolve(jnp.roll(x, reach - k, axis), kernel[k]) for k in range(window[0])]
+        return sum(parts[1:], parts[0])
+    # XLA wants exactly one axis before the grid.
+    if x.ndim > kernel.ndim:
+        return jax.vmap(convolve, (0, None))(x, kernel)
+    if x.ndim < kernel.ndim:
+        return convolve(x[None], kernel)[0]
     x = jnp.pad(x, [(0, 0), *((n // 2, n // 2) for n in window), (0, 0)], mode="wrap")
-    cells = "abcdefgh"[: len(window)]
+    cells = "abc"[: len(window)]
     layout = f"N{cells}C", f"{cells}IO", f"N{cells}C"
     return jax.lax.conv_general_dilated(x, kernel, (1,) * len(window), "VALID", dimension_numbers=layout)
 
@@ -195,7 +228,18 @@ def convolve(x: Array, kernel: Array) -> Array:
 def convolve_spectral(x: Array, kernel: Array) -> Array:
     """The same, by FFT, for a window that is the whole grid."""
     grid = kernel.shape[:-2]
-    axes = range(-1 - len(grid), -1)
-    spectrum = jnp.fft.rfftn(jnp.fft.ifftshift(kernel, range(len(grid))), axes=range(len(grid)))
-    mixed = (jnp.fft.rfftn(x, axes=axes)[..., None, :] @ spectrum.conj())[..., 0, :]
-    return jnp.fft.irfftn(mixed, grid, axes=axes)
+    cells = range(-1 - len(grid), -1)
+    kernel_cells = range(len(grid))
+    spectrum = _fourier(jnp.fft.ifftshift(kernel, kernel_cells), kernel_cells)
+    mixed = (_fourier(x, cells)[..., None, :] @ spectrum.conj())[..., 0, :]
+    for axis in cells[:-_MOST_AXES]:
+        mixed = jnp.fft.ifft(mixed, axis=axis)
+    return jnp.fft.irfftn(mixed, grid[-_MOST_AXES:], axes=cells[-_MOST_AXES:])
+
+
+def _fourier(x: Array, axes: range) -> Array:
+    """`rfftn` along any number of axes."""
+    spectrum = jnp.fft.rfftn(x, axes=axes[-_MOST_AXES:])
+    for axis in axes[:-_MOST_AXES]:
+        spectrum = jnp.fft.fft(spectrum, axis=axis)
+    return spectrum

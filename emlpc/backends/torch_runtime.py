@@ -1,9 +1,10 @@
 """What a model built by emlpc needs beside its layers. It is the same in every package."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from math import prod
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import torch
@@ -31,7 +32,8 @@ class Tables(NamedTuple):
     outputs: Mapping[str, Port]
     weights: Mapping[str, Weight]
     relaxed: Sequence[str]
-    unread: Sequence[str]  # such as the last bias of an energy whose gradient alone is an output
+    unread: Sequence[str]  # weights that no output reads: an energy's last bias, if only forces come out
+    partly_read: Sequence[str]  # those that some output does not read: the same bias, if both come out
     constants: Tensors  # as they were solved: float64, or indices
     trained: Tensors | None  # a checkpoint's weights, by their place in `weights`
 
@@ -42,7 +44,7 @@ def load(name: str) -> dict[str, Tensor]:
 
 
 class Run(NamedTuple):
-    """One call's constants and random numbers, in the weights' dtype and on their device."""
+    """One call's constants and random numbers, in the working dtype and on the weights' device."""
 
     constants: Tensors
     sample: Tensor  # any input: (batch, size)
@@ -92,7 +94,8 @@ class Module(torch.nn.Module):
 
     def penalty(self) -> Tensor:
         """The squared norm of the weights that `relax` adds."""
-        squares = [getattr(self, name).square().sum() for name in self._tables.relaxed]
+        relaxed = [getattr(self, name) for name in self._tables.relaxed]
+        squares = [weight.to(working_dtype(weight.dtype)).square().sum() for weight in relaxed]
         return (
             torch.stack(squares).sum() if squares else next(self.parameters(), torch.empty(0)).new_zeros(())
         )
@@ -100,13 +103,20 @@ class Module(torch.nn.Module):
     def numpy_weights(self) -> dict[str, np.ndarray]:
         """A copy of the weights, as emlpc's `model.save` and the JAX package's `apply` take them."""
         return {
-            name: weight.detach().to("cpu", torch.promote_types(weight.dtype, torch.float32)).numpy().copy()
+            name: weight.detach().to("cpu", working_dtype(weight.dtype)).numpy().copy()
             for name, weight in self._weights().items()
         }
 
     def extra_repr(self) -> str:
         sides = self._tables.inputs, self._tables.outputs
         return " -> ".join(", ".join(f"{name}: {port.rep}" for name, port in side.items()) for side in sides)
+
+    def __prepare_scriptable__(self) -> NoReturn:
+        """`torch.jit.script` calls this first, on a module and on each of its parts."""
+        raise NotImplementedError(
+            "`torch.jit.script` cannot read a model built by emlpc. "
+            "Use `torch.export.export(net, (x,))`, or `torch.jit.trace(net, x)` for a TorchScript file."
+        )
 
     def _weights(self) -> dict[str, Tensor]:
         return {name: getattr(self, name) for name in self._tables.weights}
@@ -120,7 +130,8 @@ class Module(torch.nn.Module):
     def _follow_weights(self) -> None:
         """Constants are no buffers: `.double()` would widen their float32 values, and lose the symmetry."""
         like = next(self.parameters(), torch.empty(0))
-        self._cast = like.dtype, like.device, self._constants(like.dtype, like.device)
+        working = working_dtype(like.dtype)
+        self._cast = working, like.device, self._constants(working, like.device)
 
     def _constants(self, dtype: torch.dtype, device: torch.device) -> Tensors:
         return {
@@ -134,20 +145,28 @@ class Module(torch.nn.Module):
         given = self._named(x) if isinstance(x, Mapping) else self._flat(_tensor(x))
         like = next(iter((weights or given).values()))
         dtype = like.dtype if like.is_floating_point() else torch.get_default_dtype()
+        working = working_dtype(dtype)
+        if working != dtype:
+            weights = {name: weight.to(working) for name, weight in weights.items()}
         # `functional_call` and `load_state_dict(assign=True)` change the weights without `_apply`.
-        current = self._cast[0] == dtype and self._cast[1] == like.device
-        constants = self._cast[2] if current else self._constants(dtype, like.device)
+        current = self._cast[0] == working and self._cast[1] == like.device
+        constants = self._cast[2] if current else self._constants(working, like.device)
 
         leading = torch.broadcast_shapes(*(value.shape[:-1] for value in given.values()))
         inputs = {
-            name: value.to(like.device, dtype).expand(*leading, -1).reshape(prod(leading), value.shape[-1])
+            name: value.to(like.device, working).expand(*leading, -1).reshape(prod(leading), value.shape[-1])
             for name, value in given.items()
         }
-        results = network(weights, Run(constants, next(iter(inputs.values())), self.training), inputs)
-        if self._tables.unread:  # a gradient of zeros, as in JAX: `None` would stop DistributedDataParallel
-            nothing = sum(weights[name][:0].sum() for name in self._tables.unread)
+        with _without_autocast(like.device):
+            results = network(weights, Run(constants, next(iter(inputs.values())), self.training), inputs)
+
+        # As in JAX, a weight that the loss does not depend on gets a gradient of zeros: `None` would stop
+        # DistributedDataParallel. A loss may use any one entry of a dict, so each is tied to all weights.
+        loose = self._tables.partly_read if isinstance(x, Mapping) else self._tables.unread
+        if loose:
+            nothing = sum(weights[name][:0].sum() for name in loose)
             results = {name: y + nothing for name, y in results.items()}
-        outputs = {name: y.reshape(*leading, y.shape[1]) for name, y in results.items()}
+        outputs = {name: y.to(dtype).reshape(*leading, y.shape[1]) for name, y in results.items()}
         if isinstance(x, Mapping):
             return {name: y.contiguous() for name, y in outputs.items()}
         return torch.cat(list(outputs.values()), -1).contiguous()
@@ -170,6 +189,23 @@ class Module(torch.nn.Module):
                 shape = tuple(given[name].shape)
                 raise ValueError(f"the input {name!r} is `{rep}`, of size {size}, but has the shape {shape}")
         return given
+
+
+def working_dtype(dtype: torch.dtype) -> torch.dtype:
+    """The dtype to compute in: never less than float32.
+
+    In float16 the square of a length of 256 overflows, and in bfloat16 a sum of ones stops growing at 256.
+    Rounded bases would also break the symmetry. So half precision only holds the weights and the results.
+    """
+    return torch.float64 if dtype == torch.float64 else torch.float32
+
+
+def _without_autocast(device: torch.device) -> AbstractContextManager[Any]:
+    """Autocast would take every product down to half precision; see `working_dtype`."""
+    has_autocast = device.type in ("cpu", "cuda") or torch.amp.is_autocast_available(device.type)
+    if has_autocast and torch.is_autocast_enabled(device.type):
+        return torch.autocast(device.type, enabled=False)
+    return nullcontext()
 
 
 def _tensor(x: Any) -> Tensor:
@@ -215,9 +251,8 @@ def convolve_spectral(x: Tensor, kernel: Tensor) -> Tensor:
     if x.numel() == 0:  # the FFT refuses an empty batch
         return x @ kernel.flatten(0, -3)[0]
     axes = tuple(range(len(grid)))
-    wide = torch.promote_types(x.dtype, torch.float32)  # and half precision
-    spectrum = torch.fft.rfftn(torch.fft.ifftshift(kernel.to(wide), axes), dim=axes)
+    spectrum = torch.fft.rfftn(torch.fft.ifftshift(kernel, axes), dim=axes)
     # With the samples as the rows of each frequency's product, the kernel is not copied for each.
-    rows = x.to(wide).reshape(-1, *grid, x.shape[-1]).movedim(0, -2)
+    rows = x.reshape(-1, *grid, x.shape[-1]).movedim(0, -2)
     y = torch.fft.irfftn(torch.fft.rfftn(rows, dim=axes) @ spectrum.conj(), grid, axes)
-    return y.movedim(-2, 0).reshape(*x.shape[:-1], channels).to(x.dtype)
+    return y.movedim(-2, 0).reshape(*x.shape[:-1], channels)

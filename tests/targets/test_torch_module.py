@@ -2,6 +2,7 @@
 
 import copy
 import io
+import socket
 import subprocess
 import sys
 
@@ -204,3 +205,28 @@ def test_it_exports_with_a_free_batch_size():
     _, net, x = built("padding")
     exported = torch.export.export(net, (x,), dynamic_shapes=[{0: torch.export.Dim("batch")}])
     torch.testing.assert_close(exported.module()(x[:3]), net(x[:3]))
+
+
+@pytest.mark.parametrize(("name", "output"), [("ethanol", "force"), ("policy", "value")])
+def test_distributed_training_takes_a_loss_on_one_output(name, output, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))  # listen on the loopback alone
+    c, net, x = built(name)
+    inputs = dict(zip(c.model.inputs, x.split([rep.size for rep in c.model.inputs.values()], 1), strict=True))
+    torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    try:
+        parallel = torch.nn.parallel.DistributedDataParallel(net)
+        for _ in range(2):  # the second step is refused if the first left a weight without a gradient
+            parallel(inputs)[output].square().sum().backward()
+    finally:
+        torch.distributed.destroy_process_group()
+    assert {bool(w.grad.any()) for w in net.parameters()} == {False, True}
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+def test_scripting_says_to_trace_and_a_trace_takes_any_batch_size():
+    _, net, x = built("norms")
+    with pytest.raises(NotImplementedError, match=r"torch\.export\.export.*torch\.jit\.trace"):
+        torch.jit.script(torch.nn.Sequential(net))
+    torch.jit.save(torch.jit.trace(net, x), file := io.BytesIO())
+    loaded = torch.jit.load(io.BytesIO(file.getvalue()))
+    torch.testing.assert_close(loaded(x[:3]), net(x[:3]))
