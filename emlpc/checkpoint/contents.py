@@ -1,4 +1,4 @@
-"""What a checkpoint holds."""
+"""What a checkpoint holds. A new field here needs its entry in the table of `format2.py`."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,6 +9,9 @@ from emlpc.ir.blocks import BlockGraph, Scaler
 from emlpc.ir.typed import Origin
 
 Weights = Mapping[str, Array]
+
+LOSSES = ("mse", "mae", "cross_entropy")
+DTYPES = ("float32", "float64")
 
 
 @dataclass(frozen=True)

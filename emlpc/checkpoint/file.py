@@ -12,14 +12,14 @@ import safetensors
 import safetensors.numpy
 
 from emlpc.algebra.matrices import Array
+from emlpc.checkpoint import format2
 from emlpc.checkpoint.contents import Checkpoint
-from emlpc.checkpoint.forms import Damaged, Store, require
-from emlpc.checkpoint.schema import CHECKPOINT
+from emlpc.checkpoint.forms import Damaged, require
+from emlpc.checkpoint.upgrade import VERSION, upgrade
 from emlpc.checkpoint.validate import validate
 from emlpc.diagnostics import Code, Fault
 from emlpc.system.files import atomic_file
 
-VERSION = 1
 _KEY = "emlpc"
 _DTYPES = ("F32", "F64", "I64", "U8")
 _START = b"\0\0\0\0{"  # from the fifth byte on
@@ -39,16 +39,16 @@ def is_checkpoint(path: str | os.PathLike[str]) -> bool:
 
 
 def write_checkpoint(path: str | os.PathLike[str], checkpoint: Checkpoint) -> None:
-    store = Store()
-    content = pack(CHECKPOINT.write(checkpoint, store), store.arrays)
+    content = pack(*format2.write(checkpoint))
     with atomic_file(path) as temporary:
         temporary.write_bytes(content)
 
 
 def read_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
     try:
-        model, arrays = unpack(path)
-        checkpoint = CHECKPOINT.read(model, Store(arrays))
+        model, arrays, version = unpack(path)
+        upgrade(version, model, arrays)
+        checkpoint = format2.read(model, arrays)
         validate(checkpoint)
     except Damaged as damage:
         problem, *place = damage.args
@@ -57,12 +57,13 @@ def read_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
     return checkpoint
 
 
-def pack(model: Any, arrays: Mapping[str, Array]) -> bytes:
-    header = {"version": VERSION, "sha256": _checksum(model, arrays), "model": model}
+def pack(model: Any, arrays: Mapping[str, Array], version: int = VERSION) -> bytes:
+    header = {"version": version, "sha256": _checksum(model, arrays), "model": model}
     return safetensors.numpy.save(dict(arrays), {_KEY: json.dumps(header, separators=(",", ":"))})
 
 
-def unpack(path: str | os.PathLike[str]) -> tuple[Any, dict[str, Array]]:
+def unpack(path: str | os.PathLike[str]) -> tuple[Any, dict[str, Array], int]:
+    """The JSON, the arrays and the format's version, once the checksum is found right."""
     try:
         with open(path, "rb") as file:
             start = file.read(9)
@@ -83,7 +84,7 @@ def unpack(path: str | os.PathLike[str]) -> tuple[Any, dict[str, Array]]:
         ) from None
     model = header.get("model")
     require(header.get("sha256") == _checksum(model, arrays), "its checksum does not match")
-    return model, arrays
+    return model, arrays, header["version"]
 
 
 def _header(path: str | os.PathLike[str], metadata: Mapping[str, str]) -> dict[str, Any]:
@@ -96,9 +97,9 @@ def _header(path: str | os.PathLike[str], metadata: Mapping[str, str]) -> dict[s
         raise Damaged("its description is not JSON") from None
     version = header.get("version") if isinstance(header, dict) else None
     require(type(version) is int and 0 < version < 10**6, "it has no format version")
-    if version != VERSION:
+    if version > VERSION:
         message = f"`{path}` has format version {version}, and this emlpc reads up to version {VERSION}"
-        raise Fault(Code.CHECKPOINT, message, "upgrade emlpc")
+        raise Fault(Code.CHECKPOINT, message, "a later emlpc wrote it: upgrade emlpc to read it")
     return header
 
 

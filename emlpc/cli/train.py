@@ -11,8 +11,7 @@ from math import isfinite
 from pathlib import Path
 from typing import Any
 
-from emlpc.checkpoint.contents import Report, Settings, best_report
-from emlpc.checkpoint.schema import DTYPES, LOSSES
+from emlpc.checkpoint.contents import DTYPES, LOSSES, Report, Settings, best_report
 from emlpc.cli.options import add_json_flag, add_source_flags, assignment, count, print_json
 from emlpc.cli.predict import add_columns_flag, chosen_columns
 from emlpc.cli.reading import read_model

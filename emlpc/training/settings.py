@@ -10,8 +10,7 @@ import numpy as np
 
 from emlpc.algebra import Rep
 from emlpc.algebra.matrices import Array
-from emlpc.checkpoint.contents import Settings
-from emlpc.checkpoint.schema import DTYPES, LOSSES
+from emlpc.checkpoint.contents import DTYPES, LOSSES, Settings
 from emlpc.diagnostics import Code, Fault
 from emlpc.model import Model
 from emlpc.training.fields import Columns, Field, listed, quoted

@@ -3,6 +3,7 @@
 from functools import cache
 from pathlib import Path
 
+import jax
 import numpy as np
 
 import emlpc
@@ -11,6 +12,7 @@ from emlpc.ir.blocks import Scaler
 from emlpc.model import with_network
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+RELEASED = Path(__file__).with_name("format1")
 
 SOURCES = {
     "tensors": """
@@ -43,6 +45,13 @@ def random_weights(model):
     return {name: rng.normal(0, 0.3, shape).astype(np.float32) for name, shape in shapes.items()}
 
 
+def outputs(model, params, x):
+    """In float64. XLA's optimiser would take far longer than the one call does."""
+    apply = jax.jit(model.apply, compiler_options={"xla_backend_optimization_level": 0})
+    with jax.enable_x64():
+        return np.asarray(apply({name: np.float64(value) for name, value in params.items()}, x))
+
+
 @cache
 def compiled(name):
     model = emlpc.compile_source(SOURCES[name])
@@ -61,7 +70,7 @@ def save(name, path):
 
 def edit(path, change):
     """`change(description, arrays)` works in place. The checksum is made right again."""
-    description, arrays = unpack(path)
+    description, arrays, version = unpack(path)
     change(description, arrays)
-    path.write_bytes(pack(description, arrays))
+    path.write_bytes(pack(description, arrays, version))
     return path

@@ -71,7 +71,7 @@ def test_a_flipped_bit_anywhere_is_noticed(tmp_path):
     ("metadata", "message"),
     [
         (None, "emlpc did not write"),
-        ({"emlpc": json.dumps({"version": 2})}, "format version 2, and this emlpc reads up to version 1"),
+        ({"emlpc": json.dumps({"version": 3})}, "format version 3, and this emlpc reads up to version 2"),
         ({"emlpc": "{"}, "not JSON"),
         ({"emlpc": "[" * 100_000}, "not JSON"),
         ({"emlpc": "[]"}, "no format version"),
@@ -128,12 +128,12 @@ def mutate(description, arrays, rng):
     ("rounds", "traced"), [(60, False), pytest.param(3000, True, marks=pytest.mark.slow)]
 )
 def test_mutated_files_build_or_are_refused(name, rounds, traced, tmp_path):
-    original, arrays = unpack(FIRST_VERSION if name == "trained" else save(name, tmp_path / "m"))
+    original, arrays, version = unpack(FIRST_VERSION if name == "trained" else save(name, tmp_path / "m"))
     outcomes = set()
     for seed in range(rounds):
         description, changed = json.loads(json.dumps(original)), dict(arrays)
         mutate(description, changed, random.Random(seed))
-        (tmp_path / "m").write_bytes(pack(description, changed))
+        (tmp_path / "m").write_bytes(pack(description, changed, version))
         try:
             model, params = emlpc.load(tmp_path / "m")
             files = pipeline.emit(model.network.graph, "jax", model.network.scalers, params)

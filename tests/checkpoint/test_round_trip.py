@@ -83,7 +83,7 @@ def test_loading_solves_nothing_and_reads_no_source(tmp_path, monkeypatch):
 def test_the_file_is_plain_safetensors_with_weights_under_their_names(tmp_path):
     with safe_open(save("sets", tmp_path / "m.safetensors"), "numpy") as file:
         [header] = map(json.loads, file.metadata().values())
-        assert header["version"] == 1
+        assert header["version"] == 2
         assert header["model"]["origin"]["source"]["text"] == SOURCES["sets"]
         for name, value in random_weights(compiled("sets")).items():
             np.testing.assert_array_equal(file.get_tensor(f"weights/{name}"), value)

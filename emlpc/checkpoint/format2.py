@@ -1,0 +1,119 @@
+"""Format 2, which emlpc writes: one table that ties each stored record to the class that it stands for.
+
+A row has the fields that `format1.RECORDS` lists under its name, if any, and then its own. To store more:
+
+    a new op or record     "Reduce": row(blocks.Reduce, how=one_of("sum", "max"), over=NAME),
+    a new field            "Shape": row(blocks.Shape, per=added(optional(NAME), default=None)),
+    more values of a field "Shape": row(blocks.Shape, copies=INDEX),
+
+`part("Name")` is a field that holds another row's record. A row's name is stored, so it never changes.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, get_args
+
+from emlpc.algebra import Factor
+from emlpc.algebra.matrices import Array, to_sparse
+from emlpc.checkpoint import contents, conversions, format1
+from emlpc.checkpoint.forms import NAME, Form, Store, either, one_of, record, table, through
+from emlpc.diagnostics import Source
+from emlpc.ir import bases, blocks
+from emlpc.ir.ops import FUNCTIONS
+from emlpc.ir.typed import Origin
+
+
+@dataclass(frozen=True)
+class Row:
+    make: Callable[..., Any]
+    view: Callable[[Any], Any]
+    fields: Mapping[str, Form]
+
+
+def row(make: Callable[..., Any], view: Callable[[Any], Any] = lambda value: value, /, **fields: Form) -> Row:
+    """`make` takes the fields as keywords. They are written from the attributes of `view(value)`."""
+    return Row(make, view, fields)
+
+
+ROWS: Mapping[str, Row] = {
+    "Checkpoint": row(conversions.read_checkpoint),
+    "Scaler": row(blocks.Scaler),
+    # The group, and the reps of the inputs and outputs
+    "Group": row(conversions.read_group),
+    "GroupFactor": row(Factor),
+    "Generator": row(conversions.read_generator),
+    "Sparse": row(conversions.read_sparse, to_sparse),
+    "Rep": row(dict),
+    "RepTerm": row(dict),
+    "Summand": row(dict),
+    "Atom": row(dict),
+    "Layout": row(conversions.read_layout, conversions.stored_layout),
+    # The block graph
+    "Graph": row(conversions.read_graph, conversions.stored_graph),
+    "Port": row(blocks.Port),
+    "Piece": row(blocks.Piece),
+    "Shape": row(blocks.Shape),
+    "Layer": row(blocks.Layer),
+    "Weight": row(blocks.Weight),
+    "Block": row(dict),
+    # Its ops
+    "Read": row(blocks.Read),
+    "Linear": row(blocks.Linear),
+    "Term": row(blocks.Term),
+    "Slot": row(blocks.Slot),
+    "Couple": row(blocks.Couple),
+    "Labels": row(blocks.Labels),
+    "Pointwise": row(blocks.Pointwise, function=one_of(*FUNCTIONS, "power", "guarded_power")),
+    "Take": row(blocks.Take),
+    "range": row(lambda start, stop: range(start, stop)),
+    "Join": row(blocks.Join),
+    "Noise": row(blocks.Noise),
+    "Watch": row(blocks.Watch),
+    "Grad": row(blocks.Grad),
+    # The factors of its bases
+    "Dense": row(bases.Dense),
+    "Orbits": row(bases.Orbits),
+    "Irreducible": row(bases.Irreducible),
+    "Partitions": row(bases.Partitions),
+    "Stencil": row(bases.Stencil),
+    # The source
+    "Origin": row(Origin),
+    "Source": row(Source, conversions.stored_source),
+    # The state of a run
+    "Run": row(contents.Run),
+    "Settings": row(
+        contents.Settings,
+        loss=table(NAME, one_of(*contents.LOSSES)),
+        dtype=one_of(*contents.DTYPES),
+    ),
+    "Report": row(contents.Report),
+}
+
+# The parts that hold any one member of a union.
+UNIONS = {"BlockOp": blocks.BlockOp, "MapFactor": bases.MapFactor}
+
+
+def fields_of(name: str) -> dict[str, Form]:
+    return {**format1.RECORDS.get(name, {}), **ROWS[name].fields}
+
+
+def new_store() -> Store:
+    tags = {entry.make: name for name, entry in ROWS.items()}
+    parts = {}
+    for name, entry in ROWS.items():
+        parts[name] = through(record(entry.make, fields_of(name)), entry.view, lambda made: made)
+    for name, union in UNIONS.items():
+        parts[name] = either(*(tags[member] for member in get_args(union) if member in tags))
+    return Store(parts, tags)
+
+
+def write(value: Any, name: str = "Checkpoint") -> tuple[Any, dict[str, Array]]:
+    """A record as JSON, and the arrays that it refers to."""
+    store = new_store()
+    return store.parts[name].write(value, store), store.arrays
+
+
+def read(description: Any, arrays: dict[str, Array]) -> contents.Checkpoint:
+    store = new_store()
+    store.arrays = arrays
+    return store.parts["Checkpoint"].read(description, store)

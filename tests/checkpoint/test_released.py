@@ -1,0 +1,93 @@
+"""What a release wrote keeps opening, and gives what it gave. The files in `format1/` never change.
+
+Beside each checkpoint, an `.npz` holds inputs `x` and their float64 outputs `y`. If its `resized` is not
+null, `resized_x` and `resized_y` are for loading the checkpoint with those parameters.
+"""
+
+import ast
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import emlpc
+from emlpc.checkpoint import format1
+from emlpc.checkpoint.file import read_checkpoint, unpack
+from emlpc.cli.main import main
+from tests.checkpoint.saved import RELEASED, edit, outputs
+
+CHECKPOINTS = sorted([*RELEASED.glob("*.safetensors"), *RELEASED.with_name("format2").glob("*.safetensors")])
+WEIGHTS = json.loads((RELEASED / "programs" / "weights.json").read_text("utf-8"))
+
+
+def stored(path):
+    with np.load(path.with_suffix(".npz")) as arrays:
+        return {**arrays, "resized": json.loads(arrays["resized"].item())}
+
+
+def assert_gives(model, params, x, y):
+    np.testing.assert_allclose(outputs(model, params, x), y, rtol=0, atol=1e-12 * np.abs(y).max())
+
+
+def test_no_stored_file_is_missing():
+    assert [unpack(path)[2] for path in CHECKPOINTS] == [1] * 12 + [2]
+    assert {path.stem for path in RELEASED.glob("programs/*.emlp")} == {*WEIGHTS, "robots"}
+
+
+@pytest.mark.parametrize("path", CHECKPOINTS, ids=lambda path: path.stem)
+def test_a_checkpoint_gives_what_it_gave_and_can_be_saved_again(path, tmp_path):
+    model, params = emlpc.load(path)
+    model.save(tmp_path / "m", params)
+    assert unpack(tmp_path / "m")[2] == 2
+    assert_gives(*emlpc.load(tmp_path / "m"), stored(path)["x"], stored(path)["y"])
+
+
+@pytest.mark.parametrize(
+    "path", [path for path in CHECKPOINTS if stored(path)["resized"]], ids=lambda path: path.stem
+)
+def test_a_checkpoint_gives_what_it_gave_at_another_size(path):
+    wanted = stored(path)
+    model, params = emlpc.load(path, **wanted["resized"])
+    assert model.warnings == ()
+    assert_gives(model, params, wanted["resized_x"], wanted["resized_y"])
+
+
+def test_a_released_run_goes_on_as_it_did(tmp_path):
+    """The run's own data was not kept, so the file is signed for other data.
+
+    `resumed.npz` holds that data, its digest by the release, and where the release got to in 3 more steps.
+    """
+    wanted = dict(np.load(RELEASED / "resumed.npz"))
+    path = shutil.copyfile(RELEASED / "trained.safetensors", tmp_path / "m.safetensors")
+    edit(path, lambda description, _: description["run"].update(data=wanted["digest"].item()))
+    np.savez(tmp_path / "data.npz", x=wanted["x"], y=wanted["y"])
+    (tmp_path / "m.emlp").write_text(read_checkpoint(path).origin.source.text)
+
+    files = [str(tmp_path / "m.emlp"), str(tmp_path / "data.npz"), "-o", str(path)]
+    assert main(["train", *files, "--resume", "--epochs", "6"]) == 0
+
+    run = read_checkpoint(path).run
+    losses = [[report.training, report.validation] for report in run.history]
+    np.testing.assert_allclose(losses, wanted["losses"], rtol=1e-5)
+    latest = np.concatenate([weight.ravel() for weight in run.latest.values()])
+    np.testing.assert_allclose(latest, wanted["latest"], rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", WEIGHTS)
+def test_a_released_program_keeps_its_weights_names_and_shapes(name):
+    model = emlpc.compile(RELEASED / "programs" / f"{name}.emlp")
+    shapes = {key: list(weight.shape) for key, weight in model.network.graph.weights.items()}
+    assert list(shapes.items()) == list(WEIGHTS[name].items())
+
+
+def test_the_released_library_of_groups_checks():
+    assert main(["check", str(RELEASED / "programs" / "robots.emlp")]) == 0
+
+
+def test_the_reader_of_format_1_knows_nothing_of_the_compiler():
+    for file in "format1.py", "forms.py":
+        tree = ast.parse(Path(format1.__file__).with_name(file).read_text("utf-8"))
+        modules = {node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}
+        assert {module for module in modules if module.startswith("emlpc")} <= {"emlpc.checkpoint.forms"}
