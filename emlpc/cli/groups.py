@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from itertools import groupby, takewhile
 from textwrap import fill
 
-from emlpc.elaborate.files import stdlib_declarations, stdlib_files
+from emlpc.elaborate.state.files import stdlib_declarations, stdlib_files
 from emlpc.syntax import parse, tree
 
 WIDTH, INDENT = 108, 28

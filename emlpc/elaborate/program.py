@@ -13,18 +13,18 @@ from emlpc.algebra.groups.group import Group
 from emlpc.algebra.reps.rep import Rep
 from emlpc.diagnostics import Code, CompileError, Diagnostic, Fault, Label, Source, Span
 from emlpc.diagnostics.limits import Limit
-from emlpc.elaborate.bodies import check_constant
-from emlpc.elaborate.defines import declare_parameter, parse_option
-from emlpc.elaborate.evaluator import Evaluator
-from emlpc.elaborate.files import Files
-from emlpc.elaborate.index import Index
-from emlpc.elaborate.models import elaborate_model
-from emlpc.elaborate.modules import Modules, Unit
-from emlpc.elaborate.scopes import Context, Scope
-from emlpc.elaborate.session import Halted, Silent
-from emlpc.elaborate.suggestions import nearest
-from emlpc.elaborate.survey import survey
-from emlpc.elaborate.values import POISON, Value, as_group, as_rep
+from emlpc.elaborate.evaluation.bodies import check_constant
+from emlpc.elaborate.evaluation.defines import declare_parameter, parse_option
+from emlpc.elaborate.evaluation.evaluator import Evaluator
+from emlpc.elaborate.evaluation.models import elaborate_model
+from emlpc.elaborate.names.index import Index
+from emlpc.elaborate.names.modules import Modules, Unit
+from emlpc.elaborate.names.survey import survey
+from emlpc.elaborate.state.files import Files
+from emlpc.elaborate.state.scopes import Context, Scope
+from emlpc.elaborate.state.session import Halted, Silent
+from emlpc.elaborate.state.suggestions import nearest
+from emlpc.elaborate.state.values import POISON, Value, as_group, as_rep
 from emlpc.ir.typed import Origin, TypedGraph
 from emlpc.syntax import tree
 

@@ -4,12 +4,12 @@ import re
 
 from lsprotocol import types
 
-from emlpc.elaborate.arguments import signature_of
-from emlpc.elaborate.builtins import Builtin
-from emlpc.elaborate.index import usage
-from emlpc.elaborate.lookup import LAYERS, Callee, Members
-from emlpc.elaborate.rep_functions import FUNCTIONS as REP_FUNCTIONS
-from emlpc.elaborate.scopes import Context, Definition, Scope, Stack
+from emlpc.elaborate.functions.builtins import Builtin
+from emlpc.elaborate.functions.rep_functions import FUNCTIONS as REP_FUNCTIONS
+from emlpc.elaborate.names.arguments import signature_of
+from emlpc.elaborate.names.index import usage
+from emlpc.elaborate.names.lookup import LAYERS, Callee, Members
+from emlpc.elaborate.state.scopes import Context, Definition, Scope, Stack
 from emlpc.lsp.descriptions import documentation
 from emlpc.lsp.document import Document, declarations_of
 from emlpc.syntax import tree

@@ -2,8 +2,8 @@
 
 from itertools import takewhile
 
-from emlpc.elaborate.builtins import Builtin
-from emlpc.elaborate.lookup import Callee
+from emlpc.elaborate.functions.builtins import Builtin
+from emlpc.elaborate.names.lookup import Callee
 from emlpc.ir import ops
 
 BUILTIN_LINES = {

@@ -11,7 +11,7 @@ from pygls.workspace import PositionCodec
 
 from emlpc.diagnostics import CompileError, Diagnostic, Label, Source, Span
 from emlpc.elaborate import Index, elaborate_all, source_path
-from emlpc.elaborate.files import File, Files
+from emlpc.elaborate.state.files import File, Files
 from emlpc.lsp.descriptions import documentation
 from emlpc.syntax import parse_leniently, text_source, tree
 from emlpc.syntax.formatter import format_source

@@ -1,6 +1,7 @@
 import random
 
-from emlpc.elaborate import Index, bulk, elaborate_all, evaluator
+from emlpc.elaborate import Index, elaborate_all
+from emlpc.elaborate.evaluation import bulk, evaluator
 from tests.elaborate.programs import source, value
 
 DECLARATIONS = """

@@ -8,7 +8,7 @@ import pytest
 
 from emlpc.diagnostics.limits import Limit, limits
 from emlpc.elaborate import Index, elaborate_all
-from emlpc.elaborate.lookup import BUILTINS
+from emlpc.elaborate.names.lookup import BUILTINS
 from emlpc.syntax import text_source
 from tests.elaborate.programs import model
 from tests.elaborate.test_groups import BIPED

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from emlpc.diagnostics.limits import Limit
-from emlpc.elaborate.lookup import BUILTINS
+from emlpc.elaborate.names.lookup import BUILTINS
 from tests.elaborate.programs import errors
 
 ROOT = Path(__file__).parents[2]

@@ -8,7 +8,7 @@ from lsprotocol import types
 from pygls.workspace import PositionCodec
 
 from emlpc.diagnostics.limits import limits
-from emlpc.elaborate.lookup import BUILTINS
+from emlpc.elaborate.names.lookup import BUILTINS
 from emlpc.lsp.completion import completions
 from emlpc.lsp.descriptions import BUILTIN_LINES
 from emlpc.lsp.document import Document, Settings

@@ -1,0 +1,118 @@
+"""A model's parameters, group and statements, to a typed graph."""
+
+from collections.abc import Mapping
+
+from emlpc.algebra.reps.rep import Rep
+from emlpc.diagnostics import Code, Fault, Label
+from emlpc.elaborate.evaluation import bodies
+from emlpc.elaborate.evaluation.defines import UNSET, declare_parameter, recorded
+from emlpc.elaborate.evaluation.evaluator import Evaluator
+from emlpc.elaborate.evaluation.pipelines import countable, stand_in
+from emlpc.elaborate.state.scopes import Binding, Context, Definition, Naming, Variable
+from emlpc.elaborate.state.values import POISON, Value, as_group, as_node, as_rep, poisoned
+from emlpc.ir.typed import Node, Origin, Place, TypedGraph
+from emlpc.layers import rules as layers
+from emlpc.syntax import tree
+
+
+def elaborate_model(
+    run: Evaluator, model: tree.Model, defines: Mapping[str, object], top: Context
+) -> TypedGraph | None:
+    """None if the model has an error, or uses something that has one."""
+    run.layers, failures = 0, run.failures
+    context, parameters = top, []
+    for parameter in model.parameters:
+        context = declare_parameter(run, parameter, defines.get(parameter.name.text, UNSET), context)
+        parameters += context.scope.names[parameter.name.text]
+    group = run.expect(as_group, model.group, context)
+    run.without_group = group is POISON
+    context = Context(context.scope.child(model.body), None if group is POISON else group.view)
+    for binding in parameters:
+        _check_parameter(run, binding, context)
+    inputs, outputs = _statements(run, model, context)
+    run.without_group = False
+    if run.index and context.view:
+        run.index.record_view(model.span, context.view)
+    if run.failures > failures or poisoned([group, *inputs.values(), *outputs.values()]):
+        return None
+    names = (parameter.name.text for parameter in model.parameters)
+    texts = {n: recorded(run, n, defines[n], top._replace(view=context.view)) for n in names if n in defines}
+    origin = Origin(run.files.main.source, model.name.text, texts, dict(run.files.copies))
+    return TypedGraph(model.name.text, group.group, inputs, outputs, origin, model.name.span)
+
+
+def _check_parameter(run: Evaluator, binding: Binding, context: Context) -> None:
+    """Also enter it among the body's names, so that no statement takes its name."""
+    name = binding.name
+    context.scope.names[name.text] = [binding]
+    if isinstance(binding, Definition):
+        bodies.check_constant(run, binding, context)
+    elif isinstance(binding, Variable) and isinstance(binding.value, Rep) and context.view:
+        own, wanted = binding.value.group, context.view.group
+        if own != wanted:
+            message = f"`{name.text}` is a rep of {own}, but the model is over {wanted}"
+            hint = f'give it as source text, such as {name.text}="{binding.value}"'
+            binding.value = run.fail(Fault(Code.PARAMETER, message, hint), name.span, context)
+
+
+def _statements(
+    run: Evaluator, model: tree.Model, context: Context
+) -> tuple[dict[str, Node], dict[str, Node]]:
+    inputs: dict[str, Node] = {}
+    outputs: dict[str, Node] = {}
+    for member in model.body:
+        name = getattr(getattr(member, "name", None), "text", "")
+        context = context._replace(naming=Naming(name))
+        match member:
+            case tree.Statement(keyword=tree.Word(text="input")):
+                inputs[name] = _interface(run, member, member.value, context)
+                bodies.declare_value(run, member, inputs[name], context)
+            case tree.Output():
+                outputs[name] = _interface(run, member, member.rep, context)
+                bodies.declare_value(run, member, outputs[name], context)
+            case _:
+                bodies.declare_local(run, member, context, shared_prefix=name)
+    if not any(error.code == Code.SYNTAX for error in run.diagnostics.values()):  # it may be in what was lost
+        if not inputs:
+            _lacks(run, model, "input", "input x: V", context)
+        if not outputs:
+            _lacks(run, model, "output", "output y: V = x |> linear(V)", context)
+    return inputs, outputs
+
+
+def _lacks(run: Evaluator, model: tree.Model, what: str, example: str, context: Context) -> None:
+    fault = Fault(
+        Code.INTERFACE, f"the model `{model.name.text}` has no {what}", f"add one, such as `{example}`"
+    )
+    run.fail(fault, model.name.span, context)
+
+
+def _interface(
+    run: Evaluator, member: tree.Statement | tree.Output, declared: tree.Expr, context: Context
+) -> Value:
+    """An input's or output's node. An output with an error still has its rep, for the lines after it."""
+    assert member.name
+    place = Place(member.name.text, member.name.span)
+
+    def port(value: Value) -> Node:
+        if as_rep(value).size == 0:
+            raise Fault(
+                Code.INTERFACE,
+                f"`{place.name}` has no coordinates",
+                "remove it, or give it a rep of size 1 or more",
+            )
+        return countable(layers.model_input(place, value))
+
+    node = run.expect(port, declared, context)
+    if isinstance(member, tree.Statement):
+        return node
+    value = run.expect(as_node, member.value, context)
+    if node is POISON:
+        return POISON
+    if value is not POISON:
+        last = member.value.stages[-1] if isinstance(member.value, tree.Pipeline) else member.value
+        try:
+            return layers.model_output(place, value, node.rep)
+        except Fault as fault:
+            run.fail(fault, last.span, context, Label(declared.span, "declared here"))
+    return stand_in(run, node.rep)
