@@ -8,8 +8,8 @@ PACKAGE = Path(__file__).parents[1] / "emlpc"
 
 # From the bottom up. A part may import those before it.
 ORDER = [
-    *("diagnostics", "system", "algebra", "ir", "solve", "syntax", "layers", "oracle", "elaborate"),
-    *("passes", "lower", "backends"),
+    *("diagnostics", "system", "algebra", "ir", "solve", "syntax", "expansion", "layers", "oracle"),
+    *("elaborate", "passes", "lower", "backends"),
     *("checkpoint", "pipeline", "bases", "model", "explain", "verify", "training", "lsp", "cli"),
     *("__init__", "__main__"),
 ]

@@ -7,7 +7,7 @@ from emlpc.algebra.matrices import Array
 from emlpc.backends.listing import listing
 from emlpc.backends.package import python_package, resource
 from emlpc.ir import tensors as t
-from emlpc.ir.ops import NORM_FLOOR
+from emlpc.ir.functions import NORM_FLOOR
 from emlpc.ir.tensors import Tensor
 from emlpc.lower.costs import Costs
 from emlpc.lower.program import Program

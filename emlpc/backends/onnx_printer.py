@@ -19,7 +19,7 @@ from emlpc.backends.package import title
 from emlpc.backends.products import plan
 from emlpc.ir import tensors as t
 from emlpc.ir.blocks import Weight
-from emlpc.ir.ops import NORM_FLOOR
+from emlpc.ir.functions import NORM_FLOOR
 from emlpc.ir.tensors import BATCH, Tensor
 from emlpc.lower import build
 from emlpc.lower.costs import Costs

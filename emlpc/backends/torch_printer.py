@@ -9,7 +9,7 @@ from emlpc.backends.listing import listing
 from emlpc.backends.package import python_package
 from emlpc.backends.products import plan
 from emlpc.ir import tensors as t
-from emlpc.ir.ops import NORM_FLOOR
+from emlpc.ir.functions import NORM_FLOOR
 from emlpc.ir.tensors import Tensor
 from emlpc.lower.costs import Costs
 from emlpc.lower.program import Program

@@ -19,7 +19,7 @@ from emlpc.checkpoint import contents, conversions, format1
 from emlpc.checkpoint.forms import NAME, Form, Store, either, one_of, record, table, through
 from emlpc.diagnostics import Source
 from emlpc.ir import bases, blocks
-from emlpc.ir.ops import FUNCTIONS
+from emlpc.ir.functions import FAMILIES, FUNCTIONS
 from emlpc.ir.typed import Origin
 
 
@@ -63,7 +63,7 @@ ROWS: Mapping[str, Row] = {
     "Slot": row(blocks.Slot),
     "Couple": row(blocks.Couple),
     "Labels": row(blocks.Labels),
-    "Pointwise": row(blocks.Pointwise, function=one_of(*FUNCTIONS, "power", "guarded_power")),
+    "Pointwise": row(blocks.Pointwise, function=one_of(*FUNCTIONS, *FAMILIES)),
     "Take": row(blocks.Take),
     "range": row(lambda start, stop: range(start, stop)),
     "Join": row(blocks.Join),

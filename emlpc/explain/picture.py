@@ -9,8 +9,8 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 import networkx as nx
 
 from emlpc.explain.summary import Row, Summary
-from emlpc.ir import ops
 from emlpc.ir.typed import Node, TypedGraph
+from emlpc.layers.interface import Input
 
 _LETTER, _BOX, _STEP, _GAP, _MARGIN = 7.3, 42, 68, 18, 24  # pixels
 _PORT, _LEARNED, _PLAIN, _INK = "#fdf0cf", "#dcebfa", "#f3f3f3", "#333333"
@@ -53,7 +53,7 @@ def svg(typed: TypedGraph, summary: Summary) -> bytes:
         draw("path", d=f"M{points[-1][0]:.0f},{points[-1][1]:.0f} l-4,-7 h8 z", fill="#888888")
     for node, row in rows.items():
         (x, y), width = places[node], widths[node]
-        port = isinstance(node.op, ops.Input) or node in typed.outputs.values()
+        port = isinstance(node.op, Input) or node in typed.outputs.values()
         fill = _PORT if port else _LEARNED if row.weights else _PLAIN
         draw("rect", x=x - width / 2, y=y, width=width, height=_BOX, rx=6, fill=fill, stroke="#999999")
         draw("text", texts[node][0], x=x, y=y + 17, text_anchor="middle", font_weight="bold", fill=_INK)
@@ -67,7 +67,7 @@ def _legible(text: str) -> str:
 
 def _texts(typed: TypedGraph, node: Node, row: Row) -> tuple[str, str]:
     title = row.name + (f" · {row.weights:,} weights" if row.weights else "")
-    if isinstance(node.op, ops.Input) or node in typed.outputs.values():
+    if isinstance(node.op, Input) or node in typed.outputs.values():
         title = f"{'output' if node.inputs else 'input'} {row.name}"
     return _legible(title), _legible(row.rep)
 

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from itertools import accumulate
 from math import log2, prod
 
-from emlpc.ir import blocks, ops
+from emlpc.ir import blocks
 from emlpc.ir import tensors as t
 from emlpc.ir.blocks import Block, Port, Slot
 from emlpc.ir.tensors import BATCH, Tensor
 from emlpc.ir.typed import Node, TypedGraph
+from emlpc.layers.interface import Concat, Input
+from emlpc.layers.linear import Linear
 from emlpc.lower import build
 from emlpc.lower.program import Program
 from emlpc.pipeline import Analysis
@@ -68,7 +70,7 @@ def summarise(typed: TypedGraph, analysis: Analysis, program: Program) -> Summar
         kept = {block.rep for block in live[k] if not _is_zero(block)}
         made = any(block.rep for block in everything[k])
         written = [str(node.rep.of(typed.group, [(n, kind)])) for kind, n in node.rep.kinds.items()]
-        passed_on = isinstance(node.op, ops.Concat | ops.Input)
+        passed_on = isinstance(node.op, Concat | Input)
         rows.append(
             Row(
                 layer.name,
@@ -110,7 +112,7 @@ def _slices(ports: Mapping[str, Port]) -> list[Slice]:
 
 
 def _dense(node: Node) -> int | None:
-    if not isinstance(node.op, ops.Linear):
+    if not isinstance(node.op, Linear):
         return None
     return (node.inputs[0].rep.size + node.op.bias) * node.rep.size
 

@@ -1,1 +1,9 @@
-"""The typed graph and the block graph."""
+"""The compiler's three intermediate representations, as plain immutable data.
+
+`typed.py`    the typed graph: a node for each layer, with the representation of its result
+`blocks.py`   the block graph: direct sums are split, and no group is left; `bases.py` has its bases of maps
+`tensors.py`  the tensor program: array operations, ready to be printed for a backend
+
+`functions.py` is the one table of pointwise functions, which all three share.
+docs/architecture.md follows a small model through them.
+"""

@@ -8,11 +8,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 from emlpc.algebra.matrices import Array
 from emlpc.ir.bases import MapBasis
 from emlpc.ir.typed import in_order
+
+Reduction: TypeAlias = Literal["sum", "mean", "max"]
 
 
 @dataclass(frozen=True)
@@ -108,7 +110,7 @@ class Couple:
 
 @dataclass(frozen=True)
 class Pointwise:
-    """One of the language's functions, `power`, or `guarded_power`, which is 0 up to `NORM_FLOOR`."""
+    """A function of `ir/functions.py`, on each coordinate. Only the powers have an `exponent`."""
 
     function: str
     exponent: float = 0.0

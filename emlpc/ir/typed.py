@@ -10,7 +10,6 @@ from emlpc.algebra.groups.group import Group
 from emlpc.algebra.reps.rep import Rep
 from emlpc.algebra.reps.summand import SCALAR, Summand
 from emlpc.diagnostics import Label, Source, Span
-from emlpc.ir.ops import Op
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -26,6 +25,15 @@ class Place:
     name: str
     span: Span | None = field(default=None, compare=False)
     calls: tuple[Label, ...] = field(default=(), compare=False)
+
+
+class Op:
+    """What a node computes. The ops themselves are in `layers/`, each beside its typing rule."""
+
+    @property
+    def title(self) -> str:
+        """What to call it in comments and tables."""
+        return type(self).__name__.lower()
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +56,7 @@ class Origin:
 
 @dataclass(frozen=True, eq=False)
 class TypedGraph:
-    """A model. `inputs` come from `layers.model_input` and `outputs` from `layers.model_output`."""
+    """A model. `inputs` come from `model_input`, and `outputs` from `model_output`."""
 
     name: str
     group: Group
@@ -78,6 +86,11 @@ class TypedGraph:
             used[text] += 1
             spellings[kind] = text if used[text] == 1 else f"{text}#{used[text]}"
         return spellings
+
+    def weight_name(self, node: Node, *parts: str | Summand) -> str:
+        """A name under the node's place, such as `y/linear0/V->V`."""
+        spelt = (part if isinstance(part, str) else self.spellings[part] for part in parts)
+        return f"{node.place.name}/{''.join(spelt)}"
 
     @cached_property
     def dag(self) -> "nx.DiGraph":

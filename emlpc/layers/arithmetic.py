@@ -1,14 +1,18 @@
-"""The typing rules of `+ - * / **` where an operand is a model's value."""
+"""`+ - * / **` where an operand is a model's value, and `residual`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from math import isfinite
 
 from emlpc.algebra.reps.rep import Rep
 from emlpc.algebra.reps.summand import Summand
 from emlpc.diagnostics import Code, Fault
-from emlpc.ir import ops
+from emlpc.expansion.builder import Builder, Cursor, Value
 from emlpc.ir.typed import Node, Place
 from emlpc.layers import checks
+from emlpc.layers.op import LayerOp
+from emlpc.layers.pointwise import Pointwise
+from emlpc.layers.reference import Reference, Vector
 
 _SCALARS = "take scalars first, with `inner` or `norm`"
 
@@ -24,7 +28,7 @@ def binary(place: Place, operator: str, left: Node | float, right: Node | float)
         case "+" | "-", Node() as x, Node() as y:
             hint = f"map it with `linear({x.rep})`, or join the two with `concat`"
             checks.require_equal(y.rep, x.rep, f"`{operator}` needs its right side to be", hint)
-            return Node(ops.Combination((1.0, sign)), (x, y), x.rep, place)
+            return Combination((1.0, sign)).node(place, [x, y], x.rep)
         case "+" | "-", Node() as x, int() | float() as number:
             return _shift(place, x, 1.0, sign * _finite(number))
         case "+" | "-", int() | float() as number, Node() as x:
@@ -37,18 +41,77 @@ def binary(place: Place, operator: str, left: Node | float, right: Node | float)
             return _combine(place, x, _finite(1 / _finite(number)))
         case "/", int() | float() as number, Node() as x:
             checks.require_scalar_fibres(x.rep, "dividing by a value", instead=_SCALARS)
-            return _combine(place, Node(ops.Power(-1.0), (x,), x.rep, place), _finite(number))
+            return _combine(place, Pointwise("power", -1.0).node(place, [x], x.rep), _finite(number))
         case "**", Node() as x, int() | float() as number:
             checks.require_scalar_fibres(x.rep, "a power", instead=_SCALARS)
-            return Node(ops.Power(_finite(number)), (x,), x.rep, place)
+            return Pointwise("power", _finite(number)).node(place, [x], x.rep)
         case "*", Node() as s, Node() as x if _scale_fault(s.rep, x.rep) and not _scale_fault(x.rep, s.rep):
-            return Node(ops.Scale(divide=False), (x, s), x.rep, place)
+            return Scale(divide=False).node(place, [x, s], x.rep)
         case "*" | "/", Node() as x, Node() as s:
             if fault := _scale_fault(x.rep, s.rep):
                 raise fault
-            return Node(ops.Scale(divide=operator == "/"), (x, s), x.rep, place)
+            return Scale(divide=operator == "/").node(place, [x, s], x.rep)
     hint = "values take `+ - * /`, and `**` with a number as the exponent"
     raise Fault(Code.OPERAND, f"`{operator}` does not apply to a model's values in this way", hint)
+
+
+def residual(place: Place, x: Node, y: Node) -> Node:
+    """`x` plus `y`, the result of the stack."""
+    hint = f"end the stack with `linear({x.rep})`, or bring the value to the stack's rep before it"
+    checks.require_equal(y.rep, x.rep, "a `residual` stack must give back", hint)
+    return Combination((1.0, 1.0)).node(place, [x, y], x.rep)
+
+
+@dataclass(frozen=True)
+class Combination(LayerOp):
+    """`shift` plus the inputs times their `coefficients`."""
+
+    coefficients: tuple[float, ...]
+    shift: float = 0.0
+
+    @property
+    def title(self) -> str:
+        return "add" if len(self.coefficients) > 1 else "affine"
+
+    def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
+        result = {}
+        for kind, first in xs[0].items():
+            terms = [(coefficient, x[kind]) for coefficient, x in zip(self.coefficients, xs, strict=True)]
+            if self.shift:
+                terms.append((1.0, b.constant(self.shift, first.shape)))
+            result[kind] = b.combine(*terms)
+        return result
+
+    def meaning(self, ref: Reference, node: Node, xs: Sequence[Vector]) -> Vector:
+        y = self.shift
+        for coefficient, x, source in zip(self.coefficients, xs, node.inputs, strict=True):
+            copies = [copy for _, copy in ref.copies(x, source.rep)]  # equal types may differ in layout
+            y = y + coefficient * ref.from_copies(copies, node.rep)
+        return y
+
+
+@dataclass(frozen=True)
+class Scale(LayerOp):
+    """The first input times, or over, the second: one factor for all its copies, or one for each."""
+
+    divide: bool
+
+    def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
+        x, factors = xs
+        if self.divide:
+            factors = {kind: b.pointwise(block, "power", -1.0) for kind, block in factors.items()}
+        if node.inputs[1].rep.copies == 1:
+            return {kind: b.times(block, *factors.values()) for kind, block in x.items()}
+        left, right = Cursor(b, x), Cursor(b, factors)
+        runs = scaled_runs(node.rep, node.inputs[1].rep)
+        return b.collect((a, b.times(left.next(count, a), right.next(count, s))) for count, a, s in runs)
+
+    def meaning(self, ref: Reference, node: Node, xs: Sequence[Vector]) -> Vector:
+        values = [x for _, x in ref.copies(xs[0], node.rep)]
+        factors = [s for _, s in ref.copies(xs[1], node.inputs[1].rep)]
+        factors *= len(values) // len(factors)
+        pairs = zip(values, factors, strict=True)
+        return ref.from_copies([x / s if self.divide else x * s for x, s in pairs], node.rep)
 
 
 def _finite(number: float) -> float:
@@ -58,7 +121,7 @@ def _finite(number: float) -> float:
 
 
 def _combine(place: Place, x: Node, coefficient: float, shift: float = 0.0) -> Node:
-    return Node(ops.Combination((coefficient,), shift), (x,), x.rep, place)
+    return Combination((coefficient,), shift).node(place, [x], x.rep)
 
 
 def _shift(place: Place, x: Node, coefficient: float, shift: float) -> Node:

@@ -1,4 +1,4 @@
-"""Which summands the layers of two factors pair up. Typing, splitting and the oracle all ask here."""
+"""Which summands `inner` pairs up, and by which invariant forms."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,7 +9,6 @@ import numpy as np
 from emlpc import solve
 from emlpc.algebra.echelon import echelon
 from emlpc.algebra.matrices import Array
-from emlpc.algebra.reps.atom import Atom
 from emlpc.algebra.reps.rep import Rep
 from emlpc.algebra.reps.summand import SCALAR, Summand
 from emlpc.diagnostics import Code, Fault
@@ -76,53 +75,3 @@ def pairings(x: Rep, y: Rep | None) -> Iterator[Pairing]:
                 reduced = echelon(part.reshape(len(part), -1), floor)[0].reshape(-1, *part.shape[1:])
                 if (pairing := Pairing(a, b, sites, reduced, (m, n), above)).copies:
                     yield pairing
-
-
-@dataclass(frozen=True, eq=False)
-class Partnership:
-    """One term of `bilinear`: the first `count` copies of `partner` act as matrices from source to target.
-
-    The partner's atom k is atom `order[k]` of target ⊗ source*.
-    """
-
-    source: Summand
-    target: Summand
-    partner: Summand
-    order: tuple[int, ...]
-    count: int
-
-
-def partnerships(x: Rep) -> Iterator[Partnership]:
-    by_size: dict[int, list[Summand]] = {}
-    for kind in x.kinds:
-        by_size.setdefault(kind.size, []).append(kind)
-    for target, source in product(x.kinds, repeat=2):
-        for partner in by_size.get(target.size * source.size, ()):
-            order = _match(partner.atoms, target.atoms + source.dual.atoms)
-            if order is not None and not partner.is_scalar:
-                yield Partnership(source, target, partner, order, min(x.kinds[partner], partner.size))
-                break
-
-
-def _match(atoms: tuple[Atom, ...], wanted: tuple[Atom, ...]) -> tuple[int, ...] | None:
-    """Where each atom stands in `wanted`. Atoms of size 1 may be left over if they cancel (`Det*Det`)."""
-    free = dict(enumerate(wanted))
-    order = []
-    for atom in atoms:
-        found = next((k for k, other in free.items() if other == atom), None)
-        if found is None:
-            return None
-        order.append(found)
-        del free[found]
-    return tuple(order) if Summand.of(free.values()).is_scalar else None
-
-
-def pooled_axes(summand: Summand, sites: Summand) -> list[int] | None:
-    """Which site axes `sum(x, sites)` takes away: the last that match."""
-    axes: list[int] = []
-    for wanted in reversed(sites.atoms):
-        matching = [k for k, site in enumerate(summand.sites) if site == wanted and k not in axes]
-        if not matching:
-            return None
-        axes.append(matching[-1])
-    return sorted(axes)

@@ -11,10 +11,10 @@ import numpy as np
 
 from emlpc.algebra.echelon import echelon
 from emlpc.algebra.matrices import Array
+from emlpc.expansion.builder import labels_of
 from emlpc.ir import blocks
 from emlpc.ir.bases import Dense, Irreducible, MapFactor
 from emlpc.ir.blocks import Block, BlockGraph, Couple, Labels, Term
-from emlpc.passes.builder import labels_of
 from emlpc.passes.prune import rewrite
 from emlpc.passes.reach import Reach
 

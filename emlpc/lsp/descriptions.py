@@ -4,34 +4,14 @@ from itertools import takewhile
 
 from emlpc.elaborate.functions.builtins import Builtin
 from emlpc.elaborate.names.lookup import Callee
-from emlpc.ir import ops
+from emlpc.layers import LAYERS
 
 BUILTIN_LINES = {
-    **dict.fromkeys(ops.FUNCTIONS, "Coordinate by coordinate, on `Scalar` fibres. Use `gate` on others."),
-    **dict.fromkeys(
-        ops.ODD_FUNCTIONS, "Coordinate by coordinate, on `Scalar` fibres and signed permutations."
-    ),
+    **{name: (rule.__doc__ or "").partition("\n")[0] for name, rule in LAYERS.items()},
     **dict.fromkeys(
         ("sqrt", "exp", "log", "cos", "abs"), "Of a number, or of each `Scalar` fibre of a value."
     ),
     "sin": "Of a number, or of each coordinate of a value with `Scalar` fibres or signed permutations.",
-    # Layers
-    "linear": "Every equivariant affine map to R, with one weight for each basis element.",
-    "bilinear": "The EMLP bilinear layer, on whole summands, to `typeof(x)`.",
-    "product": "Site by site and copy by copy, every equivariant bilinear map of x and y, mixed into R.",
-    "outer": "The tensor product of two values. It has no weights.",
-    "inner": "Every invariant pairing of a fibre of x with one of y: a scalar for each site.",
-    "norm": "The Euclidean length of each fibre.",
-    "differences": "`x[i] - x[j]` for every pair of sites.",
-    "sum": "Adds over a factor of sites, which leaves the rep.",
-    "mean": "Averages over a factor of sites, which leaves the rep.",
-    "gate": "From `gated(R)` to R: silu on scalars, and each other fibre times the sigmoid of its gate.",
-    "layernorm": "Divides by the RMS length over copies, then applies a gain for each copy.",
-    "dropout": "Drops whole copies with probability p, if `apply` is given a key.",
-    "param": "A learned invariant vector of R.",
-    "fixed": "Applies the constant matrix M, which must be an equivariant map to R.",
-    "grad": "The gradient of the scalar y with respect to the earlier value x, in `typeof(x).T`.",
-    "concat": "The direct sum of values, or lists joined end to end.",
     # Reps and groups
     "V": "The base rep, on which the group's generators are written.",
     "Scalar": "The trivial rep: one number that the group leaves alone.",

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
+from emlpc.expansion.builder import Fan
 from emlpc.ir import blocks
 from emlpc.ir.blocks import Block, BlockGraph, Slot
-from emlpc.passes.builder import Fan
 from emlpc.passes.prune import rewrite
 
 

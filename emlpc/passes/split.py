@@ -2,16 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import assert_never
 
 from emlpc.diagnostics import CompileError, Diagnostic, Fault
-from emlpc.ir import blocks, ops
+from emlpc.expansion.builder import Builder, Cursor, Fan, Value
+from emlpc.expansion.ports import port, shape_of
+from emlpc.ir import blocks
 from emlpc.ir.blocks import BlockGraph, Layer, Slot
 from emlpc.ir.typed import Node, TypedGraph
-from emlpc.passes import split_fibrewise as fibrewise
-from emlpc.passes import split_linear, split_products
-from emlpc.passes.builder import Builder, Cursor, Fan, Value
-from emlpc.passes.ports import port, shape_of
+from emlpc.layers.derivatives import Grad
+from emlpc.layers.op import op_of
 
 
 @dataclass(frozen=True)
@@ -23,20 +22,19 @@ class Split:
 
 
 def split(graph: TypedGraph) -> Split:
+    """Let each layer expand itself. A layer that fails gives zeros, so that later errors are found too."""
     b = Builder(graph)
-    watched = {node.inputs[1] for node in graph.nodes if isinstance(node.op, ops.Grad)}
-    names = {node: name for name, node in graph.inputs.items()}
+    watched = {node.inputs[1] for node in graph.nodes if isinstance(node.op, Grad)}
+    interface = {*graph.inputs.values(), *graph.outputs.values()}
     values: dict[Node, Value] = {}
     ports = {}
     errors: dict[object, Diagnostic] = {}
-    for b.layer, node in enumerate(graph.nodes):
+    for number, node in enumerate(graph.nodes):
+        b.layer = number
         try:
-            if node in names or node in graph.outputs.values():
+            if node in interface:
                 ports[node] = port(node.rep)
-            if node in names:
-                value = _read(b, names[node], node, ports[node])
-            else:
-                value = _layer(b, node, [values[source] for source in node.inputs])
+            value = op_of(node).expand(b, node, [values[source] for source in node.inputs])
         except Fault as fault:
             errors.setdefault(fault.args, fault.at(node.place.span, node.place.calls))  # one cause, once
             value = {kind: b.sum([], shape_of(copies, kind)) for kind, copies in node.rep.kinds.items()}
@@ -48,61 +46,11 @@ def split(graph: TypedGraph) -> Split:
 
     results = {}
     for name, node in graph.outputs.items():
-        b.layer, cursor = graph.nodes.index(node), Cursor(b, values[node])
+        b.layer = graph.nodes.index(node)
+        cursor = Cursor(b, values[node])
         results[name] = tuple(cursor.next(*term) for term in node.rep.terms)
-    layers = tuple(Layer(node.place.name, ops.title(node.op), str(node.rep)) for node in graph.nodes)
-    inputs, outputs = ({k: ports[node] for k, node in side.items()} for side in (graph.inputs, graph.outputs))
-    return Split(
-        BlockGraph(graph.name, str(graph.group), inputs, outputs, results, layers, b.weights), b.fans
-    )
-
-
-def _read(b: Builder, name: str, node: Node, port: blocks.Port) -> Value:
-    pieces = (b.block(blocks.Read(name, k), [], piece.shape) for k, piece in enumerate(port.pieces))
-    return b.collect((term.summand, piece) for term, piece in zip(node.rep.terms, pieces, strict=True))
-
-
-def _layer(b: Builder, node: Node, xs: list[Value]) -> Value:
-    op, rep, reps = node.op, node.rep, [source.rep for source in node.inputs]
-    assert not isinstance(op, ops.Input)
-    match op:
-        case ops.Linear():
-            return split_linear.linear(b, op, xs[0], rep)
-        case ops.Param():
-            return split_linear.param(b, rep)
-        case ops.Fixed(matrix):
-            return split_linear.fixed(b, matrix, xs[0], reps[0], rep)
-        case ops.Bilinear():
-            return split_products.bilinear(b, xs[0], rep)
-        case ops.Product():
-            return split_products.product(b, xs[0], xs[1], rep)
-        case ops.Outer():
-            return split_products.outer(b, xs[0], xs[1], reps[0], reps[1])
-        case ops.Inner():
-            return split_products.inner(b, xs[0], xs[-1], reps[0], reps[1] if len(xs) > 1 else None)
-        case ops.Norm():
-            return fibrewise.norm(b, xs[0], reps[0])
-        case ops.Differences():
-            return fibrewise.differences(b, xs[0])
-        case ops.Pool():
-            return fibrewise.pool(b, op, xs[0], reps[0])
-        case ops.Gate():
-            return fibrewise.gate(b, xs[0], rep)
-        case ops.Combination():
-            return fibrewise.combination(b, op, *xs)
-        case ops.Scale():
-            return fibrewise.scale(b, op, xs[0], xs[1], reps[0], reps[1])
-        case ops.LayerNorm():
-            return fibrewise.layernorm(b, xs[0])
-        case ops.Dropout():
-            return fibrewise.dropout(b, op, xs[0])
-        case ops.Function(name):
-            return {kind: b.pointwise(x, name) for kind, x in xs[0].items()}
-        case ops.Power(exponent):
-            return {kind: b.pointwise(x, "power", exponent) for kind, x in xs[0].items()}
-        case ops.Grad():
-            [y] = xs[0].values()
-            return {kind.dual: b.block(blocks.Grad(), [y, x], x.shape) for kind, x in xs[1].items()}
-        case ops.Concat():
-            return b.collect(part for x in xs for part in x.items())
-    assert_never(op)
+    layers = tuple(Layer(node.place.name, node.op.title, str(node.rep)) for node in graph.nodes)
+    inputs = {name: ports[node] for name, node in graph.inputs.items()}
+    outputs = {name: ports[node] for name, node in graph.outputs.items()}
+    whole = BlockGraph(graph.name, str(graph.group), inputs, outputs, results, layers, b.weights)
+    return Split(whole, b.fans)

@@ -6,11 +6,16 @@ from math import isqrt
 from emlpc.algebra.reps.atom import Atom
 from emlpc.algebra.reps.rep import Rep
 from emlpc.diagnostics import Code, Diagnostic
-from emlpc.ir import blocks, ops
+from emlpc.ir import blocks
 from emlpc.ir.typed import Node, TypedGraph, in_order
+from emlpc.layers.bilinear import Bilinear
+from emlpc.layers.interface import Input
+from emlpc.layers.linear import Linear
+from emlpc.layers.norms import Norm
+from emlpc.layers.products import Inner, Outer, Product
 from emlpc.passes.reach import Reach
 
-_PRODUCTS = (ops.Bilinear, ops.Product, ops.Inner, ops.Outer, ops.Norm)
+_PRODUCTS = (Bilinear, Product, Inner, Outer, Norm)
 
 
 def warnings(graph: TypedGraph, reach: Reach) -> list[Diagnostic]:
@@ -29,7 +34,7 @@ def warnings(graph: TypedGraph, reach: Reach) -> list[Diagnostic]:
 
 
 def _sources(node: Node) -> list[Node]:
-    return [source for source in in_order([node]) if isinstance(source.op, ops.Input)]
+    return [source for source in in_order([node]) if isinstance(source.op, Input)]
 
 
 def _acting(rep: Rep) -> set[int]:
@@ -89,7 +94,7 @@ def _zero_part(graph: TypedGraph, reach: Reach, name: str) -> Diagnostic | None:
             return Diagnostic(Code.ZERO_PART, message, node.place.span, label, hint)
     sources = _sources(node)
     idle = _acting(node.rep).difference(*(_acting(source.rep) for source in sources))
-    relaxed = any(isinstance(other.op, ops.Linear) and other.op.relax for other in in_order([node]))
+    relaxed = any(isinstance(other.op, Linear) and other.op.relax for other in in_order([node]))
     if idle and not relaxed:
         factor = graph.group.factors[min(idle)].name
         label = f"{factor} moves none of its inputs, so it can only be an invariant of {factor}"

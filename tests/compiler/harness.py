@@ -12,8 +12,8 @@ import numpy as np
 from emlpc.backends import jax_printer
 from emlpc.backends.loader import import_package
 from emlpc.elaborate import elaborate
-from emlpc.ir import ops
 from emlpc.ir.typed import in_order
+from emlpc.layers.derivatives import Grad
 from emlpc.lower.program import lower
 from emlpc.model import from_typed
 from emlpc.oracle import Oracle
@@ -92,7 +92,7 @@ class Case:
         return np.stack([one(sample) for sample in x]) if xp is np else jax.vmap(one)(x)
 
     def _nests_gradients(self):
-        gradients = [node for node in self.typed.nodes if isinstance(node.op, ops.Grad)]
+        gradients = [node for node in self.typed.nodes if isinstance(node.op, Grad)]
         return any(set(gradients) & set(in_order(node.inputs[:1])) for node in gradients)
 
     def value_error(self, **costs):

@@ -7,7 +7,7 @@ import pytest
 
 from emlpc.diagnostics import Code, CompileError
 from emlpc.elaborate import elaborate, elaborate_all, elaborate_origin, evaluate_group
-from emlpc.ir import ops
+from emlpc.layers.linear import Linear
 from emlpc.syntax import read_source
 from tests.elaborate.programs import errors, graph, model, rep, source
 
@@ -21,7 +21,7 @@ model M(k = 2, G = O(k + 1), H = k*V, M = eye(size(G)), bias = true) over G {
 
 
 def names(text):
-    return [node.place.name for node in graph(text).nodes if isinstance(node.op, ops.Linear)]
+    return [node.place.name for node in graph(text).nodes if isinstance(node.op, Linear)]
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)

@@ -11,7 +11,7 @@ from emlpc.elaborate.evaluation.pipelines import countable, stand_in
 from emlpc.elaborate.state.scopes import Binding, Context, Definition, Naming, Variable
 from emlpc.elaborate.state.values import POISON, Value, as_group, as_node, as_rep, poisoned
 from emlpc.ir.typed import Node, Origin, Place, TypedGraph
-from emlpc.layers import rules as layers
+from emlpc.layers.interface import model_input, model_output
 from emlpc.syntax import tree
 
 
@@ -101,7 +101,7 @@ def _interface(
                 f"`{place.name}` has no coordinates",
                 "remove it, or give it a rep of size 1 or more",
             )
-        return countable(layers.model_input(place, value))
+        return countable(model_input(place, value))
 
     node = run.expect(port, declared, context)
     if isinstance(member, tree.Statement):
@@ -112,7 +112,7 @@ def _interface(
     if value is not POISON:
         last = member.value.stages[-1] if isinstance(member.value, tree.Pipeline) else member.value
         try:
-            return layers.model_output(place, value, node.rep)
+            return model_output(place, value, node.rep)
         except Fault as fault:
             run.fail(fault, last.span, context, Label(declared.span, "declared here"))
     return stand_in(run, node.rep)

@@ -14,10 +14,9 @@ from emlpc.elaborate.functions.operators import misuse
 from emlpc.elaborate.state.scopes import Context, Naming, Stack
 from emlpc.elaborate.state.session import Silent
 from emlpc.elaborate.state.values import POISON, Value, as_count, as_node, poisoned
-from emlpc.ir import ops
 from emlpc.ir.typed import Node, Place, in_order
 from emlpc.layers import arithmetic
-from emlpc.layers import rules as layers
+from emlpc.layers.interface import Input
 from emlpc.syntax import tree
 
 if TYPE_CHECKING:
@@ -45,7 +44,7 @@ def _naming(run: Evaluator, context: Context, callee: str) -> Naming:
 def stand_in(run: Evaluator, rep: Rep) -> Node:
     """For a value with an error, whose rep is known anyway: what follows it can still be checked."""
     run.failures += 1
-    return Node(ops.Input(), (), rep, _NOWHERE)
+    return Node(Input(), (), rep, _NOWHERE)
 
 
 def apply_layer(
@@ -132,7 +131,7 @@ def _stage(run: Evaluator, stage: tree.Stage, given: Given, context: Context) ->
             y = _stages(run, stage.stages, given, context)
             if poisoned([x, y]):
                 return x
-            return layers.residual(place(run, "residual", stage.span, context), x, as_node(y))
+            return arithmetic.residual(place(run, "residual", stage.span, context), x, as_node(y))
     return calls.call(run, stage, context, given)
 
 

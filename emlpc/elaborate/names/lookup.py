@@ -12,7 +12,7 @@ from emlpc.elaborate.state.scopes import Binding, Context, Definition, Variable
 from emlpc.elaborate.state.session import Session, Silent
 from emlpc.elaborate.state.suggestions import how_to_call, suggest
 from emlpc.elaborate.state.values import Member
-from emlpc.layers.rules import LAYERS as RULES
+from emlpc.layers import LAYERS as RULES
 from emlpc.syntax import tree
 
 LAYERS = table(RULES)

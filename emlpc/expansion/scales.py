@@ -10,24 +10,10 @@ from typing import assert_never
 
 import numpy as np
 
-from emlpc.ir import blocks
+from emlpc.ir import blocks, functions
 from emlpc.ir.bases import Dense, Irreducible, MapBasis, MapFactor, Orbits, Partitions, Stencil
 
-# E[f(z)²] for a standard normal z. The other functions count as 1.
-MEAN_SQUARES = {
-    "silu": 0.356,
-    "relu": 0.5,
-    "elu": 0.645,
-    "gelu": 0.425,
-    "tanh": 0.394,
-    "sigmoid": 0.293,
-    "softplus": 0.921,
-    "sin": 0.432,
-    "cos": 0.568,
-}
-
 _MEAN_SHARE = 0.5  # a mean keeps all of a feature that the sites share, and none of one that varies
-BILINEAR_RMS = 0.04  # at 0.2, the products of a few layers extrapolate wildly from small data sets
 
 
 def basis_gain(basis: MapBasis) -> float:
@@ -63,8 +49,8 @@ def mean_square(op: blocks.BlockOp, inputs: Sequence[float], copies: Sequence[in
             return inputs[0]
         case blocks.Join():
             return sum(power * count for power, count in zip(inputs, copies, strict=True)) / sum(copies)
-        case blocks.Pointwise(function):
-            return MEAN_SQUARES.get(function, 1.0)
+        case blocks.Pointwise(function, exponent):
+            return functions.lookup(function, exponent).mean_square
         case blocks.Couple(tensor=tensor) if tensor is not None:
             return prod(inputs) * float(np.square(tensor).sum()) / prod(tensor.shape[:2])
         case blocks.Couple():

@@ -10,10 +10,10 @@ from emlpc.algebra.matrices import Array
 from emlpc.algebra.reps.rep import Rep
 from emlpc.algebra.reps.summand import Summand
 from emlpc.diagnostics.limits import Limit
+from emlpc.expansion.scales import mean_square
 from emlpc.ir import blocks
 from emlpc.ir.blocks import Block, Labels, Shape, Slot, Term, Weight
 from emlpc.ir.typed import TypedGraph
-from emlpc.passes.scales import mean_square
 
 Value = Mapping[Summand, Block]  # a block for each kind
 
@@ -37,8 +37,7 @@ class Builder:
 
     def name(self, *parts: str | Summand) -> str:
         """A name under the current layer's place."""
-        spelt = (part if isinstance(part, str) else self.graph.spellings[part] for part in parts)
-        return f"{self.graph.nodes[self.layer].place.name}/{''.join(spelt)}"
+        return self.graph.weight_name(self.graph.nodes[self.layer], *parts)
 
     def block(self, op: blocks.BlockOp, inputs: Sequence[Block], shape: Shape, power: float = 0.0) -> Block:
         block = Block(op, tuple(inputs), shape, self.layer)
@@ -97,9 +96,25 @@ class Builder:
         return self.block(op, [block for block, _ in operands], result.shape(sizes))
 
     def constant(self, value: float, shape: Shape) -> Block:
+        return self.couple([], labels_of(shape), _sizes(shape), value)
+
+    def per_copy(self, name: str, copies: int, initial: float) -> Block:
+        """A learned number for each copy."""
+        [slot] = self.slots(name, Weight((1, 1, copies), 0.0, initial), [(1, 0.0)])
+        return self.sum([(self.one, Term(slot))], Shape(copies), power=1.0)
+
+    def broadcast(self, x: Block, shape: Shape) -> Block:
+        """Scalars repeated to this shape. `x` has its sites or none, and its copies or one."""
         labels = labels_of(shape)
-        sizes = {"copy": shape.copies, **dict(zip(labels.sites, shape.sites, strict=True)), "fibre": 1}
-        return self.couple([], labels, sizes, value)
+        own = Labels(labels.copies if x.shape.copies > 1 else (), labels_of(x.shape).sites)
+        return self.couple([(x, own)], labels, _sizes(shape))
+
+    def reduce(self, x: Block, axes: Sequence[int], how: blocks.Reduction) -> Block:
+        """Over some of the site axes."""
+        labels = labels_of(x.shape)
+        kept = replace(labels, sites=tuple(site for k, site in enumerate(labels.sites) if k not in axes))
+        factor = 1 / prod(x.shape.sites[k] for k in axes) if how == "mean" else 1.0
+        return self.couple([(x, labels)], kept, {}, factor)
 
     def times(self, x: Block, s: Block) -> Block:
         """`s` has a scalar fibre, x's sites or none, and x's copies or one."""
@@ -152,6 +167,17 @@ class Cursor:
 
 def labels_of(shape: Shape, copy: str = "copy", site: str = "site", fibre: str = "fibre") -> Labels:
     return Labels((copy,), tuple(f"{site}{k}" for k in range(len(shape.sites))), (fibre,))
+
+
+def all_axes(source: Shape, target: Shape) -> tuple[tuple[int, ...], tuple[int, ...], bool]:
+    """The `Axes` of a basis factor that reads and writes everything but the copies."""
+    return tuple(range(len(source.sites))), tuple(range(len(target.sites))), True
+
+
+def _sizes(shape: Shape) -> dict[str, int]:
+    """The size of each of `labels_of(shape)`."""
+    sites = zip(labels_of(shape).sites, shape.sites, strict=True)
+    return {"copy": shape.copies, **dict(sites), "fibre": shape.fibre}
 
 
 def _overlaps(parts: Sequence[Block], copies: range) -> Iterable[tuple[Block, range]]:

@@ -1,0 +1,237 @@
+"""The pointwise functions. One row holds all that any stage knows about a function.
+
+To add one, add a row to `FUNCTIONS`. The type checker, the oracle, pruning, `grad`, checkpoints,
+the editors and every backend read it from there.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import pi
+from types import ModuleType
+from typing import Any
+
+NORM_FLOOR = 1e-24  # below this squared length, a norm and its derivatives are 0
+
+# A tensor on which `+`, `-`, `*`, `** number` and `.apply("name")` build the tensor program.
+Formula = Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class Function:
+    """A function f of one number.
+
+    value        f(x), given NumPy or `jax.numpy` as `xp`. The oracle differentiates it by a complex step,
+                 so a branch must look at `x.real` alone.
+    slope        f'(x), from x and y = f(x). It is None where the derivative is 0.
+    jax, torch   Python source, with `{}` for the argument.
+    onnx         The name of an ONNX operator, or f in terms of other functions.
+    odd          f(-x) = -f(x), so f also commutes with signed permutations.
+    keeps_zero   f(0) = 0, so a block that is always zero stays so.
+    singular     f or a derivative can be infinite or NaN at an ordinary argument.
+    mean_square  E[f(z)²] for a standard normal z, by which the next weights are scaled at the start.
+    public       Whether programs can call it.
+    """
+
+    value: Callable[[ModuleType, Any], Any]
+    slope: Callable[[Formula, Formula], Formula] | None
+    jax: str
+    torch: str
+    onnx: str | Callable[[Formula], Formula]
+    odd: bool = False
+    keeps_zero: bool = False
+    singular: bool = False
+    mean_square: float = 1.0
+    public: bool = True
+
+
+def _decay(xp: ModuleType, x: Any) -> Any:
+    """exp(-|x|), which cannot overflow."""
+    return xp.exp(xp.where(x.real > 0, -x, x))
+
+
+def _sigmoid(xp: ModuleType, x: Any) -> Any:
+    return xp.where(x.real > 0, 1, _decay(xp, x)) / (1 + _decay(xp, x))
+
+
+# gelu, in its tanh form, is x·σ(u) with u = x·(a + b·x²).
+_GELU_A = 2 * (2 / pi) ** 0.5
+_GELU_B = 0.044715 * _GELU_A
+
+
+def _gelu_gate(x: Formula) -> Formula:
+    return (x * (_GELU_A + _GELU_B * (x * x))).apply("sigmoid")
+
+
+FUNCTIONS = {
+    "silu": Function(
+        value=lambda xp, x: x * _sigmoid(xp, x),
+        slope=lambda x, y: x.apply("sigmoid") + y * (1 - x.apply("sigmoid")),
+        jax="jax.nn.silu({})",
+        torch="F.silu({})",
+        onnx=lambda x: x * x.apply("sigmoid"),
+        keeps_zero=True,
+        mean_square=0.356,
+    ),
+    "relu": Function(
+        value=lambda xp, x: xp.where(x.real <= 0, 0, x),
+        slope=lambda x, y: x.apply("step"),
+        jax="rt.relu({})",
+        torch="torch.relu({})",
+        onnx="Relu",
+        keeps_zero=True,
+        mean_square=0.5,
+    ),
+    "elu": Function(
+        value=lambda xp, x: xp.where(x.real > 0, x, xp.expm1(xp.where(x.real > 0, 0, x))),
+        slope=lambda x, y: (-(-x).apply("relu")).apply("exp"),
+        jax="jax.nn.elu({})",
+        torch="F.elu({})",
+        onnx="Elu",
+        keeps_zero=True,
+        mean_square=0.645,
+    ),
+    "gelu": Function(
+        value=lambda xp, x: x * _sigmoid(xp, x * (_GELU_A + _GELU_B * x * x)),
+        slope=lambda x, y: _gelu_gate(x) + y * (1 - _gelu_gate(x)) * (_GELU_A + 3 * _GELU_B * (x * x)),
+        jax="jax.nn.gelu({})",
+        torch='F.gelu({}, approximate="tanh")',
+        onnx=lambda x: x * _gelu_gate(x),
+        keeps_zero=True,
+        mean_square=0.425,
+    ),
+    "tanh": Function(
+        value=lambda xp, x: xp.tanh(x),
+        slope=lambda x, y: 1 - y * y,
+        jax="jnp.tanh({})",
+        torch="torch.tanh({})",
+        onnx="Tanh",
+        odd=True,
+        keeps_zero=True,
+        mean_square=0.394,
+    ),
+    "sigmoid": Function(
+        value=_sigmoid,
+        slope=lambda x, y: y * (1 - y),
+        jax="jax.nn.sigmoid({})",
+        torch="torch.sigmoid({})",
+        onnx="Sigmoid",
+        mean_square=0.293,
+    ),
+    "softplus": Function(
+        value=lambda xp, x: xp.where(x.real > 0, x, 0) + xp.log1p(_decay(xp, x)),
+        slope=lambda x, y: x.apply("sigmoid"),
+        jax="rt.softplus({})",
+        torch="F.softplus({}, threshold=40)",  # linear from there on; the default, 20, is off by 2e-9
+        onnx="Softplus",
+        mean_square=0.921,
+    ),
+    "exp": Function(
+        value=lambda xp, x: xp.exp(x),
+        slope=lambda x, y: y,
+        jax="jnp.exp({})",
+        torch="torch.exp({})",
+        onnx="Exp",
+        singular=True,
+    ),
+    "log": Function(
+        value=lambda xp, x: xp.log(x),
+        slope=lambda x, y: x**-1.0,
+        jax="jnp.log({})",
+        torch="torch.log({})",
+        onnx="Log",
+        singular=True,
+    ),
+    "sqrt": Function(
+        value=lambda xp, x: xp.sqrt(x),
+        slope=lambda x, y: 0.5 * y**-1.0,
+        jax="jnp.sqrt({})",
+        torch="torch.sqrt({})",
+        onnx="Sqrt",
+        keeps_zero=True,
+        singular=True,
+    ),
+    "sin": Function(
+        value=lambda xp, x: xp.sin(x),
+        slope=lambda x, y: x.apply("cos"),
+        jax="jnp.sin({})",
+        torch="torch.sin({})",
+        onnx="Sin",
+        odd=True,
+        keeps_zero=True,
+        mean_square=0.432,
+    ),
+    "cos": Function(
+        value=lambda xp, x: xp.cos(x),
+        slope=lambda x, y: -x.apply("sin"),
+        jax="jnp.cos({})",
+        torch="torch.cos({})",
+        onnx="Cos",
+        mean_square=0.568,
+    ),
+    "abs": Function(
+        value=lambda xp, x: x * xp.sign(x.real),
+        slope=lambda x, y: x.apply("sign"),
+        jax="jnp.abs({})",
+        torch="torch.abs({})",
+        onnx="Abs",
+        keeps_zero=True,
+    ),
+    "sign": Function(
+        value=lambda xp, x: xp.sign(x.real),
+        slope=None,
+        jax="jnp.sign({})",
+        torch="torch.sign({})",
+        onnx="Sign",
+        odd=True,
+        keeps_zero=True,
+    ),
+    "step": Function(
+        value=lambda xp, x: xp.sign(xp.maximum(x.real, 0)),
+        slope=None,
+        jax="jnp.sign(rt.relu({}))",
+        torch="torch.sign(torch.relu({}))",
+        onnx=lambda x: x.apply("relu").apply("sign"),
+        keeps_zero=True,
+        public=False,
+    ),
+}
+
+
+def _power(exponent: float) -> Function:
+    whole = float(exponent).is_integer()
+    return Function(
+        value=lambda xp, x: x ** (int(exponent) if whole else exponent),
+        slope=(lambda x, y: exponent * x ** (exponent - 1)) if exponent else None,
+        jax=f"rt.power({{}}, {exponent!r})",
+        torch=f"torch.pow({{}}, {exponent!r})",
+        onnx="Pow",
+        keeps_zero=exponent > 0,
+        singular=exponent < 0 or not whole,
+        public=False,
+    )
+
+
+def _guarded_power(exponent: float) -> Function:
+    """The power, but 0 up to `NORM_FLOOR`. It gives `norm` a finite derivative at the zero vector."""
+
+    def value(xp: ModuleType, x: Any) -> Any:
+        small = x.real <= NORM_FLOOR
+        return xp.where(small, 0, xp.where(small, 1, x) ** exponent)
+
+    return Function(
+        value=value,
+        slope=(lambda x, y: exponent * x.apply("guarded_power", exponent - 1)) if exponent else None,
+        jax=f"rt.guarded_power({{}}, {exponent!r}, {NORM_FLOOR!r})",
+        torch=f"rt.guarded_power({{}}, {exponent!r}, {NORM_FLOOR!r})",
+        onnx=lambda x: (x**exponent).zeroed_where_at_most(x, NORM_FLOOR),
+        keeps_zero=True,
+        public=False,
+    )
+
+
+# Families of functions, with a member for each exponent.
+FAMILIES = {"power": _power, "guarded_power": _guarded_power}
+
+
+def lookup(name: str, exponent: float = 0.0) -> Function:
+    return FAMILIES[name](exponent) if name in FAMILIES else FUNCTIONS[name]

@@ -1,0 +1,63 @@
+"""`fixed`: a constant matrix, which is checked to be equivariant."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from math import isfinite
+
+import numpy as np
+
+from emlpc.algebra import matrices
+from emlpc.algebra.echelon import echelon
+from emlpc.algebra.matrices import Matrix
+from emlpc.algebra.reps.rep import Rep
+from emlpc.diagnostics import Code, Fault
+from emlpc.expansion.builder import Builder, Value, all_axes
+from emlpc.expansion.ports import shape_of
+from emlpc.ir.bases import Dense
+from emlpc.ir.blocks import Term
+from emlpc.ir.typed import Node, Place
+from emlpc.layers import checks
+from emlpc.layers.op import LayerOp, layer
+from emlpc.layers.reference import Reference, Vector
+
+
+@layer("fixed")
+def fixed(place: Place, x: Node, M: Matrix, R: Rep) -> Node:
+    """Applies the constant matrix M, which must be an equivariant map to R."""
+    checks.require_target(R, x.rep)
+    if M.shape != (R.size, x.rep.size):
+        found = "×".join(map(str, M.shape))
+        message = f"a map from `{x.rep}` to `{R}` is a {R.size}×{x.rep.size} matrix, but this is {found}"
+        raise Fault(Code.BAD_VALUE, message, "give a row for each coordinate of the result")
+    matrix = matrices.tidy(M)
+    if np.iscomplexobj(matrix) or not isfinite(matrices.largest(matrix)):
+        raise Fault(Code.BAD_VALUE, "the matrix of `fixed` must be real and finite")
+    checks.require_equivariant(matrix, x.rep, R)
+    return Fixed(matrix).node(place, [x], R)
+
+
+@dataclass(frozen=True, eq=False)
+class Fixed(LayerOp):
+    matrix: Matrix = field(repr=False)
+
+    def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
+        """Between two kinds, the matrix is a few maps of one copy, and constants that mix the copies."""
+        result = {}
+        columns = node.inputs[0].rep.kind_positions()
+        for target, rows in node.rep.kind_positions().items():
+            shape = shape_of(len(rows), target)
+            terms = []
+            for source, block in xs[0].items():
+                part = matrices.to_dense(self.matrix[rows.ravel()][:, columns[source].ravel()])
+                part = part.reshape(shape.copies, target.size, block.shape.copies, source.size)
+                maps = part.transpose(2, 0, 1, 3).reshape(-1, target.size * source.size)  # of pairs of copies
+                elements, pivots = echelon(maps, 1e-14)
+                if pivots:
+                    mixing = maps[:, pivots].reshape(block.shape.copies, shape.copies, -1).swapaxes(1, 2)
+                    elements = elements.reshape(-1, target.size, source.size)
+                    terms.append((block, Term(mixing, (Dense(*all_axes(block.shape, shape), elements),))))
+            result[target] = b.sum(terms, shape)
+        return result
+
+    def meaning(self, ref: Reference, node: Node, xs: Sequence[Vector]) -> Vector:
+        return matrices.to_dense(self.matrix) @ xs[0]

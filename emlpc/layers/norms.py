@@ -1,0 +1,87 @@
+"""The layers that measure lengths: `norm` and `layernorm`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from emlpc.algebra.reps.rep import Rep
+from emlpc.algebra.reps.summand import Summand
+from emlpc.expansion.builder import Builder, Cursor, Value, labels_of
+from emlpc.ir.blocks import Block, Labels
+from emlpc.ir.typed import Node, Place
+from emlpc.layers import checks
+from emlpc.layers.op import LayerOp, layer
+from emlpc.layers.reference import Reference, Vector
+
+_EPSILON = 1e-6  # added to a mean square before its root is taken
+
+
+@layer("norm")
+def norm(place: Place, x: Node) -> Node:
+    """The Euclidean length of each fibre."""
+    checks.require_orthogonal(x.rep, "norm")
+    lengths = ((copies, Summand(summand.sites)) for copies, summand in x.rep.terms)
+    return Norm().node(place, [x], Rep.of(x.rep.group, lengths))
+
+
+@dataclass(frozen=True)
+class Norm(LayerOp):
+    def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
+        lengths = {}
+        for kind, x in xs[0].items():
+            labels = labels_of(x.shape)
+            squares = b.couple([(x, labels), (x, labels)], replace(labels, fibre=()), {})
+            lengths[kind] = b.pointwise(squares, "guarded_power", 0.5)
+            b.powers[lengths[kind]] = b.powers[x] * x.shape.fibre
+        # The lengths of several kinds are all scalars now, and must follow the written order.
+        cursor = Cursor(b, lengths)
+        terms = node.inputs[0].rep.terms
+        return b.collect((Summand(summand.sites), cursor.next(copies, summand)) for copies, summand in terms)
+
+    def meaning(self, ref: Reference, node: Node, xs: Sequence[Vector]) -> Vector:
+        squares = [ref.xp.sum(x * x, -1) for _, x in ref.copies(xs[0], node.inputs[0].rep)]
+        return ref.from_copies([ref.function("guarded_power", square, 0.5) for square in squares], node.rep)
+
+
+@layer("layernorm")
+def layernorm(place: Place, x: Node) -> Node:
+    """Divides by the RMS length over copies, then applies a gain for each copy."""
+    checks.require_orthogonal(x.rep, "layernorm")
+    return LayerNorm().node(place, [x], x.rep)
+
+
+@dataclass(frozen=True)
+class LayerNorm(LayerOp):
+    """Each kind and site alone. Scalars are centred first, and get a learned shift at the end."""
+
+    def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
+        return {kind: self._block(b, kind, x) for kind, x in xs[0].items()}
+
+    def _block(self, b: Builder, kind: Summand, x: Block) -> Block:
+        labels, copies = labels_of(x.shape), x.shape.copies
+        sites = Labels(sites=labels.sites)
+        if kind.fibre.is_scalar:
+            centre = b.couple([(x, labels)], sites, {}, 1 / copies)
+            x = b.combine((1.0, x), (-1.0, b.broadcast(centre, x.shape)))
+        square = b.couple([(x, labels), (x, labels)], sites, {}, 1 / copies)
+        square = b.combine((1.0, square), (1.0, b.constant(_EPSILON, square.shape)))
+        x = b.times(x, b.pointwise(square, "power", -0.5))
+        x = b.times(x, b.per_copy(b.name("gain/", kind), copies, 1.0))
+        if kind.fibre.is_scalar:
+            shift = b.per_copy(b.name("shift/", kind), copies, 0.0)
+            x = b.combine((1.0, x), (1.0, b.broadcast(shift, x.shape)))
+        b.powers[x] = 1 / x.shape.fibre
+        return x
+
+    def meaning(self, ref: Reference, node: Node, xs: Sequence[Vector]) -> Vector:
+        blocks = ref.blocks(xs[0], node.rep).items()
+        return ref.from_blocks([(kind, self._result(ref, node, kind, x)) for kind, x in blocks], node.rep)
+
+    def _result(self, ref: Reference, node: Node, kind: Summand, x: Vector) -> Vector:
+        def per_copy(name: str) -> Vector:
+            return ref.named_weight(node, (1, 1, len(x)), name, kind).reshape(-1, *[1] * (x.ndim - 1))
+
+        if kind.fibre.is_scalar:
+            x = x - x.mean(0)
+        square = (x * x).sum(-1, keepdims=True).mean(0)
+        y = per_copy("gain/") * x / ref.xp.sqrt(square + _EPSILON)
+        return y + per_copy("shift/") if kind.fibre.is_scalar else y

@@ -1,0 +1,106 @@
+"""The nonlinearities: functions of each coordinate, `gate` and `dropout`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from emlpc import algebra
+from emlpc.algebra.reps.rep import Rep
+from emlpc.algebra.reps.summand import Summand
+from emlpc.diagnostics import Code, Fault
+from emlpc.expansion.builder import Builder, Cursor, Value
+from emlpc.ir import blocks
+from emlpc.ir.blocks import Shape
+from emlpc.ir.functions import FUNCTIONS
+from emlpc.ir.typed import Node, Place
+from emlpc.layers import checks
+from emlpc.layers.op import LayerOp, layer
+from emlpc.layers.reference import Reference, Vector
+
+
+def _enter_function(name: str, odd: bool) -> None:
+    @layer(name)
+    def rule(place: Place, x: Node) -> Node:
+        checks.require_scalar_fibres(x.rep, f"`{name}`", odd=odd)
+        return Pointwise(name).node(place, [x], x.rep)
+
+    others = " and signed permutations." if odd else ". Use `gate` on others."
+    rule.__doc__ = f"Coordinate by coordinate, on `Scalar` fibres{others}"
+
+
+for _name, _function in FUNCTIONS.items():
+    if _function.public:
+        _enter_function(_name, _function.odd)
+
+
+@dataclass(frozen=True)
+class Pointwise(LayerOp):
+    """A function of `ir/functions.py`."""
+
+    function: str
+    exponent: float = 0.0
+
+    @property
+    def title(self) -> str:
+        return self.function
+
+    def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
+        return {kind: b.pointwise(x, self.function, self.exponent) for kind, x in xs[0].items()}
+
+    def meaning(self, ref: Reference, node: Node, xs: Sequence[Vector]) -> Vector:
+        return ref.function(self.function, xs[0], self.exponent)
+
+
+@layer("gate")
+def gate(place: Place, x: Node, R: Rep) -> Node:
+    """From `gated(R)` to R: silu on scalars, and each other fibre times the sigmoid of its gate."""
+    checks.require_target(R, x.rep)
+    hint = f"write `linear(gated({R}))` before it"
+    checks.require_equal(x.rep, algebra.gated(R), f"`gate({R})` takes", hint)
+    return Gate().node(place, [x], R)
+
+
+@dataclass(frozen=True)
+class Gate(LayerOp):
+    def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
+        cursor = Cursor(b, xs[0])
+        values = [cursor.next(*term) for term in node.rep.terms]
+        parts = []
+        for (copies, summand), value in zip(node.rep.terms, values, strict=True):
+            if summand.fibre.is_scalar:
+                parts.append((summand, b.pointwise(value, "silu")))
+            else:
+                gates = cursor.next(copies, Summand(summand.sites))
+                parts.append((summand, b.times(value, b.pointwise(gates, "sigmoid"))))
+        return b.collect(parts)
+
+    def meaning(self, ref: Reference, node: Node, xs: Sequence[Vector]) -> Vector:
+        copies = ref.copies(xs[0], node.inputs[0].rep)
+        values, count = [], node.rep.copies
+        gates = (ref.function("sigmoid", gate) for _, gate in copies[count:])
+        for kind, x in copies[:count]:
+            values.append(ref.function("silu", x) if kind.fibre.is_scalar else x * next(gates))
+        return ref.from_copies(values, node.rep)
+
+
+@layer("dropout")
+def dropout(place: Place, x: Node, p: float) -> Node:
+    """Drops whole copies with probability p, if `apply` is given a key."""
+    if not 0 <= p < 1:
+        message = f"a dropout rate is at least 0 and below 1, not {p}"
+        raise Fault(Code.BAD_VALUE, message, "try `dropout(0.1)`")
+    return Dropout(float(p)).node(place, [x], x.rep)
+
+
+@dataclass(frozen=True)
+class Dropout(LayerOp):
+    rate: float
+
+    def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
+        result = {}
+        for kind, x in xs[0].items():
+            noise = blocks.Noise(self.rate, stream=len(b.powers))  # the count of blocks so far is unique
+            result[kind] = b.times(x, b.block(noise, [], Shape(x.shape.copies)))
+        return result
+
+    def meaning(self, ref: Reference, node: Node, xs: Sequence[Vector]) -> Vector:
+        return xs[0]  # as without a key

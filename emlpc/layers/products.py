@@ -1,0 +1,180 @@
+"""`product`, `inner` and `outer`: the layers that multiply two values."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product as pairs_of
+
+import numpy as np
+
+from emlpc import solve
+from emlpc.algebra.matrices import Array
+from emlpc.algebra.reps.rep import Rep
+from emlpc.algebra.reps.summand import Summand
+from emlpc.diagnostics import Code, Fault
+from emlpc.diagnostics.limits import Limit
+from emlpc.expansion.builder import Builder, Cursor, Value, labels_of
+from emlpc.expansion.ports import shape_of
+from emlpc.ir.blocks import Block, Labels, Term, Weight
+from emlpc.ir.typed import Node, Place
+from emlpc.layers import checks
+from emlpc.layers.op import LayerOp, layer
+from emlpc.layers.pairing import Pairing, pairings, shared_sites
+from emlpc.layers.reference import Reference, Vector, dimensions
+
+
+@layer("product")
+def product(place: Place, x: Node, y: Node, R: Rep) -> Node:
+    """Site by site and copy by copy, every equivariant bilinear map of x and y, mixed into R."""
+    checks.require_target(R, x.rep)
+    offered = []
+    for (a, m), (b, n) in pairs_of(x.rep.kinds.items(), y.rep.kinds.items()):
+        offered.append(shared_sites(a, b, "product"))
+        if m != n and 1 not in (m, n):
+            raise Fault(
+                Code.COPIES,
+                f"`product` pairs copies one to one, but there are {m} of `{a}` and {n} of `{b}`",
+                hint="bring every summand of both sides to one count with `linear` first",
+            )
+    for kind in R.kinds:
+        if offered and Summand(kind.sites) not in offered:
+            raise Fault(
+                Code.SITES,
+                f"`product` keeps the sites `{offered[0]}`, but `{kind}` has `{Summand(kind.sites)}`",
+                hint="ask for a result on the factors' sites, then move it with `linear`, `sum` or `mean`",
+            )
+    return Product().node(place, [x, y], R)
+
+
+@dataclass(frozen=True)
+class Product(LayerOp):
+    def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
+        result = {}
+        for kind, copies in node.rep.kinds.items():
+            terms = []
+            for first, second, tensor in _paths(b.graph.kinds, node, kind):
+                left, right = xs[0][first], xs[1][second]
+                paths = coupled(b, left, right, tensor, one_to_one=left.shape.copies == right.shape.copies)
+                weight = Weight((paths.shape.copies // len(tensor), len(tensor), copies), 1.0)
+                runs = [(len(tensor), paths.shape.copies * b.powers[paths])]
+                [slot] = b.slots(b.name(first, ",", second, "->", kind), weight, runs, b.name(kind))
+                terms.append((paths, Term(slot)))
+            result[kind] = b.sum(terms, shape_of(copies, kind), power=1.0)
+        return result
+
+    def meaning(self, ref: Reference, node: Node, xs: Sequence[Vector]) -> Vector:
+        x, y = (ref.blocks(value, source.rep) for value, source in zip(xs, node.inputs, strict=True))
+        parts = []
+        for kind, copies in node.rep.kinds.items():
+            z = ref.xp.zeros((copies, *dimensions(kind)))
+            for a, b, tensor in _paths(ref.graph.kinds, node, kind):
+                count = max(len(x[a]), len(y[b]))
+                w = ref.named_weight(node, (count, len(tensor), copies), a, ",", b, "->", kind)
+                for i in range(count):
+                    left, right = x[a][i % len(x[a])], y[b][i % len(y[b])]
+                    z = z + ref.xp.einsum("ko,kcab,...a,...b->o...c", w[i], tensor, left, right)
+            parts.append((kind, z))
+        return ref.from_blocks(parts, node.rep)
+
+
+def _paths(
+    spelt: Mapping[Summand, Summand], node: Node, kind: Summand
+) -> Iterator[tuple[Summand, Summand, Array]]:
+    """Each pair of the inputs' kinds that couples to `kind`, with its Clebsch–Gordan coefficients."""
+    for first, second in pairs_of(*(source.rep.kinds for source in node.inputs)):
+        if (first.sites or second.sites) == kind.sites:
+            tensor = solve.couplings(spelt[first].fibre, spelt[second].fibre, spelt[kind].fibre)
+            if len(tensor):
+                yield first, second, tensor
+
+
+def coupled(b: Builder, x: Block, y: Block, tensor: Array, *, one_to_one: bool) -> Block:
+    """Site by site, z[path] = tensor[path] · (x ⊗ y), for equally numbered copies or for every pair."""
+    copies = ("copy",) if one_to_one else ("i", "j")
+    left = labels_of(x.shape, copies[0], fibre="left")
+    right = labels_of(y.shape, copies[-1], fibre="right")
+    result = Labels((*copies, "path"), left.sites or right.sites, ("out",))
+    return b.couple([(x, left), (y, right)], result, {}, tensor=tensor)
+
+
+@layer("inner")
+def inner(place: Place, x: Node, y: Node | None = None) -> Node:
+    """Every invariant pairing of a fibre of x with one of y: a scalar for each site."""
+    parts = pairings(x.rep, y.rep if y else None)
+    rep = Rep.of(x.rep.group, ((part.copies, part.sites) for part in parts))
+    if not rep.terms:
+        raise Fault(
+            Code.NOT_EQUIVARIANT,
+            f"{rep.group} has no invariant pairing of `{x.rep}` with " + (f"`{y.rep}`" if y else "itself"),
+            hint=f"pair it with a value of `{x.rep.dual}`, as in `inner(x, y)`",
+        )
+    return Inner().node(place, [x, y] if y else [x], rep)
+
+
+@dataclass(frozen=True)
+class Inner(LayerOp):
+    """Of two inputs, or of one with itself."""
+
+    def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
+        parts = []
+        for pairing in _pairings(node):
+            left, right = xs[0][pairing.left], xs[-1][pairing.right]
+            paired = coupled(b, left, right, pairing.forms[:, None], one_to_one=False)
+            if pairing.above is not None:
+                forms = len(pairing.forms)
+                paired = b.take(paired, np.add.outer(pairing.pairs() * forms, np.arange(forms)).ravel())
+            parts.append((pairing.sites, paired))
+        return b.collect(parts)
+
+    def meaning(self, ref: Reference, node: Node, xs: Sequence[Vector]) -> Vector:
+        x, y = ref.blocks(xs[0], node.inputs[0].rep), ref.blocks(xs[-1], node.inputs[-1].rep)
+        parts = [
+            (p.sites, ref.xp.sum((x[p.left][i] @ form) * y[p.right][j], -1))
+            for p in _pairings(node)
+            for i, j in np.ndindex(p.counts)
+            if p.above is None or j >= i + p.above
+            for form in p.forms
+        ]
+        return ref.from_blocks(parts, node.rep)
+
+
+def _pairings(node: Node) -> Iterator[Pairing]:
+    first, *second = node.inputs
+    return pairings(first.rep, second[0].rep if second else None)
+
+
+@layer("outer")
+def outer(place: Place, x: Node, y: Node) -> Node:
+    """The tensor product of two values. It has no weights."""
+    return Outer().node(place, [x, y], x.rep * y.rep)
+
+
+@dataclass(frozen=True)
+class Outer(LayerOp):
+    def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
+        left, right = (source.rep for source in node.inputs)
+        Limit.TUPLES.check(left.copies * right.copies, "`outer`")
+        left_numbers, right_numbers = _copy_numbers(b, xs[0], left), _copy_numbers(b, xs[1], right)
+        parts = []
+        numbers: dict[Summand, list[Array]] = {}  # of the result's copies in the written order, by kind
+        for (first, x), (second, y) in pairs_of(xs[0].items(), xs[1].items()):
+            i, j = labels_of(x.shape, "i", "row", "left"), labels_of(y.shape, "j", "column", "right")
+            result = Labels(("i", "j"), i.sites + j.sites, ("left", "right"))
+            kind = (first * second).kind
+            parts.append((kind, b.couple([(x, i), (y, j)], result, {})))
+            pairs = np.add.outer(left_numbers[first] * right.copies, right_numbers[second])
+            numbers.setdefault(kind, []).append(pairs.ravel())
+        joined = b.collect(parts)
+        return {kind: b.take(z, np.argsort(np.concatenate(numbers[kind]))) for kind, z in joined.items()}
+
+    def meaning(self, ref: Reference, node: Node, xs: Sequence[Vector]) -> Vector:
+        return ref.xp.outer(xs[0], xs[1]).reshape(-1)
+
+
+def _copy_numbers(b: Builder, x: Value, rep: Rep) -> dict[Summand, Array]:
+    """For each kind, where its copies stand among all of the rep's."""
+    numbers = {kind: np.zeros(block.shape.copies, int) for kind, block in x.items()}
+    cursor, start = Cursor(b, x), 0
+    for copies, summand in rep.terms:
+        numbers[summand.kind][cursor.indices(copies, summand)] = start + np.arange(copies)
+        start += copies
+    return numbers
