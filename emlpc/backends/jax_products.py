@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from math import prod
 from string import ascii_letters
-from typing import Any
+from typing import Any, assert_never
 
 import jax
 import jax.numpy as jnp
@@ -17,10 +17,9 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-Array = jax.Array
+from emlpc.lower.contractions import NOMINAL_SIZE, XLA_CPU, Contraction, plan, sides
 
-_SHORT_SUM = 40  # terms
-_LONG_SUM = 128  # still written out, where the alternative would move the last axis
+Array = jax.Array
 
 
 def einsum(spec: str, a: Array, b: Array) -> Array:
@@ -35,42 +34,39 @@ def _plain(a: Array, b: Array, *, spec: str) -> Array:
 
 
 def _on_cpu(a: Array, b: Array, *, spec: str) -> Array:
-    left, right, result = _sides(spec)
+    """The planner's choice, in JAX's own operations. Any size may be symbolic, as under `jax.export`."""
+    left, right, result = sides(spec)
     sizes = dict(zip(left + right, a.shape + b.shape, strict=True))
-    if result and result[-1] not in right:
+    symbolic = {k: NOMINAL_SIZE for k, size in sizes.items() if jax.export.is_symbolic_dim(size)}
+    chosen = plan(Contraction.of(spec, sizes | symbolic, run_time=symbolic), XLA_CPU)
+    if chosen.swapped:
         a, b, left, right = b, a, right, left
-    summed = "".join(k for k in max(right, left, key=len) if k not in result)
-    rows, columns = ("".join(k for k in side if k in result) for side in (left, right))
-    count = prod(sizes[k] for k in summed)
-    fixed = not jax.export.is_symbolic_dim(count)
-    if not summed:
-        return _align(a, left, result) * _align(b, right, result)
+    first, second = chosen.operands
 
-    def matrix(x: Array, axes: str, kept: str) -> tuple[Array, int]:
-        """With two axes, and the one that is summed."""
-        size = prod(sizes[k] for k in kept)
-        if axes[-1] in kept:  # moving the last axis is dear, and moving the others is cheap
-            return _align(x, axes, summed + kept).reshape(count, size), 0
-        return _align(x, axes, kept + summed).reshape(size, count), 1
+    def regrouped(x: Array, axes: Sequence[str], wanted: Sequence[str]) -> Array:
+        """From one list of merged axes to another, as from ("bf", "o") to ("o", "", "fb")."""
+        letters = "".join(axes)
+        x = jax.lax.reshape(x, [sizes[k] for k in letters])
+        x = jax.lax.transpose(x, [letters.index(k) for k in "".join(wanted)])
+        return jax.lax.reshape(x, [prod(sizes[k] for k in group) for group in wanted])
 
-    def matmul(a: Array, b: Array) -> Array:
-        (a, i), (b, j) = matrix(a, left, rows), matrix(b, right, columns)
-        y = jax.lax.dot_general(a, b, (((i,), (j,)), ((), ())))
-        return _align(y.reshape([sizes[k] for k in rows + columns]), rows + columns, result)
+    def compute(a: Array, b: Array) -> Array:
+        a, b = regrouped(a, left, first), regrouped(b, right, second)
+        match chosen.method:
+            case "broadcast":  # a compiler gets these only where nothing is summed
+                y = a * b
+            case "written out":
+                y = reduce(jax.lax.add, map(jax.lax.mul, jnp.unstack(a), jnp.unstack(b)))
+            case "matmul":
+                contracted = [first.index(chosen.summed)], [second.index(chosen.summed)]
+                y = jax.lax.dot_general(a, b, (contracted, ((), ())))
+            case "einsum":
+                y = _plain(a, b, spec=f"{left},{right}->{result}")
+            case _:
+                assert_never(chosen.method)
+        return regrouped(y, chosen.made, result)
 
-    def written_out(a: Array, b: Array) -> Array:
-        xs, ys = (_align(x, axes, summed + result) for x, axes in ((a, left), (b, right)))
-        xs, ys = (x.reshape(count, *x.shape[len(summed) :]) for x in (xs, ys))
-        return reduce(jax.lax.add, map(jax.lax.mul, jnp.unstack(xs), jnp.unstack(ys)))
-
-    if max(a.ndim, b.ndim, len(result)) <= 2 and result == rows + columns:
-        return matmul(a, b)
-    if not set(rows) & set(columns):
-        short = fixed and 0 < count <= _SHORT_SUM and result != rows + columns
-        return _kernel(written_out if short else matmul, a, b)
-    if fixed and 0 < count <= (_LONG_SUM if right[-1] in result else _SHORT_SUM):
-        return _kernel(written_out, a, b)
-    return _kernel(partial(_plain, spec=f"{left},{right}->{result}"), a, b)
+    return _kernel(compute, a, b) if chosen.own_kernel else compute(a, b)
 
 
 def _kernel(function: Callable[..., Array], *operands: Array) -> Array:
@@ -79,30 +75,23 @@ def _kernel(function: Callable[..., Array], *operands: Array) -> Array:
         return jax.jit(function)(*operands)
 
 
-def _sides(spec: str) -> list[str]:
-    return spec.replace("->", ",").split(",")
-
-
-def _align(x: Array, axes: str, wanted: str) -> Array:
-    x = jax.lax.transpose(x, [axes.index(k) for k in wanted if k in axes])
-    return jax.lax.expand_dims(x, [j for j, k in enumerate(wanted) if k not in axes])
-
-
 def _type(a: Any, b: Any, *, spec: str) -> Any:
-    left, right, result = _sides(spec)
+    left, right, result = sides(spec)
     sizes = dict(zip(left + right, a.shape + b.shape, strict=True))
     return jax.core.ShapedArray(tuple(sizes[k] for k in result), a.dtype)
 
 
 def _cotangent(side: int, g: Array, *operands: Any, spec: str) -> Array:
-    *sides, result = _sides(spec)
-    return einsum(f"{sides[1 - side]},{result}->{sides[side]}", operands[1 - side], g)
+    """The gradient in one operand: the other operand, contracted with the result's gradient `g`."""
+    *letters, result = sides(spec)
+    return einsum(f"{letters[1 - side]},{result}->{letters[side]}", operands[1 - side], g)
 
 
 def _mapped(operands: Sequence[Array], axes: Sequence[int | None], *, spec: str) -> tuple[Array, int]:
-    *sides, result = _sides(spec)
+    """The rule for `vmap`: one more letter, which comes last in the result."""
+    *letters, result = sides(spec)
     new = next(k for k in ascii_letters if k not in spec)
-    left, right = (s if k is None else s[:k] + new + s[k:] for s, k in zip(sides, axes, strict=True))
+    left, right = (s if k is None else s[:k] + new + s[k:] for s, k in zip(letters, axes, strict=True))
     return einsum(f"{left},{right}->{result}{new}", *operands), len(result)
 
 

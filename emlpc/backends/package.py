@@ -31,7 +31,9 @@ def package_name(model: str) -> str:
 
 
 def resource(name: str) -> str:
-    return files("emlpc.backends").joinpath(name).read_text("utf-8")
+    """The text of a file that goes into packages. There, the planner that it imports lies beside it."""
+    text = files("emlpc.backends").joinpath(name).read_text("utf-8")
+    return text.replace("from emlpc.lower.contractions import", "from ._contractions import")
 
 
 def title(graph: BlockGraph) -> str:
@@ -82,6 +84,8 @@ def python_package(
         "_runtime.py": resource(f"{target}_runtime.py").encode(),
         "constants.npz": archive(code.constants),
     }
+    if target == "jax":
+        contents["_contractions.py"] = files("emlpc.lower").joinpath("contractions.py").read_bytes()
     if weights is not None:
         contents["weights.npz"] = archive({str(k): weights[name] for k, name in enumerate(graph.weights)})
     return contents

@@ -1,16 +1,25 @@
-"""Every way that the planner considers computes the einsum."""
+"""Every plan that the planner considers computes the einsum."""
+
+from collections import Counter
 
 import numpy as np
 import pytest
 
-from emlpc.backends.products import _Einsum, plan
+from emlpc.backends.products import contraction_of, product_of
 from emlpc.ir.tensors import BATCH, Blank, Tensor
 from emlpc.lower import build
+from emlpc.lower.contractions import ONNX_RUNTIME, PYTORCH, XLA_CPU, Contraction, plan, priced_plans, sides
 
 
-def einsum(spec, sizes, per_sample=False):
-    a, b = (Tensor(Blank(), (), tuple(sizes[k] for k in axes)) for axes in build.letters(spec)[:2])
-    return build.einsum(spec, a, b, per_sample)
+def random_specs(rng, count):
+    """Each with its sizes. The letter b is never summed."""
+    for _ in range(count):
+        letters = "bcdefg"[: rng.integers(1, 7)]
+        absent = {k: rng.choice([0, 1, 3] if k == "b" else 4) for k in letters}  # 3: it is in all places
+        left, right, result = (
+            "".join(k for k in rng.permutation(list(letters)) if absent[k] != j) for j in range(3)
+        )
+        yield f"{left},{right}->{result}", {k: int(rng.integers(2, 4)) for k in letters}
 
 
 def evaluated(product, arrays):
@@ -24,24 +33,48 @@ def evaluated(product, arrays):
 
 
 @pytest.mark.parametrize("samples", [0, 1, 3])
-def test_every_option_equals_the_einsum(samples):
+def test_every_plan_for_an_interpreter_equals_the_einsum(samples):
     rng = np.random.default_rng(samples)
-    for _ in range(150):
-        letters = "bcdefg"[: rng.integers(1, 7)]
-        sizes = {k: BATCH if k == "b" else int(rng.integers(2, 4)) for k in letters}
-        absent = {k: rng.choice([0, 1, 3] if k == "b" else 4) for k in letters}  # 3: it is in all places
-        left, right, result = (
-            "".join(k for k in rng.permutation(list(letters)) if absent[k] != j) for j in range(3)
-        )
-        tensor = einsum(spec := f"{left},{right}->{result}", sizes, per_sample=absent["b"] == 3)
-        arrays = {x: rng.normal(size=[samples if n == BATCH else n for n in x.shape]) for x in tensor.inputs}
-        for _, product in _Einsum(tensor, folded=False).options():
-            np.testing.assert_allclose(
-                evaluated(product, arrays), np.einsum(spec, *arrays.values()), atol=1e-12, strict=True
+    for spec, sizes in random_specs(rng, 150):
+        sizes["b"] = BATCH
+        a, b = (Tensor(Blank(), (), tuple(sizes[k] for k in axes)) for axes in sides(spec)[:2])
+        tensor = build.einsum(spec, a, b)
+        arrays = {x: rng.normal(size=[samples if n == BATCH else n for n in x.shape]) for x in (a, b)}
+        for _, option in priced_plans(contraction_of(tensor), PYTORCH):
+            found = evaluated(product_of(tensor, option), arrays)
+            np.testing.assert_allclose(found, np.einsum(spec, *arrays.values()), atol=1e-12, strict=True)
+
+
+def test_every_plan_for_xla_equals_the_einsum():
+    from emlpc.backends.jax_products import einsum
+    from tests.compiler.harness import quickly
+
+    rng, specs, operands, methods = np.random.default_rng(0), [], [], Counter()
+    for spec, sizes in random_specs(rng, 300):
+        sizes["c"] = int(rng.choice([2, 130]))  # too long to write out
+        method = plan(Contraction.of(spec, sizes), XLA_CPU).method
+        methods[method] += 1
+        if methods[method] <= 6:
+            specs.append(spec)
+            operands.append(
+                [rng.integers(-3, 4, [sizes[k] for k in axes]).astype("f") for axes in sides(spec)[:2]]
             )
+    assert len(methods) == 4
+    results = quickly(lambda pairs: [einsum(s, *pair) for s, pair in zip(specs, pairs, strict=True)])(
+        operands
+    )
+    for spec, pair, found in zip(specs, operands, results, strict=True):
+        np.testing.assert_array_equal(found, np.einsum(spec, *pair))
 
 
 def test_mixing_copies_is_one_plain_matrix_product_with_the_weights_on_the_right():
-    product = plan(einsum("io,bfi->bfo", {"b": BATCH, "f": 3, "i": 32, "o": 16}), folded=True)
-    assert product.shapes == ((BATCH, 32), (32, 16))
-    assert product.summed is None and product.orders == ((0, 1, 2), (0, 1)) and product.order == (0, 1, 2)
+    contraction = Contraction.of("io,bfi->bfo", {"i": 32, "o": 16, "f": 3, "b": 256}, run_time="b")
+    chosen = plan(contraction, ONNX_RUNTIME)
+    assert (chosen.method, chosen.swapped) == ("matmul", True)
+    assert chosen.operands == (("bf", "i"), ("i", "o")) and chosen.made == ("bf", "o")
+
+
+def test_a_sum_of_unknown_length_is_never_written_out():
+    spec, sizes = "nia,nja->ija", {"n": 3, "i": 2, "j": 2, "a": 50}
+    assert plan(Contraction.of(spec, sizes), XLA_CPU).method == "written out"
+    assert plan(Contraction.of(spec, sizes, run_time="n"), XLA_CPU).method == "einsum"

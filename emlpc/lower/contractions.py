@@ -1,0 +1,235 @@
+"""How to compute a contraction: the product of two arrays, summed over some of their axes.
+
+Every target plans here, and differs only in its `Machine`. The file imports nothing but the standard
+library, because a JAX package carries a copy: the products in its derivatives are planned when JAX lowers
+them. Axes are letters, as in `einsum`, and a string of letters is those axes merged into one.
+
+For example, mixing 32 copies of a vector into 16 is `io,bfi->bfo`, with the batch b and the components f.
+
+    contraction = Contraction.of("io,bfi->bfo", {"i": 32, "o": 16, "f": 3, "b": 256}, run_time="b")
+    plan(contraction, ONNX_RUNTIME)
+
+The plan swaps the operands and reads them as the matrices ("bf", "i") and ("i", "o"). Their product has the
+axes ("bf", "o"), which is the result's own order: one matrix product, and nothing is transposed.
+"""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import takewhile
+from math import prod
+from typing import Literal
+
+NOMINAL_SIZE = 256  # what to assume of an axis whose size is known only at run time
+
+
+@dataclass(frozen=True)
+class Contraction:
+    """`left,right->result`. Every letter is in at least two of the three places, and once in each.
+
+    `sizes` has a number for every letter. For those in `run_time` it is a guess, which may steer the choice
+    of a plan, but the plan holds at any size.
+    """
+
+    left: str
+    right: str
+    result: str
+    sizes: Mapping[str, int]
+    run_time: frozenset[str]
+
+    @staticmethod
+    def of(spec: str, sizes: Mapping[str, int], run_time: Collection[str] = ()) -> "Contraction":
+        left, right, result = sides(spec)
+        return Contraction(left, right, result, sizes, frozenset(run_time))
+
+    def swapped(self) -> "Contraction":
+        return replace(self, left=self.right, right=self.left)
+
+    def entries(self, axes: str) -> int:
+        return prod(self.sizes[k] for k in axes)
+
+    def is_fixed(self, axes: str) -> bool:
+        """Whether their sizes are known now, as those of weights and constants are."""
+        return self.run_time.isdisjoint(axes)
+
+    @property
+    def stack(self) -> str:
+        """The axes in all three places. Each of their entries has a matrix product of its own."""
+        return _among(_among(self.result, self.left), self.right)
+
+    @property
+    def per_sample(self) -> bool:
+        """Whether it multiplies data by data, in many products, each too small for a matrix kernel."""
+        return not self.is_fixed(self.stack)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The operands are exchanged if `swapped`. Each is then transposed and reshaped to its `operands` axes,
+    where "" is an axis of size 1. The method sums over `summed`, and gives an array with the axes `made`,
+    which is reshaped and transposed to the result.
+
+    matmul        Stacks of matrices, as by NumPy's `matmul`. Only a compiler is given a transposed matrix.
+    broadcast     A product entry by entry, and then a sum.
+    written out   a[0] * b[0] + a[1] * b[1] + ..., along the first axis.
+    einsum        The operands stay as they are, and the compiler arranges them.
+    """
+
+    method: Literal["matmul", "broadcast", "written out", "einsum"]
+    swapped: bool
+    operands: tuple[tuple[str, ...], tuple[str, ...]]
+    summed: str
+    made: tuple[str, ...]
+    own_kernel: bool = False  # a compiler must fuse nothing into it or out of it
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    """A runtime that does one op at a time. Its costs are in units of one number that is copied."""
+
+    matrix: float = 200  # starting one product of a stack
+    multiply_add: float = 0.05  # inside a matrix product
+    read: float = 0.25  # one number of an operand, by a matrix kernel
+    loop: float = 16  # starting the innermost loop of a broadcast
+    strided_copy: float = 3  # one number of a transpose that moves the last axis
+    folds_weights: bool = False  # work on the weights alone is done once, on loading, and so is free
+
+
+@dataclass(frozen=True)
+class Compiler:
+    """A compiler that fuses loops. A short sum that is written out becomes one loop, with no transposes."""
+
+    short_sum: int = 40  # the most terms for which that beats a matrix kernel
+    long_sum: int = 128  # the same, where a stack of matrix products would have to move the last axis
+
+
+Machine = Interpreter | Compiler
+
+PYTORCH = Interpreter()
+ONNX_RUNTIME = Interpreter(folds_weights=True)
+XLA_CPU = Compiler()
+
+
+def plan(contraction: Contraction, machine: Machine) -> Plan:
+    if isinstance(machine, Compiler):
+        return _for_compiler(contraction, machine)
+    _, cheapest = min(priced_plans(contraction, machine), key=lambda priced: priced[0])
+    return cheapest
+
+
+def sides(spec: str) -> list[str]:
+    """The axes of the left operand, of the right one and of the result."""
+    return spec.replace("->", ",").split(",")
+
+
+# An interpreter pays for every copy, so the plans are listed and priced.
+
+
+def priced_plans(c: Contraction, machine: Interpreter) -> Iterator[tuple[float, Plan]]:
+    """Each plan that is worth a look, after its cost. Of equally cheap ones, the first is taken."""
+    for swapped, turned in (False, c), (True, c.swapped()):
+        rows = _without(c.result, turned.right)
+        columns = _without(c.result, turned.left)
+        # Or only the result's last axes make up the matrices: more products, but no transpose after them.
+        last_columns = _suffix(c.result, columns)
+        last_rows = _suffix(c.result.removesuffix(last_columns), rows)
+        for axes in turned.left, turned.right:
+            summed = _without(axes, c.result)
+            yield _priced_matmul(turned, machine, swapped, rows, summed, columns)
+            yield _priced_matmul(turned, machine, swapped, last_rows, summed, last_columns)
+    if c.per_sample:
+        for axes, others in (c.left, c.right), (c.right, c.left):
+            yield _priced_broadcast(c, machine, _without(axes, c.result) + c.result)
+            yield _priced_broadcast(c, machine, _without(others, axes) + axes)
+
+
+def _priced_matmul(
+    c: Contraction, machine: Interpreter, swapped: bool, rows: str, summed: str, columns: str
+) -> tuple[float, Plan]:
+    """(*stack, rows, summed) @ (*stack, summed, columns), where the stack is the rest of the result."""
+    stack = _without(c.result, rows + columns)
+    cost = machine.matrix * c.entries(stack) + machine.multiply_add * c.entries(c.result + summed)
+    cost += c.entries(c.result) + _transposing(c, machine, c.result, stack + rows + columns)
+    if not c.is_fixed(c.right):
+        cost += 1  # a tie goes to weights on the right, where runtimes pack them
+    operands = []
+    for axes, first, second in (c.left, rows, summed), (c.right, summed, columns):
+        own = _among(stack, axes)
+        leading = _aligned(axes, stack) if own else ()
+        operands.append((*leading, first, second))
+        cost += machine.read * c.entries(stack + first + second)
+        if axes != own + second + first:  # a matrix kernel reads either way round
+            cost += _transposing(c, machine, axes, own + first + second)
+    return cost, Plan("matmul", swapped, (operands[0], operands[1]), summed, (*stack, rows, columns))
+
+
+def _priced_broadcast(c: Contraction, machine: Interpreter, order: str) -> tuple[float, Plan]:
+    """Both operands are aligned to `order`, which holds every axis."""
+    kept = _among(order, c.result)
+    summed = _without(order, c.result)
+    # The innermost loop runs along the last axes that are in the same operands as the very last one.
+    last = order[-1]
+    alike = [k for k in order if (k in c.left, k in c.right) == (last in c.left, last in c.right)]
+    loop_length = c.entries(_suffix(order, alike))
+    cost = c.entries(order) * (1 + machine.loop / loop_length) + _transposing(c, machine, c.result, kept)
+    cost += sum(_transposing(c, machine, axes, _among(order, axes)) for axes in (c.left, c.right))
+    if not summed:
+        cost /= 2  # one pass, not two
+    operands = _aligned(c.left, order), _aligned(c.right, order)
+    return cost, Plan("broadcast", False, operands, summed, tuple(kept))
+
+
+def _transposing(c: Contraction, machine: Interpreter, axes: str, wanted: str) -> float:
+    if axes == wanted or (machine.folds_weights and c.is_fixed(axes)):
+        return 0
+    return c.entries(axes) * (1 if axes[-1] == wanted[-1] else machine.strided_copy)
+
+
+# A compiler fuses most copies away. What counts is the length of the sum, and that last axes stay last.
+
+
+def _for_compiler(c: Contraction, machine: Compiler) -> Plan:
+    swapped = bool(c.result) and c.result[-1] not in c.right  # the result's last axis goes on the right
+    if swapped:
+        c = c.swapped()
+    longer = max(c.right, c.left, key=len)
+    summed = _without(longer, c.result)
+    left, right = _aligned(c.left, c.result), _aligned(c.right, c.result)
+    if not summed:
+        return Plan("broadcast", swapped, (left, right), "", tuple(c.result))
+
+    rows, columns = _among(c.left, c.result), _among(c.right, c.result)
+    in_order = c.result == rows + columns  # one matrix product gives the result, with no transpose
+    moves_last_axis = c.stack and c.right[-1] in c.result
+    most_terms = machine.long_sum if moves_last_axis else machine.short_sum
+    if not in_order and c.is_fixed(summed) and 0 < c.entries(summed) <= most_terms:
+        # Left to itself, XLA would fuse the sum into every loop that reads it, and compute it many times.
+        operands = (summed, *left), (summed, *right)
+        return Plan("written out", swapped, operands, summed, tuple(c.result), own_kernel=True)
+    if c.stack:
+        operands = tuple(c.left), tuple(c.right)
+        return Plan("einsum", swapped, operands, summed, tuple(c.result), own_kernel=True)
+
+    def matrix(axes: str, kept: str) -> tuple[str, str]:
+        return (summed, kept) if axes[-1] in kept else (kept, summed)
+
+    plain = in_order and max(len(c.left), len(c.right), len(c.result)) <= 2
+    matrices = matrix(c.left, rows), matrix(c.right, columns)
+    return Plan("matmul", swapped, matrices, summed, (rows, columns), own_kernel=not plain)
+
+
+def _among(axes: str, others: Collection[str]) -> str:
+    return "".join(k for k in axes if k in others)
+
+
+def _without(axes: str, others: Collection[str]) -> str:
+    return "".join(k for k in axes if k not in others)
+
+
+def _suffix(axes: str, allowed: Collection[str]) -> str:
+    """The longest ending of `axes` that has only allowed letters."""
+    return "".join(takewhile(allowed.__contains__, reversed(axes)))[::-1]
+
+
+def _aligned(axes: str, order: str) -> tuple[str, ...]:
+    """`order`, with an axis of size 1 for each letter that `axes` lacks."""
+    return tuple(k if k in axes else "" for k in order)
