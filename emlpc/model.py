@@ -132,11 +132,13 @@ def from_checkpoint(saved: Checkpoint, defines: Mapping[str, object]) -> Model:
     if not defines:
         parts = saved.graph, saved.origin, saved.scalers, saved.time_step
         return Model(saved.group, saved.inputs, saved.outputs, Network(*parts))
-    from emlpc.checkpoint.resize import resized_scalers, with_saved_bases
+    from emlpc.checkpoint.resize import parameter_warnings, resized_graph, resized_scalers
 
-    model = from_typed(elaborate_origin(saved.origin, defines))
-    graph = with_saved_bases(model.network.graph, saved.graph)
+    typed = elaborate_origin(saved.origin, defines)
+    model = from_typed(typed)
+    graph = resized_graph(saved, defines, model.network.graph)
     scalers = resized_scalers(saved, {**model.inputs, **model.outputs})
+    model = replace(model, warnings=(*model.warnings, *parameter_warnings(saved.origin, defines, typed)))
     return with_network(model, graph=graph, scalers=scalers, time_step=saved.time_step)
 
 
@@ -144,11 +146,12 @@ def load(path: str | os.PathLike[str], /, **parameters: object) -> tuple[Model, 
     """A checkpoint's model, and its weights as NumPy arrays. A bad file raises `CompileError`.
 
     Keywords change parameters that the weights do not depend on, such as `n=200` under S(n).
+    A change to one that is not a size draws a warning, which is logged and kept in `.warnings`.
     """
     from emlpc.checkpoint.file import read_checkpoint
 
     saved = read_checkpoint(path)
-    return from_checkpoint(saved, parameters), dict(saved.weights)
+    return _logged(from_checkpoint(saved, parameters)), dict(saved.weights)
 
 
 def compile(
@@ -183,7 +186,10 @@ def _compile(
     source: Source, name: str | None, include: Iterable[str | os.PathLike[str]], defines: Mapping[str, object]
 ) -> Model:
     folders = [include] if isinstance(include, str | os.PathLike) else include
-    model = from_typed(elaborate(source, model=name, defines=defines, include=[*map(Path, folders)]))
+    return _logged(from_typed(elaborate(source, model=name, defines=defines, include=[*map(Path, folders)])))
+
+
+def _logged(model: Model) -> Model:
     for warning in model.warnings:
         logging.getLogger("emlpc").warning("%s", warning)
     return model

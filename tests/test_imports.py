@@ -10,13 +10,13 @@ PACKAGE = Path(__file__).parents[1] / "emlpc"
 ORDER = [
     *("diagnostics", "system", "algebra", "ir", "solve", "syntax", "expansion", "layers", "oracle"),
     *("elaborate", "passes", "lower", "backends"),
-    *("checkpoint", "pipeline", "bases", "model", "explain", "verify", "training", "lsp", "cli"),
+    *("pipeline", "checkpoint", "bases", "model", "explain", "verify", "training", "lsp", "cli"),
     *("__init__", "__main__"),
 ]
 
 # Emitted code is copied into packages, and never imported from here.
 FRAMEWORKS = {
-    "jax": ("backends/jax_runtime", "backends/jax_products", "training", "verify"),
+    "jax": ("backends/jax_runtime", "backends/jax_products", "checkpoint/agreement", "training", "verify"),
     "torch": ("backends/torch_runtime",),
 }
 

@@ -1,23 +1,69 @@
 """Carrying weights and scalers over to the same model with other parameters, such as a larger S(n).
 
-The new graph is solved afresh, and a solver may since have come to choose another basis of a space.
-So the checkpoint's own bases are put back wherever they span what the new ones do.
+The stored source is compiled again, by a compiler that may since have come to choose other bases, or to
+expand a layer into other blocks. So there are three graphs:
+
+    saved      the checkpoint's own
+    then       today's compiler, with the saved parameters
+    now        today's compiler, with the new parameters
+
+`then` and `now` must weigh the same spaces, or the weights depend on a parameter that changed.
+Both are given the saved bases. `then` must then compute what `saved` does, which is tested, and not assumed.
 """
 
-from collections import Counter
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Mapping
 
 import numpy as np
 
+from emlpc import pipeline
 from emlpc.algebra import Rep
 from emlpc.algebra.matrices import Array
+from emlpc.checkpoint.agreement import same_blocks, same_function
 from emlpc.checkpoint.contents import Checkpoint
-from emlpc.diagnostics import Code, Fault
-from emlpc.ir import blocks
-from emlpc.ir.bases import MapFactor, Orbits, Partitions, Stencil
-from emlpc.ir.blocks import Block, BlockGraph, Scaler, Slot, Term
-from emlpc.passes.prune import rewrite
+from emlpc.checkpoint.transplant import transplant
+from emlpc.diagnostics import Code, CompileError, Diagnostic, Fault
+from emlpc.elaborate import elaborate_origin
+from emlpc.ir.blocks import BlockGraph, Scaler
+from emlpc.ir.typed import Origin, TypedGraph
+
+Defines = Mapping[str, object]
+
+
+def resized_graph(saved: Checkpoint, defines: Defines, now: BlockGraph) -> BlockGraph:
+    """`now`, which was compiled with `defines`, changed so that the saved weights keep their meaning."""
+    then = pipeline.analyse(_elaborate_without(saved.origin, defines, *defines)).blocks
+    if problem := _other_shape(then, now):
+        raise _misfit(problem)
+    now, unmatched = transplant(then, now)
+    if unmatched:
+        raise _misfit(min(unmatched))
+
+    if problem := _other_shape(saved.graph, then):
+        raise _outdated(problem)
+    then, unmatched_then = transplant(saved.graph, then)
+    now, unmatched_now = transplant(saved.graph, now)
+    if unmatched_then != unmatched_now:
+        raise _outdated(min(unmatched_then ^ unmatched_now))
+    if not same_function(saved.graph, then, saved.weights):
+        raise _outdated("at the saved size, its outputs would change")
+    return now
+
+
+def _elaborate_without(origin: Origin, defines: Defines, *names: str) -> TypedGraph:
+    """The model with these parameters as they were saved, and the others as `defines` has them.
+
+    A group or rep from Python that had no source text was saved as a call of `error`, and cannot go back.
+    """
+    restored = {name for name in names if not origin.defines.get(name, "").startswith("error(")}
+    return elaborate_origin(origin, {name: value for name, value in defines.items() if name not in restored})
+
+
+def _other_shape(old: BlockGraph, new: BlockGraph) -> str | None:
+    for name in {**old.weights, **new.weights}:
+        was, now = (graph.weights[name].shape if name in graph.weights else "absent" for graph in (old, new))
+        if was != now:
+            return f"`{name}` was {was} and would be {now}"
+    return None
 
 
 def _misfit(problem: str) -> Fault:
@@ -25,74 +71,37 @@ def _misfit(problem: str) -> Fault:
     return Fault(Code.CHECKPOINT, f"the weights do not fit the model with these parameters: {problem}", hint)
 
 
-def with_saved_bases(new: BlockGraph, old: BlockGraph) -> BlockGraph:
-    for name in {**old.weights, **new.weights}:
-        was, now = (graph.weights[name].shape if name in graph.weights else "absent" for graph in (old, new))
-        if was != now:
-            raise _misfit(f"`{name}` was {was} and would be {now}")
-    bases = {term.mixing: term.basis for term in _learned_terms(old)}
-    tensors = {place: tensor for _, place, tensor in _tensors(old)}
-    couplings = {}
-    for block, place, tensor in _tensors(new):
-        if place not in tensors or not _same_span(tensors[place], tensor):
-            raise _misfit(f"the products of `{place[0]}` differ")
-        couplings[block] = tensors[place]
-
-    def saved(term: Term) -> Term:
-        if not isinstance(term.mixing, Slot):
-            return term
-        basis = bases.get(term.mixing, ())
-        factors = [_saved_factor(*pair) for pair in zip(basis, term.basis, strict=False)]
-        if term.mixing not in bases or len(basis) != len(term.basis) or None in factors:
-            raise _misfit(f"`{term.mixing.weight}` would weigh other maps")
-        return replace(term, basis=tuple(factor for factor in factors if factor))
-
-    def change(original: Block, block: Block) -> Block:
-        if isinstance(block.op, blocks.Linear):
-            return replace(block, op=blocks.Linear(tuple(map(saved, block.op.terms))))
-        if isinstance(block.op, blocks.Couple) and original in couplings:
-            return replace(block, op=replace(block.op, tensor=couplings[original]))
-        return block
-
-    return rewrite(new, change)
+def _outdated(problem: str) -> Fault:
+    message = f"this emlpc compiles the checkpoint's source to another model than the one saved: {problem}"
+    hint = "load it without parameters, which gives what it always gave; or train it again at the new size"
+    return Fault(Code.CHECKPOINT, message, hint)
 
 
-def _learned_terms(graph: BlockGraph) -> Iterator[Term]:
-    for block in graph.blocks:
-        if isinstance(block.op, blocks.Linear):
-            yield from (term for term in block.op.terms if isinstance(term.mixing, Slot))
+def parameter_warnings(origin: Origin, defines: Defines, typed: TypedGraph) -> list[Diagnostic]:
+    """One for each parameter that changes what the weights compute, and is no size.
+
+    `typed` is the model with `defines`. Each parameter in turn is put back, to see what it changed.
+    """
+    found = []
+    for name in defines:
+        try:
+            without = _elaborate_without(origin, defines, name)
+            if _sizes(without) != _sizes(typed):
+                continue
+            if same_blocks(pipeline.analyse(without).blocks, pipeline.analyse(typed).blocks):
+                continue
+        except CompileError:  # the types tie it to another parameter, as they do two sizes that must agree
+            continue
+        message = f"`{name}` is not a size: changing it makes the saved weights compute another function"
+        was = f"`{name}={origin.defines[name]}`" if name in origin.defines else f"the default `{name}`"
+        hint = f"they were saved with {was}; leave it out, or train again from this checkpoint"
+        found.append(Diagnostic(Code.CHANGED_PARAMETER, message, typed.span, hint=hint))
+    return found
 
 
-def _tensors(graph: BlockGraph) -> Iterator[tuple[Block, tuple[str, int], Array]]:
-    """Each coupling tensor, with its layer's name and its number within the layer."""
-    seen: Counter[int] = Counter()
-    for block in graph.blocks:
-        if isinstance(block.op, blocks.Couple) and block.op.tensor is not None:
-            seen[block.layer] += 1
-            yield block, (graph.layers[block.layer].name, seen[block.layer]), block.op.tensor
-
-
-def _saved_factor(old: MapFactor, new: MapFactor) -> MapFactor | None:
-    if (old.inputs, old.outputs, old.fibre) != (new.inputs, new.outputs, new.fibre):
-        return None
-    match old, new:
-        case Partitions(), Partitions():
-            return replace(old, size=new.size) if set(old.patterns) == set(new.patterns) else None
-        case Stencil(), Stencil():
-            fits = old.window == new.window and _saved_factor(old.kernel, new.kernel)
-            return replace(old, grid=new.grid) if fits else None
-        case (Partitions() | Stencil(), _) | (_, Partitions() | Stencil()):
-            return None
-        case Orbits(), Orbits() if np.array_equal(old.index, new.index):  # too many, perhaps, to write out
-            return old if np.array_equal(old.values, new.values) else None
-    return old if _same_span(old.dense(), new.dense()) else None
-
-
-def _same_span(old: Array, new: Array) -> bool:
-    if old.shape != new.shape:
-        return False
-    old, new = old.reshape(len(old), -1).T, new.reshape(len(new), -1).T
-    return bool(np.abs(new @ np.linalg.lstsq(new, old)[0] - old).max() <= 1e-9 * np.abs(old).max())
+def _sizes(typed: TypedGraph) -> list[int]:
+    ports = [*typed.inputs.values(), *typed.outputs.values()]
+    return [factor.size for factor in typed.group.factors] + [node.rep.size for node in ports]
 
 
 def resized_scalers(checkpoint: Checkpoint, reps: Mapping[str, Rep]) -> dict[str, Scaler]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from emlpc.backends.package import archive
 from emlpc.checkpoint.file import is_checkpoint
-from emlpc.cli.options import add_json_flag, add_source_flags, assignment, count, print_json
+from emlpc.cli.options import add_json_flag, add_source_flags, assignment, count, print_json, report
 from emlpc.cli.reading import read_saved
 from emlpc.diagnostics import Code, Fault
 from emlpc.model import from_checkpoint
@@ -49,6 +49,7 @@ def run(args: Namespace) -> int:
         raise Fault(Code.CHECKPOINT, f"`{args.file}` is a source file, and holds no weights", hint)
     saved, columns = read_saved(args), chosen_columns(args)
     model = from_checkpoint(saved, dict(args.defines))
+    report(model.warnings)
     from emlpc.training.prediction import predict  # JAX is imported only for a checkpoint that loads
 
     found = predict(model, saved.weights, args.data, columns=columns, steps=args.steps)

@@ -53,6 +53,7 @@ class Code(StrEnum):
     ZERO_PART = "W0002"
     UNUSED_INPUT = "W0003"
     TRIVIAL_ACTION = "W0004"
+    CHANGED_PARAMETER = "W0010"
 
     @property
     def severity(self) -> str:

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import emlpc
+from emlpc.cli.main import main
 from tests.checkpoint.saved import compiled, edit, random_weights, save
 
 DEEP_SET = """
@@ -90,3 +91,70 @@ def test_another_group_with_weights_of_the_same_shapes_is_refused(tmp_path):
     model.save(tmp_path / "m", random_weights(model))
     with pytest.raises(emlpc.CompileError, match="would weigh other maps"):
         emlpc.load(tmp_path / "m", s=3)
+
+
+RADIAL = """
+    model Radial(n = 3, cutoff = 5, smooth = true, unused = 1) over S(n)*SO(3) {
+      input x: V[0]*V[1]
+      let d = norm(x) / cutoff
+      output y: Scalar = linear((tanh(d) if smooth else relu(d)) / n, Scalar)
+    }"""
+
+
+@pytest.mark.parametrize(
+    ("parameters", "named"),
+    [
+        ({"cutoff": 3}, ["cutoff"]),
+        ({"n": 7, "cutoff": 3, "smooth": False}, ["cutoff", "smooth"]),
+        ({"n": 7}, []),
+        ({"cutoff": "10/2", "smooth": True, "unused": 2}, []),
+    ],
+)
+def test_a_changed_parameter_that_is_no_size_draws_a_warning(parameters, named, tmp_path, caplog):
+    model = emlpc.compile_source(RADIAL)
+    model.save(tmp_path / "m", random_weights(model))
+    warnings = emlpc.load(tmp_path / "m", **parameters)[0].warnings
+    assert [(warning.code, warning.message.split("`")[1]) for warning in warnings] == [
+        ("W0010", name) for name in named
+    ]
+    assert caplog.text.count("W0010") == len(named)
+
+
+@pytest.mark.parametrize("command", ["build", "predict"])
+def test_the_commands_warn_of_it_too(command, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    model = emlpc.compile_source(RADIAL, cutoff=4)
+    model.save("m", random_weights(model))
+    np.savez("x.npz", x=np.ones((2, 9)))
+    data = ["x.npz", "-o", "y.npz"] if command == "predict" else []
+    assert main([command, "m", *data, "-D", "cutoff=3"]) == 0
+    assert capsys.readouterr().err.count("they were saved with `cutoff=4`") == 1
+
+
+def test_a_group_from_python_that_has_no_source_text_can_be_given_again(tmp_path):
+    flips = "group Flip on 2 { discrete diag([1, -1]) } model F over Flip { input x: V output y: V = x }"
+    group = emlpc.compile_source(flips).group
+    text = "model M(G, n = 3) over S(n)*G { input x: V output y: V = linear(x, V) }"
+    model = emlpc.compile_source(text, G=group)
+    model.save(tmp_path / "m", random_weights(model))
+    assert emlpc.load(tmp_path / "m", G=group, n=5)[0].input_rep.size == 10
+
+
+def test_a_file_given_by_its_absolute_path_leaves_no_folder_in_the_checkpoint(tmp_path, monkeypatch):
+    project, library, searched = (tmp_path / f"private_{name}" for name in ("project", "library", "searched"))
+    for folder in project, library, searched:
+        folder.mkdir()
+    np.save(library / "flip.npy", np.diag([1.0, -1.0]))
+    (library / "groups.emlp").write_text('group Flip on 2 { discrete load("flip.npy") }')
+    (project / "near.emlp").write_text("layer twice(x) { return 2*x }")
+    (searched / "far.emlp").write_text("layer thrice(x) { return 3*x }")
+    (project / "m.emlp").write_text(
+        """from groups import Flip from near import twice from far import thrice
+        model M(n = 3) over S(n)*Flip { input x: V output y: V = linear(x, V) |> twice |> thrice }"""
+    )
+    monkeypatch.setenv("EMLPC_PATH", str(searched))
+    model = emlpc.compile(project / "m.emlp", include=[library])
+    model.save(tmp_path / "m", random_weights(model))
+    assert b"private_" not in (tmp_path / "m").read_bytes()
+    resized, _ = emlpc.load(tmp_path / "m", n=10)
+    assert (resized.network.origin.source.name, resized.input_rep.size) == ("m.emlp", 20)

@@ -1,0 +1,92 @@
+"""Whether two block graphs with one table of weights compute the same function."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from emlpc import pipeline
+from emlpc.algebra.matrices import Array
+from emlpc.backends.loader import import_package
+from emlpc.checkpoint import format2
+from emlpc.checkpoint.contents import Weights
+from emlpc.ir.blocks import BlockGraph
+
+_TRIALS, _ROWS = 8, 8
+_TOLERANCE = 1e-9
+_NUDGE = 1e-15  # a few roundings
+
+
+def same_blocks(first: BlockGraph, second: BlockGraph) -> bool:
+    """Whether they would be stored alike, but for the weights' initial scales. Nothing is run."""
+    stored = [format2.write(replace(graph, weights={}), "Graph")[0] for graph in (first, second)]
+    return stored[0] == stored[1]
+
+
+def same_function(first: BlockGraph, second: BlockGraph, weights: Weights) -> bool:
+    """Whether their outputs agree near these weights, on random inputs, in float64.
+
+    Each output coordinate is judged on its own scale, so an error in a small one is seen beside a large one.
+    One that cancels to zero has no scale, and is allowed the rounding noise that nudged inputs show in it.
+    """
+    if same_blocks(first, second):
+        return True
+    sizes = [[port.size for port in (*g.inputs.values(), *g.outputs.values())] for g in (first, second)]
+    if sizes[0] != sizes[1]:
+        return False
+
+    rng = np.random.default_rng(0)
+    x = _inputs(rng, sum(port.size for port in first.inputs.values()))
+    # No weight is left at zero, where its basis would not show.
+    moved = {}
+    for name, value in weights.items():
+        spread = np.abs(value).mean() or first.weights[name].scale or 1.0
+        moved[name] = value + 0.1 * spread * rng.normal(size=value.shape)
+
+    def nudged(values: Array) -> Array:
+        return values * (1 + _NUDGE * rng.normal(size=values.shape))
+
+    outputs, noise = [], []
+    for graph in first, second:
+        apply = _function(graph)
+        outputs.append(apply(moved, x))
+        again = apply({name: nudged(value) for name, value in moved.items()}, nudged(x))
+        with np.errstate(invalid="ignore"):
+            noise.append(np.abs(again - outputs[-1]))
+
+    # Where the saved function is not finite there is nothing to keep, but each coordinate must be seen once.
+    finite = np.isfinite(outputs[0])
+    if not finite.any(axis=(0, 1)).all() or not np.isfinite(outputs[1][finite]).all():
+        return False
+
+    def largest(values: Array) -> Array:
+        """Over the rows of each trial: (trials, coordinates)."""
+        return np.where(finite & np.isfinite(values), np.abs(values), 0).max(axis=1)
+
+    error = largest(np.where(finite, outputs[0], 0) - np.where(finite, outputs[1], 0))
+    allowed = _TOLERANCE * largest(outputs[0]) + 10 * (largest(noise[0]) + largest(noise[1]))
+    return bool((error <= allowed).all())
+
+
+def _inputs(rng: np.random.Generator, size: int) -> Array:
+    """(trials, rows, size). Trial 0 is normal, and trial 1 positive, for models that take logarithms.
+
+    The others each zero half the coordinates, so that one in large units cannot drown the rest.
+    """
+    x = rng.normal(size=(_TRIALS, _ROWS, size))
+    x[1] = np.abs(x[1])
+    x[2:] *= rng.random((_TRIALS - 2, 1, size)) < 0.5
+    return x
+
+
+def _function(graph: BlockGraph) -> Callable[[Weights, Array], Array]:
+    import jax
+
+    package = import_package(pipeline.emit(graph))
+    apply = jax.jit(package.apply, compiler_options={"xla_backend_optimization_level": 0})
+
+    def in_float64(weights: Weights, x: Array) -> Array:
+        with jax.enable_x64():
+            return np.asarray(apply(weights, x))
+
+    return in_float64

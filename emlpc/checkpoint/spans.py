@@ -1,0 +1,150 @@
+"""Whether two bases hold the same maps, whatever their order, their factors and the number of sites."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain, count
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from emlpc.algebra.matrices import Array
+from emlpc.diagnostics.limits import Limit
+from emlpc.ir.bases import MapBasis, MapFactor, Orbits, Partitions, Stencil
+from emlpc.ir.blocks import Shape
+
+_TOLERANCE = 1e-9
+_FIBRE = -1  # its number among a block's axes
+
+
+class Space(NamedTuple):
+    """The maps from one copy of `source` to one copy of `target` that these bases span together."""
+
+    source: Shape
+    target: Shape
+    bases: Sequence[MapBasis]
+
+
+def same_span(first: Array, second: Array) -> bool:
+    """Of two stacks of independent elements, each of shape (elements, ...)."""
+    if first.shape != second.shape:
+        return False
+    if np.array_equal(first, second):
+        return True
+    first, second = first.reshape(len(first), -1).T, second.reshape(len(second), -1).T
+    projected = second @ np.linalg.lstsq(second, first)[0]
+    return bool(np.abs(projected - first).max() <= _TOLERANCE * np.abs(first).max())
+
+
+def resized_like(basis: MapBasis, others: Sequence[MapBasis]) -> MapBasis:
+    """`basis`, on the numbers of sites that the other bases have.
+
+    Only partitions and stencils have a meaning at another size, so all other factors stay as they are.
+    """
+
+    def resized(factor: MapFactor) -> MapFactor:
+        for other in chain(*others):
+            if _axes(factor) != _axes(other):
+                continue
+            if isinstance(factor, Partitions) and isinstance(other, Partitions):
+                return replace(factor, size=other.size)
+            if isinstance(factor, Stencil) and isinstance(other, Stencil) and factor.window == other.window:
+                return replace(factor, grid=other.grid)
+        return factor
+
+    return tuple(map(resized, basis))
+
+
+def same_factors(first: MapBasis, second: MapBasis) -> bool:
+    """Whether they are the same spaces factor by factor, at any numbers of sites. It is quick."""
+    return len(first) == len(second) and all(map(_same_factor, first, second))
+
+
+def _axes(factor: MapFactor) -> object:
+    return factor.inputs, factor.outputs, factor.fibre
+
+
+def _same_factor(first: MapFactor, second: MapFactor) -> bool:
+    if _axes(first) != _axes(second):
+        return False
+    match first, second:
+        case Partitions(), Partitions():
+            return set(first.patterns) == set(second.patterns)
+        case Stencil(), Stencil():
+            return first.window == second.window and _same_factor(first.kernel, second.kernel)
+        case (Partitions() | Stencil(), _) | (_, Partitions() | Stencil()):
+            return False
+        case Orbits(), Orbits():
+            return _same_orbits(first, second)
+    return same_span(first.dense(), second.dense())
+
+
+def _same_orbits(first: Orbits, second: Orbits) -> bool:
+    """Elements with disjoint supports span one space only if they are each other's multiples, in some order.
+
+    This never writes them out: `relax` has one element for each entry of a matrix.
+    """
+    held = first.values != 0
+    if not np.array_equal(held, second.values != 0):
+        return False
+    index, other_index = first.index[held], second.index[held]
+    ratios = second.values[held] / first.values[held]
+    _, starts, element = np.unique(index, return_index=True, return_inverse=True)
+    leader = starts[element]  # for each entry, the first entry of its element
+    paired = np.array_equal(other_index, other_index[leader]) and len(np.unique(other_index)) == len(starts)
+    return paired and np.allclose(ratios, ratios[leader], rtol=_TOLERANCE, atol=0)
+
+
+def same_space(first: Space, second: Space) -> bool:
+    """Whether they are one space, however it is cut into bases and factors.
+
+    Both are written out as matrices, at the smaller of their sizes.
+    """
+    small, large = sorted([first, second], key=lambda space: space.source.size * space.target.size)
+    shrunk = small._replace(bases=[resized_like(basis, small.bases) for basis in large.bases])
+    elements, other_elements = _written_out(small), _written_out(shrunk)
+    return elements is not None and other_elements is not None and same_span(elements, other_elements)
+
+
+def _written_out(space: Space) -> Array | None:
+    """(elements, *target's axes, *source's axes), or None if a basis does not fit those axes."""
+    stacks = []
+    for basis in space.bases:
+        stack = _kronecker(basis, space.source, space.target)
+        if stack is None:
+            return None
+        stacks.append(stack)
+    return np.concatenate(stacks)
+
+
+def _kronecker(basis: MapBasis, source: Shape, target: Shape) -> Array | None:
+    """One einsum of all the factors, and of an identity for each axis that passes through.
+
+    For partitions P on the sites of `V[0]*V[1]`, that is P[k, s, t] · I[f, g] → [k, s, f, t, g].
+    """
+    labels = count()
+    # The axes that no factor has taken yet, each as (label, size).
+    writes, reads = (
+        {axis: (next(labels), size) for axis, size in [*enumerate(shape.sites), (_FIBRE, shape.fibre)]}
+        for shape in (target, source)
+    )
+    matrix_labels, matrix_sizes = zip(*writes.values(), *reads.values(), strict=True)
+    elements = np.prod([factor.dimension for factor in basis], dtype=float)
+    Limit.DENSE_BYTES.check(int(8 * elements * np.prod(matrix_sizes, dtype=float)), "comparing two bases")
+
+    operands: list[Any] = []
+    element_labels = []
+    for factor in basis:
+        fibre = (_FIBRE,) if factor.fibre else ()
+        rows = [writes.pop(axis, (0, 0)) for axis in factor.outputs + fibre]
+        columns = [reads.pop(axis, (0, 0)) for axis in factor.inputs + fibre]
+        dense = factor.dense()
+        if dense.shape[1:] != tuple(np.prod([size for _, size in side]) for side in (rows, columns)):
+            return None
+        element_labels.append(next(labels))
+        operands.append(dense.reshape(len(dense), *(size for _, size in rows + columns)))
+        operands.append([element_labels[-1], *(label for label, _ in rows + columns)])
+    if [size for _, size in writes.values()] != [size for _, size in reads.values()]:
+        return None
+    for (row, size), (column, _) in zip(writes.values(), reads.values(), strict=True):
+        operands += [np.eye(size), [row, column]]
+    return np.einsum(*operands, [*element_labels, *matrix_labels]).reshape(-1, *matrix_sizes)
