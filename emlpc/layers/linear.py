@@ -49,6 +49,8 @@ class Linear(LayerOp):
     relax: float
 
     def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
+        spelt = b.graph.kinds
+        solve.check_maps([spelt[kind] for kind in xs[0]], [spelt[kind] for kind in node.rep.kinds])
         return {kind: self._block(b, xs[0], kind, copies) for kind, copies in node.rep.kinds.items()}
 
     def _block(self, b: Builder, x: Value, target: Summand, copies: int) -> Block:

@@ -49,9 +49,9 @@ def product(place: Place, x: Node, y: Node, R: Rep) -> Node:
 class Product(LayerOp):
     def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
         result = {}
-        for kind, copies in node.rep.kinds.items():
+        for (kind, copies), found in zip(node.rep.kinds.items(), _paths(b.graph.kinds, node), strict=True):
             terms = []
-            for first, second, tensor in _paths(b.graph.kinds, node, kind):
+            for first, second, tensor in found:
                 left, right = xs[0][first], xs[1][second]
                 paths = coupled(b, left, right, tensor, one_to_one=left.shape.copies == right.shape.copies)
                 weight = Weight((paths.shape.copies // len(tensor), len(tensor), copies), 1.0)
@@ -64,9 +64,9 @@ class Product(LayerOp):
     def meaning(self, ref: Reference, node: Node, xs: Sequence[Vector]) -> Vector:
         x, y = (ref.blocks(value, source.rep) for value, source in zip(xs, node.inputs, strict=True))
         parts = []
-        for kind, copies in node.rep.kinds.items():
+        for (kind, copies), found in zip(node.rep.kinds.items(), _paths(ref.graph.kinds, node), strict=True):
             z = ref.xp.zeros((copies, *dimensions(kind)))
-            for a, b, tensor in _paths(ref.graph.kinds, node, kind):
+            for a, b, tensor in found:
                 count = max(len(x[a]), len(y[b]))
                 w = ref.named_weight(node, (count, len(tensor), copies), a, ",", b, "->", kind)
                 for i in range(count):
@@ -76,15 +76,11 @@ class Product(LayerOp):
         return ref.from_blocks(parts, node.rep)
 
 
-def _paths(
-    spelt: Mapping[Summand, Summand], node: Node, kind: Summand
-) -> Iterator[tuple[Summand, Summand, Array]]:
-    """Each pair of the inputs' kinds that couples to `kind`, with its Clebsch–Gordan coefficients."""
-    for first, second in pairs_of(*(source.rep.kinds for source in node.inputs)):
-        if (first.sites or second.sites) == kind.sites:
-            tensor = solve.couplings(spelt[first].fibre, spelt[second].fibre, spelt[kind].fibre)
-            if len(tensor):
-                yield first, second, tensor
+def _paths(spelt: Mapping[Summand, Summand], node: Node) -> list[list[tuple[Summand, Summand, Array]]]:
+    """For each kind of the result, the pairs of kinds that couple to it, and their Clebsch–Gordan tensors."""
+    lefts, rights, targets = (list(value.rep.kinds) for value in (*node.inputs, node))
+    found = solve.all_couplings(*(tuple(spelt[kind] for kind in side) for side in (lefts, rights, targets)))
+    return [[(lefts[i], rights[j], tensor) for i, j, tensor in paths] for paths in found]
 
 
 def coupled(b: Builder, x: Block, y: Block, tensor: Array, *, one_to_one: bool) -> Block:

@@ -1,5 +1,6 @@
 """All equivariant linear and bilinear maps between real summands, in the form that their structure gives."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, product
 from math import prod
@@ -13,9 +14,12 @@ from emlpc.algebra.reps.atom import Atom
 from emlpc.algebra.reps.summand import Summand
 from emlpc.diagnostics import Code, Fault
 from emlpc.ir.bases import Dense, Irreducible, MapBasis, Orbits, Partitions, Stencil
+from emlpc.solve.bounds import SMALL, check_dense_bases
 from emlpc.solve.invariants import solve_summand
 from emlpc.solve.irreps.frames import through_irreducibles
 from emlpc.solve.linalg import cleaned, sparsest
+from emlpc.solve.prepare.action import action
+from emlpc.solve.selection import allowed_triples
 from emlpc.solve.structure import grids
 from emlpc.solve.structure.clusters import clusters
 from emlpc.solve.structure.orbits import are_signed, orbits
@@ -33,8 +37,25 @@ def maps(source: Summand, target: Summand, support: int | None = None) -> tuple[
     """
     if support is not None:
         _check_support(source, target, support)
-    whole = _Part(source, target, tuple(range(len(source.sites))), tuple(range(len(target.sites))), True)
-    return tuple(_solve(whole, support))
+    return tuple(_solve(_Part.whole(source, target), support))
+
+
+def check_maps(sources: Sequence[Summand], targets: Sequence[Summand]) -> None:
+    """Refuse a linear layer before any of its `maps` is solved, if their dense bases cannot fit together.
+
+    A basis is sure to be dense if it involves a rep that does not split, as those of SE(n) do not.
+    """
+    dense = []
+    for source, target in product(sources, targets):
+        if source.fibre.size * target.fibre.size <= SMALL:
+            continue
+        piece = _Part.whole(source, target).pieces()[-1]  # the one with the fibres
+        atoms = piece.writes + tuple(atom.dual for atom in piece.reads)
+        if are_signed(atoms) or any(map(grids.grid_of, atoms)):
+            continue
+        if not all(action(atom).normal for atom in piece.writes + piece.reads):
+            dense.append(atoms)
+    check_dense_bases(dense, "listing all the maps of this layer")
 
 
 @memoised
@@ -42,6 +63,25 @@ def couplings(a: Summand, b: Summand, c: Summand) -> Array:
     """The bilinear maps from fibres a and b to c: (maps, c, a, b), sparse, each of squared norm `c.size`."""
     elements = _listed(a.atoms + b.atoms, c.atoms)
     return elements.reshape(len(elements), c.size, a.size, b.size)
+
+
+@memoised
+def all_couplings(
+    lefts: tuple[Summand, ...], rights: tuple[Summand, ...], targets: tuple[Summand, ...]
+) -> list[list[tuple[int, int, Array]]]:
+    """For each target, every (i, j, `couplings` of the fibres) by which left i and right j reach it.
+
+    A product works site by site, so the two must have the target's sites between them.
+    """
+    fibres = [[summand.fibre for summand in side] for side in (lefts, rights, targets)]
+    allowed = allowed_triples(fibres[0], fibres[1], [fibre.dual for fibre in fibres[2]])
+    paths: list[list[tuple[int, int, Array]]] = [[] for _ in targets]
+    for i, j, k in np.argwhere(allowed).tolist():  # pair by pair, so that each is split only once
+        if (lefts[i].sites or rights[j].sites) == targets[k].sites:
+            tensor = couplings(fibres[0][i], fibres[1][j], fibres[2][k])
+            if len(tensor):
+                paths[k].append((i, j, tensor))
+    return paths
 
 
 @dataclass(frozen=True)
@@ -53,6 +93,10 @@ class _Part:
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
     fibre: bool
+
+    @staticmethod
+    def whole(source: Summand, target: Summand) -> "_Part":
+        return _Part(source, target, tuple(range(len(source.sites))), tuple(range(len(target.sites))), True)
 
     @property
     def axes(self) -> _Axes:
@@ -159,13 +203,14 @@ def _orbits(axes: _Axes, reads: tuple[Atom, ...], writes: tuple[Atom, ...]) -> l
     index, signs = (a.reshape(prod(atom.size for atom in writes), -1) for a in orbits(writes + reads))
     if not signs.any():
         return []
-    # The rows that an orbit meets are one orbit of rows, so it has equally many entries in each.
-    rows, columns = np.nonzero(signs)
-    members = index[rows, columns]
-    first_row = np.full(members.max() + 1, len(index))
-    np.minimum.at(first_row, members, rows)
-    per_row = np.bincount(members[rows == first_row[members]])
-    return [Orbits(*axes, index, signs / per_row[index])]
+    # The rows that an orbit meets are one orbit of rows, so it has equally many entries in each. Count them
+    # in the first: orbits are numbered in order, so that is a row in which a higher number appears.
+    highest = np.maximum.accumulate(np.where(signs.any(axis=1), index.max(axis=1), -1))
+    firsts = np.flatnonzero(np.diff(highest, prepend=-1))
+    per_row = np.bincount(index[firsts][signs[firsts] != 0])
+    values = (1 / per_row)[index]
+    values *= signs
+    return [Orbits(*axes, index, values)]
 
 
 def _dense(axes: _Axes, reads: tuple[Atom, ...], writes: tuple[Atom, ...]) -> list[Dense]:
@@ -177,8 +222,13 @@ def _listed(reads: tuple[Atom, ...], writes: tuple[Atom, ...]) -> Array:
     """Every map as a sparse matrix whose rows have a mean squared length of 1."""
     rows, columns = prod(atom.size for atom in writes), prod(atom.size for atom in reads)
     atoms = writes + tuple(atom.dual for atom in reads)
-    basis = sparsest(solve_summand(Summand(atoms), "auto").space.rows())
-    return cleaned(basis * np.sqrt(rows)).reshape(len(basis), rows, columns)
+    check_dense_bases([atoms], f"a dense basis of {rows:,}×{columns:,} maps")
+    basis = solve_summand(Summand(atoms), "auto").space.rows()
+    used = np.flatnonzero(basis.any(axis=0))  # often a tiny share, on which the work is done in place
+    basis[:, used] = cleaned(sparsest(basis[:, used], rows * columns) * np.sqrt(rows))
+    basis += 0.0  # no -0.0
+    basis.flags.writeable = False
+    return basis.reshape(len(basis), rows, columns)
 
 
 def _check_support(source: Summand, target: Summand, support: int) -> None:

@@ -15,7 +15,7 @@ from emlpc.algebra.reps.summand import Summand
 from emlpc.diagnostics.limits import Limit
 from emlpc.solve.certify import certified_residual
 from emlpc.solve.irreps.decomposition import shared
-from emlpc.solve.nullspace import krylov, svd
+from emlpc.solve.nullspace import krylov, orbit_sums, svd
 from emlpc.solve.nullspace import weight_zero as weights
 from emlpc.solve.prepare.action import action
 from emlpc.solve.prepare.constraints import Constraints
@@ -90,7 +90,7 @@ def _solve_cluster(atoms: tuple[Atom, ...], solver: Solver) -> Solution:
         labels = orbits(atoms)
         name, space = "orbits", Labelled(size, _count(*labels), lambda: labels)
     else:
-        Limit.DENSE_BYTES.check(WORKING * dtype.itemsize * size, f"solving on {size:,} coordinates")
+        check_size(atoms)
         splits = solver == "auto" and not _suits_weights(atoms)
         name, space = "irreducibles", _paired(atoms, dtype) if splits else None
         if space is None:
@@ -98,6 +98,13 @@ def _solve_cluster(atoms: tuple[Atom, ...], solver: Solver) -> Solution:
             space = _written(space, atoms, [action(atom).back for atom in atoms])
     space = space if space.dimension else _nothing(size, dtype)
     return Solution(space, certified_residual(atoms, space.sample()), frozenset([name]))
+
+
+def check_size(atoms: tuple[Atom, ...]) -> None:
+    """For any solver that computes with vectors, and does not only count orbits."""
+    size = prod(atom.size for atom in atoms)
+    itemsize = 16 if any(atom.is_complex for atom in atoms) else 8
+    Limit.DENSE_BYTES.check(WORKING * itemsize * size, f"solving on {size:,} coordinates")
 
 
 def _count(index: Array, signs: Array) -> int:
@@ -157,6 +164,8 @@ def _null_space(atoms: tuple[Atom, ...], solver: Solver, dtype: np.dtype) -> tup
         if size > svd.SMALL or constraints.growth > STEEP:
             problem = weights.reduced(atoms)
         budget = _direct_cost(constraints, problem)
+        if budget == inf and (space := orbit_sums.null_space(atoms)):
+            return "orbit sums", space
     if budget:
         with suppress(krylov.OverBudget):
             return "krylov", Listed(*krylov.null_rows(atoms, budget))
@@ -172,7 +181,7 @@ def _direct_cost(constraints: Constraints, problem: weights.Reduced | None) -> f
     if not problem and constraints.entries > max(SPARSE_ENTRIES, 8 * min(constraints.size, 2000) ** 2):
         return inf
     matrix, parts = problem.blocks if problem else svd.blocks(constraints)
-    if svd.workspace(matrix, parts) > Limit.DENSE_BYTES.current:
+    if svd.workspace(matrix, parts) > Limit.DENSE_BYTES.current or (problem and problem.is_sure_to_overflow):
         return inf
     if problem and constraints.growth > STEEP:
         return 0.0

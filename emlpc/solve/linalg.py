@@ -1,6 +1,7 @@
 """Numerical building blocks. Their choices depend on a subspace alone, not on the basis that gave it."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from math import prod
 
 import numpy as np
@@ -12,6 +13,7 @@ from emlpc.diagnostics.limits import Limit
 # theory, so the best itself would be chosen by rounding; no ratio of structure constants equals 1/e.
 NEARLY = np.exp(-1)
 ROUNDING = 2e-14
+FEW_GENERIC = 1000
 
 
 def adjoint(stack: Array) -> Array:
@@ -45,9 +47,20 @@ def is_normal(matrix: Matrix, slack: float) -> bool:
     return largest(matrix) <= slack or commute(matrix, matrix.conj().T, slack)
 
 
+def _drawn(count: int) -> Array:
+    return np.random.default_rng(2104).standard_normal(count)
+
+
+@cache
+def _first_drawn() -> Array:
+    """Seeding a generator takes longer than most small solves' other steps."""
+    return _drawn(FEW_GENERIC)
+
+
 def generic(*shape: int) -> Array:
     """Numbers with no relation among them, the same on every call."""
-    return np.random.default_rng(2104).standard_normal(shape)
+    count = prod(shape)
+    return (_first_drawn()[:count].copy() if count <= FEW_GENERIC else _drawn(count)).reshape(shape)
 
 
 def pivot(scores: Array) -> int:
@@ -78,17 +91,18 @@ def triangular(rows: Array, orbit: Callable[[Array], Array] = np.atleast_2d) -> 
     return np.reshape(chosen, (-1, rows.shape[1]))
 
 
-def sparsest(rows: Array) -> Array:
+def sparsest(rows: Array, size: int) -> Array:
     """A reduced echelon basis of the span of real orthonormal rows, each of length 1.
 
-    Pivots go to the lightest columns: those are where few of the sparsest vectors meet.
+    Pivots go to the lightest columns: those are where few of the sparsest vectors meet. Columns of zeros
+    may be left out: `size` counts them too.
     """
     if not len(rows):
         return rows
     if np.count_nonzero(rows, axis=0).max() == 1:  # disjoint supports, as orbits have
         return rows
     weights = squares(rows).sum(axis=0)
-    columns = np.flatnonzero(weights > NEARLY / 100 / rows.shape[1])  # the others cannot hide a whole row
+    columns = np.flatnonzero(weights > NEARLY / 100 / size)  # the others cannot hide a whole row
     levels = np.round(np.log(weights[columns]) * 1e3 + NEARLY)  # equal weights must sort as equal
     columns = columns[np.argsort(levels, kind="stable")]
     pivots = _independent(rows[:, columns] / np.sqrt(weights[columns]))

@@ -70,16 +70,17 @@ class Labelled(Space):
         self.labels = labels
 
     @cached_property
-    def _entries(self) -> tuple[Array, Array]:
+    def entries(self) -> tuple[Array, Array]:
+        """Each coordinate's vector, and its value there."""
         index, signs = self.labels()
         return index, signs / np.sqrt(np.bincount(index, np.abs(signs)))[index]
 
     def expand(self, coefficients: Array) -> Array:
-        index, values = self._entries
+        index, values = self.entries
         return coefficients[:, index] * values
 
     def measure(self, vectors: Array) -> Array:
-        index, values = self._entries
+        index, values = self.entries
         sums = np.zeros((len(vectors), self.dimension), vectors.dtype)
         for total, vector in zip(sums, vectors, strict=True):
             np.add.at(total, index, vector * values)
@@ -170,7 +171,7 @@ class Within(Space):
     """The space whose coefficients in `outer` lie in `inner`."""
 
     def __init__(self, outer: Space, inner: Space) -> None:
-        super().__init__(outer.size, inner.dimension, outer.dtype)
+        super().__init__(outer.size, inner.dimension, np.result_type(outer.dtype, inner.dtype))
         self.outer, self.inner = outer, inner
 
     def expand(self, coefficients: Array) -> Array:

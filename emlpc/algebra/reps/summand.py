@@ -78,7 +78,25 @@ class Summand:
         return Summand.of(self.atoms + other.atoms)
 
     def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Summand) or self._outline != other._outline:
+        if not isinstance(other, Summand) or self.size != other.size:
+            return False
+        # Summands of one size have one hash, so a table of them compares the same pairs again and again.
+        verdict = self._verdicts.get(other._identity)
+        if verdict is None:
+            verdict = self._verdicts[other._identity] = self._equals(other)
+        return verdict
+
+    @cached_property
+    def _identity(self) -> bytes:
+        """All that a comparison depends on."""
+        return self.digest + repr([atom.rank for atom in self.atoms]).encode()
+
+    @cached_property
+    def _verdicts(self) -> dict[bytes, bool]:
+        return {}
+
+    def _equals(self, other: "Summand") -> bool:
+        if self._outline != other._outline:
             return False
         if self.atoms == other.atoms:
             return True

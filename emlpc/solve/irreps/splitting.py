@@ -10,6 +10,7 @@ No step depends on the coordinates, so equivalent irreducibles come out with equ
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from math import isclose
 
 import numpy as np
 
@@ -41,13 +42,21 @@ class Irrep:
         a, b = np.eye(self.size) + np.tensordot(weights, self.moves, 1)
         return np.linalg.svd(a @ b + a, compute_uv=False)
 
+    @cached_property
+    def _length(self) -> float:
+        """The same in any frames too, and far cheaper."""
+        return float(np.linalg.norm(self.moves))
+
     def matches(self, other: "Irrep", margins: Margins) -> bool:
         if self.size != other.size:
             return False
         apart = np.abs(self.moves - other.moves).max(initial=0.0)
         if apart <= margins.noise * max(1.0, np.abs(self.moves).max(initial=0.0)):
             return True
-        if apart <= margins.floor or np.allclose(self._spectrum, other._spectrum, rtol=1e-7, atol=0):
+        if apart <= margins.floor:
+            raise Unsplit
+        alike = isclose(self._length, other._length, rel_tol=1e-4)
+        if alike and np.allclose(self._spectrum, other._spectrum, rtol=1e-7, atol=0):
             raise Unsplit
         return False
 

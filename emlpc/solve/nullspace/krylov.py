@@ -37,6 +37,11 @@ def null_rows(atoms: tuple[Atom, ...], budget: float) -> tuple[Array]:
     return (_Search(constraints, margins, budget).run(),)
 
 
+def first_trial(size: int) -> Array:
+    """The row whose invariant part is the first vector found. One draw, the probe, comes before it."""
+    return np.random.default_rng(0).standard_normal((2, size))[1:]
+
+
 class _Search:
     def __init__(self, constraints: Constraints, margins: Margins, budget: float) -> None:
         self.constraints, self.margins, self.budget = constraints, margins, budget

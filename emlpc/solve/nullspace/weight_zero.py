@@ -83,6 +83,13 @@ class Reduced:
         matrix.eliminate_zeros()
         return matrix, svd.linked(matrix)
 
+    @property
+    def is_sure_to_overflow(self) -> bool:
+        """Whether the Lie moves leave more vectors than `_null_within` can give to the `others`."""
+        matrix, _ = self.blocks
+        unconstrained = matrix.shape[1] - len(np.unique(entries(matrix)[1]))
+        return bool(self.others) and 16 * unconstrained**2 > Limit.DENSE_BYTES.current
+
     def _lie_move(self, k: int) -> Matrix:
         """The move's columns at the tuples, without its empty rows."""
         from scipy.sparse import csr_array
@@ -110,6 +117,8 @@ def reduced(atoms: tuple[Atom, ...]) -> Reduced | None:
     if torus is None or (margins.floor > LEAST_FLOOR and len(torus.discrete) < len(kappa)):
         return None
     frames = [torus.frames[atom.digest] for atom in atoms]
+    if prod(int((~frame.weights.any(axis=0)).sum()) for frame in frames) > ENTRIES_UP_TO:
+        return None  # the coordinates that the torus does not move make too many tuples by themselves
     kept = np.ones(prod(atom.size for atom in atoms), bool)
     for weights in zip(*(frame.weights for frame in frames), strict=True):
         kept &= np.abs(_wrapped(reduce(np.add.outer, weights).ravel())) <= max(KEPT_UP_TO, margins.floor)

@@ -1,6 +1,6 @@
 """The paper's constraint matrix C of a tensor product: every move, stacked. It is formed only on demand."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
@@ -107,12 +107,16 @@ class Constraints:
         unit = np.eye(self.size)
         return np.concatenate([unit[:0], *(self.apply(k, unit).T for k in range(len(self.moves)))])
 
+    def multiplied(self) -> Iterator[Matrix]:
+        """Each move as one matrix."""
+        for move, kappa in zip(self.moves, self.kappa, strict=True):
+            yield _multiplied(self.sizes, move, kappa)
+
     def sparse(self) -> Matrix:
         from scipy.sparse import vstack
 
-        moves = zip(self.moves, self.kappa, strict=True)
-        blocks = [_multiplied(self.sizes, move, kappa) for move, kappa in moves]
-        return vstack([to_sparse(block) for block in (np.zeros((1, self.size)), *blocks)], format="csc")
+        blocks = (np.zeros((1, self.size)), *self.multiplied())
+        return vstack([to_sparse(block) for block in blocks], format="csc")
 
 
 def _multiplied(sizes: Sequence[int], move: Sequence[Matrix | None], kappa: float) -> Matrix:
