@@ -1,26 +1,19 @@
-"""What the packages of all targets share: their name, tables and arrays, and how they reach the disk."""
+"""What the packages of all targets share: their name, tables and arrays."""
 
 import keyword
 import re
-import shutil
 import sys
 from collections.abc import Mapping
 from importlib.resources import files
 from io import BytesIO
-from pathlib import Path
 from string import Template
-from tempfile import TemporaryDirectory
 from zipfile import ZIP_DEFLATED, ZipFile
 
 import numpy as np
 
 from emlpc.algebra.matrices import Array
 from emlpc.backends.listing import Listing, comment, literal
-from emlpc.diagnostics import Code, Fault
 from emlpc.ir.blocks import BlockGraph, Weight
-from emlpc.system.files import writing
-
-_MANIFEST = ".emlpc"  # lists the files that emlpc wrote in a folder
 
 
 def package_name(model: str) -> str:
@@ -99,43 +92,3 @@ def archive(arrays: Mapping[str, Array]) -> bytes:
             with zipped.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, np.asarray(array), allow_pickle=False)
     return buffer.getvalue()
-
-
-def write_package(folder: Path, contents: Mapping[str, bytes]) -> None:
-    """Swap in the whole folder at once. Files that a user added to an earlier build are kept."""
-    with writing(folder):
-        target = folder.resolve()
-        added = _added_files(folder, target, contents) if target.exists() else []
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(prefix=".emlpc-", dir=target.parent) as staging:
-            new, old = Path(staging, "new"), Path(staging, "old")
-            new.mkdir()
-            for name, content in {**contents, _MANIFEST: "\n".join([*contents, ""]).encode()}.items():
-                (new / name).write_bytes(content)
-            for path in added:
-                if path.is_dir() and not path.is_symlink():
-                    shutil.copytree(path, new / path.name, symlinks=True)
-                else:
-                    shutil.copy2(path, new, follow_symlinks=False)
-            try:
-                if target.exists():
-                    target.rename(old)
-                new.rename(target)
-            finally:
-                if old.exists() and not target.exists():
-                    old.rename(target)
-
-
-def _added_files(folder: Path, target: Path, contents: Mapping[str, bytes]) -> list[Path]:
-    hint = "choose another folder with `-o`, or move this one away"
-    manifest = target / _MANIFEST
-    if not target.is_dir() or (any(target.iterdir()) and not manifest.is_file()):
-        raise Fault(Code.UNWRITABLE_OUTPUT, f"`{folder}` exists, and emlpc did not write it", hint)
-    written = manifest.read_text("utf-8", "replace").split() if manifest.exists() else []
-    added = [path for path in target.iterdir() if path.name not in (*written, _MANIFEST, "__pycache__")]
-    for path in added:
-        if path.name in contents:
-            raise Fault(
-                Code.UNWRITABLE_OUTPUT, f"`{folder / path.name}` exists, and emlpc did not write it", hint
-            )
-    return added

@@ -5,9 +5,10 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from emlpc import pipeline
-from emlpc.backends.package import package_name, write_package
+from emlpc.backends.package import package_name
 from emlpc.cli.options import add_json_flag, add_source_flags, print_json
 from emlpc.cli.reading import read_model
+from emlpc.system.folders import write_package
 
 
 def configure(parser: ArgumentParser) -> None:

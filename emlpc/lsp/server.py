@@ -4,6 +4,7 @@ import asyncio
 import os
 import sys
 from importlib.metadata import version
+from typing import BinaryIO
 
 from lsprotocol import types
 from pygls.lsp.server import LanguageServer
@@ -77,9 +78,21 @@ def serve(settings: Settings) -> None:
     _answer_requests(server)
     try:
         with open(os.dup(sys.stdout.fileno()), "wb") as channel:  # pygls closes what it is given
-            server.start_io(stdout=channel)
+            server.start_io(_private_stdin(), channel)
     finally:
         server.checker.stop()
+
+
+def _private_stdin() -> BinaryIO:
+    """The editor's pipe, under a descriptor that no child inherits. Standard input becomes the null device.
+
+    A new Python inspects its standard input as it starts. On Windows that waits for any read of the same
+    pipe to end, and one of our threads is always reading, so the checker's process would never start.
+    """
+    pipe = os.dup(sys.stdin.fileno())
+    with open(os.devnull, "rb") as null:
+        os.dup2(null.fileno(), sys.stdin.fileno())
+    return open(pipe, "rb", closefd=False)  # it lasts as long as the process
 
 
 def _follow_edits(server: Server) -> None:

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from types import ModuleType
 
 from platformdirs import user_cache_path
 
 from emlpc.diagnostics.codes import Code
 from emlpc.diagnostics.records import Fault
+from emlpc.system.staging import staging
 
 
 @contextmanager
@@ -28,13 +28,11 @@ def atomic_file(path: str | os.PathLike[str]) -> Iterator[Path]:
     """A temporary path of the same name, which replaces `path` if the block ends without an error."""
     with writing(path):
         target = Path(path).resolve()
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(prefix=".emlpc-", dir=target.parent) as folder:
-            temporary = Path(folder, target.name)
-            yield temporary
-            with temporary.open("rb+") as written:
+        with staging(target) as staged:
+            yield staged.new
+            with staged.new.open("rb+") as written:
                 os.fsync(written.fileno())
-            temporary.replace(target)
+            staged.new.replace(target)
 
 
 def cache_folder() -> Path:

@@ -99,10 +99,18 @@ def test_a_missing_file_is_named(command, capsys):
 def test_a_folder_that_emlpc_did_not_write_is_never_replaced(capsys):
     Path("mine").mkdir()
     Path("mine/__init__.py").write_text("precious")
-    for target in "mine", "m.emlp", ".":
+    for target in "mine", "m.emlp":
         assert main(["build", "m.emlp", "-o", target]) == 1
         assert "emlpc did not write it" in capsys.readouterr().err
     assert contents("mine") == {"__init__.py": b"precious"}
+
+
+def test_the_working_directory_is_never_replaced(capsys, monkeypatch):
+    Path("empty").mkdir()
+    monkeypatch.chdir("empty")
+    assert main(["build", "../m.emlp", "-o", "."]) == 1
+    assert "holds the working directory" in capsys.readouterr().err
+    assert os.listdir() == []
 
 
 def test_a_rebuild_keeps_what_the_user_added():

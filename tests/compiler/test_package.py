@@ -16,7 +16,8 @@ from numpy.testing import assert_allclose
 
 import emlpc
 from emlpc import pipeline
-from emlpc.backends.package import package_name, write_package
+from emlpc.backends.package import package_name
+from emlpc.system.folders import write_package
 from emlpc.verify import measure
 from tests.compiler.harness import quickly
 

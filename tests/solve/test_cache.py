@@ -143,7 +143,7 @@ def test_a_kill_while_writing_leaves_no_entry(solves, cache_folder):
     dying = "os.fsync = lambda file: (os.ftruncate(file, 100), os.kill(os.getpid(), signal.SIGKILL))"
     script = f"{EAGER}{dying}\nbasis('SE(2)', 'T(2,2)', solver='svd')"
     assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
-    assert [path.stat().st_size for path in cache_folder.glob("solves/.*/*")] == [100]
+    assert [path.stat().st_size for path in cache_folder.glob("solves/.*/new/*")] == [100]
     assert stored(cache_folder) == []
     assert np.array_equal(afresh(), afresh())
     assert len(solves) == 1

@@ -11,7 +11,7 @@ import pytest
 
 from emlpc import pipeline
 from emlpc.backends.loader import import_package
-from emlpc.backends.package import write_package
+from emlpc.system.folders import write_package
 from tests.targets.cases import case, imported, relative
 from tests.targets.programs import MODELS
 
