@@ -1,4 +1,4 @@
-"""`emlpc train` as a whole: its share of time in the jitted step, and its memory on a million rows.
+"""`emlpc train` as a whole: a step beside a plain loop's, the share of time in steps, and memory.
 
 The share counts from the end of compilation to the end of the command. To time the step, each call is
 waited for, so the host cannot prepare a batch meanwhile as it otherwise does: the share is a lower bound.
@@ -79,6 +79,9 @@ def memory(folder):
 
 
 def main():
+    from benchmarks import fit_steps  # here, so that the timed commands import JAX as late as they do
+
+    print_table(["example", "a step of `fit`", "of a plain loop", "ratio"], fit_steps.rows())
     with TemporaryDirectory() as folder:
         print_table(["model", "rows", "time after compilation", "in the jitted step"], shares(Path(folder)))
         header = [

@@ -2,9 +2,10 @@
 
 import os
 import re
+import signal
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import fields
 from math import isfinite
@@ -17,6 +18,8 @@ from emlpc.cli.predict import add_columns_flag, chosen_columns
 from emlpc.cli.reading import read_model
 from emlpc.system.files import require_extra
 from emlpc.training.settings import DEFAULTS, checked
+
+_TERMINATED = 128 + signal.SIGTERM  # the exit status, as a shell would report the signal
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -67,6 +70,7 @@ def run(args: Namespace) -> int:
     from emlpc.cli.train_progress import Progress, draw_losses
     from emlpc.training.devices import is_first_host, joined
     from emlpc.training.fitting import Job
+    from emlpc.training.loop import Listener, Stopped
     from emlpc.training.prediction import run_model, scores
 
     job = Job(model, weights, chosen_columns(args), args.output, args.resume, given)
@@ -76,10 +80,22 @@ def run(args: Namespace) -> int:
         if args.coordinator:
             stack.enter_context(_quiet_stdout())
             stack.enter_context(joined(args.coordinator, args.hosts, args.host))
-        with Progress(history, shown=(first := is_first_host())) as progress:
-            model, params = job.run(data, progress.report, progress.advance)
-        errors = scores(run_model(model, params, test), test, job.fields) if test and first else {}
-    if first:
+        first = is_first_host()
+        terminated = stack.enter_context(_noting_sigterm())
+        try:
+            with Progress(history, shown=first) as progress:
+                model, params = job.run(data, Listener(progress.report, progress.advance, terminated))
+        except Stopped as stopped:
+            if first:
+                message = (
+                    f"stopped; `{args.output}` holds step {stopped.step:,}, and `--resume` goes on from it"
+                )
+                print(message, file=sys.stderr)
+            return _TERMINATED
+    if terminated():  # after the last step, so the checkpoint is complete
+        return _TERMINATED
+    if first:  # the other hosts have left, so they need not wait for the test
+        errors = scores(run_model(model, params, test), test, job.fields) if test else {}
         _print(args, history, errors)
         if args.plot:
             draw_losses(args.plot, history, model.name)
@@ -118,6 +134,17 @@ def _check_call(args: Namespace) -> None:
         if args.plot.suffix.lower() not in (".png", ".svg", ".pdf"):
             args.parser.error("--plot must end in .png, .svg or .pdf")
         require_extra("matplotlib", "plot")
+
+
+@contextmanager
+def _noting_sigterm() -> Iterator[Callable[[], bool]]:
+    """Whether the signal has come. The loop asks between steps, where all hosts can stop together."""
+    received: list[int] = []
+    before = signal.signal(signal.SIGTERM, lambda number, _: received.append(number))
+    try:
+        yield lambda: bool(received)
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 @contextmanager

@@ -1,8 +1,11 @@
-"""Batches on the host. Those of a step depend only on the seed and the step, so a run can resume anywhere."""
+"""Batches on the host. Those of a step depend only on the seed and the step, so a run can resume anywhere.
+
+The loop knows only `Batches` and `Chunk`. `RowBatches` serves data whose samples are rows of one size.
+"""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
 from math import ceil, prod
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -16,72 +19,120 @@ _WORK = 2**28  # weights and activations that a chunk should pass, to outweigh a
 _ELEMENTS, _FEWEST_ELEMENTS = 2, 16  # fresh group elements for each step, and in a chunk
 
 
-@dataclass
-class Batches:
+class Chunk(NamedTuple):
+    """Batches of one shape, which go to the devices together.
+
+    `stacked` is any pytree of arrays. Their first axis counts batches, of which only the first `used` are
+    real, and their second axis is divided among the devices. Each new shape is compiled once.
+    """
+
+    stacked: Any
+    used: int
+
+
+class Batches(Protocol):
+    """All that the loop needs of the data."""
+
+    steps: int  # of the whole run
+    held_out_batches: float  # the size of the validation data; 0 if there is none
+
+    def training(self, steps: range) -> Iterator[Chunk]:
+        """One batch for each of these steps, in order."""
+
+    def first(self) -> Iterator[Chunk]:
+        """A little of the training data, on which the initial loss is measured."""
+
+    def validation(self) -> Iterator[Chunk]:
+        """Each held-out sample once, weighted so that the batches' losses add up to the mean."""
+
+
+class RowBatches:
     """A chunk holds `length` batches of `width` rows, padded so that each device gets as many."""
 
-    objective: Objective
-    data: Arrays
-    devices: int
-    _orders: dict[int, Array] = field(default_factory=dict)
+    def __init__(self, objective: Objective, data: Arrays, held_out: Arrays, devices: int) -> None:
+        self.objective, self.data, self.held_out = objective, data, held_out
+        self.rows = count_rows(data)
+        self.batch = min(objective.settings.batch, self.rows)
+        self.steps = ceil(objective.settings.epochs * self.rows / self.batch)
+        self.held_out_batches = count_rows(held_out) / self.batch
+        self.width = ceil(self.batch / devices) * devices
+        self.length = self._chunk_length()
+        self._orders: dict[int, Array] = {}  # the shuffled rows of the epochs in use
 
-    def __post_init__(self) -> None:
-        self.rows = count_rows(self.data)
-        self.batch = min(self.objective.settings.batch, self.rows)
-        self.steps = ceil(self.objective.settings.epochs * self.rows / self.batch)
-        self.width = ceil(self.batch / self.devices) * self.devices
-        row_bytes = sum(x.nbytes for x in self._take(self.data, np.zeros((1, 1), int)).values())
+    def training(self, steps: range) -> Iterator[Chunk]:
+        settings = self.objective.settings
+        shares = np.full((self.length, self.batch), 1 / self.batch)
+        for start in steps[:: self.length]:
+            count = min(self.length, steps.stop - start)
+            stacked = self._take(self.data, self._shuffled_rows(start))
+            if settings.augment:
+                self._augment(stacked, count, np.random.default_rng([settings.seed, 2, start]))
+            yield Chunk(self._padded(stacked, shares), count)
+
+    def first(self) -> Iterator[Chunk]:
+        return self._each_row({name: values[: self.batch] for name, values in self.data.items()})
+
+    def validation(self) -> Iterator[Chunk]:
+        return self._each_row(self.held_out)
+
+    def _chunk_length(self) -> int:
+        """Long enough to hide the cost of a call, and short enough to copy."""
         graph = self.objective.model.network.graph
-        work = sum(prod(w.shape) for w in graph.weights.values()) + sum(b.shape.size for b in graph.blocks)
-        wanted = min(max(_WORK // (work * self.batch), _FEWEST_STEPS), _MOST_STEPS, self.steps)
-        self.length = min(wanted, 1 + _MOST_BYTES // (row_bytes * self.batch))
+        weights = sum(prod(weight.shape) for weight in graph.weights.values())
+        activations = sum(block.shape.size for block in graph.blocks)
+        wanted = max(_WORK // ((weights + activations) * self.batch), _FEWEST_STEPS)
+        one_row = self._take(self.data, np.zeros((1, 1), int))
+        batch_bytes = self.batch * sum(values.nbytes for values in one_row.values())
+        return min(wanted, _MOST_STEPS, self.steps, 1 + _MOST_BYTES // batch_bytes)
 
-    def training(self, steps: range) -> dict[str, Array]:
-        """The chunk for these steps. Batches run on from one shuffled epoch into the next."""
-        start, stop = steps.start * self.batch, (steps.start + self.length) * self.batch
+    def _shuffled_rows(self, step: int) -> Array:
+        """(length, batch): the rows from this step on. Batches run on from one epoch into the next."""
+        start, stop = step * self.batch, (step + self.length) * self.batch
         epochs = range(start // self.rows, (stop - 1) // self.rows + 1)
-        seed = self.objective.settings.seed
-        self._orders = {
-            k: self._orders[k]
-            if k in self._orders
-            else np.random.default_rng([seed, 1, k]).permutation(self.rows)
-            for k in epochs
-        }
-        parts = [self._orders[k][max(start - k * self.rows, 0) : stop - k * self.rows] for k in epochs]
-        chunk = self._take(self.data, np.concatenate(parts).reshape(self.length, self.batch))
-        if self.objective.settings.augment:
-            self._move(chunk, len(steps), np.random.default_rng([seed, 2, steps.start]))
-        return self._padded(chunk, np.full((self.length, self.batch), 1 / self.batch))
+        self._orders = {epoch: self._order(epoch) for epoch in epochs}
+        parts = []
+        for epoch, order in self._orders.items():
+            before = epoch * self.rows
+            parts.append(order[max(start - before, 0) : stop - before])
+        return np.concatenate(parts).reshape(self.length, self.batch)
 
-    def whole(self, data: Arrays) -> Iterator[tuple[dict[str, Array], int]]:
-        """Chunks that hold each row once, with their numbers of batches. The shares add up to 1."""
-        total, held = count_rows(data), self.length * self.batch
-        for start in range(0, total, held):
-            rows = np.arange(start, start + held).reshape(self.length, self.batch)
-            chunk = self._take(data, np.minimum(rows, total - 1))
-            yield self._padded(chunk, (rows < total) / total), ceil(min(held, total - start) / self.batch)
+    def _order(self, epoch: int) -> Array:
+        if epoch in self._orders:
+            return self._orders[epoch]
+        return np.random.default_rng([self.objective.settings.seed, 1, epoch]).permutation(self.rows)
+
+    def _each_row(self, data: Arrays) -> Iterator[Chunk]:
+        """Chunks that hold each row once. The rows' shares add up to 1."""
+        total, capacity = count_rows(data), self.length * self.batch
+        for start in range(0, total, capacity):
+            rows = np.arange(start, start + capacity).reshape(self.length, self.batch)
+            stacked = self._take(data, np.minimum(rows, total - 1))
+            shares = (rows < total) / total
+            count = ceil(min(capacity, total - start) / self.batch)
+            yield Chunk(self._padded(stacked, shares), count)
 
     def _take(self, data: Arrays, rows: Array) -> dict[str, Array]:
-        chunk = {name: values.take(rows, 0) for name, values in data.items()}
+        """These rows, with class labels made one-hot in their output's layout."""
+        stacked = {name: values.take(rows, 0) for name, values in data.items()}
         for name, positions in self.objective.logits.items():
-            chosen = positions[np.arange(len(positions)), chunk[name].astype(np.intp)]
-            chunk[name] = np.zeros((*rows.shape, positions.size), self.objective.settings.dtype)
-            np.put_along_axis(chunk[name], chosen, 1, -1)
-        return chunk
+            chosen = positions[np.arange(len(positions)), stacked[name].astype(np.intp)]
+            stacked[name] = np.zeros((*rows.shape, positions.size), self.objective.settings.dtype)
+            np.put_along_axis(stacked[name], chosen, 1, -1)
+        return stacked
 
-    def _move(self, chunk: Mapping[str, Array], steps: int, rng: np.random.Generator) -> None:
-        """Scalers commute with the group, so it can act in the network's units."""
+    def _augment(self, stacked: Mapping[str, Array], steps: int, rng: np.random.Generator) -> None:
+        """Move the rows in place. Scalers commute with the group, so it can act in the network's units."""
         model = self.objective.model
         reps = {**model.inputs, **model.outputs}
         count = min(max(_ELEMENTS * steps, _FEWEST_ELEMENTS), steps * self.batch)
         for k in range(count):
             element = model.group.sample(rng)
-            for name, values in chunk.items():
+            for name, values in stacked.items():
                 some = values[:steps].reshape(steps * self.batch, *values.shape[2:])[k::count]
                 some[:] = reps[name].act(element, some)
 
-    def _padded(self, chunk: dict[str, Array], shares: Array) -> dict[str, Array]:
+    def _padded(self, stacked: dict[str, Array], shares: Array) -> dict[str, Array]:
         if extra := self.width - self.batch:  # real rows, so that their derivatives are finite
-            chunk = {name: np.concatenate([x, x[:, [0] * extra]], 1) for name, x in chunk.items()}
+            stacked = {name: np.concatenate([x, x[:, [0] * extra]], 1) for name, x in stacked.items()}
             shares = np.pad(shares, [(0, 0), (0, extra)])
-        return {**chunk, SHARE: shares.astype(self.objective.settings.dtype)}
+        return {**stacked, SHARE: shares.astype(self.objective.settings.dtype)}

@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.experimental.multihost_utils import process_allgather
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec, Sharding
 
 from emlpc.diagnostics import Code, Fault
@@ -42,19 +43,28 @@ def is_first_host() -> bool:
     return jax.process_index() == 0
 
 
+def on_any_host(condition: bool) -> bool:
+    """The same answer on every host. All must ask at the same point of a run."""
+    if jax.process_count() == 1:
+        return condition
+    return bool(process_allgather(np.uint8(condition)).any())
+
+
 def require_agreement(description: str) -> None:
     """Hosts that differ would average unrelated gradients, or wait for each other for ever."""
     if jax.process_count() > 1:
-        from jax.experimental.multihost_utils import process_allgather
-
-        if len(set(process_allgather(np.uint32(zlib.crc32(description.encode()))).tolist())) > 1:
+        checksums = process_allgather(np.uint32(zlib.crc32(description.encode())))
+        if len(set(checksums.tolist())) > 1:
             message = "the hosts differ in their model, data, settings or checkpoint"
             raise Fault(Code.TRAINING, message, "give each the same files and flags, apart from `--host`")
 
 
 @contextmanager
 def joined(coordinator: str, hosts: int, host: int) -> Iterator[None]:
-    """Host 0 listens at the coordinator's address, and on no other interface."""
+    """Host 0 listens at the coordinator's address, and on no other interface.
+
+    The hosts must leave the block together: JAX aborts those that wait 300 s for another.
+    """
     if host == 0:  # JAX would abort the process
         address, _, port = coordinator.rpartition(":")
         family = socket.AF_INET6 if ":" in address else socket.AF_INET
@@ -63,6 +73,7 @@ def joined(coordinator: str, hosts: int, host: int) -> Iterator[None]:
         except OSError as error:
             message = f"host 0 cannot listen at `{coordinator}`: {error.strerror}"
             raise Fault(Code.TRAINING, message, "give `--coordinator` a free port of this machine") from None
+    jax.config.update("jax_enable_preemption_service", False)  # it would take SIGTERM, and do nothing
     jax.distributed.initialize(
         coordinator, hosts, host, cluster_detection_method="deactivate", coordinator_bind_address=coordinator
     )

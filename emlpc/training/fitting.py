@@ -20,12 +20,13 @@ from emlpc.ir.typed import Origin
 from emlpc.model import Model, checked_weights, from_checkpoint, with_network
 from emlpc.system.files import writing
 from emlpc.training import settings as options
-from emlpc.training.batches import Batches
+from emlpc.training.backup import backed_up
+from emlpc.training.batches import RowBatches
 from emlpc.training.data import Data, count_rows, describe, read_data
-from emlpc.training.devices import Devices, require_agreement
+from emlpc.training.devices import Devices, is_first_host, require_agreement
 from emlpc.training.features import Change, from_model, standardising
 from emlpc.training.fields import Arrays, Columns, bad_data, listed
-from emlpc.training.loop import Loop
+from emlpc.training.loop import Listener, Loop
 from emlpc.training.objective import Objective, unscaled
 from emlpc.training.scalers import IDENTITY, Moments, choose_scalers, moments, standardised
 from emlpc.training.steps import Stepper
@@ -65,7 +66,7 @@ def fit(
     given |= {"weight": weight, "penalty": penalty, "augment": augment, "ode": ode}
     given |= {"init": init, "dtype": dtype, "validation": validation}
     job = Job(model, params, columns or {}, checkpoint, resume, given)
-    return job.run(job.read(data), callback or (lambda _: None), lambda *_: None)
+    return job.run(job.read(data), Listener(callback) if callback else Listener())
 
 
 @dataclass
@@ -111,9 +112,7 @@ class Job:
                 raise bad_data(describe(data), f"the rows of `{name}` have the shape {shapes}")
         return arrays
 
-    def run(
-        self, data: Arrays, on_report: Callable[[Report], object], on_step: Callable[[int, int], object]
-    ) -> tuple[Model, dict[str, Array]]:
+    def run(self, data: Arrays, listener: Listener) -> tuple[Model, dict[str, Array]]:
         held = data if self.held_out is None else self.read(self.held_out, like=data)
         rows, held_rows = self._split(count_rows(data), None if held is data else count_rows(held))
         epochs = options.default_epochs(len(rows), self.options["batch"])
@@ -139,16 +138,18 @@ class Job:
             model, settings, {name: self.fields[name].logits(n) for name, n in labels.items()}
         )
         with jax.enable_x64(settings.dtype == "float64"):
-            devices, changes = Devices(), standardising(model.network.graph, training, settings.dtype)
-            parts = Stepper(objective, devices, changes), Batches(objective, training, devices.count)
-            loop = Loop(*parts, validation if len(held_rows) else None, digest, self.path, on_report, on_step)
+            devices = Devices()
+            changes = standardising(model.network.graph, training, settings.dtype)
+            batches = RowBatches(objective, training, validation, devices.count)
+            loop = Loop(Stepper(objective, devices, changes), batches, digest, self.path, listener)
             done = self.saved.run.history[-1].step if self.saved and self.saved.run else 0
             require_agreement(repr((_program(model.network.origin), settings, digest, done)))
             if self.saved and self.saved.run:
-                run, best = self.saved.run, self.saved.weights
-            else:
-                run, best = loop.start(self._initial(settings, changes))
-            return model, dict(loop.finish(run, best))
+                loop.check_resumable(self.saved.run, self.saved.weights)
+                return model, dict(loop.finish(self.saved.run, self.saved.weights))
+            with backed_up(self.path if is_first_host() else None):
+                run, initial = loop.start(self._initial(settings, changes))
+                return model, dict(loop.finish(run, initial))
 
     def _saved(self) -> Checkpoint | None:
         """The checkpoint to resume, if there is one yet. Also see that one can be written."""

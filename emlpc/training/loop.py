@@ -2,9 +2,9 @@
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from math import ceil
+from math import ceil, isclose
 from pathlib import Path
 from time import monotonic
 
@@ -15,11 +15,9 @@ from emlpc.checkpoint.contents import Report, Run, Weights, best_report
 from emlpc.checkpoint.file import write_checkpoint
 from emlpc.diagnostics import Code, Fault
 from emlpc.model import Model, to_checkpoint
-from emlpc.training.batches import Batches
-from emlpc.training.data import count_rows
-from emlpc.training.devices import is_first_host
-from emlpc.training.features import to_model
-from emlpc.training.fields import Arrays
+from emlpc.training.batches import Batches, Chunk
+from emlpc.training.devices import is_first_host, on_any_host
+from emlpc.training.features import from_model, to_model
 from emlpc.training.steps import State, Stepper
 
 _FEWEST_ROUNDS, _MOST_ROUNDS = 10, 100
@@ -35,84 +33,128 @@ class Diverged(Fault):
     params: Weights
 
 
+class Stopped(Exception):
+    """The run was asked to stop. Its checkpoint holds the state after `step` steps."""
+
+    def __init__(self, step: int) -> None:
+        super().__init__(step)
+        self.step = step
+
+
+@dataclass
+class Listener:
+    """What a caller hears of a run, and how it asks for a stop. `on_step` gets (steps done, steps)."""
+
+    on_report: Callable[[Report], object] = lambda _: None
+    on_step: Callable[[int, int], object] = lambda *_: None
+    wants_stop: Callable[[], bool] = lambda: False
+
+
 @dataclass
 class Loop:
     """`run` and `best` change only between rounds, so they can be saved at any moment."""
 
     stepper: Stepper
     batches: Batches
-    held_out: Arrays | None
     digest: str
     path: str | os.PathLike[str] | None
-    on_report: Callable[[Report], object]
-    on_step: Callable[[int, int], object]
+    listener: Listener
 
     def start(self, weights: Weights) -> tuple[Run, Weights]:
+        """A run of no steps yet, and its weights in the model's coordinates."""
         zeros = {name: np.zeros_like(value) for name, value in weights.items()}
         state = self.stepper.place(weights, zeros, zeros)
-        first = self._loss(state, {name: x[: self.batches.batch] for name, x in self.batches.data.items()})
+        first = self._loss(state, self.batches.first())
         if first == sys.float_info.max:
             hint = "keep the arguments of `log`, `sqrt` and powers positive, and the data of moderate size"
             raise Fault(Code.TRAINING, "the loss is not finite at the initial weights", hint)
         run = self._snapshot(state, (), 0, first)
-        self.on_report(run.history[0])
+        self.listener.on_report(run.history[0])
         return run, self._weights(run)
+
+    def check_resumable(self, run: Run, best: Weights) -> None:
+        """A saved run is in the optimiser's coordinates, which were just worked out again from the data.
+
+        They are the same as then if its latest weights still give the loss that they gave.
+        """
+        zeros = {name: np.zeros_like(value) for name, value in best.items()}
+        latest = self.stepper.place(run.latest, zeros, zeros)
+        expected = run.history[-1].validation
+        if expected is None:  # the best weights are then the latest, in the model's own coordinates
+            same = self.stepper.place(from_model(self.stepper.changes, best), zeros, zeros)
+            expected, found = (self._loss(state, self.batches.first()) for state in (same, latest))
+        else:
+            found = self._loss(latest, self.batches.validation())
+        if not isclose(found, expected, rel_tol=0.05, abs_tol=1e-4):
+            message = (
+                f"`{self.path}` cannot be resumed: its loss was {expected:.3g}, and would be {found:.3g}"
+            )
+            raise Fault(Code.TRAINING, message, "to start a new run from its weights, give it as FILE")
 
     def finish(self, run: Run, best: Weights) -> Weights:
         """Go on from `run`, and return the weights that had the least validation loss."""
         state = self.stepper.place(run.latest, run.first_moments, run.second_moments)
-        kept, due, length = (run, best), 0.0, self._round_length()
+        length = self._round_length()
+        kept = run, best  # one variable, so that an interrupt never finds half of it updated
+        next_save = 0.0
         try:
             while (step := run.history[-1].step) < self.batches.steps:
                 stop = min((step // length + 1) * length, self.batches.steps)
                 state, losses = self._round(state, range(step, stop))
-                limit = _BLOWN_UP * max(run.history[0].training, 1.0)
-                finite = np.isfinite(losses).all() and all(np.isfinite(part).all() for part in state)
-                if not finite or np.median(losses) > limit:
+                if _has_diverged(state, losses, run.history[0].training):
                     raise self._diverged(step + len(losses), *kept)
                 run = self._snapshot(state, run.history, stop, float(losses.mean()))
-                kept = run, self._weights(run) if best_report(run.history) is run.history[-1] else kept[1]
-                if (began := monotonic()) >= due or stop == self.batches.steps:
+                if best_report(run.history) is run.history[-1]:
+                    best = self._weights(run)
+                kept = run, best
+                began = monotonic()
+                if began >= next_save or stop == self.batches.steps:
                     self._save(*kept)
-                    due = monotonic() + max(_SAVE_EVERY, 50 * (monotonic() - began))
-                self.on_report(run.history[-1])
+                    next_save = monotonic() + max(_SAVE_EVERY, 50 * (monotonic() - began))
+                self.listener.on_report(run.history[-1])
         except KeyboardInterrupt:
-            if due:
+            if len(kept[0].history) > 1:
                 self._save(*kept)
             raise
-        return kept[1]
+        except _StopRequested:
+            self._save(*kept)
+            raise Stopped(run.history[-1].step) from None
+        return best
 
     def _weights(self, run: Run) -> Weights:
         return to_model(self.stepper.changes, run.latest)
 
     def _round_length(self) -> int:
         steps = self.batches.steps
-        validated = count_rows(self.held_out) if self.held_out else 0
-        affordable = min(_ROWS_PER_VALIDATED * validated / self.batches.batch, steps / _FEWEST_ROUNDS)
+        affordable = min(_ROWS_PER_VALIDATED * self.batches.held_out_batches, steps / _FEWEST_ROUNDS)
         return ceil(max(affordable, steps / _MOST_ROUNDS))
 
     def _round(self, state: State, steps: range) -> tuple[State, Array]:
-        """The host makes each chunk while the devices work on the last. It stops early at a NaN."""
-        total, losses, pending = self.batches.steps, [], None
-        for start in steps[:: self.batches.length]:
-            some = range(start, min(start + self.batches.length, steps.stop))
-            chunk = self.batches.training(some)
-            if pending is not None:
-                losses.append(np.asarray(pending))
-                self.on_step(start, total)
-                if not np.isfinite(losses[-1]).all():
-                    return state, np.concatenate(losses)
-            state, pending = self.stepper.train(state, chunk, some, total)
-        losses.append(np.asarray(pending))
-        self.on_step(steps.stop, total)
-        return state, np.concatenate(losses, dtype=np.float64)[: len(steps)]
+        """The state after these steps, and their losses. It stops early at a loss that is not finite.
 
-    def _loss(self, state: State, data: Arrays) -> float:
-        loss = sum(float(self.stepper.evaluate(state, *chunk)) for chunk in self.batches.whole(data))
+        The host makes each chunk while the devices work on the last.
+        """
+        total, done = self.batches.steps, steps.start
+        losses: list[Array] = []
+        chunks = self.batches.training(steps)
+        chunk = next(chunks, None)
+        while chunk is not None:
+            if on_any_host(self.listener.wants_stop()):
+                raise _StopRequested
+            state, pending = self.stepper.train(state, chunk, done, total)
+            following = next(chunks, None)
+            losses.append(np.asarray(pending)[: chunk.used])  # this waits for the devices
+            done += chunk.used
+            self.listener.on_step(done, total)
+            chunk = following if np.isfinite(losses[-1]).all() else None
+        return state, np.concatenate(losses, dtype=np.float64)
+
+    def _loss(self, state: State, chunks: Iterable[Chunk]) -> float:
+        loss = sum(float(self.stepper.evaluate(state, chunk)) for chunk in chunks)
         return loss if np.isfinite(loss) else sys.float_info.max
 
     def _snapshot(self, state: State, history: tuple[Report, ...], step: int, loss: float) -> Run:
-        validation = self._loss(state, self.held_out) if self.held_out else None
+        validation = self._loss(state, self.batches.validation()) if self.batches.held_out_batches else None
         history = *history, Report(step, self.batches.steps, loss, validation)
         return Run(self.stepper.objective.settings, self.digest, history, *map(self.stepper.fetch, state))
 
@@ -134,3 +176,13 @@ class Loop:
         )
         error.model, error.params = self.stepper.objective.model, best
         return error
+
+
+class _StopRequested(Exception):
+    pass
+
+
+def _has_diverged(state: State, losses: Array, first_loss: float) -> bool:
+    if not np.isfinite(losses).all() or not all(np.isfinite(vector).all() for vector in state):
+        return True
+    return bool(np.median(losses) > _BLOWN_UP * max(first_loss, 1.0))

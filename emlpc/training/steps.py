@@ -1,9 +1,11 @@
 """The jitted part of training: a chunk of Adam steps, and a chunk of validation.
 
 The optimiser sees all weights as one vector, so it is a few fused loops however many arrays a model has.
+A small model's steps run in one compiled loop, since a call from Python would take longer than a step.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from math import prod
 from typing import Any, NamedTuple
 
@@ -14,10 +16,12 @@ import optax
 
 from emlpc.algebra.matrices import Array
 from emlpc.checkpoint.contents import Weights
-from emlpc.ir.blocks import Noise
+from emlpc.ir import blocks
+from emlpc.ir.bases import Stencil
+from emlpc.training.batches import Chunk
 from emlpc.training.devices import Devices
 from emlpc.training.features import Change, to_model
-from emlpc.training.objective import Batch, Objective
+from emlpc.training.objective import Objective
 
 _CLIP = 1.0  # the gradient's greatest norm
 _WARM_UP = 0.05  # of all steps
@@ -37,74 +41,118 @@ def learning_rates(steps: Array, total: int, peak: float) -> Array:
     return peak * np.minimum((steps + 1) / max(warm, 1), 1) * decayed
 
 
+def has_convolution(graph: blocks.BlockGraph) -> bool:
+    linears = (block.op for block in graph.blocks if isinstance(block.op, blocks.Linear))
+    return any(isinstance(factor, Stencil) for op in linears for term in op.terms for factor in term.basis)
+
+
 class Stepper:
     """Its methods return at once, while the devices compute. A state is in the coordinates of `changes`."""
 
     def __init__(self, objective: Objective, devices: Devices, changes: Mapping[str, Change]) -> None:
-        self.changes = changes
-        self.objective, self.devices, self.dtype = objective, devices, objective.settings.dtype
-        self._shapes = {name: weight.shape for name, weight in objective.model.network.graph.weights.items()}
+        graph = objective.model.network.graph
+        self.objective, self.devices, self.changes = objective, devices, changes
+        self.dtype = objective.settings.dtype
+        self._shapes = {name: weight.shape for name, weight in graph.weights.items()}
+        self._noisy = any(isinstance(block.op, blocks.Noise) for block in graph.blocks)
         self._constants = devices.replicate(objective.constants().astype(self.dtype))
-        self._train = jax.jit(self._steps, out_shardings=devices.everywhere, donate_argnums=0)
-        self._evaluate = jax.jit(self._losses, out_shardings=devices.everywhere)
+        # On a CPU, XLA uses its fast convolutions only outside of loops. Inside, they are ten times slower.
+        repeated = _called_for_each if has_convolution(graph) else _looped
+        self._train = repeated(self._step, devices)
+        self._evaluate = repeated(self._add_loss, devices)
 
     def place(self, *parts: Weights) -> State:
-        flat = ([np.ravel(part[name]) for name in self._shapes] for part in parts)
-        return State(*self.devices.replicate([np.concatenate(part, dtype=self.dtype) for part in flat]))
+        """The weights and their two moments, each as one vector on the devices."""
+        vectors = []
+        for part in parts:
+            vectors.append(np.concatenate([np.ravel(part[name]) for name in self._shapes], dtype=self.dtype))
+        return State(*self.devices.replicate(vectors))
 
     def fetch(self, vector: jax.Array) -> dict[str, Array]:
         return self._named(np.array(vector), np)
 
-    def train(
-        self, state: State, chunk: Mapping[str, Array], steps: range, total: int
-    ) -> tuple[State, jax.Array]:
-        """The state after these steps, and their losses, padded with zeros to the chunk's length."""
-        settings, length = self.objective.settings, len(next(iter(chunk.values())))
+    def train(self, state: State, chunk: Chunk, start: int, total: int) -> tuple[State, jax.Array]:
+        """The state after the chunk, whose first step is `start`, and a loss for each batch (0 if unused)."""
+        settings = self.objective.settings
+        length = len(jax.tree.leaves(chunk.stacked)[0])
         with np.errstate(over="ignore"):
-            rates = learning_rates(steps.start + np.arange(length), total, settings.lr).astype(self.dtype)
-        counters = np.array([steps.start, len(steps), settings.seed], np.int32)
-        plan = self.devices.replicate((rates, counters))
-        return self._train(state, self.devices.split(chunk), *plan, self._constants)
+            rates = learning_rates(start + np.arange(length), total, settings.lr).astype(self.dtype)
+        counters = np.array([start, settings.seed], np.int32)
+        losses, *plan = self.devices.replicate((np.zeros_like(rates), rates, counters))
+        return self._train((state, losses), chunk, *plan, self._constants)
 
-    def evaluate(self, state: State, chunk: Mapping[str, Array], count: int) -> jax.Array:
-        """The sum of the losses of the first `count` batches, without dropout or penalty."""
-        batches = self.devices.replicate(np.array(count, np.int32))
-        return self._evaluate(state.weights, self.devices.split(chunk), batches, self._constants)
+    def evaluate(self, state: State, chunk: Chunk) -> jax.Array:
+        """The sum of the batches' losses, without dropout or penalty."""
+        zero = self.devices.replicate(np.zeros((), self.dtype))
+        return self._evaluate(zero, chunk, state.weights, self._constants)
 
     def _named(self, vector: Any, xp: Any = jnp) -> dict[str, Any]:
-        parts = xp.split(vector, np.cumsum([prod(shape) for shape in self._shapes.values()])[:-1])
-        return {
-            name: part.reshape(shape) for (name, shape), part in zip(self._shapes.items(), parts, strict=True)
-        }
+        ends = np.cumsum([prod(shape) for shape in self._shapes.values()])
+        parts = zip(self._shapes.items(), xp.split(vector, ends[:-1]), strict=True)
+        return {name: part.reshape(shape) for (name, shape), part in parts}
 
-    def _steps(
-        self, state: State, chunk: Batch, rates: jax.Array, counters: jax.Array, constants: jax.Array
+    def _step(
+        self,
+        carry: tuple[State, jax.Array],
+        k: jax.Array,
+        batch: Any,
+        rates: jax.Array,
+        counters: jax.Array,
+        constants: jax.Array,
     ) -> tuple[State, jax.Array]:
-        start, count, seed = counters
-        noisy = any(isinstance(block.op, Noise) for block in self.objective.model.network.graph.blocks)
+        state, losses = carry
+        start, seed = counters
+        step = (start + k).astype("int32")
+        key = jax.random.fold_in(jax.random.key(seed), step) if self._noisy else None
 
-        def loss(weights: jax.Array, k: jax.Array) -> tuple[jax.Array, jax.Array]:
+        def loss(weights: jax.Array) -> tuple[jax.Array, jax.Array]:
             params = to_model(self.changes, self._named(weights), jnp)
-            batch = {name: values[k] for name, values in chunk.items()}
-            key = jax.random.fold_in(jax.random.key(seed), start + k) if noisy else None
             error = self.objective.loss(params, batch, constants, key)
             return error + self.objective.penalty(params), error
 
-        def step(k: jax.Array, carry: tuple[State, jax.Array]) -> tuple[State, jax.Array]:
-            (weights, *moments), losses = carry
-            gradient, error = jax.grad(loss, has_aux=True)(weights, k)
-            gradient, _ = optax.clip_by_global_norm(_CLIP).update(gradient, optax.EmptyState())
-            direction, adam = _ADAM.update(
-                gradient, optax.ScaleByAdamState((start + k).astype("int32"), *moments)
-            )
-            return State(weights - rates[k] * direction, adam.mu, adam.nu), losses.at[k].set(error)
+        gradient, error = jax.grad(loss, has_aux=True)(state.weights)
+        gradient, _ = optax.clip_by_global_norm(_CLIP).update(gradient, optax.EmptyState())
+        adam = optax.ScaleByAdamState(step, state.first_moments, state.second_moments)
+        direction, adam = _ADAM.update(gradient, adam)
+        return State(state.weights - rates[k] * direction, adam.mu, adam.nu), losses.at[k].set(error)
 
-        return jax.lax.fori_loop(0, count, step, (state, jnp.zeros_like(rates)))
-
-    def _losses(self, weights: jax.Array, chunk: Batch, count: jax.Array, constants: jax.Array) -> jax.Array:
-        def add(k: jax.Array, total: jax.Array) -> jax.Array:
-            batch = {name: values[k] for name, values in chunk.items()}
-            return total + self.objective.loss(params, batch, constants, None)
-
+    def _add_loss(
+        self, total: jax.Array, _: jax.Array, batch: Any, weights: jax.Array, constants: jax.Array
+    ) -> jax.Array:
         params = to_model(self.changes, self._named(weights), jnp)
-        return jax.lax.fori_loop(0, count, add, jnp.zeros((), weights.dtype))
+        return total + self.objective.loss(params, batch, constants, None)
+
+
+# Two ways to compute `carry = body(carry, k, the k-th batch, *fixed)` for each batch of a chunk.
+# Each returns a function of (carry, chunk, *fixed), which uses up the carry's memory.
+
+
+def _looped(body: Callable[..., Any], devices: Devices) -> Callable[..., Any]:
+    @partial(jax.jit, out_shardings=devices.everywhere, donate_argnums=0)
+    def loop(carry: Any, stacked: Any, used: jax.Array, *fixed: Any) -> Any:
+        return jax.lax.fori_loop(0, used, lambda k, carry: body(carry, k, _batch(stacked, k), *fixed), carry)
+
+    def run(carry: Any, chunk: Chunk, *fixed: Any) -> Any:
+        used = devices.replicate(np.array(chunk.used, np.int32))
+        return loop(carry, devices.split(chunk.stacked), used, *fixed)
+
+    return run
+
+
+def _called_for_each(body: Callable[..., Any], devices: Devices) -> Callable[..., Any]:
+    @partial(jax.jit, out_shardings=devices.everywhere, donate_argnums=0)
+    def once(carry: Any, k: jax.Array, stacked: Any, *fixed: Any) -> Any:
+        return body(carry, k, _batch(stacked, k), *fixed), k + 1
+
+    def run(carry: Any, chunk: Chunk, *fixed: Any) -> Any:
+        stacked = devices.split(chunk.stacked)
+        k = devices.replicate(np.array(0, np.int32))
+        for _ in range(chunk.used):
+            carry, k = once(carry, k, stacked, *fixed)
+        return carry
+
+    return run
+
+
+def _batch(stacked: Any, k: jax.Array) -> Any:
+    return jax.tree.map(lambda values: values[k], stacked)

@@ -5,12 +5,14 @@ import os
 import socket
 import subprocess
 import sys
+import time
 from contextlib import ExitStack
 
 import numpy as np
 import pytest
 
 import emlpc
+from emlpc.checkpoint.file import read_checkpoint
 from tests.training.samples import SPRING, compiled, springs
 
 FLAGS = [
@@ -25,11 +27,11 @@ FLAGS = [
 ]  # 10 rows need padding
 
 
-def train(folder, devices, *calls):
+def train(folder, devices, *calls, meanwhile=lambda *processes: None, program=("-m", "emlpc")):
     """One process for each list of flags. Each gives its exit status, stdout and stderr."""
     (folder / "m.emlp").write_text(SPRING)
     np.savez(folder / "d.npz", **springs(60))
-    command = [sys.executable, "-m", "emlpc", "train", "m.emlp", "d.npz", "--test", "d.npz", *FLAGS]
+    command = [sys.executable, *program, "train", "m.emlp", "d.npz", "--test", "d.npz", *FLAGS]
     options = {
         "cwd": folder,
         "env": {**os.environ, "JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"},
@@ -42,6 +44,7 @@ def train(folder, devices, *calls):
             )
             processes.append(stack.enter_context(process))
             stack.callback(process.kill)
+        meanwhile(*processes)
         outputs = [process.communicate(timeout=280) for process in processes]
     return [(process.returncode, *output) for process, output in zip(processes, outputs, strict=True)]
 
@@ -69,8 +72,27 @@ def test_three_devices(alone, tmp_path):
     assert_same_weights(tmp_path / "m", alone)
 
 
-def test_two_hosts_of_two_devices(alone, tmp_path):
-    first, second = train(tmp_path, 2, *hosts(["-o", "first"], ["-o", "second"]))
+# The command, with a `--test` that lasts until the file `go` exists.
+SLOW_TEST = """
+import os, sys, time
+from emlpc.cli.main import main
+from emlpc.training import prediction
+def slowly(*args, run=prediction.run_model, **options):
+    while not os.path.exists("go"):
+        time.sleep(0.05)
+    return run(*args, **options)
+prediction.run_model = slowly
+sys.exit(main())
+"""
+
+
+def test_two_hosts_of_two_devices_and_a_test_that_outlasts_the_second(alone, tmp_path):
+    def let_the_test_end(_, second):
+        second.wait(timeout=200)
+        (tmp_path / "go").touch()
+
+    calls = hosts(["-o", "first"], ["-o", "second"])
+    first, second = train(tmp_path, 2, *calls, meanwhile=let_the_test_end, program=("-c", SLOW_TEST))
     assert (first[0], second[0], second[1]) == (0, 0, ""), first[2] + second[2]
     assert json.loads(first[1])["test"].keys() == {"energy", "force"}
     assert_same_weights(tmp_path / "first", alone)
@@ -80,3 +102,16 @@ def test_two_hosts_of_two_devices(alone, tmp_path):
 def test_hosts_that_disagree_both_stop(tmp_path):
     for status, _, errors in train(tmp_path, 1, *hosts(["-o", "m"], ["-o", "m", "--seed", "1"])):
         assert (status, "the hosts differ" in errors) == (1, True), errors
+
+
+def test_sigterm_to_one_host_stops_both_with_a_checkpoint(tmp_path):
+    def terminate_once_under_way(first, second):
+        while first.poll() is None and "step 0" not in first.stderr.readline():
+            time.sleep(0.01)
+        second.terminate()
+
+    flags = ["-o", "m", "--epochs", "10000000"]
+    first, second = train(tmp_path, 1, *hosts(flags, flags), meanwhile=terminate_once_under_way)
+    assert (first[0], second[0]) == (143, 143), first[2] + second[2]
+    assert "`--resume` goes on" in first[2]
+    assert read_checkpoint(tmp_path / "m").run.settings.epochs == 10_000_000

@@ -1,12 +1,13 @@
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import emlpc
-from emlpc.checkpoint.file import read_checkpoint
+from emlpc.checkpoint.file import read_checkpoint, write_checkpoint
 from tests.training.samples import LINE, NOISY, compiled, lines, springs
 
 OPTIONS = {"epochs": 30, "batch": 7, "augment": True, "seed": 3}
@@ -89,3 +90,27 @@ def test_saved_weights_are_no_run_and_survive_one_that_fails_at_once(tmp_path):
     with pytest.raises(emlpc.CompileError, match="is left as it was"):
         emlpc.fit(compiled(LINE), lines(9), checkpoint=path, lr=1e30)
     assert path.read_bytes() == before
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_finished_checkpoint_survives_any_number_of_runs_that_break_off(unbroken, tmp_path, caplog):
+    (path := tmp_path / "m.safetensors").write_bytes(unbroken.read_bytes())
+    for seed in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            emlpc.fit(
+                compiled(LINE), lines(9), checkpoint=path, epochs=3, seed=seed, callback=interrupt_at(1)
+            )
+    earlier = tmp_path / "m.earlier.safetensors"
+    assert f"is kept as `{earlier}`" in caplog.text
+    assert earlier.read_bytes() == unbroken.read_bytes()
+    left = set(tmp_path.iterdir())
+    emlpc.fit(compiled(LINE), lines(9), checkpoint=path, epochs=3)
+    assert set(tmp_path.iterdir()) == left == {path, earlier, tmp_path / "m.earlier-2.safetensors"}
+
+
+def test_a_run_in_other_coordinates_is_refused(unbroken, tmp_path):
+    saved = read_checkpoint(unbroken)
+    other = {name: 3 * value for name, value in saved.run.latest.items()}
+    write_checkpoint(tmp_path / "m", replace(saved, run=replace(saved.run, latest=other)))
+    with pytest.raises(emlpc.CompileError, match="cannot be resumed"):
+        emlpc.fit(compiled(NOISY), springs(40), checkpoint=tmp_path / "m", resume=True, epochs=35)
