@@ -12,7 +12,9 @@ from emlpc.checkpoint import format2
 from emlpc.checkpoint.contents import Weights
 from emlpc.ir.blocks import BlockGraph
 
-_TRIALS, _ROWS = 8, 8
+Function = Callable[[Weights, Array], Array]
+
+_TRIALS, _ROWS, _NUDGES = 8, 8, 2
 _TOLERANCE = 1e-9
 _NUDGE = 1e-15  # a few roundings
 
@@ -36,36 +38,43 @@ def same_function(first: BlockGraph, second: BlockGraph, weights: Weights) -> bo
         return False
 
     rng = np.random.default_rng(0)
-    x = _inputs(rng, sum(port.size for port in first.inputs.values()))
     # No weight is left at zero, where its basis would not show.
     moved = {}
     for name, value in weights.items():
         spread = np.abs(value).mean() or first.weights[name].scale or 1.0
         moved[name] = value + 0.1 * spread * rng.normal(size=value.shape)
 
+    functions = _function(first), _function(second)
+    seen = []
+    for x in _inputs(rng, sum(port.size for port in first.inputs.values())):
+        (wanted, wanted_noise), (found, found_noise) = (_with_noise(f, moved, x, rng) for f in functions)
+        finite = np.isfinite(wanted)  # elsewhere the saved function has no value to keep
+        if not np.isfinite(found[finite]).all():
+            return False
+        error = _largest(np.where(finite, wanted, 0) - np.where(finite, found, 0))
+        if (error > _TOLERANCE * _largest(wanted) + 10 * (wanted_noise + found_noise)).any():
+            return False
+        seen.append(finite.any(axis=0))
+    return bool(np.any(seen, axis=0).all())
+
+
+def _with_noise(
+    function: Function, weights: Weights, x: Array, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """The outputs (rows, coordinates), and how far each coordinate moves when all arguments are nudged."""
+
     def nudged(values: Array) -> Array:
         return values * (1 + _NUDGE * rng.normal(size=values.shape))
 
-    outputs, noise = [], []
-    for graph in first, second:
-        apply = _function(graph)
-        outputs.append(apply(moved, x))
-        again = apply({name: nudged(value) for name, value in moved.items()}, nudged(x))
-        with np.errstate(invalid="ignore"):
-            noise.append(np.abs(again - outputs[-1]))
+    y = function(weights, x)
+    nearby = [function({name: nudged(w) for name, w in weights.items()}, nudged(x)) for _ in range(_NUDGES)]
+    with np.errstate(invalid="ignore"):
+        return y, _largest(np.concatenate([other - y for other in nearby]))
 
-    # Where the saved function is not finite there is nothing to keep, but each coordinate must be seen once.
-    finite = np.isfinite(outputs[0])
-    if not finite.any(axis=(0, 1)).all() or not np.isfinite(outputs[1][finite]).all():
-        return False
 
-    def largest(values: Array) -> Array:
-        """Over the rows of each trial: (trials, coordinates)."""
-        return np.where(finite & np.isfinite(values), np.abs(values), 0).max(axis=1)
-
-    error = largest(np.where(finite, outputs[0], 0) - np.where(finite, outputs[1], 0))
-    allowed = _TOLERANCE * largest(outputs[0]) + 10 * (largest(noise[0]) + largest(noise[1]))
-    return bool((error <= allowed).all())
+def _largest(values: Array) -> Array:
+    """The largest finite magnitude in each column."""
+    return np.where(np.isfinite(values), np.abs(values), 0).max(axis=0)
 
 
 def _inputs(rng: np.random.Generator, size: int) -> Array:
@@ -79,7 +88,7 @@ def _inputs(rng: np.random.Generator, size: int) -> Array:
     return x
 
 
-def _function(graph: BlockGraph) -> Callable[[Weights, Array], Array]:
+def _function(graph: BlockGraph) -> Function:
     import jax
 
     package = import_package(pipeline.emit(graph))

@@ -34,6 +34,8 @@ def resized_graph(saved: Checkpoint, defines: Defines, now: BlockGraph) -> Block
     then = pipeline.analyse(_elaborate_without(saved.origin, defines, *defines)).blocks
     if problem := _other_shape(then, now):
         raise _misfit(problem)
+    if same_blocks(then, now):  # the parameters change nothing
+        return saved.graph
     now, unmatched = transplant(then, now)
     if unmatched:
         raise _misfit(min(unmatched))

@@ -119,7 +119,7 @@ def test_a_layer_that_computes_something_else_is_refused_but_opens_at_its_own_si
     monkeypatch.setattr(bilinear, "_SCALE", 0.1001)
     with pytest.raises(emlpc.CompileError, match="its outputs would change"):
         emlpc.load(path, n=8)
-    assert emlpc.load(path)[0].name == "Graph"
+    assert same_blocks(emlpc.load(path, n=6)[0].network.graph, emlpc.load(path)[0].network.graph)
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ def assert_gives(model, params, x, y):
 
 
 def test_no_stored_file_is_missing():
-    assert [unpack(path)[2] for path in CHECKPOINTS] == [1] * 12 + [2]
+    assert [unpack(path)[2] for path in CHECKPOINTS] == [1] * 13 + [2]
     assert {path.stem for path in RELEASED.glob("programs/*.emlp")} == {*WEIGHTS, "robots"}
 
 
@@ -44,14 +44,27 @@ def test_a_checkpoint_gives_what_it_gave_and_can_be_saved_again(path, tmp_path):
     assert_gives(*emlpc.load(tmp_path / "m"), stored(path)["x"], stored(path)["y"])
 
 
-@pytest.mark.parametrize(
-    "path", [path for path in CHECKPOINTS if stored(path)["resized"]], ids=lambda path: path.stem
-)
+RESIZED = [path for path in CHECKPOINTS if stored(path)["resized"] and path.stem != "units"]
+
+
+@pytest.mark.parametrize("path", RESIZED, ids=lambda path: path.stem)
 def test_a_checkpoint_gives_what_it_gave_at_another_size(path):
     wanted = stored(path)
     model, params = emlpc.load(path, **wanted["resized"])
     assert model.warnings == ()
     assert_gives(model, params, wanted["resized_x"], wanted["resized_y"])
+
+
+def test_a_checkpoint_in_badly_scaled_units_is_resized_rightly_or_refused():
+    """Its bases are in the written coordinates, whatever those that the compiler now works in."""
+    path = RELEASED / "units.safetensors"
+    wanted = stored(path)
+    try:
+        model, params = emlpc.load(path, **wanted["resized"])
+    except emlpc.CompileError as error:
+        assert "load it without parameters" in str(error)
+    else:
+        assert_gives(model, params, wanted["resized_x"], wanted["resized_y"])
 
 
 def test_a_released_run_goes_on_as_it_did(tmp_path):
