@@ -53,6 +53,9 @@ class Code(StrEnum):
     ZERO_PART = "W0002"
     UNUSED_INPUT = "W0003"
     TRIVIAL_ACTION = "W0004"
+    UNUSED_PART = "W0005"
+    SINGULAR = "W0006"
+    HOMOGENEOUS = "W0007"
     CHANGED_PARAMETER = "W0010"
 
     @property

@@ -9,7 +9,7 @@ from emlpc.algebra.reps.summand import Summand
 from emlpc.diagnostics import Code, Fault
 from emlpc.expansion.builder import Builder, Cursor, Value
 from emlpc.ir.typed import Node, Place
-from emlpc.layers import checks
+from emlpc.layers import checks, hints
 from emlpc.layers.op import LayerOp
 from emlpc.layers.pointwise import Pointwise
 from emlpc.layers.reference import Reference, Vector
@@ -27,6 +27,8 @@ def binary(place: Place, operator: str, left: Node | float, right: Node | float)
     match operator, left, right:
         case "+" | "-", Node() as x, Node() as y:
             hint = f"map it with `linear({x.rep})`, or join the two with `concat`"
+            if x.rep != y.rep:
+                hint = hints.pooled_hint(y, x.rep) or hints.pooled_hint(x, y.rep) or hint
             checks.require_equal(y.rep, x.rep, f"`{operator}` needs its right side to be", hint)
             return Combination((1.0, sign)).node(place, [x, y], x.rep)
         case "+" | "-", Node() as x, int() | float() as number:
@@ -49,6 +51,9 @@ def binary(place: Place, operator: str, left: Node | float, right: Node | float)
             return Scale(divide=False).node(place, [x, s], x.rep)
         case "*" | "/", Node() as x, Node() as s:
             if fault := _scale_fault(x.rep, s.rep):
+                if hint := hints.pooled_hint(s, x.rep) or hints.pooled_hint(x, s.rep):
+                    [error] = fault.diagnostics
+                    raise Fault(error.code, error.message, hint)
                 raise fault
             return Scale(divide=operator == "/").node(place, [x, s], x.rep)
     hint = "values take `+ - * /`, and `**` with a number as the exponent"
@@ -58,7 +63,9 @@ def binary(place: Place, operator: str, left: Node | float, right: Node | float)
 def residual(place: Place, x: Node, y: Node) -> Node:
     """`x` plus `y`, the result of the stack."""
     hint = f"end the stack with `linear({x.rep})`, or bring the value to the stack's rep before it"
-    checks.require_equal(y.rep, x.rep, "a `residual` stack must give back", hint)
+    checks.require_equal(
+        y.rep, x.rep, "a `residual` stack must give back", hints.pooled_hint(y, x.rep) or hint
+    )
     return Combination((1.0, 1.0)).node(place, [x, y], x.rep)
 
 
@@ -141,7 +148,9 @@ def _scale_fault(x: Rep, s: Rep) -> Fault | None:
             )
     if s.copies not in (1, x.copies):
         message = f"`{x}` takes one factor or {x.copies}, one for each copy, but `{s}` has {s.copies}"
-        return Fault(Code.COPIES, message, "bring the factor to that many copies with `linear`")
+        fitting = Rep.of(s.group, [(x.copies, summand) for _, summand in s.terms[:1]])
+        hint = f"bring the factor to that many copies, as with `linear({fitting})`"
+        return Fault(Code.COPIES, message, hint)
     for _, a, b in scaled_runs(x, s):
         if b.sites and b.sites != a.sites:
             hint = "a factor lies on the value's sites or on none; `outer` spreads one over more sites"

@@ -3,10 +3,12 @@
 from emlpc.algebra import matrices
 from emlpc.algebra.matrices import Matrix
 from emlpc.algebra.reps.atom import Atom
+from emlpc.algebra.reps.homogeneous import is_homogeneous
 from emlpc.algebra.reps.rep import Rep
 from emlpc.algebra.reps.summand import Summand
 from emlpc.diagnostics import Code, Fault
 from emlpc.diagnostics.limits import Limit
+from emlpc.layers import hints
 
 
 def require_real(rep: Rep) -> None:
@@ -50,7 +52,9 @@ def require_scalar_fibres(rep: Rep, what: str, odd: bool = False, instead: str =
         hint = f"write `linear(gated({rep})) |> gate({rep})`"
         if signed:
             label = f"the group flips signs in `{fibre}`"
-            hint += ", or use an odd function such as `tanh`"
+            hint = (
+                f"{hints.unsigned_hint(fibre)}; between layers, {hint}, or use an odd function such as `tanh`"
+            )
         else:
             label = f"{_movers(fibre)} the coordinates of `{fibre}`"
         hint = instead or hint
@@ -74,11 +78,9 @@ def require_orthogonal(rep: Rep, layer: str) -> None:
         fibre = summand.fibre
         if all(atom.is_orthogonal for atom in fibre.atoms) or fibre == fibre.dual:
             continue
-        raise Fault(
-            Code.NOT_ORTHOGONAL,
-            f"`{layer}` needs Euclidean lengths, which {rep.group} does not keep on `{fibre}`",
-            hint="use `inner`, which pairs fibres under the group's own metric",
-        )
+        message = f"`{layer}` needs Euclidean lengths, which {rep.group} does not keep on `{fibre}`"
+        hint = "use `inner`, which pairs fibres under the group's own metric"
+        raise Fault(Code.NOT_ORTHOGONAL, message, hints.POINT_HINT if is_homogeneous(fibre) else hint)
 
 
 def require_window(support: int, *reps: Rep) -> None:

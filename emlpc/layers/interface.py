@@ -9,7 +9,7 @@ from emlpc.expansion.builder import Builder, Value
 from emlpc.expansion.ports import port
 from emlpc.ir import blocks
 from emlpc.ir.typed import Node, Place
-from emlpc.layers import checks
+from emlpc.layers import checks, hints
 from emlpc.layers.op import LayerOp, layer
 from emlpc.layers.reference import Reference, Vector
 
@@ -35,7 +35,8 @@ class Input(LayerOp):
 def model_output(place: Place, x: Node, R: Rep) -> Node:
     """`x` under its declared rep. Later lines use this node."""
     checks.require_real(R)
-    checks.require_equal(x.rep, R, f"`{place.name}` is declared as", f"end with `|> linear({R})`")
+    hint = hints.pooled_hint(x, R) or f"end with `|> linear({R})`"
+    checks.require_equal(x.rep, R, f"`{place.name}` is declared as", hint)
     return Concat().node(place, [x], R)
 
 

@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from emlpc.algebra.groups.group import Group
+from emlpc.algebra.reps.atom import Atom
 from emlpc.algebra.reps.rep import Rep
 from emlpc.algebra.reps.summand import Summand
 from emlpc.diagnostics import Code, Fault
 from emlpc.expansion.builder import Builder, Cursor, Value, labels_of
 from emlpc.ir.blocks import Reduction
 from emlpc.ir.typed import Node, Place
-from emlpc.layers import checks
+from emlpc.layers import checks, hints
 from emlpc.layers.op import LayerOp, layer
 from emlpc.layers.reference import Reference, Vector
 
@@ -19,12 +21,21 @@ def differences(place: Place, x: Node) -> Node:
     """`x[i] - x[j]` for every pair of sites."""
     terms = []
     for copies, summand in x.rep.terms:
+        if not summand.sites and _has_a_lone_site(x.rep.group):
+            terms.append((copies, summand))
+            continue
         if not summand.sites:
             hint = "give the points a permutation factor, as in `V[0] * V[1]` under `S(n) * O(3)`"
             raise Fault(Code.SITES, f"`differences` compares sites, and `{summand}` has none", hint)
         first = summand.atoms.index(summand.sites[0])
         terms.append((copies, Summand.of(summand.atoms[: first + 1] + summand.atoms[first:])))
     return Differences().node(place, [x], Rep.of(x.rep.group, terms))
+
+
+def _has_a_lone_site(group: Group) -> bool:
+    """Under S(1) the one site is a factor of size 1 that nothing moves, which a summand does not record."""
+    bases = (Atom.base(group, k) for k, factor in enumerate(group.factors) if factor.size == 1)
+    return any(base.is_trivial for base in bases)
 
 
 @dataclass(frozen=True)
@@ -34,6 +45,9 @@ class Differences(LayerOp):
     def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
         parts = []
         for kind, x in xs[0].items():
+            if not kind.sites:  # a lone site, minus itself
+                parts.append((kind, b.combine((1.0, x), (-1.0, x))))
+                continue
             rows = labels_of(x.shape)
             columns = replace(rows, sites=("other", *rows.sites[1:]))
             pairs = replace(rows, sites=(rows.sites[0], *columns.sites))
@@ -45,7 +59,9 @@ class Differences(LayerOp):
 
     def meaning(self, ref: Reference, node: Node, xs: Sequence[Vector]) -> Vector:
         copies = ref.copies(xs[0], node.inputs[0].rep)
-        return ref.from_copies([x[:, None] - x[None] for _, x in copies], node.rep)
+        return ref.from_copies(
+            [x[:, None] - x[None] if kind.sites else x - x for kind, x in copies], node.rep
+        )
 
 
 @layer("sum")
@@ -69,7 +85,9 @@ def pool_sites(place: Place, x: Node, over: Rep, how: Reduction) -> Node:
     for copies, summand in x.rep.terms:
         if pooled_axes(summand, sites) is None:
             hint = "pool the values that have these sites, and `concat` the others afterwards"
-            raise Fault(Code.SITES, f"`{summand}` has no factor `{over}` to pool", hint)
+            raise Fault(
+                Code.SITES, f"`{summand}` has no factor `{over}` to pool", hints.pooled_hint(x, over) or hint
+            )
         terms.append((copies, _without(summand, sites)))
     return PoolSites(sites, how).node(place, [x], Rep.of(x.rep.group, terms))
 

@@ -14,6 +14,9 @@ from emlpc.layers.linear import Linear
 from emlpc.layers.norms import Norm
 from emlpc.layers.products import Inner, Outer, Product
 from emlpc.passes.reach import Reach
+from emlpc.passes.warn_parts import lost_parts
+from emlpc.passes.warn_singular import singular_functions
+from emlpc.syntax.allowances import without_allowed
 
 _PRODUCTS = (Bilinear, Product, Inner, Outer, Norm)
 
@@ -30,7 +33,9 @@ def warnings(graph: TypedGraph, reach: Reach) -> list[Diagnostic]:
             found.append(part)
     if len(constant) < len(graph.outputs):  # else they would all repeat what is said above
         found += _unused_inputs(graph, reach)
-    return found
+        found += lost_parts(graph, reach)
+    found += singular_functions(graph, reach)
+    return without_allowed(found)
 
 
 def _sources(node: Node) -> list[Node]:
@@ -65,7 +70,8 @@ def _constant(graph: TypedGraph, name: str) -> Diagnostic:
     node = graph.outputs[name]
     sources = Rep.sum(graph.group, [source.rep for source in _sources(node)])
     if not sources.terms:
-        label, hint = "no input is used in it", "compute it from an input"
+        label = "no input is used in it"
+        hint = "compute it from an input; if a constant is meant, end the line with `# allow W0001`"
     elif any(isinstance(other.op, _PRODUCTS) for other in in_order([node])):
         label = f"under {graph.group}, no path through these layers leads from `{sources}` to `{node.rep}`"
         hint = "add hidden summands to carry the products, or another `bilinear`, `product` or `inner`"

@@ -87,3 +87,37 @@ def test_a_layer_with_no_equivariant_meaning_is_an_error_that_offers_the_fix(sou
 
 def test_an_odd_function_may_act_on_a_signed_permutation():
     assert not warnings(SIGNED + program("Signed", "V", "V", "tanh(x)"))
+
+
+WAVES = "group Plane extends SO(2) { rep Wave(k) on 2 from g = g ** k }\n"
+
+
+def test_a_part_of_an_input_that_reaches_no_output_is_named():
+    def waves(body):
+        return warnings(WAVES + program("Plane", "Wave(1) + Wave(3)", "Wave(1)", body))
+
+    assert "`Wave(3)` of the input `x`" in waves("linear(x, Wave(1))")["W0005"].message
+    assert not waves("product(x, product(x, x, Wave(2)), Wave(1))")
+    assert not waves("fixed(x, [[1, 0, 0, 0], [0, 1, 0, 0]], Wave(1)) |> linear(Wave(1))")  # on purpose
+
+
+@pytest.mark.parametrize(
+    ("y", "body", "value"),
+    [("V[0]**2", "x |> differences |> inner", 0), ("V[0]", "inner(x)", 1), ("V[0]", "linear(x, V[0])", None)],
+)
+def test_points_in_homogeneous_coordinates_give_no_lengths(y, body, value):
+    model = emlpc.compile_source(program("S(2) * E(3)", "V", y, body))
+    [warning] = model.warnings
+    assert warning.code == "W0007" and "`Point(V)`" in warning.hint
+    rng = np.random.default_rng(0)
+    points = np.concatenate([rng.normal(size=(5, 2, 3)), np.ones((5, 2, 1))], -1).reshape(5, -1)
+    found = np.asarray(quickly(model.apply)(perturbed(model, rng, float), points))
+    np.testing.assert_allclose(found, found[0, 0] if value is None else value, atol=1e-12)
+
+
+def test_no_hint_leads_to_those_lengths():
+    with pytest.raises(emlpc.CompileError) as raised:
+        emlpc.compile_source(program("S(2) * E(3)", "V", "V[0]**2", "x |> differences |> norm"))
+    [error] = raised.value.diagnostics
+    assert "`Point(V)`" in error.hint and "inner" not in error.hint
+    assert not emlpc.compile(EXAMPLES / "rigid.emlp").warnings

@@ -58,6 +58,12 @@ def test_warnings_are_live_and_go_with_the_file(editor, uri):
     editor.diagnostics(uri)
 
 
+def test_a_comment_allows_a_warning(editor, uri):
+    text = "model M over O(3) {\n input x: V\n output y: Scalar = linear(x, Scalar)  # allow W0001\n"
+    text += " input idle: V\n output z: V = x\n}"
+    editor.diagnostics(editor.write(uri, text), "W0003")
+
+
 def test_a_slow_solve_delays_neither_errors_nor_requests_nor_the_next_text(editor, uri):
     slow = "model M over SE(3) { input x: V**5 output y: V**4 = linear(x, V**4) }\nlet a = 1 / 0"
     editor.diagnostics(editor.write(uri, slow), "E0106")
