@@ -34,7 +34,8 @@ class Oracle(Reference):
         if node in known:
             return known[node]
         if isinstance(node.op, Grad):
-            known[node] = self._derivative(*node.inputs, known=known)
+            y, x = node.inputs
+            known[node] = self._derivative(y, x, known)
         else:
             xs = [self._value(source, known) for source in node.inputs]
             known[node] = op_of(node).meaning(self, node, xs)

@@ -1,5 +1,9 @@
 import pytest
 
+from emlpc.ir import checking
+
+checking.ENABLED = True
+
 
 @pytest.fixture(autouse=True, scope="session")
 def own_cache(tmp_path_factory):

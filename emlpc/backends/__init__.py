@@ -1,4 +1,4 @@
-"""The last stage: from a tensor program (`lower.program.Program`) to the files of a package.
+"""The last stage: from a tensor program (`ir.program.Program`) to the files of a package.
 
 Each target has a printer, whose `emit` returns file names with their bytes. Start at `jax_printer.py`.
 The JAX and PyTorch printers spell single ops, `listing.py` arranges them into a Python function for each

@@ -1,7 +1,7 @@
 """What a model built by emlpc needs beside its layers. It is the same in every package."""
 
 import zlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from math import prod
 from pathlib import Path
@@ -85,7 +85,7 @@ class Run(NamedTuple):
 
     constants: Mapping[str, np.ndarray]
     dtype: np.dtype
-    sample: Array  # any input: (batch, size)
+    rows: Arrays  # for each symbolic size, any array with a first axis of that size
     key: Array | None
 
     def constant(self, name: str) -> Array:
@@ -98,14 +98,17 @@ class Run(NamedTuple):
     def eye(self, size: int) -> Array:
         return jnp.eye(size, dtype=self.dtype)
 
-    def blank(self) -> Array:
-        """A zero for each sample, sharded as the inputs are."""
-        return jnp.zeros_like(self.sample[:, :1]).sum(1)
+    def size(self, symbol: str) -> int:
+        return self.rows[symbol].shape[0]
 
-    def noise(self, shape: tuple[int, ...], rate: float, stream: int) -> Array:
-        shape = (self.sample.shape[0], *shape)
+    def blank(self, symbol: str = "batch") -> Array:
+        """A zero for each row, sharded as the inputs are."""
+        like = self.rows[symbol]
+        return jnp.zeros_like(like, self.dtype).sum(tuple(range(1, like.ndim)))
+
+    def noise(self, shape: Sequence[int], rate: float, stream: int) -> Array:
         if self.key is None:
-            return self.full(shape, 1.0)
+            return self.full(tuple(shape), 1.0)
         kept = jax.random.bernoulli(jax.random.fold_in(self.key, stream), 1 - rate, shape)
         return kept.astype(self.dtype) / (1 - rate)
 
@@ -160,7 +163,7 @@ class Model(NamedTuple):
         sample = next(iter(inputs.values()))
         leading = sample.shape[:-1]
         if len(leading) == 1:
-            return self.network(weights, Run(self.constants, sample.dtype, sample, key), inputs)
+            return self.network(weights, Run(self.constants, sample.dtype, {"batch": sample}, key), inputs)
         if any(jax.typeof(sample).sharding.spec):
             keys = None if key is None else jax.random.split(key, leading[0])
             return jax.vmap(partial(self._batched, weights))(inputs, keys)
@@ -179,19 +182,29 @@ def pad(x: Array, axis: int, before: int, after: int) -> Array:
     return jnp.pad(x, [(before, after) if k == axis else (0, 0) for k in range(x.ndim)])
 
 
-def scatter(x: Array, axis: int, indices: Array, size: int) -> Array:
-    zeros = pad(jnp.zeros_like(jax.lax.slice_in_dim(x, 0, 1, axis=axis)), axis, 0, size - 1)
-    return zeros.at[(slice(None),) * axis + (indices,)].add(x)
+def gather(x: Array, index: Array, axis: int) -> Array:
+    """An index past the end marks padding, and gives 0."""
+    if x.shape[axis] == 0:  # `take` refuses an empty axis
+        x = pad(x, axis, 0, 1)
+    return jnp.take(x, index, axis, mode="fill", fill_value=0)
 
 
-def relu(x: Array) -> Array:
-    """`jax.nn.relu` and `jax.nn.softplus` have custom derivatives, on which `jax.experimental.jet` fails."""
-    return jnp.where(x <= 0, 0, x)
+def segment_sum(x: Array, index: Array, axis: int, size: int) -> Array:
+    """`y[index[j]] += x[j]`, from zeros. An index past the end is dropped."""
+    return _segments(x, index, axis, size).at[(slice(None),) * axis + (index,)].add(x, mode="drop")
 
 
-def softplus(x: Array) -> Array:
-    """relu(x) + log(1 + exp(-|x|)). At 0 both terms take one branch, so the derivatives are right."""
-    return relu(x) + jnp.log1p(jnp.exp(jnp.where(x <= 0, x, -x)))
+def segment_max(x: Array, index: Array, axis: int, size: int) -> Array:
+    """The same with maxima, and 0 for an empty segment."""
+    lowest = _segments(x, index, axis, size) - jnp.inf
+    largest = lowest.at[(slice(None),) * axis + (index,)].max(x, mode="drop")
+    return jnp.where(largest == -jnp.inf, 0, largest)
+
+
+def _segments(x: Array, index: Array, axis: int, size: int) -> Array:
+    """Zeros with `size` in place of the index's axes. They are made from x, to be sharded as it is."""
+    others = jnp.zeros_like(x).sum(tuple(range(axis, axis + index.ndim)))
+    return pad(jnp.expand_dims(others, axis), axis, 0, size)[(slice(None),) * axis + (slice(1, None),)]
 
 
 def power(x: Array, exponent: float) -> Array:

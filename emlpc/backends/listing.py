@@ -7,24 +7,39 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 from textwrap import shorten
-from typing import Protocol
+from typing import Protocol, TypeAlias, assert_never
 
 import numpy as np
 
 from emlpc.algebra.matrices import Array
 from emlpc.ir import tensors as t
-from emlpc.ir.tensors import BATCH, Tensor
-from emlpc.lower.program import Program
-from emlpc.lower.schedule import Statement
+from emlpc.ir.program import Program, Statement
+from emlpc.ir.sizes import BATCH, Size, Symbol, known, symbols
+from emlpc.ir.tensors import Tensor
 
 _WIDTH = 90  # characters of an expression, beyond which its operands get lines of their own
 _TAKEN = "t w run inputs rt einsum jax jnp torch F _products _network _runtime"  # the package's own names
 _SUM, _PRODUCT, _ATOM = range(3)  # how tightly an expression binds
 
 
+# The ops that each framework spells in its own way.
+DialectOp: TypeAlias = (
+    t.Transpose
+    | t.Broadcast
+    | t.Reduce
+    | t.Pad
+    | t.Concat
+    | t.Gather
+    | t.Segment
+    | t.Map
+    | t.Einsum
+    | t.Convolve
+)
+
+
 class Dialect(Protocol):
-    def call(self, tensor: Tensor, args: Sequence[str]) -> str:
-        """Any op that `_Function.expression` leaves. A gather or scatter has its indices as `args[1]`."""
+    def call(self, op: DialectOp, tensor: Tensor, args: Sequence[str]) -> str:
+        """The expression for a tensor, given those for its inputs."""
 
     def split(self, x: str, sizes: Sequence[int], axis: int) -> str: ...
 
@@ -33,8 +48,8 @@ class Dialect(Protocol):
 class Listing:
     """`functions` ends with `_network(w, run, inputs)`, which maps a dict of (batch, size) arrays to one.
 
-    `w` holds the weights. `run` gives `constant(name)`, `full(shape, value)`, `eye(n)`, `blank()`
-    and `noise(shape, rate, stream)`, in the weights' dtype.
+    `w` holds the weights. `run` gives `constant(name)`, `full(shape, value)`, `eye(n)`, `blank(symbol)`
+    and `noise(shape, rate, stream)`, in the working dtype, and `size(symbol)`.
     """
 
     functions: str
@@ -50,6 +65,22 @@ def comment(text: str, width: int = 100) -> str:
 def literal(text: str) -> str:
     """Any text, as a Python string."""
     return repr(text) if "'" in text or '"' in text else f'"{repr(text)[1:-1]}"'
+
+
+def size_text(size: Size) -> str:
+    return f"run.size({literal(size.name)})" if isinstance(size, Symbol) else str(size)
+
+
+def shape_text(shape: Sequence[Size]) -> str:
+    """The arguments of a `reshape`. Its one symbolic size, if there is only one, is left to be inferred."""
+    inferred = len(symbols(shape)) == 1
+    sizes = ("-1" if inferred and isinstance(size, Symbol) else size_text(size) for size in shape)
+    return ", ".join(sizes) or "()"
+
+
+def kept_shape(shape: Sequence[Size]) -> tuple[int, ...]:
+    """The shape of a broadcast, with -1 for the symbolic axes, which it keeps as they are."""
+    return tuple(-1 if isinstance(size, Symbol) else size for size in shape)
 
 
 def listing(program: Program, dialect: Dialect) -> Listing:
@@ -142,9 +173,7 @@ class _Function:
         layers = self.program.graph.layers
         for index, run in groupby(statements, lambda s: s.layer):
             if index < len(layers):
-                self.lines += [""] * bool(self.lines) + [
-                    f"# {comment(f'{layers[index].op}: {layers[index].rep}')}"
-                ]
+                self._heading(f"{layers[index].op}: {layers[index].rep}")
             for s in run:
                 tensor = s.tensor
                 if isinstance(tensor.op, t.Slice):
@@ -157,9 +186,14 @@ class _Function:
                 if self.uses[tensor] == 1 and tensor not in returned and not s.rep:
                     self.inlined[tensor] = text, binding
                     continue
-                shape = ", ".join("batch" if n == BATCH else str(n) for n in tensor.shape)
+                shape = comment(", ".join(map(str, tensor.shape)))
                 note = f"  # {comment(s.rep, 60)}: ({shape})" if s.rep else ""
                 self.lines.append(f"{self.bind(tensor, _stem(tensor, s.rep))} = {text}{note}")
+
+    def _heading(self, text: str) -> None:
+        if self.lines:
+            self.lines.append("")
+        self.lines.append(f"# {comment(text)}")
 
     def _shortened(self, tensor: Tensor) -> tuple[str, int]:
         """Its expression, after naming as many of its operands as it takes to fit, longest first."""
@@ -173,7 +207,7 @@ class _Function:
     def _split(self, x: Tensor, axis: int, slices: Sequence[Statement]) -> None:
         """Disjoint slices as one split, whose derivative is a concatenation and not a sum of paddings."""
         spans = {(s.tensor.op.start, s.tensor.op.stop): s for s in slices if isinstance(s.tensor.op, t.Slice)}
-        runs = list(pairwise(sorted({0, x.shape[axis], *(edge for span in spans for edge in span)})))
+        runs = list(pairwise(sorted({0, known(x.shape[axis]), *(edge for span in spans for edge in span)})))
         if len(spans) > 1 and set(spans) <= set(runs):
             text = self.dialect.split(self.operand(x, _ATOM), [stop - start for start, stop in runs], axis)
             parts = (spans.get(run) for run in runs)
@@ -209,24 +243,31 @@ class _Function:
                 text = f"inputs[{literal(name)}]"
             case t.Parameter(name):
                 text = f"w[{literal(name)}]"
-            case t.Constant(data) if np.ptp(data.array) == 0:
+            case t.Constant(data) if tensor.dtype is t.DType.REAL and np.ptp(data.array) == 0:
                 text = f"run.full({tensor.shape}, {float(data.array.flat[0])!r})"
             case t.Constant(data):
                 text = self._constant(data)
             case t.Blank():
-                text = "run.blank()"
+                [rows] = symbols(tensor.shape)
+                text = "run.blank()" if rows == BATCH else f"run.blank({literal(rows.name)})"
             case t.Eye():
                 text = f"run.eye({tensor.shape[0]})"
             case t.Noise(rate, stream):
-                text = f"run.noise({tensor.shape[1:]}, {rate!r}, {stream})"
+                text = f"run.noise([{', '.join(map(size_text, tensor.shape))}], {rate!r}, {stream})"
             case t.Reshape():
-                text = f"{self.operand(xs[0], _ATOM)}.reshape({', '.join(map(str, tensor.shape)) or '()'})"
+                text = f"{self.operand(xs[0], _ATOM)}.reshape({shape_text(tensor.shape)})"
             case t.Slice(axis, start, stop):
                 text = f"{self.operand(xs[0], _ATOM)}[{':, ' * axis}{start or ''}:{stop}]"
-            case t.Gather(_, indices) | t.Scatter(_, indices):
-                text = self.dialect.call(tensor, [self.operand(xs[0], _ATOM), self._constant(indices)])
-            case t.Transpose() | t.Sum():
-                text = self.dialect.call(tensor, [self.operand(xs[0], _ATOM)])
+            case t.Transpose() | t.Reduce() | t.Broadcast() | t.Gather():  # perhaps methods of their operand
+                text = self.dialect.call(tensor.op, tensor, [self.operand(x, _ATOM) for x in xs])
+            case t.Pad() | t.Concat() | t.Segment() | t.Map() | t.Einsum() | t.Convolve():
+                text = self.dialect.call(tensor.op, tensor, [self.operand(x, _SUM) for x in xs])
+            case t.Coupling() | t.Variable():
+                raise AssertionError(f"lowering leaves no {tensor.op}")
             case _:
-                text = self.dialect.call(tensor, [self.operand(x, _SUM) for x in xs])
+                assert_never(tensor.op)
         return text, _ATOM
+
+
+def axes_text(axes: Sequence[int]) -> str:
+    return str(axes[0] if len(axes) == 1 else tuple(axes))

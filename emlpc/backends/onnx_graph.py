@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from emlpc.diagnostics import Code, Fault
+from emlpc.ir import functions
 from emlpc.ir.tensors import Data
 from emlpc.system.files import require_extra
 
@@ -45,6 +46,10 @@ class Graph:
             self._known[key] = name = f"t{len(self._known)}"
             self._nodes.append((name, op, inputs, attributes, f"{self.scope}/{op}_{name}"))
         return self._known[key]
+
+    def apply(self, function: str, x: str, exponent: float = 0.0) -> str:
+        spelling = functions.lookup(function, exponent).onnx
+        return self.node(spelling, x) if isinstance(spelling, str) else spelling(self, x)
 
     def serialised(self, result: str, name: str, sizes: Sequence[int], about: Mapping[str, str]) -> bytes:
         """The model that gives `result`. `about` is its metadata, and has a `description`."""

@@ -7,23 +7,23 @@ import json
 import zlib
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
-from math import prod
-from typing import NamedTuple
+from typing import NamedTuple, assert_never
 
 import numpy as np
 
 from emlpc.algebra.matrices import Array
+from emlpc.backends.listing import kept_shape
 from emlpc.backends.onnx_graph import Graph
-from emlpc.backends.onnx_rewrites import Flat, Fourier, flat_input, merged, rewritten, wrapped
+from emlpc.backends.onnx_rewrites import Flat, Fourier, flat_input, rewritten, wrapped
 from emlpc.backends.package import title
 from emlpc.backends.products import plan
+from emlpc.ir import build
 from emlpc.ir import tensors as t
 from emlpc.ir.blocks import Weight
-from emlpc.ir.functions import NORM_FLOOR
-from emlpc.ir.tensors import BATCH, Tensor
-from emlpc.lower import build
+from emlpc.ir.program import Program
+from emlpc.ir.sizes import BATCH, Size, Symbol, merged, per_row, symbols
+from emlpc.ir.tensors import Tensor
 from emlpc.lower.costs import Costs
-from emlpc.lower.program import Program
 
 # With the batch first, weights are the right-hand factors, which runtimes pack once for all calls.
 COSTS = Costs(unrolled_terms=0, batch_last=False, merge=True)
@@ -68,7 +68,7 @@ class _Value(NamedTuple):
     """A tensor's entries, in order, under any shape. A `Reshape` is written only for a node that needs it."""
 
     name: str
-    shape: tuple[int, ...]
+    shape: tuple[Size, ...]
 
 
 class _Printer:
@@ -82,74 +82,106 @@ class _Printer:
     def value(self, x: Tensor) -> _Value:
         if x not in self.values:
             other = rewritten(x, self.flat, self.starts)
-            found = self.value(other) if other else self._loose(x)
-            self.values[x] = found or _Value(self._node(x), x.shape)
+            self.values[x] = self.value(other) if other else self._printed(x)
         return self.values[x]
 
     def exact(self, x: Tensor) -> str:
         return self._shaped(self.value(x), x.shape)
 
-    def _shaped(self, x: _Value, shape: Sequence[int]) -> str:
-        same = x.shape == tuple(shape)
-        return x.name if same else self.graph.node("Reshape", x.name, self.graph.integers(shape))
+    def _shaped(self, x: _Value, shape: Sequence[Size]) -> str:
+        if x.shape == tuple(shape):
+            return x.name
+        if len(symbols(shape)) > 1:
+            return self.graph.node("Reshape", x.name, self._shape(shape), allowzero=1)
+        return self.graph.node("Reshape", x.name, self.graph.integers(kept_shape(shape)))
 
-    def _loose(self, tensor: Tensor) -> _Value | None:
-        """The ops that need not have the tensor's own shape."""
-        xs = tensor.inputs
-        match tensor.op:
+    def _shape(self, shape: Sequence[Size]) -> str:
+        """A shape as a vector, with its symbols read from the inputs."""
+        g = self.graph
+        if not symbols(shape):
+            return g.integers(kept_shape(shape))
+        sizes = [self._size(size) if isinstance(size, Symbol) else g.integers([size]) for size in shape]
+        return sizes[0] if len(sizes) == 1 else g.node("Concat", *sizes, axis=0)
+
+    def _size(self, symbol: Symbol) -> str:
+        assert symbol == BATCH
+        return self.graph.node("Shape", "x", end=1)
+
+    def _printed(self, tensor: Tensor) -> _Value:
+        g, shape, xs = self.graph, tensor.shape, tensor.inputs
+
+        def node(op: str, *more: str, **attributes: object) -> _Value:
+            return _Value(g.node(op, *map(self.exact, xs), *more, **attributes), shape)
+
+        op: t.TensorOp | Flat | Fourier = tensor.op
+        match op:
+            case Flat():
+                return _Value("x", shape)
+            case t.Parameter(name):
+                return _Value(g.weight(name, self.weights[name]), shape)
+            case t.Constant(data):
+                return _Value((g.floats if tensor.dtype is t.DType.REAL else g.integers)(data.array), shape)
+            case t.Blank():
+                return node("ConstantOfShape", self._shape(shape))
+            case t.Eye():
+                return node("EyeLike", g.node("ConstantOfShape", self._shape(shape)))
             case t.Reshape():
                 return self.value(xs[0])
+            case t.Transpose(axes):
+                return node("Transpose", perm=axes)
+            case t.Broadcast():
+                return node("Expand", g.integers(np.abs(kept_shape(shape))))
+            case t.Reduce(how, axes):
+                return node(f"Reduce{how.capitalize()}", g.integers(axes), keepdims=0)
+            case t.Slice(axis, start, stop):
+                return node("Slice", *(g.integers([k]) for k in (start, stop, axis)))
+            case t.Pad(axis, before, after):
+                margins = np.outer([before, after], np.arange(len(shape)) == axis)
+                return node("Pad", g.integers(margins.ravel()))
+            case t.Concat(axis):
+                return node("Concat", axis=axis)
+            case t.Gather(axis):
+                return node("Gather", axis=axis)
+            case t.Segment():
+                return self._segment(op, tensor)
             case t.Map(function, exponent):
                 x = self.value(xs[0])
-                return _Value(self._map(function, exponent, x.name), x.shape)
+                return _Value(g.apply(function, x.name, exponent), x.shape)
             case t.Add() | t.Multiply():
                 return self._arithmetic(tensor)
             case t.Einsum():
                 return self._product(tensor)
             case t.Convolve():
                 return self._convolve(tensor)
-        return None
-
-    def _node(self, tensor: Tensor) -> str:
-        g, shape, xs = self.graph, tensor.shape, [self.exact(x) for x in tensor.inputs]
-        match tensor.op:
-            case Flat():
-                return "x"
-            case t.Parameter(name):
-                return g.weight(name, self.weights[name])
-            case t.Constant(data):
-                return g.floats(data.array)
-            case t.Blank():
-                return g.node("ConstantOfShape", g.node("Shape", "x", end=1))
-            case t.Eye():
-                return g.node("EyeLike", g.node("ConstantOfShape", g.integers(shape)))
-            case t.Transpose(axes):
-                return g.node("Transpose", *xs, perm=axes)
-            case t.Broadcast():
-                return g.node("Expand", *xs, g.integers(np.abs(shape)))
-            case t.Sum(axes):
-                return g.node("ReduceSum", *xs, g.integers(axes), keepdims=0)
-            case t.Slice(axis, start, stop):
-                return g.node("Slice", *xs, *(g.integers([k]) for k in (start, stop, axis)))
-            case t.Pad(axis, before, after):
-                margins = np.outer([before, after], np.arange(len(shape)) == axis)
-                return g.node("Pad", *xs, g.integers(margins.ravel()))
-            case t.Concat(axis):
-                return g.node("Concat", *xs, axis=axis)
-            case t.Gather(axis, indices):
-                return g.node("Gather", *xs, g.integers(indices.array), axis=axis)
             case Fourier(axis, inverse):  # in float32, onnxruntime's is off by 1e-4 at 1,000 cells
-                wide = g.node("Unsqueeze", g.node("Cast", *xs, to=_DOUBLE), g.integers([0]))
+                wide = g.node("Unsqueeze", g.node("Cast", self.exact(xs[0]), to=_DOUBLE), g.integers([0]))
                 spectrum = g.node("DFT", wide, axis=axis + 1, inverse=int(inverse))
-                return g.node("Cast", g.node("Squeeze", spectrum, g.integers([0])), to=_FLOAT)
-        raise AssertionError(tensor.op)
+                return _Value(g.node("Cast", g.node("Squeeze", spectrum, g.integers([0])), to=_FLOAT), shape)
+            case t.Argument() | t.Noise() | t.Scale() | t.Coupling() | t.Variable():
+                raise AssertionError(f"{op} is rewritten before it is printed")
+        assert_never(op)
+
+    def _segment(self, op: t.Segment, tensor: Tensor) -> _Value:
+        """By `ScatterElements`, which wants an index for every entry."""
+        g, (x, index), shape = self.graph, tensor.inputs, tensor.shape
+        count = merged(index.shape)
+        terms = self._shaped(self.value(x), (*shape[: op.axis], count, *shape[op.axis + 1 :]))
+        column = self._shaped(self.value(index), [count if k == op.axis else 1 for k in range(len(shape))])
+        places = g.node("Expand", column, g.node("Shape", terms))
+        start = g.floats(0 if op.how == "sum" else -np.inf)
+        reduction = "add" if op.how == "sum" else "max"
+        empty = g.node("Expand", start, self._shape(shape))
+        y = g.node("ScatterElements", empty, places, terms, axis=op.axis, reduction=reduction)
+        if op.how == "max":
+            y = g.node("Where", g.node("Equal", y, start), g.floats(0), y)
+        return _Value(y, shape)
 
     def _arithmetic(self, tensor: Tensor) -> _Value:
         """In the shape that one operand already has, if the other can follow: a bias joins its `Gemm`."""
         op = "Add" if isinstance(tensor.op, t.Add) else "Mul"
         a, b = sorted(tensor.inputs, key=lambda x: x.shape != tensor.shape)
         held = self.value(a).shape
-        by_sample = held[:1] == a.shape[:1] == (BATCH,) and prod(held) == prod(a.shape)
+        by_sample = held[:1] == a.shape[:1] == (BATCH,) and per_row(held) == per_row(a.shape)
         if a.shape == tensor.shape and b.shape in (a.shape, ()):
             other = self._shaped(self.value(b), held if b.shape else ())
         elif a.shape == tensor.shape != held and by_sample and b.shape[0] == 1:
@@ -157,19 +189,6 @@ class _Printer:
         else:
             return _Value(self.graph.node(op, self.exact(a), self.exact(b)), tensor.shape)
         return _Value(self.graph.node(op, self.value(a).name, other), held)
-
-    def _map(self, function: str, exponent: float, x: str) -> str:
-        g = self.graph
-        if function == "power":  # `Pow` is quick only for squares and cubes
-            if exponent in (0.5, 1.5, -0.5, -1.5):
-                x, exponent = g.node("Sqrt", x), 2 * exponent
-            if exponent in (-1, -2, -3):
-                x, exponent = g.node("Reciprocal", x), -exponent
-            return x if exponent == 1 else g.node("Pow", x, g.floats(exponent))
-        if function == "guarded_power":
-            small = g.node("LessOrEqual", x, g.floats(NORM_FLOOR))
-            return g.node("Where", small, g.floats(0), self._map("power", exponent, x))
-        return g.node(function.capitalize(), x)
 
     def _product(self, tensor: Tensor) -> _Value:
         g, product = self.graph, plan(tensor, folded=True)
@@ -192,7 +211,7 @@ class _Printer:
         shape = merged(x.shape[:first]), kernel.shape[-1], *tensor.shape[first:-1]
         return self._transposed(_Value(y, shape), shape, (0, *range(2, rank + 2), 1))
 
-    def _transposed(self, x: _Value, shape: tuple[int, ...], order: tuple[int, ...]) -> _Value:
+    def _transposed(self, x: _Value, shape: tuple[Size, ...], order: tuple[int, ...]) -> _Value:
         if list(order) == sorted(order):
             return x
         moved = self.graph.node("Transpose", self._shaped(x, shape), perm=order)

@@ -3,17 +3,18 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import permutations
-from math import pi, prod
+from math import pi
 from string import ascii_lowercase
 from typing import Any
 
 import numpy as np
 
 from emlpc.algebra.matrices import Array
+from emlpc.ir import build
 from emlpc.ir import tensors as t
-from emlpc.ir.tensors import BATCH, Tensor
-from emlpc.lower import build
-from emlpc.lower.build import add, apply, constant, multiply, scale
+from emlpc.ir.build import constant
+from emlpc.ir.sizes import BATCH, Size, known, symbols
+from emlpc.ir.tensors import Tensor
 
 _FOURIER_MATRIX_UP_TO = 256  # cells along an axis; onnxruntime's DFT is slower than a matrix this large
 
@@ -41,34 +42,27 @@ def rewritten(tensor: Tensor, flat: Tensor, starts: Mapping[str, int]) -> Tensor
     xs = tensor.inputs
     match tensor.op:
         case t.Argument(name):
-            return build.part(flat, 1, starts[name], starts[name] + tensor.shape[1])
+            return build.part(flat, 1, starts[name], starts[name] + known(tensor.shape[1]))
         case t.Einsum():
             return _unshuffled(tensor, flat, starts)
         case t.Noise():  # the file is for inference
-            return build.broadcast(constant(np.ones([1] * len(tensor.shape))), tensor.shape)
+            return build.filled(1.0, tensor.shape)
         case t.Scale(factor):
             return Tensor(t.Multiply(), (xs[0], constant(factor)), tensor.shape)
-        case t.Scatter(axis, indices):
-            return _scatter(xs[0], axis, indices.array, tensor.shape[axis])
+        case t.Segment("sum", axis) if (fixed := xs[1].value) is not None:
+            x = build.reshape(xs[0], (*tensor.shape[:axis], fixed.size, *tensor.shape[axis + 1 :]))
+            return _scatter(x, axis, fixed.ravel(), known(tensor.shape[axis]))
         case t.Convolve(spectral=True):
             return _convolve_spectral(*xs)
-        case t.Map("silu"):
-            return multiply(xs[0], apply("sigmoid", xs[0]))
-        case t.Map("gelu"):  # x·σ(c·(x + 0.044715·x³))
-            c = 2 * (2 / pi) ** 0.5
-            slope = add(constant(c), scale(multiply(xs[0], xs[0]), c * 0.044715))
-            return multiply(xs[0], apply("sigmoid", multiply(xs[0], slope)))
-        case t.Map("step"):
-            return apply("sign", apply("relu", xs[0]))
     return None
 
 
 def _unshuffled(product: Tensor, flat: Tensor, starts: Mapping[str, int]) -> Tensor | None:
     """A matrix times reordered inputs is a reordered matrix, which is folded, times the plain inputs."""
     assert isinstance(product.op, t.Einsum)
-    *axes, result = build.letters(product.op.spec)
+    *axes, result = t.letters(product.op.spec)
     for (x, own), (matrix, other) in permutations(zip(product.inputs, axes, strict=True)):
-        if x.shape[:-1] != (BATCH,) or own[1] in result or BATCH in matrix.shape:
+        if x.shape[:-1] != (BATCH,) or own[1] in result or symbols(matrix.shape):
             continue
         columns = _columns(x, starts)
         if columns is not None and (np.diff(np.sort(columns[0])) == 1).all():
@@ -81,8 +75,11 @@ def _unshuffled(product: Tensor, flat: Tensor, starts: Mapping[str, int]) -> Ten
 def _columns(x: Tensor, starts: Mapping[str, int]) -> Array | None:
     """If `x` only rearranges the inputs: where each entry of one sample comes from."""
     if isinstance(x.op, t.Argument):
-        return starts[x.op.name] + np.arange(x.shape[1])[None]
-    if not isinstance(x.op, t.Reshape | t.Transpose | t.Slice | t.Gather | t.Concat):
+        return starts[x.op.name] + np.arange(known(x.shape[1]))[None]
+    if isinstance(x.op, t.Gather) and (fixed := x.inputs[1].value) is not None:
+        source = _columns(x.inputs[0], starts)
+        return None if source is None else source.take(fixed, x.op.axis)
+    if not isinstance(x.op, t.Reshape | t.Transpose | t.Slice | t.Concat):
         return None
     sources = [found for source in x.inputs if (found := _columns(source, starts)) is not None]
     if len(sources) < len(x.inputs):
@@ -92,11 +89,9 @@ def _columns(x: Tensor, starts: Mapping[str, int]) -> Array | None:
             return sources[0].transpose(axes)
         case t.Slice(axis, start, stop):
             return sources[0].take(range(start, stop), axis)
-        case t.Gather(axis, indices):
-            return sources[0].take(indices.array, axis)
         case t.Concat(axis):
             return np.concatenate(sources, axis)
-    return sources[0].reshape(x.shape)
+    return sources[0].reshape([1 if size == BATCH else known(size) for size in x.shape])
 
 
 def _scatter(x: Tensor, axis: int, indices: Array, size: int) -> Tensor:
@@ -107,13 +102,13 @@ def _scatter(x: Tensor, axis: int, indices: Array, size: int) -> Tensor:
     table = np.full((turns.max() + 1, size), len(indices))
     table[turns, places] = order
     terms = build.gather(build.pad(x, axis, 0, 1), axis, table.ravel())
-    return build.total(build.reshape(terms, (*x.shape[:axis], *table.shape, *x.shape[axis + 1 :])), [axis])
+    return build.reduce(build.reshape(terms, (*x.shape[:axis], *table.shape, *x.shape[axis + 1 :])), [axis])
 
 
 def _convolve_spectral(x: Tensor, kernel: Tensor) -> Tensor:
     """ŷ = x̂ · conj(k̂), for the kernel with its centre at cell 0."""
     grid, first = kernel.shape[:-2], len(x.shape) - len(kernel.shape) + 1
-    for axis, size in enumerate(grid):
+    for axis, size in enumerate(map(known, grid)):
         kernel = build.gather(kernel, axis, (np.arange(size) + size // 2) % size)
     x, kernel = (build.pad(build.reshape(z, (*z.shape, 1)), len(z.shape), 0, 1) for z in (x, kernel))
     for axis in range(len(grid)):
@@ -128,7 +123,7 @@ def _convolve_spectral(x: Tensor, kernel: Tensor) -> Tensor:
 
 
 def _fourier(x: Tensor, axis: int, inverse: bool) -> Tensor:
-    size = x.shape[axis]
+    size = known(x.shape[axis])
     if size > _FOURIER_MATRIX_UP_TO:
         op: Any = Fourier(axis, inverse)
         return Tensor(op, (x,), x.shape)
@@ -138,18 +133,13 @@ def _fourier(x: Tensor, axis: int, inverse: bool) -> Tensor:
     return build.einsum(f"{axes}X,XY{axes[axis]}F->{axes.replace(axes[axis], 'F')}Y", x, constant(matrix))
 
 
-def wrapped(x: Tensor, window: tuple[int, ...]) -> Tensor:
+def wrapped(x: Tensor, window: tuple[Size, ...]) -> Tensor:
     """(..., *grid, in) with periodic margins, and its channels before its cells, as `Conv` wants them."""
     first, last = len(x.shape) - 1 - len(window), len(x.shape) - 1
-    for axis, reach in enumerate((size // 2 for size in window), first):
-        size = x.shape[axis]
+    for axis, reach in enumerate((known(size) // 2 for size in window), first):
+        size = known(x.shape[axis])
         if reach:
             x = build.concat(
                 [build.part(x, axis, size - reach, size), x, build.part(x, axis, 0, reach)], axis
             )
     return build.transpose(x, [*range(first), last, *range(first, last)])
-
-
-def merged(shape: tuple[int, ...]) -> int:
-    """The size of these axes as one."""
-    return max(BATCH, prod(shape))

@@ -2,17 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from math import prod
 
 from emlpc.ir import tensors as t
-from emlpc.ir.tensors import BATCH, Tensor
+from emlpc.ir.sizes import Size, Symbol, estimate, merged
+from emlpc.ir.tensors import Tensor
 from emlpc.lower import contractions
 from emlpc.lower.contractions import NOMINAL_SIZE, ONNX_RUNTIME, PYTORCH, Contraction, Plan
 
 
 @dataclass(frozen=True)
 class Product:
-    """Each operand is transposed to its `orders`, then reshaped to its `shapes`; BATCH is what is left.
+    """Each operand is transposed to its `orders`, then reshaped to its `shapes`.
 
     With `summed` None they are multiplied as stacks of matrices, as by NumPy's `matmul`. Otherwise they
     are multiplied entry by entry, and those axes are summed. That gives the shape `raw`, which is
@@ -21,10 +21,10 @@ class Product:
 
     operands: tuple[Tensor, Tensor]
     orders: tuple[tuple[int, ...], ...]
-    shapes: tuple[tuple[int, ...], ...]
+    shapes: tuple[tuple[Size, ...], ...]
     summed: tuple[int, ...] | None
-    raw: tuple[int, ...]
-    shape: tuple[int, ...]
+    raw: tuple[Size, ...]
+    shape: tuple[Size, ...]
     order: tuple[int, ...]
 
 
@@ -35,8 +35,10 @@ def plan(tensor: Tensor, folded: bool) -> Product:
 
 def contraction_of(einsum: Tensor) -> Contraction:
     left, right, result, sizes = _axes(einsum)
-    run_time = frozenset(k for k, size in sizes.items() if size == BATCH)
-    return Contraction(left, right, result, sizes | dict.fromkeys(run_time, NOMINAL_SIZE), run_time)
+    run_time = frozenset(k for k, size in sizes.items() if isinstance(size, Symbol))
+    return Contraction(
+        left, right, result, {k: estimate([size], NOMINAL_SIZE) for k, size in sizes.items()}, run_time
+    )
 
 
 def product_of(einsum: Tensor, chosen: Plan) -> Product:
@@ -60,7 +62,7 @@ def product_of(einsum: Tensor, chosen: Plan) -> Product:
     )
 
 
-def _axes(einsum: Tensor) -> tuple[str, str, str, dict[str, int]]:
+def _axes(einsum: Tensor) -> tuple[str, str, str, dict[str, Size]]:
     """The letters of both operands and of the result, and each letter's size."""
     assert isinstance(einsum.op, t.Einsum)
     left, right, result = contractions.sides(einsum.op.spec)
@@ -72,6 +74,6 @@ def _order(axes: str, wanted: str) -> tuple[int, ...]:
     return tuple(axes.index(k) for k in wanted)
 
 
-def _shape(groups: Sequence[str], sizes: Mapping[str, int]) -> tuple[int, ...]:
-    """A size for each group of letters. One that holds the batch is BATCH."""
-    return tuple(max(BATCH, prod(sizes[k] for k in group)) for group in groups)
+def _shape(groups: Sequence[str], sizes: Mapping[str, Size]) -> tuple[Size, ...]:
+    """A size for each group of letters."""
+    return tuple(merged(sizes[k] for k in group) for group in groups)

@@ -3,29 +3,24 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import assert_never
 
 from emlpc.algebra.matrices import Array
-from emlpc.backends.listing import listing
+from emlpc.backends.listing import DialectOp, axes_text, kept_shape, listing, shape_text, size_text
 from emlpc.backends.package import python_package
 from emlpc.backends.products import plan
+from emlpc.ir import functions
 from emlpc.ir import tensors as t
-from emlpc.ir.functions import NORM_FLOOR
+from emlpc.ir.program import Program
+from emlpc.ir.sizes import Size
 from emlpc.ir.tensors import Tensor
 from emlpc.lower.costs import Costs
-from emlpc.lower.program import Program
 
 # Nothing is fused, so each written-out term of a coupling would be a kernel of its own.
 # With the batch first, a product for each sample is one `bmm`.
 COSTS = Costs(unrolled_terms=0, batch_last=False)
 
 _RESHAPED_AGAIN = re.compile(r"\.reshape\([-\d, ]+\)(?=\.reshape\()")
-_FUNCTIONS = {
-    "silu": "F.silu({})",
-    "elu": "F.elu({})",
-    "gelu": 'F.gelu({}, approximate="tanh")',
-    "softplus": "F.softplus({}, threshold=40)",  # it is taken as linear from there on; 20 is off by 2e-9
-    "step": "torch.sign(torch.relu({}))",
-}
 
 
 def emit(program: Program, trained: Mapping[str, Array] | None = None) -> dict[str, bytes]:
@@ -47,34 +42,32 @@ class _Torch:
     def split(self, x: str, sizes: Sequence[int], axis: int) -> str:
         return f"{x}.split({list(sizes)}, {axis})"
 
-    def call(self, tensor: Tensor, args: Sequence[str]) -> str:
+    def call(self, op: DialectOp, tensor: Tensor, args: Sequence[str]) -> str:
         x, listed = args[0], ", ".join(args)
-        match tensor.op:
+        match op:
             case t.Transpose(axes):
                 return _permuted(x, axes)
             case t.Broadcast():
-                return f"{_atom(x, tensor.inputs[0])}.expand({_numbers(tensor.shape)})"
-            case t.Sum(axes):
-                return _summed(x, axes)
+                return f"{x}.expand({shape_text(kept_shape(tensor.shape))})"
+            case t.Reduce(how, axes):
+                return f"{x}.{'amax' if how == 'max' else how}({axes_text(axes)})"
             case t.Pad(axis, before, after):
                 return f"rt.pad({x}, {axis}, {before}, {after})"
             case t.Concat(axis):
                 return f"torch.cat([{listed}], {axis})"
-            case t.Gather(axis):
+            case t.Gather(axis) if len(tensor.inputs[1].shape) == 1:
                 return f"{x}.index_select({axis}, {args[1]})"
-            case t.Scatter(axis):
-                return f"rt.scatter({x}, {axis}, {args[1]}, {tensor.shape[axis]})"
+            case t.Gather(axis):
+                return f"{x}[{':, ' * axis}{args[1]}]"
+            case t.Segment(how, axis):
+                return f"rt.segment_{how}({listed}, {axis}, {size_text(tensor.shape[axis])})"
             case t.Einsum():
                 return _product(tensor, args)
             case t.Convolve(spectral):
                 return f"rt.{'convolve_spectral' if spectral else 'convolve'}({listed})"
-            case t.Map("power", exponent):
-                return f"torch.pow({x}, {exponent!r})"
-            case t.Map("guarded_power", exponent):
-                return f"rt.guarded_power({x}, {exponent!r}, {NORM_FLOOR!r})"
-            case t.Map(function):
-                return _FUNCTIONS.get(function, f"torch.{function}({{}})").format(x)
-        raise AssertionError(tensor.op)
+            case t.Map(function, exponent):
+                return functions.lookup(function, exponent).torch.format(x)
+        assert_never(op)
 
 
 def _product(tensor: Tensor, args: Sequence[str]) -> str:
@@ -96,19 +89,15 @@ def _atom(text: str, x: Tensor) -> str:
     return f"({text})" if isinstance(x.op, t.Add | t.Multiply | t.Scale) and not text.isidentifier() else text
 
 
-def _numbers(numbers: Sequence[int]) -> str:
-    return ", ".join(map(str, numbers)) or "()"
-
-
-def _reshaped(x: str, old: Sequence[int], new: Sequence[int]) -> str:
-    return x if tuple(old) == tuple(new) else f"{x}.reshape({_numbers(new)})"
+def _reshaped(x: str, old: Sequence[Size], new: Sequence[Size]) -> str:
+    return x if tuple(old) == tuple(new) else f"{x}.reshape({shape_text(new)})"
 
 
 def _permuted(x: str, axes: Sequence[int]) -> str:
     if list(axes) == sorted(axes):
         return x
-    return f"{x}.T" if len(axes) == 2 else f"{x}.permute({_numbers(axes)})"
+    return f"{x}.T" if len(axes) == 2 else f"{x}.permute({shape_text(axes)})"
 
 
 def _summed(x: str, axes: Sequence[int]) -> str:
-    return f"{x}.sum({axes[0] if len(axes) == 1 else tuple(axes)})" if axes else x
+    return f"{x}.sum({axes_text(axes)})" if axes else x

@@ -47,24 +47,28 @@ class Run(NamedTuple):
     """One call's constants and random numbers, in the working dtype and on the weights' device."""
 
     constants: Tensors
-    sample: Tensor  # any input: (batch, size)
+    sample: Tensor  # any real input
+    sizes: Mapping[str, int]  # of each symbol
     training: bool
 
     def constant(self, name: str) -> Tensor:
         return self.constants[name]
 
-    def full(self, shape: tuple[int, ...], value: float) -> Tensor:
+    def full(self, shape: Sequence[int], value: float) -> Tensor:
         return self.sample.new_full(shape, value)
 
     def eye(self, size: int) -> Tensor:
         return torch.eye(size, dtype=self.sample.dtype, device=self.sample.device)
 
-    def blank(self) -> Tensor:
-        """A zero for each sample."""
-        return self.sample.new_zeros(self.sample.shape[0])
+    def size(self, symbol: str) -> int:
+        return self.sizes[symbol]
 
-    def noise(self, shape: tuple[int, ...], rate: float, stream: int) -> Tensor:
-        return F.dropout(self.full((self.sample.shape[0], *shape), 1.0), rate, self.training)
+    def blank(self, symbol: str = "batch") -> Tensor:
+        """A zero for each row."""
+        return self.sample.new_zeros(self.sizes[symbol])
+
+    def noise(self, shape: Sequence[int], rate: float, stream: int) -> Tensor:
+        return F.dropout(self.full(shape, 1.0), rate, self.training)
 
 
 class Module(torch.nn.Module):
@@ -157,8 +161,11 @@ class Module(torch.nn.Module):
             name: value.to(like.device, working).expand(*leading, -1).reshape(prod(leading), value.shape[-1])
             for name, value in given.items()
         }
+        sample = next(iter(inputs.values()))
         with _without_autocast(like.device):
-            results = network(weights, Run(constants, next(iter(inputs.values())), self.training), inputs)
+            results = network(
+                weights, Run(constants, sample, {"batch": sample.shape[0]}, self.training), inputs
+            )
 
         # As in JAX, a weight that the loss does not depend on gets a gradient of zeros: `None` would stop
         # DistributedDataParallel. A loss may use any one entry of a dict, so each is tied to all weights.
@@ -217,8 +224,20 @@ def pad(x: Tensor, axis: int, before: int, after: int) -> Tensor:
     return F.pad(x, (0, 0) * (x.ndim - 1 - axis) + (before, after))
 
 
-def scatter(x: Tensor, axis: int, indices: Tensor, size: int) -> Tensor:
-    return x.new_zeros(*x.shape[:axis], size, *x.shape[axis + 1 :]).index_add(axis, indices, x)
+def segment_sum(x: Tensor, index: Tensor, axis: int, size: int) -> Tensor:
+    """`y[index[j]] += x[j]`, from zeros."""
+    x = x.flatten(axis, axis + index.ndim - 1)
+    return x.new_zeros(*x.shape[:axis], size, *x.shape[axis + 1 :]).index_add(axis, index.flatten(), x)
+
+
+def segment_max(x: Tensor, index: Tensor, axis: int, size: int) -> Tensor:
+    """The same with maxima, and 0 for an empty segment."""
+    x = x.flatten(axis, axis + index.ndim - 1)
+    places = index.reshape([-1 if k == axis else 1 for k in range(x.ndim)]).expand_as(x)
+    # From -inf, not 0: PyTorch would give the start a share of the derivative if it tied for the maximum.
+    lowest = x.new_full((*x.shape[:axis], size, *x.shape[axis + 1 :]), -torch.inf)
+    largest = lowest.scatter_reduce(axis, places, x, "amax")
+    return torch.where(largest == -torch.inf, 0, largest)
 
 
 def guarded_power(x: Tensor, exponent: float, floor: float) -> Tensor:

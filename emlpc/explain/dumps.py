@@ -6,9 +6,8 @@ from dataclasses import fields, is_dataclass
 import numpy as np
 
 from emlpc.ir.blocks import BlockGraph
-from emlpc.ir.tensors import BATCH
+from emlpc.ir.program import Program
 from emlpc.ir.typed import TypedGraph
-from emlpc.lower.program import Program
 
 
 def typed_lines(graph: TypedGraph) -> Iterator[str]:
@@ -30,11 +29,13 @@ def block_lines(graph: BlockGraph) -> Iterator[str]:
 
 
 def tensor_lines(program: Program) -> Iterator[str]:
-    numbers = {statement.tensor: k for k, statement in enumerate(program.statements)}
-    for tensor, k in numbers.items():
-        reads = "".join(f" %{numbers[source]}" for source in tensor.inputs)
-        shape = ", ".join("batch" if size == BATCH else str(size) for size in tensor.shape)
-        yield f"%{k} = {brief(tensor.op)}{reads} : ({shape})"
+    numbers = {s.tensor: k for k, s in enumerate((*program.on_weights, *program.on_data))}
+    for title, statements in ("the weights alone", program.on_weights), ("the data", program.on_data):
+        yield f"# Work on {title}"
+        for tensor in (statement.tensor for statement in statements):
+            reads = "".join(f" %{numbers[source]}" for source in tensor.inputs)
+            shape = ", ".join(map(str, tensor.shape))
+            yield f"%{numbers[tensor]} = {brief(tensor.op)}{reads} : {tensor.dtype.value}({shape})"
     yield from (f"output {name} = %{numbers[y]}" for name, y in program.outputs.items())
 
 

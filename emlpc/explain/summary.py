@@ -5,16 +5,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import accumulate
 from math import log2, prod
+from typing import assert_never
 
 from emlpc.ir import blocks
 from emlpc.ir import tensors as t
 from emlpc.ir.blocks import Block, Port, Slot
-from emlpc.ir.tensors import BATCH, Tensor
+from emlpc.ir.program import Program
+from emlpc.ir.sizes import known, per_row, symbols
+from emlpc.ir.tensors import Tensor
 from emlpc.ir.typed import Node, TypedGraph
 from emlpc.layers.interface import Concat, Input
 from emlpc.layers.linear import Linear
-from emlpc.lower import build
-from emlpc.lower.program import Program
 from emlpc.pipeline import Analysis
 
 
@@ -118,24 +119,29 @@ def _dense(node: Node) -> int | None:
 
 
 def _flops(y: Tensor) -> int:
-    """A multiply-add is two, and a function one. Work on the weights alone is not counted."""
-    if BATCH not in y.shape:
+    """For one row. A multiply-add is two, and a function one. Work on the weights alone is not counted."""
+    if not symbols(y.shape):
         return 0
-    size = -prod(y.shape)
+    size = per_row(y.shape)
     match y.op:
         case t.Einsum(spec):
-            left, right, _ = build.letters(spec)
-            terms = -prod(
-                dict(zip(left + right, y.inputs[0].shape + y.inputs[1].shape, strict=True)).values()
-            )
+            left, right, _ = t.letters(spec)
+            sizes = dict(zip(left + right, y.inputs[0].shape + y.inputs[1].shape, strict=True))
+            terms = per_row(sizes.values())
             return 2 * terms if terms > size else size
+        case t.Coupling():
+            raise AssertionError("couplings are expanded before they are counted")
         case t.Convolve(spectral):
-            *window, ins, outs = y.inputs[1].shape
+            *window, ins, outs = map(known, y.inputs[1].shape)
             if spectral:  # real transforms of each channel, and a complex product at half the frequencies
                 return round(size / outs * (2.5 * (ins + outs) * log2(prod(window)) + 4 * ins * outs))
             return 2 * size * prod(window) * ins
-        case t.Sum() | t.Scatter():
-            return -prod(y.inputs[0].shape)
+        case t.Reduce() | t.Segment():
+            return per_row(y.inputs[0].shape)
         case t.Add() | t.Multiply() | t.Scale() | t.Map():
             return size
-    return 0
+        case t.Argument() | t.Parameter() | t.Constant() | t.Blank() | t.Eye() | t.Noise() | t.Variable():
+            return 0
+        case t.Reshape() | t.Transpose() | t.Broadcast() | t.Slice() | t.Pad() | t.Concat() | t.Gather():
+            return 0
+    assert_never(y.op)

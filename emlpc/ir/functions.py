@@ -14,6 +14,8 @@ NORM_FLOOR = 1e-24  # below this squared length, a norm and its derivatives are 
 
 # A tensor on which `+`, `-`, `*`, `** number` and `.apply("name")` build the tensor program.
 Formula = Any
+# An ONNX graph, on which `.node("Op", ...)`, `.floats(number)` and `.apply("name", x)` give values' names.
+OnnxGraph = Any
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +26,7 @@ class Function:
                  so a branch must look at `x.real` alone.
     slope        f'(x), from x and y = f(x). It is None where the derivative is 0.
     jax, torch   Python source, with `{}` for the argument.
-    onnx         The name of an ONNX operator, or f in terms of other functions.
+    onnx         The name of an ONNX operator, or a function that adds several to a graph.
     odd          f(-x) = -f(x), so f also commutes with signed permutations.
     keeps_zero   f(0) = 0, so a block that is always zero stays so.
     singular     f or a derivative can be infinite or NaN at an ordinary argument.
@@ -36,7 +38,7 @@ class Function:
     slope: Callable[[Formula, Formula], Formula] | None
     jax: str
     torch: str
-    onnx: str | Callable[[Formula], Formula]
+    onnx: str | Callable[[OnnxGraph, str], str]
     odd: bool = False
     keeps_zero: bool = False
     singular: bool = False
@@ -62,20 +64,25 @@ def _gelu_gate(x: Formula) -> Formula:
     return (x * (_GELU_A + _GELU_B * (x * x))).apply("sigmoid")
 
 
+def _gelu_onnx(g: OnnxGraph, x: str) -> str:
+    factor = g.node("Add", g.node("Mul", g.node("Mul", x, x), g.floats(_GELU_B)), g.floats(_GELU_A))
+    return g.node("Mul", x, g.node("Sigmoid", g.node("Mul", x, factor)))
+
+
 FUNCTIONS = {
     "silu": Function(
         value=lambda xp, x: x * _sigmoid(xp, x),
         slope=lambda x, y: x.apply("sigmoid") + y * (1 - x.apply("sigmoid")),
         jax="jax.nn.silu({})",
         torch="F.silu({})",
-        onnx=lambda x: x * x.apply("sigmoid"),
+        onnx=lambda g, x: g.node("Mul", x, g.node("Sigmoid", x)),
         keeps_zero=True,
         mean_square=0.356,
     ),
     "relu": Function(
         value=lambda xp, x: xp.where(x.real <= 0, 0, x),
         slope=lambda x, y: x.apply("step"),
-        jax="rt.relu({})",
+        jax="jax.nn.relu({})",
         torch="torch.relu({})",
         onnx="Relu",
         keeps_zero=True,
@@ -95,7 +102,7 @@ FUNCTIONS = {
         slope=lambda x, y: _gelu_gate(x) + y * (1 - _gelu_gate(x)) * (_GELU_A + 3 * _GELU_B * (x * x)),
         jax="jax.nn.gelu({})",
         torch='F.gelu({}, approximate="tanh")',
-        onnx=lambda x: x * _gelu_gate(x),
+        onnx=_gelu_onnx,
         keeps_zero=True,
         mean_square=0.425,
     ),
@@ -120,7 +127,7 @@ FUNCTIONS = {
     "softplus": Function(
         value=lambda xp, x: xp.where(x.real > 0, x, 0) + xp.log1p(_decay(xp, x)),
         slope=lambda x, y: x.apply("sigmoid"),
-        jax="rt.softplus({})",
+        jax="jax.nn.softplus({})",
         torch="F.softplus({}, threshold=40)",  # linear from there on; the default, 20, is off by 2e-9
         onnx="Softplus",
         mean_square=0.921,
@@ -188,9 +195,9 @@ FUNCTIONS = {
     "step": Function(
         value=lambda xp, x: xp.sign(xp.maximum(x.real, 0)),
         slope=None,
-        jax="jnp.sign(rt.relu({}))",
+        jax="jnp.sign(jax.nn.relu({}))",
         torch="torch.sign(torch.relu({}))",
-        onnx=lambda x: x.apply("relu").apply("sign"),
+        onnx=lambda g, x: g.node("Sign", g.node("Relu", x)),
         keeps_zero=True,
         public=False,
     ),
@@ -199,12 +206,22 @@ FUNCTIONS = {
 
 def _power(exponent: float) -> Function:
     whole = float(exponent).is_integer()
+
+    def onnx(g: OnnxGraph, x: str) -> str:
+        """`Pow` is quick only for squares and cubes."""
+        left = exponent
+        if left in (0.5, 1.5, -0.5, -1.5):
+            x, left = g.node("Sqrt", x), 2 * left
+        if left in (-1, -2, -3):
+            x, left = g.node("Reciprocal", x), -left
+        return x if left == 1 else g.node("Pow", x, g.floats(left))
+
     return Function(
         value=lambda xp, x: x ** (int(exponent) if whole else exponent),
         slope=(lambda x, y: exponent * x ** (exponent - 1)) if exponent else None,
         jax=f"rt.power({{}}, {exponent!r})",
         torch=f"torch.pow({{}}, {exponent!r})",
-        onnx="Pow",
+        onnx=onnx,
         keeps_zero=exponent > 0,
         singular=exponent < 0 or not whole,
         public=False,
@@ -218,12 +235,16 @@ def _guarded_power(exponent: float) -> Function:
         small = x.real <= NORM_FLOOR
         return xp.where(small, 0, xp.where(small, 1, x) ** exponent)
 
+    def onnx(g: OnnxGraph, x: str) -> str:
+        small = g.node("LessOrEqual", x, g.floats(NORM_FLOOR))
+        return g.node("Where", small, g.floats(0), g.apply("power", x, exponent))
+
     return Function(
         value=value,
         slope=(lambda x, y: exponent * x.apply("guarded_power", exponent - 1)) if exponent else None,
         jax=f"rt.guarded_power({{}}, {exponent!r}, {NORM_FLOOR!r})",
         torch=f"rt.guarded_power({{}}, {exponent!r}, {NORM_FLOOR!r})",
-        onnx=lambda x: (x**exponent).zeroed_where_at_most(x, NORM_FLOOR),
+        onnx=onnx,
         keeps_zero=True,
         public=False,
     )

@@ -1,16 +1,25 @@
 """The tensor program's operations. They know no group theory, and are closed under differentiation.
 
-A shape may hold `BATCH` once. No reshape merges that axis with another, so it can be sharded.
+A tensor has a dtype, and a shape of numbers and symbols. No reshape merges or splits a symbolic axis,
+so each can be sharded. `build.py` makes tensors, `verifier.py` checks them, and `interpreter.py` defines
+what each op computes.
 """
 
 from dataclasses import dataclass, field
+from enum import Enum
 from functools import cached_property
 from hashlib import sha256
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 from emlpc.algebra.matrices import Array
+from emlpc.ir.sizes import Size
 
-BATCH = -1
+Reduction: TypeAlias = Literal["sum", "mean", "max"]
+
+
+class DType(Enum):
+    REAL = "real"  # of the precision that the model is run in
+    INDEX = "index"
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +41,7 @@ class Data:
 
 @dataclass(frozen=True)
 class Argument:
-    """An input, of shape (BATCH, size)."""
+    """An array that the caller gives. An input has the shape (rows, size)."""
 
     name: str
 
@@ -44,14 +53,14 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Constant:
-    """Float64, to be cast to the weights' dtype."""
+    """Indices, or float64 to be cast to the precision of the run."""
 
     data: Data
 
 
 @dataclass(frozen=True)
 class Blank:
-    """A zero for each sample. Adding it is the only way to gain the batch axis."""
+    """Zeros along one symbolic axis. Adding them is how a tensor is broadcast to such an axis."""
 
 
 @dataclass(frozen=True)
@@ -79,11 +88,14 @@ class Transpose:
 
 @dataclass(frozen=True)
 class Broadcast:
-    """Axes of size 1 grow to the result's. None of them becomes the batch axis."""
+    """Axes of size 1 grow to the result's known sizes."""
 
 
 @dataclass(frozen=True)
-class Sum:
+class Reduce:
+    """Along some axes. Entries that tie for a maximum share its derivative equally."""
+
+    how: Reduction
     axes: tuple[int, ...]
 
 
@@ -110,18 +122,23 @@ class Concat:
 
 @dataclass(frozen=True)
 class Gather:
-    """`y[j] = x[indices[j]]` along an axis."""
+    """`y[j] = x[indices[j]]` along an axis, which the axes of `indices` replace.
+
+    On a target that pads its batches, a run-time index past the end marks padding, and gives 0.
+    """
 
     axis: int
-    indices: Data
 
 
 @dataclass(frozen=True)
-class Scatter:
-    """`y[indices[j]] += x[j]` along an axis, from zeros."""
+class Segment:
+    """`y[k]` is the sum or the maximum of the `x[j]` with `indices[j] = k`, and 0 if there are none.
 
+    The axes of `indices` stand at `axis` in x. Padding is dropped, so the sum is the transpose of `Gather`.
+    """
+
+    how: Literal["sum", "max"]
     axis: int
-    indices: Data
 
 
 @dataclass(frozen=True)
@@ -141,8 +158,7 @@ class Scale:
 
 @dataclass(frozen=True)
 class Map:
-    """One of the language's functions (`gelu` in its tanh form), `sign`, `step` (1 above 0, else 0),
-    `power`, or `guarded_power`, which is 0 up to `NORM_FLOOR`."""
+    """A function of `functions.py`, on each entry."""
 
     function: str
     exponent: float = 0.0
@@ -150,13 +166,23 @@ class Map:
 
 @dataclass(frozen=True)
 class Einsum:
-    """Of two tensors; every letter is in at least two of the three places, and once in each.
-
-    `per_sample` marks products too small for a matrix kernel, where short sums are best written out.
-    """
+    """Of two tensors; every letter is in at least two of the three places, and once in each."""
 
     spec: str
-    per_sample: bool = False
+
+
+@dataclass(frozen=True)
+class Coupling:
+    """An einsum of a constant, usually sparse, with two tensors: a Clebsch–Gordan product.
+
+    `spec` lists the constant first, as in `oij,cib,cjb->cob`, and each of its letters stands in exactly
+    one other place. `order` lists all the letters, outermost in memory first. The op stays whole
+    through differentiation; `lower/couplings.py` then expands it as a backend's costs suggest.
+    """
+
+    coefficients: Data
+    spec: str
+    order: str
 
 
 @dataclass(frozen=True)
@@ -184,17 +210,18 @@ TensorOp: TypeAlias = (
     | Reshape
     | Transpose
     | Broadcast
-    | Sum
+    | Reduce
     | Slice
     | Pad
     | Concat
     | Gather
-    | Scatter
+    | Segment
     | Add
     | Multiply
     | Scale
     | Map
     | Einsum
+    | Coupling
     | Convolve
     | Variable
 )
@@ -204,9 +231,15 @@ TensorOp: TypeAlias = (
 class Tensor:
     op: TensorOp
     inputs: tuple["Tensor", ...] = field(repr=False)
-    shape: tuple[int, ...]
+    shape: tuple[Size, ...]
+    dtype: DType = DType.REAL
 
     @property
     def value(self) -> Array | None:
         """The array, if this is a constant."""
         return self.op.data.array if isinstance(self.op, Constant) else None
+
+
+def letters(spec: str) -> list[str]:
+    """Each operand's letters, and then the result's."""
+    return spec.replace("->", ",").split(",")

@@ -1,10 +1,11 @@
 """The cost model, and the order in which a block's axes are stored."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from emlpc.ir.bases import Stencil
 from emlpc.ir.blocks import BlockGraph, Linear, Shape
-from emlpc.ir.tensors import BATCH
+from emlpc.ir.sizes import BATCH
 from emlpc.lower.named import Axis
 
 
@@ -21,6 +22,7 @@ class Costs:
     unrolled_rows: int = 4  # and the fewest copies and sites for which that pays
     many_sites: int = 32  # from here on, a site axis is long enough to vectorise along
     batch_last: bool = True
+    expand_couplings: bool = True  # for a backend that has no sparse product of its own
     fold: bool = True  # two products in a row, into one, where the first widens its operand
     merge: bool = False  # a layer's products with one operand, into one
     narrow: bool = True  # hold only the live part of each fibre
@@ -35,6 +37,11 @@ class BlockAxes:
     @property
     def all(self) -> tuple[Axis, ...]:
         return self.copy, *self.sites, self.fibre
+
+    def some(self, sites: Iterable[int], fibre: bool) -> tuple[Axis, ...]:
+        """These site axes, and then the fibre if it is wanted."""
+        chosen = tuple(self.sites[k] for k in sites)
+        return (*chosen, self.fibre) if fibre else chosen
 
 
 @dataclass(frozen=True)

@@ -7,36 +7,40 @@ Axes of size 1 are always left out. Results are stored in the order of their axe
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
-from math import prod
 from string import ascii_letters
 
 import numpy as np
 
 from emlpc.algebra.matrices import Array
-from emlpc.ir.tensors import BATCH, Tensor
-from emlpc.lower import build
+from emlpc.ir import build
+from emlpc.ir.sizes import Size, Symbol, per_row, symbols
+from emlpc.ir.tensors import Coupling, Data, Reduction, Tensor
 
 
 @dataclass(frozen=True)
 class Axis:
+    """An axis of a lower `rank` is stored further out."""
+
     name: str
-    size: int
+    size: Size
     rank: tuple[float, ...] = field(compare=False)
 
-    def split(self, *parts: tuple[str, int]) -> list["Axis"]:
+    def split(self, *parts: tuple[str, Size]) -> list["Axis"]:
         """Axes that are stored where this one is, in the order given."""
         return [Axis(name, size, (*self.rank, k)) for k, (name, size) in enumerate(parts)]
 
-    def resized(self, size: int) -> "Axis":
+    def resized(self, size: Size) -> "Axis":
         return Axis(self.name, size, self.rank)
 
 
 def stored(axes: Iterable[Axis]) -> list[Axis]:
+    """The axes that a tensor holds, in their order in memory."""
     return sorted({axis for axis in axes if axis.size != 1}, key=lambda axis: (axis.rank, axis.name))
 
 
 def size_of(axes: Iterable[Axis]) -> int:
-    return prod(axis.size for axis in axes)
+    """The entries on these axes, for each row of any symbolic ones."""
+    return per_row(axis.size for axis in axes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +57,8 @@ class Named:
 
     @property
     def batched(self) -> bool:
-        return BATCH in self.tensor.shape
+        """Whether it has rows of data, as opposed to being made of weights and constants."""
+        return bool(symbols(self.tensor.shape))
 
     def aligned(self, axes: Sequence[Axis]) -> Tensor:
         """The tensor with these axes, of size 1 where it lacks one."""
@@ -61,10 +66,19 @@ class Named:
         return build.reshape(moved, [axis.size if axis in self.axes else 1 for axis in axes])
 
     def full(self, axes: Sequence[Axis]) -> Tensor:
+        """The tensor with these axes, repeated along those that it lacks."""
         return build.broadcast(self.aligned(axes), [axis.size for axis in axes])
 
+    def having(self, axes: Iterable[Axis]) -> "Named":
+        """The same value, repeated along any of these axes that it lacks."""
+        every = stored([*self.axes, *axes])
+        return Named(self.full(every), tuple(every))
+
     def sorted(self) -> "Named":
-        return Named.of(self.aligned(stored(self.axes)), stored(self.axes))
+        return self.having([])
+
+    def mapped(self, function: str, exponent: float = 0.0) -> "Named":
+        return Named(build.apply(function, self.tensor, exponent), self.axes)
 
     def renamed(self, old: Sequence[Axis], new: Sequence[Axis]) -> "Named":
         names = dict(zip(old, new, strict=True))
@@ -83,11 +97,13 @@ class Named:
     def scaled(self, factor: float) -> "Named":
         return Named(build.scale(self.tensor, factor), self.axes)
 
-    def summed(self, axes: Collection[Axis], mean: bool = False) -> "Named":
+    def reduced(self, axes: Collection[Axis], how: Reduction = "sum") -> "Named":
+        """Along an axis that it lacks, a sum is a multiple, and a mean or a maximum changes nothing."""
         gone = [k for k, axis in enumerate(self.axes) if axis in axes]
-        result = Named(build.total(self.tensor, gone), tuple(axis for axis in self.axes if axis not in axes))
-        present = size_of(self.axes[k] for k in gone)
-        return result.scaled(1 / present if mean else size_of(axes) / present)
+        kept = tuple(axis for axis in self.axes if axis not in axes)
+        result = Named(build.reduce(self.tensor, gone, how), kept)
+        lacking = [axis for axis in axes if axis not in self.axes]
+        return result.scaled(size_of(lacking)) if how == "sum" else result
 
     def taken(self, axis: Axis, indices: range | Array, new: Axis) -> "Named":
         if axis not in self.axes:
@@ -110,7 +126,7 @@ def add(parts: Iterable[Named]) -> Named:
         axes = stored(a.axes + b.axes)
         return Named.of(build.add(*_aligned(axes, a, b)), axes)
 
-    some = sorted(parts, key=lambda x: (x.batched, abs(size_of(x.axes))))
+    some = sorted(parts, key=lambda x: (x.batched, size_of(x.axes)))
     return reduce(plus, some) if some else Named.of(0.0)
 
 
@@ -132,21 +148,35 @@ def concat(parts: Sequence[tuple[Named, Axis]], new: Axis) -> Named:
     return Named.of(build.concat(tensors, axes.index(new)), axes)
 
 
+def _summed_alone(a: Named, b: Named, over: Collection[Axis]) -> tuple[Named, Named, list[Axis]]:
+    """A sum over an axis that only one factor has is taken before the product. The rest are shared."""
+    shared = [axis for axis in over if axis in a.axes and axis in b.axes]
+    only_b = [axis for axis in over if axis not in a.axes and axis in b.axes]
+    return a.reduced([axis for axis in over if axis not in b.axes]), b.reduced(only_b), shared
+
+
 def contract(a: Named, b: Named, over: Collection[Axis] = ()) -> Named:
     """The product, summed over some axes."""
-    shared = [axis for axis in over if axis in a.axes and axis in b.axes]
-    a, b = (
-        a.summed([k for k in over if k not in b.axes]),
-        b.summed([k for k in over if k not in a.axes and k in b.axes]),
-    )
-    axes = stored(axis for axis in a.axes + b.axes if axis not in shared)
-    per_sample = a.batched and b.batched
-    # A product that broadcasts has a sum in its derivative, so it counts as a contraction too.
-    if not shared and (set(a.axes) == set(b.axes) or not per_sample):
+    a, b, shared = _summed_alone(a, b, over)
+    # A product of data that broadcasts has a sum in its derivative, so it counts as a contraction too.
+    if not shared and (set(a.axes) == set(b.axes) or not (a.batched and b.batched)):
         return multiply(a, b)
-    names = _letters([*a.axes, *b.axes])
-    left, right, result = ("".join(names[axis] for axis in side) for side in (a.axes, b.axes, axes))
-    return Named.of(build.einsum(f"{left},{right}->{result}", a.tensor, b.tensor, per_sample), axes)
+    axes = stored(axis for axis in a.axes + b.axes if axis not in shared)
+    left, right, result = _spelt(a.axes, b.axes, axes)
+    return Named.of(build.einsum(f"{left},{right}->{result}", a.tensor, b.tensor), axes)
+
+
+def couple(coefficients: Array, axes: Sequence[Axis], a: Named, b: Named, over: Collection[Axis]) -> Named:
+    """Like `contract`, times constant `coefficients`, whose last two `axes` are summed with a's and b's."""
+    *_, left, right = axes
+    a, b, shared = _summed_alone(a.having([left]), b.having([right]), over)
+    own = [axis for axis in axes if axis.size != 1]
+    every = stored([*own, *a.axes, *b.axes])
+    kept = [axis for axis in every if axis not in (left, right, *shared)]
+    *sides, result, order = _spelt(own, a.axes, b.axes, kept, every)
+    data = Data(coefficients.reshape([size_of([axis]) for axis in own]))
+    op = Coupling(data, f"{','.join(sides)}->{result}", order)
+    return Named.of(build.coupling(op, a.tensor, b.tensor), kept)
 
 
 def transform(x: Named, matrix: Array, old: Sequence[Axis], new: Sequence[Axis]) -> Named:
@@ -161,11 +191,11 @@ def transform(x: Named, matrix: Array, old: Sequence[Axis], new: Sequence[Axis])
     return contract(Named.of(matrix, [*new, *old]), x, old)
 
 
-def _letters(axes: Sequence[Axis]) -> dict[Axis, str]:
-    """A letter for each axis: one from its name if that is free."""
+def _spelt(*sides: Sequence[Axis]) -> list[str]:
+    """Each side in einsum letters. An axis gets a letter of its name if one is free; rows choose first."""
+    axes = sorted((axis for side in sides for axis in side), key=lambda a: not isinstance(a.size, Symbol))
     letters: dict[Axis, str] = {}
-    for axis in dict.fromkeys(sorted(axes, key=lambda axis: axis.size != BATCH)):
-        letters[axis] = next(
-            c for c in axis.name + ascii_letters if c in ascii_letters and c not in letters.values()
-        )
-    return letters
+    for axis in dict.fromkeys(axes):
+        free = (c for c in axis.name + ascii_letters if c in ascii_letters and c not in letters.values())
+        letters[axis] = next(free)
+    return ["".join(letters[axis] for axis in side) for side in sides]

@@ -1,137 +1,160 @@
-"""`grad`, as a reverse-mode transform of the tensor program, so that no backend has to differentiate."""
+"""Reverse-mode differentiation of the tensor program, so that no backend has to differentiate.
 
+Each op's adjoint is made of ops again, so the result can be differentiated in turn.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 from itertools import accumulate, pairwise
-from math import pi
+from string import ascii_letters
+from typing import assert_never
 
 import numpy as np
 
+from emlpc.ir import build, functions
 from emlpc.ir import tensors as t
-from emlpc.ir.tensors import Tensor
+from emlpc.ir.build import Formula
+from emlpc.ir.sizes import known, per_row, symbols
+from emlpc.ir.tensors import DType, Tensor
 from emlpc.ir.typed import in_order
-from emlpc.lower import build
-from emlpc.lower.build import add, apply, constant, multiply, scale
 
 
-def gradient(y: Tensor, x: Tensor) -> Tensor:
-    """Of the sum of `y`. Samples do not mix, so each gets the gradient of its own entry."""
-    nodes, active = in_order([y]), {x}
+def gradients(y: Tensor, variables: Sequence[Tensor]) -> list[Tensor]:
+    """Of the sum of `y`, by data or by weights. Samples do not mix, so each gets that of its own entry."""
+    nodes = in_order([y])
+    wanted = set(variables)
+    active = set(variables)  # all that depends on them
     for node in nodes:
-        if any(source in active for source in node.inputs):
+        if node.dtype is DType.REAL and not active.isdisjoint(node.inputs):
             active.add(node)
-    shares: dict[Tensor, list[Tensor]] = {y: [_filled(1.0, y)]} if y in active else {}
+
+    shares: dict[Tensor, list[Tensor]] = {y: [build.filled(1.0, y.shape)]} if y in active else {}
+    found = {}
     for node in reversed(nodes):
-        if node in shares and node is not x:
-            cotangent = _sum(shares.pop(node))
-            for k, source in enumerate(node.inputs):
-                if source in active and (share := _adjoint(node, k, cotangent)):
-                    shares.setdefault(source, []).append(share)
-    return _sum(shares[x]) if x in shares else _filled(0.0, x)
-
-
-def _filled(value: float, like: Tensor) -> Tensor:
-    return build.broadcast(constant(np.full([1] * len(like.shape), value)), like.shape)
+        if node not in shares:
+            continue
+        cotangent = _sum(shares.pop(node))
+        if node in wanted:
+            found[node] = cotangent
+        for k, source in enumerate(node.inputs):
+            if source in active and (share := _adjoint(node, k, cotangent)):
+                shares.setdefault(source, []).append(share)
+    return [found.get(x) or build.filled(0.0, x.shape) for x in variables]
 
 
 def _sum(shares: list[Tensor]) -> Tensor:
-    """Padded shares that tile an axis are joined, not added."""
+    """Padded shares that tile an axis, as those of neighbouring slices do, are joined and not added."""
     padded = [(share.op, share) for share in shares if isinstance(share.op, t.Pad)]
     padded.sort(key=lambda pair: pair[0].before)
     if padded and len({op.axis for op, _ in padded}) == 1:
         axis = padded[0][0].axis
-        size = shares[0].shape[axis]
+        size = known(shares[0].shape[axis])
         if all(size - a.after == b.before for (a, _), (b, _) in pairwise(padded)):
             joined = build.concat([share.inputs[0] for _, share in padded], axis)
             shares = [share for share in shares if not isinstance(share.op, t.Pad)]
             shares.append(build.pad(joined, axis, padded[0][0].before, padded[-1][0].after))
-    return reduce(add, shares)
+    return reduce(build.add, shares)
 
 
-def _adjoint(node: Tensor, k: int, g: Tensor) -> Tensor | None:
-    """Input k's share of the cotangent `g`. A kernel is made of weights alone, so it never gets one."""
-    x = node.inputs[k]
-    match node.op:
+def _adjoint(y: Tensor, k: int, g: Tensor) -> Tensor | None:
+    """Input k's share of y's cotangent `g`. None is zero."""
+    x = y.inputs[k]
+    match y.op:
         case t.Variable() | t.Reshape():
             return build.reshape(g, x.shape)
         case t.Transpose(axes):
             return build.transpose(g, [axes.index(j) for j in range(len(axes))])
         case t.Broadcast() | t.Add():
-            return _shrunk(g, x)
+            return _unbroadcast(g, x)
         case t.Multiply():
-            return _shrunk(multiply(g, node.inputs[1 - k]), x)
-        case t.Sum(axes):
-            return build.broadcast(
-                build.reshape(g, [1 if j in axes else n for j, n in enumerate(x.shape)]), x.shape
-            )
+            return _unbroadcast(build.multiply(g, y.inputs[1 - k]), x)
+        case t.Reduce():
+            return _reduce_adjoint(y.op, x, y, g)
         case t.Slice(axis, start, stop):
-            return build.pad(g, axis, start, x.shape[axis] - stop)
+            return build.pad(g, axis, start, known(x.shape[axis]) - stop)
         case t.Pad(axis, before):
-            return build.part(g, axis, before, before + x.shape[axis])
+            return build.part(g, axis, before, before + known(x.shape[axis]))
         case t.Concat(axis):
-            ends = list(accumulate(source.shape[axis] for source in node.inputs))
-            return build.part(g, axis, ends[k] - x.shape[axis], ends[k])
-        case t.Gather(axis, indices):
-            return build.scatter(g, axis, indices.array, x.shape[axis])
-        case t.Scatter(axis, indices):
-            return build.gather(g, axis, indices.array)
+            starts = [0, *accumulate(known(source.shape[axis]) for source in y.inputs)]
+            return build.part(g, axis, starts[k], starts[k + 1])
+        case t.Gather(axis):
+            return build.segment(g, axis, y.inputs[1], x.shape[axis])
+        case t.Segment():
+            return _segment_adjoint(y.op, x, y, g)
         case t.Scale(factor):
-            return scale(g, factor)
+            return build.scale(g, factor)
         case t.Map(function, exponent):
-            slope = _derivative(function, exponent, x, node)
-            return slope and multiply(g, slope)
-        case t.Einsum(spec, per_sample):
-            *sides, result = build.letters(spec)
-            return build.einsum(f"{sides[1 - k]},{result}->{sides[k]}", node.inputs[1 - k], g, per_sample)
+            slope = functions.lookup(function, exponent).slope
+            return build.multiply(g, slope(Formula(x), Formula(y)).tensor) if slope else None
+        case t.Einsum(spec):
+            *sides, result = t.letters(spec)
+            return build.einsum(f"{sides[1 - k]},{result}->{sides[k]}", y.inputs[1 - k], g)
+        case t.Coupling(_, spec):
+            own, *sides, result = t.letters(spec)
+            turned = replace(y.op, spec=f"{own},{sides[1 - k]},{result}->{sides[k]}")
+            return build.coupling(turned, y.inputs[1 - k], g)
         case t.Convolve():
-            kernel = node.inputs[1]
-            rank = len(kernel.shape) - 2
-            for axis, size in enumerate(kernel.shape[:rank]):  # each offset from the centre is negated
-                kernel = build.gather(kernel, axis, (size // 2 * 2 - np.arange(size)) % size)
-            return build.convolve(g, build.transpose(kernel, [*range(rank), rank + 1, rank]))
-    raise AssertionError(f"{node.op} has no inputs")
+            image, kernel = y.inputs
+            return _kernel_adjoint(image, kernel, g) if k else build.convolve(g, _flipped(kernel))
+        case t.Argument() | t.Parameter() | t.Constant() | t.Blank() | t.Eye() | t.Noise():
+            raise AssertionError(f"{y.op} has no inputs")
+    assert_never(y.op)
 
 
-def _shrunk(g: Tensor, x: Tensor) -> Tensor:
+def _unbroadcast(g: Tensor, x: Tensor) -> Tensor:
     """`g`, summed over the axes along which `x` was broadcast."""
-    axes = [k for k, (m, n) in enumerate(zip(g.shape, x.shape, strict=True)) if m != n]
-    return build.reshape(build.total(g, axes), x.shape)
+    axes = [k for k, size in enumerate(g.shape) if not x.shape or x.shape[k] != size]
+    return build.reshape(build.reduce(g, axes), x.shape)
 
 
-def _derivative(function: str, exponent: float, x: Tensor, y: Tensor) -> Tensor | None:
-    def one_minus(z: Tensor) -> Tensor:
-        return add(constant(1.0), scale(z, -1))
+def _reduce_adjoint(op: t.Reduce, x: Tensor, y: Tensor, g: Tensor) -> Tensor:
+    """Each entry that counts gets `g`: whole for a sum, and an equal part of it otherwise."""
 
-    match function:
-        case "silu":
-            gate = apply("sigmoid", x)
-            return add(gate, multiply(y, one_minus(gate)))
-        case "gelu":  # x·σ(u), with u = c·(x + 0.044715·x³)
-            c, square = 2 * (2 / pi) ** 0.5, multiply(x, x)
-            gate = apply("sigmoid", multiply(x, add(constant(c), scale(square, c * 0.044715))))
-            slope = add(constant(c), scale(square, 3 * c * 0.044715))
-            return add(gate, multiply(multiply(y, one_minus(gate)), slope))
-        case "relu":
-            return apply("step", x)
-        case "elu":
-            return apply("exp", scale(apply("relu", scale(x, -1)), -1))
-        case "tanh":
-            return one_minus(multiply(y, y))
-        case "sigmoid":
-            return multiply(y, one_minus(y))
-        case "softplus":
-            return apply("sigmoid", x)
-        case "exp":
-            return y
-        case "log":
-            return apply("power", x, -1.0)
-        case "sqrt":
-            return scale(apply("power", y, -1.0), 0.5)
-        case "sin":
-            return apply("cos", x)
-        case "cos":
-            return scale(apply("sin", x), -1)
-        case "abs":
-            return apply("sign", x)
-        case "power" | "guarded_power" if exponent:
-            return scale(apply(function, x, exponent - 1), exponent)
-    return None  # `step`, `sign` and the power 0 are flat
+    def unreduced(z: Tensor) -> Tensor:
+        return build.reshape(z, [1 if k in op.axes else size for k, size in enumerate(x.shape)])
+
+    reduced = [x.shape[k] for k in op.axes]
+    if op.how == "sum":
+        return build.broadcast(unreduced(g), x.shape)
+    if op.how == "mean" and not symbols(reduced):
+        return build.broadcast(unreduced(build.scale(g, 1 / per_row(reduced))), x.shape)
+    counted = build.filled(1.0, x.shape) if op.how == "mean" else _reaches(x, unreduced(y))
+    each = Formula(g) * Formula(build.reduce(counted, op.axes)) ** -1
+    return build.multiply(unreduced(each.tensor), counted)
+
+
+def _segment_adjoint(op: t.Segment, x: Tensor, y: Tensor, g: Tensor) -> Tensor:
+    index = y.inputs[1]
+    if op.how == "sum":
+        return build.gather(g, op.axis, index)
+    counted = _reaches(x, build.gather(y, op.axis, index))
+    ties = Formula(build.segment(counted, op.axis, index, y.shape[op.axis]))
+    each = Formula(g) * (1 + (ties - 1).apply("relu")) ** -1  # an empty segment has no ties
+    return build.multiply(build.gather(each.tensor, op.axis, index), counted)
+
+
+def _reaches(x: Tensor, largest: Tensor) -> Tensor:
+    """1 where x is the maximum, and else 0."""
+    return (1 - (Formula(largest) - Formula(x)).apply("step")).tensor
+
+
+def _flipped(kernel: Tensor) -> Tensor:
+    """The kernel of the transposed convolution: offsets are negated, and the channels swapped."""
+    rank = len(kernel.shape) - 2
+    for axis, size in enumerate(map(known, kernel.shape[:rank])):
+        kernel = build.gather(kernel, axis, (size // 2 * 2 - np.arange(size)) % size)
+    return build.transpose(kernel, [*range(rank), rank + 1, rank])
+
+
+def _kernel_adjoint(x: Tensor, kernel: Tensor, g: Tensor) -> Tensor:
+    """Σ x[..., p + w - window // 2, i] · g[..., p, o] over all but (w, i, o), by gathering x's windows."""
+    rank = len(kernel.shape) - 2
+    first = len(x.shape) - 1 - rank
+    for axis in reversed(range(rank)):  # the cell axis p becomes (w, p)
+        window, cells = known(kernel.shape[axis]), known(x.shape[first + axis])
+        x = build.gather(x, first + axis, np.add.outer(np.arange(window) - window // 2, range(cells)) % cells)
+    names = iter(ascii_letters[2:])
+    rows, offsets, places = ("".join(next(names) for _ in range(count)) for count in (first, rank, rank))
+    windows = "".join(w + p for w, p in zip(offsets, places, strict=True))
+    return build.einsum(f"{rows}{windows}a,{rows}{places}b->{offsets}ab", x, g)

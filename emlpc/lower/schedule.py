@@ -1,54 +1,66 @@
 """Ordering the tensors, so that each comes after its inputs and equal ones are computed once."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import replace
 
+from emlpc.ir import build, checking
 from emlpc.ir import tensors as t
+from emlpc.ir.program import Program, Statement
 from emlpc.ir.tensors import Tensor
-from emlpc.lower import build
+from emlpc.ir.verifier import verify_program
 
 
-@dataclass(frozen=True)
-class Statement:
-    """A tensor and the layer that first needs it. `rep` is set if it is a block of that layer's result."""
+def rewritten(program: Program, replacements: Mapping[Tensor, Tensor] | None) -> Program:
+    """The program with some tensors replaced by equal ones, and with only what its outputs need.
 
-    tensor: Tensor
-    layer: int
-    rep: str = ""
+    With None, it is only put in order. Its statements may then leave out tensors that they read.
+    """
+    if replacements is not None and not replacements:
+        return program
+    schedule = _Schedule(replacements or {})
+    for statement in program.statements:
+        schedule.add(statement)
+    outputs = {name: schedule.new[y] for name, y in program.outputs.items()}
+    needed = set(outputs.values())
+    for tensor in reversed(schedule.statements):
+        if tensor in needed:
+            needed.update(tensor.inputs)
+    statements = tuple(statement for tensor, statement in schedule.statements.items() if tensor in needed)
+    program = replace(program, statements=statements, outputs=outputs)
+    if checking.ENABLED:
+        verify_program(program)
+    return program
 
 
-def schedule(
-    marks: Sequence[Statement], outputs: Mapping[str, Tensor], replacements: Mapping[Tensor, Tensor]
-) -> tuple[tuple[Statement, ...], dict[str, Tensor]]:
-    """All that the outputs need, each after its inputs. `marks` are in order, and hold the outputs."""
-    same: dict[Tensor, Tensor] = {}
-    known: dict[object, Tensor] = {}
-    statements: dict[Tensor, Statement] = {}
-    for mark in marks:
-        stack = [mark.tensor]
+class _Schedule:
+    def __init__(self, replacements: Mapping[Tensor, Tensor]) -> None:
+        self.replacements = replacements
+        self.new: dict[Tensor, Tensor] = {}  # what each old tensor has become
+        self.statements: dict[Tensor, Statement] = {}
+        self._by_content: dict[object, Tensor] = {}
+
+    def add(self, statement: Statement) -> None:
+        """Its tensor, after whatever that reads. It keeps a stack, as recursion would be too deep."""
+        stack = [statement.tensor]
         while stack:
-            node = stack[-1]
-            sources = (replacements[node],) if node in replacements else node.inputs
-            if waiting := [source for source in sources if source not in same]:
+            old = stack[-1]
+            sources = (self.replacements[old],) if old in self.replacements else old.inputs
+            if waiting := [source for source in sources if source not in self.new]:
                 stack += reversed(waiting)
-            elif stack.pop() not in same:
-                inputs = tuple(same[source] for source in sources)
-                alias = node in replacements or isinstance(node.op, t.Variable)
-                new = inputs[0] if alias else _rebuilt(node, inputs)
-                same[node] = known.setdefault((new.op, new.inputs, new.shape), new)
-                statements.setdefault(same[node], Statement(same[node], mark.layer))
-        if mark.rep and not (found := statements[same[mark.tensor]]).rep:
-            statements[found.tensor] = replace(found, rep=mark.rep)
-    needed = {same[y] for y in outputs.values()}
-    for node in reversed(statements):
-        if node in needed:
-            needed.update(node.inputs)
-    kept = tuple(statement for node, statement in statements.items() if node in needed)
-    return kept, {name: same[y] for name, y in outputs.items()}
+                continue
+            stack.pop()
+            if old not in self.new:
+                self.new[old] = made = self._made(old, tuple(self.new[source] for source in sources))
+                self.statements.setdefault(made, Statement(made, statement.layer))
+        found = self.statements[self.new[statement.tensor]]
+        if statement.rep and not found.rep:
+            self.statements[found.tensor] = replace(found, rep=statement.rep)
 
-
-def _rebuilt(node: Tensor, inputs: tuple[Tensor, ...]) -> Tensor:
-    """A reshape of a reshape skips it."""
-    if node.op == t.Reshape() == inputs[0].op:
-        return build.reshape(inputs[0], node.shape)
-    return replace(node, inputs=inputs)
+    def _made(self, old: Tensor, inputs: tuple[Tensor, ...]) -> Tensor:
+        if old in self.replacements or isinstance(old.op, t.Variable):
+            return inputs[0]
+        if old.op == t.Reshape() == inputs[0].op:  # the first of two reshapes is skipped
+            made = build.reshape(inputs[0], old.shape)
+        else:
+            made = replace(old, inputs=inputs)
+        return self._by_content.setdefault((made.op, made.inputs, made.shape), made)

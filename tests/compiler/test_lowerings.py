@@ -2,7 +2,7 @@
 
 import pytest
 
-from emlpc.ir.tensors import BATCH
+from emlpc.ir.sizes import BATCH
 from tests.compiler.harness import Case, program
 
 KERNELS = {"batch": 10**9, "element": 1e6, "gather": 1e12}  # work on the weights alone is free

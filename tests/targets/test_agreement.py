@@ -53,5 +53,5 @@ def test_the_small_programs_hold_every_op(printer):
         for name in SOURCES
         for s in lower(case(name).model.network.graph, None, printer.COSTS).statements
     ]
-    assert {type(op) for op in ops} == set(get_args(tensor.TensorOp)) - {tensor.Variable}
+    assert {type(op) for op in ops} == set(get_args(tensor.TensorOp)) - {tensor.Variable, tensor.Coupling}
     assert {tensor.Convolve(True), tensor.Convolve(False), tensor.Map("step"), tensor.Map("sign")} <= set(ops)

@@ -5,9 +5,11 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from emlpc.backends.listing import kept_shape
 from emlpc.backends.products import contraction_of, product_of
-from emlpc.ir.tensors import BATCH, Blank, Tensor
-from emlpc.lower import build
+from emlpc.ir import build
+from emlpc.ir.sizes import BATCH
+from emlpc.ir.tensors import Blank, Tensor
 from emlpc.lower.contractions import ONNX_RUNTIME, PYTORCH, XLA_CPU, Contraction, plan, priced_plans, sides
 
 
@@ -24,12 +26,12 @@ def random_specs(rng, count):
 
 def evaluated(product, arrays):
     a, b = (
-        arrays[x].transpose(order).reshape(shape)
+        arrays[x].transpose(order).reshape(kept_shape(shape))
         for x, order, shape in zip(product.operands, product.orders, product.shapes, strict=True)
     )
     y = a @ b if product.summed is None else (a * b).sum(product.summed)
-    assert all(n in (m, BATCH) for m, n in zip(y.shape, product.raw, strict=True))
-    return y.reshape(product.shape).transpose(product.order)
+    assert all(n in (m, -1) for m, n in zip(y.shape, kept_shape(product.raw), strict=True))
+    return y.reshape(kept_shape(product.shape)).transpose(product.order)
 
 
 @pytest.mark.parametrize("samples", [0, 1, 3])

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from emlpc.ir import tensors as t
+from emlpc.ir.sizes import known
 from emlpc.lower import named
 from emlpc.lower.named import Axis, Named
 
@@ -26,7 +27,7 @@ def read_pattern(
             x = _diagonal(x, read[label], axis)
     for label, axis in reversed(read.items()):  # one at a time, so that patterns share their first means
         if label not in written:
-            x = x.summed([axis], mean=True)
+            x = x.reduced([axis], "mean")
     shared = [label for label in read if label in written]
     return x.renamed([read[label] for label in shared], [written[label] for label in shared]), tuple(ties)
 
@@ -34,9 +35,10 @@ def read_pattern(
 def _diagonal(x: Named, kept: Axis, other: Axis) -> Named:
     if kept not in x.axes or other not in x.axes:
         return x.renamed([other], [kept])
-    pairs = kept.resized(kept.size**2)
+    size = known(kept.size)
+    pairs = kept.resized(size**2)
     merged = x.regrouped([axis for axis in x.axes if axis in (kept, other)], [pairs])
-    return merged.taken(pairs, np.arange(kept.size) * (kept.size + 1), kept)
+    return merged.taken(pairs, np.arange(size) * (size + 1), kept)
 
 
 def on_diagonals(y: Named, ties: Ties) -> Named:

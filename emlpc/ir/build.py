@@ -1,0 +1,222 @@
+"""Making tensors. Each function finds the shape, and skips or folds what needs no work at run time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from emlpc.algebra.matrices import Array
+from emlpc.ir import tensors as t
+from emlpc.ir.sizes import Size, Symbol, known, per_row, symbols
+from emlpc.ir.tensors import Data, DType, Tensor
+
+
+def constant(value: ArrayLike) -> Tensor:
+    array = np.array(value, dtype=float, order="C") + 0.0  # so that -0.0 and 0.0 are one constant
+    return Tensor(t.Constant(Data(array)), (), array.shape)
+
+
+def indices(value: ArrayLike) -> Tensor:
+    array = np.array(value, dtype=np.int64, order="C")
+    return Tensor(t.Constant(Data(array)), (), array.shape, DType.INDEX)
+
+
+def _like(x: Tensor, value: Array) -> Tensor:
+    return constant(value) if x.dtype is DType.REAL else indices(value)
+
+
+def filled(value: float, shape: Sequence[Size]) -> Tensor:
+    return broadcast(constant(np.full([1] * len(shape), value)), shape)
+
+
+def is_number(x: Tensor, number: float) -> bool:
+    return x.value is not None and x.value.size == 1 and x.value.item() == number
+
+
+def reshape(x: Tensor, shape: Sequence[Size]) -> Tensor:
+    assert (per_row(shape), symbols(shape)) == (per_row(x.shape), symbols(x.shape)), (x.shape, shape)
+    if isinstance(x.op, t.Reshape):
+        x = x.inputs[0]
+    if tuple(shape) == x.shape:
+        return x
+    if x.value is not None:
+        return _like(x, x.value.reshape([known(size) for size in shape]))
+    return Tensor(t.Reshape(), (x,), tuple(shape), x.dtype)
+
+
+def transpose(x: Tensor, axes: Sequence[int]) -> Tensor:
+    if isinstance(x.op, t.Transpose):
+        axes, x = [x.op.axes[k] for k in axes], x.inputs[0]
+    shape = tuple(x.shape[k] for k in axes)
+    moved = [k for k in axes if x.shape[k] != 1]
+    if moved == sorted(moved):
+        return reshape(x, shape)
+    if x.value is not None:
+        return _like(x, x.value.transpose(axes))
+    return Tensor(t.Transpose(tuple(axes)), (x,), shape, x.dtype)
+
+
+def broadcast(x: Tensor, shape: Sequence[Size]) -> Tensor:
+    """`x` has the rank of `shape`."""
+    for axis, size in enumerate(shape):
+        if isinstance(size, Symbol) and x.shape[axis] != size:
+            blank = Tensor(t.Blank(), (), (size,))
+            blank = reshape(blank, [size if k == axis else 1 for k in range(len(shape))])
+            x = blank if is_number(x, 0) else Tensor(t.Add(), (x, blank), common_shape(x, blank))
+    return x if x.shape == tuple(shape) else Tensor(t.Broadcast(), (x,), tuple(shape))
+
+
+def reduce(x: Tensor, axes: Sequence[int], how: t.Reduction = "sum") -> Tensor:
+    shape = tuple(size for k, size in enumerate(x.shape) if k not in axes)
+    return Tensor(t.Reduce(how, tuple(sorted(axes))), (x,), shape) if axes else x
+
+
+def _resized(x: Tensor, axis: int, *sizes: Size) -> tuple[Size, ...]:
+    return (*x.shape[:axis], *sizes, *x.shape[axis + 1 :])
+
+
+def part(x: Tensor, axis: int, start: int, stop: int) -> Tensor:
+    """`x[start:stop]` along an axis. It reaches through slices, and into one piece of a concatenation."""
+    if stop - start == x.shape[axis]:
+        return x
+    if x.value is not None:
+        return _like(x, x.value.take(range(start, stop), axis))
+    if isinstance(x.op, t.Slice) and x.op.axis == axis:
+        return part(x.inputs[0], axis, x.op.start + start, x.op.start + stop)
+    if x.op == t.Concat(axis):
+        offset = 0
+        for source in x.inputs:
+            end = offset + known(source.shape[axis])
+            if offset <= start and stop <= end:
+                return part(source, axis, start - offset, stop - offset)
+            offset = end
+    return Tensor(t.Slice(axis, start, stop), (x,), _resized(x, axis, stop - start), x.dtype)
+
+
+def pad(x: Tensor, axis: int, before: int, after: int) -> Tensor:
+    shape = _resized(x, axis, before + known(x.shape[axis]) + after)
+    return Tensor(t.Pad(axis, before, after), (x,), shape) if before or after else x
+
+
+def concat(xs: Sequence[Tensor], axis: int) -> Tensor:
+    """Neighbouring slices of one tensor join into one slice."""
+    if len(xs) == 1:
+        return xs[0]
+    if all(x.value is not None for x in xs):
+        return constant(np.concatenate([x.value for x in xs if x.value is not None], axis))
+    cuts = [x.op for x in xs if isinstance(x.op, t.Slice) and x.op.axis == axis and x.inputs == xs[0].inputs]
+    if len(cuts) == len(xs) and all(a.stop == b.start for a, b in pairwise(cuts)):
+        return part(xs[0].inputs[0], axis, cuts[0].start, cuts[-1].stop)
+    flat = [piece for x in xs for piece in (x.inputs if x.op == t.Concat(axis) else [x])]
+    size = sum(known(x.shape[axis]) for x in xs)
+    return Tensor(t.Concat(axis), tuple(flat), _resized(xs[0], axis, size))
+
+
+def gather(x: Tensor, axis: int, index: Tensor | Array) -> Tensor:
+    """Constant indices that count upwards become a slice."""
+    index = index if isinstance(index, Tensor) else indices(index)
+    fixed = index.value
+    if fixed is not None and fixed.ndim == 1 and fixed.size and (np.diff(fixed) == 1).all():
+        return part(x, axis, int(fixed[0]), int(fixed[-1]) + 1)
+    return Tensor(t.Gather(axis), (x, index), _resized(x, axis, *index.shape), x.dtype)
+
+
+def segment(x: Tensor, axis: int, index: Tensor, size: Size, how: Literal["sum", "max"] = "sum") -> Tensor:
+    """Constant indices that are a permutation become a gather."""
+    fixed = index.value
+    if fixed is not None and fixed.shape == (size,) and len(np.unique(fixed)) == size:
+        return gather(x, axis, np.argsort(fixed))
+    shape = (*x.shape[:axis], size, *x.shape[axis + len(index.shape) :])
+    return Tensor(t.Segment(how, axis), (x, index), shape)
+
+
+def common_shape(a: Tensor, b: Tensor) -> tuple[Size, ...]:
+    if not (a.shape and b.shape):
+        return a.shape or b.shape
+    return tuple(n if m == 1 else m for m, n in zip(a.shape, b.shape, strict=True))
+
+
+def add(a: Tensor, b: Tensor) -> Tensor:
+    shape = common_shape(a, b)
+    for x, other in (a, b), (b, a):
+        if is_number(other, 0) and x.shape == shape:
+            return x
+    return Tensor(t.Add(), (a, b), shape)
+
+
+def multiply(a: Tensor, b: Tensor) -> Tensor:
+    shape = common_shape(a, b)
+    for x, other in (a, b), (b, a):
+        if other.value is not None and x.shape == shape and np.ptp(other.value) == 0:
+            return scale(x, float(other.value.flat[0]))
+    return Tensor(t.Multiply(), (a, b), shape)
+
+
+def scale(x: Tensor, factor: float) -> Tensor:
+    if isinstance(x.op, t.Scale) and 1e-30 < abs(factor * x.op.factor) < 1e30:  # float32 must hold it
+        factor, x = factor * x.op.factor, x.inputs[0]
+    if abs(factor - 1) < 1e-15:
+        return x
+    if x.value is not None and abs(factor) * float(np.abs(x.value).max()) < 1e300:
+        return constant(factor * x.value)
+    return Tensor(t.Scale(float(factor)), (x,), x.shape)
+
+
+def apply(function: str, x: Tensor, exponent: float = 0.0) -> Tensor:
+    return x if (function, exponent) == ("power", 1) else Tensor(t.Map(function, exponent), (x,), x.shape)
+
+
+def einsum(spec: str, a: Tensor, b: Tensor) -> Tensor:
+    left, right, result = t.letters(spec)
+    sizes = dict(zip(left + right, a.shape + b.shape, strict=True))
+    return Tensor(t.Einsum(spec), (a, b), tuple(sizes[letter] for letter in result))
+
+
+def coupling(op: t.Coupling, a: Tensor, b: Tensor) -> Tensor:
+    *sides, result = t.letters(op.spec)
+    sizes = dict(zip("".join(sides), op.coefficients.array.shape + a.shape + b.shape, strict=True))
+    return Tensor(op, (a, b), tuple(sizes[letter] for letter in result))
+
+
+def convolve(x: Tensor, kernel: Tensor) -> Tensor:
+    window = kernel.shape[:-2]
+    spectral = window == x.shape[-1 - len(window) : -1]
+    return Tensor(t.Convolve(spectral), (x, kernel), (*x.shape[:-1], kernel.shape[-1]))
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A tensor with Python's operators, so that pointwise formulas read as maths: `y * (1 - y)`."""
+
+    tensor: Tensor
+
+    def apply(self, function: str, exponent: float = 0.0) -> "Formula":
+        return Formula(apply(function, self.tensor, exponent))
+
+    def __add__(self, other: "Formula | float") -> "Formula":
+        return Formula(add(self.tensor, _operand(other)))
+
+    def __mul__(self, other: "Formula | float") -> "Formula":
+        return Formula(multiply(self.tensor, _operand(other)))
+
+    def __neg__(self) -> "Formula":
+        return self * -1.0
+
+    def __sub__(self, other: "Formula | float") -> "Formula":
+        return self + -other
+
+    def __rsub__(self, other: float) -> "Formula":
+        return -self + other
+
+    def __pow__(self, exponent: float) -> "Formula":
+        return self.apply("power", float(exponent))
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+
+def _operand(x: Formula | float) -> Tensor:
+    return x.tensor if isinstance(x, Formula) else constant(x)

@@ -1,0 +1,49 @@
+"""Sizes of axes: a number that the compiler knows, or a symbol for one that only the data gives."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from math import prod
+from typing import TypeAlias
+
+
+@dataclass(frozen=True, order=True)
+class Symbol:
+    name: str
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+Size: TypeAlias = int | Symbol
+
+BATCH = Symbol("batch")  # the number of samples
+
+
+def symbols(shape: Iterable[Size]) -> tuple[Symbol, ...]:
+    return tuple(size for size in shape if isinstance(size, Symbol))
+
+
+def per_row(shape: Iterable[Size]) -> int:
+    """The product of the known sizes: 12 for (3, batch, 4)."""
+    return prod(size for size in shape if isinstance(size, int))
+
+
+def known(size: Size) -> int:
+    """A size that cannot be a symbol where it is used."""
+    assert isinstance(size, int), f"{size} is only known at run time"
+    return size
+
+
+def estimate(shape: Iterable[Size], rows: int) -> int:
+    """The number of entries, for a cost model that takes every symbol to be `rows`."""
+    return prod(rows if isinstance(size, Symbol) else size for size in shape)
+
+
+def merged(shape: Iterable[Size]) -> Size:
+    """The size of these axes as one. Only a backend merges a symbol, as `batch*3`, within one op."""
+    sizes = tuple(shape)
+    count = per_row(sizes)
+    if not symbols(sizes):
+        return count
+    factors = [*symbols(sizes), count] if count != 1 else symbols(sizes)
+    return Symbol("*".join(map(str, factors)))

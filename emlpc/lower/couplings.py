@@ -1,0 +1,148 @@
+"""Products of two blocks.
+
+`lower_couple` turns a block into an einsum or, if it has Clebsch–Gordan coefficients, one `Coupling` op.
+`expanded_couplings` later rewrites each such op, derivatives included, in the form that a backend prefers.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from emlpc.algebra.matrices import Array
+from emlpc.ir import blocks
+from emlpc.ir import tensors as t
+from emlpc.ir.blocks import Block, Labels
+from emlpc.ir.program import Statement
+from emlpc.ir.sizes import estimate
+from emlpc.ir.tensors import Tensor
+from emlpc.lower import named
+from emlpc.lower.costs import BlockAxes, Costs, Layout
+from emlpc.lower.named import Axis, Named, size_of
+
+
+def lower_couple(block: Block, xs: Sequence[Named], layout: Layout) -> Named:
+    op = block.op
+    assert isinstance(op, blocks.Couple)
+    sources = [layout.axes(x.shape) for x in block.inputs]
+
+    # An axis for each label, stored where the label first stands: in the result, or else in an operand.
+    axes: dict[str, Axis] = {}
+    for labels, whole in (op.result, layout.axes(block.shape)), *zip(op.operands, sources, strict=True):
+        for names, axis in _groups(labels, whole):
+            parts = axis.split(*((f"{name}.", op.sizes[name]) for name in names))
+            axes = dict(zip(names, parts, strict=True)) | axes
+
+    operands = []
+    for x, labels, whole in zip(xs, op.operands, sources, strict=True):
+        for names, axis in _groups(labels, whole):
+            x = x.regrouped([axis], [axes[name] for name in names])
+        operands.append(x)
+    kept = {*op.result.copies, *op.result.sites, *op.result.fibre}
+    summed = [axis for name, axis in axes.items() if name not in kept]
+
+    if op.tensor is not None:
+        own = [axes.get(name, Axis(name, 1, ())) for name in blocks.TENSOR_LABELS]
+        left, right = [*operands, Named.of(1.0)][:2]
+        y = named.couple(op.scale * op.tensor, own, left, right, [a for a in summed if a not in own])
+    elif len(operands) == 2:
+        y = named.contract(operands[0], operands[1], summed).scaled(op.scale)
+    else:
+        y = (operands[0] if operands else Named.of(1.0)).reduced(summed).scaled(op.scale)
+    for names, axis in _groups(op.result, layout.axes(block.shape)):
+        y = y.regrouped([axes[name] for name in names], [axis])
+    return y
+
+
+def _groups(labels: Labels, axes: BlockAxes) -> list[tuple[tuple[str, ...], Axis]]:
+    """Each of a block's axes, with the labels that it is split into."""
+    names = [labels.copies, *((site,) for site in labels.sites), labels.fibre]
+    return list(zip(names, axes.all, strict=True))
+
+
+def expanded_couplings(
+    statements: Sequence[Statement], costs: Costs, ways: dict[int, set[str]]
+) -> dict[Tensor, Tensor]:
+    """A replacement for each `Coupling`. A word on its form is added to its layer's `ways`."""
+    found = {}
+    for statement in statements:
+        if isinstance(statement.tensor.op, t.Coupling):
+            product = _Product(statement.tensor, costs)
+            unrolled = product.is_worth_unrolling()
+            y = product.unrolled() if unrolled else product.by_matrices()
+            found[statement.tensor] = y.full(product.result)
+            ways.setdefault(statement.layer, set()).add("unrolled" if unrolled else "einsum")
+    return found
+
+
+class _Product:
+    """z[out] = Σ C[out, left, right] · x[left] · y[right], where each index may be several axes, or none."""
+
+    def __init__(self, z: Tensor, costs: Costs) -> None:
+        op = z.op
+        assert isinstance(op, t.Coupling)
+        own, first, second, result = t.letters(op.spec)
+        sizes = zip(first + second + result, z.inputs[0].shape + z.inputs[1].shape + z.shape, strict=True)
+        axes = {letter: Axis(letter, size, (op.order.index(letter),)) for letter, size in sizes}
+        self.costs = costs
+        self.x = Named(z.inputs[0], tuple(axes[k] for k in first))
+        self.y = Named(z.inputs[1], tuple(axes[k] for k in second))
+        self.result = [axes[k] for k in result]
+        self.summed = [axes[k] for k in first if k not in own + result]
+        indices = [[k for k in side if k in own] for side in (result, first, second)]
+        self.out, self.left, self.right = ([axes[k] for k in index] for index in indices)
+        self.coefficients = op.coefficients.array.transpose([own.index(k) for part in indices for k in part])
+        self.coefficients = self.coefficients.reshape(size_of(self.out), size_of(self.left), -1)
+
+    def is_worth_unrolling(self) -> bool:
+        others = set(self.x.axes) - set(self.left)
+        one_to_one = others == set(self.y.axes) - set(self.right) and not self.summed
+        sparse = int(np.count_nonzero(self.coefficients)) <= self.costs.unrolled_terms
+        vectors = min(self.coefficients.shape[1:]) > 1
+        return one_to_one and sparse and vectors and size_of(others) >= self.costs.unrolled_rows
+
+    def unrolled(self) -> Named:
+        """A multiplication for each non-zero coefficient."""
+        xs, ys = _components(self.x, self.left), _components(self.y, self.right)
+        entries = []
+        for form in self.coefficients:
+            pairs = zip(*np.nonzero(form), strict=True)
+            entries.append(named.add(named.multiply(xs[i], ys[j]).scaled(form[i, j]) for i, j in pairs))
+        for axis in reversed(self.out):
+            size = size_of([axis])
+            runs = (entries[start : start + size] for start in range(0, len(entries), size))
+            entries = [named.concat([(entry, axis.resized(1)) for entry in run], axis) for run in runs]
+        return entries[0]
+
+    def by_matrices(self) -> Named:
+        """Send one factor through the coefficients, as a constant matrix, and contract with the other."""
+        options = [
+            (self.coefficients.swapaxes(1, 2), self.x, self.left, self.y, self.right),
+            (self.coefficients, self.y, self.right, self.x, self.left),
+        ]
+        matrix, first, gone, second, kept = min(options, key=lambda option: self._cost(*option))
+        factor = _multiple_of_identity(matrix) or 1.0  # on the result, it fuses with what comes next
+        first = named.transform(first, matrix / factor, gone, [*self.out, *kept])
+        return named.contract(first, second, [*kept, *self.summed]).scaled(factor)
+
+    def _cost(self, matrix: Array, first: Named, gone: list[Axis], second: Named, kept: list[Axis]) -> float:
+        rows = self.costs.batch
+        made = estimate(first.tensor.shape, rows) * matrix.size / size_of(gone) ** 2
+        constant = 0 if _multiple_of_identity(matrix) else made * (size_of(gone) + self.costs.element)
+        multiplied = {*first.axes, *second.axes, *self.out} - set(gone)
+        return constant + self.costs.product * estimate((axis.size for axis in multiplied), rows)
+
+
+def _components(x: Named, axes: Sequence[Axis]) -> list[Named]:
+    """x at each index along these axes, row-major."""
+    parts = [x]
+    for axis in axes:
+        parts = [part.at(axis, k) for part in parts for k in range(size_of([axis]))]
+    return parts
+
+
+def _multiple_of_identity(tensor: Array) -> float:
+    """The multiple, as a matrix that acts on its last axis; or 0."""
+    matrix = tensor.reshape(-1, tensor.shape[-1])
+    size = matrix.shape[1]
+    same = len(matrix) == size and np.allclose(matrix, matrix[0, 0] * np.eye(size), 1e-14, 0)
+    return float(matrix[0, 0]) if same else 0.0
