@@ -21,6 +21,7 @@ from emlpc.elaborate import elaborate, elaborate_origin
 from emlpc.ir.blocks import BlockGraph, Scaler
 from emlpc.ir.typed import Origin, TypedGraph
 from emlpc.syntax import read_source, text_source
+from emlpc.syntax.allowances import without_allowed
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,7 +139,8 @@ def from_checkpoint(saved: Checkpoint, defines: Mapping[str, object]) -> Model:
     model = from_typed(typed)
     graph = resized_graph(saved, defines, model.network.graph)
     scalers = resized_scalers(saved, {**model.inputs, **model.outputs})
-    model = replace(model, warnings=(*model.warnings, *parameter_warnings(saved.origin, defines, typed)))
+    changed = without_allowed(parameter_warnings(saved.origin, defines, typed))
+    model = replace(model, warnings=(*model.warnings, *changed))
     return with_network(model, graph=graph, scalers=scalers, time_step=saved.time_step)
 
 

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from emlpc.diagnostics import Code, Fault
 from emlpc.ir import functions
 from emlpc.ir.tensors import Data
-from emlpc.system.files import require_extra
+from emlpc.system.extras import require_extra
 
 _OPSET, _IR_VERSION = 18, 8  # those of ONNX 1.13, so that older runtimes read the file too
 _LARGEST_FILE = 2**31 - 1  # protobuf's bound

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from emlpc import pipeline
 from emlpc.algebra.matrices import Array
-from emlpc.backends.loader import import_package
 from emlpc.checkpoint import format2
 from emlpc.checkpoint.contents import Weights
 from emlpc.ir.blocks import BlockGraph
+from emlpc.ir.interpreter import interpret
+from emlpc.lower.program import lower
 
 Function = Callable[[Weights, Array], Array]
 
@@ -89,13 +89,13 @@ def _inputs(rng: np.random.Generator, size: int) -> Array:
 
 
 def _function(graph: BlockGraph) -> Function:
-    import jax
+    """From all the inputs side by side to all the outputs, in NumPy, so that `build` needs no JAX."""
+    program = lower(graph)
+    ends = np.cumsum([port.size for port in graph.inputs.values()])
 
-    package = import_package(pipeline.emit(graph))
-    apply = jax.jit(package.apply, compiler_options={"xla_backend_optimization_level": 0})
+    def apply(weights: Weights, x: Array) -> Array:
+        arguments = dict(zip(graph.inputs, np.split(x, ends, axis=1), strict=False))
+        outputs = interpret(program, weights, arguments or {"rows": x})  # with no inputs, x counts the rows
+        return np.concatenate(list(outputs.values()), axis=1)
 
-    def in_float64(weights: Weights, x: Array) -> Array:
-        with jax.enable_x64():
-            return np.asarray(apply(weights, x))
-
-    return in_float64
+    return apply

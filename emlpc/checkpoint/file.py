@@ -97,7 +97,7 @@ def _header(path: str | os.PathLike[str], metadata: Mapping[str, str]) -> dict[s
         raise Damaged("its description is not JSON") from None
     version = header.get("version") if isinstance(header, dict) else None
     require(type(version) is int and 0 < version < 10**6, "it has no format version")
-    if version > VERSION:
+    if header["version"] > VERSION:
         message = f"`{path}` has format version {version}, and this emlpc reads up to version {VERSION}"
         raise Fault(Code.CHECKPOINT, message, "a later emlpc wrote it: upgrade emlpc to read it")
     return header

@@ -13,7 +13,8 @@ from emlpc.cli.options import add_json_flag, add_source_flags, print_json
 from emlpc.cli.solve_bar import solve_bar
 from emlpc.elaborate import evaluate_rep
 from emlpc.syntax import parse_expression, read_source, text_source, tree
-from emlpc.system.files import atomic_file, require_extra
+from emlpc.system.extras import require_extra
+from emlpc.system.files import atomic_file
 
 PICTURES = (".png", ".svg", ".pdf")
 

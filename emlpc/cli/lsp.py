@@ -3,7 +3,7 @@
 from argparse import SUPPRESS, ArgumentParser, Namespace
 
 from emlpc.cli.options import add_source_flags
-from emlpc.system.files import require_extra
+from emlpc.system.extras import require_extra
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -16,7 +16,7 @@ from emlpc.checkpoint.contents import DTYPES, LOSSES, Report, Settings, best_rep
 from emlpc.cli.options import add_json_flag, add_source_flags, assignment, count, print_json
 from emlpc.cli.predict import add_columns_flag, chosen_columns
 from emlpc.cli.reading import read_model
-from emlpc.system.files import require_extra
+from emlpc.system.extras import require_extra
 from emlpc.training.settings import DEFAULTS, checked
 
 _TERMINATED = 128 + signal.SIGTERM  # the exit status, as a shell would report the signal

@@ -1,11 +1,9 @@
-"""Writing outputs without ever leaving half of one, and importing what an extra installs."""
+"""Writing a file without ever leaving half of it, and where to keep caches."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 
 from platformdirs import user_cache_path
 
@@ -38,11 +36,3 @@ def atomic_file(path: str | os.PathLike[str]) -> Iterator[Path]:
 def cache_folder() -> Path:
     """Where to keep what can be computed again. It may not exist, or be unwritable."""
     return Path(os.environ.get("EMLPC_CACHE_DIR") or user_cache_path("emlpc", appauthor=False))
-
-
-def require_extra(module: str, extra: str) -> ModuleType:
-    try:
-        return import_module(module)
-    except ImportError:
-        message = f'{module} is not installed: run `pip install ".[{extra}]"` in a clone of emlpc'
-        raise Fault(Code.MISSING_EXTRA, message) from None
