@@ -1,4 +1,9 @@
-"""Errors and warnings as records, and the limits that bound every input."""
+"""Errors and warnings as records, and the limits that bound every input.
+
+Code that knows no source position raises a `Fault`. Its caller adds a `Span`, which makes it a `Diagnostic`,
+and users get a list of those in a `CompileError`. Start at `records.py`. `codes.py` numbers the diagnostics,
+`render.py` turns one into text for a terminal, and `limits.py` has the `--max-*` bounds.
+"""
 
 from emlpc.diagnostics.codes import Code
 from emlpc.diagnostics.records import CompileError, Diagnostic, Fault, Label, Source, Span

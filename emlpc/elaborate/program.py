@@ -9,13 +9,13 @@ from types import MappingProxyType
 
 import numpy as np
 
-from emlpc.algebra.groups.group import Group
 from emlpc.algebra.reps.rep import Rep
 from emlpc.diagnostics import Code, CompileError, Diagnostic, Fault, Label, Source, Span
 from emlpc.diagnostics.limits import Limit
 from emlpc.elaborate.evaluation.bodies import check_constant
 from emlpc.elaborate.evaluation.defines import declare_parameter, parse_option
 from emlpc.elaborate.evaluation.evaluator import Evaluator
+from emlpc.elaborate.evaluation.expressions import RULES
 from emlpc.elaborate.evaluation.models import elaborate_model
 from emlpc.elaborate.names.index import Index
 from emlpc.elaborate.names.modules import Modules, Unit
@@ -54,15 +54,9 @@ def elaborate_all(
     index: Index | None = None,
 ) -> tuple[list[TypedGraph], list[Diagnostic]]:
     """The models that have no errors, and all errors. A file need not have a model."""
-    run = Evaluator(Files(source, include), index)
+    run = Evaluator(Files(source, include), RULES, index)
     graphs = _models(run, model, defines, just_one=False)
     return graphs, _errors(run)
-
-
-def evaluate_group(
-    group: str, source: Source | None = None, *, defines: Defines = NO_DEFINES, include: Sequence[Path] = ()
-) -> Group:
-    return evaluate_rep(group, "Scalar", source, defines=defines, include=include).group
 
 
 def evaluate_rep(
@@ -74,7 +68,7 @@ def evaluate_rep(
     include: Sequence[Path] = (),
 ) -> Rep:
     """Two expressions, which may use the declarations of `source`, and `defines` as constants."""
-    run = Evaluator(Files(source or Source("<source>", ""), include))
+    run = Evaluator(Files(source or Source("<source>", ""), include), RULES)
     value = POISON
     with _guarded(run):
         context = Modules(run).read(run.files.main).context
@@ -97,7 +91,7 @@ def _option(run: Evaluator, name: str, text: str, kind: Callable[[Value], Value]
 
 
 def _one_model(files: Files, model: str | None, defines: Defines) -> TypedGraph:
-    run = Evaluator(files)
+    run = Evaluator(files, RULES)
     graphs = _models(run, model, defines, just_one=True)
     if run.diagnostics:
         raise CompileError(_errors(run))
@@ -125,7 +119,7 @@ def _models(run: Evaluator, wanted: str | None, defines: Defines, just_one: bool
 
 @contextmanager
 def _guarded(run: Evaluator) -> Iterator[None]:
-    """Whatever ends the block early becomes a diagnostic. Overflows are found by looking at results."""
+    """Whatever ends the block early becomes a diagnostic. NumPy is quiet: results are checked instead."""
     frames, start = sys.getrecursionlimit(), Span(run.files.main.source, 0, 0)
     sys.setrecursionlimit(max(frames, PYTHON_FRAMES))
     try:
@@ -151,7 +145,9 @@ def _errors(run: Evaluator) -> list[Diagnostic]:
     for k, error in enumerate(errors):
         if not error.span or error.code != Code.UNKNOWN_NAME:
             merged[k] = error
-        elif (first := merged.setdefault(key := (error.span.source, error.message), error)) is not error:
+            continue
+        key = error.span.source, error.message
+        if (first := merged.setdefault(key, error)) is not error:
             merged[key] = replace(first, related=(*first.related, Label(error.span, "and here")))
     return list(merged.values())
 

@@ -32,3 +32,7 @@ def value(expression, declarations=""):
     index = Index(text)
     assert elaborate_all(text, index=index)[1] == []
     return index.value(len("let "))[1]
+
+
+def evaluate_group(group, *args, **options):
+    return evaluate_rep(group, "Scalar", *args, **options).group

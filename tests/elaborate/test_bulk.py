@@ -1,7 +1,7 @@
 import random
 
 from emlpc.elaborate import Index, elaborate_all
-from emlpc.elaborate.evaluation import bulk, evaluator
+from emlpc.elaborate.evaluation import bulk, expressions
 from tests.elaborate.programs import source, value
 
 DECLARATIONS = """
@@ -47,9 +47,9 @@ def test_all_items_at_once_are_those_found_one_by_one(monkeypatch):
         guard = rng.choice(["", f"if {expression(rng, 2)}"])
         values = rng.choice(["range(-4, 5)", "range(9, 0, -2)", "p", "mixed", "[0.5, -1.0, 0.0]"])
         text = f"let a = [{expression(rng, 3)} for j in [2, 0] for i in {values} {guard}]" + DECLARATIONS
-        monkeypatch.setattr(evaluator, "all_at_once", watched)
+        monkeypatch.setattr(expressions, "all_at_once", watched)
         at_once = outcome(text)
-        monkeypatch.setattr(evaluator, "all_at_once", lambda *arguments: None)
+        monkeypatch.setattr(expressions, "all_at_once", lambda *arguments: None)
         assert at_once == outcome(text), text
     assert sum(map(bool, taken)) > 60  # or the comparison would be of the evaluator with itself
 

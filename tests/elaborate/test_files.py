@@ -10,9 +10,9 @@ import pytest
 
 from emlpc.diagnostics import Code
 from emlpc.diagnostics.limits import Limit, limits
-from emlpc.elaborate import elaborate, elaborate_origin, evaluate_group
+from emlpc.elaborate import elaborate, elaborate_origin
 from emlpc.syntax import read_source
-from tests.elaborate.programs import errors, model, source, value
+from tests.elaborate.programs import errors, evaluate_group, model, source, value
 
 TURN = np.array([[0, -1], [1, 0]])
 

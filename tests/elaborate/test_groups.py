@@ -5,8 +5,7 @@ import pytest
 
 from emlpc.algebra.matrices import to_dense
 from emlpc.diagnostics import Code, CompileError
-from emlpc.elaborate import evaluate_group
-from tests.elaborate.programs import errors, graph, model, rep, source
+from tests.elaborate.programs import errors, evaluate_group, graph, model, rep, source
 
 BIPED = """
 group Biped on 4 {

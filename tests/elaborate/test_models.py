@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from emlpc.diagnostics import Code, CompileError
-from emlpc.elaborate import elaborate, elaborate_all, elaborate_origin, evaluate_group
+from emlpc.elaborate import elaborate, elaborate_all, elaborate_origin
 from emlpc.layers.linear import Linear
 from emlpc.syntax import read_source
-from tests.elaborate.programs import errors, graph, model, rep, source
+from tests.elaborate.programs import errors, evaluate_group, graph, model, rep, source
 
 ROOT = Path(__file__).parents[2]
 FILES = sorted([*ROOT.glob("examples/**/*.emlp"), *ROOT.glob("stdlib_groups/*.emlp")])

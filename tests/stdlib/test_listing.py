@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from emlpc.cli import groups
-from emlpc.elaborate import evaluate_group
+from tests.elaborate.programs import evaluate_group
 
 MANUAL = Path(__file__).parents[2] / "docs" / "stdlib.md"
 PUBLIC = """Trivial Z S A C D SO O SOplus Lorentz Sp SL GL Scaling U SU SL2C SE E G2 Cube RubiksCube

@@ -1,16 +1,10 @@
 """The `let` and `rep` statements that groups, layers and models have in common."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-from emlpc.elaborate.evaluation import calls, reps
+from emlpc.elaborate.evaluation import reps
+from emlpc.elaborate.evaluation.evaluator import Evaluator
 from emlpc.elaborate.state.scopes import Context, Definition, Stack, Variable
 from emlpc.elaborate.state.values import POISON, Value
 from emlpc.syntax import tree
-
-if TYPE_CHECKING:
-    from emlpc.elaborate.evaluation.evaluator import Evaluator
 
 
 def declare_local(run: Evaluator, member: tree.Member, context: Context, shared_prefix: str = "") -> None:
@@ -50,9 +44,10 @@ def check_constant(run: Evaluator, definition: Definition, context: Context) -> 
     """Evaluate a declaration that needs no arguments, so that its errors show even if nothing uses it."""
     value = POISON
     if definition.accepts(None) and definition.keyword != "layer":
-        outer, run.without_group = run.without_group, context.view is None and definition.keyword != "group"
+        outer = run.without_group
+        run.without_group = context.view is None and definition.keyword != "group"
         with run.reporting(definition.name.span, context):
-            value = calls.definition(run, definition, [], definition.name.span, context)
+            value = run.rules.definition(run, definition, [], definition.name.span, context)
         run.without_group = outer
         if run.index:
             run.index.record_value(definition.name.span, value)

@@ -1,28 +1,21 @@
 """Calls: of built-ins, of declarations, of a group's named reps and of shared stacks."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, assert_never
+from typing import assert_never
 
-from emlpc.diagnostics import Code, Fault, Span
+from emlpc.diagnostics import Span
 from emlpc.diagnostics.limits import Limit
 from emlpc.elaborate.evaluation import groups, pipelines, reps
+from emlpc.elaborate.evaluation.evaluator import STEPS_PER_CALL, STEPS_PER_REP, Evaluator
 from emlpc.elaborate.functions.builtins import Builtin, Given, Site
-from emlpc.elaborate.names.arguments import match_arguments, report_kinds, signature_of
+from emlpc.elaborate.names.arguments import check_arguments, match_arguments, signature_of
 from emlpc.elaborate.names.cycles import Use, report_cycle
 from emlpc.elaborate.names.lookup import LAYERS, Callee, Members, resolve
 from emlpc.elaborate.state.scopes import Context, Definition, Frame, Naming, Stack, Variable
 from emlpc.elaborate.state.session import Silent
-from emlpc.elaborate.state.values import POISON, Value, View, as_integer, key, poisoned, shorten, spell
+from emlpc.elaborate.state.values import POISON, Value, key, poisoned, shorten, spell
 from emlpc.ir.typed import Node
 from emlpc.syntax import tree
-
-if TYPE_CHECKING:
-    from emlpc.elaborate.evaluation.evaluator import Evaluator
-
-STEPS_PER_CALL = 80
-STEPS_PER_REP = 1000
 
 
 def call(run: Evaluator, expr: tree.Name | tree.Call, context: Context, piped: Given | None = None) -> Value:
@@ -45,25 +38,16 @@ def call_with_factor(
 ) -> tuple[Value, bool]:
     """`expr[index]` and True, where the index picks a factor of the group; otherwise `expr` and False."""
     callee, arguments = _prepare(run, expr, context)
-    picks = (
+    picks_factor = (
         isinstance(callee, Members)
         or (isinstance(callee, Builtin) and callee.takes_factor)
         or (isinstance(callee, Definition) and callee.keyword == "rep" and not callee.context.view)
     )
-    if picks:
+    if picks_factor:
         if index is POISON:
             raise Silent
-        view = run.view(context, expr.span.text)
-        if isinstance(index, slice) or not 0 <= as_integer(index) < len(view.factors):
-            count = len(view.factors)
-            hint = (
-                "factors count from 0"
-                if count > 1
-                else "an index picks a factor of a product such as `G * H`"
-            )
-            raise Fault(Code.WHICH_FACTOR, f"{view.group} has {count} factor{'s' * (count > 1)}", hint)
-        context = context._replace(view=View(view.value, view.factors[index : index + 1]))
-    return invoke(run, callee, arguments, span, context), picks
+        context = context._replace(view=run.view(context, expr.span.text).narrowed(index))
+    return invoke(run, callee, arguments, span, context), picks_factor
 
 
 def invoke(run: Evaluator, callee: Callee, arguments: Sequence[Given], span: Span, context: Context) -> Value:
@@ -89,21 +73,9 @@ def _builtin(
     if builtin.name == "concat" and len(arguments) == 1 and _lists_values(arguments[0]):
         arguments = [Given(item, arguments[0].span) for item in arguments[0].value]
     if builtin.name in LAYERS and any(type(given.value) is Node for given in arguments):
-        builtin = LAYERS[builtin.name]
-    positional, keywords, faults = [], {}, []
+        builtin = LAYERS[builtin.name]  # `sqrt` of a model's value, not of a number
     matched = match_arguments(run, builtin.signature, arguments, context)
-    for name, given in matched:
-        try:
-            value = POISON if given.value is POISON else builtin.check(name, given.value, run)
-        except Fault as fault:
-            value = POISON
-            faults.append((fault, given))
-        if given.keyword:
-            keywords[name] = value
-        else:
-            positional.append(value)
-    if faults:
-        report_kinds(run, builtin, faults, context)
+    positional, keywords = check_arguments(run, builtin, matched, context)
     if builtin.hidden == "place":
         return pipelines.apply_layer(run, builtin, positional, keywords, span, context)
     if poisoned([*positional, *keywords.values()]):
@@ -134,7 +106,7 @@ def enter(run: Evaluator, callee: Definition | Stack, span: Span, context: Conte
             raise Silent
     depth = len(frames) + 1
     run.require(Limit.DEPTH, depth, "this chain of definitions")
-    # Calls that multiply cannot be foreseen, as a loop can. Deep and long ones pay more, and so end as soon.
+    # Nested calls can grow exponentially. Deep calls and long bodies cost more, to reach the limit in time.
     body = callee.declaration.span if isinstance(callee, Definition) else callee.name.span
     run.spend(STEPS_PER_CALL + depth * (4 + (body.end - body.start) // 8))
     frame = Frame(callee, span, caller)
@@ -146,6 +118,7 @@ def enter(run: Evaluator, callee: Definition | Stack, span: Span, context: Conte
 def definition(
     run: Evaluator, callee: Definition, arguments: Sequence[Given], span: Span, context: Context
 ) -> Value:
+    """A layer or function runs at every call. A constant, group or rep is remembered by its arguments."""
     declaration, keyword = callee.declaration, callee.keyword
     applies_layers = keyword == "layer" or (keyword == "let" and bool(declaration.parameters))
     if not declaration.parameters and (value := run.recall((callee,), context)) is not None:
@@ -165,9 +138,8 @@ def definition(
         return POISON
     memo = callee, *map(key, values)
     if (value := run.recall(memo, context)) is None:
-        name = declaration.name.text + (
-            f"({', '.join(shorten(spell(v), 200) for v in values)})" if values else ""
-        )
+        spelt = ", ".join(shorten(spell(argument), 200) for argument in values)
+        name = f"{declaration.name.text}({spelt})" if values else declaration.name.text
         value = _constant(run, declaration, name, inner)
         if keyword == "group" and value is not POISON:
             run.view_uses = uses  # it has checked its own reps, but is the same whatever group is in use
@@ -182,9 +154,7 @@ def _bind(
     """Declare the parameters in the body's scope. A default may use those before it."""
     parameters = callee.declaration.parameters
     if len(arguments) == len(parameters) and not any(given.keyword for given in arguments):
-        given = {
-            parameter.name.text: argument for parameter, argument in zip(parameters, arguments, strict=True)
-        }
+        given = {p.name.text: argument for p, argument in zip(parameters, arguments, strict=True)}
     else:
         given = dict(match_arguments(run, signature_of(callee), arguments, context))
     values = []

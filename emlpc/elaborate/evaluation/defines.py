@@ -57,7 +57,7 @@ def recorded(run: Evaluator, name: str, given: object, context: Context) -> str:
     if not isinstance(given, Group | Rep):
         return _text(name, given)
     with suppress(CompileError, Halted):
-        value = Evaluator(run.files).evaluate(parse_option(name, str(given)), context)
+        value = Evaluator(run.files, run.rules).evaluate(parse_option(name, str(given)), context)
         if given == (value.group if isinstance(value, GroupValue) else value):
             return str(given)
     return f'error("`{name}` was a Python object that has no source text", hint="set it again")'

@@ -1,14 +1,12 @@
 """Applying layers: `|>`, `repeat`, `residual`, `shared`, arithmetic on values, and users' own layers."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
 
 from emlpc.algebra.reps.rep import Rep
 from emlpc.diagnostics import Code, Fault, Label, Span
 from emlpc.diagnostics.limits import Limit
-from emlpc.elaborate.evaluation import bodies, calls
+from emlpc.elaborate.evaluation import bodies
+from emlpc.elaborate.evaluation.evaluator import Evaluator
 from emlpc.elaborate.functions.builtins import Builtin, Given
 from emlpc.elaborate.functions.operators import misuse
 from emlpc.elaborate.state.scopes import Context, Naming, Stack
@@ -18,9 +16,6 @@ from emlpc.ir.typed import Node, Place, in_order
 from emlpc.layers import arithmetic
 from emlpc.layers.interface import Input
 from emlpc.syntax import tree
-
-if TYPE_CHECKING:
-    from emlpc.elaborate.evaluation.evaluator import Evaluator
 
 _NOWHERE = Place("")
 _OPERATIONS = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide", "**": "power"}
@@ -56,10 +51,9 @@ def apply_layer(
     context: Context,
 ) -> Value:
     arguments = dict(zip(layer.signature.positional, positional, strict=False)) | keywords
-    if not poisoned([*positional, *keywords.values()]):
-        reps = (
-            value.rep if isinstance(value, Node) else value for value in (*positional, *keywords.values())
-        )
+    values = [*positional, *keywords.values()]
+    if not poisoned(values):
+        reps = (value.rep if isinstance(value, Node) else value for value in values)
         run.spend(sum(10 * len(rep.terms) for rep in reps if isinstance(rep, Rep)))
         try:
             return countable(layer.function(place(run, layer.name, span, context), *positional, **keywords))
@@ -73,7 +67,7 @@ def apply_layer(
 
 
 def countable(node: Node) -> Node:
-    """Sites and fibres may stay symbolic, but every copy is a number to compute."""
+    """Refuse a value with too many copies to store, even with one number in each."""
     Limit.DENSE_BYTES.check(4 * node.rep.copies, "one sample of this value")
     return node
 
@@ -132,7 +126,7 @@ def _stage(run: Evaluator, stage: tree.Stage, given: Given, context: Context) ->
             if poisoned([x, y]):
                 return x
             return arithmetic.residual(place(run, "residual", stage.span, context), x, as_node(y))
-    return calls.call(run, stage, context, given)
+    return run.rules.call(run, stage, context, given)
 
 
 def apply_shared(

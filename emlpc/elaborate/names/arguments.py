@@ -7,6 +7,7 @@ from emlpc.elaborate.functions.builtins import Builtin, Given, Signature
 from emlpc.elaborate.state.scopes import Context, Definition
 from emlpc.elaborate.state.session import Session, Silent
 from emlpc.elaborate.state.suggestions import how_to_call, nearest
+from emlpc.elaborate.state.values import POISON, Value
 
 
 def signature_of(definition: Definition) -> Signature:
@@ -46,10 +47,22 @@ def match_arguments(
     return matched
 
 
-def report_kinds(
-    session: Session, builtin: Builtin, faults: Sequence[tuple[Fault, Given]], context: Context
-) -> None:
-    """Several arguments of the wrong kind are one mistake: they are swapped, shifted, or lack brackets."""
+def check_arguments(
+    session: Session, builtin: Builtin, matched: Sequence[tuple[str, Given]], context: Context
+) -> tuple[list[Value], dict[str, Value]]:
+    """The positional and keyword arguments, converted to the parameters' types; `POISON` where that fails."""
+    positional, keywords, faults = [], {}, []
+    for name, given in matched:
+        try:
+            value = POISON if given.value is POISON else builtin.check(name, given.value, session)
+        except Fault as fault:
+            value = POISON
+            faults.append((fault, given))
+        if given.keyword:
+            keywords[name] = value
+        else:
+            positional.append(value)
+    # Several arguments of the wrong kind are one mistake: they are swapped, shifted, or lack brackets.
     misplaced = [fault for fault, given in faults if not given.keyword and fault.args[0] == Code.OPERAND]
     for fault, given in faults:
         if len(misplaced) < 2 or fault not in misplaced:
@@ -57,3 +70,4 @@ def report_kinds(
         elif fault is misplaced[0]:
             hint = how_to_call(builtin.name, [builtin.usage], is_layer=builtin.hidden == "place")
             session.fail(Fault(Code.OPERAND, fault.args[1], hint), given.span, context)
+    return positional, keywords

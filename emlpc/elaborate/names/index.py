@@ -4,41 +4,20 @@ from collections.abc import Mapping
 from typing import TypeVar
 
 from emlpc.algebra.reps.rep import Rep
-from emlpc.diagnostics import Source, Span
+from emlpc.diagnostics import Span
 from emlpc.elaborate.functions.builtins import Builtin
 from emlpc.elaborate.names.lookup import BUILTINS, Callee, Members, public_stdlib_names
 from emlpc.elaborate.state.files import stdlib_declarations
 from emlpc.elaborate.state.scopes import Context, Definition, Scope, Variable
-from emlpc.elaborate.state.values import POISON, GroupValue, Value, View, describe, shorten
+from emlpc.elaborate.state.session import Notes
+from emlpc.elaborate.state.values import GroupValue, Value, describe, shorten
 from emlpc.ir.typed import Node
-from emlpc.syntax import tree
 
 T = TypeVar("T")
 
 
-class Index:
-    """Offsets count characters in `source.text`. Text that is evaluated often keeps its first value."""
-
-    def __init__(self, source: Source) -> None:
-        self.source = source
-        self._values: dict[Span, Value] = {}
-        self._uses: dict[Span, Callee] = {}
-        self._scopes: dict[Span, Scope] = {}
-        self._views: dict[Span, View] = {}
-
-    def record_value(self, span: Span, value: Value) -> None:
-        if span.source is self.source and value is not POISON and not isinstance(value, slice):
-            self._values.setdefault(span, value)
-
-    def record_use(self, name: tree.Name, callee: Callee) -> None:
-        if name.span.source is self.source:
-            self._uses.setdefault(name.span, callee)
-
-    def record_scope(self, span: Span, scope: Scope) -> None:
-        self._scopes[span] = scope
-
-    def record_view(self, span: Span, view: View) -> None:
-        self._views[span] = view
+class Index(Notes):
+    """Offsets count characters in `source.text`."""
 
     def value(self, offset: int) -> tuple[Span, Value] | None:
         """The innermost expression, or declared name, that is there and has a value."""

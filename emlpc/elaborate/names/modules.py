@@ -95,7 +95,7 @@ class Modules:
         if unit:
             names = list(unit.context.scope.names)
             listed = "it declares " + (", ".join(f"`{other}`" for other in names[:10]) or "no names")
-            hint = "a model cannot be imported: make its body a `layer`" * (name.text in unit.models)
+            hint = "a model cannot be imported: make its body a `layer`" if name.text in unit.models else ""
             if owner := _owner(name.text, unit):
                 hint = f"import `{owner}` alone: a group brings its reps with it"
             message = f"`{unit.module.source.name}` has no `{name.text}` to import"

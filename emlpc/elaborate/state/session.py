@@ -2,31 +2,53 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import Any
 
-from emlpc.diagnostics import Code, CompileError, Diagnostic, Fault, Label, Span
+from emlpc.diagnostics import Code, CompileError, Diagnostic, Fault, Label, Source, Span
 from emlpc.diagnostics.limits import Limit
 from emlpc.elaborate.state.files import Files, stdlib_declarations, stdlib_names
 from emlpc.elaborate.state.scopes import Binding, Context, Definition, Scope, Variable
 from emlpc.elaborate.state.values import POISON, Poison, Value, View, too_large
 from emlpc.syntax import tree
 
-if TYPE_CHECKING:
-    from emlpc.elaborate.names.index import Index
-
 MOST_ERRORS = 100
 
 
 class Halted(Exception):
-    """Evaluation has passed a limit that all that is left would pass too."""
+    """Evaluation stops: it has passed a limit on the whole run, or reported too many errors."""
 
 
 class Silent(Exception):
     """The expression has no value, for a reason that is reported elsewhere or is no error."""
 
 
+class Notes:
+    """What a run records of the main file for an editor. Text that runs often keeps its first value."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self._values: dict[Span, Value] = {}
+        self._uses: dict[Span, Any] = {}
+        self._scopes: dict[Span, Scope] = {}
+        self._views: dict[Span, View] = {}
+
+    def record_value(self, span: Span, value: Value) -> None:
+        if span.source is self.source and value is not POISON and not isinstance(value, slice):
+            self._values.setdefault(span, value)
+
+    def record_use(self, name: tree.Name, callee: Any) -> None:
+        if name.span.source is self.source:
+            self._uses.setdefault(name.span, callee)
+
+    def record_scope(self, span: Span, scope: Scope) -> None:
+        self._scopes[span] = scope
+
+    def record_view(self, span: Span, view: View) -> None:
+        self._views[span] = view
+
+
 class Session:
-    def __init__(self, files: Files, index: "Index | None" = None) -> None:
+    def __init__(self, files: Files, index: Notes | None = None) -> None:
         self.files = files
         self.index = index
         self.diagnostics: dict[object, Diagnostic] = {}
@@ -34,9 +56,9 @@ class Session:
         self.steps = 0
         self.most_steps = Limit.STEPS.current
         self.layers = 0
-        self.memo: dict[object, tuple[Value, object]] = {}  # a result, and what keeps its key valid
+        self.memo: dict[object, tuple[Value, object]] = {}  # a result, and the arguments whose ids it uses
         self.view_uses = 0
-        self.without_group = False
+        self.without_group = False  # while true, what needs a group is skipped in silence
         self.cyclic: set[object] = set()
         self._halting = False
         self._stdlib: dict[str, list[Definition]] = {}
@@ -79,7 +101,7 @@ class Session:
             self.require(Limit.STEPS, self.steps, "this program")
 
     def view(self, context: Context, name: str) -> View:
-        """The group in use. What asks for it is remembered for that group alone."""
+        """The group in use. Each use is counted, so that `remember` can tell which values depend on it."""
         self.view_uses += 1
         if context.view:
             return context.view
@@ -97,7 +119,7 @@ class Session:
         return found[0]
 
     def remember(self, key: object, context: Context, uses: int, value: Value, arguments: object) -> None:
-        """`uses` is what `view_uses` was before the value was computed."""
+        """For the group in use if `view_uses` has grown from `uses`, and otherwise for any group."""
         group = None if uses == self.view_uses else context.view or self.without_group
         self.memo[key, group] = value, arguments
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from cmath import isfinite
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -20,9 +20,6 @@ from emlpc.diagnostics import Code, Fault
 from emlpc.diagnostics.limits import Limit
 from emlpc.ir.typed import Node
 from emlpc.syntax.habits import translate_irreps
-
-if TYPE_CHECKING:
-    from emlpc.elaborate.state.scopes import Definition
 
 Value: TypeAlias = Any
 Number: TypeAlias = int | float | complex
@@ -44,9 +41,9 @@ def poisoned(values: Sequence[Value]) -> bool:
 
 @dataclass(frozen=True)
 class Member:
-    """A rep that a group names. It belongs to `factors`; an `embed` has carried it from `home`, if given."""
+    """A rep declared in a group's body, of its `factors`. After `embed`, `home` is the original group."""
 
-    definition: Definition
+    definition: Any  # a `scopes.Definition`, whose context holds a `View` in turn
     factors: range
     home: View | None = None
 
@@ -83,6 +80,14 @@ class View:
     @property
     def group(self) -> Group:
         return self.value.group
+
+    def narrowed(self, index: Value) -> View:
+        """The view inside `V[index]`."""
+        count = len(self.factors)
+        if not isinstance(index, slice) and 0 <= as_integer(index) < count:
+            return View(self.value, self.factors[index : index + 1])
+        hint = "factors count from 0" if count > 1 else "an index picks a factor of a product such as `G * H`"
+        raise Fault(Code.WHICH_FACTOR, f"{self.group} has {count} factor{'s' * (count > 1)}", hint)
 
     def only_factor(self, written: str) -> int:
         if len(self.factors) > 1:
@@ -161,7 +166,7 @@ def spell(value: Value, depth: int = 2) -> str:
 
 
 def key(value: Value) -> object:
-    """Equal for arguments that are sure to give the same result. It holds only while they are alive."""
+    """An argument's part of a memo key. A large value goes by its `id`, so the memo must keep it alive."""
     if isinstance(value, (*NUMBERS, str)):
         return type(value), value
     if type(value) is list and len(value) <= 64 and all(isinstance(item, NUMBERS) for item in value):
@@ -189,12 +194,9 @@ def wrong_kind(wanted: str, value: Value, hint: str = "") -> Fault:
 
 def as_integer(value: Value) -> int:
     if type(value) is not int:
-        whole = isinstance(value, float) and value.is_integer()
-        hint = (
-            "`/` gives a float; `//` gives an integer"
-            if whole
-            else "`size(A)` is a rep's size" * (type(value) is Rep)
-        )
+        hint = "`size(A)` is a rep's size" if type(value) is Rep else ""
+        if isinstance(value, float) and value.is_integer():
+            hint = "`/` gives a float; `//` gives an integer"
         raise wrong_kind("an integer", value, hint)
     return value
 
@@ -231,8 +233,9 @@ def as_truth(value: Value) -> bool:
 
 def as_condition(value: Value) -> bool:
     if not isinstance(value, int):
-        hint = "a model cannot branch on its data: multiply by a mask" * isinstance(value, Node)
-        raise wrong_kind("a condition", value, hint or "compare it with something, as in `n > 0`")
+        if isinstance(value, Node):
+            raise wrong_kind("a condition", value, "a model cannot branch on its data: multiply by a mask")
+        raise wrong_kind("a condition", value, "compare it with something, as in `n > 0`")
     return bool(value)
 
 
@@ -276,8 +279,9 @@ def as_rep(value: Value) -> Rep:
 
 def as_group(value: Value) -> GroupValue:
     if not isinstance(value, GroupValue):
-        hint = "a group is written without quotes" * isinstance(value, str)
-        raise wrong_kind("a group", value, hint or "`emlpc groups` lists the stdlib's groups")
+        if isinstance(value, str):
+            raise wrong_kind("a group", value, "a group is written without quotes")
+        raise wrong_kind("a group", value, "`emlpc groups` lists the stdlib's groups")
     return value
 
 
