@@ -6,7 +6,7 @@ from typing import assert_never
 
 from emlpc.algebra.matrices import Array
 from emlpc.backends.listing import DialectOp, axes_text, kept_shape, listing, size_text
-from emlpc.backends.package import python_package, resource
+from emlpc.backends.package import python_package
 from emlpc.ir import functions
 from emlpc.ir import tensors as t
 from emlpc.ir.program import Program
@@ -27,8 +27,7 @@ def trained(dtype=jnp.float32):
 def emit(program: Program, trained: Mapping[str, Array] | None = None) -> dict[str, bytes]:
     """The package's files."""
     code, ending = listing(program, _Jax()), "" if trained is None else _TRAINED
-    files = python_package("jax", program.graph, code, trained, trained=ending)
-    return files | {"_products.py": resource("jax_products.py").encode()}
+    return python_package("jax", program.graph, code, trained, trained=ending)
 
 
 class _Jax:

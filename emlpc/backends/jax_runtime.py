@@ -207,6 +207,16 @@ def _segments(x: Array, index: Array, axis: int, size: int) -> Array:
     return pad(jnp.expand_dims(others, axis), axis, 0, size)[(slice(None),) * axis + (slice(1, None),)]
 
 
+def relu(x: Array) -> Array:
+    """`jax.nn.relu` and `jax.nn.softplus` have custom derivatives, on which `jax.experimental.jet` fails."""
+    return jnp.where(x <= 0, 0, x)
+
+
+def softplus(x: Array) -> Array:
+    """relu(x) + log(1 + exp(-|x|)). At 0 both terms take one branch, so the derivatives are right."""
+    return relu(x) + jnp.log1p(jnp.exp(jnp.where(x <= 0, x, -x)))
+
+
 def power(x: Array, exponent: float) -> Array:
     """Whole and half powers by products and a square root, which are many times faster."""
     if 2 * exponent not in range(-64, 65):

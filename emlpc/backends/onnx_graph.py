@@ -47,8 +47,10 @@ class Graph:
             self._nodes.append((name, op, inputs, attributes, f"{self.scope}/{op}_{name}"))
         return self._known[key]
 
-    def apply(self, function: str, x: str, exponent: float = 0.0) -> str:
-        spelling = functions.lookup(function, exponent).onnx
+    def apply(self, function: str, x: str, exponent: float = 0.0, quick: bool = False) -> str:
+        """A pointwise function. If `quick`, its smallest values may be lost; see `onnx_accuracy.py`."""
+        row = functions.lookup(function, exponent)
+        spelling = row.onnx_quick if quick and row.onnx_quick else row.onnx
         return self.node(spelling, x) if isinstance(spelling, str) else spelling(self, x)
 
     def serialised(self, result: str, name: str, sizes: Sequence[int], about: Mapping[str, str]) -> bytes:

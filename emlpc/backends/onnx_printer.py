@@ -13,6 +13,7 @@ import numpy as np
 
 from emlpc.algebra.matrices import Array
 from emlpc.backends.listing import kept_shape
+from emlpc.backends.onnx_accuracy import hidden_activations
 from emlpc.backends.onnx_graph import Graph
 from emlpc.backends.onnx_rewrites import Flat, Fourier, flat_input, rewritten, wrapped
 from emlpc.backends.package import title
@@ -23,10 +24,11 @@ from emlpc.ir.blocks import Weight
 from emlpc.ir.program import Program
 from emlpc.ir.sizes import BATCH, Size, Symbol, merged, per_row, symbols
 from emlpc.ir.tensors import Tensor
+from emlpc.lower.contractions import ONNX_RUNTIME
 from emlpc.lower.costs import Costs
 
 # With the batch first, weights are the right-hand factors, which runtimes pack once for all calls.
-COSTS = Costs(unrolled_terms=0, batch_last=False, merge=True)
+COSTS = Costs(machine=ONNX_RUNTIME, batch_last=False, merge=True)
 
 _FLOAT, _DOUBLE = 1, 11  # ONNX's codes
 
@@ -78,6 +80,7 @@ class _Printer:
         self.starts = dict(zip(sizes, accumulate(sizes.values(), initial=0), strict=False))
         self.flat = flat_input(sum(sizes.values()))
         self.values: dict[Tensor, _Value] = {}
+        self.hidden = hidden_activations(program)
 
     def value(self, x: Tensor) -> _Value:
         if x not in self.values:
@@ -146,7 +149,7 @@ class _Printer:
                 return self._segment(op, tensor)
             case t.Map(function, exponent):
                 x = self.value(xs[0])
-                return _Value(g.apply(function, x.name, exponent), x.shape)
+                return _Value(g.apply(function, x.name, exponent, quick=tensor in self.hidden), x.shape)
             case t.Add() | t.Multiply():
                 return self._arithmetic(tensor)
             case t.Einsum():
@@ -191,7 +194,7 @@ class _Printer:
         return _Value(self.graph.node(op, self.value(a).name, other), held)
 
     def _product(self, tensor: Tensor) -> _Value:
-        g, product = self.graph, plan(tensor, folded=True)
+        g, product = self.graph, plan(tensor, COSTS.machine)
         a, b = (
             self._shaped(self.value(build.transpose(x, order)), shape)
             for x, order, shape in zip(product.operands, product.orders, product.shapes, strict=True)

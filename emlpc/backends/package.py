@@ -15,6 +15,16 @@ from emlpc.algebra.matrices import Array
 from emlpc.backends.listing import Listing, comment, literal
 from emlpc.ir.blocks import BlockGraph, Weight
 
+# The files that each target's packages carry, and where they are copied from.
+_COPIED = {
+    "jax": {
+        "_runtime.py": "backends/jax_runtime.py",
+        "_products.py": "backends/jax_products.py",
+        "_contractions.py": "lower/contractions.py",
+    },
+    "torch": {"_runtime.py": "backends/torch_runtime.py"},
+}
+
 
 def package_name(model: str) -> str:
     """The name in snake case, with `_` after one that could not be imported or would hide a module."""
@@ -23,9 +33,9 @@ def package_name(model: str) -> str:
     return name + "_" * (taken or keyword.iskeyword(name))
 
 
-def resource(name: str) -> str:
-    """The text of a file that goes into packages. There, the planner that it imports lies beside it."""
-    text = files("emlpc.backends").joinpath(name).read_text("utf-8")
+def _source(path: str) -> str:
+    """One of emlpc's files, as it goes into a package. There, the planner that it imports lies beside it."""
+    text = files("emlpc").joinpath(path).read_text("utf-8")
     return text.replace("from emlpc.lower.contractions import", "from ._contractions import")
 
 
@@ -64,7 +74,7 @@ def python_package(
     target: str, graph: BlockGraph, code: Listing, weights: Mapping[str, Array] | None, **fields: object
 ) -> dict[str, bytes]:
     """The target's template, filled in, with its runtime and arrays. Weights are saved by their place."""
-    text = Template(resource(f"{target}_package.py.in")).substitute(
+    text = Template(_source(f"backends/{target}_package.py.in")).substitute(
         fields,
         title=title(graph),
         tables=tables(graph),
@@ -74,11 +84,9 @@ def python_package(
     )
     contents = {
         "__init__.py": (text.rstrip() + "\n").encode(),
-        "_runtime.py": resource(f"{target}_runtime.py").encode(),
+        **{name: _source(path).encode() for name, path in _COPIED[target].items()},
         "constants.npz": archive(code.constants),
     }
-    if target == "jax":
-        contents["_contractions.py"] = files("emlpc.lower").joinpath("contractions.py").read_bytes()
     if weights is not None:
         contents["weights.npz"] = archive({str(k): weights[name] for k, name in enumerate(graph.weights)})
     return contents

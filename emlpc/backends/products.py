@@ -7,7 +7,7 @@ from emlpc.ir import tensors as t
 from emlpc.ir.sizes import Size, Symbol, estimate, merged
 from emlpc.ir.tensors import Tensor
 from emlpc.lower import contractions
-from emlpc.lower.contractions import NOMINAL_SIZE, ONNX_RUNTIME, PYTORCH, Contraction, Plan
+from emlpc.lower.contractions import NOMINAL_SIZE, Contraction, Machine, Plan
 
 
 @dataclass(frozen=True)
@@ -28,9 +28,8 @@ class Product:
     order: tuple[int, ...]
 
 
-def plan(tensor: Tensor, folded: bool) -> Product:
-    """The way that moves the fewest numbers. If `folded`, work on the weights alone is free."""
-    return product_of(tensor, contractions.plan(contraction_of(tensor), ONNX_RUNTIME if folded else PYTORCH))
+def plan(einsum: Tensor, machine: Machine) -> Product:
+    return product_of(einsum, contractions.plan(contraction_of(einsum), machine))
 
 
 def contraction_of(einsum: Tensor) -> Contraction:

@@ -14,11 +14,11 @@ from emlpc.ir import tensors as t
 from emlpc.ir.program import Program
 from emlpc.ir.sizes import Size
 from emlpc.ir.tensors import Tensor
+from emlpc.lower.contractions import PYTORCH
 from emlpc.lower.costs import Costs
 
-# Nothing is fused, so each written-out term of a coupling would be a kernel of its own.
 # With the batch first, a product for each sample is one `bmm`.
-COSTS = Costs(unrolled_terms=0, batch_last=False)
+COSTS = Costs(machine=PYTORCH, batch_last=False)
 
 _RESHAPED_AGAIN = re.compile(r"\.reshape\([-\d, ]+\)(?=\.reshape\()")
 
@@ -26,16 +26,29 @@ _RESHAPED_AGAIN = re.compile(r"\.reshape\([-\d, ]+\)(?=\.reshape\()")
 def emit(program: Program, trained: Mapping[str, Array] | None = None) -> dict[str, bytes]:
     """The package's files."""
     code = listing(program, _Torch())
-    read = {s.tensor.op.name for s in program.statements if isinstance(s.tensor.op, t.Parameter)}
+    reads = _weights_read(program)
     return python_package(
         "torch",
         program.graph,
         replace(code, functions=_RESHAPED_AGAIN.sub("", code.functions)),
         trained,
-        unread=[name for name in program.graph.weights if name not in read],
+        unread=[name for name in program.graph.weights if not any(name in read for read in reads)],
+        partly_read=[name for name in program.graph.weights if not all(name in read for read in reads)],
         start="random weights" if trained is None else "the checkpoint's weights",
         trained="None" if trained is None else 'rt.load("weights.npz")',
     )
+
+
+def _weights_read(program: Program) -> list[set[str]]:
+    """For each output, the weights that it is computed from."""
+    reads = []
+    for output in program.outputs.values():
+        needed = {output}
+        for statement in reversed(program.statements):
+            if statement.tensor in needed:
+                needed.update(statement.tensor.inputs)
+        reads.append({x.op.name for x in needed if isinstance(x.op, t.Parameter)})
+    return reads
 
 
 class _Torch:
@@ -72,7 +85,7 @@ class _Torch:
 
 def _product(tensor: Tensor, args: Sequence[str]) -> str:
     """Not `torch.einsum`, which copies its operands to the shape of a `bmm`, however small the matrices."""
-    product, texts = plan(tensor, folded=False), dict(zip(tensor.inputs, args, strict=True))
+    product, texts = plan(tensor, COSTS.machine), dict(zip(tensor.inputs, args, strict=True))
     a, b = (
         _reshaped(_permuted(_atom(texts[x], x), order), [x.shape[k] for k in order], shape)
         for x, order, shape in zip(product.operands, product.orders, product.shapes, strict=True)

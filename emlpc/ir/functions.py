@@ -27,6 +27,7 @@ class Function:
     slope        f'(x), from x and y = f(x). It is None where the derivative is 0.
     jax, torch   Python source, with `{}` for the argument.
     onnx         The name of an ONNX operator, or a function that adds several to a graph.
+    onnx_quick   The same, if there is a quicker way that loses values below 1e-7. Hidden layers use it.
     odd          f(-x) = -f(x), so f also commutes with signed permutations.
     keeps_zero   f(0) = 0, so a block that is always zero stays so.
     singular     f or a derivative can be infinite or NaN at an ordinary argument.
@@ -39,6 +40,7 @@ class Function:
     jax: str
     torch: str
     onnx: str | Callable[[OnnxGraph, str], str]
+    onnx_quick: str | Callable[[OnnxGraph, str], str] | None = None
     odd: bool = False
     keeps_zero: bool = False
     singular: bool = False
@@ -64,9 +66,22 @@ def _gelu_gate(x: Formula) -> Formula:
     return (x * (_GELU_A + _GELU_B * (x * x))).apply("sigmoid")
 
 
-def _gelu_onnx(g: OnnxGraph, x: str) -> str:
+def _gelu_argument_onnx(g: OnnxGraph, x: str) -> str:
     factor = g.node("Add", g.node("Mul", g.node("Mul", x, x), g.floats(_GELU_B)), g.floats(_GELU_A))
-    return g.node("Mul", x, g.node("Sigmoid", g.node("Mul", x, factor)))
+    return g.node("Mul", x, factor)
+
+
+def _sigmoid_onnx(g: OnnxGraph, x: str) -> str:
+    """1 / (1 + exp(-x)). onnxruntime's `Sigmoid` is 0.6% off at -12, and wholly wrong from -17 down."""
+    return g.node("Reciprocal", g.node("Add", g.node("Exp", g.node("Neg", x)), g.floats(1)))
+
+
+def _elu_onnx(g: OnnxGraph, x: str) -> str:
+    """exp(m) - 1 cancels for a small m = min(x, 0), and ONNX has no expm1. It is tanh(m/2)·(exp(m) + 1)."""
+    m = g.node("Min", x, g.floats(0))
+    half_tanh = g.node("Tanh", g.node("Mul", m, g.floats(0.5)))
+    below_zero = g.node("Mul", half_tanh, g.node("Add", g.node("Exp", m), g.floats(1)))
+    return g.node("Add", g.node("Relu", x), below_zero)
 
 
 FUNCTIONS = {
@@ -75,14 +90,15 @@ FUNCTIONS = {
         slope=lambda x, y: x.apply("sigmoid") + y * (1 - x.apply("sigmoid")),
         jax="jax.nn.silu({})",
         torch="F.silu({})",
-        onnx=lambda g, x: g.node("Mul", x, g.node("Sigmoid", x)),
+        onnx=lambda g, x: g.node("Mul", x, g.apply("sigmoid", x)),
+        onnx_quick=lambda g, x: g.node("Mul", x, g.node("Sigmoid", x)),
         keeps_zero=True,
         mean_square=0.356,
     ),
     "relu": Function(
         value=lambda xp, x: xp.where(x.real <= 0, 0, x),
         slope=lambda x, y: x.apply("step"),
-        jax="jax.nn.relu({})",
+        jax="rt.relu({})",
         torch="torch.relu({})",
         onnx="Relu",
         keeps_zero=True,
@@ -93,7 +109,8 @@ FUNCTIONS = {
         slope=lambda x, y: (-(-x).apply("relu")).apply("exp"),
         jax="jax.nn.elu({})",
         torch="F.elu({})",
-        onnx="Elu",
+        onnx=_elu_onnx,
+        onnx_quick="Elu",
         keeps_zero=True,
         mean_square=0.645,
     ),
@@ -102,7 +119,8 @@ FUNCTIONS = {
         slope=lambda x, y: _gelu_gate(x) + y * (1 - _gelu_gate(x)) * (_GELU_A + 3 * _GELU_B * (x * x)),
         jax="jax.nn.gelu({})",
         torch='F.gelu({}, approximate="tanh")',
-        onnx=_gelu_onnx,
+        onnx=lambda g, x: g.node("Mul", x, g.apply("sigmoid", _gelu_argument_onnx(g, x))),
+        onnx_quick=lambda g, x: g.node("Mul", x, g.node("Sigmoid", _gelu_argument_onnx(g, x))),
         keeps_zero=True,
         mean_square=0.425,
     ),
@@ -121,13 +139,14 @@ FUNCTIONS = {
         slope=lambda x, y: y * (1 - y),
         jax="jax.nn.sigmoid({})",
         torch="torch.sigmoid({})",
-        onnx="Sigmoid",
+        onnx=_sigmoid_onnx,
+        onnx_quick="Sigmoid",
         mean_square=0.293,
     ),
     "softplus": Function(
         value=lambda xp, x: xp.where(x.real > 0, x, 0) + xp.log1p(_decay(xp, x)),
         slope=lambda x, y: x.apply("sigmoid"),
-        jax="jax.nn.softplus({})",
+        jax="rt.softplus({})",
         torch="F.softplus({}, threshold=40)",  # linear from there on; the default, 20, is off by 2e-9
         onnx="Softplus",
         mean_square=0.921,
@@ -195,7 +214,7 @@ FUNCTIONS = {
     "step": Function(
         value=lambda xp, x: xp.sign(xp.maximum(x.real, 0)),
         slope=None,
-        jax="jnp.sign(jax.nn.relu({}))",
+        jax="jnp.sign(rt.relu({}))",
         torch="torch.sign(torch.relu({}))",
         onnx=lambda g, x: g.node("Sign", g.node("Relu", x)),
         keeps_zero=True,

@@ -1,8 +1,9 @@
 """How to compute a contraction: the product of two arrays, summed over some of their axes.
 
-Every target plans here, and differs only in its `Machine`. The file imports nothing but the standard
-library, because a JAX package carries a copy: the products in its derivatives are planned when JAX lowers
-them. Axes are letters, as in `einsum`, and a string of letters is those axes merged into one.
+Every target plans here, and differs only in its `Machine`. `plan_coupling` reduces a Clebsch–Gordan product
+to contractions, and `plan` arranges one contraction. The file imports nothing but the standard library,
+because a JAX package carries a copy: the products in its derivatives are planned when JAX lowers them.
+Axes are letters, as in `einsum`, and a string of letters is those axes merged into one.
 
 For example, mixing 32 copies of a vector into 16 is `io,bfi->bfo`, with the batch b and the components f.
 
@@ -44,7 +45,7 @@ class Contraction:
     def swapped(self) -> "Contraction":
         return replace(self, left=self.right, right=self.left)
 
-    def entries(self, axes: str) -> int:
+    def entries(self, axes: Collection[str]) -> int:
         return prod(self.sizes[k] for k in axes)
 
     def is_fixed(self, axes: str) -> bool:
@@ -83,8 +84,18 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Interpreter:
-    """A runtime that does one op at a time. Its costs are in units of one number that is copied."""
+class _CouplingCosts:
+    """In units of one multiply-add inside a large matrix product."""
+
+    element: float = 20  # writing one number and reading it back
+    product: float = 10  # a multiply-add between two values of one sample
+    sparse_terms: int = 0  # the most non-zeros to write out; without fusion, each would be a kernel
+    sparse_rows: int = 4  # and the fewest copies and sites for which that pays
+
+
+@dataclass(frozen=True)
+class Interpreter(_CouplingCosts):
+    """A runtime that does one op at a time. Its own costs are in units of one number that is copied."""
 
     matrix: float = 200  # starting one product of a stack
     multiply_add: float = 0.05  # inside a matrix product
@@ -95,7 +106,7 @@ class Interpreter:
 
 
 @dataclass(frozen=True)
-class Compiler:
+class Compiler(_CouplingCosts):
     """A compiler that fuses loops. A short sum that is written out becomes one loop, with no transposes."""
 
     short_sum: int = 40  # the most terms for which that beats a matrix kernel
@@ -106,7 +117,7 @@ Machine = Interpreter | Compiler
 
 PYTORCH = Interpreter()
 ONNX_RUNTIME = Interpreter(folds_weights=True)
-XLA_CPU = Compiler()
+XLA_CPU = Compiler(sparse_terms=64)
 
 
 def plan(contraction: Contraction, machine: Machine) -> Plan:
@@ -114,6 +125,36 @@ def plan(contraction: Contraction, machine: Machine) -> Plan:
         return _for_compiler(contraction, machine)
     _, cheapest = min(priced_plans(contraction, machine), key=lambda priced: priced[0])
     return cheapest
+
+
+def plan_coupling(
+    c: Contraction, coefficients: str, nonzeros: int, is_identity: tuple[bool, bool], machine: Machine
+) -> Literal["written out", "left first", "right first"]:
+    """For z[o] = Σ C[o, i, j] · x[i] · y[j], where each index may be several axes and C has `coefficients`.
+
+    `c` has the axes of x, y and z. Either each non-zero of C is written out as a multiplication, or one
+    operand first goes through C, as a constant matrix, and is then contracted with the other.
+    `is_identity` says for x and for y whether that matrix is a multiple of the identity, and so is free.
+
+    A cross product for each of 16 copies, `oij,cib,cjb->cob`, has 6 non-zeros: XLA writes them out.
+    PyTorch makes x into (c, o, j, b) by one matrix product, and contracts that with y along j.
+    """
+    i, j, o = (_among(axes, coefficients) for axes in (c.left, c.right, c.result))
+    others = set(_without(c.left, i))
+    one_to_one = others == set(_without(c.right, j)) and others <= set(c.result)
+    rows = prod(c.sizes[k] for k in others - c.run_time)
+    vectors = min(c.entries(i), c.entries(j)) > 1
+    if one_to_one and vectors and nonzeros <= machine.sparse_terms and rows >= machine.sparse_rows:
+        return "written out"
+
+    def cost(first: str, summed: str, free: bool) -> float:
+        made = c.entries(first) * c.entries(coefficients) / c.entries(summed) ** 2
+        through_coefficients = 0 if free else made * (c.entries(summed) + machine.element)
+        multiplied = set(c.left + c.right + o) - set(summed)
+        return through_coefficients + machine.product * c.entries(multiplied)
+
+    left_first = cost(c.left, i, is_identity[0]) <= cost(c.right, j, is_identity[1])
+    return "left first" if left_first else "right first"
 
 
 def sides(spec: str) -> list[str]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from emlpc.ir.bases import Stencil
 from emlpc.ir.blocks import BlockGraph, Linear, Shape
 from emlpc.ir.sizes import BATCH
+from emlpc.lower.contractions import NOMINAL_SIZE, XLA_CPU, Machine
 from emlpc.lower.named import Axis
 
 
@@ -13,13 +14,11 @@ from emlpc.lower.named import Axis
 class Costs:
     """Costs in units of one multiply-add inside a large matrix product. The defaults suit XLA on a CPU."""
 
-    batch: int = 256  # the samples over which work on the weights alone is spread
+    machine: Machine = XLA_CPU  # the costs by which each single product is planned
+    batch: int = NOMINAL_SIZE  # the samples over which work on the weights alone is spread
     element: float = 20.0  # reading or writing one number
-    product: float = 10.0  # a multiply-add between two values of one sample
     operation: float = 1e6  # starting one kernel
     gather: float = 100.0  # placing one weight by index, and adding up its gradient
-    unrolled_terms: int = 64  # the most non-zeros of a coupling to write out
-    unrolled_rows: int = 4  # and the fewest copies and sites for which that pays
     many_sites: int = 32  # from here on, a site axis is long enough to vectorise along
     batch_last: bool = True
     expand_couplings: bool = True  # for a backend that has no sparse product of its own

@@ -13,9 +13,10 @@ from emlpc.ir import blocks
 from emlpc.ir import tensors as t
 from emlpc.ir.blocks import Block, Labels
 from emlpc.ir.program import Statement
-from emlpc.ir.sizes import estimate
+from emlpc.ir.sizes import Symbol, estimate
 from emlpc.ir.tensors import Tensor
 from emlpc.lower import named
+from emlpc.lower.contractions import Contraction, plan_coupling
 from emlpc.lower.costs import BlockAxes, Costs, Layout
 from emlpc.lower.named import Axis, Named, size_of
 
@@ -66,9 +67,10 @@ def expanded_couplings(
     found = {}
     for statement in statements:
         if isinstance(statement.tensor.op, t.Coupling):
-            product = _Product(statement.tensor, costs)
-            unrolled = product.is_worth_unrolling()
-            y = product.unrolled() if unrolled else product.by_matrices()
+            product = _Product(statement.tensor)
+            way = product.plan(costs)
+            unrolled = way == "written out"
+            y = product.unrolled() if unrolled else product.by_matrices(left_first=way == "left first")
             found[statement.tensor] = y.full(product.result)
             ways.setdefault(statement.layer, set()).add("unrolled" if unrolled else "einsum")
     return found
@@ -77,13 +79,13 @@ def expanded_couplings(
 class _Product:
     """z[out] = Σ C[out, left, right] · x[left] · y[right], where each index may be several axes, or none."""
 
-    def __init__(self, z: Tensor, costs: Costs) -> None:
+    def __init__(self, z: Tensor) -> None:
         op = z.op
         assert isinstance(op, t.Coupling)
         own, first, second, result = t.letters(op.spec)
         sizes = zip(first + second + result, z.inputs[0].shape + z.inputs[1].shape + z.shape, strict=True)
         axes = {letter: Axis(letter, size, (op.order.index(letter),)) for letter, size in sizes}
-        self.costs = costs
+        self.spec, self.axes = op.spec, axes
         self.x = Named(z.inputs[0], tuple(axes[k] for k in first))
         self.y = Named(z.inputs[1], tuple(axes[k] for k in second))
         self.result = [axes[k] for k in result]
@@ -93,12 +95,15 @@ class _Product:
         self.coefficients = op.coefficients.array.transpose([own.index(k) for part in indices for k in part])
         self.coefficients = self.coefficients.reshape(size_of(self.out), size_of(self.left), -1)
 
-    def is_worth_unrolling(self) -> bool:
-        others = set(self.x.axes) - set(self.left)
-        one_to_one = others == set(self.y.axes) - set(self.right) and not self.summed
-        sparse = int(np.count_nonzero(self.coefficients)) <= self.costs.unrolled_terms
-        vectors = min(self.coefficients.shape[1:]) > 1
-        return one_to_one and sparse and vectors and size_of(others) >= self.costs.unrolled_rows
+    def plan(self, costs: Costs) -> str:
+        own, first, second, result = t.letters(self.spec)
+        sizes = {k: estimate([axis.size], costs.batch) for k, axis in self.axes.items()}
+        run_time = frozenset(k for k, axis in self.axes.items() if isinstance(axis.size, Symbol))
+        nonzeros = int(np.count_nonzero(self.coefficients))
+        on_left = _multiple_of_identity(self.coefficients.swapaxes(1, 2)) != 0
+        on_right = _multiple_of_identity(self.coefficients) != 0
+        contraction = Contraction(first, second, result, sizes, run_time)
+        return plan_coupling(contraction, own, nonzeros, (on_left, on_right), costs.machine)
 
     def unrolled(self) -> Named:
         """A multiplication for each non-zero coefficient."""
@@ -113,23 +118,17 @@ class _Product:
             entries = [named.concat([(entry, axis.resized(1)) for entry in run], axis) for run in runs]
         return entries[0]
 
-    def by_matrices(self) -> Named:
+    def by_matrices(self, left_first: bool) -> Named:
         """Send one factor through the coefficients, as a constant matrix, and contract with the other."""
-        options = [
-            (self.coefficients.swapaxes(1, 2), self.x, self.left, self.y, self.right),
-            (self.coefficients, self.y, self.right, self.x, self.left),
-        ]
-        matrix, first, gone, second, kept = min(options, key=lambda option: self._cost(*option))
+        if left_first:
+            matrix = self.coefficients.swapaxes(1, 2)
+            first, gone, second, kept = self.x, self.left, self.y, self.right
+        else:
+            matrix = self.coefficients
+            first, gone, second, kept = self.y, self.right, self.x, self.left
         factor = _multiple_of_identity(matrix) or 1.0  # on the result, it fuses with what comes next
         first = named.transform(first, matrix / factor, gone, [*self.out, *kept])
         return named.contract(first, second, [*kept, *self.summed]).scaled(factor)
-
-    def _cost(self, matrix: Array, first: Named, gone: list[Axis], second: Named, kept: list[Axis]) -> float:
-        rows = self.costs.batch
-        made = estimate(first.tensor.shape, rows) * matrix.size / size_of(gone) ** 2
-        constant = 0 if _multiple_of_identity(matrix) else made * (size_of(gone) + self.costs.element)
-        multiplied = {*first.axes, *second.axes, *self.out} - set(gone)
-        return constant + self.costs.product * estimate((axis.size for axis in multiplied), rows)
 
 
 def _components(x: Named, axes: Sequence[Axis]) -> list[Named]:

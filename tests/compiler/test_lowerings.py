@@ -3,12 +3,13 @@
 import pytest
 
 from emlpc.ir.sizes import BATCH
+from emlpc.lower.contractions import Compiler
 from tests.compiler.harness import Case, program
 
 KERNELS = {"batch": 10**9, "element": 1e6, "gather": 1e12}  # work on the weights alone is free
 GATHERS = {"batch": 10**9, "element": 1e6, "gather": 0, "operation": 0}
 FACTORED = {"batch": 10**9, "element": 0, "operation": 0}  # only multiply-adds count
-UNROLLED = {"unrolled_rows": 0, "unrolled_terms": 200}
+UNROLLED = {"machine": Compiler(sparse_rows=0, sparse_terms=200)}
 
 SHEAR = "group Shear on 3 { lie unit(0, 1) + unit(1, 2) }"
 SIGNED = "group Signed on 3 { discrete perm([1, 2, 0], signs=[1, -1, 1])  discrete perm([1, 0, 2]) }"
@@ -56,7 +57,7 @@ LOWERINGS = {
     ),
     "dense coupling": (
         program("SO(3)", "2*V + 2*Harmonic(2)", "V + Harmonic(2)", "product(x, x, V + Harmonic(2))"),
-        {"unrolled_terms": 0},
+        {"machine": Compiler(sparse_terms=0)},
         "einsum",
     ),
     "sparse coupling": (

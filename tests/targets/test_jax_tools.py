@@ -12,10 +12,16 @@ import numpy as np
 import pytest
 from jax.experimental.jet import jet
 
+import emlpc
 from emlpc.backends import jax_runtime
 from emlpc.backends.jax_products import einsum
 from tests.compiler.harness import quickly, relative
-from tests.targets.cases import case
+from tests.targets.cases import Case, case
+
+DROPOUT = """model M over O(2) {
+  input x: 2*V
+  output y: Scalar = x |> linear(2*V) |> dropout(0.5) |> inner |> linear(Scalar)
+}"""
 
 
 @pytest.fixture(autouse=True)
@@ -71,7 +77,7 @@ pickle.dump(jax.device_get(slope), sys.stdout.buffer)
     assert relative(cloudpickle.loads(done.stdout), wanted) < 1e-5
 
 
-@pytest.mark.parametrize("name", some(["padding"], ["norms", "line", "scatter"]))
+@pytest.mark.parametrize("name", some(["padding"], ["functions", "norms", "line", "scatter"]))
 def test_taylor_mode_equals_nested_forward_mode(name):
     c = case(name)
     direction = np.random.default_rng(1).normal(size=c.x.shape)
@@ -87,9 +93,10 @@ def test_taylor_mode_equals_nested_forward_mode(name):
     assert all(relative(a, b) < 1e-10 for a, b in zip(found, wanted, strict=True))
 
 
-@pytest.mark.parametrize("name", some(["norms"], ["line", "scatter", "constant", "4-D grid", "mixed"]))
+@pytest.mark.parametrize("name", some(["dropout"], ["norms", "line", "scatter", "4-D grid", "mixed"]))
 def test_a_gradient_with_dropout_exports_with_a_symbolic_batch(name):
-    c, key = case(name), jax.random.key(0)
+    c = Case(emlpc.compile_source(DROPOUT)) if name == "dropout" else case(name)
+    key = jax.random.key(0)
     step = jax.value_and_grad(lambda params, x, key: (c.model.apply(params, x, key=key) ** 2).sum())
     rows = jax.ShapeDtypeStruct(jax.export.symbolic_shape(f"batch, {c.x.shape[1]}"), c.x.dtype)
     exported = jax.export.export(jax.jit(step))(c.params, rows, key)
@@ -110,3 +117,15 @@ def test_einsum_and_its_gradient_take_several_symbolic_sizes(spec):
 
     exported = jax.export.export(step(einsum))(*shapes)
     assert relative(quickly(exported.call)(*arrays), step(jnp.einsum)(*arrays)) < 1e-13
+
+
+@pytest.mark.parametrize("name", ["relu", "softplus"])
+def test_activations_without_custom_derivatives_equal_jax_s_own_at_zero_and_in_the_tails(name):
+    x = np.array([-800.0, -40, -1, 0, 1, 40, 800])
+
+    def derivatives(f):
+        return quickly(jax.vmap(lambda x: (f(x), jax.grad(f)(x), jax.grad(jax.grad(f))(x))))(x)
+
+    found, wanted = derivatives(getattr(jax_runtime, name)), derivatives(getattr(jax.nn, name))
+    np.testing.assert_allclose(found[:2], wanted[:2], rtol=1e-13)
+    np.testing.assert_allclose(found[2], wanted[2], atol=1e-15)

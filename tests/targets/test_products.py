@@ -10,7 +10,16 @@ from emlpc.backends.products import contraction_of, product_of
 from emlpc.ir import build
 from emlpc.ir.sizes import BATCH
 from emlpc.ir.tensors import Blank, Tensor
-from emlpc.lower.contractions import ONNX_RUNTIME, PYTORCH, XLA_CPU, Contraction, plan, priced_plans, sides
+from emlpc.lower.contractions import (
+    ONNX_RUNTIME,
+    PYTORCH,
+    XLA_CPU,
+    Contraction,
+    plan,
+    plan_coupling,
+    priced_plans,
+    sides,
+)
 
 
 def random_specs(rng, count):
@@ -74,6 +83,17 @@ def test_mixing_copies_is_one_plain_matrix_product_with_the_weights_on_the_right
     chosen = plan(contraction, ONNX_RUNTIME)
     assert (chosen.method, chosen.swapped) == ("matmul", True)
     assert chosen.operands == (("bf", "i"), ("i", "o")) and chosen.made == ("bf", "o")
+
+
+def test_a_cross_product_is_written_out_only_where_loops_are_fused():
+    contraction = Contraction.of("cib,cjb->cob", {"c": 16, "i": 3, "j": 3, "o": 3, "b": 256}, run_time="b")
+    assert plan_coupling(contraction, "oij", 6, (False, False), XLA_CPU) == "written out"
+    assert plan_coupling(contraction, "oij", 6, (False, False), PYTORCH) == "left first"
+
+
+def test_the_operand_with_fewer_copies_goes_through_the_coefficients():
+    contraction = Contraction.of("cib,jb->cob", {"c": 16, "i": 3, "j": 3, "o": 3, "b": 256}, run_time="b")
+    assert plan_coupling(contraction, "oij", 6, (False, False), XLA_CPU) == "right first"
 
 
 def test_a_sum_of_unknown_length_is_never_written_out():
