@@ -1,7 +1,8 @@
 """The meaning of a typed graph: a slow, obvious evaluator on dense bases, against which all else is tested.
 
 It shares the solver and the pairing rules with the compiler, and nothing that comes after them.
-A value is one sample's vector, in its rep's written order. Each layer states its own `meaning`.
+A value is one sample's vector, in its rep's written order and balanced coordinates.
+Each layer states its own `meaning`.
 """
 
 from collections.abc import Callable, Mapping
@@ -27,8 +28,10 @@ class Oracle(Reference):
     gradient: Callable[[Callable[[Vector], Vector]], Callable[[Vector], Vector]] = complex_step
 
     def __call__(self, inputs: Mapping[str, Vector]) -> dict[str, Vector]:
-        known = {node: inputs[name] for name, node in self.graph.inputs.items()}
-        return {name: self._value(node, known) for name, node in self.graph.outputs.items()}
+        """From inputs to outputs, both in their written units."""
+        known = {node: node.rep.to_balanced(inputs[name]) for name, node in self.graph.inputs.items()}
+        outputs = self.graph.outputs.items()
+        return {name: node.rep.to_written(self._value(node, known)) for name, node in outputs}
 
     def _value(self, node: Node, known: dict[Node, Vector]) -> Vector:
         if node in known:

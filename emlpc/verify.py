@@ -8,12 +8,16 @@ import jax
 import numpy as np
 
 from emlpc.algebra.matrices import Array
+from emlpc.algebra.reps.rep import Rep
 from emlpc.model import Model
 
 
 @dataclass(frozen=True)
 class Measurement:
-    """‖f(g·x) − g·f(x)‖ / ‖g·f(x)‖ for each output: the largest over the group elements."""
+    """‖f(g·x) − g·f(x)‖ / ‖g·f(x)‖ for each output, in balanced coordinates.
+
+    It is the largest over the group elements, and over the parts of the output that the group does not mix.
+    """
 
     errors: Mapping[str, float]
     dtype: str
@@ -44,7 +48,7 @@ def measure(
     rng = np.random.default_rng(seed)
     weights = perturbed(model, rng, dtype) if params is None else params
     weights = {name: np.asarray(value, dtype) for name, value in weights.items()}
-    x = {name: rng.normal(size=(samples, rep.size)) for name, rep in model.inputs.items()}
+    x = {name: rep.to_written(rng.normal(size=(samples, rep.size))) for name, rep in model.inputs.items()}
     for name in x.keys() & model.network.scalers.keys():
         x[name] = model.network.scalers[name].shift + model.network.scalers[name].scale * x[name]
 
@@ -57,11 +61,31 @@ def measure(
     if not all(np.isfinite(value).all() for value in y.values()):  # `log` and `sqrt` want positive inputs
         x = {name: np.abs(value) for name, value in x.items()}
         y = apply(x)
+    # Nudging the last digits of the inputs shows how much of each output is only rounding.
+    nudge = 4 * np.finfo(dtype).eps
+    nudged = apply({name: value * (1 + nudge * rng.normal(size=value.shape)) for name, value in x.items()})
     errors: dict[str, list[float]] = {name: [] for name in y}
     for _ in range(elements):
         g = model.group.sample(rng)
         moved = apply({name: model.inputs[name].act(g, value) for name, value in x.items()})
         for name, rep in model.outputs.items():
-            wanted = rep.act(g, y[name])
-            errors[name].append(float(np.linalg.norm(moved[name] - wanted) / (np.linalg.norm(wanted) or 1)))
+            wanted, unsure = rep.act(g, y[name]), rep.act(g, nudged[name] - y[name]) / (8 * nudge)
+            errors[name].append(_relative_error(rep, moved[name] - wanted, wanted, unsure))
     return Measurement({name: float(np.max(errors[name])) for name in model.outputs}, dtype)
+
+
+def _relative_error(rep: Rep, miss: Array, wanted: Array, unsure: Array) -> float:
+    """The largest relative miss of a part, so that a large coordinate cannot hide a small one's error.
+
+    A part that cancels to rounding, as a vector's cross product with itself does, has no digit to get right.
+    It is measured against `unsure`, the size that a value with its rounding would have.
+    """
+    labels = rep.mixed_sets()
+
+    def norms(values: Array) -> Array:
+        return np.sqrt(np.bincount(labels, np.square(rep.to_balanced(values)).sum(axis=0)))
+
+    sizes = norms(wanted)
+    whole = np.linalg.norm(sizes) or 1.0
+    sizes = np.maximum(sizes, np.minimum(norms(unsure), whole))
+    return float((norms(miss) / np.where(sizes == 0, whole, sizes)).max(initial=0.0))

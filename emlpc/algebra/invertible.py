@@ -3,6 +3,7 @@
 import numpy as np
 
 from emlpc.algebra.matrices import Matrix, entries, inverse, largest, tidy
+from emlpc.algebra.scaling import equilibration, scaled
 from emlpc.diagnostics import Code, Fault
 
 LARGEST_ENTRY = 1e100  # products of a few such entries are still finite
@@ -18,16 +19,17 @@ def check_matrix(matrix: Matrix, size: int, what: str, code: Code, invertible: b
     if not largest(matrix) <= LARGEST_ENTRY:
         message = f"{what} has an entry of size {largest(matrix):g}"
         raise Fault(code, message, hint=f"entries must be finite, and at most {LARGEST_ENTRY:g}")
-    if invertible and not _is_invertible(tidy(matrix)):
+    if invertible and not is_invertible(tidy(matrix)):
         raise Fault(code, f"{what} is singular", hint=hint or "give a matrix that has an inverse")
 
 
-def _is_invertible(matrix: Matrix) -> bool:
-    """Skeel's condition number ‖ |M⁻¹| |M| ‖ decides, since it ignores the scale of each row."""
+def is_invertible(matrix: Matrix) -> bool:
+    """Skeel's condition number ‖ |M⁻¹| |M| ‖ decides, once the scales of rows and columns are out."""
     rows, columns, _ = entries(matrix)
     size = matrix.shape[0]
     if not (np.bincount(rows, minlength=size).all() and np.bincount(columns, minlength=size).all()):
         return False
+    matrix = scaled(matrix, *equilibration(matrix))
     try:
         with np.errstate(all="ignore"):
             condition = abs(inverse(matrix)) @ (abs(matrix) @ np.ones(size))

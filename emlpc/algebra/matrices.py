@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from emlpc.algebra.components import components, orbit_labels
 from emlpc.diagnostics.limits import Limit
 
 Array: TypeAlias = np.ndarray
@@ -23,7 +24,7 @@ else:
     Matrix = Any
 
 DENSE_UP_TO = 64  # rows
-ROUNDING = 1e-14
+ROUNDING = 1e-14  # the relative error of a short computation in float64
 
 
 def to_dense(matrix: Matrix) -> Array:
@@ -181,12 +182,9 @@ def block_widths(matrix: Matrix, diagonal: bool) -> Array:
 
 def _block_labels(matrix: Matrix, diagonal: bool) -> tuple[Array, Array]:
     """The block of each row, and of each column."""
-    from scipy.sparse.csgraph import connected_components
-
     size, (rows, columns, _) = matrix.shape[0], entries(matrix)
     shift = 0 if diagonal else size  # of the columns' nodes
-    graph = from_entries(rows, columns + shift, np.ones(len(rows)), (size + shift,) * 2)
-    _, labels = connected_components(graph, directed=False)
+    _, labels = np.unique(components(size + shift, rows, columns + shift), return_inverse=True)
     return labels[:size], labels[shift:]
 
 
@@ -211,10 +209,7 @@ def determinant(matrix: Matrix) -> complex:
 
 def cycle_lengths(index: Array) -> Array:
     """The length of each cycle of a permutation."""
-    lowest = np.arange(len(index))
-    for _ in range(len(index).bit_length()):  # each pass doubles the stretch of the cycle that is seen
-        lowest, index = np.minimum(lowest, lowest[index]), index[index]
-    return np.unique(lowest, return_counts=True)[1]
+    return np.unique(orbit_labels(len(index), [index]), return_counts=True)[1]
 
 
 def snapped(matrix: Matrix, scale: float = 1.0) -> Matrix:

@@ -10,7 +10,7 @@ import numpy as np
 
 from emlpc.algebra import Atom, Factor, Generator, Group, Rep, Summand
 from emlpc.algebra.matrices import Array, Matrix
-from emlpc.algebra.reps.rep import Layout, Term
+from emlpc.algebra.reps.rep import Multiple, WrittenOrder
 from emlpc.checkpoint.contents import Checkpoint
 from emlpc.checkpoint.forms import require
 from emlpc.diagnostics import Source
@@ -29,7 +29,7 @@ def _rep(group: Group, terms: Sequence[dict[str, Any]], **rest: Any) -> Rep:
     made = []
     for term in terms:
         atoms = tuple(_atom(group, stored) for stored in term["summand"]["atoms"])
-        made.append(Term(term["copies"], Summand(atoms)))
+        made.append(Multiple(term["copies"], Summand(atoms)))
     return Rep(group, tuple(made), **rest)
 
 
@@ -37,7 +37,12 @@ def _atom(group: Group, stored: dict[str, Any]) -> Atom:
     shapes = {image.shape for image in stored["images"] if image is not None}
     require(len(stored["images"]) == len(group.generators), "a rep lacks a generator's image")
     require(shapes <= {(stored["size"], stored["size"])}, "a generator's image has the wrong size")
+    check_units(stored.get("units"), stored["size"])
     return Atom(group, **stored)
+
+
+def check_units(units: Array | None, size: int) -> None:
+    require(units is None or (len(units) == size and (units > 0).all()), "a coordinate lacks a positive unit")
 
 
 def read_group(name: str, factors: tuple[Factor, ...]) -> Group:
@@ -46,6 +51,7 @@ def read_group(name: str, factors: tuple[Factor, ...]) -> Group:
         Limit.TUPLES.check(factor.size, "this checkpoint's group")
         sizes = {generator.matrix.shape[0] for generator in factor.generators}
         require(sizes <= {factor.size}, "a generator has the wrong size")
+        check_units(factor.units, factor.size)
     return Group(name, factors)
 
 
@@ -65,12 +71,12 @@ def read_sparse(data: Array, indices: Array, indptr: Array) -> Matrix:
     return csr_array((data, indices, indptr), shape=(size, size))
 
 
-def stored_layout(layout: Layout) -> SimpleNamespace:
+def stored_layout(layout: WrittenOrder) -> SimpleNamespace:
     return SimpleNamespace(spelling=layout.spelling, positions=layout.positions())
 
 
-def read_layout(spelling: str, positions: Array) -> Layout:
-    return Layout(spelling, partial(np.array, positions))
+def read_layout(spelling: str, positions: Array) -> WrittenOrder:
+    return WrittenOrder(spelling, partial(np.array, positions))
 
 
 def stored_graph(graph: BlockGraph) -> SimpleNamespace:

@@ -13,10 +13,24 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, get_args
 
+import numpy as np
+
 from emlpc.algebra import Factor
 from emlpc.algebra.matrices import Array, to_sparse
 from emlpc.checkpoint import contents, conversions, format1
-from emlpc.checkpoint.forms import NAME, Form, Store, either, one_of, record, table, through
+from emlpc.checkpoint.forms import (
+    NAME,
+    Form,
+    Store,
+    added,
+    array,
+    either,
+    one_of,
+    optional,
+    record,
+    table,
+    through,
+)
 from emlpc.diagnostics import Source
 from emlpc.ir import bases, blocks
 from emlpc.ir.functions import FAMILIES, FUNCTIONS
@@ -35,22 +49,24 @@ def row(make: Callable[..., Any], view: Callable[[Any], Any] = lambda value: val
     return Row(make, view, fields)
 
 
+_UNITS = added(optional(array(np.float64, 1)), default=None)
+
 ROWS: Mapping[str, Row] = {
     "Checkpoint": row(conversions.read_checkpoint),
     "Scaler": row(blocks.Scaler),
     # The group, and the reps of the inputs and outputs
     "Group": row(conversions.read_group),
-    "GroupFactor": row(Factor),
+    "GroupFactor": row(Factor, units=_UNITS),
     "Generator": row(conversions.read_generator),
     "Sparse": row(conversions.read_sparse, to_sparse),
     "Rep": row(dict),
     "RepTerm": row(dict),
     "Summand": row(dict),
-    "Atom": row(dict),
+    "Atom": row(dict, units=_UNITS),
     "Layout": row(conversions.read_layout, conversions.stored_layout),
     # The block graph
     "Graph": row(conversions.read_graph, conversions.stored_graph),
-    "Port": row(blocks.Port),
+    "Port": row(blocks.Port, units=_UNITS),
     "Piece": row(blocks.Piece),
     "Shape": row(blocks.Shape),
     "Layer": row(blocks.Layer),

@@ -7,6 +7,7 @@ import numpy as np
 
 from emlpc.algebra.matrices import Array
 from emlpc.checkpoint.contents import Checkpoint, Weights
+from emlpc.checkpoint.conversions import check_units
 from emlpc.checkpoint.forms import Damaged, require
 from emlpc.diagnostics.limits import Limit
 from emlpc.ir.block_rules import block_fits
@@ -49,6 +50,7 @@ def _check_ports(checkpoint: Checkpoint) -> None:
         rep = reps[name]
         Limit.TUPLES.check(port.size, "a port of this checkpoint")
         require(port.size == rep.size and _is_tiled(port), f"`{name}` does not fit its rep")
+        check_units(port.units, port.size)
         for order in port.shuffle, rep.layout.positions() if rep.layout else None:
             require(order is None or _is_permutation(order, port.size), f"`{name}` has a broken layout")
     for name, results in graph.results.items():

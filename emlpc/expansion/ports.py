@@ -5,7 +5,7 @@ from math import prod
 import numpy as np
 
 from emlpc.algebra.matrices import Array
-from emlpc.algebra.reps.rep import Rep, Term
+from emlpc.algebra.reps.rep import Multiple, Rep
 from emlpc.algebra.reps.summand import Summand
 from emlpc.ir.blocks import Piece, Port, Shape
 
@@ -19,19 +19,19 @@ def port(rep: Rep) -> Port:
     if rep.layout:
         found = [_strided(term, positions) for term, positions in rep.term_positions()]
         if all(found):
-            return Port(str(rep), tuple(piece for piece in found if piece))
+            return Port(str(rep), tuple(piece for piece in found if piece), units=rep.units)
     pieces, start = [], 0
     for term in rep.terms:
         pieces.append(_piece(term, start, list(range(len(_dims(term))))))
         start += term.size
-    return Port(str(rep), tuple(pieces), rep.positions() if rep.layout else None)
+    return Port(str(rep), tuple(pieces), rep.positions() if rep.layout else None, rep.units)
 
 
-def _dims(term: Term) -> list[int]:
+def _dims(term: Multiple) -> list[int]:
     return [term.copies, *(atom.size for atom in term.summand.atoms if atom.size > 1)]
 
 
-def _piece(term: Term, start: int, stored: list[int]) -> Piece:
+def _piece(term: Multiple, start: int, stored: list[int]) -> Piece:
     """`stored` lists the term's axes (copies, *atoms), from the slowest to the fastest."""
     dims = _dims(term)
     is_fibre = [False, *(not atom.is_permutation for atom in term.summand.atoms if atom.size > 1)]
@@ -39,7 +39,7 @@ def _piece(term: Term, start: int, stored: list[int]) -> Piece:
     return Piece(start, tuple(dims[axis] for axis in stored), order, shape_of(*term))
 
 
-def _strided(term: Term, positions: Array) -> Piece | None:
+def _strided(term: Multiple, positions: Array) -> Piece | None:
     dims = _dims(term)
     flat = positions.ravel()
     strides = [flat[prod(dims[axis + 1 :])] - flat[0] if size > 1 else 0 for axis, size in enumerate(dims)]

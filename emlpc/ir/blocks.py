@@ -172,11 +172,15 @@ class Piece:
 
 @dataclass(frozen=True, eq=False)
 class Port:
-    """An input or output. Its pieces lie in the written coordinates, or if given in `written[shuffle]`."""
+    """An input or output. Its pieces lie in the written coordinates, or if given in `written[shuffle]`.
+
+    Blocks hold balanced coordinates. If `units` is given, the written ones are `units * balanced`.
+    """
 
     rep: str
     pieces: tuple[Piece, ...]
     shuffle: Array | None = None
+    units: Array | None = None
 
     @property
     def size(self) -> int:

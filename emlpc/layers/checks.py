@@ -1,13 +1,10 @@
 """Conditions that several typing rules share. Each raises a `Fault` that offers the fix."""
 
-from emlpc.algebra import matrices
-from emlpc.algebra.matrices import Matrix
 from emlpc.algebra.reps.atom import Atom
 from emlpc.algebra.reps.homogeneous import is_homogeneous
 from emlpc.algebra.reps.rep import Rep
 from emlpc.algebra.reps.summand import Summand
 from emlpc.diagnostics import Code, Fault
-from emlpc.diagnostics.limits import Limit
 from emlpc.layers import hints
 
 
@@ -99,27 +96,3 @@ def require_window(support: int, *reps: Rep) -> None:
                 f"`support` needs the grid once in every summand, which is not so in `{summand}`",
                 hint=f"write summands such as `8*{grids[0][0]}`; to pool the grid away, leave `support` out",
             )
-
-
-def require_equivariant(matrix: Matrix, source: Rep, target: Rep) -> None:
-    """ρ_target(g) M = M ρ_source(g) for every generator g."""
-    group = source.group
-    size = matrices.largest(matrix)
-    for k, generator in enumerate(group.generators):
-        before, after = _image(source, k), _image(target, k)
-        scale = size * max(generator.scale, matrices.largest(before), matrices.largest(after))
-        error = matrices.distance(after @ matrix, matrix @ before)
-        if error > 100 * group.factors[group.owners[k]].tolerance * scale:
-            raise Fault(
-                Code.NOT_EQUIVARIANT,
-                f"this matrix is not an equivariant map from `{source}` to `{target}`",
-                hint=f"to learn an equivariant one, write `linear({target})`",
-                label=f"it misses commuting with `{generator.name}` by {error:.2g}",
-            )
-
-
-def _image(rep: Rep, k: int) -> Matrix:
-    """Generator k on a whole rep, written out even if it is trivial."""
-    Limit.TUPLES.check(rep.size, f"the action on `{rep}`")
-    image = rep.image(k)
-    return matrices.identity(rep.size) * float(not rep.group.generators[k].lie) if image is None else image

@@ -8,7 +8,8 @@ import numpy as np
 
 from emlpc.algebra import matrices
 from emlpc.algebra.echelon import echelon
-from emlpc.algebra.matrices import Matrix
+from emlpc.algebra.matrices import Array, Matrix
+from emlpc.algebra.reps.intertwiners import equivariant_map
 from emlpc.algebra.reps.rep import Rep
 from emlpc.diagnostics import Code, Fault
 from emlpc.expansion.builder import Builder, Value, all_axes
@@ -19,6 +20,8 @@ from emlpc.ir.typed import Node, Place
 from emlpc.layers import checks
 from emlpc.layers.op import LayerOp, layer
 from emlpc.layers.reference import Reference, Vector
+
+ALIKE = 1e3  # entries within this ratio may be combined, since that loses few digits of the smaller
 
 
 @layer("fixed")
@@ -32,12 +35,13 @@ def fixed(place: Place, x: Node, M: Matrix, R: Rep) -> Node:
     matrix = matrices.tidy(M)
     if np.iscomplexobj(matrix) or not isfinite(matrices.largest(matrix)):
         raise Fault(Code.BAD_VALUE, "the matrix of `fixed` must be real and finite")
-    checks.require_equivariant(matrix, x.rep, R)
-    return Fixed(matrix).node(place, [x], R)
+    return Fixed(equivariant_map(matrix, x.rep, R)).node(place, [x], R)
 
 
 @dataclass(frozen=True, eq=False)
 class Fixed(LayerOp):
+    """`matrix` is between balanced coordinates."""
+
     matrix: Matrix = field(repr=False)
 
     def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
@@ -51,9 +55,9 @@ class Fixed(LayerOp):
                 part = matrices.to_dense(self.matrix[rows.ravel()][:, columns[source].ravel()])
                 part = part.reshape(shape.copies, target.size, block.shape.copies, source.size)
                 maps = part.transpose(2, 0, 1, 3).reshape(-1, target.size * source.size)  # of pairs of copies
-                elements, pivots = echelon(maps, 1e-14)
-                if pivots:
-                    mixing = maps[:, pivots].reshape(block.shape.copies, shape.copies, -1).swapaxes(1, 2)
+                if maps.any():
+                    mixing, elements = _factored(maps)
+                    mixing = mixing.reshape(block.shape.copies, shape.copies, -1).swapaxes(1, 2)
                     elements = elements.reshape(-1, target.size, source.size)
                     terms.append((block, Term(mixing, (Dense(*all_axes(block.shape, shape), elements),))))
             result[target] = b.sum(terms, shape)
@@ -61,3 +65,26 @@ class Fixed(LayerOp):
 
     def meaning(self, ref: Reference, node: Node, xs: Sequence[Vector]) -> Vector:
         return matrices.to_dense(self.matrix) @ xs[0]
+
+
+def _factored(maps: Array) -> tuple[Array, Array]:
+    """`mixing` and a few `elements` whose product is `maps`, to the last digits of its smallest entry."""
+    sizes = np.abs(maps[maps != 0])
+    used = np.flatnonzero(maps.any(axis=1))
+    if sizes.max() <= ALIKE * sizes.min():
+        elements, pivots = echelon(maps, matrices.ROUNDING)
+        return maps[:, pivots], elements
+    # Only maps that are multiples of each other share an element.
+    factors = maps[used, np.abs(maps[used]).argmax(axis=1)]
+    elements, members = _distinct(maps[used] / factors[:, None])
+    mixing = np.zeros((len(maps), len(elements)))
+    mixing[used, members] = factors
+    return mixing, elements
+
+
+def _distinct(rows: Array) -> tuple[Array, Array]:
+    """The rows that differ by more than rounding in some entry, and which of them each row is."""
+    mantissas, exponents = np.frexp(rows)
+    rounded = np.ldexp(np.round(mantissas * 2.0**46), exponents)
+    _, firsts, members = np.unique(rounded, axis=0, return_index=True, return_inverse=True)
+    return rows[firsts], members.ravel()

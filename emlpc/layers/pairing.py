@@ -9,10 +9,13 @@ import numpy as np
 from emlpc import solve
 from emlpc.algebra.echelon import echelon
 from emlpc.algebra.matrices import Array
+from emlpc.algebra.reps.atom import product_units
 from emlpc.algebra.reps.rep import Rep
 from emlpc.algebra.reps.summand import SCALAR, Summand
 from emlpc.diagnostics import Code, Fault
 from emlpc.diagnostics.limits import Limit
+
+WRITTEN_FORMS_UP_TO = 2.0**30  # the ratio of the units of a form's entries
 
 
 def shared_sites(a: Summand, b: Summand, layer: str) -> Summand:
@@ -66,12 +69,37 @@ def pairings(x: Rep, y: Rep | None) -> Iterator[Pairing]:
         if not len(forms):
             continue
         sites = shared_sites(a, b, "inner")
-        parts: list[tuple[Array, int | None]] = [(forms, None)]
+        parts: list[tuple[Array, int, int | None]] = [(forms, len(forms), None)]
         if y is None and a is b:  # an antisymmetric form vanishes on (xᵢ, xᵢ)
-            parts = [(forms + forms.swapaxes(1, 2), 0), (forms - forms.swapaxes(1, 2), 1)]
-        floor = max(1e-9, 100 * x.group.tolerance)
-        for part, above in parts:
-            if np.abs(part).max() > floor * np.abs(forms).max():
-                reduced = echelon(part.reshape(len(part), -1), floor)[0].reshape(-1, *part.shape[1:])
+            transposed, symmetric = forms.swapaxes(1, 2), _count_symmetric(forms)
+            parts = [(forms + transposed, symmetric, 0), (forms - transposed, len(forms) - symmetric, 1)]
+        for spanning, count, above in parts:
+            if count:
+                reduced = _in_echelon_form(spanning, count, product_units(a.fibre.atoms + b.fibre.atoms))
                 if (pairing := Pairing(a, b, sites, reduced, (m, n), above)).copies:
                     yield pairing
+
+
+def _count_symmetric(forms: Array) -> int:
+    """The dimension of the symmetric forms in a span. It needs no threshold.
+
+    Transposing is +1 on the symmetric forms and −1 on the others, so its trace is their difference.
+    """
+    flat, transposed = forms.reshape(len(forms), -1), forms.swapaxes(1, 2).reshape(len(forms), -1)
+    trace = np.trace(np.linalg.solve(flat @ flat.T, flat @ transposed.T))
+    return round((len(forms) + trace) / 2)
+
+
+def _in_echelon_form(spanning: Array, count: int, units: Array | None) -> Array:
+    """`count` forms on balanced coordinates, which are in reduced row echelon form as written.
+
+    Where the units lie far apart, that would make the scalars vanishingly small: t² − x²/c² in seconds.
+    The echelon form is then that of the balanced coordinates.
+    """
+    rows = spanning.reshape(len(spanning), -1)
+    if units is None or units.max() > WRITTEN_FORMS_UP_TO * units.min():
+        reduced, _ = echelon(rows, 0.0, rank=count)
+    else:
+        reduced, pivots = echelon(rows, 0.0, rank=count, units=1 / units)
+        reduced *= units[pivots, None]
+    return reduced.reshape(count, *spanning.shape[1:])

@@ -11,6 +11,7 @@ import numpy as np
 
 from emlpc.algebra.echelon import echelon
 from emlpc.algebra.matrices import Array
+from emlpc.algebra.scaling import without_cancelled
 from emlpc.expansion.builder import labels_of
 from emlpc.ir import blocks
 from emlpc.ir.bases import Dense, Irreducible, MapFactor
@@ -89,7 +90,7 @@ def _frames(graph: BlockGraph) -> dict[Block, Frame]:
         if block in whole or not reach.is_live(block) or (span.rows is None and read.rows is None):
             continue
         vectors, pivots = echelon(span.basis(size))
-        forms, chosen = echelon(read.basis(size) @ vectors.T)
+        forms, chosen = echelon(read.basis(size) @ vectors.T, max(span.error, read.error))
         if 2 * len(forms) <= size:
             frames[block] = Frame(forms @ np.eye(size)[pivots], vectors[chosen].T)
     return frames
@@ -98,13 +99,14 @@ def _frames(graph: BlockGraph) -> dict[Block, Frame]:
 def _between(source: Frame | None, target: Frame | None, size: int) -> Array | None:
     """The matrix from one frame to the other, unless it is the identity."""
     matrix = source.unpack if source else np.eye(size if target else 0)
-    matrix = _clean(target.pack @ matrix) if target else matrix
+    matrix = _product(target.pack, matrix) if target else matrix
     same = len(matrix) == len(matrix.T) and np.allclose(matrix, np.eye(len(matrix)), 0, _ROUNDING)
     return None if same else matrix
 
 
-def _clean(array: Array) -> Array:
-    return np.where(np.abs(array) > _ROUNDING * np.abs(array).max(initial=0.0), array, 0.0)
+def _product(a: Array, b: Array) -> Array:
+    """With zeros where the terms cancel. An entry that is merely small, as `fixed` may have, is kept."""
+    return without_cancelled(a @ b, np.abs(a) @ np.abs(b), _ROUNDING)
 
 
 def _factor(factor: MapFactor, x: Block, source: Frame | None, y: Block, target: Frame | None) -> MapFactor:
@@ -112,7 +114,7 @@ def _factor(factor: MapFactor, x: Block, source: Frame | None, y: Block, target:
         """The last axis is some sites, then the fibre."""
         if matrix is None:
             return array
-        return _clean(array.reshape(-1, fibre) @ matrix).reshape(*array.shape[:-1], -1)
+        return _product(array.reshape(-1, fibre), matrix).reshape(*array.shape[:-1], -1)
 
     reading = x.shape.fibre, source.unpack if source else None
     writing = y.shape.fibre, target.pack.T if target else None
@@ -137,7 +139,9 @@ def _coupling(op: Couple, sources: list[Frame | None], target: Frame | None) -> 
         dims = [op.sizes[label] for label in labels.fibre]
         rows = np.eye(prod(dims)) if matrix is None else matrix
         arguments += [rows.reshape(-1, *dims), [k, *(numbers[label] for label in labels.fibre)]]
-    return _with_tensor(op, _clean(np.einsum(*arguments, [0, 1, 2, 3], optimize=True)))  # type: ignore[call-overload]
+    tensor = np.einsum(*arguments, [0, 1, 2, 3], optimize=True)  # type: ignore[call-overload]
+    peaks = np.abs(tensor).max(axis=(1, 2, 3), keepdims=True)  # each coupling has a scale of its own
+    return _with_tensor(op, np.where(np.abs(tensor) > _ROUNDING * peaks, tensor, 0.0))
 
 
 def _with_tensor(op: Couple, tensor: Array) -> Couple:

@@ -15,10 +15,12 @@ from emlpc.lower.named import Axis, Named
 
 
 def argument(name: str, port: Port, scaler: Scaler | None, rows: Axis) -> Tensor:
-    """An input, (rows, size), in the network's units and with its pieces one after another."""
+    """An input, (rows, size), scaled and in balanced coordinates, with its pieces one after another."""
     x = Tensor(t.Argument(name), (), (rows.size, port.size))
     if scaler and port.size:
         x = build.multiply(build.add(x, _row(-scaler.shift)), _row(1 / scaler.scale))
+    if port.units is not None:
+        x = build.multiply(x, _row(1 / port.units))
     return x if port.shuffle is None else build.gather(x, 1, port.shuffle)
 
 
@@ -40,6 +42,8 @@ def result(values: Sequence[Named], port: Port, scaler: Scaler | None, layout: L
     y = build.concat(parts, 1)
     if port.shuffle is not None:
         y = build.gather(y, 1, np.argsort(port.shuffle))
+    if port.units is not None:
+        y = build.multiply(y, _row(port.units))
     return build.add(build.multiply(y, _row(scaler.scale)), _row(scaler.shift)) if scaler else y
 
 

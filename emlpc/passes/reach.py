@@ -3,6 +3,9 @@
 Each answer is a subspace of a block's fibre that holds for all weights. Copies and sites are not told
 apart, and the two sides of a product count as independent, so a cancellation is never taken for a zero.
 Where a subspace would be dear to find, the answer is the whole fibre, which is always safe.
+
+Fibres are in balanced coordinates, where the solver's maps have entries near 1, and errors that follow from
+the group's tolerance. A constant matrix may have entries of any size, and each of them is meant.
 """
 
 from collections.abc import Iterable, Sequence
@@ -11,11 +14,15 @@ from math import prod
 
 import numpy as np
 
+from emlpc.algebra.groups.group import DEFAULT_TOLERANCE
 from emlpc.algebra.matrices import Array
+from emlpc.algebra.scaling import without_cancelled
 from emlpc.ir import blocks
 from emlpc.ir.bases import Dense, Irreducible, MapFactor, Orbits
 from emlpc.ir.blocks import Block, BlockGraph, Term
 
+_MARGIN = 30  # how many times the generators' error a solved map may hold
+_ROUNDING = 1e-13
 _FIBRE_UP_TO = 256
 _BASIS_UP_TO = 2**20  # entries
 _KEEP_ZERO = ("silu", "relu", "elu", "gelu", "tanh", "sqrt", "sin", "abs", "guarded_power")
@@ -23,9 +30,10 @@ _KEEP_ZERO = ("silu", "relu", "elu", "gelu", "tanh", "sqrt", "sin", "abs", "guar
 
 @dataclass(frozen=True, eq=False)
 class Subspace:
-    """The span of orthonormal `rows`. None is the whole fibre."""
+    """The span of orthonormal `rows`. None is the whole fibre. An overlap up to `error` may be 0."""
 
     rows: Array | None
+    error: float = 0.0
 
     def __bool__(self) -> bool:
         return self is not NOTHING
@@ -40,8 +48,8 @@ EVERYTHING, NOTHING = Subspace(None), Subspace(np.zeros((0, 0)))
 class Reach:
     def __init__(self, graph: BlockGraph, tolerance: float) -> None:
         self.graph, self.tolerance = graph, tolerance
-        self.floor = min(max(1e-9, 30 * tolerance), 0.1)
-        self._images: dict[tuple[MapFactor, bool, bytes | None], Subspace] = {}
+        self.floor = min(_MARGIN * max(tolerance, DEFAULT_TOLERANCE), 0.1)
+        self._images: dict[tuple[MapFactor, bool, bytes | None, float], Subspace] = {}
         self.span: dict[Block, Subspace] = {}
         self.moving: dict[Block, Subspace] = {}
         for block in graph.blocks:
@@ -109,7 +117,7 @@ class Reach:
         factor = next((factor for factor in term.basis if factor.fibre), None)
         if factor is None:
             return part
-        key = factor, backward, None if part.rows is None else part.rows.tobytes()
+        key = factor, backward, None if part.rows is None else part.rows.tobytes(), part.error
         if key not in self._images:
             self._images[key] = EVERYTHING
             sites = (
@@ -122,9 +130,25 @@ class Reach:
                 maps = (
                     factor.dense().reshape(dims).transpose((0, 1, 3, 2, 4) if backward else (0, 1, 3, 4, 2))
                 )
-                images = part.basis(maps.shape[-2]) @ maps
-                self._images[key] = self._span(images.reshape(-1, maps.shape[-1]), np.abs(maps).max())
+                if isinstance(term.mixing, np.ndarray):
+                    self._images[key] = self._constant_image(part, maps)
+                else:
+                    images = (part.basis(maps.shape[-2]) @ maps).reshape(-1, maps.shape[-1])
+                    self._images[key] = self._span(images / (np.abs(maps).max() or 1.0), self.floor)
         return self._images[key]
+
+    def _constant_image(self, part: Subspace, maps: Array) -> Subspace:
+        """A subspace that holds the images under `maps`, (..., from, to), whatever their entries' sizes."""
+        rows = part.basis(maps.shape[-2])
+        rows = np.where(np.abs(rows) > part.error / _MARGIN, rows, 0.0)
+        images = without_cancelled(rows @ maps, np.abs(rows) @ np.abs(maps), _ROUNDING)
+        images = images.reshape(-1, maps.shape[-1])
+        peaks = np.abs(images).max(axis=1, keepdims=True)
+        images = images / np.where(peaks > 0, peaks, 1.0)
+        # A later map may magnify a faint coordinate, so that counts as a direction of its own.
+        error = max(part.error, _ROUNDING)
+        faint = ((images != 0) & (np.abs(images) < np.sqrt(error))).any(axis=0)
+        return self._span(np.concatenate([images, np.eye(len(faint))[faint]]), _ROUNDING, error)
 
     def _coupled(self, op: blocks.Couple, parts: Sequence[Subspace | None]) -> Subspace:
         """`parts` covers the operands, then the result. Find the one that is None, from random members."""
@@ -137,7 +161,9 @@ class Reach:
         if max(sizes) > _FIBRE_UP_TO or (whole and op.tensor is None):
             return EVERYTHING
         numbers = {label: k + 1 for k, label in enumerate(op.sizes)}
-        rng, count, scale = np.random.default_rng(0), sizes[wanted] + 2, 1.0
+        # A few random members may all be short by chance, which matters once the floor is high.
+        count = sizes[wanted] + 2 if self.floor < 1e-6 else 2 * sizes[wanted] + 16
+        rng = np.random.default_rng(0)
         operands: list[object] = []
         for part, labels, size in zip(parts, fibres, sizes, strict=True):
             if part is not None:
@@ -147,24 +173,30 @@ class Reach:
                 )
                 operands += [members, [0, *(numbers[k] for k in labels)]]
         if op.tensor is not None:
-            mixed = np.tensordot(rng.normal(size=(count, len(op.tensor))), op.tensor, 1)
+            peaks = np.abs(op.tensor).max(axis=(1, 2, 3))  # each coupling has a scale of its own
+            mixed = np.tensordot(
+                rng.normal(size=(count, len(peaks))) / np.where(peaks, peaks, 1), op.tensor, 1
+            )
             operands += [mixed, [0, *(numbers[k] for k in blocks.TENSOR_LABELS[1:])]]
-            scale = np.abs(op.tensor).max()
         found = np.einsum(*operands, [0, *(numbers[k] for k in fibres[wanted])], optimize=max(sizes) > 32)  # type: ignore[call-overload]
-        return self._span(found.reshape(count, -1), scale)
+        return self._span(found.reshape(count, -1), self.floor)
 
-    def _span(self, rows: Array, scale: float) -> Subspace:
+    def _span(self, rows: Array, floor: float, error: float = 0.0) -> Subspace:
+        """Of rows whose entries are about 1 at most. What they reach by `floor` or less is left out."""
         _, values, directions = np.linalg.svd(rows, full_matrices=False)
-        rank = np.count_nonzero(values > self.floor * scale)
-        return EVERYTHING if rank == rows.shape[1] else Subspace(directions[:rank]) if rank else NOTHING
+        rank = np.count_nonzero(values > floor)
+        if rank == rows.shape[1]:
+            return EVERYTHING
+        return Subspace(directions[:rank], max(floor, error)) if rank else NOTHING
 
     def _sum(self, parts: Iterable[Subspace]) -> Subspace:
         some = [part for part in dict.fromkeys(parts) if part]
         if len(some) <= 1 or EVERYTHING in some:
             return EVERYTHING if len(some) > 1 else next(iter(some), NOTHING)
-        return self._span(np.concatenate([part.rows for part in some if part.rows is not None]), 1.0)
+        rows = np.concatenate([part.rows for part in some if part.rows is not None])
+        return self._span(rows, max(part.error for part in some))
 
     def _meet(self, vectors: Subspace, covectors: Subspace) -> bool:
         if not (vectors and covectors) or vectors.rows is None or covectors.rows is None:
             return bool(vectors and covectors)
-        return bool(np.abs(vectors.rows @ covectors.rows.T).max() > self.floor)
+        return bool(np.abs(vectors.rows @ covectors.rows.T).max() > max(vectors.error, covectors.error))

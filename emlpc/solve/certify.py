@@ -46,7 +46,7 @@ class Margins:
         return Margins(noise, max(LEAST_FLOOR, 3 * noise, doubt), rank, tolerance)
 
     def check_separable(self) -> None:
-        """Moves have a length near 1: if an error can be as long, anything passes for invariant."""
+        """Operators have a length near 1: if an error can be as long, anything passes for invariant."""
         if self.floor > 1:
             remedy = "write the group in coordinates where it stretches less"
             if self.tolerance > DEFAULT_TOLERANCE:
@@ -82,10 +82,10 @@ def _hint(error: float, tolerance: float) -> str:
 
 
 def certified_residual(atoms: Sequence[Atom], vector: Array) -> float:
-    """How far the generators, as written, move a generic solution, relative to it and to themselves."""
+    """How far the generators, as given, move a generic solution, relative to it and to themselves."""
     if not vector.any():
         return 0.0
-    constraints = Constraints.written(atoms)
+    constraints = Constraints.given(atoms)
     moved = max(
         (np.linalg.norm(constraints.apply(k, vector)) / scale for k, scale in enumerate(constraints.scales)),
         default=0.0,

@@ -16,7 +16,7 @@ from emlpc.diagnostics import Code, Fault
 from emlpc.ir.bases import Dense, Irreducible, MapBasis, Orbits, Partitions, Stencil
 from emlpc.solve.bounds import SMALL, check_dense_bases
 from emlpc.solve.invariants import solve_summand
-from emlpc.solve.irreps.frames import through_irreducibles
+from emlpc.solve.irreps.maps import through_irreducibles
 from emlpc.solve.linalg import cleaned, sparsest
 from emlpc.solve.prepare.action import action
 from emlpc.solve.selection import allowed_triples
@@ -32,6 +32,7 @@ _Axes: TypeAlias = tuple[tuple[int, ...], tuple[int, ...], bool]
 def maps(source: Summand, target: Summand, support: int | None = None) -> tuple[MapBasis, ...]:
     """A basis of the maps between two summands that have their sites first, as a sum of Kronecker terms.
 
+    Like `couplings`, they are between the balanced coordinates, in which a model computes.
     Axes that a term does not mention pass through unchanged. With `support`, only the convolutions
     within a window of that width.
     """
@@ -221,7 +222,7 @@ def _dense(axes: _Axes, reads: tuple[Atom, ...], writes: tuple[Atom, ...]) -> li
 def _listed(reads: tuple[Atom, ...], writes: tuple[Atom, ...]) -> Array:
     """Every map as a sparse matrix whose rows have a mean squared length of 1."""
     rows, columns = prod(atom.size for atom in writes), prod(atom.size for atom in reads)
-    atoms = writes + tuple(atom.dual for atom in reads)
+    atoms = tuple(atom.balanced for atom in writes) + tuple(atom.dual.balanced for atom in reads)
     check_dense_bases([atoms], f"a dense basis of {rows:,}×{columns:,} maps")
     basis = solve_summand(Summand(atoms), "auto").space.rows()
     used = np.flatnonzero(basis.any(axis=0))  # often a tiny share, on which the work is done in place

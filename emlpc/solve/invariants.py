@@ -1,7 +1,7 @@
 """The invariants of any rep: split it into independent problems, and give each the solver that fits."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import comb, inf, prod
 from typing import Literal, TypeAlias
 
@@ -20,7 +20,7 @@ from emlpc.solve.nullspace import weight_zero as weights
 from emlpc.solve.prepare.action import action
 from emlpc.solve.prepare.constraints import Constraints
 from emlpc.solve.prepare.generators import kappas
-from emlpc.solve.spaces import Labelled, Listed, Paired, Product, Skewed, Space, Sum, scattered
+from emlpc.solve.spaces import InUnits, Labelled, Listed, Paired, Product, Skewed, Space, Sum, scattered
 from emlpc.solve.structure import grids
 from emlpc.solve.structure.clusters import clusters
 from emlpc.solve.structure.orbits import are_signed, orbits
@@ -29,7 +29,7 @@ from emlpc.solve.structure.partitions import are_symmetric, count_patterns, ties
 Solver: TypeAlias = Literal["auto", "svd", "krylov"]
 
 SPARSE_ENTRIES = 10**7  # `auto` forms no larger constraint matrix
-CUBE_PER_PRODUCT = 60  # a factorisation's n³ costs this much less than a move's n
+CUBE_PER_PRODUCT = 60  # a factorisation's n³ costs this much less than an operator's n
 WORKING = 8  # vectors that a solver and its certificate hold at once
 STEEP = 100  # discrete generators that stretch more than this are best handled by their logarithms
 LARGE_STEP = 300  # coordinates, from which splitting takes seconds
@@ -55,7 +55,11 @@ def solve_rep(rep: Rep, solver: Solver) -> Solution:
 
 @memoised
 def solve_summand(summand: Summand, solver: Solver) -> Solution:
+    """The invariants, in the summand's written coordinates."""
     atoms = summand.atoms
+    if any(atom.units is not None for atom in atoms):
+        found = solve_summand(Summand(tuple(atom.balanced for atom in atoms)), solver)
+        return replace(found, space=InUnits(found.space, summand)) if found.space.dimension else found
     if not atoms:
         return Solution(Listed(np.ones((1, 1))), 0.0, frozenset())
     groups = clusters([atom.support for atom in atoms])
@@ -95,7 +99,7 @@ def _solve_cluster(atoms: tuple[Atom, ...], solver: Solver) -> Solution:
         name, space = "irreducibles", _paired(atoms, dtype) if splits else None
         if space is None:
             name, space = _null_space(atoms, solver, dtype)
-            space = _written(space, atoms, [action(atom).back for atom in atoms])
+            space = _in_own_coordinates(space, atoms, [action(atom).back for atom in atoms])
     space = space if space.dimension else _nothing(size, dtype)
     return Solution(space, certified_residual(atoms, space.sample()), frozenset([name]))
 
@@ -139,7 +143,7 @@ def _paired(atoms: tuple[Atom, ...], dtype: np.dtype) -> Space | None:
         return None if pairs is None else _nothing(prod(sizes), dtype)
     changes = (action(dual).change for dual in duals)
     backs = [action(atom).back for atom in atoms[:cut]] + [None if c is None else c.T for c in changes]
-    return _written(Paired(pairs), atoms, backs)
+    return _in_own_coordinates(Paired(pairs), atoms, backs)
 
 
 def _suits_weights(atoms: tuple[Atom, ...]) -> bool:
@@ -156,11 +160,11 @@ def _suits_weights(atoms: tuple[Atom, ...]) -> bool:
 
 
 def _null_space(atoms: tuple[Atom, ...], solver: Solver, dtype: np.dtype) -> tuple[str, Space]:
-    """In balanced coordinates. For `auto`, iterate for as long as an SVD would take, and no longer."""
+    """In unitarised coordinates. For `auto`, iterate for as long as an SVD would take, and no longer."""
     size, problem = prod(atom.size for atom in atoms), None
     budget = inf if solver == "krylov" else 0.0
     if solver == "auto":
-        constraints = Constraints.balanced(atoms)
+        constraints = Constraints.unitarised(atoms)
         if size > svd.SMALL or constraints.growth > STEEP:
             problem = weights.reduced(atoms)
         budget = _direct_cost(constraints, problem)
@@ -176,7 +180,7 @@ def _null_space(atoms: tuple[Atom, ...], solver: Solver, dtype: np.dtype) -> tup
 
 def _direct_cost(constraints: Constraints, problem: weights.Reduced | None) -> float:
     """In products of CᴴC with a vector; 0 if that is too few for any iteration, and ∞ past the limits."""
-    if constraints.size <= svd.SMALL or not constraints.moves or (problem and not len(problem.tuples)):
+    if constraints.size <= svd.SMALL or not constraints.operators or (problem and not len(problem.tuples)):
         return 0.0
     if not problem and constraints.entries > max(SPARSE_ENTRIES, 8 * min(constraints.size, 2000) ** 2):
         return inf
@@ -185,10 +189,10 @@ def _direct_cost(constraints: Constraints, problem: weights.Reduced | None) -> f
         return inf
     if problem and constraints.growth > STEEP:
         return 0.0
-    product = constraints.size * len(constraints.moves) * len(constraints.sizes)
+    product = constraints.size * len(constraints.operators) * len(constraints.sizes)
     cost = sum((len(part) + 200.0) ** 3 for part in parts) / (CUBE_PER_PRODUCT * product)
     return cost if cost > 200 else 0.0
 
 
-def _written(space: Space, atoms: tuple[Atom, ...], backs: list[Array | None]) -> Space:
+def _in_own_coordinates(space: Space, atoms: tuple[Atom, ...], backs: list[Array | None]) -> Space:
     return space if all(back is None for back in backs) else Skewed(space, atoms, backs)

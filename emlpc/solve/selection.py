@@ -1,6 +1,6 @@
 """Selection rules: which triples of reps can have an invariant, judged by eigenvalues alone.
 
-Under SO(2), waves of the frequencies i, j and k couple only if i ± j ± k = 0. In general a move sends an
+Under SO(2), waves of the frequencies i, j and k couple only if i ± j ± k = 0. In general an operator sends an
 invariant to 0, so 0 must be one of its eigenvalues on the tensor product, and those follow from the factors'.
 """
 
@@ -24,8 +24,8 @@ MOST_EIGENVALUES = 4 * 10**6
 def allowed_triples(*sides: Sequence[Summand]) -> Array:
     """A truth value for each choice of one summand from every side: False proves that it has no invariant.
 
-    The singular values of a normal move are the moduli of its eigenvalues. So a triple is only ruled out if
-    every vector moves by more than a solver would have doubts about.
+    The singular values of a normal operator are the moduli of its eigenvalues. So a triple is only ruled out
+    if every vector moves by more than a solver would have doubts about.
     """
     allowed = np.ones([len(side) for side in sides], bool)
     atoms = [atom for side in sides for summand in side for atom in summand.atoms]
@@ -47,14 +47,14 @@ def allowed_triples(*sides: Sequence[Summand]) -> Array:
 
 
 def _spectrum(atoms: Sequence[Atom], k: int, kappa: float) -> Array:
-    """The eigenvalues of move k on a tensor product."""
+    """The eigenvalues of operator k on a tensor product."""
     spectra = []
     for atom in atoms:
-        move = action(atom).moves[k]
-        spectra.append(np.zeros(atom.size) if move is None else np.linalg.eigvals(to_dense(move)))
+        operator = action(atom).operators[k]
+        spectra.append(np.zeros(atom.size) if operator is None else np.linalg.eigvals(to_dense(operator)))
     return _on_product(spectra, kappa).ravel()
 
 
 def _on_product(spectra: Sequence[Array], kappa: float) -> Array:
-    """An axis for each factor. Eigenvalues combine as moves do: a + b + κab."""
+    """An axis for each factor. Eigenvalues combine as operators do: a + b + κab."""
     return reduce(lambda a, b: np.add.outer(a, b) + kappa * np.multiply.outer(a, b), spectra, np.zeros(()))

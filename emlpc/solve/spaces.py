@@ -11,8 +11,10 @@ from math import prod
 
 import numpy as np
 
+from emlpc.algebra.echelon import echelon, orthonormal_in_units
 from emlpc.algebra.matrices import Array, Matrix
 from emlpc.algebra.reps.atom import Atom
+from emlpc.algebra.reps.summand import Summand
 from emlpc.diagnostics.limits import Limit
 from emlpc.solve.certify import certified_residual
 from emlpc.solve.irreps.decomposition import Isotypic
@@ -119,7 +121,7 @@ class Paired(Space):
 
 
 class Skewed(Space):
-    """A space that was solved in balanced coordinates, moved to the written ones and made orthonormal."""
+    """A space solved in unitarised coordinates, taken back to the atoms' own and made orthonormal."""
 
     def __init__(self, inner: Space, atoms: Sequence[Atom], backs: Sequence[Array | None]) -> None:
         super().__init__(inner.size, inner.dimension, inner.dtype)
@@ -146,21 +148,44 @@ class Skewed(Space):
         return along_axes(self.backs, self.sizes, self.inner.sample())
 
 
-class Turned(Space):
-    """A space on the combinations `columns` of some index `tuples`, each axis in its own unitary frame."""
+class InUnits(Space):
+    """A space that was solved without a summand's units, made orthonormal with them."""
 
-    def __init__(self, inner: Space, columns: Matrix, tuples: Array, frames: Sequence[Array]) -> None:
-        self.sizes = [len(frame) for frame in frames]
+    def __init__(self, inner: Space, summand: Summand) -> None:
+        super().__init__(inner.size, inner.dimension, inner.dtype)
+        self.inner, self.summand = inner, summand
+
+    @cached_property
+    def _listed(self) -> Listed:
+        units = self.summand.units
+        assert units is not None
+        # With pivots on the largest units, the rows are far from parallel once the units are back.
+        rows, pivots = echelon(self.inner.rows(), 0.0, rank=self.dimension, units=units)
+        _, orthonormal = orthonormal_in_units(rows[np.argsort(-units[pivots], kind="stable")], units)
+        return Listed(orthonormal)
+
+    def expand(self, coefficients: Array) -> Array:
+        return self._listed.expand(coefficients)
+
+    def measure(self, vectors: Array) -> Array:
+        return self._listed.measure(vectors)
+
+
+class Turned(Space):
+    """A space on the combinations `columns` of some index `tuples`, each axis in its own unitary basis."""
+
+    def __init__(self, inner: Space, columns: Matrix, tuples: Array, bases: Sequence[Array]) -> None:
+        self.sizes = [len(basis) for basis in bases]
         super().__init__(prod(self.sizes), inner.dimension, inner.dtype)
-        self.inner, self.columns, self.tuples, self.frames = inner, columns, tuples, frames
+        self.inner, self.columns, self.tuples, self.bases = inner, columns, tuples, bases
 
     def expand(self, coefficients: Array) -> Array:
         vectors = np.zeros((len(coefficients), self.size), complex)
         vectors[:, self.tuples] = self.inner.expand(coefficients) @ self.columns.T
-        return self._like(coefficients, along_axes(self.frames, self.sizes, vectors))
+        return self._like(coefficients, along_axes(self.bases, self.sizes, vectors))
 
     def measure(self, vectors: Array) -> Array:
-        turned = along_axes([adjoint(frame) for frame in self.frames], self.sizes, vectors)
+        turned = along_axes([adjoint(basis) for basis in self.bases], self.sizes, vectors)
         return self.inner.measure(self._like(vectors, turned[:, self.tuples] @ self.columns.conj()))
 
     def _like(self, given: Array, result: Array) -> Array:

@@ -311,8 +311,7 @@ def test_known_dimensions(group, spelling, dimension):
     [
         ("GL(3)", "Harmonic(2)", Code.NO_SUCH_REP, "has none"),
         ("Sp(1)", "Harmonic(2)", Code.NO_SUCH_REP, "has none"),
-        ("S(1000)", "Harmonic(2)", Code.NO_SUCH_REP, "has several"),
-        ("O(3)", "Harmonic(2, V + Scalar)", Code.NO_SUCH_REP, "has several"),
+        ("Lorentz", "Harmonic(2, V + Scalar)", Code.NO_SUCH_REP, "has several"),
         ("SE(2)", "Harmonic(2)", Code.NO_SUCH_REP, "degenerate"),
         ("S(3)", "Adjoint", Code.NO_SUCH_REP, "no Lie algebra"),
         ("O(2)", "Regular", Code.NO_SUCH_REP, "Lie generator `rotations[0]`"),

@@ -57,9 +57,9 @@ STEPS = [
 _LARGEST = 120  # coordinates of a value
 
 
-def random_program(group, seed, length=6):
+def random_program(group, seed, length=6, summands=None, steps=STEPS):
     rng = random.Random(f"{group} {seed}")
-    summands = ["Scalar", *GROUPS[group]]
+    summands = ["Scalar", *(summands or GROUPS[group])]
 
     def rep(*given):
         chosen = [*given, *rng.sample(summands, rng.randint(1, 2))]
@@ -73,7 +73,7 @@ def random_program(group, seed, length=6):
     while len(lines) < length + 2:
         names = [f"v{k}" for k in range(len(lines) + 1)]
         a, b = rng.choice(names[-3:-1]), rng.choice(names[:-1])
-        line = f"let {names[-1]} = " + rng.choice(STEPS).format(a=a, b=b, R=rep(), s=rng.choice(summands[1:]))
+        line = f"let {names[-1]} = " + rng.choice(steps).format(a=a, b=b, R=rep(), s=rng.choice(summands[1:]))
         try:
             result = elaborate(text_source("<random>", text([*lines, line], names[-1]))).outputs["y"].rep
         except emlpc.CompileError:

@@ -9,8 +9,9 @@ import numpy as np
 from emlpc.algebra.groups import cayley
 from emlpc.algebra.groups.group import DEFAULT_TOLERANCE, Factor, Generator, Group
 from emlpc.algebra.invertible import check_matrix
-from emlpc.algebra.matrices import distance, entries, from_entries, from_permutation
+from emlpc.algebra.matrices import distance, entries, from_entries, from_permutation, identity
 from emlpc.algebra.reps.rep import Rep
+from emlpc.algebra.units import balanced, to_written
 from emlpc.diagnostics import Code, Fault
 from emlpc.diagnostics.limits import Limit
 
@@ -34,10 +35,36 @@ def declare_group(
         )
     for generator in generators:
         check_generator(generator, size)
-    factor = Factor(name, size, tuple(generators), max(tolerance or 0.0, DEFAULT_TOLERANCE), grid)
+    factor = _factor(name, size, generators, max(tolerance or 0.0, DEFAULT_TOLERANCE), grid)
+    _check_distinct_from_identity(factor)
     if grid is not None:
         _check_grid(factor, grid)
     return Group(name, (factor,))
+
+
+def _factor(
+    name: str, size: int, written: Sequence[Generator], tolerance: float, grid: tuple[int, ...] | None = None
+) -> Factor:
+    scales = [None if generator.lie else 1.0 for generator in written]
+    found = balanced([generator.matrix for generator in written], scales, tolerance)
+    generators = (replace(own, matrix=matrix) for own, matrix in zip(written, found.matrices, strict=True))
+    return Factor(name, size, tuple(generators), tolerance, grid, found.units)
+
+
+def _check_distinct_from_identity(factor: Factor) -> None:
+    """A small turn generates far more than the identity does, so the two must not be confused."""
+    for generator in factor.generators:
+        if generator.lie:
+            continue
+        step = distance(generator.matrix, identity(factor.size))
+        if factor.tolerance * (1 + 1e-9) < step <= factor.least_step:
+            raise Fault(
+                Code.UNCERTIFIED,
+                f"the generator `{generator.name}` differs from the identity by {step:.2g}: more than the "
+                f"tolerance {factor.tolerance:g}, but too little to tell what it generates",
+                hint="give more digits and a smaller `tolerance`, or a power of it that is further from the "
+                "identity; if it is meant to do nothing, leave it out",
+            )
 
 
 def check_generator(generator: Generator, size: int) -> None:
@@ -79,7 +106,7 @@ def embed(group: Group, size: int) -> Group:
     Limit.TUPLES.check(size, f"the base rep of {name}")
     grid = group.factors[0].grid if group.factors[0].size == size else None
     generators = _distinct(_on_first_coordinates(group, size))
-    return Group(name, (Factor(name, size, generators, group.tolerance, grid),))
+    return Group(name, (_factor(name, size, generators, group.tolerance, grid),))
 
 
 def wreath(group: Group, copies: int) -> Group:
@@ -93,17 +120,21 @@ def wreath(group: Group, copies: int) -> Group:
         "swap_copies": np.concatenate([blocks[1::-1], blocks[2:]]),
         "cycle_copies": np.roll(blocks, 1, 0),
     }
-    moves = [Generator(label, False, from_permutation(order.ravel())) for label, order in orders.items()]
-    generators = _distinct([*_on_first_coordinates(group, size), moves])
-    return Group(name, (Factor(name, size, generators, group.tolerance),))
+    permutations = [
+        Generator(label, False, from_permutation(order.ravel())) for label, order in orders.items()
+    ]
+    generators = _distinct([*_on_first_coordinates(group, size), permutations])
+    return Group(name, (_factor(name, size, generators, group.tolerance),))
 
 
 def _on_first_coordinates(group: Group, size: int) -> list[list[Generator]]:
-    """Each factor's generators, as they act on V, in the corner of larger matrices."""
+    """Each factor's generators, as they act on V's written coordinates, in the corner of larger matrices."""
     base, generators = Rep.base(group).multiplied, []
     for k, generator in enumerate(group.generators):
         fixed = np.arange(size if generator.lie else group.size, size)
-        parts = zip(entries(base.image(k)), (fixed, fixed, np.ones(len(fixed))), strict=True)
+        parts = zip(
+            entries(to_written(base.image(k), base.units)), (fixed, fixed, np.ones(len(fixed))), strict=True
+        )
         rows, columns, values = map(np.concatenate, parts)
         generators.append(replace(generator, matrix=from_entries(rows, columns, values, (size, size))))
     return [[generators[k] for k in group.generators_of(factor)] for factor in range(len(group.factors))]

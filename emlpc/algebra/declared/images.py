@@ -1,7 +1,8 @@
 """Reps that a user declares: by the generators' images, or by a function of the group element."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import product
 from math import ceil
 
@@ -25,6 +26,8 @@ from emlpc.algebra.matrices import (
 )
 from emlpc.algebra.reps.atom import Atom
 from emlpc.algebra.reps.rep import Rep
+from emlpc.algebra.scaling import EVEN
+from emlpc.algebra.units import balanced, to_balanced, to_written
 from emlpc.diagnostics import Code, Fault
 
 SHORT_STEP = 0.2  # the norm of a logarithm: small enough for its series, large enough to keep 15 digits
@@ -39,7 +42,8 @@ def rep_from_images(group: Group, factor: int | None, name: str, size: int, imag
         what = f"the image of `{generator.name}` in `{name}`"
         hint = "a generator that does nothing has the identity as its image"
         check_matrix(image, size, what, Code.IMAGES, not generator.lie, hint)
-    return _checked(group, name, size, dict(zip(own, images, strict=True)), rank=1)
+    given = dict(zip(own, images, strict=True))
+    return _checked(Atom.from_written(group, name, size, map(given.get, range(len(group.generators)))))
 
 
 def rep_from_function(
@@ -47,26 +51,47 @@ def rep_from_function(
 ) -> Rep:
     """The rep g ↦ function(g) of the base matrices. Lie images are its derivatives at the identity."""
     base = Rep.base(group).multiplied if factor is None else Atom.base(group, factor)
-    rho = _Function(name, size, function)
+    own = _generators(group, factor)
+    rho = _Function(name, size, function, base.units)
     if distance(rho(identity(base.size)), identity(size)) > FINEST:
         raise rho.fault("it does not send the identity to the identity")
+    if (units := _rough_units(rho, base, own)) is not None:
+        with suppress(Fault):  # the units may come of rounding in the function's values
+            return _from_function(replace(rho, units=units), base, own)
+    return _from_function(rho, base, own)
+
+
+def _rough_units(rho: "_Function", base: Atom, own: range) -> Array | None:
+    """The units of the function's values, from one element for each generator, unless they hardly matter."""
+    elements = []
+    for k in own:
+        image = base.image(k)
+        is_lie = base.group.generators[k].lie
+        elements.append(exponential(SHORT_STEP / (_norm(image) or 1.0) * image) if is_lie else image)
+    units = balanced([*map(rho, elements)], [1.0] * len(elements), base.group.tolerance).units
+    return None if units is None or units.max() <= EVEN * units.min() else units
+
+
+def _from_function(rho: "_Function", base: Atom, own: range) -> Rep:
+    group = base.group
     images = {
-        k: rho.derivative(base.image(k)) if group.generators[k].lie else rho(base.image(k))
-        for k in _generators(group, factor)
+        k: rho.derivative(base.image(k)) if group.generators[k].lie else rho(base.image(k)) for k in own
     }
-    rank = 1 if all(own.is_exact for own in group.factors) else rho.sensitivity(base)
+    rank = 1 if all(factor.is_exact for factor in group.factors) else rho.sensitivity(base)
     _check_products(rho, base, images, max(rank * group.tolerance, FINEST))
-    return _checked(group, name, size, images, rank)
+    draft = Atom.of(group, rho.name, rho.size, map(images.get, range(len(group.generators))), rank, rho.units)
+    written = draft.without_errors(rounding_only=rank * group.tolerance > FINEST and rho.units is None)
+    return _checked(Atom.from_written(group, rho.name, rho.size, written.written_images(), rank))
 
 
 def _generators(group: Group, factor: int | None) -> range:
     return range(len(group.generators)) if factor is None else group.generators_of(factor)
 
 
-def _checked(group: Group, name: str, size: int, images: dict[int, Matrix], rank: int) -> Rep:
-    if size < 1:
-        raise Fault(Code.BAD_VALUE, f"`{name}` would have {size} coordinates", hint="`0*Scalar` is empty")
-    atom = Atom.of(group, name, size, map(images.get, range(len(group.generators))), rank)
+def _checked(atom: Atom) -> Rep:
+    if atom.size < 1:
+        message = f"`{atom}` would have {atom.size} coordinates"
+        raise Fault(Code.BAD_VALUE, message, hint="`0*Scalar` is empty")
     for factor in sorted(atom.support):
         check_brackets(atom, factor)
         check_relations(atom, factor)
@@ -77,17 +102,19 @@ def _checked(group: Group, name: str, size: int, images: dict[int, Matrix], rank
 
 @dataclass(frozen=True)
 class _Function:
-    """A user's function, whose every value is checked."""
+    """A user's function, whose every value is checked, between balanced coordinates."""
 
     name: str
     size: int
     function: Callable[[Matrix], Matrix]
+    base_units: Array | None
+    units: Array | None = None
 
     def __call__(self, element: Matrix) -> Matrix:
-        value = self.function(tidy(element))
+        value = self.function(tidy(to_written(element, self.base_units)))
         hint = "a rep sends each group element to an invertible matrix"
         check_matrix(value, self.size, f"a value of `{self.name}`", Code.IMAGES, True, hint)
-        return tidy(value)
+        return tidy(to_balanced(value, self.units))
 
     def fault(self, reason: str) -> Fault:
         hint = "a rep must have ρ(g @ h) = ρ(g) @ ρ(h) for all elements g and h"

@@ -10,7 +10,7 @@ import numpy as np
 from emlpc.algebra.groups import cayley
 from emlpc.algebra.groups.cayley import Word
 from emlpc.algebra.groups.group import Factor
-from emlpc.algebra.matrices import Array, Matrix, blocks, distance, exponential, inverse, largest
+from emlpc.algebra.matrices import ROUNDING, Array, Matrix, blocks, distance, exponential, inverse, largest
 from emlpc.algebra.memo import memoised
 from emlpc.algebra.reps.atom import Atom
 from emlpc.diagnostics import Code, Fault
@@ -36,7 +36,7 @@ class Relation:
     def remainder(self, letters: Sequence[Matrix]) -> Matrix:
         """`right⁻¹ left ** power`, which the relation says is the identity."""
         size = letters[0].shape[0]
-        undone = cayley.multiply(letters, tuple(letter ^ 1 for letter in reversed(self.right)), size)
+        undone = cayley.multiply(letters, _inverted(self.right), size)
         return undone @ cayley.power(cayley.multiply(letters, self.left, size), self.power)
 
     def spelling(self, generators: Sequence[str]) -> str:
@@ -45,6 +45,10 @@ class Relation:
         if self.power > 1 and len(self.left) > 1:
             return f"({cayley.spelling(self.left, names)})**{self.power} = {right}"
         return f"{cayley.spelling(self.left * self.power, names)} = {right}"
+
+
+def _inverted(word: Word) -> Word:
+    return tuple(letter ^ 1 for letter in reversed(word))
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,12 @@ class _Letters:
     def error(self) -> float:
         return cayley.letter_error(self.all, len(self.probes), max(self.tolerance, FINEST))
 
+    def rounding(self, relation: Relation) -> float:
+        """What rounding may add to `miss`. A word in boosts or shears is large, unlike its remainder."""
+        left = cayley.power(cayley.multiply(self.all, relation.left, len(self.probes)), relation.power)
+        undone = cayley.multiply(self.all, _inverted(relation.right), len(self.probes))
+        return ROUNDING * relation.length * largest(undone) * largest(left) if relation.right else 0.0
+
     def miss(self, relation: Relation) -> float:
         return distance(relation.remainder(self.all) @ self.probes, self.probes)
 
@@ -82,6 +92,7 @@ def check_relations(atom: Atom, factor: int) -> None:
             miss = images.miss(relation)
             if (
                 not miss <= relation.length * images.error
+                and not miss <= images.rounding(relation)
                 and base.miss(relation) <= min(relation.length * base.error, 0.1)
                 and not _is_full_turn(relation.remainder(images.all), atom, factor)
             ):
@@ -114,7 +125,7 @@ def _base_letters(factor: Factor) -> _Letters:
 
 
 def _suspects(factor: Factor, images: _Letters) -> Iterator[Relation]:
-    """The orders of short words, then each loop of the walk that the images do not close."""
+    """Relations to test: the orders of short words, then the Cayley graph's loops that seem broken."""
     walk, orders = _search(factor)
     yield from orders
     states = [images.probes]
@@ -144,7 +155,10 @@ def _search(factor: Factor) -> tuple[cayley.Walk, list[Relation]]:
 
 
 def _is_full_turn(remainder: Matrix, atom: Atom, factor: int) -> bool:
-    """Whether turns that end at the identity on V give this on a cover, as they give −1 on spinors."""
+    """Whether the remainder is the image of full turns, which are the identity on V but −1 on spinors.
+
+    A rep of a covering group keeps the relations only up to such elements.
+    """
     group, turns = atom.group, []
     tolerance = max(atom.rank * group.factors[factor].tolerance, FINEST)
     for k in group.generators_of(factor):

@@ -10,6 +10,7 @@ from operator import matmul
 
 import numpy as np
 
+from emlpc.algebra.components import orbit_labels
 from emlpc.algebra.matrices import (
     Array,
     Matrix,
@@ -111,7 +112,7 @@ class Walk:
         return tuple(letters)
 
     def candidate(self, matrix: Matrix) -> Word | None:
-        """The word that moves the probes as a matrix does, or the points as a permutation matrix does."""
+        """The word of the element that a matrix seems to be, judged by the probes or points alone."""
         element = self.seen.find(self.seen.state_of(matrix), len(self.word(len(self.steps) - 1)) + 1)
         return None if element is None else self.word(element)
 
@@ -129,7 +130,7 @@ def walk(letters: Sequence[Matrix], size: int, tolerance: float, most: int) -> W
         wider = _walk(_Points(points, start), most)
         if not wider.is_complete or (found and len(found.steps) == len(wider.steps)):
             return wider
-        start, found = np.unique(np.concatenate([start, *(moves[start] for moves in points)])), wider
+        start, found = np.unique(np.concatenate([start, *(targets[start] for targets in points)])), wider
 
 
 def first_elements(letters: Sequence[Matrix], size: int, tolerance: float, most: int) -> Walk:
@@ -160,26 +161,15 @@ def _walk(seen: _Points | _Probes, most: int) -> Walk:
 
 def on_signed_points(index: Array, signs: Array) -> Array:
     """Where a signed permutation sends each ±eᵢ. The point 2i is +eᵢ, and 2i + 1 is −eᵢ."""
-    moves = np.empty((len(index), 2), np.int32)
-    moves[index] = (2 * np.arange(len(index)) + (signs < 0))[:, None] ^ np.arange(2)
-    return moves.ravel()
+    targets = np.empty((len(index), 2), np.int32)
+    targets[index] = (2 * np.arange(len(index)) + (signs < 0))[:, None] ^ np.arange(2)
+    return targets.ravel()
 
 
 def _orbit_starts(points: Sequence[Array], size: int) -> Array:
     """One point +eᵢ of each orbit of axes."""
-    axes = [(moves[::2] // 2).tolist() for moves in points]
-    starts, unseen = [], [True] * size
-    for start in range(size):
-        if unseen[start]:
-            starts.append(2 * start)
-            unseen[start], stack = False, [start]
-            while stack:
-                axis = stack.pop()
-                for moves in axes:
-                    if unseen[moves[axis]]:
-                        unseen[moves[axis]] = False
-                        stack.append(moves[axis])
-    return np.array(starts, np.int32)
+    axes = (targets[::2] // 2 for targets in points)
+    return 2 * np.unique(orbit_labels(size, axes))
 
 
 def letter_error(letters: Sequence[Matrix], size: int, tolerance: float) -> float:

@@ -49,7 +49,7 @@ class Algebra:
     threshold: float
 
     def clear_part(self) -> "Algebra":
-        """The elements before the first that lies so near the earlier ones' span that it may be error."""
+        """The leading elements that are clearly independent: the next may differ from their span by error."""
         outside = (self.elements * self.basis.conj()).sum(axis=1).real
         kept = slice(np.logical_and.accumulate(outside > 4 * self.threshold).sum())
         parts = self.derivations[kept], self.lengths[kept], self.elements[kept], self.basis[kept]

@@ -1,6 +1,6 @@
 """A matrix group: a direct product of factors, each given by generators."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from hashlib import sha256
 from math import prod
@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from emlpc.algebra.matrices import Matrix, digest, largest, tidy
+from emlpc.algebra.matrices import Array, Matrix, digest, largest, tidy
+from emlpc.algebra.units import to_written
 
 if TYPE_CHECKING:
     from emlpc.algebra.groups.elements import Element
@@ -35,24 +36,40 @@ class Generator:
 
 @dataclass(frozen=True, eq=False)
 class Factor:
-    """One factor of a direct product, on `size` coordinates. `grid` is the shape of those coordinates."""
+    """One factor of a direct product, on `size` coordinates. `grid` is the shape of those coordinates.
+
+    The generators are in balanced coordinates, and `units` leads back to the written ones (see `units.py`).
+    `tolerance` bounds the error of each balanced entry. Build one with `declare_group`.
+    """
 
     name: str
     size: int
     generators: tuple[Generator, ...]
     tolerance: float = DEFAULT_TOLERANCE
     grid: tuple[int, ...] | None = None
+    units: Array | None = None
+
+    @property
+    def written_generators(self) -> list[Generator]:
+        return [replace(own, matrix=to_written(own.matrix, self.units)) for own in self.generators]
 
     @property
     def is_exact(self) -> bool:
         """Whether rounding is the only error in the generators."""
         return self.tolerance <= DEFAULT_TOLERANCE
 
+    @property
+    def least_step(self) -> float:
+        """How far from the identity a discrete generator must be to stand out of its error."""
+        return max(1e-10, 4 * self.tolerance)
+
     @cached_property
     def digest(self) -> bytes:
         hashed = sha256(repr((self.size, self.tolerance, self.grid)).encode())
         for generator in self.generators:
             hashed.update(bytes([generator.lie]) + digest(generator.matrix))
+        if self.units is not None:
+            hashed.update(self.units.tobytes())
         return hashed.digest()
 
 

@@ -8,10 +8,12 @@ from math import comb
 import numpy as np
 
 from emlpc.algebra.invertible import check_matrix
-from emlpc.algebra.matrices import Array, Matrix, inverse, kron, tidy, to_dense
+from emlpc.algebra.matrices import Array, Matrix, kron, largest, tidy, to_dense
 from emlpc.algebra.reps.atom import Atom
-from emlpc.algebra.reps.rep import Layout, Rep
+from emlpc.algebra.reps.rep import Rep, WrittenOrder
 from emlpc.algebra.reps.summand import Summand
+from emlpc.algebra.scaling import exact_product, inverse
+from emlpc.algebra.units import ORDINARY
 from emlpc.diagnostics import Code, Fault
 from emlpc.diagnostics.limits import Limit
 
@@ -23,9 +25,20 @@ def rebase(rep: Rep, change: Matrix, spelling: str | None = None) -> Rep:
     check_matrix(change, rep.size, f"the change of coordinates for `{rep}`", Code.BAD_VALUE, invertible=True)
     change, atom = tidy(change), rep.multiplied
     back = inverse(change)
-    images = (None if image is None else change @ image @ back for image in atom.images)
+    keeps_sizes = atom.units is None and largest(change) * largest(back) <= ORDINARY
+    images = atom.without_errors(rounding_only=keeps_sizes).written_images()
+    images = [None if g is None else exact_product(exact_product(change, g), back) for g in images]
     name = f"rebase({rep}, {spelling or to_dense(change).tolist()})"
-    return Rep.atom(Atom.of(rep.group, name, rep.size, images, atom.rank))
+    return Rep.atom(Atom.from_written(rep.group, name, rep.size, images, atom.rank))
+
+
+def in_basis(atom: Atom, basis: Array) -> Atom:
+    """The atom in the coordinates of another basis, given as rows whose lengths may differ hugely."""
+    lengths = np.abs(basis).max(axis=1)
+    columns = (basis / lengths[:, None]).T
+    back = inverse(columns)
+    images = (None if image is None else back @ image @ columns for image in atom.images)
+    return Atom.of(atom.group, atom.name, atom.size, images, atom.rank).in_units(1 / lengths)
 
 
 def real(rep: Rep) -> Rep:
@@ -36,7 +49,7 @@ def real(rep: Rep) -> Rep:
     terms = [(term.copies, summand) for term, (summand, _) in zip(rep.terms, found, strict=True)]
     if not rep.layout and all(axes == sorted(axes) for _, axes in found):
         return Rep.of(rep.group, terms)
-    return Rep.of(rep.group, terms, Layout(f"real({rep})", partial(_real_positions, rep, found)))
+    return Rep.of(rep.group, terms, WrittenOrder(f"real({rep})", partial(_real_positions, rep, found)))
 
 
 def _realified(summand: Summand) -> tuple[Summand, list[int]]:
@@ -49,11 +62,11 @@ def _realified(summand: Summand) -> tuple[Summand, list[int]]:
         return summand, kept
     fibre = Summand(tuple(atoms[k] for k in merged))
     atom = fibre.multiplied
-    images, size = list(atom.images), atom.size
+    images, size, units = list(atom.images), atom.size, atom.units
     if atom.is_complex:
         images = [g if g is None else kron(g.real, np.eye(2)) + kron(g.imag, TIMES_I) for g in images]
-        size *= 2
-    last = Atom.of(atom.group, f"real({fibre})", size, images, atom.rank)
+        size, units = 2 * size, None if units is None else np.repeat(units, 2)
+    last = Atom.of(atom.group, f"real({fibre})", size, images, atom.rank).in_units(units)
     return Summand.of([*(atoms[k] for k in kept), last]), kept + merged
 
 

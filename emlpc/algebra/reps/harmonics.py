@@ -1,10 +1,11 @@
 """Harmonic tensors: the part of a symmetric power that the rep's invariant form contracts to zero."""
 
-from collections.abc import Iterator
 from math import comb
 
 import numpy as np
 
+from emlpc.algebra.components import components
+from emlpc.algebra.echelon import orthonormal_in_units
 from emlpc.algebra.matrices import (
     Array,
     Matrix,
@@ -15,10 +16,12 @@ from emlpc.algebra.matrices import (
     kron,
     largest,
     snapped,
+    to_dense,
 )
 from emlpc.algebra.memo import memoised
 from emlpc.algebra.reps.atom import Atom
-from emlpc.algebra.reps.powers import check_degree, power_images, projections
+from emlpc.algebra.reps.constructions import in_basis
+from emlpc.algebra.reps.powers import check_degree, power_images, power_units, projections
 from emlpc.algebra.reps.rep import Rep
 from emlpc.diagnostics import Code, Fault
 from emlpc.diagnostics.limits import Limit
@@ -32,19 +35,29 @@ def harmonic(degree: int, rep: Rep) -> Rep:
     check_degree(degree, name)
     for k in (2, degree):
         Limit.TUPLES.check(comb(rep.size + k, k) * k, f"`{name}`")
-    atom = rep.multiplied
-    _check_form(atom, name, f"`Sym({degree}, {rep})` keeps the traces, and needs no form")
+    atom, units = rep.multiplied.without_units
+    if not _keeps_lengths(atom):
+        _check_form(atom, name, f"`Sym({degree}, {rep})` keeps the traces, and needs no form")
     if degree <= 1:
         return rep**degree
-    size, images = _harmonic_images(atom, degree)
-    if size == 0:
+    basis, images = _harmonic_images(atom, degree)
+    if basis.shape[0] == 0:
         return 0 * rep
-    return Rep.atom(Atom.of(rep.group, name, size, images, degree * atom.rank))
+    traceless = Atom.of(rep.group, name, basis.shape[0], images, degree * atom.rank)
+    if (units := power_units(units, degree, antisymmetric=False)) is not None:
+        # Each basis vector is orthogonal to the later ones, in the written coordinates as in the balanced.
+        mixing, _ = orthonormal_in_units(to_dense(basis)[::-1], units)
+        traceless = in_basis(traceless, mixing[::-1, ::-1])
+    return Rep.atom(traceless)
+
+
+def _keeps_lengths(atom: Atom) -> bool:
+    """Whether the Euclidean form is invariant. It is then the one that is used, whatever others exist."""
+    return atom.size > 0 and not atom.is_complex and atom.is_orthogonal
 
 
 def _check_form(atom: Atom, name: str, hint: str) -> None:
-    # Permutations keep both the identity and the matrix of ones.
-    count = 2 if atom.size > 1 and atom.is_permutation else len(_symmetric_forms(atom))
+    count = len(_symmetric_forms(atom))
     if count != 1:
         problem = "has several" if count else "has none"
     else:
@@ -86,8 +99,9 @@ def _symmetric_forms(atom: Atom) -> Array:
 
 
 @memoised
-def _harmonic_images(atom: Atom, degree: int) -> tuple[int, tuple[Matrix | None, ...]]:
-    form = _symmetric_forms(atom)[0]
+def _harmonic_images(atom: Atom, degree: int) -> tuple[Matrix, tuple[Matrix | None, ...]]:
+    """The orthonormal basis, as rows on the coordinates of the symmetric power, and the images on it."""
+    form = np.eye(atom.size) if _keeps_lengths(atom) else _symmetric_forms(atom)[0]
     form = snapped(form / form.flat[np.abs(form).argmax()])
     *_, lower, upper = projections(atom.size, degree, antisymmetric=False)
     contraction = kron(identity(lower.shape[1] // atom.size), form.reshape(1, -1))
@@ -96,7 +110,7 @@ def _harmonic_images(atom: Atom, degree: int) -> tuple[int, tuple[Matrix | None,
         None if image is None else snapped(basis.conj() @ image @ basis.T, generator.scale)
         for generator, image in zip(atom.group.generators, power_images(atom, degree, False), strict=True)
     )
-    return basis.shape[0], tuple(images)
+    return basis, tuple(images)
 
 
 def _ordered_kernel(trace: Matrix) -> Matrix:
@@ -104,7 +118,10 @@ def _ordered_kernel(trace: Matrix) -> Matrix:
     rows, columns, values = entries(trace)
     untouched = np.delete(np.arange(trace.shape[1]), columns)
     parts = [(untouched, untouched, np.ones(len(untouched)))]  # rows are labelled by their unit vector
-    for inside in _blocks(rows, columns):
+    height = trace.shape[0]
+    blocks = components(height + trace.shape[1], rows, height + columns)[rows]  # rows that share no column
+    for label in np.unique(blocks):
+        inside = blocks == label
         support = np.unique(columns[inside])
         block = _gathered(rows[inside], columns[inside], values[inside], support)
         null = np.linalg.svd(block)[2][len(block) :].conj()
@@ -113,18 +130,6 @@ def _ordered_kernel(trace: Matrix) -> Matrix:
     labels, columns, values = (np.concatenate(part, axis=None) for part in zip(*parts, strict=True))
     order, rows = np.unique(labels, return_inverse=True)
     return from_entries(rows, columns, values, (len(order), trace.shape[1]))
-
-
-def _blocks(rows: Array, columns: Array) -> Iterator[Array]:
-    """A mask of the entries in each set of rows that shares no column with the others."""
-    labels, before = rows, None
-    while before is None or (labels != before).any():
-        before = labels
-        for line in (columns, rows):
-            lowest = np.full(line.max() + 1, rows.max())
-            np.minimum.at(lowest, line, labels)
-            labels = lowest[line]
-    return (labels == label for label in np.unique(labels))
 
 
 def _gathered(rows: Array, columns: Array, values: Array, support: Array) -> Array:

@@ -6,12 +6,14 @@ from itertools import chain, combinations, islice, product
 import numpy as np
 
 from emlpc.algebra import matrices
+from emlpc.algebra.echelon import orthonormal_in_units
 from emlpc.algebra.groups import cayley
 from emlpc.algebra.groups.closure import acted, lie_algebra
 from emlpc.algebra.groups.group import Factor, Group
 from emlpc.algebra.matrices import Matrix, from_permutation, largest, snapped
 from emlpc.algebra.memo import memoised
 from emlpc.algebra.reps.atom import Atom
+from emlpc.algebra.reps.constructions import in_basis
 from emlpc.algebra.reps.rep import Rep
 from emlpc.diagnostics import Code, Fault
 from emlpc.diagnostics.limits import Limit
@@ -41,7 +43,14 @@ def adjoint(group: Group, factor: int | None = None) -> Rep:
     if size == 0:
         message = f"{own.name} has no Lie algebra, so `{name}` would be empty"
         raise Fault(Code.NO_SUCH_REP, message, hint="`V >> V` is the action by conjugation on all matrices")
-    return Rep.atom(factor_atom(group, factor, name, size, images, rank=2))
+    atom = factor_atom(group, factor, name, size, images, rank=2)
+    if own.units is not None:  # the basis is orthonormal in the written coordinates
+        rows = np.ascontiguousarray(matrices.to_dense(algebra.basis))
+        units = np.outer(own.units, 1 / own.units).ravel()
+        real_units = np.repeat(units, 2) if np.iscomplexobj(rows) else units
+        mixing, _ = orthonormal_in_units(rows.view(np.float64), real_units)
+        atom = in_basis(atom, mixing)
+    return Rep.atom(atom)
 
 
 def regular(group: Group, factor: int | None = None) -> Rep:

@@ -1,12 +1,13 @@
 """Symmetric and antisymmetric powers, built one index at a time so that `A**k` is never formed."""
 
 from collections.abc import Iterator, Sequence
+from itertools import combinations, combinations_with_replacement
 from math import comb
 
 import numpy as np
 
 from emlpc.algebra import matrices
-from emlpc.algebra.matrices import Matrix, from_entries, from_permutation, identity, kron
+from emlpc.algebra.matrices import Array, Matrix, from_entries, from_permutation, identity, kron
 from emlpc.algebra.memo import memoised
 from emlpc.algebra.reps.atom import Atom
 from emlpc.algebra.reps.rep import Rep
@@ -39,8 +40,18 @@ def _power(k: int, rep: Rep, antisymmetric: bool) -> Rep:
     if size == 0 or all(summand.is_scalar for _, summand in rep.terms):
         return size * Rep.scalar(rep.group)
     Limit.TUPLES.check(size * k, f"`{name}`")
-    atom = rep.multiplied
-    return Rep.atom(Atom.of(rep.group, name, size, power_images(atom, k, antisymmetric), k * atom.rank))
+    atom, units = rep.multiplied.without_units
+    power = Atom.of(rep.group, name, size, power_images(atom, k, antisymmetric), k * atom.rank)
+    return Rep.atom(power.in_units(power_units(units, k, antisymmetric)))
+
+
+def power_units(units: Array | None, k: int, antisymmetric: bool) -> Array | None:
+    """The unit of each coordinate of a power: the product of the units of its indices."""
+    if units is None:
+        return None
+    tuples = combinations if antisymmetric else combinations_with_replacement
+    with np.errstate(over="ignore"):
+        return np.array(list(tuples(units.tolist(), k))).prod(axis=1)
 
 
 @memoised

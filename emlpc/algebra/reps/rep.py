@@ -19,7 +19,9 @@ if TYPE_CHECKING:
     from emlpc.algebra.groups.elements import Element
 
 
-class Term(NamedTuple):
+class Multiple(NamedTuple):
+    """One term of a direct sum, such as `8*V`."""
+
     copies: int
     summand: Summand
 
@@ -29,7 +31,7 @@ class Term(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class WrittenOrder:
     """A written order other than term after term, as in `V*(2*Scalar)`. It is formed only on demand."""
 
     spelling: str
@@ -44,17 +46,17 @@ class Rep:
     """
 
     group: Group
-    terms: tuple[Term, ...]
-    layout: Layout | None = field(default=None, compare=False)
+    terms: tuple[Multiple, ...]
+    layout: WrittenOrder | None = field(default=None, compare=False)
 
     @staticmethod
-    def of(group: Group, terms: Iterable[tuple[int, Summand]], layout: Layout | None = None) -> "Rep":
-        merged: list[Term] = []
+    def of(group: Group, terms: Iterable[tuple[int, Summand]], layout: WrittenOrder | None = None) -> "Rep":
+        merged: list[Multiple] = []
         for copies, summand in terms:
             if merged and merged[-1].summand == summand:
-                merged[-1] = Term(merged[-1].copies + copies, merged[-1].summand)
+                merged[-1] = Multiple(merged[-1].copies + copies, merged[-1].summand)
             elif copies and summand.size:
-                merged.append(Term(copies, summand))
+                merged.append(Multiple(copies, summand))
         Limit.SUMMANDS.check(len(merged), "this rep")
         return Rep(group, tuple(merged), layout)
 
@@ -76,7 +78,7 @@ class Rep:
         """The direct sum of many reps, in time linear in their number."""
         layout = None
         if any(rep.layout for rep in reps):
-            layout = Layout(" + ".join(map(str, reps)), partial(_sum_positions, tuple(reps)))
+            layout = WrittenOrder(" + ".join(map(str, reps)), partial(_sum_positions, tuple(reps)))
         return Rep.of(group, (term for rep in reps for term in rep.terms), layout)
 
     @cached_property
@@ -100,7 +102,7 @@ class Rep:
         Limit.TUPLES.check(self.size, f"the layout of `{self}`")
         return self.layout.positions() if self.layout else np.arange(self.size)
 
-    def term_positions(self) -> Iterator[tuple[Term, Array]]:
+    def term_positions(self) -> Iterator[tuple[Multiple, Array]]:
         """Each term with its written positions, of shape (copies, summand size)."""
         ends = np.cumsum([term.size for term in self.terms], dtype=object)
         positions = self.positions()
@@ -118,8 +120,36 @@ class Rep:
             found[summand.kind].append(positions.reshape(copies, *(site.size for site in summand.sites), -1))
         return {kind: np.concatenate(parts) for kind, parts in found.items()}
 
+    @cached_property
+    def units(self) -> Array | None:
+        """Written coordinates are `units * balanced`, in the written layout. None stands for ones."""
+        if all(summand.units is None for _, summand in self.terms):
+            return None
+        units = np.ones(self.size)
+        for (_, summand), positions in self.term_positions():
+            if summand.units is not None:
+                units[positions] = summand.units
+        return units
+
+    def to_balanced(self, written: Array) -> Array:
+        """Vectors of shape (..., size), with their units taken out."""
+        return written if self.units is None else written / self.units
+
+    def to_written(self, balanced: Array) -> Array:
+        return balanced if self.units is None else balanced * self.units
+
+    def mixed_sets(self) -> Array:
+        """A label from 0 for each written coordinate. The group mixes no coordinates whose labels differ."""
+        labels = np.empty(self.size, np.intp)
+        for (_, summand), positions in self.term_positions():
+            firsts = np.zeros(1, np.intp)  # the first coordinate of each one's set, within one copy
+            for atom in summand.atoms:
+                firsts = np.add.outer(firsts * atom.size, atom.mixed_sets).ravel()
+            labels[positions] = positions[:, firsts]
+        return np.unique(labels, return_inverse=True)[1]
+
     def image(self, k: int) -> Matrix | None:
-        """Generator k on the whole rep, in the written layout; None if it acts trivially."""
+        """Generator k on the balanced coordinates, in the written layout; None if it acts trivially."""
         if all(atom.images[k] is None for _, summand in self.terms for atom in summand.atoms):
             return None
         parts = []
@@ -141,16 +171,17 @@ class Rep:
             return atoms[0]
         rank = max((sum(atom.rank for atom in summand.atoms) for _, summand in self.terms), default=1)
         images = map(self.image, range(len(self.group.generators)))
-        return Atom.of(self.group, f"({self})", self.size, images, max(rank, 1))
+        return Atom.of(self.group, f"({self})", self.size, images, max(rank, 1), self.units)
 
     def act(self, element: "Element", x: "ArrayLike") -> Array:
-        """A group element applied to vectors of shape (..., size), one tensor factor at a time."""
+        """A group element applied to written vectors of shape (..., size), one tensor factor at a time."""
         x = np.asarray(x)
         if x.shape[-1:] != (self.size,):
             raise ValueError(f"`{self}` has size {self.size}, but the vectors have the shape {x.shape}")
         if element.group != self.group:
             raise ValueError(f"`{self}` is a rep of {self.group}, but the element is of {element.group}")
         is_complex = any(summand.is_complex for _, summand in self.terms)
+        x = self.to_balanced(x)
         moved = np.empty(x.shape, np.result_type(x, np.complex128 if is_complex else np.float64))
         for (_, summand), positions in self.term_positions():
             block, inner = x[..., positions], summand.size
@@ -158,7 +189,7 @@ class Rep:
                 inner //= atom.size
                 block = element.act(atom, block.reshape(-1, atom.size, inner))
             moved[..., positions] = block.reshape(*x.shape[:-1], *positions.shape)
-        return moved
+        return self.to_written(moved)
 
     def matrix(self, element: "Element") -> Array:
         """A group element's dense matrix, in the written layout."""
@@ -195,7 +226,7 @@ class Rep:
         if not terms or (in_order and not self.layout and not other.layout):
             return Rep.of(self.group, terms)
         spelling = f"{self._operand()}*{other._operand()}"
-        return Rep.of(self.group, terms, Layout(spelling, partial(_product_positions, self, other)))
+        return Rep.of(self.group, terms, WrittenOrder(spelling, partial(_product_positions, self, other)))
 
     def __pow__(self, power: int) -> "Rep":
         Limit.RANK.check(power, "this tensor power")

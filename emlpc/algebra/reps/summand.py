@@ -7,7 +7,8 @@ from hashlib import sha256
 from itertools import groupby
 from math import prod
 
-from emlpc.algebra.reps.atom import Atom
+from emlpc.algebra.matrices import Array
+from emlpc.algebra.reps.atom import Atom, product_units
 from emlpc.diagnostics.limits import Limit
 
 COMPARED_UP_TO = 4096  # larger fibres are compared atom by atom, and never multiplied out
@@ -54,6 +55,11 @@ class Summand:
     @property
     def is_complex(self) -> bool:
         return any(atom.is_complex for atom in self.atoms)
+
+    @cached_property
+    def units(self) -> Array | None:
+        """Written coordinates are `units * balanced`. None stands for ones."""
+        return product_units(self.atoms)
 
     @cached_property
     def dual(self) -> "Summand":

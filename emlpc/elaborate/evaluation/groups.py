@@ -160,7 +160,7 @@ class _Body:
             if parent and len(parent.group.factors) > 1:  # new generators may mix the factors
                 parent = rep_functions.embed(Site(self.run, self.context, "extends"), parent, size)
             base = parent.group.factors[0] if parent else None
-            generators = [*(base.generators if base else ()), *self.generators]
+            generators = [*(base.written_generators if base else ()), *self.generators]
             tolerance = self.settings.get("tolerance", base.tolerance if base else None)
             grid = self.settings.get("grid", base.grid if base else None)
             group = algebra.declare_group(name, size, generators, tolerance, grid)

@@ -5,7 +5,8 @@ from math import isfinite
 
 import numpy as np
 
-from emlpc.algebra import matrices
+from emlpc.algebra import matrices, scaling
+from emlpc.algebra.invertible import is_invertible
 from emlpc.algebra.matrices import Array, Matrix
 from emlpc.diagnostics import Code, Fault
 from emlpc.diagnostics.limits import Limit
@@ -95,7 +96,8 @@ def add(session: Session, a: Matrix, b: Matrix, operator: str) -> Matrix:
         message = f"`{operator}` needs matrices of one shape, but these are {shape_of(a)} and {shape_of(b)}"
         raise Fault(Code.BAD_VALUE, message, "`blockdiag` pads a matrix to a larger size")
     pay_copy(session, a, b)
-    return finite(a + b if operator == "+" else a - b)
+    total = finite(a + b if operator == "+" else a - b)
+    return scaling.without_cancelled(total, abs(a) + abs(b), scaling.LAST_DIGITS)
 
 
 def scale(session: Session, matrix: Matrix, factor: complex) -> Matrix:
@@ -113,19 +115,16 @@ def multiply(session: Session, a: Matrix, b: Matrix) -> Matrix:
     else:
         a, b = matrices.to_sparse(a), matrices.to_sparse(b)
         pay_sparse(session, rows, int(np.diff(b.indptr)[a.indices].sum()))
-    return finite(a @ b)
+    return finite(scaling.exact_product(a, b))
 
 
 def inverse(session: Session, matrix: Matrix) -> Matrix:
-    size = square(matrix, "an inverse")
+    square(matrix, "an inverse")
     pay_factoring(session, matrix)
-    try:
-        inverted = matrices.inverse(matrix)
-        restored = multiply(session, matrix, finite(inverted))
-    except np.linalg.LinAlgError:
-        restored = matrix * 0.0
-    if matrices.distance(restored, matrices.identity(size)) > 1e-3:
+    if not is_invertible(matrix):
         raise Fault(Code.BAD_VALUE, "this matrix is singular, so it has no inverse")
+    inverted = finite(scaling.inverse(matrix))
+    pay_copy(session, inverted)
     return inverted
 
 

@@ -5,7 +5,7 @@ from math import ceil, log2
 
 import numpy as np
 
-from emlpc.algebra import matrices
+from emlpc.algebra import matrices, scaling, units
 from emlpc.algebra.matrices import Array, Matrix
 from emlpc.algebra.reps.rep import Rep
 from emlpc.diagnostics import Code, Fault
@@ -100,13 +100,15 @@ def blockdiag(site: Site, first: object, *others: object) -> Matrix:
 
 def expm(site: Site, M: Matrix) -> Matrix:
     size = linalg.square(M, "`expm`")
+    linalg.pay_factoring(site.session, M)
+    [M], found = units.balanced([M], [1.0], matrices.ROUNDING)
     if matrices.largest(M) > 1e12:
         raise Fault(Code.BAD_VALUE, "this matrix is too large for its exponential to be accurate")
     products = 18 + ceil(log2(size * (1 + matrices.largest(M))))
     linalg.pay_blocks(site.session, matrices.block_widths(M, diagonal=True), products)
     linalg.pay_sparse(site.session, size, size)
     site.spend(products * linalg.STEPS_PER_DENSE_CALL // 2)
-    return linalg.finite(matrices.exponential(M))
+    return linalg.finite(units.to_written(matrices.exponential(M), found))
 
 
 def inv(site: Site, M: Matrix) -> Matrix:
@@ -117,7 +119,7 @@ def det(site: Site, M: Matrix) -> Number:
     linalg.square(M, "`det`")
     linalg.pay_factoring(site.session, M)
     try:
-        return checked(np.asarray(matrices.determinant(M)).item())
+        return checked(np.asarray(scaling.determinant(M)).item())
     except RuntimeError:  # SciPy's way to say that a sparse matrix is singular
         return 0.0
 

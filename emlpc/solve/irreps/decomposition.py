@@ -24,7 +24,7 @@ NOISE_UP_TO = 1e-7  # with rougher generators, eigenspaces are not told apart re
 
 
 class Isotypic(NamedTuple):
-    """All copies of an irreducible. `copies` is (copies, d, size), on balanced coordinates."""
+    """All copies of an irreducible. `copies` is (copies, d, size), on unitarised coordinates."""
 
     irrep: Irrep
     copies: Array
@@ -50,7 +50,7 @@ def decompose(group: Group, atoms: tuple[Atom, ...], field: type) -> tuple[Isoty
     """Smallest irreducible first. All the copies' rows together make a unitary matrix."""
     arrays = iter(_decomposed(group, atoms, field))
     triples = zip(arrays, arrays, arrays, strict=True)
-    return tuple(Isotypic(Irrep(moves, ends), copies) for moves, ends, copies in triples)
+    return tuple(Isotypic(Irrep(operators, ends), copies) for operators, ends, copies in triples)
 
 
 @stored
@@ -63,7 +63,7 @@ def _decomposed(group: Group, atoms: tuple[Atom, ...], field: type) -> tuple[Arr
         first = next((known for known in found if known.matches(irrep, margins)), irrep)
         found.setdefault(first, []).append(copies)
     irreps = sorted(found, key=lambda irrep: irrep.size)
-    return tuple(a for irrep in irreps for a in (irrep.moves, irrep.ends, np.concatenate(found[irrep])))
+    return tuple(a for irrep in irreps for a in (irrep.operators, irrep.ends, np.concatenate(found[irrep])))
 
 
 def _pieces(
@@ -73,11 +73,11 @@ def _pieces(
     if len(atoms) <= 1:
         size = atoms[0].size if atoms else 1
         _check_step(size, len(kappa), field)
-        moves: Array = np.zeros((len(kappa), size, size), field)
-        for k, move in enumerate(action(atoms[0]).moves if atoms else ()):
-            if move is not None:
-                moves[k] = to_dense(move)
-        yield from split(moves, torus(group), margins)
+        operators: Array = np.zeros((len(kappa), size, size), field)
+        for k, operator in enumerate(action(atoms[0]).operators if atoms else ()):
+            if operator is not None:
+                operators[k] = to_dense(operator)
+        yield from split(operators, torus(group), margins)
         return
     head, last = decompose(group, atoms[:-1], field), decompose(group, atoms[-1:], field)
     _check_step(head[-1].irrep.size * last[-1].irrep.size, len(kappa), field)
@@ -88,17 +88,17 @@ def _pieces(
             yield irrep, _nested(coupling, a.copies, b.copies)
 
 
-def _check_step(size: int, moves: int, field: type) -> None:
-    if size > SPLIT_UP_TO or np.dtype(field).itemsize * moves * size**2 > Limit.DENSE_BYTES.current // 4:
+def _check_step(size: int, operators: int, field: type) -> None:
+    if size > SPLIT_UP_TO or np.dtype(field).itemsize * operators * size**2 > Limit.DENSE_BYTES.current // 4:
         raise Unsplit
 
 
 def _product(a: Irrep, b: Irrep, kappa: Array) -> Array:
-    whole = np.eye(a.size) + kappa[:, None, None] * a.moves
-    moves = whole[:, :, None, :, None] * b.moves[:, None, :, None, :]
+    whole = np.eye(a.size) + kappa[:, None, None] * a.operators
+    operators = whole[:, :, None, :, None] * b.operators[:, None, :, None, :]
     for k in range(b.size):
-        moves[:, :, k, :, k] += a.moves
-    return moves.reshape(len(kappa), a.size * b.size, a.size * b.size)
+        operators[:, :, k, :, k] += a.operators
+    return operators.reshape(len(kappa), a.size * b.size, a.size * b.size)
 
 
 def _nested(coupling: Array, a: Array, b: Array) -> Array:

@@ -1,7 +1,7 @@
-"""Splitting one rep, given by normal moves, into irreducibles in canonical frames.
+"""Splitting one rep, given by normal operators, into irreducibles in canonical bases.
 
-This is the method of highest weights, for any group. Diagonalise some commuting moves, and take the top
-eigenspace as a seed E. Apply moves to it until nothing new appears. If some word w has a Hermitian part
+This is the method of highest weights, for any group. Diagonalise some commuting operators, and take the top
+eigenspace as a seed E. Apply operators to it until nothing new appears. If some word w has a Hermitian part
 `E* w E` that is not a multiple of I, its top eigenspace is a smaller seed. If none has, the columns of E
 are one vector of an irreducible, once for each copy and self-map, and the words spell out the rest of it.
 No step depends on the coordinates, so equivalent irreducibles come out with equal matrices.
@@ -25,33 +25,36 @@ class Unsplit(Exception):
 
 @dataclass(frozen=True, eq=False)
 class Irrep:
-    """`moves` is (moves, d, d). `ends` is (1, 2 or 4, d, d): orthogonal self-maps, the identity first."""
+    """`operators` is (count, d, d). `ends` is (1, 2 or 4, d, d): a basis of the commutant, from the identity.
 
-    moves: Array
+    The commutant of a real irreducible is ℝ, ℂ or ℍ. Its elements are called self-maps below.
+    """
+
+    operators: Array
     ends: Array
 
     @property
     def size(self) -> int:
-        return self.moves.shape[-1]
+        return self.operators.shape[-1]
 
     @cached_property
     def _spectrum(self) -> Array:
-        """The singular values of a generic word: they tell irreducibles apart in any frames."""
-        weights = generic(2, 2, len(self.moves))
-        weights = weights[0] + 1j * weights[1] if np.iscomplexobj(self.moves) else weights[0]
-        a, b = np.eye(self.size) + np.tensordot(weights, self.moves, 1)
+        """The singular values of a generic word: they tell irreducibles apart in any bases."""
+        weights = generic(2, 2, len(self.operators))
+        weights = weights[0] + 1j * weights[1] if np.iscomplexobj(self.operators) else weights[0]
+        a, b = np.eye(self.size) + np.tensordot(weights, self.operators, 1)
         return np.linalg.svd(a @ b + a, compute_uv=False)
 
     @cached_property
     def _length(self) -> float:
-        """The same in any frames too, and far cheaper."""
-        return float(np.linalg.norm(self.moves))
+        """The operators' norm: another invariant, which is weaker but far cheaper."""
+        return float(np.linalg.norm(self.operators))
 
     def matches(self, other: "Irrep", margins: Margins) -> bool:
         if self.size != other.size:
             return False
-        apart = np.abs(self.moves - other.moves).max(initial=0.0)
-        if apart <= margins.noise * max(1.0, np.abs(self.moves).max(initial=0.0)):
+        apart = np.abs(self.operators - other.operators).max(initial=0.0)
+        if apart <= margins.noise * max(1.0, np.abs(self.operators).max(initial=0.0)):
             return True
         if apart <= margins.floor:
             raise Unsplit
@@ -61,29 +64,29 @@ class Irrep:
         return False
 
 
-def split(moves: Array, torus: Array, margins: Margins) -> list[tuple[Irrep, Array]]:
+def split(operators: Array, torus: Array, margins: Margins) -> list[tuple[Irrep, Array]]:
     """Each irreducible with its copies: (copies, d, n), together the rows of a unitary matrix."""
-    found, size = [], moves.shape[-1]
-    for maps in _components(moves, torus, margins):
+    found, size = [], operators.shape[-1]
+    for maps in _components(operators, torus, margins):
         if 1 < maps.shape[1] < size:  # the seed's path depended on the other irreducibles: retrace it alone
-            frame = next(_components(maps[0] @ moves @ adjoint(maps[0]), torus, margins))[0]
+            frame = next(_components(maps[0] @ operators @ adjoint(maps[0]), torus, margins))[0]
             if frame.shape[0] != frame.shape[1]:
                 raise Unsplit
             maps = frame @ maps
-        found.append(_copies(moves, maps))
+        found.append(_copies(operators, maps))
     rows = np.concatenate([copies.reshape(-1, size) for _, copies in found])
     if len(rows) != size or np.abs(rows @ adjoint(rows) - np.eye(size)).max() > margins.noise:
         raise Unsplit
-    bound = margins.noise * max(1.0, np.abs(moves).max(initial=0.0))
+    bound = margins.noise * max(1.0, np.abs(operators).max(initial=0.0))
     for irrep, copies in found:
-        for move, small in zip(moves, irrep.moves, strict=True):
-            moved = (copies.reshape(-1, size) @ move).reshape(copies.shape)
+        for operator, small in zip(operators, irrep.operators, strict=True):
+            moved = (copies.reshape(-1, size) @ operator).reshape(copies.shape)
             if np.abs(moved - small @ copies).max() > bound:
                 raise Unsplit
     return found
 
 
-def _copies(moves: Array, maps: Array) -> tuple[Irrep, Array]:
+def _copies(operators: Array, maps: Array) -> tuple[Irrep, Array]:
     """From an orthogonal basis of the maps onto an irreducible, its self-maps and one map for each copy."""
     count, size, _ = maps.shape
     ends = np.eye(size)[None]
@@ -98,21 +101,21 @@ def _copies(moves: Array, maps: Array) -> tuple[Irrep, Array]:
 
     copies = triangular(maps.reshape(count, -1) / np.sqrt(size), orbit) * np.sqrt(size)
     copies = copies.reshape(len(copies), size, -1)
-    return Irrep(copies[0] @ moves @ adjoint(copies[0]), ends), copies
+    return Irrep(copies[0] @ operators @ adjoint(copies[0]), ends), copies
 
 
-def _components(moves: Array, torus: Array, margins: Margins) -> Iterator[Array]:
+def _components(operators: Array, torus: Array, margins: Margins) -> Iterator[Array]:
     """For each irreducible in turn, an orthogonal basis of the maps onto it: (maps, d, n)."""
-    vectors, starts = _weight_spaces(np.tensordot(torus, moves, 1))
-    moves = adjoint(vectors) @ moves[moves.any(axis=(1, 2))] @ vectors
+    vectors, starts = _weight_spaces(np.tensordot(torus, operators, 1))
+    operators = adjoint(vectors) @ operators[operators.any(axis=(1, 2))] @ vectors
     spaces = [slice(start, end) for start, end in zip(starts, [*starts[1:], len(vectors)], strict=True)]
     # The projector, in each weight space, onto what no irreducible has taken yet.
-    free = [np.eye(space.stop - space.start, dtype=moves.dtype) for space in spaces]
+    free = [np.eye(space.stop - space.start, dtype=operators.dtype) for space in spaces]
     for top in range(len(spaces)):
         while np.trace(free[top]).real > 0.5:
             values, seed = np.linalg.eigh(free[top])
             seed = seed[:, values > 0.5]
-            while isinstance(spun := _spin(moves, spaces, free, top, seed, margins), np.ndarray):
+            while isinstance(spun := _spin(operators, spaces, free, top, seed, margins), np.ndarray):
                 seed = seed @ spun
             frame, homes = spun
             # Each vector of the irreducible was reached once for each of its self-maps.
@@ -137,17 +140,18 @@ def _weight_spaces(element: Array) -> tuple[Array, Array]:
 
 
 def _spin(
-    moves: Array, spaces: list[slice], free: list[Array], top: int, seed: Array, margins: Margins
+    operators: Array, spaces: list[slice], free: list[Array], top: int, seed: Array, margins: Margins
 ) -> Array | tuple[Array, list[int]]:
     """An orthonormal basis (d, n, m) of all words applied to the seed, and each one's weight space.
 
     Or, as soon as a word shows the seed to be too large, the part of the seed to keep: (m, fewer).
     """
-    size, width = moves.shape[-1], seed.shape[1]
+    size, width = operators.shape[-1], seed.shape[1]
     starts = [space.start for space in spaces]
-    frame = np.zeros((4, size, width), moves.dtype)
-    pool = np.zeros((4, len(moves), size, width), moves.dtype)  # moves @ frame
-    scores = np.zeros((4, len(moves), len(spaces)))  # the pool's squared lengths outside the frame, by home
+    frame = np.zeros((4, size, width), operators.dtype)
+    pool = np.zeros((4, len(operators), size, width), operators.dtype)  # operators @ frame
+    # The pool's squared lengths outside the frame, in each weight space (a vector's `home`).
+    scores = np.zeros((4, len(operators), len(spaces)))
     homes: list[int] = []
     home, vector, peak = top, seed, 0.0
     while True:
@@ -167,17 +171,17 @@ def _spin(
         homes.append(home)
 
         known = frame[:count].reshape(count, size * width)
-        waiting = pool[: count - 1, :, space].reshape((count - 1) * len(moves), len(vector))
-        scores[: count - 1, :, home] -= squares(waiting @ vector.conj()).reshape(count - 1, len(moves))
-        pool[count - 1] = new = moves[:, :, space] @ block
+        waiting = pool[: count - 1, :, space].reshape((count - 1) * len(operators), len(vector))
+        scores[: count - 1, :, home] -= squares(waiting @ vector.conj()).reshape(count - 1, len(operators))
+        pool[count - 1] = new = operators[:, :, space] @ block
         scores[count - 1] = np.add.reduceat(squares(new).sum(axis=-1), starts, axis=-1)
         peak = max(peak, scores[count - 1].max(initial=0.0))
-        overlaps = known @ adjoint(new.reshape(len(moves), size * width))
+        overlaps = known @ adjoint(new.reshape(len(operators), size * width))
         np.subtract.at(scores[count - 1].T, homes, squares(overlaps))
 
         best = scores[:count].max(axis=(0, 1), initial=0.0)
         if best.max() <= 1e-6 * peak:  # subtraction has left too few digits: measure again
-            rest = pool[:count].reshape(count * len(moves), size * width)
+            rest = pool[:count].reshape(count * len(operators), size * width)
             rest -= (rest @ adjoint(known)) @ known
             scores[:count] = np.add.reduceat(squares(pool[:count]).sum(axis=-1), starts, axis=-1)
             best = scores[:count].max(axis=(0, 1), initial=0.0)
@@ -185,7 +189,7 @@ def _spin(
         if best.max() <= margins.floor**2:
             return frame[:count], homes
         home = pivot(best)
-        vector = pool[(*divmod(pivot(scores[:count, :, home].ravel()), len(moves)), spaces[home])]
+        vector = pool[(*divmod(pivot(scores[:count, :, home].ravel()), len(operators)), spaces[home])]
 
 
 def _top_part(word: Array) -> Array | None:

@@ -31,7 +31,7 @@ class OverBudget(Exception):
 @stored
 def null_rows(atoms: tuple[Atom, ...], budget: float) -> tuple[Array]:
     """Orthonormal rows that span the invariants, within `budget` products of CᴴC with a vector."""
-    constraints = Constraints.balanced(atoms)
+    constraints = Constraints.unitarised(atoms)
     margins = Margins.of(atoms, constraints.growth)
     margins.check_separable()
     return (_Search(constraints, margins, budget).run(),)

@@ -17,18 +17,18 @@ from emlpc.solve.prepare.action import action
 from emlpc.solve.prepare.constraints import Constraints
 from emlpc.solve.prepare.generators import kappas
 from emlpc.solve.spaces import Labelled, Listed, Space, Within, scattered
-from emlpc.solve.structure.orbits import Generator, tuple_orbits
+from emlpc.solve.structure.orbits import AxisPermutations, tuple_orbits
 
 ORBITS_UP_TO = 20_000
 
 
 def null_space(atoms: tuple[Atom, ...]) -> Space | None:
-    """The invariants, in balanced coordinates; None if the permutations leave too much."""
+    """The invariants, in unitarised coordinates; None if the permutations leave too much."""
     permutations = _permutations(atoms)
     if not permutations:
         return None
     others = [k for k in range(len(kappas(atoms[0].group))) if k not in permutations]
-    constraints = Constraints.balanced(atoms, others)
+    constraints = Constraints.unitarised(atoms, others)
     if constraints.size > Limit.TUPLES.current or 24 * constraints.entries > Limit.DENSE_BYTES.current:
         return None
     index, signs = tuple_orbits([atom.size for atom in atoms], list(permutations.values()))
@@ -48,13 +48,15 @@ def null_space(atoms: tuple[Atom, ...]) -> Space | None:
     return Within(sums, Listed(_as_krylov_would(rows, sums)))
 
 
-def _permutations(atoms: tuple[Atom, ...]) -> dict[int, Generator]:
-    """The moves whose generators are exactly signed permutations, on every atom."""
-    found: dict[int, Generator] = {}
+def _permutations(atoms: tuple[Atom, ...]) -> dict[int, AxisPermutations]:
+    """The operators whose generators are exactly signed permutations, on every atom."""
+    found: dict[int, AxisPermutations] = {}
     for k in np.flatnonzero(kappas(atoms[0].group) == 1).tolist():
-        moves = [action(atom).moves[k] for atom in atoms]
-        images = [None if m is None else signed_permutation(m + identity(m.shape[0]), 0.0) for m in moves]
-        if all(move is None or image is not None for move, image in zip(moves, images, strict=True)):
+        operators = [action(atom).operators[k] for atom in atoms]
+        images = [None if m is None else signed_permutation(m + identity(m.shape[0]), 0.0) for m in operators]
+        if all(
+            operator is None or image is not None for operator, image in zip(operators, images, strict=True)
+        ):
             found[k] = images
     return found
 
@@ -65,8 +67,8 @@ def _on_sums(constraints: Constraints, sums: Labelled) -> Matrix:
 
     orbit, weight = sums.entries
     blocks = [csr_array((1, sums.dimension), dtype=constraints.dtype)]
-    for move in constraints.multiplied():
-        rows, columns, values = entries(move)
+    for operator in constraints.multiplied():
+        rows, columns, values = entries(operator)
         renumbered = np.cumsum(np.diff(rows, prepend=-1) > 0) - 1
         shape = renumbered.max(initial=0) + 1, sums.dimension
         block = csr_array((values * weight[columns], (renumbered, orbit[columns])), shape=shape)

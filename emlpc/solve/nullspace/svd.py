@@ -5,6 +5,7 @@ Coordinates that no constraint links are solved apart. A sparse group has many s
 
 import numpy as np
 
+from emlpc.algebra.components import components
 from emlpc.algebra.matrices import Array, Matrix, to_dense, to_sparse
 from emlpc.algebra.reps.atom import Atom
 from emlpc.diagnostics.limits import Limit
@@ -13,7 +14,6 @@ from emlpc.solve.certify import Margins
 from emlpc.solve.linalg import adjoint, generic
 from emlpc.solve.prepare.constraints import Constraints
 from emlpc.solve.progress import report
-from emlpc.solve.structure.orbits import join
 
 SMALL = 400  # coordinates: up to here, finding the blocks costs more than it saves
 BLOCK = 64  # smaller blocks are solved together
@@ -35,7 +35,7 @@ def linked(matrix: Matrix) -> list[Array]:
     """Sets of columns that share no row."""
     by_rows = to_sparse(matrix)
     firsts = by_rows.indices[np.repeat(by_rows.indptr[:-1], np.diff(by_rows.indptr))]
-    roots = join(np.arange(matrix.shape[1]), firsts, by_rows.indices)
+    roots = components(matrix.shape[1], firsts, by_rows.indices)
     order = np.argsort(roots, kind="stable")
     starts = np.flatnonzero(np.diff(roots[order], prepend=-1))
     _, first_in_stretch = np.unique(starts // BLOCK, return_index=True)
@@ -49,7 +49,7 @@ def workspace(matrix: Matrix, parts: list[Array]) -> int:
 
 @stored
 def null_blocks(atoms: tuple[Atom, ...]) -> tuple[Array, ...]:
-    constraints = Constraints.balanced(atoms)
+    constraints = Constraints.unitarised(atoms)
     margins = Margins.of(atoms, constraints.growth)
     margins.check_separable()
     return solved(*blocks(constraints), margins)

@@ -9,36 +9,36 @@ from typing import NamedTuple
 
 import numpy as np
 
+from emlpc.algebra.components import components
 from emlpc.algebra.matrices import Array, entries, largest, to_dense
 from emlpc.algebra.reps.atom import Atom
 from emlpc.solve.linalg import ROUNDING, adjoint, commute, generic, hermitian, is_normal
 from emlpc.solve.prepare.action import action
 from emlpc.solve.prepare.generators import kappas
 from emlpc.solve.prepare.lie import parity
-from emlpc.solve.structure.orbits import join
 
 EXACT = 1e-11  # relative errors up to here are rounding
 APART = 1e-3  # eigenvalues that differ by this fraction have accurate eigenspaces
 
 
-class Frame(NamedTuple):
+class WeightBasis(NamedTuple):
     """`vectors` has orthonormal columns. In a real problem, column `partner[i]` is the conjugate of column i.
 
     `weights` is (elements of the torus, size): a Lie element's eigenvalues, or the logarithms of a
-    discrete one's. `moves` are the atom's, in these coordinates.
+    discrete one's. `operators` are the atom's, in these coordinates.
     """
 
     vectors: Array
     partner: Array
     weights: Array
-    moves: Array
+    operators: Array
 
 
 class Torus(NamedTuple):
-    """Its last elements are the moves `discrete`. `frames` is by the atoms' digests."""
+    """Its last elements are the operators `discrete`. `bases` is by the atoms' digests."""
 
     discrete: list[int]
-    frames: dict[bytes, Frame]
+    bases: dict[bytes, WeightBasis]
 
 
 def find_torus(atoms: Sequence[Atom]) -> Torus | None:
@@ -55,7 +55,7 @@ def find_torus(atoms: Sequence[Atom]) -> Torus | None:
     if not elements:
         return None
 
-    frames, lie_count = {}, len(elements) - len(discrete)
+    bases, lie_count = {}, len(elements) - len(discrete)
     is_real = not any(atom.is_complex for atom in atoms)
     for digest, stack, own in zip(distinct, stacks, map(np.array, zip(*elements, strict=True)), strict=True):
         vectors, partner = _eigenvectors(own, is_real)
@@ -67,13 +67,13 @@ def find_torus(atoms: Sequence[Atom]) -> Torus | None:
         if np.abs(values).min(initial=1.0) < EXACT:
             return None
         weights[lie_count:] = np.log(values)
-        frames[digest] = Frame(vectors, partner, weights, _snapped(adjoint(vectors) @ stack @ vectors))
-    return Torus(discrete, frames)
+        bases[digest] = WeightBasis(vectors, partner, weights, _snapped(adjoint(vectors) @ stack @ vectors))
+    return Torus(discrete, bases)
 
 
 def _stack(atom: Atom) -> Array:
     zero = np.zeros((atom.size, atom.size))
-    return np.array([zero if move is None else to_dense(move) for move in action(atom).moves])
+    return np.array([zero if operator is None else to_dense(operator) for operator in action(atom).operators])
 
 
 def _snapped(stack: Array) -> Array:
@@ -84,7 +84,7 @@ def _lie_elements(stacks: list[Array]) -> list[list[Array]]:
     """Each element's image on each atom, scaled so that the largest eigenvalue is near 1."""
     signs = [{parity(m, EXACT) for m in images if m.any()} for images in zip(*stacks, strict=True)]
     skew, stretching = ([k for k, found in enumerate(signs) if found == {sign}] for sign in (-1, 1))
-    # Brackets make the element regular even where the moves span little of their algebra.
+    # Brackets make the element regular even where the operators span little of their algebra.
     turns = [_mixed(stack[skew]) + _brackets(stack[skew]) + _brackets(stack[stretching]) for stack in stacks]
     stretches = [_mixed(stack[stretching]) for stack in stacks]
     elements = _normalised(turns)
@@ -119,11 +119,11 @@ def _averaged(image: Array, turn: Array) -> Array | None:
 
 
 def _eigenvectors(elements: Array, is_real: bool) -> tuple[Array, Array]:
-    """Of commuting normal matrices. Coordinates that they never mix stay apart, so moves stay sparse."""
+    """Of commuting normal matrices. Coordinates that they never mix stay apart, so operators stay sparse."""
     size = elements.shape[-1]
     units = np.array([element / (largest(element) or 1.0) for element in elements])
     rows, columns, _ = entries(np.abs(units).sum(axis=0))
-    roots = join(np.arange(size), rows, columns)
+    roots = components(size, rows, columns)
     weights = 1 + np.tanh(generic(2, len(units))) / 2
     stretch, turn = (
         hermitian(np.tensordot(weights[0], units, 1)),

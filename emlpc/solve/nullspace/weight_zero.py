@@ -18,7 +18,7 @@ from emlpc.diagnostics.limits import Limit
 from emlpc.solve.cache import stored
 from emlpc.solve.certify import LEAST_FLOOR, Margins
 from emlpc.solve.nullspace import svd
-from emlpc.solve.nullspace.torus import Frame, Torus, find_torus
+from emlpc.solve.nullspace.torus import Torus, WeightBasis, find_torus
 from emlpc.solve.prepare.constraints import Constraints
 from emlpc.solve.prepare.generators import kappas
 from emlpc.solve.progress import report
@@ -38,12 +38,12 @@ class Reduced:
     tuples: Array
 
     @property
-    def frames(self) -> list[Frame]:
-        return [self.torus.frames[atom.digest] for atom in self.atoms]
+    def bases(self) -> list[WeightBasis]:
+        return [self.torus.bases[atom.digest] for atom in self.atoms]
 
     @property
     def others(self) -> tuple[int, ...]:
-        """The discrete moves outside the torus. They are dense here, so they come second."""
+        """The discrete operators outside the torus. They are dense here, so they come second."""
         discrete = np.flatnonzero(kappas(self.atoms[0].group)).tolist()
         return tuple(k for k in discrete if k not in self.torus.discrete)
 
@@ -56,11 +56,11 @@ class Reduced:
 
     @cached_property
     def columns(self) -> Matrix:
-        """An orthonormal basis of the tuples' span. In a real problem, it is real in written coordinates."""
+        """An orthonormal basis of the tuples' span. In a real problem, it is real in the atoms' own bases."""
         from scipy.sparse import csr_array
 
         own, shape = np.arange(len(self.tuples)), (len(self.tuples),) * 2
-        mirrored = (frame.partner[self.indices(k)] * self.strides[k] for k, frame in enumerate(self.frames))
+        mirrored = (basis.partner[self.indices(k)] * self.strides[k] for k, basis in enumerate(self.bases))
         partner = np.searchsorted(self.tuples, sum(mirrored))
         values = np.where(own == partner, 0.5, np.sqrt(0.5)) * np.where(own > partner, 1j, 1)
         places = np.concatenate([own, partner]), np.concatenate([own, own])
@@ -68,13 +68,13 @@ class Reduced:
 
     @cached_property
     def blocks(self) -> tuple[Matrix, list[Array]]:
-        """As `svd.blocks`, on `columns`, for the Lie moves and the torus."""
+        """As `svd.blocks`, on `columns`, for the Lie operators and the torus."""
         from scipy.sparse import csr_array, diags_array, vstack
 
         kappa, count = kappas(self.atoms[0].group), len(self.tuples)
-        parts = [csr_array((1, count)), *map(self._lie_move, np.flatnonzero(kappa == 0).tolist())]
+        parts = [csr_array((1, count)), *map(self._lie_operator, np.flatnonzero(kappa == 0).tolist())]
         for element, k in enumerate(self.torus.discrete, -len(self.torus.discrete)):
-            total = sum(frame.weights[element, self.indices(axis)] for axis, frame in enumerate(self.frames))
+            total = sum(basis.weights[element, self.indices(axis)] for axis, basis in enumerate(self.bases))
             parts.append(diags_array(_wrapped(np.asarray(total)) / kappa[k]))
         matrix = vstack(parts, format="csr") @ self.columns
         if not any(atom.is_complex for atom in self.atoms):
@@ -85,19 +85,19 @@ class Reduced:
 
     @property
     def is_sure_to_overflow(self) -> bool:
-        """Whether the Lie moves leave more vectors than `_null_within` can give to the `others`."""
+        """Whether the Lie operators leave more vectors than `_null_within` can give to the `others`."""
         matrix, _ = self.blocks
         unconstrained = matrix.shape[1] - len(np.unique(entries(matrix)[1]))
         return bool(self.others) and 16 * unconstrained**2 > Limit.DENSE_BYTES.current
 
-    def _lie_move(self, k: int) -> Matrix:
-        """The move's columns at the tuples, without its empty rows."""
+    def _lie_operator(self, k: int) -> Matrix:
+        """The operator's columns at the tuples, without its empty rows."""
         from scipy.sparse import csr_array
 
         found = []
-        for axis, frame in enumerate(self.frames):
+        for axis, basis in enumerate(self.bases):
             sources = self.indices(axis)
-            columns, targets, values = entries(csr_array(frame.moves[k].T)[sources])
+            columns, targets, values = entries(csr_array(basis.operators[k].T)[sources])
             found.append(
                 (self.tuples[columns] + (targets - sources[columns]) * self.strides[axis], columns, values)
             )
@@ -116,13 +116,13 @@ def reduced(atoms: tuple[Atom, ...]) -> Reduced | None:
     # A vector that rounded generators nearly fix may lie outside the tuples, where nothing would notice it.
     if torus is None or (margins.floor > LEAST_FLOOR and len(torus.discrete) < len(kappa)):
         return None
-    frames = [torus.frames[atom.digest] for atom in atoms]
-    if prod(int((~frame.weights.any(axis=0)).sum()) for frame in frames) > ENTRIES_UP_TO:
+    bases = [torus.bases[atom.digest] for atom in atoms]
+    if prod(int((~basis.weights.any(axis=0)).sum()) for basis in bases) > ENTRIES_UP_TO:
         return None  # the coordinates that the torus does not move make too many tuples by themselves
     kept = np.ones(prod(atom.size for atom in atoms), bool)
-    for weights in zip(*(frame.weights for frame in frames), strict=True):
+    for weights in zip(*(basis.weights for basis in bases), strict=True):
         kept &= np.abs(_wrapped(reduce(np.add.outer, weights).ravel())) <= max(KEPT_UP_TO, margins.floor)
-    per_tuple = sum(np.count_nonzero(frame.moves[kappa == 0]) / len(frame.vectors) for frame in frames)
+    per_tuple = sum(np.count_nonzero(basis.operators[kappa == 0]) / len(basis.vectors) for basis in bases)
     if np.count_nonzero(kept) * max(1.0, per_tuple) > ENTRIES_UP_TO:
         return None
     return Reduced(atoms, torus, np.flatnonzero(kept))
@@ -134,19 +134,21 @@ def _wrapped(weights: Array) -> Array:
 
 
 def null_space(problem: Reduced) -> Space:
-    """The invariants, in balanced coordinates."""
+    """The invariants, in unitarised coordinates."""
     atoms = problem.atoms
     dtype = complex if any(atom.is_complex for atom in atoms) else float
     if not len(problem.tuples):
         return scattered(prod(atom.size for atom in atoms), (), dtype)
     inner = scattered(len(problem.tuples), _null_blocks(atoms), dtype)
-    space = Turned(inner, problem.columns, problem.tuples, [frame.vectors for frame in problem.frames])
+    space = Turned(inner, problem.columns, problem.tuples, [basis.vectors for basis in problem.bases])
     if not problem.others or not space.dimension:
         return space
-    constraints = Constraints.balanced(atoms, problem.others)
+    constraints = Constraints.unitarised(atoms, problem.others)
     margins = Margins.of(atoms, constraints.growth)
     margins.check_separable()
-    return Within(space, Listed(_null_within(space, constraints, margins))) if constraints.moves else space
+    return (
+        Within(space, Listed(_null_within(space, constraints, margins))) if constraints.operators else space
+    )
 
 
 def _null_within(space: Space, constraints: Constraints, margins: Margins) -> Array:
@@ -159,12 +161,12 @@ def _null_within(space: Space, constraints: Constraints, margins: Margins) -> Ar
         units = np.eye(min(step, count - start), count, start)
         gram[:, start : start + step] = space.measure(constraints.gram(space.expand(units))).T
     candidates = svd.lowest(gram, margins)
-    needed = space.dtype.itemsize * space.size * candidates.shape[1] * len(constraints.moves)
+    needed = space.dtype.itemsize * space.size * candidates.shape[1] * len(constraints.operators)
     Limit.DENSE_BYTES.check(needed, f"checking {candidates.shape[1]:,} vectors of size {space.size:,}")
     if not candidates.size:
         return candidates.T
     rows = space.expand(candidates.T)
-    moved = np.concatenate([constraints.apply(k, rows) for k in range(len(constraints.moves))], axis=1)
+    moved = np.concatenate([constraints.apply(k, rows) for k in range(len(constraints.operators))], axis=1)
     return svd.null_among(candidates, moved.T, margins)
 
 

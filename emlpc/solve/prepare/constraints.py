@@ -1,4 +1,4 @@
-"""The paper's constraint matrix C of a tensor product: every move, stacked. It is formed only on demand."""
+"""The paper's constraint matrix C of a tensor product: every operator, stacked, formed on demand."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -20,21 +20,21 @@ MERGED_UP_TO = 32  # a product with a smaller matrix costs no less: memory sets 
 
 @dataclass(frozen=True, eq=False)
 class Constraints:
-    """`moves[k][axis]` is move k on one axis of the product, or None; `kappa[k]` is as in `generators`."""
+    """`operators[k][axis]` is operator k on one axis, or None. `kappa[k]` is as in `generators.py`."""
 
     sizes: tuple[int, ...]
-    moves: tuple[tuple[Matrix | None, ...], ...]
+    operators: tuple[tuple[Matrix | None, ...], ...]
     kappa: tuple[float, ...]
 
     @staticmethod
-    def balanced(atoms: Sequence[Atom], chosen: Sequence[int] | None = None) -> "Constraints":
-        """From the `chosen` moves of each atom's action, or from them all."""
+    def unitarised(atoms: Sequence[Atom], chosen: Sequence[int] | None = None) -> "Constraints":
+        """From the `chosen` operators of each atom's action, or from them all."""
         kappa, actions = kappas(atoms[0].group), [action(atom) for atom in atoms]
         chosen = range(len(kappa)) if chosen is None else chosen
-        return _merged(atoms, [([own.moves[k] for own in actions], kappa[k]) for k in chosen])
+        return _merged(atoms, [([own.operators[k] for own in actions], kappa[k]) for k in chosen])
 
     @staticmethod
-    def written(atoms: Sequence[Atom]) -> "Constraints":
+    def given(atoms: Sequence[Atom]) -> "Constraints":
         """From the generators as given. A generic combination of many Lie generators stands for them all."""
         generators = atoms[0].group.generators
         lie = [k for k, generator in enumerate(generators) if generator.lie]
@@ -44,11 +44,11 @@ class Constraints:
         step = Step((), tuple(map(combination, np.diag(units) if len(lie) <= MANY else mixed)))
         distinct = {atom.digest: atom for atom in atoms}
         combined = {digest: step([atom.image(k) for k in lie]) for digest, atom in distinct.items()}
-        moves = [([combined[atom.digest][k] for atom in atoms], 0.0) for k in range(len(step.rows))]
+        operators = [([combined[atom.digest][k] for atom in atoms], 0.0) for k in range(len(step.rows))]
         for k, generator in enumerate(generators):
             if not generator.lie:
-                moves.append(([atom.image(k) - identity(atom.size) for atom in atoms], 1.0))
-        return _merged(atoms, moves)
+                operators.append(([atom.image(k) - identity(atom.size) for atom in atoms], 1.0))
+        return _merged(atoms, operators)
 
     @property
     def size(self) -> int:
@@ -56,14 +56,16 @@ class Constraints:
 
     @cached_property
     def dtype(self) -> np.dtype:
-        return np.result_type(float, *{m.dtype for move in self.moves for m in move if m is not None})
+        return np.result_type(
+            float, *{m.dtype for operator in self.operators for m in operator if m is not None}
+        )
 
     @cached_property
     def scales(self) -> list[float]:
-        """Each move's rough length, at least 1: a Lie move's largest entry, a discrete one's stretch."""
+        """Each operator's rough norm, at least 1: its largest entry if Lie, and its stretch if discrete."""
         scales = []
-        for move, kappa in zip(self.moves, self.kappa, strict=True):
-            parts = [m for m in move if m is not None]
+        for operator, kappa in zip(self.operators, self.kappa, strict=True):
+            parts = [m for m in operator if m is not None]
             stretches = (largest(identity(m.shape[0]) + kappa * m) for m in parts)
             scales.append(max(1.0, prod(stretches) if kappa else max(map(largest, parts))))
         return scales
@@ -74,12 +76,16 @@ class Constraints:
 
     @cached_property
     def adjoint(self) -> "Constraints":
-        moves = tuple(tuple(None if m is None else m.conj().T.copy() for m in move) for move in self.moves)
-        return Constraints(self.sizes, moves, self.kappa)
+        operators = tuple(
+            tuple(None if m is None else m.conj().T.copy() for m in operator) for operator in self.operators
+        )
+        return Constraints(self.sizes, operators, self.kappa)
 
     def apply(self, k: int, rows: Array) -> Array:
-        """Move k applied to each row."""
-        parts = [(m, prod(self.sizes[axis + 1 :])) for axis, m in enumerate(self.moves[k]) if m is not None]
+        """Operator k applied to each row."""
+        parts = [
+            (m, prod(self.sizes[axis + 1 :])) for axis, m in enumerate(self.operators[k]) if m is not None
+        ]
         rows = rows.astype(np.result_type(rows, self.dtype), copy=False)
         total = along_axis(*parts[0], rows)
         for part in parts[1:]:
@@ -89,7 +95,7 @@ class Constraints:
     def gram(self, rows: Array) -> Array:
         """CᴴC applied to each row."""
         total = np.zeros(rows.shape, self.dtype)
-        for k in range(len(self.moves)):
+        for k in range(len(self.operators)):
             total += self.adjoint.apply(k, self.apply(k, rows))
         return total
 
@@ -97,20 +103,20 @@ class Constraints:
     def entries(self) -> int:
         """A bound on the number of non-zero entries in C."""
         total = 0.0
-        for move, kappa in zip(self.moves, self.kappa, strict=True):
-            parts = [kappa * m + identity(m.shape[0]) if kappa else m for m in move if m is not None]
+        for operator, kappa in zip(self.operators, self.kappa, strict=True):
+            parts = [kappa * m + identity(m.shape[0]) if kappa else m for m in operator if m is not None]
             per_row = [(m != 0).sum() / m.shape[0] for m in parts]
             total += 1 + prod(per_row) if kappa else sum(per_row)
         return int(total * self.size)
 
     def dense(self) -> Array:
         unit = np.eye(self.size)
-        return np.concatenate([unit[:0], *(self.apply(k, unit).T for k in range(len(self.moves)))])
+        return np.concatenate([unit[:0], *(self.apply(k, unit).T for k in range(len(self.operators)))])
 
     def multiplied(self) -> Iterator[Matrix]:
-        """Each move as one matrix."""
-        for move, kappa in zip(self.moves, self.kappa, strict=True):
-            yield _multiplied(self.sizes, move, kappa)
+        """Each operator as one matrix."""
+        for operator, kappa in zip(self.operators, self.kappa, strict=True):
+            yield _multiplied(self.sizes, operator, kappa)
 
     def sparse(self) -> Matrix:
         from scipy.sparse import vstack
@@ -119,9 +125,11 @@ class Constraints:
         return vstack([to_sparse(block) for block in blocks], format="csc")
 
 
-def _multiplied(sizes: Sequence[int], move: Sequence[Matrix | None], kappa: float) -> Matrix:
-    """A move on a tensor product, as one matrix."""
-    parts = [0.0 * identity(size) if part is None else part for size, part in zip(sizes, move, strict=True)]
+def _multiplied(sizes: Sequence[int], operator: Sequence[Matrix | None], kappa: float) -> Matrix:
+    """An operator on a tensor product, as one matrix."""
+    parts = [
+        0.0 * identity(size) if part is None else part for size, part in zip(sizes, operator, strict=True)
+    ]
     total = parts[0]
     for part in parts[1:]:
         before, after = identity(total.shape[0]), identity(part.shape[0])
@@ -132,8 +140,8 @@ def _multiplied(sizes: Sequence[int], move: Sequence[Matrix | None], kappa: floa
     return total
 
 
-def _merged(atoms: Sequence[Atom], moves: Sequence[tuple[Sequence[Matrix | None], float]]) -> Constraints:
-    """Multiply out runs of small axes, and drop the moves that do nothing."""
+def _merged(atoms: Sequence[Atom], operators: Sequence[tuple[Sequence[Matrix | None], float]]) -> Constraints:
+    """Multiply out runs of small axes, and drop the operators that do nothing."""
     runs: list[list[int]] = [[]]
     for axis in reversed(range(len(atoms))):  # from the end, so that no stride is short
         size = prod(atoms[k].size for k in runs[0])
@@ -141,11 +149,11 @@ def _merged(atoms: Sequence[Atom], moves: Sequence[tuple[Sequence[Matrix | None]
             runs.insert(0, [])
         runs[0].insert(0, axis)
 
-    def merge(move: Sequence[Matrix | None], kappa: float, run: list[int]) -> Matrix | None:
-        total = _multiplied([atoms[k].size for k in run], [move[k] for k in run], kappa)
+    def merge(operator: Sequence[Matrix | None], kappa: float, run: list[int]) -> Matrix | None:
+        total = _multiplied([atoms[k].size for k in run], [operator[k] for k in run], kappa)
         return total if largest(total) else None
 
-    merged = [(tuple(merge(move, kappa, run) for run in runs), kappa) for move, kappa in moves]
-    kept = [(move, kappa) for move, kappa in merged if any(m is not None for m in move)]
+    merged = [(tuple(merge(operator, kappa, run) for run in runs), kappa) for operator, kappa in operators]
+    kept = [(operator, kappa) for operator, kappa in merged if any(m is not None for m in operator)]
     sizes = tuple(prod(atoms[k].size for k in run) for run in runs)
-    return Constraints(sizes, tuple(move for move, _ in kept), tuple(kappa for _, kappa in kept))
+    return Constraints(sizes, tuple(operator for operator, _ in kept), tuple(kappa for _, kappa in kept))

@@ -1,7 +1,7 @@
 """A well-scaled set of generators for each factor of a group, as a recipe that any rep can follow.
 
-The solvers work with *moves*: a Lie generator's image A, or (h - I) / κ for a discrete one's image h.
-A vector is invariant exactly when every move sends it to 0, and on a tensor product a move is
+The solvers work with constraint *operators*: a Lie generator's image A, or (h - I) / κ for a discrete one's
+image h. A vector is invariant exactly when every operator sends it to 0. On a tensor product an operator is
 `M ⊗ I + I ⊗ M' + κ M ⊗ M'`, with κ = 0 for a Lie generator.
 """
 
@@ -14,19 +14,19 @@ from emlpc.algebra.groups.group import Factor, Group
 from emlpc.algebra.matrices import Array, Matrix, identity, largest
 from emlpc.algebra.memo import memoised
 from emlpc.solve.linalg import commute, dense_stack, generic, is_normal
-from emlpc.solve.prepare.balance import BALANCED_UP_TO, Balance, balance
 from emlpc.solve.prepare.lie import lie_steps, parity
 from emlpc.solve.prepare.steps import Step
 from emlpc.solve.prepare.thinning import MANY
+from emlpc.solve.prepare.unitarise import UNITARISED_UP_TO, Unitarisation, unitarise
 
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
     """The Lie images go through `steps`, in order.
 
-    `kappa` has an entry for each move: the discrete ones, then the Lie ones. `torus` weighs a generic
-    combination of moves that commute. `gain` is how much larger an error is in a move than in a generator.
-    `balance` is that of the base rep.
+    `kappa` has an entry for each operator: the discrete ones, then the Lie ones. `torus` weighs a generic
+    combination of operators that commute. `gain` is how much an operator magnifies a generator's error.
+    `unitarisation` is that of the base rep.
     """
 
     lie: Array
@@ -34,9 +34,9 @@ class Recipe:
     kappa: Array
     torus: Array
     gain: float
-    balance: Balance
+    unitarisation: Unitarisation
 
-    def moves(self, images: Sequence[Matrix]) -> list[Matrix]:
+    def operators(self, images: Sequence[Matrix]) -> list[Matrix]:
         discrete, algebra = _kept(images, ~self.lie), _kept(images, self.lie)
         for step in self.steps:
             algebra = step(algebra)
@@ -46,17 +46,17 @@ class Recipe:
 
 @memoised
 def recipe(factor: Factor) -> Recipe:
-    slack = max(1e-10, 4 * factor.tolerance)
+    slack = factor.least_step
     lie = np.array([generator.lie for generator in factor.generators], bool)
     unit = identity(factor.size)
     given = [g.matrix / g.scale if g.lie else g.matrix - unit for g in factor.generators]
-    balanced = Balance(None, True)
+    unitarised = Unitarisation(None, True)
     plain = all(parity(m, slack) for m in _kept(given, lie))
     if not (plain and all(is_normal(m, slack) for m in _kept(given, ~lie))):
-        balanced = Balance(None, False)
-        if factor.size <= BALANCED_UP_TO:
-            balanced = balance(dense_stack(given), lie, factor.tolerance)
-    if (change := balanced.change) is not None:
+        unitarised = Unitarisation(None, False)
+        if factor.size <= UNITARISED_UP_TO:
+            unitarised = unitarise(dense_stack(given), lie, factor.tolerance)
+    if (change := unitarised.change) is not None:
         given = list(change @ dense_stack(given) @ np.linalg.inv(change))
         slack = max(slack, 1e-15 * np.linalg.cond(change) ** 2)
 
@@ -67,12 +67,12 @@ def recipe(factor: Factor) -> Recipe:
     strides = [min(stride, 1.0) if stride > slack else 1.0 for stride in map(largest, _kept(given, ~lie))]
     kappa = np.array(strides + [0.0] * len(errors))
     gain = max([1.0, *(1 / stride for stride in strides), *errors])
-    draft = Recipe(lie, tuple(steps), kappa, np.zeros(0), gain, balanced)
-    moves = draft.moves([m if is_lie else m + unit for m, is_lie in zip(given, lie, strict=True)])
+    draft = Recipe(lie, tuple(steps), kappa, np.zeros(0), gain, unitarised)
+    operators = draft.operators([m if is_lie else m + unit for m, is_lie in zip(given, lie, strict=True)])
 
     # The draft is for Lie generators that are divided by their scales.
     units = Step((), tuple({k: 1 / g.scale} for k, g in enumerate(g for g in factor.generators if g.lie)))
-    return replace(draft, steps=(units, *steps), torus=_torus(moves, kappa, slack))
+    return replace(draft, steps=(units, *steps), torus=_torus(operators, kappa, slack))
 
 
 @memoised
@@ -89,12 +89,12 @@ def _kept(matrices: Sequence[Matrix], mask: Array) -> list[Matrix]:
     return [matrices[k] for k in np.flatnonzero(mask).tolist()]
 
 
-def _torus(moves: list[Matrix], kappa: Array, slack: float) -> Array:
+def _torus(operators: list[Matrix], kappa: Array, slack: float) -> Array:
     chosen: list[int] = []
     for k in np.argsort(kappa > 0, kind="stable"):  # Lie generators first: they tell more vectors apart
-        wanted = len(chosen) < MANY and largest(moves[k]) > slack
-        if wanted and all(commute(moves[k], moves[j], slack) for j in chosen):
+        wanted = len(chosen) < MANY and largest(operators[k]) > slack
+        if wanted and all(commute(operators[k], operators[j], slack) for j in chosen):
             chosen.append(k)
-    weights = np.zeros(len(moves))
+    weights = np.zeros(len(operators))
     weights[chosen] = 1 + np.tanh(generic(len(chosen))) / 2
     return weights

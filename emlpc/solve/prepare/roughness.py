@@ -9,8 +9,8 @@ from emlpc.algebra.groups.group import Factor
 from emlpc.algebra.matrices import entries, identity
 from emlpc.algebra.memo import memoised
 from emlpc.solve.linalg import dense_stack, generic, is_normal, real_vectors
-from emlpc.solve.prepare.balance import BALANCED_UP_TO
 from emlpc.solve.prepare.generators import recipe
+from emlpc.solve.prepare.unitarise import UNITARISED_UP_TO
 
 ROUGH = 0.02  # a relative error, up to which a property was surely meant to hold
 
@@ -27,15 +27,19 @@ def rounding(factor: Factor) -> float | None:
     for places in range(1, 9):
         if (np.round(values, places) == values).all():
             return 10.0 ** -max(places, 2)
-    moves = (g.matrix if g.lie else g.matrix - identity(factor.size) for g in factor.generators)
-    return 0.0 if recipe(factor).balance.is_minimum or all(is_normal(m, ROUGH) for m in moves) else None
+    operators = (g.matrix if g.lie else g.matrix - identity(factor.size) for g in factor.generators)
+    return (
+        0.0
+        if recipe(factor).unitarisation.is_minimum or all(is_normal(m, ROUGH) for m in operators)
+        else None
+    )
 
 
 @memoised
 def bracket_error(factor: Factor) -> float:
     """By how much the Lie generators fail to span an algebra, if they nearly do; else 0."""
     algebra = [g.matrix / g.scale for g in factor.generators if g.lie]
-    if len(algebra) < 2 or max(factor.size, len(algebra)) > BALANCED_UP_TO or _is_trusted(factor):
+    if len(algebra) < 2 or max(factor.size, len(algebra)) > UNITARISED_UP_TO or _is_trusted(factor):
         return 0.0
     stack = dense_stack(algebra)
     _, lengths, span = np.linalg.svd(real_vectors(stack), full_matrices=False)
@@ -50,7 +54,9 @@ def bracket_error(factor: Factor) -> float:
 
 
 def _values(factor: Factor) -> np.ndarray:
-    return np.concatenate([np.zeros(0), *(entries(g.matrix)[2].view(float) for g in factor.generators)])
+    """The generators' entries. Taking units out rounds the last digits, so those are rounded back."""
+    values = np.concatenate([np.zeros(0), *(entries(g.matrix)[2].view(float) for g in factor.generators)])
+    return values if factor.units is None else np.round(values, 13)
 
 
 def _is_trusted(factor: Factor) -> bool:

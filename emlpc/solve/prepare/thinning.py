@@ -13,7 +13,7 @@ from emlpc.algebra.matrices import DENSE_UP_TO, ROUNDING, Array, Matrix, entries
 from emlpc.solve.linalg import conjugate_gradients, generic
 from emlpc.solve.prepare.steps import Combination, Step, combination
 
-# Up to this many generators are kept, since they give sparse frames. Half as many, if they do not span their
+# Up to this many generators are kept, since they give sparse bases. Half as many, if they do not span their
 # algebra: few of them may then commute, which makes splitting slow.
 MANY = 16
 FEW = 3  # combinations of each parity
@@ -39,7 +39,7 @@ def thinning(algebra: list[Matrix], parities: Array, slack: float) -> Step | Non
 def _planes(algebra: list[Matrix], pairs: list[tuple[int, int]], parities: Array) -> list[Combination]:
     """A sum of rotations in many disjoint planes, if there are such.
 
-    Splitting starts from the first move's eigenspaces, and this one's make the frames sparse.
+    Splitting starts from the first operator's eigenspaces, and this one's make the bases sparse.
     """
     size = algebra[0].shape[0]
     if size > DENSE_UP_TO or any(map(np.iscomplexobj, algebra)):

@@ -6,35 +6,17 @@ from typing import TypeAlias
 
 import numpy as np
 
+from emlpc.algebra.components import merged, orbit_labels
 from emlpc.algebra.matrices import Array
 from emlpc.algebra.reps.atom import Atom
 from emlpc.diagnostics.limits import Limit
 from emlpc.solve.cache import stored
 from emlpc.solve.progress import report
 
-Generator: TypeAlias = Sequence[tuple[Array, Array] | None]  # for each axis, as in `Atom.permutations`
+AxisPermutations: TypeAlias = Sequence[tuple[Array, Array] | None]  # for each axis, as in `Atom.permutations`
 Link: TypeAlias = tuple[Array, Array]  # where a generator takes each tuple, and whether it flips the sign
 
 LONG_ROW = 512  # tuples: with shorter rows, a Python loop over them costs more than it saves
-
-
-def components(size: int, links: Iterable[Array]) -> Array:
-    """The least point that each point is joined to, where each link joins i to `link[i]`."""
-    roots = np.arange(size, dtype=np.int32 if size < 2**31 else np.int64)
-    for link in links:
-        roots = join(roots, roots, roots[link])
-    return roots
-
-
-def join(roots: Array, here: Array, there: Array) -> Array:
-    """Merge the classes of each pair of roots. A class is named by its least point."""
-    while len(apart := np.flatnonzero(here != there)):
-        here, there = here[apart], there[apart]
-        np.minimum.at(roots, np.maximum(here, there), np.minimum(here, there))
-        while not np.array_equal(higher := roots[roots], roots):
-            roots = higher
-        here, there = roots[here], roots[there]
-    return roots
 
 
 def are_signed(atoms: Sequence[Atom]) -> bool:
@@ -48,7 +30,7 @@ def orbits(atoms: tuple[Atom, ...]) -> tuple[Array, Array]:
     return tuple_orbits([atom.size for atom in atoms], generators)
 
 
-def tuple_orbits(sizes: Sequence[int], generators: Sequence[Generator]) -> tuple[Array, Array]:
+def tuple_orbits(sizes: Sequence[int], generators: Sequence[AxisPermutations]) -> tuple[Array, Array]:
     """As `orbits`, for generators that are given by their signed permutation of each axis."""
     size = prod(sizes)
     Limit.TUPLES.check(size, "listing the orbits")
@@ -61,11 +43,11 @@ def tuple_orbits(sizes: Sequence[int], generators: Sequence[Generator]) -> tuple
     return _row_by_row((prod(sizes[:cut]), prod(sizes[cut:])), rows, columns)
 
 
-def _has_signs(generators: Sequence[Generator]) -> bool:
+def _has_signs(generators: Sequence[AxisPermutations]) -> bool:
     return any(image is not None and image[1].min() < 0 for generator in generators for image in generator)
 
 
-def _links(sizes: Sequence[int], generators: Sequence[Generator]) -> Iterator[Link]:
+def _links(sizes: Sequence[int], generators: Sequence[AxisPermutations]) -> Iterator[Link]:
     dtype = np.int32 if prod(sizes) < 2**30 else np.int64
     for k, generator in enumerate(generators):
         report("joining orbits", k / len(generators))
@@ -79,10 +61,10 @@ def _links(sizes: Sequence[int], generators: Sequence[Generator]) -> Iterator[Li
 
 def _all_at_once(size: int, links: Iterable[Link], signed: bool) -> tuple[Array, Array]:
     if not signed:
-        roots = components(size, (targets for targets, _ in links))
+        roots = orbit_labels(size, (targets for targets, _ in links))
         return _numbered(roots, np.ones(size, np.int8))
     doubled = (np.stack([2 * to + flips, 2 * to + ~flips], axis=1).ravel() for to, flips in links)
-    return _numbered_with_signs(components(2 * size, doubled))
+    return _numbered_with_signs(orbit_labels(2 * size, doubled))
 
 
 def _numbered_with_signs(roots: Array) -> tuple[Array, Array]:
@@ -139,5 +121,5 @@ def _carry_row(
                 reached.append(target)
             elif not np.array_equal(roots.take(carried), roots.take(table[target])):
                 for sign in (0, 1):
-                    roots = join(roots, roots[carried ^ sign], roots[table[target] ^ sign])
+                    roots = merged(roots, roots[carried ^ sign], roots[table[target] ^ sign])
     return reached, roots

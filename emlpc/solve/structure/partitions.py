@@ -6,11 +6,11 @@ from math import isqrt
 
 import numpy as np
 
+from emlpc.algebra.components import orbit_labels
 from emlpc.algebra.matrices import Array
 from emlpc.algebra.memo import memoised
 from emlpc.algebra.reps.atom import Atom
 from emlpc.diagnostics.limits import Limit
-from emlpc.solve.structure.orbits import components
 
 WORDS = 40  # most elements of a symmetric group have a power that is a cycle of prime length
 
@@ -71,7 +71,7 @@ def _transitivity(atom: Atom) -> int:
         if (point := _prime_cycle(word)) is not None:
             if not _is_primitive(generators, point, int(word[point])):
                 return 0
-            odd = any((atom.size - len(np.unique(components(atom.size, [g])))) % 2 for g in generators)
+            odd = any((atom.size - len(np.unique(orbit_labels(atom.size, [g])))) % 2 for g in generators)
             return atom.size if odd else atom.size - 2
     return 0
 
@@ -90,7 +90,7 @@ def _words(generators: list[Array]) -> Iterator[Array]:
 
 def _prime_cycle(permutation: Array) -> int | None:
     """A point on a cycle that Jordan's theorem can use, and that some power of the permutation isolates."""
-    lengths = np.bincount(components(len(permutation), [permutation]))
+    lengths = np.bincount(orbit_labels(len(permutation), [permutation]))
     moving = lengths[lengths > 1]
     for length in np.unique(moving).tolist():
         prime = all(length % divisor for divisor in range(2, isqrt(length) + 1))

@@ -1,4 +1,4 @@
-"""Maps through shared irreducibles, in the coordinates that the user wrote."""
+"""Maps through shared irreducibles, taken back from the unitarised coordinates to the atoms' own."""
 
 import numpy as np
 
@@ -21,8 +21,8 @@ def through_irreducibles(
         return None
     found = []
     for inputs, outputs in pairs:
-        into, _, ends = _written(group, source, inputs)
-        _, onto, _ = _written(group, target, outputs)
+        into, _, ends = _intertwiners(group, source, inputs)
+        _, onto, _ = _intertwiners(group, target, outputs)
         found.append((into, onto, ends))
     if found:
         # One generic map through each irreducible, from a mix of its copies to a mix of its copies.
@@ -32,23 +32,26 @@ def through_irreducibles(
     return found
 
 
-def _written(group: Group, atoms: tuple[Atom, ...], part: Isotypic) -> tuple[Array, Array, Array]:
-    """It depends on one side alone, so that a layer's change of basis undoes that of the layer before."""
-    into, onto = _unbalanced(atoms, part.copies)
+def _intertwiners(group: Group, atoms: tuple[Atom, ...], part: Isotypic) -> tuple[Array, Array, Array]:
+    """`into`, `onto` and `ends` for one side's copies of an irreducible.
+
+    They depend on that side alone, so that a layer's change of basis undoes that of the layer before.
+    """
+    into, onto = _in_own_coordinates(atoms, part.copies)
     ends = part.irrep.ends
     for base in _bases(group, atoms):
         pairs = shared(group, atoms, (base,)) if base.size == part.irrep.size else None
         for whole in (
-            whole for ours, whole in pairs or () if np.array_equal(ours.irrep.moves, part.irrep.moves)
+            whole for ours, whole in pairs or () if np.array_equal(ours.irrep.operators, part.irrep.operators)
         ):
-            [forward], [back] = _unbalanced((base,), whole.copies)
+            [forward], [back] = _in_own_coordinates((base,), whole.copies)
             into, onto, ends = back.T @ into, forward.T @ onto, back.T @ ends @ forward
             return cleaned(into), cleaned(onto), cleaned(ends)
     return cleaned(into), cleaned(onto), cleaned(ends)
 
 
-def _unbalanced(atoms: tuple[Atom, ...], copies: Array) -> tuple[Array, Array]:
-    """The rows that read the copies from written coordinates, and those that write them back."""
+def _in_own_coordinates(atoms: tuple[Atom, ...], copies: Array) -> tuple[Array, Array]:
+    """The rows that read the copies from the atoms' own coordinates, and those that write them back."""
     sizes, actions = [atom.size for atom in atoms], [action(atom) for atom in atoms]
     into = along_axes([None if a.change is None else a.change.T for a in actions], sizes, copies)
     return into, along_axes([a.back for a in actions], sizes, copies)
