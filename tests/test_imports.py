@@ -10,7 +10,7 @@ PACKAGE = Path(__file__).parents[1] / "emlpc"
 ORDER = [
     *("diagnostics", "system", "algebra", "ir", "solve", "syntax", "expansion", "layers", "oracle"),
     *("elaborate", "passes", "lower", "backends"),
-    *("pipeline", "checkpoint", "bases", "model", "explain", "verify", "training", "lsp", "cli"),
+    *("pipeline", "checkpoint", "bases", "model", "explain", "tracing", "verify", "training", "lsp", "cli"),
     *("__init__", "__main__"),
 ]
 

@@ -24,7 +24,7 @@ def run(args: Namespace) -> int:
         if not isfinite(error):
             message = f"the output `{name}` is not finite on random inputs, so its error cannot be measured"
             hint = "keep the arguments of `log`, `sqrt` and powers positive, as with `softplus` or `norm`"
-            raise Fault(Code.BAD_VALUE, message, hint)
+            raise Fault(Code.NOT_FINITE, message, hint)
     if args.json:
         print_json({"error": found.error, "outputs": found.errors, "dtype": found.dtype})
     else:

@@ -47,6 +47,7 @@ class Code(StrEnum):
     DATA = "E0401"
     CHECKPOINT = "E0402"
     TRAINING = "E0403"
+    NOT_FINITE = "E0404"
 
     # Warnings
     CONSTANT_OUTPUT = "W0001"
@@ -56,6 +57,7 @@ class Code(StrEnum):
     UNUSED_PART = "W0005"
     SINGULAR = "W0006"
     HOMOGENEOUS = "W0007"
+    NOT_FINITE_ROWS = "W0008"
     CHANGED_PARAMETER = "W0010"
 
     @property

@@ -1,9 +1,10 @@
 """The training loop: rounds of steps, each followed by validation, and now and then by a checkpoint."""
 
+import logging
 import os
 import sys
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil, isclose
 from pathlib import Path
 from time import monotonic
@@ -13,20 +14,24 @@ import numpy as np
 from emlpc.algebra.matrices import Array
 from emlpc.checkpoint.contents import Report, Run, Weights, best_report
 from emlpc.checkpoint.file import write_checkpoint
-from emlpc.diagnostics import Code, Fault
+from emlpc.diagnostics import Code, CompileError, Diagnostic, Fault
 from emlpc.model import Model, to_checkpoint
+from emlpc.tracing.causes import Cause
+from emlpc.tracing.trace import explained
 from emlpc.training.batches import Batches, Chunk
 from emlpc.training.devices import is_first_host, on_any_host
 from emlpc.training.features import from_model, to_model
+from emlpc.training.not_finite import cause_in_loss, cause_in_steps
 from emlpc.training.steps import State, Stepper
 
 _FEWEST_ROUNDS, _MOST_ROUNDS = 10, 100
 _ROWS_PER_VALIDATED = 10  # so that validation takes a few percent of the time
 _SAVE_EVERY = 2.0  # seconds at least, and 50 times as long as saving takes
+_FIRST_STEPS = 2  # a failure this early owes nothing to the learning rate, unless the weights are huge
 _BLOWN_UP = 1e4  # times the first loss, for most of a round
 
 
-class Diverged(Fault):
+class Diverged(CompileError):
     """`model` and `params` are the best before the loss diverged."""
 
     model: Model
@@ -66,8 +71,8 @@ class Loop:
         state = self.stepper.place(weights, zeros, zeros)
         first = self._loss(state, self.batches.first())
         if first == sys.float_info.max:
-            hint = "keep the arguments of `log`, `sqrt` and powers positive, and the data of moderate size"
-            raise Fault(Code.TRAINING, "the loss is not finite at the initial weights", hint)
+            message = "the loss is not finite at the initial weights"
+            raise CompileError([self._not_finite(Code.TRAINING, message, state, self.batches.first())])
         run = self._snapshot(state, (), 0, first)
         self.listener.on_report(run.history[0])
         return run, self._weights(run)
@@ -102,7 +107,11 @@ class Loop:
                 stop = min((step // length + 1) * length, self.batches.steps)
                 state, losses = self._round(state, range(step, stop))
                 if _has_diverged(state, losses, run.history[0].training):
-                    raise self._diverged(step + len(losses), *kept)
+                    cause = None
+                    if not _is_finite(state, losses):
+                        cause = cause_in_steps(self.stepper, self.batches, run, range(step, stop), losses)
+                    taken = min(len(losses), 1 + np.isfinite(losses).cumprod().sum())
+                    raise self._diverged(step + int(taken), cause, *kept)
                 run = self._snapshot(state, run.history, stop, float(losses.mean()))
                 if best_report(run.history) is run.history[-1]:
                     best = self._weights(run)
@@ -155,6 +164,10 @@ class Loop:
 
     def _snapshot(self, state: State, history: tuple[Report, ...], step: int, loss: float) -> Run:
         validation = self._loss(state, self.batches.validation()) if self.batches.held_out_batches else None
+        if validation == sys.float_info.max and all(past.validation != validation for past in history):
+            message = f"the validation loss is not finite at step {step:,}"
+            warning = self._not_finite(Code.NOT_FINITE_ROWS, message, state, self.batches.validation())
+            logging.getLogger("emlpc").warning("%s", warning)
         history = *history, Report(step, self.batches.steps, loss, validation)
         return Run(self.stepper.objective.settings, self.digest, history, *map(self.stepper.fetch, state))
 
@@ -162,8 +175,19 @@ class Loop:
         if self.path is not None and is_first_host():
             write_checkpoint(self.path, to_checkpoint(self.stepper.objective.model, best, run))
 
-    def _diverged(self, step: int, run: Run, best: Weights) -> Diverged:
-        message = f"the loss diverged by step {step:,} of {self.batches.steps:,}"
+    def _not_finite(self, code: Code, message: str, state: State, chunks: Iterable[Chunk]) -> Diagnostic:
+        hint = "look for an outlier or a wrong unit in the targets, or try a lower `--init`"
+        cause = cause_in_loss(self.stepper, state, chunks)
+        return explained(self.stepper.objective.model, cause, code, message, hint)
+
+    def _diverged(self, step: int, cause: Cause | None, run: Run, best: Weights) -> Diverged:
+        model = self.stepper.objective.model
+        summary = f"the loss diverged by step {step:,} of {self.batches.steps:,}"
+        lower_rate = f"try a learning rate below {run.settings.lr:g}, with `--lr`"
+        found = explained(model, cause, Code.TRAINING, summary, lower_rate)
+        message, hint = found.message, found.hint
+        if step > _FIRST_STEPS and "--lr" not in hint:
+            hint += f"; or {lower_rate}"
         if self.path is not None and len(run.history) == 1 and Path(self.path).exists():
             message += f"; `{self.path}` is left as it was"
         elif self.path is not None:
@@ -171,10 +195,8 @@ class Loop:
             message += (
                 f"; the best weights, from step {best_report(run.history).step:,}, are in `{self.path}`"
             )
-        error = Diverged(
-            Code.TRAINING, message, f"try a learning rate below {run.settings.lr:g}, with `--lr`"
-        )
-        error.model, error.params = self.stepper.objective.model, best
+        error = Diverged([replace(found, message=message, hint=hint)])
+        error.model, error.params = model, best
         return error
 
 
@@ -183,6 +205,8 @@ class _StopRequested(Exception):
 
 
 def _has_diverged(state: State, losses: Array, first_loss: float) -> bool:
-    if not np.isfinite(losses).all() or not all(np.isfinite(vector).all() for vector in state):
-        return True
-    return bool(np.median(losses) > _BLOWN_UP * max(first_loss, 1.0))
+    return not _is_finite(state, losses) or bool(np.median(losses) > _BLOWN_UP * max(first_loss, 1.0))
+
+
+def _is_finite(state: State, losses: Array) -> bool:
+    return all(np.isfinite(vector).all() for vector in (losses, *state))
