@@ -25,7 +25,7 @@ def fingerprint(value: Any) -> bytes:
 class _Call:
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.args, self.kwargs = args, kwargs
-        self.key = fingerprint((args, tuple(kwargs.items())))
+        self.key = (*map(fingerprint, args), *map(fingerprint, kwargs.items()))
 
     def __hash__(self) -> int:
         return hash(self.key)

@@ -11,7 +11,7 @@ from emlpc.algebra.echelon import echelon
 from emlpc.algebra.matrices import Array
 from emlpc.algebra.reps.atom import product_units
 from emlpc.algebra.reps.rep import Rep
-from emlpc.algebra.reps.summand import SCALAR, Summand
+from emlpc.algebra.reps.summand import Summand
 from emlpc.diagnostics import Code, Fault
 from emlpc.diagnostics.limits import Limit
 
@@ -65,7 +65,7 @@ def pairings(x: Rep, y: Rep | None) -> Iterator[Pairing]:
         product(x.kinds.items(), y.kinds.items()) if y else combinations_with_replacement(x.kinds.items(), 2)
     )
     for (a, m), (b, n) in kinds:
-        forms = solve.couplings(a.fibre, b.fibre, SCALAR)[:, 0]
+        forms = solve.forms(a.fibre, b.fibre)
         if not len(forms):
             continue
         sites = shared_sites(a, b, "inner")

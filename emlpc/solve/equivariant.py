@@ -11,7 +11,7 @@ import numpy as np
 from emlpc.algebra.matrices import Array
 from emlpc.algebra.memo import memoised
 from emlpc.algebra.reps.atom import Atom
-from emlpc.algebra.reps.summand import Summand
+from emlpc.algebra.reps.summand import SCALAR, Summand
 from emlpc.diagnostics import Code, Fault
 from emlpc.ir.bases import Dense, Irreducible, MapBasis, Orbits, Partitions, Stencil
 from emlpc.solve.bounds import SMALL, check_dense_bases
@@ -24,6 +24,7 @@ from emlpc.solve.structure import grids
 from emlpc.solve.structure.clusters import clusters
 from emlpc.solve.structure.orbits import are_signed, orbits
 from emlpc.solve.structure.partitions import are_symmetric, patterns
+from emlpc.solve.structure.schur import is_plainly_irreducible
 
 _Axes: TypeAlias = tuple[tuple[int, ...], tuple[int, ...], bool]
 
@@ -64,6 +65,13 @@ def couplings(a: Summand, b: Summand, c: Summand) -> Array:
     """The bilinear maps from fibres a and b to c: (maps, c, a, b), sparse, each of squared norm `c.size`."""
     elements = _listed(a.atoms + b.atoms, c.atoms)
     return elements.reshape(len(elements), c.size, a.size, b.size)
+
+
+def forms(a: Summand, b: Summand) -> Array:
+    """Some basis of the invariant bilinear forms on the fibres a and b: (forms, a, b)."""
+    if len(a.atoms) == 1 and is_plainly_irreducible(a.atoms[0]) and a.atoms == b.dual.atoms:
+        return np.eye(a.size)[None] / np.sqrt(a.size)
+    return couplings(a, b, SCALAR)[:, 0]
 
 
 @memoised
@@ -142,6 +150,11 @@ def _solve_piece(part: _Part, support: int | None) -> list[MapBasis]:
         return on_grid
     if support is not None and are_symmetric(writes + reads):
         return _solve_piece(part, None)
+
+    if len(reads) == 1 and reads == writes and is_plainly_irreducible(reads[0]):
+        return [()]
+    if len(reads + writes) == 1 and is_plainly_irreducible((reads + writes)[0]):
+        return []
 
     found: list[Dense | Irreducible | Orbits]
     if are_signed(reads + writes):

@@ -10,11 +10,11 @@ from emlpc.algebra.memo import forget
 from emlpc.diagnostics import Source
 from emlpc.diagnostics.limits import Limit, limits
 from emlpc.elaborate import evaluate_rep
-from emlpc.solve import bounds, invariants
+from emlpc.solve import bounds, equivariant, invariants
 from emlpc.solve.linalg import sparsest
 from emlpc.solve.nullspace import krylov, orbit_sums
 from emlpc.solve.selection import allowed_triples
-from emlpc.solve.structure import orbits
+from emlpc.solve.structure import orbits, schur
 from tests.algebra.spelled import rep
 from tests.solve.reference import null_projector, projector
 
@@ -112,3 +112,32 @@ def test_a_large_wreath_product_is_solved():
     assert [factor.dimension for (factor,) in solve.maps(V, square)] == [1]
     assert [factor.dimension for (factor,) in solve.maps(square, square)] == [6]
     forget()
+
+
+@pytest.mark.parametrize(
+    ("group", "text", "proved"),
+    [
+        ("SO(7)", "V", True),
+        ("O(3, 4)", "V", True),
+        ("SO(2)", "V", False),  # a quarter turn commutes with it
+        ("SE(4)", "V", False),
+        ("embed(SO(5), 6)", "V", False),
+        ("SO(3)", "rebase(2*V, perm([0, 3, 1, 4, 2, 5]))", False),
+    ],
+)
+def test_a_rep_that_is_plainly_irreducible_has_only_the_identity(group, text, proved, monkeypatch):
+    monkeypatch.setattr(schur, "WORTH_IT_FROM", 1)
+    A = rep(group, text)
+    assert schur.is_plainly_irreducible.__wrapped__(A.multiplied) == proved
+    if proved:
+        assert [round(np.trace(null_projector(R))) for R in (A >> A, A, A.dual)] == [1, 0, 0]
+
+
+def test_the_inner_product_and_the_maps_of_many_dimensions_need_no_solve(monkeypatch):
+    monkeypatch.setattr(equivariant, "solve_summand", None)
+    monkeypatch.setattr(equivariant, "through_irreducibles", None)
+    text = "model M over SO(70) { input x: 2*V  output y: 3*Scalar = inner(x)  output z: V = linear(x, V) }"
+    shapes = [weight.shape for weight in compile_source(text).network.graph.weights.values()]
+    assert shapes == [(2, 1, 1)]
+    V = rep("SO(70)", "V").terms[0].summand
+    np.testing.assert_allclose(solve.forms(V, V), np.eye(70)[None] / np.sqrt(70))

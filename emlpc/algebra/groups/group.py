@@ -4,15 +4,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from hashlib import sha256
 from math import prod
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
 from emlpc.algebra.matrices import Array, Matrix, digest, largest, tidy
 from emlpc.algebra.units import to_written
-
-if TYPE_CHECKING:
-    from emlpc.algebra.groups.elements import Element
 
 DEFAULT_TOLERANCE = 1e-12
 
@@ -107,9 +104,9 @@ class Group:
         start = sum(len(earlier.generators) for earlier in self.factors[:factor])
         return range(start, start + len(self.factors[factor].generators))
 
-    def sample(self, rng: "np.random.Generator") -> "Element":
-        """A random element: close to uniform in a compact group, and of moderate norm in any other."""
-        from emlpc.algebra.groups.elements import Element
+    def sample(self, rng: "np.random.Generator") -> Any:
+        """A random `Element`: close to uniform in a compact group, and of moderate norm in any other."""
+        from emlpc.algebra.groups.elements import Element  # it builds on groups and atoms
 
         return Element.random(self, rng)
 

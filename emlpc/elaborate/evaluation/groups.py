@@ -1,22 +1,19 @@
 """Group declarations: by generators, on top of another group, or as another name for one."""
 
-from __future__ import annotations
-
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from emlpc import algebra
 from emlpc.algebra.groups.group import Generator, Group
-from emlpc.algebra.matrices import Matrix
 from emlpc.diagnostics import Code, Fault, Span
 from emlpc.diagnostics.limits import Limit
 from emlpc.elaborate.evaluation import bodies
+from emlpc.elaborate.evaluation.evaluator import Evaluator
+from emlpc.elaborate.evaluation.reps import stem
 from emlpc.elaborate.functions import linalg, rep_functions
 from emlpc.elaborate.functions.builtins import Site
 from emlpc.elaborate.state.scopes import Context, Definition
-from emlpc.elaborate.state.session import Session, overlap
+from emlpc.elaborate.state.session import overlap
 from emlpc.elaborate.state.values import (
-    LISTS,
     POISON,
     GroupValue,
     Member,
@@ -26,13 +23,9 @@ from emlpc.elaborate.state.values import (
     as_list,
     as_real,
     as_size,
-    is_nested,
     wrong_kind,
 )
 from emlpc.syntax import tree
-
-if TYPE_CHECKING:
-    from emlpc.elaborate.evaluation.evaluator import Evaluator
 
 STEPS_PER_GENERATOR = 200
 
@@ -44,20 +37,6 @@ def alias(run: Evaluator, declaration: tree.Alias, name: str, context: Context) 
 
 def _renamed(group: Group, name: str) -> Group:
     return Group(name, group.factors if len(group.factors) > 1 else (replace(group.factors[0], name=name),))
-
-
-def stem(generator: Generator) -> str:
-    """The name under which a generator, or the list that holds it, was declared."""
-    return generator.name.partition("[")[0]
-
-
-def matrices_in(session: Session, value: Value) -> list[Matrix] | Matrix:
-    """One matrix, or a list of them."""
-    if isinstance(value, LISTS) and not is_nested(value):
-        if value and isinstance(value[0], int | float | complex):
-            raise wrong_kind("a matrix or a list of them", value, "write `perm([...])` or `diag([...])`")
-        return [linalg.as_matrix(item, session) for item in value]
-    return linalg.as_matrix(value, session)
 
 
 def declare(run: Evaluator, declaration: tree.GroupDeclaration, name: str, context: Context) -> Value:
@@ -103,9 +82,8 @@ class _Body:
             case tree.Statement(keyword=tree.Word(text="discrete" | "lie")):
                 self._add_generators(member)
             case tree.Statement(keyword=tree.Word(text="tolerance" | "grid" as setting)):
-                value = self.run.expect(
-                    as_real if setting == "tolerance" else _grid, member.value, self.context
-                )
+                kind = as_real if setting == "tolerance" else _grid
+                value = self.run.expect(kind, member.value, self.context)
                 self.sound &= value is not POISON
                 self.settings[setting], self.spans[setting] = value, member.span
             case tree.Alias() | tree.RepImages() | tree.RepFunction():
@@ -131,14 +109,12 @@ class _Body:
             self.sound = False
 
         def generators(value: Value) -> list[Generator]:
-            found = matrices_in(run, value)
+            found = linalg.matrices_in(run, value)
             line = member.span.source.position(member.span.start)[0]
             name = member.name.text if member.name else f"{member.keyword.text} on line {line}"
-            named = (
-                [(f"{name}[{k}]", m) for k, m in enumerate(found)]
-                if isinstance(found, list)
-                else [(name, found)]
-            )
+            named = [(name, found)]
+            if isinstance(found, list):
+                named = [(f"{name}[{k}]", matrix) for k, matrix in enumerate(found)]
             checked = []
             for label, matrix in named:
                 run.spend(STEPS_PER_GENERATOR)

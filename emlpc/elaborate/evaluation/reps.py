@@ -1,18 +1,15 @@
 """Reps that are declared by their images or by a function, and the reps that a group names."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from emlpc import algebra
+from emlpc.algebra.groups.group import Generator
 from emlpc.algebra.matrices import Matrix, identity
 from emlpc.algebra.reps.atom import Atom
 from emlpc.algebra.reps.rep import Rep
 from emlpc.diagnostics import Code, Fault, Span
-from emlpc.elaborate.evaluation import calls
-from emlpc.elaborate.evaluation.groups import matrices_in, stem
+from emlpc.elaborate.evaluation.evaluator import STEPS_PER_CALL, STEPS_PER_REP, Evaluator
 from emlpc.elaborate.functions import linalg
 from emlpc.elaborate.functions.builtins import Given
 from emlpc.elaborate.names.lookup import Members
@@ -22,8 +19,10 @@ from emlpc.elaborate.state.suggestions import nearest
 from emlpc.elaborate.state.values import NUMBERS, POISON, Value, View, as_rep, as_size, shape_of
 from emlpc.syntax import tree
 
-if TYPE_CHECKING:
-    from emlpc.elaborate.evaluation.evaluator import Evaluator
+
+def stem(generator: Generator) -> str:
+    """The name under which a generator, or the list that holds it, was declared."""
+    return generator.name.partition("[")[0]
 
 
 def member(run: Evaluator, found: Members, arguments: Sequence[Given], span: Span, context: Context) -> Value:
@@ -38,11 +37,12 @@ def member(run: Evaluator, found: Members, arguments: Sequence[Given], span: Spa
         raise view.which_factor(name, [m.factors.start for m in inside])
     chosen = inside[0]
     own = View(view.value, chosen.factors)
-    rep = calls.definition(run, chosen.definition, arguments, span, context._replace(view=chosen.home or own))
-    return _carried(rep, name, own) if chosen.home and rep is not POISON else rep
+    context = context._replace(view=chosen.home or own)
+    rep = run.rules.definition(run, chosen.definition, arguments, span, context)
+    return _embedded(rep, name, own) if chosen.home and rep is not POISON else rep
 
 
-def _carried(rep: Rep, name: str, view: View) -> Rep:
+def _embedded(rep: Rep, name: str, view: View) -> Rep:
     """A rep of G, as one of the factor `embed(G, n)`, which has a generator for each of G's."""
     group = view.group
     own = [k for k, owner in enumerate(group.owners) if owner in view.factors]
@@ -67,7 +67,7 @@ def declare(
     if size is POISON:
         return POISON
     linalg.pay_sparse(run, size, size)
-    run.spend(calls.STEPS_PER_REP * (1 + len(view.group.generators)))
+    run.spend(STEPS_PER_REP * (1 + len(view.group.generators)))
     context = context._replace(size=size)
     name = _indexed(name, declaration, view)
     rep = POISON
@@ -114,7 +114,7 @@ def _from_function(
 
     def function(matrix: Matrix) -> Matrix:
         element.value = matrix
-        run.spend(calls.STEPS_PER_CALL)
+        run.spend(STEPS_PER_CALL)
         image = run.expect(lambda value: _image(run, value, size), declaration.value, context)
         if image is POISON:
             raise Silent
@@ -143,9 +143,8 @@ def _from_images(
         raise Silent
     factors = sorted({group.owners[k] for k in images} or view.factors)
     missing = [n for n, ks in slots.items() if ks[0] not in images and group.owners[ks[0]] in factors]
-    _require_all(
-        missing, name, view, at_home=not context.frame or context.frame.span == declaration.name.span
-    )
+    at_home = not context.frame or context.frame.span == declaration.name.span
+    _require_all(missing, name, view, at_home)
     if len(factors) == 1:
         return algebra.rep_from_images(group, factors[0], name, size, [images[k] for k in sorted(images)])
     padded = [
@@ -163,7 +162,7 @@ def _given(
     def listed(value: Value) -> list[Matrix]:
         if size == 1 and isinstance(value, list) and all(isinstance(item, NUMBERS) for item in value):
             return [_image(run, item, size) for item in value]
-        found = value if isinstance(value, NUMBERS) else matrices_in(run, value)
+        found = value if isinstance(value, NUMBERS) else linalg.matrices_in(run, value)
         return [_image(run, item, size) for item in (found if type(found) is list else [found])]
 
     given = run.expect(listed, image.value, context)

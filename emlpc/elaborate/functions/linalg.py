@@ -151,3 +151,12 @@ def to_lists(session: Session, matrix: Matrix) -> list[list[Value]]:
     session.spend(int(matrix.shape[0]) * int(matrix.shape[1]))
     dense: Array = matrices.to_dense(matrix)
     return dense.tolist()
+
+
+def matrices_in(session: Session, value: Value) -> list[Matrix] | Matrix:
+    """One matrix, or a list of them."""
+    if isinstance(value, LISTS) and not is_nested(value):
+        if value and isinstance(value[0], int | float | complex):
+            raise wrong_kind("a matrix or a list of them", value, "write `perm([...])` or `diag([...])`")
+        return [as_matrix(item, session) for item in value]
+    return as_matrix(value, session)

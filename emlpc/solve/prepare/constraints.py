@@ -39,16 +39,24 @@ class Constraints:
         generators = atoms[0].group.generators
         lie = [k for k, generator in enumerate(generators) if generator.lie]
         units = np.array([1 / generators[k].scale for k in lie])
-        # These numbers must have nothing to do with the generic ones that the solvers use.
-        mixed = np.random.default_rng(1).standard_normal((1, len(lie))) * units
-        step = Step((), tuple(map(combination, np.diag(units) if len(lie) <= MANY else mixed)))
+        if len(lie) <= MANY:
+            weights = np.diag(units)
+        else:  # these numbers must have nothing to do with the generic ones that the solvers use
+            weights = np.random.default_rng(1).standard_normal((1, len(lie))) * units
+        step = Step((), tuple(map(combination, weights)))
         distinct = {atom.digest: atom for atom in atoms}
         combined = {digest: step([atom.image(k) for k in lie]) for digest, atom in distinct.items()}
         operators = [([combined[atom.digest][k] for atom in atoms], 0.0) for k in range(len(step.rows))]
         for k, generator in enumerate(generators):
             if not generator.lie:
                 operators.append(([atom.image(k) - identity(atom.size) for atom in atoms], 1.0))
-        return _merged(atoms, operators)
+        sizes = tuple(atom.size for atom in atoms)
+        if prod(sizes) > MERGED_UP_TO:
+            return _merged(atoms, operators)
+        # One tiny vector is checked sooner than the axes are multiplied out.
+        return Constraints(
+            sizes, tuple(tuple(parts) for parts, _ in operators), tuple(k for _, k in operators)
+        )
 
     @property
     def size(self) -> int:
