@@ -138,7 +138,7 @@ def from_checkpoint(saved: Checkpoint, defines: Mapping[str, object]) -> Model:
     typed = elaborate_origin(saved.origin, defines)
     model = from_typed(typed)
     graph = resized_graph(saved, defines, model.network.graph)
-    scalers = resized_scalers(saved, {**model.inputs, **model.outputs})
+    scalers = resized_scalers(saved, graph, {**model.inputs, **model.outputs})
     changed = without_allowed(parameter_warnings(saved.origin, defines, typed))
     model = replace(model, warnings=(*model.warnings, *changed))
     return with_network(model, graph=graph, scalers=scalers, time_step=saved.time_step)

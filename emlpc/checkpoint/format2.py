@@ -20,6 +20,7 @@ from emlpc.algebra.matrices import Array, to_sparse
 from emlpc.checkpoint import contents, conversions, format1
 from emlpc.checkpoint.forms import (
     NAME,
+    WEIGHT_NAME,
     Form,
     Store,
     added,
@@ -53,7 +54,11 @@ _UNITS = added(optional(array(np.float64, 1)), default=None)
 
 ROWS: Mapping[str, Row] = {
     "Checkpoint": row(conversions.read_checkpoint),
-    "Scaler": row(blocks.Scaler),
+    "Scaler": row(
+        blocks.Scaler,
+        slopes=added(table(NAME, array(np.float64, 2)), default={}),
+        biases=added(table(WEIGHT_NAME, array(np.float64, 2)), default={}),
+    ),
     # The group, and the reps of the inputs and outputs
     "Group": row(conversions.read_group),
     "GroupFactor": row(Factor, units=_UNITS),

@@ -25,6 +25,7 @@ from emlpc.diagnostics import Code, CompileError, Diagnostic, Fault
 from emlpc.elaborate import elaborate_origin
 from emlpc.ir.blocks import BlockGraph, Scaler
 from emlpc.ir.typed import Origin, TypedGraph
+from emlpc.passes.offsets import bias_responses, changes_fit, offset_of
 
 Defines = Mapping[str, object]
 
@@ -106,8 +107,11 @@ def _sizes(typed: TypedGraph) -> list[int]:
     return [factor.size for factor in typed.group.factors] + [node.rep.size for node in ports]
 
 
-def resized_scalers(checkpoint: Checkpoint, reps: Mapping[str, Rep]) -> dict[str, Scaler]:
-    """A scaler is the same on all sites, so the first site's values serve for any number."""
+def resized_scalers(checkpoint: Checkpoint, graph: BlockGraph, reps: Mapping[str, Rep]) -> dict[str, Scaler]:
+    """A scaler is the same on all sites, so the first site's values serve for any number.
+
+    An offset that stands for a change of biases is worked out again: that of a `sum` grows with the sites.
+    """
     saved = {**checkpoint.inputs, **checkpoint.outputs}
 
     def spread(name: str, values: Array) -> Array:
@@ -121,7 +125,13 @@ def resized_scalers(checkpoint: Checkpoint, reps: Mapping[str, Rep]) -> dict[str
             result[target] = values[source[:, *[slice(1)] * (source.ndim - 2)]]
         return result
 
-    return {
-        name: Scaler(spread(name, scaler.shift), spread(name, scaler.scale))
-        for name, scaler in checkpoint.scalers.items()
-    }
+    responses = bias_responses(graph)
+    scalers = {}
+    for name, scaler in checkpoint.scalers.items():
+        shift, slopes = spread(name, scaler.shift), {}
+        if scaler.biases:
+            if not changes_fit(graph, name, responses, scaler.biases):
+                raise _misfit(f"the offset of `{name}` would no longer be one of a bias")
+            shift, slopes = offset_of(graph, name, responses, scaler.biases)
+        scalers[name] = Scaler(shift, spread(name, scaler.scale), slopes, scaler.biases)
+    return scalers

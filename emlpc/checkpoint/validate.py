@@ -59,6 +59,10 @@ def _check_ports(checkpoint: Checkpoint) -> None:
     for name, scaler in checkpoint.scalers.items():
         fits = name in ports and {scaler.shift.shape, scaler.scale.shape} <= {(), (ports[name].size,)}
         require(fits and (scaler.scale > 1e-300).all(), f"the scaler of `{name}` does not fit it")
+        for mask, slope in scaler.slopes.items():
+            known = name in graph.outputs and mask in graph.inputs
+            fits = known and slope.shape == (ports[mask].size, ports[name].size)
+            require(fits and checkpoint.time_step is None, f"the offsets of `{name}` do not fit it")
 
 
 def _is_permutation(order: Sequence[int] | Array, size: int) -> bool:

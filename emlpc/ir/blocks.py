@@ -198,10 +198,16 @@ class Layer:
 
 @dataclass(frozen=True, eq=False)
 class Scaler:
-    """Data is `shift + scale * value`, for the network's value. Each is a number or one a coordinate."""
+    """Data is `shift + scale * value`, for the network's value. Each is a number or one a coordinate.
+
+    An output also gains `mask @ slopes[mask]`, for that input's data: an energy for each atom that is
+    present, say. Its shift and slopes are the effect of changing these `biases`: see `passes/offsets.py`.
+    """
 
     shift: Array
     scale: Array
+    slopes: Mapping[str, Array] = field(default_factory=dict)
+    biases: Mapping[str, Array] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)

@@ -44,7 +44,15 @@ def result(values: Sequence[Named], port: Port, scaler: Scaler | None, layout: L
         y = build.gather(y, 1, np.argsort(port.shuffle))
     if port.units is not None:
         y = build.multiply(y, _row(port.units))
-    return build.add(build.multiply(y, _row(scaler.scale)), _row(scaler.shift)) if scaler else y
+    return _in_data_units(y, scaler) if scaler else y
+
+
+def _in_data_units(y: Tensor, scaler: Scaler) -> Tensor:
+    y = build.add(build.multiply(y, _row(scaler.scale)), _row(scaler.shift))
+    for name, slope in scaler.slopes.items():
+        mask = Tensor(t.Argument(name), (), (y.shape[0], len(slope)))
+        y = build.add(y, build.einsum("bi,io->bo", mask, build.constant(slope)))
+    return y
 
 
 def _row(values: Array) -> Tensor:

@@ -3,9 +3,13 @@
 Scalers cannot reach them, and they are often a large constant plus a small signal, on which Adam crawls.
 So the optimiser works in other coordinates for the linear layers that read them: W = gain · W′, and a bias
 that cancels W's response to the features' mean. The model and its checkpoint keep the plain weights.
+
+A checkpoint's run is stored in these coordinates, and `--resume` works them out again from the data. So which layers
+get them, and the rows and random weights that measure them, must stay as they are.
 """
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -14,11 +18,12 @@ import numpy as np
 
 from emlpc.algebra.matrices import Array
 from emlpc.checkpoint.contents import Weights
+from emlpc.ir import blocks
 from emlpc.ir.blocks import Block, BlockGraph, Piece, Port
+from emlpc.ir.learned import Wiring, bias_names, weight_names
 from emlpc.training.fields import Arrays
 from emlpc.training.objective import unscaled
-from emlpc.training.outer_layers import Edges
-from emlpc.training.units import slots
+from emlpc.training.scalers.outer_layers import PASSING
 
 _MOST_ROWS, _MOST_NUMBERS = 256, 2**24  # from which the features' moments are estimated
 _MOST_BIASES = 64  # basis elements of one bias
@@ -34,13 +39,18 @@ class Change(NamedTuple):
 
 
 def to_model(changes: Mapping[str, Change], params: Mapping[str, Any], xp: Any = np) -> dict[str, Any]:
-    plain = {name: value * changes[name].gain if name in changes else value for name, value in params.items()}
+    """From the optimiser's coordinates to the model's own weights."""
+    plain = dict(params)
+    for name, change in changes.items():
+        plain[name] = params[name] * change.gain
     return _add_responses(changes, plain, -1, xp)
 
 
 def from_model(changes: Mapping[str, Change], params: Weights) -> dict[str, Array]:
     centred = _add_responses(changes, dict(params), 1, np)
-    return {name: value / changes[name].gain if name in changes else value for name, value in centred.items()}
+    for name, change in changes.items():
+        centred[name] = centred[name] / change.gain
+    return centred
 
 
 def _add_responses(
@@ -55,52 +65,114 @@ def _add_responses(
 
 def standardising(graph: BlockGraph, inputs: Arrays, dtype: str) -> dict[str, Change]:
     """Changes under which each such layer starts with mean 0 and RMS 1 on these inputs."""
-    layers = {f"layer{k}": block for k, block in enumerate(Edges(graph).feature_readers())}
+    wiring = Wiring(graph)
+    layers = {f"layer{k}": block for k, block in enumerate(_feature_readers(wiring))}
     if not layers:
         return {}
-    ports = {name: _whole(block) for name, block in layers.items()}
-    front = replace(graph, outputs=ports, results={name: (block,) for name, block in layers.items()})
-    used = {slot.weight for block in layers.values() for slot in slots(block)}
-    front = replace(front, weights={name: weight for name, weight in graph.weights.items() if name in used})
-
-    total = len(next(iter(inputs.values())))
-    count = min(_MOST_ROWS, 2 + _MOST_NUMBERS // sum(block.shape.size for block in front.blocks), total)
-    x = {name: inputs[name][np.linspace(0, total - 1, count).astype(int)] for name in graph.inputs}
-    package = unscaled(front)
-    start = {name: np.asarray(w) for name, w in package.init(jax.random.key(0), dtype).items()}
-    pull_back = jax.jit(lambda x, cotangent: jax.vjp(lambda w: package.apply(w, x), start)[1](cotangent)[0])
-    outputs = {name: np.asarray(y) for name, y in package.apply(start, x).items()}
-
-    changes = {}
+    probe = _Probe(graph, layers, inputs, dtype)
+    changes: dict[str, Change] = {}
     for name, block in layers.items():
-        own = list(dict.fromkeys(slot.weight for slot in slots(block)))
-        bias = next((w for w in own if "/bias/" in w and not graph.weights[w].penalised), None)
-        copies = block.shape.copies
-        y = outputs[name].reshape(-1, copies, block.shape.size // copies).astype(float)  # rows, times too
+        y = probe.values(name)
         if not np.isfinite(y).all():  # the first loss will report it
             continue
+        bias = wiring.invariant_bias(block)
         centred, gradients = y, []
-        if bias and start[bias].shape[1] <= _MOST_BIASES:
-            # The layer is linear in its weights, and treats all the copies of its result alike.
-            spanned = []
-            for element in np.eye(start[bias].shape[1], dtype=dtype):
-                only = {**_zeros(start), bias: np.zeros_like(start[bias]) + element[:, None]}
-                spanned.append(np.asarray(package.apply(only, x)[name]).reshape(y.shape)[0, 0])
-            duals = np.linalg.pinv(np.array(spanned, float)).T
-            centred = y - y.mean(0) @ duals.T @ spanned
-            for dual in duals:
-                cotangent = _zeros(outputs)
-                cotangent[name].reshape(y.shape)[:, 0] = dual / len(y)
-                gradients.append(pull_back(x, cotangent))
-        spread, size = (float(np.sqrt(np.mean(part**2))) for part in (centred, y))
+        if bias and graph.weights[bias].shape[1] <= _MOST_BIASES:
+            vectors = probe.bias_vectors(name, bias)
+            duals = np.linalg.pinv(vectors).T
+            centred = y - y.mean(0) @ duals.T @ vectors
+            gradients = [probe.gradient_of_mean(name, dual) for dual in duals]
+        spread, size = _rms(centred), _rms(y)
         if not (np.isfinite(size) and spread > _LEAST_SPREAD * size):
             continue
-        for weight in (w for w in own if "/bias/" not in w):
+        for weight in weight_names(block):
+            if weight in bias_names(block):
+                continue
             responses = [np.asarray(gradient[weight])[:, :, 0] for gradient in gradients]
-            changes[weight] = (
-                Change(1 / spread, bias, np.stack(responses, -1)) if responses else Change(1 / spread)
-            )
+            if responses:
+                changes[weight] = Change(1 / spread, bias, np.stack(responses, -1))
+            else:
+                changes[weight] = Change(1 / spread)
     return changes
+
+
+def _feature_readers(wiring: Wiring) -> Iterator[Block]:
+    """The linear blocks that have no weights before them, and read more than the inputs as they are."""
+    graph = wiring.graph
+    applications = Counter(layer.name for layer in graph.layers)  # more than one under `shared`
+    learned: set[Block] = set()
+    computed: set[Block] = set()  # from the inputs, by more than passing them on
+    constant: set[Block] = set()
+    for block in graph.blocks:
+        if isinstance(block.op, blocks.Read):
+            continue
+        if constant.issuperset(block.inputs):
+            constant.add(block)
+        elif not isinstance(block.op, PASSING) or not computed.isdisjoint(block.inputs):
+            computed.add(block)
+        if not learned.isdisjoint(block.inputs):
+            learned.add(block)
+        elif weight_names(block):
+            learned.add(block)
+            unshared = applications[graph.layers[block.layer].name] == 1
+            if unshared and wiring.has_own_weights(block, *block.inputs) and computed & set(block.inputs):
+                yield block
+
+
+class _Probe:
+    """The front of a model, cut off after some layers, at fixed random weights and on some of the data."""
+
+    def __init__(self, graph: BlockGraph, layers: Mapping[str, Block], inputs: Arrays, dtype: str) -> None:
+        used = {name for block in layers.values() for name in weight_names(block)}
+        front = replace(
+            graph,
+            outputs={name: _whole(block) for name, block in layers.items()},
+            results={name: (block,) for name, block in layers.items()},
+            weights={name: weight for name, weight in graph.weights.items() if name in used},
+        )
+        total = len(next(iter(inputs.values())))
+        activations = sum(block.shape.size for block in front.blocks)
+        count = min(_MOST_ROWS, 2 + _MOST_NUMBERS // activations, total)
+        rows = np.linspace(0, total - 1, count).astype(int)
+        package = unscaled(front)
+        self._layers, self._apply = layers, package.apply
+        self._x = {name: inputs[name][rows] for name in graph.inputs}
+        self._weights = {name: np.asarray(w) for name, w in package.init(jax.random.key(0), dtype).items()}
+        self._outputs = {name: np.asarray(y) for name, y in self._apply(self._weights, self._x).items()}
+        self._pull_back = jax.jit(self._weight_gradients)
+
+    def values(self, layer: str) -> Array:
+        """(samples, copies, the size of a copy). Each time of a trajectory is a sample."""
+        return self._by_copy(layer, self._outputs[layer]).astype(float)
+
+    def bias_vectors(self, layer: str, bias: str) -> Array:
+        """(basis elements, the size of a copy): what each element of a bias adds, alike to every copy."""
+        vectors = []
+        for element in range(self._weights[bias].shape[1]):
+            weights = _zeros(self._weights)
+            weights[bias][:, element] = 1
+            y = np.asarray(self._apply(weights, self._x)[layer])
+            vectors.append(self._by_copy(layer, y)[0, 0])
+        return np.array(vectors, float)
+
+    def gradient_of_mean(self, layer: str, dual: Array) -> Mapping[str, jax.Array]:
+        """By the weights, of the mean of `dual` · the layer's first copy, which is linear in them."""
+        cotangent = _zeros(self._outputs)
+        samples = self._by_copy(layer, cotangent[layer])
+        samples[:, 0] = dual / len(samples)
+        return self._pull_back(self._x, cotangent)
+
+    def _weight_gradients(self, x: Arrays, cotangent: Arrays) -> Any:
+        _, pull_back = jax.vjp(lambda weights: self._apply(weights, x), self._weights)
+        return pull_back(cotangent)[0]
+
+    def _by_copy(self, layer: str, y: Array) -> Array:
+        shape = self._layers[layer].shape
+        return y.reshape(-1, shape.copies, shape.size // shape.copies)
+
+
+def _rms(values: Array) -> float:
+    return float(np.sqrt(np.mean(values**2)))
 
 
 def _zeros(like: Mapping[str, Array]) -> dict[str, Array]:

@@ -28,7 +28,7 @@ from emlpc.training.features import Change, from_model, standardising
 from emlpc.training.fields import Arrays, Columns, bad_data, listed
 from emlpc.training.loop import Listener, Loop
 from emlpc.training.objective import Objective, unscaled
-from emlpc.training.scalers import IDENTITY, Moments, choose_scalers, moments, standardised
+from emlpc.training.scalers import choose_scaling, in_network_units, shortfalls
 from emlpc.training.steps import Stepper
 
 Place = str | os.PathLike[str]
@@ -127,16 +127,10 @@ class Job:
 
         labels = {name: x.shape[-1] for name, x in data.items() if self.fields[name].classes is not None}
         model = self._scaled(data, rows, labels)
-        training, validation = (
-            {
-                name: standardised(x, some, model.network.scalers.get(name, IDENTITY), settings.dtype)
-                for name, x in side.items()
-            }
-            for side, some in ((data, rows), (held, held_rows))
-        )
-        objective = Objective(
-            model, settings, {name: self.fields[name].logits(n) for name, n in labels.items()}
-        )
+        training = in_network_units(data, rows, model.network.scalers, settings.dtype)
+        validation = in_network_units(held, held_rows, model.network.scalers, settings.dtype)
+        logits = {name: self.fields[name].logits(count) for name, count in labels.items()}
+        objective = Objective(model, settings, logits)
         with jax.enable_x64(settings.dtype == "float64"):
             devices = Devices()
             changes = standardising(model.network.graph, training, settings.dtype)
@@ -182,18 +176,19 @@ class Job:
         return np.sort(order[cut:]), np.sort(order[:cut])
 
     def _scaled(self, data: Arrays, rows: Array, labels: Mapping[str, int]) -> Model:
+        """The model with its scalers. Weights that are given or saved keep those that they have."""
         if self.saved:
             return from_checkpoint(self.saved, {})
-        model, step = with_network(self.model, time_step=self.options["ode"]), self.options["ode"]
+        time_step = self.options["ode"]
+        model = with_network(self.model, time_step=time_step)
         if self.params is not None:
             return model
-        seen = {name: moments(values, rows) for name, values in data.items() if name not in labels}
-        if step:
-            rates = [moments(x, rows, lambda path: np.diff(path, axis=1) / step) for x in data.values()]
-            ends = np.cumsum([rep.size for rep in model.outputs.values()])[:-1]
-            parts = (np.split(np.concatenate(part), ends) for part in zip(*rates, strict=True))
-            seen |= dict(zip(model.outputs, map(Moments, *parts), strict=True))
-        return with_network(model, scalers=choose_scalers(model, seen, labels))
+        if time_step:
+            data = {**data, **_time_derivatives(model, data, time_step)}
+        model = with_network(model, scalers=choose_scaling(model, data, rows, labels).scalers)
+        for warning in shortfalls(model, data, rows, labels):
+            logging.getLogger("emlpc").warning("%s", warning)
+        return model
 
     def _initial(self, settings: Settings, changes: Mapping[str, Change]) -> Weights:
         if self.params is not None:
@@ -201,6 +196,14 @@ class Job:
         drawn = unscaled(self.model.network.graph).init(jax.random.key(settings.seed), settings.dtype)
         table = self.model.network.graph.weights.items()
         return {name: w.mean + settings.init * (np.asarray(drawn[name]) - w.mean) for name, w in table}
+
+
+def _time_derivatives(model: Model, trajectories: Arrays, time_step: float) -> dict[str, Array]:
+    """Finite differences of the inputs, which stand in for the outputs' data under `--ode`."""
+    states = np.concatenate([trajectories[name] for name in model.inputs], -1, dtype=np.float64)
+    rates = np.diff(states, axis=1) / time_step
+    ends = np.cumsum([rep.size for rep in model.outputs.values()])
+    return dict(zip(model.outputs, np.split(rates, ends[:-1], -1), strict=True))
 
 
 def _program(origin: Origin) -> object:

@@ -14,7 +14,7 @@ from emlpc.model import Model, checked_weights
 from emlpc.training.data import Data, count_rows, read_data
 from emlpc.training.fields import Arrays, Columns, Field
 from emlpc.training.objective import unscaled
-from emlpc.training.scalers import IDENTITY, standardised
+from emlpc.training.scalers import IDENTITY, in_data_units, in_network_units
 from emlpc.training.settings import check_columns, checked, input_fields
 
 _MOST_ROWS, _MOST_NUMBERS = 1024, 2**26  # in one batch, and in all its blocks together
@@ -81,11 +81,11 @@ def _in_batches(
     ends = np.cumsum([rep.size for rep in results.values()])[:-1]
     for start in range(0, total, batch):
         rows = np.minimum(np.arange(start, start + batch), total - 1)  # the last batch keeps the shape
-        some = [standardised(values, rows, scalers.get(name, IDENTITY), dtype) for name, values in x.items()]
+        some = list(in_network_units(x, rows, scalers, dtype).values())
         y = np.asarray(function(np.concatenate(some, -1)), np.float64)[: total - start]
         for name, part in zip(results, np.split(y, ends, -1), strict=True):
             scaler = scalers.get(name, IDENTITY)
-            found[name][start : start + batch] = scaler.shift + scaler.scale * part
+            found[name][start : start + batch] = in_data_units(part, scaler, x, rows[: len(part)])
     return found
 
 

@@ -6,9 +6,9 @@ import pytest
 
 import emlpc
 from emlpc.model import with_network
-from emlpc.training.scalers import IDENTITY, choose_scalers, moments, standardised
+from emlpc.training.scalers import IDENTITY, choose_scaling, in_data_units, in_network_units, shortfalls
 from emlpc.verify import measure, perturbed
-from tests.training.samples import SPRING, compiled, springs
+from tests.training.samples import SPRING, compiled, relative, springs
 
 
 def scaled(model, data=None, logits=()):
@@ -19,12 +19,8 @@ def scaled(model, data=None, logits=()):
         name: rng.normal(rng.uniform(3, 9, rep.size), rng.uniform(2, 5, rep.size), (50, rep.size))
         for name, rep in reps.items()
     }
-    seen = {
-        name: moments(np.reshape(x, (50, -1)), np.arange(50))
-        for name, x in data.items()
-        if name not in logits
-    }
-    return with_network(model, scalers=choose_scalers(model, seen, logits))
+    data = {name: np.reshape(x, (50, -1)) for name, x in data.items()}
+    return with_network(model, scalers=choose_scaling(model, data, np.arange(50), logits).scalers)
 
 
 def body(text, group="O(2)"):
@@ -47,7 +43,10 @@ def changes(scaler):
         ("log(x) |> linear(2*Scalar)", "", "shift scales"),
         ("(1 - x)*x |> linear(2*Scalar)", "", "shift scales"),
         ("linear(x, 2*Scalar) |> tanh", "shift scales", ""),
-        ("linear(x, 2*Scalar) |> softplus", "shift scales", "scale"),
+        ("linear(x, 2*Scalar) |> softplus", "shift scales", ""),
+        ("linear(x, 2*Scalar) |> exp", "shift scales", "scale"),
+        ("linear(x, 2*Scalar) |> relu", "shift scales", "scale"),
+        ("concat(linear(x, Scalar), tanh(linear(x, Scalar)))", "shift scales", "shift "),
         ("linear(x, 2*Scalar)*x", "scale", "scale"),
         ("linear(x, 2*Scalar)*0.5 + exp(x)", "", "shift "),
     ],
@@ -63,7 +62,7 @@ def test_only_what_the_weights_could_undo(text, x, y):
         "input a: V input b: V output y: Scalar = norm(a - b) |> mlp(3) |> linear(Scalar)",
         "input a: V output b: V = a + linear(a, V)",
         "input a: V input b: V let f = shared { inner |> mlp(3) } output y: 3*Scalar = f(a)*f(b)",
-        "input x: V output a: Scalar = linear(inner(x), Scalar) output b: Scalar = 2*a",
+        "input x: V output a: Scalar = linear(inner(x), Scalar) output b: Scalar = relu(a)",
     ],
 )
 def test_values_that_meet_share_a_scale_and_do_not_shift(text):
@@ -78,7 +77,7 @@ def test_free_ports_are_standardised_and_only_invariant_parts_shift():
     scaler = scaled(model, {"x": x}).network.scalers["x"]
     trace = x[:, [4, 7]].mean()
     np.testing.assert_allclose(scaler.shift, [x[:, 0].mean(), 7, 0, 0, trace, 0, 0, trace], atol=1e-9)
-    z = standardised(x, np.arange(50), scaler, "float32")
+    z = in_network_units({"x": x}, np.arange(50), {"x": scaler}, "float32")["x"]
     squares = [np.mean(part**2) for part in np.split(z, [1, 2, 4], 1)]
     np.testing.assert_allclose(squares, [1, 0, 1, 1], atol=1e-5)
 
@@ -120,3 +119,86 @@ def test_logits_keep_their_units():
             body("input x: Scalar output y: 3*Scalar = linear(x, 3*Scalar)"), logits=["y"]
         ).network.scalers
     )
+
+
+def test_a_softmax_sums_to_one_and_a_variance_is_the_exponential_of_its_logarithm():
+    text = """input x: V
+        let h = linear(x, V)
+        output p: V = exp(h)/sum(exp(h), V)
+        output logvar: Scalar = linear(x, Scalar)
+        output var: Scalar = exp(logvar)"""
+    x = np.random.default_rng(0).normal(size=(100, 4))
+    logvar = 3 + x.mean(1)
+    data = {"x": x, "p": np.exp(x) / np.exp(x).sum(1, keepdims=True), "logvar": logvar, "var": np.exp(logvar)}
+    found = emlpc.predict(*emlpc.fit(body(text, "S(4)"), data, epochs=300, lr=0.05), data)
+    np.testing.assert_allclose(found["p"].sum(1), 1, rtol=1e-6)
+    np.testing.assert_allclose(found["var"], np.exp(found["logvar"]), rtol=1e-5)
+    assert max(relative(found[name], data[name]) for name in found) < 0.05
+
+
+CLUSTERS = """
+    model Clusters(n = 5) over S(n)*O(2) {
+      rep Atoms = V[0]
+      input present: Atoms
+      input x: Atoms*V[1]
+      let atomic = linear(inner(x)*present, Atoms)
+      output energy: Scalar = %s
+      output force: Atoms*V[1] = -grad(energy, x)
+    }"""
+
+
+def clusters(n=5, padded=True):
+    """-3,460 eV for each atom, and a signal that float32 could not resolve beside that."""
+    rng = np.random.default_rng(n)
+    sizes = rng.integers(2, n + 1, (200, 1)) if padded else np.full((200, 1), n)
+    present = (np.arange(n) < sizes).astype(float)
+    x = rng.normal(size=(200, n, 2))
+    atomic = -3460 + 1e-4 * (x**2).sum(-1)
+    energy = (atomic * present).sum(1, keepdims=True)
+    return {"present": present, "x": x.reshape(200, -1), "energy": energy}
+
+
+def test_an_offset_for_each_atom_that_is_present_is_kept_in_float64(tmp_path, caplog):
+    model = compiled(CLUSTERS % "sum(atomic*present, Atoms)")
+    emlpc.fit(model, clusters(), epochs=400, lr=0.05, checkpoint=tmp_path / "m")
+    model, params = emlpc.load(tmp_path / "m")
+    found = emlpc.predict(model, params, data := clusters())["energy"]
+    assert np.abs(found - data["energy"]).max() < 1e-5 < np.spacing(np.float32(7000)) / 10
+    assert "offset" not in caplog.text
+    with jax.enable_x64():
+        wide = {name: value.astype(float) for name, value in params.items()}
+        applied = model.apply(wide, {name: data[name] for name in model.inputs})["energy"]
+    np.testing.assert_allclose(applied, found, rtol=0, atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("energy", "growth"),
+    [("sum(atomic, Atoms)", 8 / 5), ("sum(atomic*present, Atoms)", 8 / 5), ("mean(atomic, Atoms)", 1)],
+)
+def test_at_another_size_an_offset_grows_as_its_bias_would_make_it(energy, growth, tmp_path):
+    model, data = compiled(CLUSTERS % energy), clusters(padded=False)
+    model = with_network(model, scalers=choose_scaling(model, data, np.arange(200)).scalers)
+    model.save(tmp_path / "m", perturbed(model, np.random.default_rng(0), np.float32))
+    scaler = emlpc.load(tmp_path / "m", n=8)[0].network.scalers["energy"]
+    offset = in_data_units(np.zeros(1), scaler, clusters(8, padded=False), np.arange(1))
+    assert offset.item() == pytest.approx(growth * data["energy"].mean(), rel=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("energy", "padded", "warning"),
+    [
+        ("sum(silu(atomic), Atoms)", False, "far from 0 beside its spread"),
+        ("sum(silu(atomic)*present, Atoms) |> linear(Scalar)", True, "an offset for each site in `present`"),
+        ("sum(atomic, Atoms)", False, None),
+    ],
+)
+def test_an_offset_that_no_bias_can_hold_draws_a_warning(energy, padded, warning):
+    model, data, rows = compiled(CLUSTERS % energy), clusters(padded=padded), np.arange(200)
+    model = with_network(model, scalers=choose_scaling(model, data, rows).scalers)
+    assert [warning in text for text in shortfalls(model, data, rows, ())] == [True] * bool(warning)
+
+
+def test_a_large_output_whose_unit_the_source_fixes_draws_a_warning(caplog):
+    model = body("input x: Scalar output y: Scalar = softplus(linear(x, Scalar))")
+    emlpc.fit(model, {"x": np.arange(30), "y": 1e4 * np.arange(30)}, epochs=1)
+    assert "the source fixes its unit" in caplog.text

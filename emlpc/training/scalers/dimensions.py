@@ -1,0 +1,142 @@
+"""Which changes of units a model's weights could undo, by dimensional analysis.
+
+Let each copy of each block be `scale` times as large in the source, on the data as it is, as in the network on
+the scaled data. Its *unit* is log(scale). Each port and each learned block has an unknown unit: a learned term
+can take any unit to any other, as W becomes W · scale out / scale in. Every other op gives equations:
+
+    a + b          the units of a and b are equal
+    a * b          unit(a) + unit(b)
+    a ** p         p · unit(a); likewise `relu`, `abs` and `sqrt`
+    grad(y, x)     unit(y) − unit(x), so an energy and its forces share a scale
+    f(a)           unit(a) = 0, and so is the result's: for any other function, and for constants
+
+Any solution is a harmless change of units. A rule that sets more units equal than it must is always safe.
+"""
+
+from collections.abc import Hashable, Iterable, Mapping
+from fractions import Fraction
+from itertools import product
+from typing import assert_never
+
+import numpy as np
+
+from emlpc.ir import blocks
+from emlpc.ir.blocks import Block, Slot
+from emlpc.ir.learned import Wiring
+from emlpc.training.scalers.equations import ZERO, Equations, Form, combination, unknown
+
+Unit = Form
+Units = frozenset[Unit]  # those that a block's copies may have. A block that is zero fits any, and has none.
+
+_PURE: Units = frozenset({ZERO})
+_MOST_UNITS = 16  # in one block; more are set equal
+_DEGREES = {"relu": 1.0, "abs": 1.0, "sqrt": 0.5}  # f(s·x) = s**degree · f(x), for s > 0
+
+
+class Dimensions:
+    def __init__(self, wiring: Wiring) -> None:
+        graph = wiring.graph
+        self._wiring = wiring
+        self._ports = [*graph.inputs, *graph.outputs]
+        # The ports come first, so that their units depend on no others.
+        self._unknowns: dict[Hashable, int] = {name: k for k, name in enumerate(self._ports)}
+        self._equations = Equations()
+        found: dict[Block, Units] = {}
+        for block in graph.blocks:
+            units = self._infer(block, [found[source] for source in block.inputs])
+            found[block] = units if len(units) <= _MOST_UNITS else self._all_equal(units)
+        for name, results in graph.results.items():
+            self._all_equal([self._unknown(name)], *(found[block] for block in results))
+
+    def keep_unit(self, port: str) -> None:
+        self._equations.equate(self._unknown(port), ZERO)
+
+    def nearest_scales(self, wanted: Mapping[str, float]) -> dict[Hashable, float]:
+        """A scale for each port (by name) and learned block: the solution nearest to `wanted` in logarithm."""
+        exponents = np.zeros((len(wanted), len(self._ports)))
+        for row, name in zip(exponents, wanted, strict=True):
+            for number, exponent in self._equations.reduced(self._unknown(name)):
+                row[number] = exponent
+        logs = np.zeros(len(self._unknowns))
+        used = np.flatnonzero(exponents.any(0))
+        logs[used] = np.linalg.lstsq(exponents[:, used], np.log(list(wanted.values())))[0]
+        for number, form in sorted(self._equations.solved.items()):
+            logs[number] = sum(float(exponent) * logs[lower] for lower, exponent in form)
+        with np.errstate(over="ignore"):
+            return dict(zip(self._unknowns, np.exp(logs).tolist(), strict=True))
+
+    def _unknown(self, key: Hashable) -> Unit:
+        return unknown(self._unknowns.setdefault(key, len(self._unknowns)))
+
+    def _all_equal(self, *groups: Iterable[Unit]) -> Units:
+        """Set these units equal, and give one of them."""
+        units = sorted(frozenset().union(*groups), key=sorted)
+        for other in units[1:]:
+            self._equations.equate(units[0], other)
+        return frozenset(units[:1])
+
+    def _infer(self, block: Block, inputs: list[Units]) -> Units:
+        op = block.op
+        match op:
+            case blocks.Read(port):
+                return frozenset({self._unknown(port)})
+            case blocks.Linear():
+                return self._linear(block, op, inputs)
+            case blocks.Couple():
+                return self._couple(op, inputs)
+            case blocks.Pointwise():
+                return self._pointwise(block, op, inputs[0])
+            case blocks.Grad():
+                return frozenset(combination((y, 1), (x, -1)) for y, x in product(*inputs))
+            case blocks.Watch():  # a derivative at 0 still needs a unit for its variable
+                return inputs[0] or frozenset({self._unknown(block)})
+            case blocks.Take() | blocks.Join():
+                return frozenset().union(*inputs)
+            case blocks.Noise():
+                return _PURE
+        assert_never(op)
+
+    def _linear(self, block: Block, op: blocks.Linear, inputs: list[Units]) -> Units:
+        if len(inputs) == 1 and isinstance(op.terms[0].mixing, float):  # each copy alone
+            return inputs[0]
+        terms = []
+        for term, units in zip(op.terms, inputs, strict=True):
+            terms.append(self._learned(block, term.mixing, units) if isinstance(term.mixing, Slot) else units)
+        return self._all_equal(*terms)
+
+    def _learned(self, block: Block, slot: Slot, source: Units) -> Units:
+        result = self._unknown(block)
+        if slot.weight in self._wiring.shared:  # all its uses must change it by the same factor
+            factor = self._unknown(("weight", slot.weight))
+            for unit in source:
+                self._equations.equate(result, combination((unit, 1), (factor, 1)))
+        return frozenset({result})
+
+    def _couple(self, op: blocks.Couple, inputs: list[Units]) -> Units:
+        factors = []
+        for labels, units in zip(op.operands, inputs, strict=True):
+            mixes_copies = not set(labels.copies) <= set(op.result.copies)
+            factors.append(self._all_equal(units) if mixes_copies else units)
+        return frozenset(combination(*((unit, 1) for unit in units)) for units in product(*factors))
+
+    def _pointwise(self, block: Block, op: blocks.Pointwise, argument: Units) -> Units:
+        # The floor of `guarded_power` stands for 0 in any units, so it does not count.
+        degree = op.exponent if op.function in ("power", "guarded_power") else _DEGREES.get(op.function)
+        if degree is not None and argument:
+            return frozenset(combination((unit, _rational(degree))) for unit in argument)
+        self._all_equal(_PURE, argument)
+        if op.function == "exp" and self._has_private_bias(block.inputs[0]):
+            return frozenset({self._unknown(block)})  # s·exp(h) = exp(h + log s)
+        return _PURE
+
+    def _has_private_bias(self, block: Block) -> bool:
+        """Whether a bias could add a number to this block, and only its one reader would notice."""
+        bias = self._wiring.invariant_bias(block)
+        read_once = len(self._wiring.readers[block]) == 1 and block not in self._wiring.results
+        return read_once and bias is not None and bias not in self._wiring.shared
+
+
+def _rational(number: float) -> Fraction:
+    """1/3 for the float nearest to it, so that a cube undoes a cube root."""
+    simple = Fraction(number).limit_denominator(1000)
+    return simple if float(simple) == number else Fraction(number)
