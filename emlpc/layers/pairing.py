@@ -1,8 +1,9 @@
-"""Which summands `inner` pairs up, and by which invariant forms."""
+"""Which summands the products pair up, and by which invariant forms and couplings."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import combinations_with_replacement, product
+from typing import TypeGuard
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from emlpc.algebra.reps.rep import Rep
 from emlpc.algebra.reps.summand import Summand
 from emlpc.diagnostics import Code, Fault
 from emlpc.diagnostics.limits import Limit
+from emlpc.solve.linalg import cleaned
 
 WRITTEN_FORMS_UP_TO = 2.0**30  # the ratio of the units of a form's entries
 
@@ -28,6 +30,26 @@ def shared_sites(a: Summand, b: Summand, layer: str) -> Summand:
             label=f"the sites are `{Summand(a.sites)}` and `{Summand(b.sites)}`",
         )
     return Summand(a.sites or b.sites)
+
+
+def require_pairs(x: Rep, y: Rep, result: Rep, layer: str) -> None:
+    """The copies of x and y pair one to one, or a single one with all, and the result lies on their sites."""
+    offered = []
+    for (a, m), (b, n) in product(x.kinds.items(), y.kinds.items()):
+        offered.append(shared_sites(a, b, layer))
+        if m != n and 1 not in (m, n):
+            raise Fault(
+                Code.COPIES,
+                f"`{layer}` pairs copies one to one, but there are {m} of `{a}` and {n} of `{b}`",
+                hint="bring every summand of both sides to one count with `linear` first",
+            )
+    for kind in result.kinds:
+        if offered and Summand(kind.sites) not in offered:
+            raise Fault(
+                Code.SITES,
+                f"`{layer}` keeps the sites `{offered[0]}`, but `{kind}` has `{Summand(kind.sites)}`",
+                hint="ask for a result on the factors' sites, then move it with `linear`, `sum` or `mean`",
+            )
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +112,19 @@ def _count_symmetric(forms: Array) -> int:
     return round((len(forms) + trace) / 2)
 
 
+def normalised_couplings(spanning: Array, left: Summand, right: Summand, result: Summand) -> Array:
+    """A basis (couplings, result, left, right) in the forms' order and signs, scaled as `couple` promises."""
+    units = product_units(result.fibre.dual.atoms + left.fibre.atoms + right.fibre.atoms)
+    reduced = _in_echelon_form(spanning, len(spanning), units)
+    written = reduced.reshape(len(reduced), -1) / (units if _are_near(units) else 1.0)
+    factors = np.sqrt(result.fibre.size) / np.linalg.norm(written, axis=1)
+    return cleaned(reduced * factors[:, None, None, None])
+
+
+def _are_near(units: Array | None) -> TypeGuard[Array]:
+    return units is not None and units.max() <= WRITTEN_FORMS_UP_TO * units.min()
+
+
 def _in_echelon_form(spanning: Array, count: int, units: Array | None) -> Array:
     """`count` forms on balanced coordinates, which are in reduced row echelon form as written.
 
@@ -97,9 +132,9 @@ def _in_echelon_form(spanning: Array, count: int, units: Array | None) -> Array:
     The echelon form is then that of the balanced coordinates.
     """
     rows = spanning.reshape(len(spanning), -1)
-    if units is None or units.max() > WRITTEN_FORMS_UP_TO * units.min():
-        reduced, _ = echelon(rows, 0.0, rank=count)
-    else:
+    if _are_near(units):
         reduced, pivots = echelon(rows, 0.0, rank=count, units=1 / units)
         reduced *= units[pivots, None]
+    else:
+        reduced, _ = echelon(rows, 0.0, rank=count)
     return reduced.reshape(count, *spanning.shape[1:])

@@ -51,6 +51,8 @@ STEPS = [
     *["tanh({a})", "sin({a})", "silu({a})", "softplus({a})", "cos({a})", "{a} ** 2", "{a} + 0.5"],
     *["{a} - {b}", "{a} * {b}", "{a} * tanh(linear({b}, Scalar))", "{a} / (2 + sin({b}))"],
     *["{a} + param(typeof({a}))", "linear({a}, {R}, support=3)"],
+    *["couple({a}, {b}, {R})", "harmonics(linear({a}, {s}), 2)", "select({a}, {s})", "volume({a})"],
+    *["polynomial(linear({a}, 2*({s}) + 2*Scalar), 2, 2*({s}))", "bessel({a}, 2, 3)", "envelope({a}, 2)"],
     "grad(linear(sin(linear(emlp({a}, {R}), 2*Scalar)), Scalar), {a})",
 ]
 

@@ -146,6 +146,10 @@ LAYERS = {
     "param and fixed": ("O(2)", "V**2", "concat(x + param(V**2), fixed(x, [[1, 0, 0, 1]], Scalar))"),
     "relax": ("SO(2)", "2*V", "x |> linear(V + Scalar, relax=0.5) |> bilinear"),
     "channels last": ("SO(3)", "V*(2*Scalar) + (V + Scalar)*(V + Scalar)", "linear(x, (Scalar + V)*(2*V))"),
+    "harmonics and couple": ("SO(3) * S(2)", "V", "couple(x, harmonics(x, 2), V + V[1])"),
+    "polynomial": ("O(2)", "2*V + 2*Scalar + 2*Det", "polynomial(x, 3, 2*V + 2*Scalar)"),
+    "radial functions": ("O(2)", "2*V", "concat(x, bessel(norm(x), 3, 9), envelope(norm(x), 1.5))"),
+    "volume and select": ("SL(3)", "3*V + Scalar", "concat(select(x, V), volume(select(x, V)))"),
     "the paper's block": ("SL(2)", "V + V.T", "x |> emlp(2*Scalar + V + V.T + V*V.T)"),
 }
 

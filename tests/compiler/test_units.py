@@ -27,8 +27,8 @@ SUMMANDS = {
     "SU(2)": ["real(V)", "real(V**2)"],
     **{name: GROUPS[name] for name in ("Lorentz", "Sp(1)", "GL(2)", "SE(2)", "Shear", "Skewed")},
 }
-# Lengths are defined on the written coordinates. So is `V.T == V`, on which `bilinear` and `grad` depend.
-FREE_OF_UNITS = [step for step in STEPS if not re.search(r"norm|bilinear|emlp|grad", step)]
+# Lengths and volumes are in written coordinates. So is `V.T == V`, on which `bilinear` and `grad` depend.
+FREE_OF_UNITS = [step for step in STEPS if not re.search(r"norm|harmonics|volume|bilinear|emlp|grad", step)]
 SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 8))]
 
 

@@ -51,6 +51,14 @@ SOURCES = {
       let energy = concat(norm(differences(x)), inner(h)) |> linear(4*Scalar) |> gelu |> linear(Scalar)
       output force: V[0] * V[1] = grad(energy, x)
     }""",
+    "a potential": """model M over O(3) {
+      input x: V
+      input cell: 3*V
+      let radial = bessel(norm(x), 4, 2.0) * envelope(norm(x), 2.0)
+      let paths = couple(linear(radial, 4*Scalar), harmonics(x, 2), Scalar + V + Harmonic(2))
+      let h = polynomial(paths, 3, 4*Scalar + 4*V)
+      output force: V = grad(linear(concat(select(h, Scalar), inner(h), volume(cell)), Scalar), x)
+    }""",
     "line": """model M over Z(7) {
       input x: 2*V
       let h = x |> linear(3*V, support=5) |> tanh |> linear(2*V) |> tanh

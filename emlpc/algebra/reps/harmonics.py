@@ -45,10 +45,15 @@ def harmonic(degree: int, rep: Rep) -> Rep:
         return 0 * rep
     traceless = Atom.of(rep.group, name, basis.shape[0], images, degree * atom.rank)
     if (units := power_units(units, degree, antisymmetric=False)) is not None:
-        # Each basis vector is orthogonal to the later ones, in the written coordinates as in the balanced.
-        mixing, _ = orthonormal_in_units(to_dense(basis)[::-1], units)
-        traceless = in_basis(traceless, mixing[::-1, ::-1])
+        traceless = in_basis(traceless, written_basis(to_dense(basis), units))
     return Rep.atom(traceless)
+
+
+def written_basis(basis: Array, units: Array) -> Array:
+    """The basis that is orthonormal in these units, as combinations of the balanced one."""
+    # Each basis vector is orthogonal to the later ones, in the written coordinates as in the balanced.
+    mixing, _ = orthonormal_in_units(basis[::-1], units)
+    return mixing[::-1, ::-1]
 
 
 def _keeps_lengths(atom: Atom) -> bool:
@@ -98,14 +103,28 @@ def _symmetric_forms(atom: Atom) -> Array:
     return (forms @ pairs).reshape(len(null), atom.size, atom.size)
 
 
+def invariant_form(atom: Atom) -> Array:
+    """The symmetric form by which traces are taken, scaled so that its largest entry is 1."""
+    form = np.eye(atom.size) if _keeps_lengths(atom) else _symmetric_forms(atom)[0]
+    return to_dense(snapped(form / form.flat[np.abs(form).argmax()]))
+
+
+def trace_map(form: Array, degree: int) -> Matrix:
+    """From `Sym(degree)` to `Sym(degree - 2)`: two indices, contracted by the form."""
+    *_, lower, upper = projections(len(form), degree, antisymmetric=False)
+    contraction = kron(identity(lower.shape[1] // len(form)), form.reshape(1, -1))
+    return contraction @ kron(lower.T, identity(len(form))) @ upper.T
+
+
+@memoised
+def traceless_basis(atom: Atom, degree: int) -> Matrix:
+    return _ordered_kernel(trace_map(invariant_form(atom), degree))
+
+
 @memoised
 def _harmonic_images(atom: Atom, degree: int) -> tuple[Matrix, tuple[Matrix | None, ...]]:
     """The orthonormal basis, as rows on the coordinates of the symmetric power, and the images on it."""
-    form = np.eye(atom.size) if _keeps_lengths(atom) else _symmetric_forms(atom)[0]
-    form = snapped(form / form.flat[np.abs(form).argmax()])
-    *_, lower, upper = projections(atom.size, degree, antisymmetric=False)
-    contraction = kron(identity(lower.shape[1] // atom.size), form.reshape(1, -1))
-    basis = _ordered_kernel(contraction @ kron(lower.T, identity(atom.size)) @ upper.T)
+    basis = traceless_basis(atom, degree)
     images = (
         None if image is None else snapped(basis.conj() @ image @ basis.T, generator.scale)
         for generator, image in zip(atom.group.generators, power_images(atom, degree, False), strict=True)
