@@ -108,7 +108,8 @@ def _define() -> Primitive:
     primitive.def_abstract_eval(_type)
     ad.defbilinear(primitive, partial(_cotangent, 0), partial(_cotangent, 1))
     batching.primitive_batchers[primitive] = _mapped
-    jet.jet_rules[primitive] = _taylor
+    taylor_rules: dict[Primitive, Any] = jet.jet_rules
+    taylor_rules[primitive] = _taylor
     mlir.register_lowering(primitive, mlir.lower_fun(_plain, multiple_results=False))
     mlir.register_lowering(primitive, mlir.lower_fun(_on_cpu, multiple_results=False), platform="cpu")
     return primitive
