@@ -10,6 +10,8 @@ import numpy as np
 from emlpc.algebra.matrices import Array
 from emlpc.algebra.reps.rep import Rep
 from emlpc.model import Model
+from emlpc.tracing.causes import Cause
+from emlpc.tracing.trace import find_cause
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Measurement:
 
     errors: Mapping[str, float]
     dtype: str
+    causes: Mapping[str, Cause | None]  # of the errors that are not finite
 
     @property
     def error(self) -> float:
@@ -35,6 +38,7 @@ def perturbed(model: Model, rng: np.random.Generator, dtype: Any) -> dict[str, A
     return drawn
 
 
+@np.errstate(all="ignore")  # what is not finite is traced afterwards
 def measure(
     model: Model,
     params: Mapping[str, Any] | None = None,
@@ -65,13 +69,22 @@ def measure(
     nudge = 4 * np.finfo(dtype).eps
     nudged = apply({name: value * (1 + nudge * rng.normal(size=value.shape)) for name, value in x.items()})
     errors: dict[str, list[float]] = {name: [] for name in y}
+    tried = [x]
     for _ in range(elements):
         g = model.group.sample(rng)
-        moved = apply({name: model.inputs[name].act(g, value) for name, value in x.items()})
+        tried.append({name: model.inputs[name].act(g, value) for name, value in x.items()})
+        moved = apply(tried[-1])
         for name, rep in model.outputs.items():
             wanted, unsure = rep.act(g, y[name]), rep.act(g, nudged[name] - y[name]) / (8 * nudge)
             errors[name].append(_relative_error(rep, moved[name] - wanted, wanted, unsure))
-    return Measurement({name: float(np.max(errors[name])) for name in model.outputs}, dtype)
+    largest = {name: float(np.max(errors[name])) for name in model.outputs}
+    rows = {name: np.concatenate([some[name] for some in tried]) for name in x}
+    causes = {
+        name: find_cause(model, weights, rows, dtype, [name], scalers=model.network.scalers)
+        for name, error in largest.items()
+        if not np.isfinite(error)
+    }
+    return Measurement(largest, dtype, causes)
 
 
 def _relative_error(rep: Rep, miss: Array, wanted: Array, unsure: Array) -> float:

@@ -1,10 +1,7 @@
 """`emlpc predict`: run a checkpoint on data."""
 
-import logging
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
-
-import numpy as np
 
 from emlpc.backends.package import archive
 from emlpc.checkpoint.file import is_checkpoint
@@ -53,10 +50,6 @@ def run(args: Namespace) -> int:
     from emlpc.training.prediction import predict  # JAX is imported only for a checkpoint that loads
 
     found = predict(model, saved.weights, args.data, columns=columns, steps=args.steps)
-    for name, values in found.items():
-        if len(rows := np.flatnonzero(~np.isfinite(values).all(tuple(range(1, values.ndim))))):
-            message = "`%s` is not finite for %d rows, first for row %d (counting from 0)"
-            logging.getLogger("emlpc").warning(message, name, len(rows), rows[0])
     with atomic_file(args.output) as temporary:
         if suffix == ".npz":
             temporary.write_bytes(archive(found))

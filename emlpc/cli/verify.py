@@ -1,11 +1,11 @@
 """`emlpc verify`: the measured equivariance error of the emitted model."""
 
 from argparse import ArgumentParser, Namespace
-from math import isfinite
 
 from emlpc.cli.options import add_json_flag, add_source_flags, print_json
 from emlpc.cli.reading import read_model
-from emlpc.diagnostics import Code, Fault
+from emlpc.diagnostics import Code, CompileError
+from emlpc.tracing.trace import explained
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -20,11 +20,9 @@ def run(args: Namespace) -> int:
     from emlpc.verify import measure  # JAX is imported only for a file that compiles
 
     found = measure(model, trained, dtype=args.dtype)
-    for name, error in found.errors.items():
-        if not isfinite(error):
-            message = f"the output `{name}` is not finite on random inputs, so its error cannot be measured"
-            hint = "keep the arguments of `log`, `sqrt` and powers positive, as with `softplus` or `norm`"
-            raise Fault(Code.NOT_FINITE, message, hint)
+    for name, cause in found.causes.items():
+        message = f"the output `{name}` is not finite on random inputs, so its error cannot be measured"
+        raise CompileError([explained(model, cause, Code.NOT_FINITE, message)])
     if args.json:
         print_json({"error": found.error, "outputs": found.errors, "dtype": found.dtype})
     else:

@@ -1,22 +1,16 @@
-"""The cause of a loss or a prediction that is not finite."""
+"""The cause of a loss that is not finite: finding the weights and the batch to trace."""
 
-import logging
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable
 
 import numpy as np
 
 from emlpc.algebra.matrices import Array
 from emlpc.checkpoint.contents import Run, Weights
-from emlpc.diagnostics import Code
-from emlpc.model import Model
 from emlpc.tracing.causes import Cause
-from emlpc.tracing.trace import explained, find_cause
+from emlpc.tracing.trace import find_cause
 from emlpc.training.batches import Batches, Chunk
 from emlpc.training.features import to_model
-from emlpc.training.fields import Arrays
 from emlpc.training.steps import State, Stepper
-
-_ROLLOUT_HINT = "the solver gave up, as it does where the state blows up; try fewer `--steps`"
 
 
 def cause_in_loss(stepper: Stepper, state: State, chunks: Iterable[Chunk]) -> Cause | None:
@@ -70,22 +64,3 @@ def _cause_in_batch(stepper: Stepper, weights: Weights, chunk: Chunk, k: int, tr
     scored = [name for name in model.outputs if name in chunk.stacked and settings.weight.get(name, 1)]
     outputs = model.outputs if settings.ode else scored
     return find_cause(model, weights, inputs, settings.dtype, outputs, training=training)
-
-
-def warn_of_rows(
-    model: Model, weights: Weights, found: Arrays, dtype: str, inputs_of: Callable[[int], Mapping[str, Array]]
-) -> None:
-    """Warn of each result that has rows that are not finite, and trace the first of them.
-
-    `inputs_of` gives what the network reads for a row: for a rollout, its last finite state.
-    """
-    for name, values in found.items():
-        rows = np.flatnonzero(~np.isfinite(values).all(tuple(range(1, values.ndim))))
-        if not len(rows):
-            continue
-        is_rollout = name in model.inputs
-        cause = find_cause(model, weights, inputs_of(rows[0]), dtype, model.outputs if is_rollout else [name])
-        count = f"{len(rows):,} of {len(values):,} rows"
-        message = f"`{name}` is not finite for {count}, first for row {rows[0]} (counting from 0)"
-        warning = explained(model, cause, Code.NOT_FINITE_ROWS, message, _ROLLOUT_HINT * is_rollout)
-        logging.getLogger("emlpc").warning("%s", warning)

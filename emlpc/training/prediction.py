@@ -1,5 +1,6 @@
 """Running a trained model on data, in batches and in the data's units, and scoring the result."""
 
+import logging
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ from emlpc.algebra.matrices import Array
 from emlpc.diagnostics import Code, Fault
 from emlpc.diagnostics.limits import Limit
 from emlpc.model import Model, checked_weights
+from emlpc.tracing.trace import explained, find_cause
 from emlpc.training.data import Data, count_rows, read_data
 from emlpc.training.fields import Arrays, Columns, Field
 from emlpc.training.objective import unscaled
@@ -44,8 +46,16 @@ def predict(
 def run_model(
     model: Model, params: Mapping[str, Any], data: Arrays, steps: int | None = None
 ) -> dict[str, Array]:
-    weights, network = checked_weights(model, params), unscaled(model.network.graph).apply
+    """The outputs or the rollouts, with a warning if any rows are not finite."""
+    weights = checked_weights(model, params)
     dtype = np.result_type(np.float32, *{value.dtype for value in weights.values()}).name
+    found = _results(model, weights, data, steps, dtype)
+    _warn_of_rows(model, weights, data, found, dtype)
+    return found
+
+
+def _results(model: Model, weights: Arrays, data: Arrays, steps: int | None, dtype: str) -> dict[str, Array]:
+    network = unscaled(model.network.graph).apply
     x = {name: data[name] for name in model.inputs}
     if model.network.time_step is not None:
         steps = steps or next(iter(x.values())).shape[1] - 1
@@ -64,6 +74,30 @@ def run_model(
         )
         later = _in_batches(model, x, model.inputs, (steps,), dtype, lambda some: roll(placed, some))
     return {name: np.concatenate([x[name][:, None], later[name]], 1) for name in x}
+
+
+def _warn_of_rows(model: Model, weights: Arrays, data: Arrays, found: Arrays, dtype: str) -> None:
+    """Trace the first row of each result that is not finite. For a rollout, trace its last finite state."""
+    for name, values in found.items():
+        bad = np.flatnonzero(~np.isfinite(values).all(tuple(range(1, values.ndim))))
+        if not len(bad):
+            continue
+        row = bad[0]
+        if name in model.inputs:
+            finite = np.all([np.isfinite(path[row]).all(-1) for path in found.values()], axis=0)
+            x = {port: path[row, finite.argmin() - 1][None] for port, path in found.items()}
+            outputs, hint = (
+                list(model.outputs),
+                "the solver gives up where the state blows up: try fewer `--steps`",
+            )
+        else:
+            x = {port: data[port][row].reshape(1, -1) for port in model.inputs}
+            outputs, hint = [name], ""
+        x = in_network_units(x, np.arange(1), model.network.scalers, dtype)
+        cause = find_cause(model, weights, x, dtype, outputs)
+        count = f"{len(bad):,} of {len(values):,} rows"
+        message = f"`{name}` is not finite for {count}, first for row {row} (counting from 0)"
+        logging.getLogger("emlpc").warning("%s", explained(model, cause, Code.NOT_FINITE_ROWS, message, hint))
 
 
 def _in_batches(
@@ -89,6 +123,7 @@ def _in_batches(
     return found
 
 
+@np.errstate(over="ignore")
 def scores(found: Arrays, data: Arrays, fields: Mapping[str, Field]) -> dict[str, dict[str, float]]:
     """For each result that has data. A rollout's first state is given, and does not count.
 
