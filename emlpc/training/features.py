@@ -4,8 +4,8 @@ Scalers cannot reach them, and they are often a large constant plus a small sign
 So the optimiser works in other coordinates for the linear layers that read them: W = gain · W′, and a bias
 that cancels W's response to the features' mean. The model and its checkpoint keep the plain weights.
 
-A checkpoint's run is stored in these coordinates, and `--resume` works them out again from the data. So which layers
-get them, and the rows and random weights that measure them, must stay as they are.
+A checkpoint's run is stored in these coordinates, and `--resume` works them out again from the data.
+So which layers get them, and the rows and random weights that measure them, must stay as they are.
 """
 
 from collections import Counter

@@ -68,5 +68,10 @@ class Objective:
         if name in self.logits:  # `wanted` is one-hot, in the output's layout
             positions = self.logits[name]
             return -(wanted[:, positions] * jax.nn.log_softmax(found[:, positions])).sum(-1).mean(-1)
-        errors = jnp.abs(found - wanted) if self.settings.loss.get(name) == "mae" else (found - wanted) ** 2
+        graph = self.model.network.graph
+        units = {**graph.inputs, **graph.outputs}[name].units
+        miss = found - wanted
+        if units is not None:  # in balanced coordinates, so that a large one cannot drown a small one
+            miss = miss / units.astype(miss.dtype)
+        errors = jnp.abs(miss) if self.settings.loss.get(name) == "mae" else miss**2
         return errors.sum(range(1, errors.ndim)) / max(1, np.prod(errors.shape[1:]).item())

@@ -202,3 +202,18 @@ def test_a_large_output_whose_unit_the_source_fixes_draws_a_warning(caplog):
     model = body("input x: Scalar output y: Scalar = softplus(linear(x, Scalar))")
     emlpc.fit(model, {"x": np.arange(30), "y": 1e4 * np.arange(30)}, epochs=1)
     assert "the source fixes its unit" in caplog.text
+    freed = body("input x: Scalar output y: Scalar = softplus(linear(x, Scalar))*exp(param(Scalar))")
+    assert changes(scaled(freed).network.scalers["y"]) == "scale"
+
+
+def test_a_small_coordinate_is_learned_as_well_as_a_large_one():
+    text = """rep R = rebase(V, diag([1e-9, 1]))
+        input x: 2*R
+        output y: R + R**2 = linear(x, R + R**2)"""
+    model = body(text, "SO(2)")
+    rng = np.random.default_rng(0)
+    x = model.input_rep.to_written(rng.normal(size=(64, 4)))
+    with jax.enable_x64():
+        data = {"x": x, "y": np.asarray(model.apply(perturbed(model, rng, float), 1e3 * x))}
+    found = emlpc.predict(*emlpc.fit(model, data, epochs=400, lr=0.05), data)["y"]
+    assert (np.abs(found - data["y"]).max(0) <= 1e-3 * np.abs(data["y"]).max(0)).all()

@@ -1,8 +1,8 @@
 """Scalers: the changes of units and origin that bring a model's data near mean 0 and RMS 1.
 
-From a model and its training rows, `choose.py` makes a `Scaler` for some inputs and outputs. It makes only those
-that the weights could undo: the model with its scalers equals its source, unscaled, under other weights. So every
-identity that the source states still holds. Each kind of change has its proof:
+From a model and its training rows, `choose.py` makes a `Scaler` for some inputs and outputs. It makes only
+those that the weights could undo: the model with its scalers equals its source, unscaled, under other
+weights. So every identity that the source states still holds. Each kind of change has its proof:
 
     one scale for a port                   dimensions.py
     a scale for each copy; input shifts    outer_layers.py

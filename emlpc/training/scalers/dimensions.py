@@ -1,8 +1,8 @@
 """Which changes of units a model's weights could undo, by dimensional analysis.
 
-Let each copy of each block be `scale` times as large in the source, on the data as it is, as in the network on
-the scaled data. Its *unit* is log(scale). Each port and each learned block has an unknown unit: a learned term
-can take any unit to any other, as W becomes W · scale out / scale in. Every other op gives equations:
+Let each copy of each block be `scale` times as large in the source, on the data as it is, as in the network
+on the scaled data. Its *unit* is log(scale). Each port and each learned block has an unknown unit: a learned
+term can take any unit to any other, as W becomes W · scale out / scale in. Every other op gives equations:
 
     a + b          the units of a and b are equal
     a * b          unit(a) + unit(b)
@@ -52,7 +52,7 @@ class Dimensions:
         self._equations.equate(self._unknown(port), ZERO)
 
     def nearest_scales(self, wanted: Mapping[str, float]) -> dict[Hashable, float]:
-        """A scale for each port (by name) and learned block: the solution nearest to `wanted` in logarithm."""
+        """A scale for each port (by name) and learned block: the nearest to `wanted`, in logarithm."""
         exponents = np.zeros((len(wanted), len(self._ports)))
         for row, name in zip(exponents, wanted, strict=True):
             for number, exponent in self._equations.reduced(self._unknown(name)):

@@ -1,7 +1,8 @@
 """The changes of biases whose offsets best fit the outputs' data.
 
-Any change is harmless, so all that is at stake here is how well the data is centred. For one output, let F be the
-(rows, multipliers) matrix of 1 and the masks' sums, and M[f] @ δ the offset that multiplier f gets. With F = QR,
+Any change is harmless, so all that is at stake here is how well the data is centred. For one output, let F
+be the (rows, multipliers) matrix of 1 and the masks' sums, and M[f] @ δ the offset that multiplier f gets.
+With F = QR,
 
     ‖y − F (M δ)‖² = ‖Qᵀy − R (M δ)‖² + a constant,
 

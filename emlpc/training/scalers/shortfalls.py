@@ -13,9 +13,23 @@ from emlpc.training.scalers import moments
 from emlpc.training.scalers.convert import IDENTITY
 from emlpc.training.scalers.least_squares import multipliers
 
-_FAR = 100.0  # a ratio of RMS values
+_FAR = 100.0  # an offset's RMS over that of what it would leave
+_LEAST_RMS, _GREATEST_RMS = 1e-4, 100.0  # of an output that is not scaled
 _ROUNDING = 1e-9  # of the data's size; data that varies less is taken for a constant
 _FEWEST_ROWS = 10  # for each fitted number; fewer would fit by chance
+
+_NO_SHIFT = (
+    "the data of `{name}` is far from 0 beside its spread, and no bias of the model can hold that offset. "
+    "End the output in a `linear` layer with a bias, or a `sum` of one, or centre the data"
+)
+_NO_SLOPE = (
+    "the data of `{name}` is mostly an offset for each site in `{mask}`, which no bias can hold. "
+    "End the output in `sum(linear(...)*{mask}, ...)`, or subtract the offset from the data"
+)
+_NO_SCALE = (
+    "the data of `{name}` has an RMS of {rms:.2g}, and the source fixes its unit, so it is not scaled. "
+    "Give the data in other units, or multiply the output by `exp(param(Scalar))`, which frees its unit"
+)
 
 
 def shortfalls(model: Model, data: Arrays, rows: Array, logits: Collection[str]) -> Iterator[str]:
@@ -27,23 +41,13 @@ def shortfalls(model: Model, data: Arrays, rows: Array, logits: Collection[str])
         rms = _rms(rep, data, name, rows, scaler)
         if rms <= _ROUNDING * np.abs(rep.to_balanced(scaler.shift * np.ones(rep.size))).max():
             continue
+        explaining = [mask for mask in masks if _would_centre(rep, data, name, rows, [mask], rms)]
         if _would_centre(rep, data, name, rows, [], rms):
-            yield (
-                f"the data of `{name}` is far from 0 beside its spread, and no bias of the model can hold that "
-                "offset. End the output in a `linear` layer with a bias, or a `sum` of one, or centre the data"
-            )
-        elif mask := next(
-            (mask for mask in masks if _would_centre(rep, data, name, rows, [mask], rms)), None
-        ):
-            yield (
-                f"the data of `{name}` is mostly an offset for each site in `{mask}`, and no bias of the model "
-                f"can hold that offset. End the output in `sum(linear(...)*{mask}, ...)`, or subtract it from the data"
-            )
-        elif (scaler.scale == 1).all() and not 1 / _FAR**2 < rms < _FAR:
-            yield (
-                f"the data of `{name}` has an RMS of {rms:.2g}, and the source fixes its unit, so it is not scaled. "
-                "Multiply the output by a constant of that size, or give the data in other units"
-            )
+            yield _NO_SHIFT.format(name=name)
+        elif explaining:
+            yield _NO_SLOPE.format(name=name, mask=explaining[0])
+        elif (scaler.scale == 1).all() and not _LEAST_RMS < rms < _GREATEST_RMS:
+            yield _NO_SCALE.format(name=name, rms=rms)
 
 
 def _is_mask(rep: Rep, values: Array) -> bool:
