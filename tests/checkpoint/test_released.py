@@ -68,7 +68,7 @@ def test_a_checkpoint_in_badly_scaled_units_is_resized_rightly_or_refused():
 
 
 def test_a_released_run_goes_on_as_it_did(tmp_path):
-    """The run's own data was not kept, so the file is signed for other data.
+    """The run's own data was not kept, so the file is signed for other data with about the same loss.
 
     `resumed.npz` holds that data, its digest by the release, and where the release got to in 3 more steps.
     """
