@@ -13,7 +13,9 @@ of the data and added back in float64, and the model still computes what its sou
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
 from math import prod
+from operator import add
 from typing import NamedTuple, assert_never
 
 import numpy as np
@@ -23,6 +25,8 @@ from emlpc.algebra.matrices import Array
 from emlpc.ir import blocks
 from emlpc.ir.blocks import Block, BlockGraph, Labels, Piece, Port
 from emlpc.ir.learned import Wiring
+
+_ROUNDING = 1e-13  # of a sum, relative to its terms
 
 
 class Multiplier(NamedTuple):
@@ -217,9 +221,19 @@ def _times(x: Response, factor: float) -> Response:
 
 
 def _sum(parts: Iterable[Response]) -> Response:
-    """Without what cancels, as in `f(x) - f(y)` for a shared f."""
-    total: dict[Multiplier, sparse.csr_array] = {}
+    """Without what cancels, as in `f(x) - f(y)` for a shared f.
+
+    What is left of `0.1*h + 0.2*h - 0.3*h` is rounding. Kept, it would let a huge bias make any offset.
+    """
+    terms: dict[Multiplier, list[sparse.csr_array]] = {}
     for part in parts:
         for multiplier, matrix in part.items():
-            total[multiplier] = total[multiplier] + matrix if multiplier in total else matrix
-    return {multiplier: matrix for multiplier, matrix in total.items() if matrix.count_nonzero()}
+            terms.setdefault(multiplier, []).append(matrix)
+    totals = {}
+    for multiplier, matrices in terms.items():
+        total = reduce(add, matrices)
+        rounding = _ROUNDING * reduce(add, map(abs, matrices))
+        total = total.multiply(abs(total) > rounding).tocsr()
+        if total.count_nonzero():
+            totals[multiplier] = total
+    return totals

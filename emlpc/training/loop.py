@@ -82,6 +82,8 @@ class Loop:
 
         They are the same as then if its latest weights still give the loss that they gave.
         """
+        if not self.stepper.changes:  # the coordinates are the model's own
+            return
         zeros = {name: np.zeros_like(value) for name, value in best.items()}
         latest = self.stepper.place(run.latest, zeros, zeros)
         expected = run.history[-1].validation

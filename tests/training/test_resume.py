@@ -8,7 +8,7 @@ import pytest
 
 import emlpc
 from emlpc.checkpoint.file import read_checkpoint, write_checkpoint
-from tests.training.samples import LINE, NOISY, compiled, lines, springs
+from tests.training.samples import LINE, NOISY, SPRING, compiled, lines, springs
 
 OPTIONS = {"epochs": 30, "batch": 7, "augment": True, "seed": 3}
 
@@ -108,9 +108,11 @@ def test_a_finished_checkpoint_survives_any_number_of_runs_that_break_off(unbrok
     assert set(tmp_path.iterdir()) == left == {path, earlier, tmp_path / "m.earlier-2.safetensors"}
 
 
-def test_a_run_in_other_coordinates_is_refused(unbroken, tmp_path):
-    saved = read_checkpoint(unbroken)
+def test_a_run_in_other_coordinates_is_refused(tmp_path):
+    options = {"checkpoint": tmp_path / "m", "resume": True}
+    emlpc.fit(compiled(SPRING), springs(40), epochs=2, **options)
+    saved = read_checkpoint(tmp_path / "m")
     other = {name: 3 * value for name, value in saved.run.latest.items()}
     write_checkpoint(tmp_path / "m", replace(saved, run=replace(saved.run, latest=other)))
     with pytest.raises(emlpc.CompileError, match="cannot be resumed"):
-        emlpc.fit(compiled(NOISY), springs(40), checkpoint=tmp_path / "m", resume=True, epochs=35)
+        emlpc.fit(compiled(SPRING), springs(40), epochs=3, **options)

@@ -121,6 +121,13 @@ def test_logits_keep_their_units():
     )
 
 
+def test_a_bias_that_cancels_to_rounding_makes_no_shift():
+    text = """input x: V
+        let h = linear(x, Scalar)
+        output y: Scalar = 0.1*h + 0.2*h - 0.3*h + linear(x, Scalar, bias=false)"""
+    assert changes(scaled(body(text, "S(3)")).network.scalers["y"]) == "scale"
+
+
 def test_a_softmax_sums_to_one_and_a_variance_is_the_exponential_of_its_logarithm():
     text = """input x: V
         let h = linear(x, V)
