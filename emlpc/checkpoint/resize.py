@@ -128,7 +128,8 @@ def resized_scalers(checkpoint: Checkpoint, graph: BlockGraph, reps: Mapping[str
     responses = bias_responses(graph)
     scalers = {}
     for name, scaler in checkpoint.scalers.items():
-        shift, slopes = spread(name, scaler.shift), {}
+        shift = spread(name, scaler.shift)
+        slopes: dict[str, Array] = {}
         if scaler.biases:
             if not changes_fit(graph, name, responses, scaler.biases):
                 raise _misfit(f"the offset of `{name}` would no longer be one of a bias")

@@ -55,14 +55,18 @@ class _Unproved(Exception):
     """The moved values are used in a way that is not known to keep them a plain offset."""
 
 
-def bias_responses(graph: BlockGraph) -> dict[str, Responses]:
-    """For each bias whose only effect is an offset of the outputs, how they move."""
+def bias_responses(graph: BlockGraph, only_effect: bool = True) -> dict[str, Responses]:
+    """For each bias whose only effect is an offset of the outputs, how they move.
+
+    Without `only_effect`, a bias's other effects are ignored. That is a guess, and proves nothing.
+    """
     wiring = Wiring(graph)
     owners = {block: name for block in graph.blocks if (name := wiring.invariant_bias(block))}
     found = {}
     for bias in dict.fromkeys(owners.values()):
         try:
-            found[bias] = _output_responses(graph, {block for block in owners if owners[block] == bias})
+            adding = {block for block in owners if owners[block] == bias}
+            found[bias] = _output_responses(graph, adding, only_effect)
         except _Unproved:
             continue
     return found
@@ -110,12 +114,17 @@ def coordinates(port: Port, piece: Piece) -> Array:
     return own.transpose(piece.order).reshape(piece.shape.copies, -1, piece.shape.fibre)
 
 
-def _output_responses(graph: BlockGraph, owners: set[Block]) -> Responses:
+def _output_responses(graph: BlockGraph, owners: set[Block], only_effect: bool) -> Responses:
     """`owners` are the blocks that add the bias: more than one under `shared`."""
     moved: dict[Block, Response] = {}
     for block in graph.blocks:
         if block in owners or any(source in moved for source in block.inputs):
-            parts = [_response(graph, block, [moved.get(source, {}) for source in block.inputs])]
+            try:
+                parts = [_response(graph, block, [moved.get(source, {}) for source in block.inputs])]
+            except _Unproved:
+                if only_effect:
+                    raise
+                parts = []
             if block in owners:
                 parts.append({Multiplier(): sparse.eye_array(block.shape.copies, format="csr")})
             if total := _sum(parts):

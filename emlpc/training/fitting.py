@@ -28,7 +28,7 @@ from emlpc.training.features import Change, from_model, standardising
 from emlpc.training.fields import Arrays, Columns, bad_data, listed
 from emlpc.training.loop import Listener, Loop
 from emlpc.training.objective import Objective, unscaled
-from emlpc.training.scalers import choose_scaling, in_network_units, shortfalls
+from emlpc.training.scalers import choose_scaling, in_network_units, initial_biases, shortfalls
 from emlpc.training.steps import Stepper
 
 Place = str | os.PathLike[str]
@@ -142,7 +142,7 @@ class Job:
                 loop.check_resumable(self.saved.run, self.saved.weights)
                 return model, dict(loop.finish(self.saved.run, self.saved.weights))
             with backed_up(self.path if is_first_host() else None):
-                run, initial = loop.start(self._initial(settings, changes))
+                run, initial = loop.start(self._initial(objective, changes, training))
                 return model, dict(loop.finish(run, initial))
 
     def _saved(self) -> Checkpoint | None:
@@ -190,12 +190,17 @@ class Job:
             logging.getLogger("emlpc").warning("%s", warning)
         return model
 
-    def _initial(self, settings: Settings, changes: Mapping[str, Change]) -> Weights:
+    def _initial(self, objective: Objective, changes: Mapping[str, Change], training: Arrays) -> Weights:
+        """In the optimiser's coordinates."""
+        settings = objective.settings
         if self.params is not None:
             return from_model(changes, checked_weights(self.model, self.params))
         drawn = unscaled(self.model.network.graph).init(jax.random.key(settings.seed), settings.dtype)
         table = self.model.network.graph.weights.items()
-        return {name: w.mean + settings.init * (np.asarray(drawn[name]) - w.mean) for name, w in table}
+        weights = {name: w.mean + settings.init * (np.asarray(drawn[name]) - w.mean) for name, w in table}
+        for name, change in initial_biases(objective.model, training, objective.logits).items():
+            weights[name] = weights[name] + change
+        return weights
 
 
 def _time_derivatives(model: Model, trajectories: Arrays, time_step: float) -> dict[str, Array]:

@@ -135,9 +135,9 @@ def test_a_softmax_sums_to_one_and_a_variance_is_the_exponential_of_its_logarith
         output logvar: Scalar = linear(x, Scalar)
         output var: Scalar = exp(logvar)"""
     x = np.random.default_rng(0).normal(size=(100, 4))
-    logvar = 3 + x.mean(1)
+    logvar = 3 + x.mean(1)  # further from 0 than Adam could move a bias in this run
     data = {"x": x, "p": np.exp(x) / np.exp(x).sum(1, keepdims=True), "logvar": logvar, "var": np.exp(logvar)}
-    found = emlpc.predict(*emlpc.fit(body(text, "S(4)"), data, epochs=300, lr=0.05), data)
+    found = emlpc.predict(*emlpc.fit(body(text, "S(4)"), data, epochs=500, lr=0.01), data)
     np.testing.assert_allclose(found["p"].sum(1), 1, rtol=1e-6)
     np.testing.assert_allclose(found["var"], np.exp(found["logvar"]), rtol=1e-5)
     assert max(relative(found[name], data[name]) for name in found) < 0.05

@@ -50,7 +50,7 @@ def bias_changes(
                 if response
             )
             by_fibre[next(moved).shape.fibre][bias] = outputs
-    changes = {}
+    changes: dict[str, Array] = {}
     for fibre, some in by_fibre.items():
         matrices, targets = zip(*_equations(model, some, fibre, data, rows), strict=True)
         solution = _solve(sparse.vstack(matrices, "csr"), np.concatenate(targets))

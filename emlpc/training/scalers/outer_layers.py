@@ -21,7 +21,8 @@ _NOT_FREE = 0  # in place of a copy's number
 
 
 def shiftable_inputs(wiring: Wiring) -> set[str]:
-    biased, tied = set(), set()
+    biased: set[int] = set()
+    tied: set[int] = set()
     for block in wiring.graph.blocks:
         for name in bias_names(block):
             (tied if name in wiring.shared else biased).add(block.layer)
