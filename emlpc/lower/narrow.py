@@ -17,7 +17,7 @@ from emlpc.ir import blocks
 from emlpc.ir.bases import Dense, Irreducible, MapFactor
 from emlpc.ir.blocks import Block, BlockGraph, Couple, Labels, Term
 from emlpc.passes.prune import rewrite
-from emlpc.passes.reach import Reach
+from emlpc.passes.reach import Reach, regroups_fibres
 
 _FIBRE_UP_TO = 128  # a coupling's tensor may hold three fibres
 _ROUNDING = 1e-13
@@ -78,6 +78,8 @@ def _frames(graph: BlockGraph) -> dict[Block, Frame]:
                 for term, x in zip(terms, block.inputs, strict=True):
                     if any(f.fibre and not isinstance(f, Dense | Irreducible) for f in term.basis):
                         whole |= {block, x}
+            case Couple() as op if regroups_fibres(op):
+                whole |= {block, *block.inputs}
             case Couple() if max(x.shape.fibre for x in (block, *block.inputs)) <= _FIBRE_UP_TO:
                 pass
             case blocks.Take() | blocks.Join():

@@ -45,6 +45,13 @@ class Subspace:
 EVERYTHING, NOTHING = Subspace(None), Subspace(np.zeros((0, 0)))
 
 
+def regroups_fibres(op: blocks.Couple) -> bool:
+    """Whether an axis of one fibre is copies or sites elsewhere. Subspaces of fibres then say nothing."""
+    sides = (*op.operands, op.result)
+    in_fibres = {label for labels in sides for label in labels.fibre if op.sizes[label] > 1}
+    return any(not in_fibres.isdisjoint(labels.copies + labels.sites) for labels in sides)
+
+
 class Reach:
     def __init__(self, graph: BlockGraph, tolerance: float) -> None:
         self.graph, self.tolerance = graph, tolerance
@@ -158,7 +165,7 @@ class Reach:
         sizes = [prod(op.sizes[k] for k in labels) for labels in fibres]
         wanted = parts.index(None)
         whole = all(part in (None, EVERYTHING) for part in parts)
-        if max(sizes) > _FIBRE_UP_TO or (whole and op.tensor is None):
+        if max(sizes) > _FIBRE_UP_TO or (whole and op.tensor is None) or regroups_fibres(op):
             return EVERYTHING
         numbers = {label: k + 1 for k, label in enumerate(op.sizes)}
         # A few random members may all be short by chance, which matters once the floor is high.

@@ -41,7 +41,7 @@ GROUPS = {
     "S(2) * SOplus(1, 1)": ["V[0]", "V[1]", "V", "V[0]*V[1].T"],
 }
 
-# a and b are earlier values, R a rep and s a summand.
+# a and b are earlier values, R a rep, s a summand and v the group's first.
 STEPS = [
     *["linear({a}, {R})", "linear(concat({a}, {b}), {R}, bias=false)", "{a} + bilinear({a})"],
     *["emlp({a}, {R})", "gate(linear({a}, gated({R})), {R})", "{a} |> residual {{ linear(typeof({a})) }}"],
@@ -52,7 +52,8 @@ STEPS = [
     *["{a} - {b}", "{a} * {b}", "{a} * tanh(linear({b}, Scalar))", "{a} / (2 + sin({b}))"],
     *["{a} + param(typeof({a}))", "linear({a}, {R}, support=3)"],
     *["couple({a}, {b}, {R})", "harmonics(linear({a}, {s}), 2)", "select({a}, {s})", "volume({a})"],
-    *["polynomial(linear({a}, 2*({s}) + 2*Scalar), 2, 2*({s}))", "bessel({a}, 2, 3)", "envelope({a}, 2)"],
+    *["polynomial(linear({a}, 2*({s})), 2, 2*Scalar)", "polynomial(linear({a}, {v} + Scalar), 3, {v})"],
+    *["bessel({a}, 2, 3)", "envelope({a}, 2)"],
     "grad(linear(sin(linear(emlp({a}, {R}), 2*Scalar)), Scalar), {a})",
 ]
 
@@ -75,7 +76,8 @@ def random_program(group, seed, length=6, summands=None, steps=STEPS):
     while len(lines) < length + 2:
         names = [f"v{k}" for k in range(len(lines) + 1)]
         a, b = rng.choice(names[-3:-1]), rng.choice(names[:-1])
-        line = f"let {names[-1]} = " + rng.choice(steps).format(a=a, b=b, R=rep(), s=rng.choice(summands[1:]))
+        step = rng.choice(steps).format(a=a, b=b, R=rep(), s=rng.choice(summands[1:]), v=summands[1])
+        line = f"let {names[-1]} = {step}"
         try:
             result = elaborate(text_source("<random>", text([*lines, line], names[-1]))).outputs["y"].rep
         except emlpc.CompileError:

@@ -58,6 +58,8 @@ LAYERS = [
     ("O(3)", f"{MILLIMETRES} + Harmonic(2)", "polynomial(x, 3, V)"),
     ("O(3)", "2*V + 2*Scalar", "polynomial(x, 1, 2*V)"),
     ("O(2) * S(3)", "2*V + 2*V[1]", "polynomial(x, 3, 2*V + 2*V[1])"),
+    ('PointGroup("3m")', "Scalar", "polynomial(linear(x, 2*V + 2*Scalar), 2, 2*V)"),  # only z is not 0
+    ("O(3)", "Scalar + Harmonic(2)", "linear(polynomial(linear(x, V**2), 2, V**2), Scalar)"),
     ("S(3)", "2*V", "polynomial(x, 2, 2*V)"),
     ('PointGroup("-1")', "V + Harmonic(2)", "polynomial(x, 2, V + Harmonic(2))"),
     ("S(3)", "2*V + Scalar", "concat(bessel(x, 3, 1.5), envelope(x, 0.7))"),
