@@ -20,6 +20,7 @@ from emlpc.diagnostics import Diagnostic, Source
 from emlpc.elaborate import elaborate, elaborate_origin
 from emlpc.ir.blocks import BlockGraph, Scaler
 from emlpc.ir.typed import Origin, TypedGraph
+from emlpc.passes.set_usage import with_outputs
 from emlpc.syntax import read_source, text_source
 from emlpc.syntax.allowances import without_allowed
 
@@ -80,6 +81,23 @@ class Model:
     def penalty(self) -> Callable[..., Any]:
         """`penalty(params)`: the squared norm of the weights that `relax` adds."""
         return self._package.penalty
+
+    def batch(self, samples: Iterable[Any]) -> Any:
+        """For a model with sets: dicts or `ase.Atoms`, joined and padded for `apply`, with their edges."""
+        if not hasattr(self._package, "batch"):
+            raise ValueError(
+                f"{self.name} has no set of varying size, so `apply` takes its arrays as they are"
+            )
+        return self._package.batch(samples)
+
+    def only(self, *outputs: str) -> "Model":
+        """The model cut down to these outputs. It takes the same inputs and weights."""
+        if not outputs or set(outputs) - set(self.outputs):
+            raise ValueError(f"`only` takes some of the outputs {list(self.outputs)}, not {list(outputs)}")
+        kept = {name: self.outputs[name] for name in outputs}
+        scalers = {k: scaler for k, scaler in self.network.scalers.items() if k in {*self.inputs, *kept}}
+        cut = with_network(self, graph=with_outputs(self.network.graph, list(kept)), scalers=scalers)
+        return replace(cut, outputs=kept)
 
     def save(self, path: str | os.PathLike[str], params: Mapping[str, Any]) -> None:
         """Write the model and these weights as one file, which `emlpc.load` and the commands read."""

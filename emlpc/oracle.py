@@ -1,7 +1,8 @@
 """The meaning of a typed graph: a slow, obvious evaluator on dense bases, against which all else is tested.
 
 It shares the solver and the pairing rules with the compiler, and nothing that comes after them.
-A value is one sample's vector, in its rep's written order and balanced coordinates.
+It takes one sample. A value is a vector, in its rep's written order and balanced coordinates; or a row of
+such vectors for each element of a set.
 Each layer states its own `meaning`.
 """
 
@@ -18,7 +19,12 @@ from emlpc.layers.reference import Reference, Vector
 
 def complex_step(function: Callable[[Vector], Vector]) -> Callable[[Vector], Vector]:
     """The gradient, exact to rounding. It cannot be nested."""
-    return lambda x: np.array([function(x + 1e-100j * step).imag * 1e100 for step in np.eye(len(x))])
+
+    def gradient(x: Vector) -> Vector:
+        steps = np.eye(x.size).reshape(x.size, *x.shape)
+        return np.reshape([function(x + 1e-100j * step).imag * 1e100 for step in steps], x.shape)
+
+    return gradient
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,9 @@ class Oracle(Reference):
     """With `jax.numpy` as `xp` and `jax.grad` as `gradient`, it can be differentiated any number of times."""
 
     gradient: Callable[[Callable[[Vector], Vector]], Callable[[Vector], Vector]] = complex_step
+    each: Callable[[Callable[..., Vector]], Callable[..., Vector]] | None = (
+        None  # `jax.vmap`, in place of a loop
+    )
 
     def __call__(self, inputs: Mapping[str, Vector]) -> dict[str, Vector]:
         """From inputs to outputs, both in their written units."""
@@ -41,8 +50,16 @@ class Oracle(Reference):
             known[node] = self._derivative(y, x, known)
         else:
             xs = [self._value(source, known) for source in node.inputs]
-            known[node] = op_of(node).meaning(self, node, xs)
+            known[node] = self._layer(node, xs)
         return known[node]
+
+    def _layer(self, node: Node, xs: list[Vector]) -> Vector:
+        op = op_of(node)
+        if node.per is None or op.reads_whole_sets:
+            return op.meaning(self, node, xs)
+        if xs and len(xs[0]) and self.each:
+            return self.each(lambda *row: op.meaning(self, node, row))(*xs)
+        return self.rows([op.meaning(self, node, row) for row in zip(*xs, strict=True)], (node.rep.size,))
 
     def _derivative(self, y: Node, x: Node, known: dict[Node, Vector]) -> Vector:
         """Evaluate y again as a function of x, keeping the values that cannot depend on x."""

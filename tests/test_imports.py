@@ -8,7 +8,18 @@ PACKAGE = Path(__file__).parents[1] / "emlpc"
 
 # From the bottom up. A part may import those before it.
 ORDER = [
-    *("diagnostics", "system", "algebra", "ir", "solve", "syntax", "expansion", "layers", "oracle"),
+    *(
+        "diagnostics",
+        "system",
+        "algebra",
+        "ir",
+        "samples",
+        "solve",
+        "syntax",
+        "expansion",
+        "layers",
+        "oracle",
+    ),
     *("elaborate", "passes", "lower", "backends"),
     *("pipeline", "checkpoint", "bases", "model", "explain", "tracing", "verify", "training", "lsp", "cli"),
     *("__init__", "__main__"),

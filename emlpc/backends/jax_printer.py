@@ -5,6 +5,7 @@ from itertools import accumulate
 from typing import assert_never
 
 from emlpc.algebra.matrices import Array
+from emlpc.backends.interface import interface_of
 from emlpc.backends.listing import DialectOp, axes_text, kept_shape, listing, size_text
 from emlpc.backends.package import python_package
 from emlpc.ir import functions
@@ -13,7 +14,22 @@ from emlpc.ir.program import Program
 from emlpc.ir.tensors import Tensor
 from emlpc.lower.costs import Costs
 
-COSTS = Costs()
+COSTS = Costs(pads=True)
+
+_BATCH = '''
+
+from emlpc.samples.batches import batch_type, joined
+
+_Batch = batch_type(_INTERFACE)
+
+
+def batch(samples):
+    """A list of dicts or of `ase.Atoms`, with its edges found, joined and padded for `apply`.
+
+    Its `split(outputs)` gives a dict for each sample, without the padding.
+    """
+    return _Batch(joined(_INTERFACE, samples))
+'''
 
 _TRAINED = '''
 
@@ -27,7 +43,10 @@ def trained(dtype=jnp.float32):
 def emit(program: Program, trained: Mapping[str, Array] | None = None) -> dict[str, bytes]:
     """The package's files."""
     code, ending = listing(program, _Jax()), "" if trained is None else _TRAINED
-    return python_package("jax", program.graph, code, trained, trained=ending)
+    batch = _BATCH if interface_of(program.graph).sets else ""
+    return python_package(
+        "jax", program.graph, code, trained, trained=ending, batch=batch, with_sets=bool(batch)
+    )
 
 
 class _Jax:

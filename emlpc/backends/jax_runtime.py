@@ -11,15 +11,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from emlpc.samples.ports import Port
+
 Array = jax.Array
 Arrays = Mapping[str, Array]
 
 _MOST_AXES = 3  # of one convolution on a GPU, and of one FFT anywhere
-
-
-class Port(NamedTuple):
-    rep: str
-    size: int
 
 
 class Weight(NamedTuple):
@@ -119,6 +116,7 @@ class Model(NamedTuple):
     outputs: Mapping[str, Port]
     weights: Mapping[str, Weight]
     constants: Mapping[str, np.ndarray]
+    with_sets: bool
 
     def apply(self, params: Arrays, x: Any, key: Array | None) -> Any:
         for name, weight in self.weights.items():
@@ -127,19 +125,48 @@ class Model(NamedTuple):
                 raise ValueError(
                     f"the weight {name!r} must have the shape {weight.shape}; params has {found}"
                 )
-        given = self._named(x) if isinstance(x, Mapping) else self._flat(jnp.asarray(x))
+        if self.with_sets and not hasattr(x, "arrays"):
+            raise ValueError("a model with sets takes a batch: write `apply(params, batch(samples))`")
+        if self.with_sets:
+            given = x.arrays
+        else:
+            given = self._named(x) if isinstance(x, Mapping) else self._flat(jnp.asarray(x))
         dtype = jnp.result_type(float, *([params[name] for name in self.weights] or given.values()))
         working = working_dtype(dtype)
-        leading = jnp.broadcast_shapes(*(value.shape[:-1] for value in given.values()))
-        inputs = {
-            name: jnp.broadcast_to(value.astype(working), (*leading, value.shape[-1]))
-            for name, value in given.items()
-        }
         weights = {name: params[name].astype(working) for name in self.weights}
         with jax.default_matmul_precision("highest"):  # a GPU's default would lose the symmetry's last digits
-            outputs = self._batched(weights, inputs, key)
+            if self.with_sets:
+                outputs = self._joined(weights, given, working, key)
+            else:
+                leading = jnp.broadcast_shapes(*(value.shape[:-1] for value in given.values()))
+                inputs = {
+                    k: jnp.broadcast_to(v.astype(working), (*leading, v.shape[-1])) for k, v in given.items()
+                }
+                outputs = self._batched(weights, inputs, key)
         outputs = {name: y.astype(dtype) for name, y in outputs.items()}
-        return outputs if isinstance(x, Mapping) else jnp.concatenate([outputs[k] for k in self.outputs], -1)
+        if self.with_sets or isinstance(x, Mapping):
+            return outputs
+        return jnp.concatenate([outputs[name] for name in self.outputs], -1)
+
+    def _joined(self, weights: Arrays, arrays: Arrays, dtype: np.dtype, key: Array | None) -> Arrays:
+        """The network on a batch with sets. Its indices are all named `SET.end`, and give the sets' sizes."""
+        arrays = {name: jnp.asarray(x) for name, x in arrays.items()}
+        arrays = {name: x.astype(dtype) if x.dtype.kind == "f" else x for name, x in arrays.items()}
+        rows = {name.rpartition(".")[0]: x for name, x in arrays.items() if "." in name}
+        return self.network(weights, Run(self.constants, dtype, rows, key), arrays)
+
+    def _rows(self, weights: Arrays, inputs: Arrays, key: Array | None) -> Arrays:
+        """The network on (batch, size) arrays. A row whose label is not an index of one gives NaN."""
+        sample = next(iter(inputs.values()))
+        arguments, invalid = dict(inputs), []
+        for name, port in self.inputs.items():
+            if port.labels:
+                arguments[name] = jnp.clip(inputs[name], 0, len(port.labels) - 1).astype(np.int32)
+                invalid.append((arguments[name] != inputs[name]).any(1, keepdims=True))
+        outputs = self.network(weights, Run(self.constants, sample.dtype, {"batch": sample}, key), arguments)
+        for wrong in invalid:
+            outputs = {name: jnp.where(wrong, jnp.nan, y) for name, y in outputs.items()}
+        return outputs
 
     def _flat(self, x: Array) -> dict[str, Array]:
         sizes = [port.size for port in self.inputs.values()]
@@ -149,10 +176,11 @@ class Model(NamedTuple):
         return dict(zip(self.inputs or [""], jnp.split(x, np.cumsum(sizes)[:-1], -1), strict=True))
 
     def _named(self, x: Mapping[str, Any]) -> dict[str, Array]:
-        if set(x) != set(self.inputs):
+        defaults = {name: port.default for name, port in self.inputs.items() if port.default}
+        if {*x, *defaults} != set(self.inputs):
             raise ValueError(f"the inputs are {list(self.inputs)}, but x has {list(x)}")
-        given = {name: jnp.asarray(x[name]) for name in self.inputs}
-        for name, (rep, size) in self.inputs.items():
+        given = {name: jnp.asarray(x[name] if name in x else defaults[name]) for name in self.inputs}
+        for name, (rep, size, *_) in self.inputs.items():
             if given[name].shape[-1:] != (size,):
                 shape = given[name].shape
                 raise ValueError(f"the input {name!r} is `{rep}`, of size {size}, but has the shape {shape}")
@@ -163,7 +191,7 @@ class Model(NamedTuple):
         sample = next(iter(inputs.values()))
         leading = sample.shape[:-1]
         if len(leading) == 1:
-            return self.network(weights, Run(self.constants, sample.dtype, {"batch": sample}, key), inputs)
+            return self._rows(weights, inputs, key)
         if any(jax.typeof(sample).sharding.spec):
             keys = None if key is None else jax.random.split(key, leading[0])
             return jax.vmap(partial(self._batched, weights))(inputs, keys)

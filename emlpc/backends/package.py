@@ -12,18 +12,13 @@ from zipfile import ZIP_DEFLATED, ZipFile
 import numpy as np
 
 from emlpc.algebra.matrices import Array
+from emlpc.backends.interface import interface_of
 from emlpc.backends.listing import Listing, comment, literal
 from emlpc.ir.blocks import BlockGraph, Weight
+from emlpc.samples.interface import Interface
+from emlpc.samples.ports import Port
 
-# The files that each target's packages carry, and where they are copied from.
-_COPIED = {
-    "jax": {
-        "_runtime.py": "backends/jax_runtime.py",
-        "_products.py": "backends/jax_products.py",
-        "_contractions.py": "lower/contractions.py",
-    },
-    "torch": {"_runtime.py": "backends/torch_runtime.py"},
-}
+_IMPORT = re.compile(r"^from (emlpc[\w.]*)\.(\w+) import", re.MULTILINE)
 
 
 def package_name(model: str) -> str:
@@ -33,10 +28,20 @@ def package_name(model: str) -> str:
     return name + "_" * (taken or keyword.iskeyword(name))
 
 
-def _source(path: str) -> str:
-    """One of emlpc's files, as it goes into a package. There, the planner that it imports lies beside it."""
-    text = files("emlpc").joinpath(path).read_text("utf-8")
-    return text.replace("from emlpc.lower.contractions import", "from ._contractions import")
+def resource(name: str) -> str:
+    return files("emlpc.backends").joinpath(name).read_text("utf-8")
+
+
+def self_contained(sources: Mapping[str, str]) -> dict[str, bytes]:
+    """Python files for a package, with a private copy of each module of emlpc that they import, in turn."""
+    waiting, done = dict(sources), {}
+    while waiting:
+        name, text = waiting.popitem()
+        done[name] = _IMPORT.sub(r"from ._\2 import", text).encode()
+        for package, module in _IMPORT.findall(text):
+            if f"_{module}.py" not in done:
+                waiting[f"_{module}.py"] = files(package).joinpath(f"{module}.py").read_text("utf-8")
+    return dict(sorted(done.items()))
 
 
 def title(graph: BlockGraph) -> str:
@@ -55,14 +60,24 @@ def tables(graph: BlockGraph) -> str:
     def weight(w: Weight) -> str:
         return f"rt.Weight({w.shape}, {w.scale:.4g}{f', mean={w.mean!r}' if w.mean else ''})"
 
-    inputs, outputs = (
-        {name: f"rt.Port({literal(port.rep)}, {port.size})" for name, port in ports.items()}
-        for ports in (graph.inputs, graph.outputs)
-    )
+    def port(p: Port) -> str:
+        options = [
+            f", {key}={value!r}" for key, value in p._asdict().items() if value and key in p._field_defaults
+        ]
+        return f"rt.Port({literal(p.rep)}, {p.size}{''.join(options)})"
+
+    face = interface_of(graph)
+    inputs, outputs = ({name: port(p) for name, p in side.items()} for side in (face.inputs, face.outputs))
+    definitions = {name: repr(definition) for name, definition in face.sets.items()}
+    about_sets = [
+        table("SETS", definitions),
+        f"_INTERFACE = Interface(INPUTS, OUTPUTS, SETS, {face.nonempty!r})",
+    ]
     return "\n".join(
         [
             table("INPUTS", inputs),
             table("OUTPUTS", outputs),
+            *(about_sets if face.sets else []),
             "\n# Each has the shape (copies in, basis elements, copies out), and an initial scale.",
             table("WEIGHTS", {name: weight(w) for name, w in graph.weights.items()}),
             f"RELAXED = [{', '.join(literal(name) for name, w in graph.weights.items() if w.penalised)}]",
@@ -74,22 +89,28 @@ def python_package(
     target: str, graph: BlockGraph, code: Listing, weights: Mapping[str, Array] | None, **fields: object
 ) -> dict[str, bytes]:
     """The target's template, filled in, with its runtime and arrays. Weights are saved by their place."""
-    text = Template(_source(f"backends/{target}_package.py.in")).substitute(
+    face = interface_of(graph)
+    text = Template(resource(f"{target}_package.py.in")).substitute(
         fields,
         title=title(graph),
+        imports=_imports_for_sets(face),
         tables=tables(graph),
         functions=code.functions,
-        input_size=sum(port.size for port in graph.inputs.values()),
-        output_size=sum(port.size for port in graph.outputs.values()),
+        input_size=sum(port.size for port in face.inputs.values()),
+        output_size=sum(port.size for port in face.outputs.values()),
     )
-    contents = {
-        "__init__.py": (text.rstrip() + "\n").encode(),
-        **{name: _source(path).encode() for name, path in _COPIED[target].items()},
-        "constants.npz": archive(code.constants),
-    }
+    sources = {"__init__.py": text.rstrip() + "\n", "_runtime.py": resource(f"{target}_runtime.py")}
+    contents = self_contained(sources) | {"constants.npz": archive(code.constants)}
     if weights is not None:
         contents["weights.npz"] = archive({str(k): weights[name] for k, name in enumerate(graph.weights)})
     return contents
+
+
+def _imports_for_sets(face: Interface) -> str:
+    kinds = ", ".join(sorted({type(definition).__name__ for definition in face.sets.values()}))
+    return (
+        f"from emlpc.ir.sets import {kinds}\nfrom emlpc.samples.interface import Interface\n" if kinds else ""
+    )
 
 
 def archive(arrays: Mapping[str, Array]) -> bytes:

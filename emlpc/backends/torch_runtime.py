@@ -11,12 +11,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from emlpc.samples.ports import Port
+
 Tensors = Mapping[str, Tensor]
-
-
-class Port(NamedTuple):
-    rep: str
-    size: int
 
 
 class Weight(NamedTuple):
@@ -191,7 +188,7 @@ class Module(torch.nn.Module):
         if set(x) != set(ports):
             raise ValueError(f"the inputs are {list(ports)}, but x has {list(x)}")
         given = {name: _tensor(x[name]) for name in ports}
-        for name, (rep, size) in ports.items():
+        for name, (rep, size, *_) in ports.items():
             if given[name].ndim == 0 or given[name].shape[-1] != size:
                 shape = tuple(given[name].shape)
                 raise ValueError(f"the input {name!r} is `{rep}`, of size {size}, but has the shape {shape}")

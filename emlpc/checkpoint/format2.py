@@ -2,8 +2,8 @@
 
 A row has the fields that `format1.RECORDS` lists under its name, if any, and then its own. To store more:
 
-    a new op or record     "Reduce": row(blocks.Reduce, how=one_of("sum", "max"), over=NAME),
-    a new field            "Shape": row(blocks.Shape, per=added(optional(NAME), default=None)),
+    a new op or record     "Pool": row(blocks.Pool, per=LINE, how=one_of("sum", "max")),
+    a new field            "Noise": row(blocks.Noise, per=added(optional(NAME), default=None)),
     more values of a field "Shape": row(blocks.Shape, copies=INDEX),
 
 `part("Name")` is a field that holds another row's record. A row's name is stored, so it never changes.
@@ -19,21 +19,31 @@ from emlpc.algebra import Factor
 from emlpc.algebra.matrices import Array, to_sparse
 from emlpc.checkpoint import contents, conversions, format1
 from emlpc.checkpoint.forms import (
+    COUNT,
+    FLAG,
+    INDEX,
+    LINE,
     NAME,
+    POSITIVE,
+    TEXT,
     WEIGHT_NAME,
     Form,
     Store,
     added,
     array,
+    choice,
     either,
+    many,
     one_of,
     optional,
+    part,
+    plain,
     record,
     table,
     through,
 )
 from emlpc.diagnostics import Source
-from emlpc.ir import bases, blocks
+from emlpc.ir import bases, blocks, sets
 from emlpc.ir.functions import FAMILIES, FUNCTIONS
 from emlpc.ir.typed import Origin
 
@@ -50,6 +60,9 @@ def row(make: Callable[..., Any], view: Callable[[Any], Any] = lambda value: val
     return Row(make, view, fields)
 
 
+_PER = added(optional(LINE), default=None)
+_HOW = one_of("sum", "mean", "max")
+_LABELS = many(choice({"str": TEXT, "int": plain(int, lambda _: True, "an integer")}))
 _UNITS = added(optional(array(np.float64, 1)), default=None)
 
 ROWS: Mapping[str, Row] = {
@@ -70,8 +83,20 @@ ROWS: Mapping[str, Row] = {
     "Atom": row(dict, units=_UNITS),
     "Layout": row(conversions.read_layout, conversions.stored_layout),
     # The block graph
-    "Graph": row(conversions.read_graph, conversions.stored_graph),
-    "Port": row(blocks.Port, units=_UNITS),
+    "Graph": row(
+        conversions.read_graph,
+        conversions.stored_graph,
+        sets=added(table(LINE, part("Set")), default={}),
+        nonempty=added(many(LINE), default=()),
+    ),
+    "Port": row(
+        blocks.Port,
+        units=_UNITS,
+        per=_PER,
+        point=added(FLAG, default=False),
+        labels=added(optional(_LABELS), default=None),
+        default=added(optional(array(np.float64, 1)), default=None),
+    ),
     "Piece": row(blocks.Piece),
     "Shape": row(blocks.Shape),
     "Layer": row(blocks.Layer),
@@ -88,9 +113,20 @@ ROWS: Mapping[str, Row] = {
     "Take": row(blocks.Take),
     "range": row(lambda start, stop: range(start, stop)),
     "Join": row(blocks.Join),
-    "Noise": row(blocks.Noise),
-    "Watch": row(blocks.Watch),
+    "Reduce": row(blocks.Reduce, how=_HOW, sites=many(INDEX), copies=FLAG),
+    "Gather": row(blocks.Gather, per=LINE, end=one_of("source", "target", "sample")),
+    "Pool": row(blocks.Pool, per=LINE, how=_HOW),
+    "Shifts": row(blocks.Shifts, per=LINE),
+    "Noise": row(blocks.Noise, per=_PER),
+    "Watch": row(blocks.Watch, per=_PER),
     "Grad": row(blocks.Grad),
+    # Its sets
+    "Plain": row(sets.Plain, name=NAME),
+    "Listed": row(sets.Listed, name=NAME, source=NAME, target=NAME),
+    "Pairs": row(sets.Pairs, elements=NAME, loops=FLAG),
+    "Neighbours": row(sets.Neighbours, elements=NAME, position=NAME, cutoff=POSITIVE, cell=optional(NAME)),
+    "Nearest": row(sets.Nearest, elements=NAME, position=NAME, k=COUNT),
+    "Lattice": row(sets.Lattice, sizes=many(COUNT)),
     # The factors of its bases
     "Dense": row(bases.Dense),
     "Orbits": row(bases.Orbits),
@@ -111,7 +147,7 @@ ROWS: Mapping[str, Row] = {
 }
 
 # The parts that hold any one member of a union.
-UNIONS = {"BlockOp": blocks.BlockOp, "MapFactor": bases.MapFactor}
+UNIONS = {"BlockOp": blocks.BlockOp, "MapFactor": bases.MapFactor, "Set": sets.Set}
 
 
 def fields_of(name: str) -> dict[str, Form]:

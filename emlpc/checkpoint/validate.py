@@ -10,19 +10,23 @@ from emlpc.checkpoint.contents import Checkpoint, Weights
 from emlpc.checkpoint.conversions import check_units
 from emlpc.checkpoint.forms import Damaged, require
 from emlpc.diagnostics.limits import Limit
-from emlpc.ir.block_rules import block_fits
-from emlpc.ir.blocks import Port, Weight
+from emlpc.ir import sets
+from emlpc.ir.block_rules import first_misfit
+from emlpc.ir.blocks import BlockGraph, Port, Shape, Weight
 
 
 def validate(checkpoint: Checkpoint) -> None:
     graph = checkpoint.graph
     _check_ports(checkpoint)
+    _check_sets(graph)
     for k, block in enumerate(graph.blocks):
         Limit.RANK.check(len(block.shape.sites), "a block of this checkpoint")
         Limit.DENSE_BYTES.check(4 * block.shape.size, "a block of this checkpoint")
         in_order = block.layer < len(graph.layers) and all(x.layer <= block.layer for x in block.inputs)
-        if not (in_order and block_fits(block, graph)):
-            raise Damaged("a block does not fit its inputs", "graph", "blocks", k)
+        if not in_order:
+            raise Damaged("a block is of an earlier layer than its inputs", "graph", "blocks", k)
+    if (misfit := first_misfit(graph)) is not None:
+        raise Damaged("a block does not fit its inputs", "graph", "blocks", misfit)
     run = checkpoint.run
     for weights in (
         checkpoint.weights,
@@ -63,6 +67,30 @@ def _check_ports(checkpoint: Checkpoint) -> None:
             known = name in graph.outputs and mask in graph.inputs
             fits = known and slope.shape == (ports[mask].size, ports[name].size)
             require(fits and checkpoint.time_step is None, f"the offsets of `{name}` do not fit it")
+
+
+def _check_sets(graph: BlockGraph) -> None:
+    plain: set[str] = set()
+    for name, one in graph.sets.items():
+        fits = "." not in name and name != "batch"
+        if isinstance(one, sets.Plain):
+            plain.add(name)
+        if isinstance(one, sets.Edges):
+            fits &= {one.source, one.target} <= plain
+        if isinstance(one, sets.Neighbours | sets.Nearest):
+            position = graph.inputs.get(one.position)
+            fits &= bool(position and position.per == one.elements and not position.labels)
+            if position and isinstance(one, sets.Neighbours) and one.cell:
+                cell = graph.inputs.get(one.cell)
+                fits &= bool(cell and not cell.per and not cell.labels and cell.size % position.size == 0)
+        if isinstance(one, sets.Lattice):
+            Limit.TUPLES.check(prod(one.sizes), "a lattice of this checkpoint")
+        require(fits, f"the set `{name}` does not fit the model")
+    for name, port in (*graph.inputs.items(), *graph.outputs.items()):
+        columns = 1 if port.labels else port.size
+        fits = port.per in (None, *graph.sets) and (port.default is None or len(port.default) == columns)
+        fits &= port.labels is None or [piece.shape for piece in port.pieces] == [Shape(len(port.labels))]
+        require(fits, f"`{name}` does not fit its set, labels or default")
 
 
 def _is_permutation(order: Sequence[int] | Array, size: int) -> bool:

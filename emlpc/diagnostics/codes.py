@@ -42,6 +42,8 @@ class Code(StrEnum):
     SUPPORT = "E0308"
     GRAD = "E0309"
     INTERFACE = "E0310"
+    SETS = "E0320"
+    POINT = "E0321"
 
     # Data, checkpoints and training
     DATA = "E0401"
@@ -58,6 +60,7 @@ class Code(StrEnum):
     SINGULAR = "W0006"
     HOMOGENEOUS = "W0007"
     NOT_FINITE_ROWS = "W0008"
+    PERIODIC = "W0008"
     CHANGED_PARAMETER = "W0010"
 
     @property

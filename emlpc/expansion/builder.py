@@ -11,9 +11,10 @@ from emlpc.algebra.reps.rep import Rep
 from emlpc.algebra.reps.summand import Summand
 from emlpc.diagnostics.limits import Limit
 from emlpc.expansion.scales import mean_square
-from emlpc.ir import blocks
+from emlpc.ir import blocks, sets
 from emlpc.ir.blocks import Block, Labels, Shape, Slot, Term, Weight
-from emlpc.ir.typed import TypedGraph
+from emlpc.ir.tensors import Reduction
+from emlpc.ir.typed import Elements, TypedGraph
 
 Value = Mapping[Summand, Block]  # a block for each kind
 
@@ -34,6 +35,12 @@ class Builder:
         self.powers: dict[Block, float] = {}  # estimated mean squares
         self.layer = 0
         self.one = self.couple([], Labels(), {})
+
+    @property
+    def per(self) -> str | None:
+        """The name of the set that the current layer's result is per."""
+        elements = self.graph.nodes[self.layer].per
+        return self.graph.set_names[elements] if elements else None
 
     def name(self, *parts: str | Summand) -> str:
         """A name under the current layer's place."""
@@ -109,12 +116,33 @@ class Builder:
         own = Labels(labels.copies if x.shape.copies > 1 else (), labels_of(x.shape).sites)
         return self.couple([(x, own)], labels, _sizes(shape))
 
-    def reduce(self, x: Block, axes: Sequence[int], how: blocks.Reduction) -> Block:
-        """Over some of the site axes."""
+    def reduce(self, x: Block, sites: Sequence[int], how: Reduction, copies: bool = False) -> Block:
+        """Over some of the site axes, and over the copies if asked."""
+        kept = tuple(size for k, size in enumerate(x.shape.sites) if k not in sites)
+        shape = Shape(1 if copies else x.shape.copies, kept, x.shape.fibre)
+        return self.block(blocks.Reduce(how, tuple(sites), copies), [x], shape)
+
+    def gather(self, x: Block, per: Elements, end: sets.End) -> Block:
+        """For each element of a set, x at one end of it."""
+        gathered = self.block(blocks.Gather(self.graph.set_names[per], end), [x], x.shape)
+        self.powers[gathered] = self.powers[x]
+        return gathered
+
+    def spread(self, x: Block, per: Elements) -> Block:
+        """A value per sample, for each of the sample's elements."""
+        x = self.spread(x, per.parent) if per.parent else x
+        return self.gather(x, per, sets.parent_end(per.definition))
+
+    def pool(self, x: Block, per: Elements, how: Reduction) -> Block:
+        return self.block(blocks.Pool(self.graph.set_names[per], how), [x], x.shape)
+
+    def by_label(self, x: Block, onehot: Block) -> Block:
+        """onehot ⊗ x, whose copies are (label, copy). A linear map of it has weights for each label."""
         labels = labels_of(x.shape)
-        kept = replace(labels, sites=tuple(site for k, site in enumerate(labels.sites) if k not in axes))
-        factor = 1 / prod(x.shape.sites[k] for k in axes) if how == "mean" else 1.0
-        return self.couple([(x, labels)], kept, {}, factor)
+        result = replace(labels, copies=("label", *labels.copies))
+        chosen = self.couple([(onehot, Labels(("label",))), (x, labels)], result, {})
+        self.powers[chosen] = self.powers[x] / onehot.shape.copies
+        return chosen
 
     def times(self, x: Block, s: Block) -> Block:
         """`s` has a scalar fibre, x's sites or none, and x's copies or one."""

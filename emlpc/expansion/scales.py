@@ -24,11 +24,11 @@ def basis_gain(basis: MapBasis) -> float:
 def _factor_gain(factor: MapFactor) -> float:
     match factor:
         case Dense(elements=elements):
-            return float(np.square(elements).sum()) / elements.shape[1]
+            return float(np.vdot(elements, elements)) / elements.shape[1]
         case Irreducible(into=into, onto=onto, ends=ends):
             return len(ends) * float(np.square(into).sum() * np.square(onto).sum()) / prod(onto.shape[1:])
         case Orbits(values=values):
-            return float(np.abs(values).sum()) / len(values)
+            return float(np.sum([np.abs(row).sum() for row in values])) / len(values)  # with no copy
         case Partitions(outputs=outputs, patterns=patterns):
             sides = ((set(labels[: len(outputs)]), set(labels[len(outputs) :])) for labels in patterns)
             off_diagonal = [read <= written for written, read in sides if len(written) == len(outputs)]
@@ -45,8 +45,15 @@ def mean_square(op: blocks.BlockOp, inputs: Sequence[float], copies: Sequence[in
             factors = [term.mixing if isinstance(term.mixing, float) else 1.0 for term in terms]
             largest = max(map(abs, factors)) or 1.0
             return sum(power * (factor / largest) ** 2 for power, factor in zip(inputs, factors, strict=True))
-        case blocks.Linear() | blocks.Take() | blocks.Watch() if inputs:
-            return inputs[0]
+        case (
+            blocks.Linear()
+            | blocks.Take()
+            | blocks.Watch()
+            | blocks.Reduce()
+            | blocks.Gather()
+            | blocks.Pool()
+        ):
+            return inputs[0] if inputs else 1.0
         case blocks.Join():
             return sum(power * count for power, count in zip(inputs, copies, strict=True)) / sum(copies)
         case blocks.Pointwise(function, exponent):
@@ -55,4 +62,6 @@ def mean_square(op: blocks.BlockOp, inputs: Sequence[float], copies: Sequence[in
             return prod(inputs) * float(np.square(tensor).sum()) / prod(tensor.shape[:2])
         case blocks.Couple():
             return prod(inputs)
-    return 1.0
+        case blocks.Read() | blocks.Shifts() | blocks.Noise() | blocks.Grad():
+            return 1.0
+    assert_never(op)

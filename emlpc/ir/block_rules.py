@@ -4,9 +4,60 @@ from dataclasses import replace
 from math import prod
 from typing import assert_never
 
-from emlpc.ir import blocks
+from emlpc.ir import blocks, sets
 from emlpc.ir.bases import Dense, Irreducible, MapFactor, Orbits, Partitions, Stencil
 from emlpc.ir.blocks import Block, BlockGraph, Labels, Shape, Slot, Term
+
+
+def first_misfit(graph: BlockGraph) -> int | None:
+    """The number of the first block that does not fit its inputs' shapes and sets, or its output's set."""
+    per = block_sets(graph)
+    wanted: dict[Block, list[str | None]] = {block: [] for block in graph.blocks}
+    for name, results in graph.results.items():
+        for block in results:
+            wanted[block].append(graph.outputs[name].per)
+    for number, block in enumerate(graph.blocks):
+        if not block_fits(block, graph):
+            return number
+        read = {_reads_per(block, per[block], graph), None}
+        if any(per[source] not in read for source in block.inputs[isinstance(block.op, blocks.Grad) :]):
+            return number
+        if per[block] and set(wanted[block]) - {per[block]}:
+            return number
+    return None
+
+
+def block_sets(graph: BlockGraph) -> dict[Block, str | None]:
+    """The set that each block is per. None is per sample, or constant."""
+    per: dict[Block, str | None] = {}
+    for block in graph.blocks:
+        match block.op:
+            case blocks.Read(port):
+                per[block] = graph.inputs[port].per if port in graph.inputs else None
+            case blocks.Gather() | blocks.Shifts() | blocks.Noise() | blocks.Watch():
+                per[block] = block.op.per
+            case blocks.Pool(name):
+                per[block] = sets.set_at(graph.sets[name], "target") if name in graph.sets else None
+            case blocks.Grad():
+                per[block] = per[block.inputs[-1]] if block.inputs else None
+            case (
+                blocks.Linear()
+                | blocks.Couple()
+                | blocks.Reduce()
+                | blocks.Pointwise()
+                | blocks.Take()
+                | blocks.Join()
+            ):
+                per[block] = next((per[source] for source in block.inputs if per[source]), None)
+            case _:
+                assert_never(block.op)
+    return per
+
+
+def _reads_per(block: Block, own: str | None, graph: BlockGraph) -> str | None:
+    if isinstance(block.op, blocks.Gather):
+        return sets.set_at(graph.sets[block.op.per], block.op.end)
+    return block.op.per if isinstance(block.op, blocks.Pool) else own
 
 
 def block_fits(block: Block, graph: BlockGraph) -> bool:
@@ -21,8 +72,25 @@ def block_fits(block: Block, graph: BlockGraph) -> bool:
             return len(terms) == len(shapes) and all(_term_fits(*pair, shape, graph) for pair in pairs)
         case blocks.Couple():
             return _couple_fits(op, shapes, shape)
-        case blocks.Pointwise() | blocks.Watch():
+        case blocks.Pointwise():
             return shapes == [shape]
+        case blocks.Watch(per):
+            return shapes == [shape] and (per is None or per in graph.sets)
+        case blocks.Reduce(_, sites, copies):
+            if len(shapes) != 1 or not set(sites) <= set(range(len(shapes[0].sites))):
+                return False
+            kept = tuple(size for k, size in enumerate(shapes[0].sites) if k not in sites)
+            return shape == Shape(1 if copies else shapes[0].copies, kept, shapes[0].fibre)
+        case blocks.Gather(per, end):
+            on_edges = isinstance(graph.sets.get(per), sets.Edges)
+            return shapes == [shape] and per in graph.sets and on_edges == (end != "sample")
+        case blocks.Pool(per):
+            return shapes == [shape] and per in graph.sets
+        case blocks.Shifts(per):
+            edges = graph.sets.get(per)
+            cell = graph.inputs.get(edges.cell or "") if isinstance(edges, sets.Neighbours) else None
+            vectors = sum(piece.shape.copies for piece in cell.pieces) if cell else 0
+            return not shapes and shape == Shape(vectors)
         case blocks.Take(copies):
             if len(shapes) != 1 or not alike or len(copies) != shape.copies:
                 return False
@@ -30,8 +98,9 @@ def block_fits(block: Block, graph: BlockGraph) -> bool:
             return ends[0] >= 0 and ends[1] < shapes[0].copies
         case blocks.Join():
             return alike and sum(other.copies for other in shapes) == shape.copies
-        case blocks.Noise(rate, stream):
-            return not shapes and shape == Shape(shape.copies) and 0 <= rate < 1 and stream < 2**32
+        case blocks.Noise(rate, stream, per):
+            drawn = 0 <= rate < 1 and stream < 2**32 and (per is None or per in graph.sets)
+            return not shapes and shape == Shape(shape.copies) and drawn
         case blocks.Grad():
             return shapes == [Shape(1), shape] and isinstance(block.inputs[1].op, blocks.Watch)
     assert_never(op)
@@ -49,12 +118,14 @@ def _couple_fits(op: blocks.Couple, operands: list[Shape], result: Shape) -> boo
             return False
     if op.tensor is None:
         return True
-    read = [names(labels) for labels in op.operands]
+    fibres = [labels.fibre for labels in (op.result, *op.operands)]
+    others = {name for labels in op.operands for name in labels.copies + labels.sites}
     return (
-        [labels.fibre for labels in (*op.operands, op.result)] == [("left",), ("right",), ("out",)]
-        and set(names(op.result)) == {*read[0][:-1], *read[1][:-1], "path", "out"}
-        and not {*read[0][:-1], *read[1][:-1]} & set(blocks.TENSOR_LABELS)
-        and op.tensor.shape == tuple(op.sizes[name] for name in blocks.TENSOR_LABELS)
+        fibres in ([("out",), ("left",)], [("out",), ("left",), ("right",)])
+        and op.tensor.shape == tuple(op.sizes.get(name) for name in blocks.TENSOR_LABELS)
+        and (len(op.operands) == 2 or op.sizes["right"] == 1)
+        and ("path" in op.result.copies or op.sizes["path"] == 1)
+        and others.isdisjoint(blocks.TENSOR_LABELS)
     )
 
 

@@ -1,6 +1,7 @@
 """The block graph: a model with its direct sums split, and no group left in it.
 
 A block holds all the copies of one kind of summand, with the axes (copies, *sites, fibre).
+It has these for each sample, or for each element of a set. A set's size is a symbol: its name.
 This is what a checkpoint stores, so a change here needs a new format version.
 """
 
@@ -8,13 +9,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
-from typing import Literal, TypeAlias
+from typing import TypeAlias
 
 from emlpc.algebra.matrices import Array
 from emlpc.ir.bases import MapBasis
+from emlpc.ir.sets import End, Label, Set
+from emlpc.ir.tensors import Reduction
 from emlpc.ir.typed import in_order
-
-Reduction: TypeAlias = Literal["sum", "mean", "max"]
 
 
 @dataclass(frozen=True)
@@ -129,16 +130,51 @@ class Join:
 
 
 @dataclass(frozen=True)
+class Reduce:
+    """Over some of the site axes, and over the copies if `copies` is set."""
+
+    how: Reduction
+    sites: tuple[int, ...]
+    copies: bool = False
+
+
+@dataclass(frozen=True)
+class Gather:
+    """For each element of the set `per`, the input at one end of it."""
+
+    per: str
+    end: End
+
+
+@dataclass(frozen=True)
+class Pool:
+    """An input per the set `per`, reduced into each element's parent. A parent without elements gets 0."""
+
+    per: str
+    how: Reduction
+
+
+@dataclass(frozen=True)
+class Shifts:
+    """For each edge of `per`, how many of each lattice vector lie between its source and the image meant."""
+
+    per: str
+
+
+@dataclass(frozen=True)
 class Noise:
-    """For each sample and copy, 0 with probability `rate` and else 1 / (1 - rate). Without a key, 1."""
+    """For each row and copy, 0 with probability `rate` and else 1 / (1 - rate). Without a key, 1."""
 
     rate: float
     stream: int
+    per: str | None = None
 
 
 @dataclass(frozen=True)
 class Watch:
-    """The identity. It gives a `Grad` a variable of its own."""
+    """The identity. It gives a `Grad` a variable of its own, with an entry for each element of `per`."""
+
+    per: str | None = None
 
 
 @dataclass(frozen=True)
@@ -146,7 +182,9 @@ class Grad:
     """Of the first input, a scalar, with respect to the second, a `Watch`."""
 
 
-BlockOp: TypeAlias = Read | Linear | Couple | Pointwise | Take | Join | Noise | Watch | Grad
+BlockOp: TypeAlias = (
+    Read | Linear | Couple | Pointwise | Take | Join | Reduce | Gather | Pool | Shifts | Noise | Watch | Grad
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,12 +213,17 @@ class Port:
     """An input or output. Its pieces lie in the written coordinates, or if given in `written[shuffle]`.
 
     Blocks hold balanced coordinates. If `units` is given, the written ones are `units * balanced`.
+    An input with `labels` is given as an index, and read as a one-hot vector; an output has their logits.
     """
 
     rep: str
     pieces: tuple[Piece, ...]
     shuffle: Array | None = None
     units: Array | None = None
+    per: str | None = None
+    point: bool = False
+    labels: tuple[Label, ...] | None = None
+    default: Array | None = None
 
     @property
     def size(self) -> int:
@@ -212,7 +255,10 @@ class Scaler:
 
 @dataclass(frozen=True, eq=False)
 class BlockGraph:
-    """`results` holds a block for each piece of each output."""
+    """`results` holds a block for each piece of each output.
+
+    `sets` has each set after those at its ends. No sample may leave those in `nonempty` empty.
+    """
 
     name: str
     group: str
@@ -221,6 +267,8 @@ class BlockGraph:
     results: Mapping[str, tuple[Block, ...]]
     layers: tuple[Layer, ...]
     weights: Mapping[str, Weight]
+    sets: Mapping[str, Set] = field(default_factory=dict)
+    nonempty: tuple[str, ...] = ()
 
     @cached_property
     def blocks(self) -> list[Block]:

@@ -211,6 +211,16 @@ FUNCTIONS = {
         odd=True,
         keeps_zero=True,
     ),
+    "stop_gradient": Function(
+        value=lambda xp, x: x.real,
+        slope=None,
+        jax="jax.lax.stop_gradient({})",
+        torch="torch.detach({})",
+        onnx="Identity",
+        odd=True,
+        keeps_zero=True,
+        public=False,
+    ),
     "step": Function(
         value=lambda xp, x: xp.sign(xp.maximum(x.real, 0)),
         slope=None,

@@ -10,6 +10,7 @@ from emlpc.algebra.groups.group import Group
 from emlpc.algebra.reps.rep import Rep
 from emlpc.algebra.reps.summand import SCALAR, Summand
 from emlpc.diagnostics import Label, Source, Span
+from emlpc.ir import sets
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -36,12 +37,54 @@ class Op:
         return type(self).__name__.lower()
 
 
+@dataclass(frozen=True)
+class Elements:
+    """A set, as a program holds it. Sets with one definition are the same set, whatever they are called.
+
+    For `neighbours` and `nearest`, `offsets` holds the one node that `offsets(...)` always gives.
+    """
+
+    definition: sets.Set
+    name: str = field(compare=False)
+    offsets: list["Node"] = field(default_factory=list, compare=False, repr=False)
+
+    def at(self, end: sets.End) -> "Elements | None":
+        """The set at one end of edges. None stands for the samples."""
+        name = sets.set_at(self.definition, end)
+        return Elements(sets.Plain(name), name) if name else None
+
+    @property
+    def parent(self) -> "Elements | None":
+        return self.at(sets.parent_end(self.definition))
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class PortType:
+    """The declared type of an input or output. With `labels`, the rep has a `Scalar` for each."""
+
+    rep: Rep
+    per: Elements | None = None
+    point: bool = False
+    labels: tuple[sets.Label, ...] | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class Node:
+    """A value of the type `rep` for each element of the set `per`, or else for each sample.
+
+    A `point` also moves under translations. A value with `labels` is an input's one-hot vector.
+    """
+
     op: Op
     inputs: tuple["Node", ...] = field(repr=False)
     rep: Rep
     place: Place
+    per: Elements | None = None
+    point: bool = False
+    labels: tuple[sets.Label, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -64,6 +107,20 @@ class TypedGraph:
     outputs: Mapping[str, Node]
     origin: Origin
     span: Span | None = None
+    declared_sets: tuple[Elements, ...] = ()
+
+    @cached_property
+    def set_names(self) -> dict[Elements, str]:
+        """Every set, after those at its ends, with the first name that it was given."""
+        names: dict[Elements, str] = {}
+        for one in (*self.declared_sets, *(node.per for node in self.nodes if node.per)):
+            for needed in one.at("source"), one.at("target"), one:
+                if needed:
+                    given = needed.definition
+                    names.setdefault(
+                        needed, given.name if isinstance(given, sets.Plain | sets.Listed) else needed.name
+                    )
+        return names
 
     @cached_property
     def nodes(self) -> list[Node]:

@@ -9,7 +9,7 @@ from emlpc.algebra.reps.summand import Summand
 from emlpc.diagnostics import Code, Fault
 from emlpc.expansion.builder import Builder, Cursor, Value
 from emlpc.ir.typed import Node, Place
-from emlpc.layers import checks, hints
+from emlpc.layers import checks, hints, joining
 from emlpc.layers.op import LayerOp
 from emlpc.layers.pointwise import Pointwise
 from emlpc.layers.reference import Reference, Vector
@@ -30,7 +30,7 @@ def binary(place: Place, operator: str, left: Node | float, right: Node | float)
             if x.rep != y.rep:
                 hint = hints.pooled_hint(y, x.rep) or hints.pooled_hint(x, y.rep) or hint
             checks.require_equal(y.rep, x.rep, f"`{operator}` needs its right side to be", hint)
-            return Combination((1.0, sign)).node(place, [x, y], x.rep)
+            return _added(place, x, sign, y)
         case "+" | "-", Node() as x, int() | float() as number:
             return _shift(place, x, 1.0, sign * _finite(number))
         case "+" | "-", int() | float() as number, Node() as x:
@@ -66,7 +66,16 @@ def residual(place: Place, x: Node, y: Node) -> Node:
     checks.require_equal(
         y.rep, x.rep, "a `residual` stack must give back", hints.pooled_hint(y, x.rep) or hint
     )
-    return Combination((1.0, 1.0)).node(place, [x, y], x.rep)
+    return _added(place, x, 1.0, y)
+
+
+def _added(place: Place, x: Node, sign: float, y: Node) -> Node:
+    """x ± y. A shift of all points moves it by `moves` times that shift, which must be 0 or 1."""
+    moves = x.point + sign * y.point
+    if moves not in (0, 1):
+        message = "two points cannot be added" if sign > 0 else "a point cannot be subtracted from a vector"
+        raise Fault(Code.POINT, message, joining.POINT_HINT)
+    return Combination((1.0, sign)).node(place, [x, y], x.rep, point=moves == 1)
 
 
 @dataclass(frozen=True)
@@ -127,15 +136,16 @@ def _finite(number: float) -> float:
     return float(number)
 
 
-def _combine(place: Place, x: Node, coefficient: float, shift: float = 0.0) -> Node:
-    return Combination((coefficient,), shift).node(place, [x], x.rep)
+def _combine(place: Place, x: Node, coefficient: float) -> Node:
+    return Combination((coefficient,)).node(place, [x], x.rep)
 
 
 def _shift(place: Place, x: Node, coefficient: float, shift: float) -> Node:
     checks.require_scalar_fibres(
         x.rep, "adding a number", instead=f"for a learned shift, add `param({x.rep})`"
     )
-    return _combine(place, x, coefficient, shift)
+    point = True if x.point and coefficient == 1 else None  # a number is a `Scalar`, and may move a point
+    return Combination((coefficient,), shift).node(place, [x], x.rep, point)
 
 
 def _scale_fault(x: Rep, s: Rep) -> Fault | None:

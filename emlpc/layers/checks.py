@@ -5,6 +5,7 @@ from emlpc.algebra.reps.homogeneous import is_homogeneous
 from emlpc.algebra.reps.rep import Rep
 from emlpc.algebra.reps.summand import Summand
 from emlpc.diagnostics import Code, Fault
+from emlpc.ir.typed import Node
 from emlpc.layers import hints
 
 
@@ -96,3 +97,12 @@ def require_window(support: int, *reps: Rep) -> None:
                 f"`support` needs the grid once in every summand, which is not so in `{summand}`",
                 hint=f"write summands such as `8*{grids[0][0]}`; to pool the grid away, leave `support` out",
             )
+
+
+def with_labels(inputs: list[Node], by: Node | None) -> list[Node]:
+    """The inputs of a layer that has separate weights for each label: the labels come last."""
+    if by and not by.labels:
+        message = "`by` takes an input's labels, as they are or at one end of an edge"
+        hint = 'declare the input with labels, as in `input species: OneOf(["H", "O"]) per Atom`'
+        raise Fault(Code.OPERAND, message, hint)
+    return [*inputs, by] if by else inputs

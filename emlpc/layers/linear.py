@@ -26,7 +26,13 @@ Terms = list[tuple[Block, Term]]
 
 @layer("linear")
 def linear(
-    place: Place, x: Node, R: Rep, bias: bool = True, support: int | None = None, relax: float = 0.0
+    place: Place,
+    x: Node,
+    R: Rep,
+    bias: bool = True,
+    support: int | None = None,
+    relax: float = 0.0,
+    by: Node | None = None,
 ) -> Node:
     """Every equivariant affine map to R, with one weight for each basis element."""
     checks.require_target(R, x.rep)
@@ -37,12 +43,15 @@ def linear(
     if relax and support is not None:
         message = "`relax` adds a map between all cells, which `support` forbids"
         raise Fault(Code.SUPPORT, message, "add a second `linear` with `relax` alone")
-    return Linear(bias, support, float(relax)).node(place, [x], R)
+    return Linear(bias, support, float(relax)).node(place, checks.with_labels([x], by), R)
 
 
 @dataclass(frozen=True)
 class Linear(LayerOp):
-    """A bias is a map from the constant 1. `relax` adds an unconstrained map beside each equivariant one."""
+    """A bias is a map from the constant 1. `relax` adds an unconstrained map beside each equivariant one.
+
+    With labels as a second input, it maps onehot ⊗ x, and the bias is a map from the one-hot vector.
+    """
 
     bias: bool
     support: int | None
@@ -51,9 +60,13 @@ class Linear(LayerOp):
     def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
         spelt = b.graph.kinds
         solve.check_maps([spelt[kind] for kind in xs[0]], [spelt[kind] for kind in node.rep.kinds])
-        return {kind: self._block(b, xs[0], kind, copies) for kind, copies in node.rep.kinds.items()}
+        x, one = xs[0], b.one
+        if len(xs) > 1:
+            [one] = xs[1].values()
+            x = {kind: b.by_label(block, one) for kind, block in x.items()}
+        return {kind: self._block(b, x, one, kind, copies) for kind, copies in node.rep.kinds.items()}
 
-    def _block(self, b: Builder, x: Value, target: Summand, copies: int) -> Block:
+    def _block(self, b: Builder, x: Value, one: Block, target: Summand, copies: int) -> Block:
         shape = shape_of(copies, target)
         terms: Terms = []
         for source, block in x.items():
@@ -64,24 +77,27 @@ class Linear(LayerOp):
                 free = [_all_maps(block.shape, shape)]
                 terms += _learned(b, name, block, free, copies, self.relax, pool, penalised=True)
         if self.bias:
-            terms += _learned(b, b.name("bias/", target), b.one, _maps(b, SCALAR, target), copies, 0.0)
+            terms += _learned(b, b.name("bias/", target), one, _maps(b, SCALAR, target), copies, 0.0)
         if self.bias and self.relax:
-            free = [_all_maps(b.one.shape, shape)]
-            terms += _learned(b, b.name("relax/bias/", target), b.one, free, copies, 0.0, penalised=True)
+            free = [_all_maps(one.shape, shape)]
+            terms += _learned(b, b.name("relax/bias/", target), one, free, copies, 0.0, penalised=True)
         return b.sum(terms, shape, power=1.0)
 
     def meaning(self, ref: Reference, node: Node, xs: Sequence[Vector]) -> Vector:
-        x = ref.blocks(xs[0], node.inputs[0].rep)
+        one = xs[1] if len(xs) > 1 else ref.xp.ones(1)
+        x = {kind: ref.by_label(block, one) for kind, block in ref.blocks(xs[0], node.inputs[0].rep).items()}
         return ref.from_blocks(
-            [(kind, self._result(ref, node, x, kind)) for kind in node.rep.kinds], node.rep
+            [(kind, self._result(ref, node, x, one, kind)) for kind in node.rep.kinds], node.rep
         )
 
-    def _result(self, ref: Reference, node: Node, x: Mapping[Summand, Vector], target: Summand) -> Vector:
+    def _result(
+        self, ref: Reference, node: Node, x: Mapping[Summand, Vector], one: Vector, target: Summand
+    ) -> Vector:
         y = ref.xp.zeros((node.rep.kinds[target], target.size))
         terms: list[tuple[Summand, Vector, int | None, tuple[str | Summand, ...]]]
         terms = [(source, block, self.support, (source, "->", target)) for source, block in x.items()]
         if self.bias:
-            terms.append((SCALAR, ref.xp.ones((1, 1)), None, ("bias/", target)))
+            terms.append((SCALAR, one, None, ("bias/", target)))
         for source, block, support, name in terms:
             basis = dense_maps(ref.graph.kinds[source], ref.graph.kinds[target], support)
             y = y + _weighted(ref, node, block, basis, target, name)

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from emlpc.algebra.reps.rep import Rep
 from emlpc.algebra.reps.summand import Summand
 from emlpc.expansion.builder import Builder, Cursor, Value, labels_of
-from emlpc.ir.blocks import Block, Labels
-from emlpc.ir.typed import Node, Place
+from emlpc.ir.blocks import Block
+from emlpc.ir.typed import Elements, Node, Place
 from emlpc.layers import checks
 from emlpc.layers.op import LayerOp, layer
+from emlpc.layers.over import Over, OverSet, resolved
 from emlpc.layers.reference import Reference, Vector
 
 _EPSILON = 1e-6  # added to a mean square before its root is taken
@@ -43,26 +44,38 @@ class Norm(LayerOp):
 
 
 @layer("layernorm")
-def layernorm(place: Place, x: Node) -> Node:
-    """Divides by the RMS length over copies, then applies a gain for each copy."""
+def layernorm(place: Place, x: Node, over: Rep | Elements | None = None) -> Node:
+    """Divides by the RMS length over copies, and `over` a set or sites; then a gain for each copy."""
     checks.require_orthogonal(x.rep, "layernorm")
-    return LayerNorm().node(place, [x], x.rep)
+    if over is None:
+        return LayerNorm().node(place, [x], x.rep)
+    x, resolution = resolved(place, x, over, "layernorm")
+    return LayerNorm(resolution).node(place, [x], x.rep)
 
 
 @dataclass(frozen=True)
 class LayerNorm(LayerOp):
-    """Each kind and site alone. Scalars are centred first, and get a learned shift at the end."""
+    """Each kind alone. Scalars are centred first, and get a learned shift at the end."""
+
+    over: Over | None = None
+
+    @property
+    def reads_whole_sets(self) -> bool:
+        return isinstance(self.over, OverSet)
 
     def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
         return {kind: self._block(b, kind, x) for kind, x in xs[0].items()}
 
     def _block(self, b: Builder, kind: Summand, x: Block) -> Block:
         labels, copies = labels_of(x.shape), x.shape.copies
-        sites = Labels(sites=labels.sites)
+
+        def mean(z: Block) -> Block:
+            z = b.reduce(z, (), "mean", copies=True)
+            return self.over.statistic(b, kind, z, "mean") if self.over else z
+
         if kind.fibre.is_scalar:
-            centre = b.couple([(x, labels)], sites, {}, 1 / copies)
-            x = b.combine((1.0, x), (-1.0, b.broadcast(centre, x.shape)))
-        square = b.couple([(x, labels), (x, labels)], sites, {}, 1 / copies)
+            x = b.combine((1.0, x), (-1.0, b.broadcast(mean(x), x.shape)))
+        square = mean(b.couple([(x, labels), (x, labels)], replace(labels, fibre=()), {}))
         square = b.combine((1.0, square), (1.0, b.constant(_EPSILON, square.shape)))
         x = b.times(x, b.pointwise(square, "power", -0.5))
         x = b.times(x, b.per_copy(b.name("gain/", kind), copies, 1.0))
@@ -73,15 +86,21 @@ class LayerNorm(LayerOp):
         return x
 
     def meaning(self, ref: Reference, node: Node, xs: Sequence[Vector]) -> Vector:
-        blocks = ref.blocks(xs[0], node.rep).items()
-        return ref.from_blocks([(kind, self._result(ref, node, kind, x)) for kind, x in blocks], node.rep)
+        parts = [(kind, self._result(ref, node, kind, x)) for kind, x in ref.blocks(xs[0], node.rep).items()]
+        return ref.from_blocks(parts, node.rep, xs[0].shape[:-1])
 
     def _result(self, ref: Reference, node: Node, kind: Summand, x: Vector) -> Vector:
+        rest = len(kind.sites) + 1  # the axes after the copies
+
         def per_copy(name: str) -> Vector:
-            return ref.named_weight(node, (1, 1, len(x)), name, kind).reshape(-1, *[1] * (x.ndim - 1))
+            return ref.named_weight(node, (1, 1, node.rep.kinds[kind]), name, kind).reshape(-1, *[1] * rest)
+
+        def mean(z: Vector) -> Vector:
+            z = z.mean(-1 - rest, keepdims=True)
+            return self.over.reference(ref, kind, z, "mean") if self.over else z
 
         if kind.fibre.is_scalar:
-            x = x - x.mean(0)
-        square = (x * x).sum(-1, keepdims=True).mean(0)
+            x = x - mean(x)
+        square = mean((x * x).sum(-1, keepdims=True))
         y = per_copy("gain/") * x / ref.xp.sqrt(square + _EPSILON)
         return y + per_copy("shift/") if kind.fibre.is_scalar else y

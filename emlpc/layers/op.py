@@ -2,16 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from emlpc.algebra.reps.rep import Rep
 from emlpc.expansion.builder import Builder, Value
-from emlpc.ir.typed import Node, Op, Place
+from emlpc.ir.typed import Elements, Node, Op, Place
+from emlpc.layers import joining
 from emlpc.layers.reference import Reference, Vector
 
-Rule = TypeVar("Rule", bound=Callable[..., Node])
+Rule = TypeVar("Rule", bound=Callable[..., object])
 
-LAYERS: dict[str, Callable[..., Node]] = {}
+LAYERS: dict[str, Callable[..., Any]] = {}
 
 
 def layer(name: str) -> Callable[[Rule], Rule]:
@@ -29,11 +31,26 @@ def layer(name: str) -> Callable[[Rule], Rule]:
 
 
 class LayerOp(Op, ABC):
-    """What a node computes. A subclass is a frozen dataclass that holds the layer's options."""
+    """What a node computes. A subclass is a frozen dataclass that holds the layer's options.
 
-    def node(self, place: Place, inputs: Sequence[Node], rep: Rep) -> Node:
-        """This op, applied to `inputs`, with a result of the type `rep`."""
-        return Node(self, tuple(inputs), rep, place)
+    It acts on each element of a set alone, and so needs no code for sets, unless it is a `SetOp`.
+    """
+
+    def node(self, place: Place, inputs: Sequence[Node], rep: Rep, point: bool | None = None) -> Node:
+        """This op, applied to `inputs`, with a result of the type `rep`.
+
+        Points are refused, unless the rule has checked them itself, and says whether the result is one.
+        """
+        if point is None:
+            joining.refuse_points(inputs, "this layer")
+        per = joining.common_set(inputs)
+        joined = tuple(spread(place, x, per) for x in inputs)
+        return Node(self, joined, rep, place, per, bool(point))
+
+    @property
+    def reads_whole_sets(self) -> bool:
+        """If so, `meaning` takes and gives a value per element as one array, (elements, size)."""
+        return False
 
     @abstractmethod
     def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
@@ -41,7 +58,30 @@ class LayerOp(Op, ABC):
 
     @abstractmethod
     def meaning(self, ref: Reference, node: Node, xs: Sequence[Vector]) -> Vector:
-        """The result for one sample, from the inputs. All are vectors in their reps' written order."""
+        """The result for one sample or element. It and the inputs are vectors, in their written order."""
+
+
+class SetOp(LayerOp):
+    """An op that moves data between elements."""
+
+    @property
+    def reads_whole_sets(self) -> bool:
+        return True
+
+
+def spread(place: Place, x: Node, per: Elements | None) -> Node:
+    """A value per sample, given to each of the sample's elements. Any other value stays as it is."""
+    return Node(Spread(), (x,), x.rep, place, per, x.point, x.labels) if per and not x.per else x
+
+
+@dataclass(frozen=True)
+class Spread(SetOp):
+    def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
+        assert node.per
+        return {kind: b.spread(x, node.per) for kind, x in xs[0].items()}
+
+    def meaning(self, ref: Reference, node: Node, xs: Sequence[Vector]) -> Vector:
+        return ref.xp.broadcast_to(xs[0], (ref.members(node.per).count, node.rep.size))
 
 
 def op_of(node: Node) -> LayerOp:

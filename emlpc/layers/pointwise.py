@@ -98,7 +98,7 @@ class Dropout(LayerOp):
     def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
         result = {}
         for kind, x in xs[0].items():
-            noise = blocks.Noise(self.rate, stream=len(b.powers))  # the count of blocks so far is unique
+            noise = blocks.Noise(self.rate, len(b.powers), b.per)  # the count of blocks so far is a stream
             result[kind] = b.times(x, b.block(noise, [], Shape(x.shape.copies)))
         return result
 

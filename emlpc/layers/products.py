@@ -23,7 +23,7 @@ from emlpc.layers.reference import Reference, Vector, dimensions
 
 
 @layer("product")
-def product(place: Place, x: Node, y: Node, R: Rep) -> Node:
+def product(place: Place, x: Node, y: Node, R: Rep, by: Node | None = None) -> Node:
     """Site by site and copy by copy, every equivariant bilinear map of x and y, mixed into R."""
     checks.require_target(R, x.rep)
     offered = []
@@ -42,7 +42,7 @@ def product(place: Place, x: Node, y: Node, R: Rep) -> Node:
                 f"`product` keeps the sites `{offered[0]}`, but `{kind}` has `{Summand(kind.sites)}`",
                 hint="ask for a result on the factors' sites, then move it with `linear`, `sum` or `mean`",
             )
-    return Product().node(place, [x, y], R)
+    return Product().node(place, checks.with_labels([x, y], by), R)
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,8 @@ class Product(LayerOp):
             for first, second, tensor in found:
                 left, right = xs[0][first], xs[1][second]
                 paths = coupled(b, left, right, tensor, one_to_one=left.shape.copies == right.shape.copies)
+                if len(xs) > 2:
+                    paths = b.by_label(paths, *xs[2].values())
                 weight = Weight((paths.shape.copies // len(tensor), len(tensor), copies), 1.0)
                 runs = [(len(tensor), paths.shape.copies * b.powers[paths])]
                 [slot] = b.slots(b.name(first, ",", second, "->", kind), weight, runs, b.name(kind))
@@ -62,13 +64,15 @@ class Product(LayerOp):
         return result
 
     def meaning(self, ref: Reference, node: Node, xs: Sequence[Vector]) -> Vector:
-        x, y = (ref.blocks(value, source.rep) for value, source in zip(xs, node.inputs, strict=True))
+        x, y = (ref.blocks(value, source.rep) for value, source in zip(xs[:2], node.inputs, strict=False))
+        onehot = xs[2] if len(xs) > 2 else ref.xp.ones(1)
         parts = []
         for (kind, copies), found in zip(node.rep.kinds.items(), _paths(ref.graph.kinds, node), strict=True):
             z = ref.xp.zeros((copies, *dimensions(kind)))
             for a, b, tensor in found:
                 count = max(len(x[a]), len(y[b]))
-                w = ref.named_weight(node, (count, len(tensor), copies), a, ",", b, "->", kind)
+                w = ref.named_weight(node, (len(onehot) * count, len(tensor), copies), a, ",", b, "->", kind)
+                w = ref.xp.tensordot(onehot, w.reshape(len(onehot), count, *w.shape[1:]), 1)
                 for i in range(count):
                     left, right = x[a][i % len(x[a])], y[b][i % len(y[b])]
                     z = z + ref.xp.einsum("ko,kcab,...a,...b->o...c", w[i], tensor, left, right)
@@ -78,7 +82,7 @@ class Product(LayerOp):
 
 def _paths(spelt: Mapping[Summand, Summand], node: Node) -> list[list[tuple[Summand, Summand, Array]]]:
     """For each kind of the result, the pairs of kinds that couple to it, and their Clebsch–Gordan tensors."""
-    lefts, rights, targets = (list(value.rep.kinds) for value in (*node.inputs, node))
+    lefts, rights, targets = (list(value.rep.kinds) for value in (*node.inputs[:2], node))
     found = solve.all_couplings(*(tuple(spelt[kind] for kind in side) for side in (lefts, rights, targets)))
     return [[(lefts[i], rights[j], tensor) for i, j, tensor in paths] for paths in found]
 

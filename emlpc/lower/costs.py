@@ -21,6 +21,7 @@ class Costs:
     gather: float = 100.0  # placing one weight by index, and adding up its gradient
     many_sites: int = 32  # from here on, a site axis is long enough to vectorise along
     batch_last: bool = True
+    pads: bool = False  # whether batches with sets have padding rows
     expand_couplings: bool = True  # for a backend that has no sparse product of its own
     fold: bool = True  # two products in a row, into one, where the first widens its operand
     merge: bool = False  # a layer's products with one operand, into one
@@ -48,7 +49,8 @@ class Layout:
     """Where each sort of axis is stored; a lower rank is further out.
 
     Batch-last, (copies, few sites, fibre, batch, many sites), mixes copies by one matrix product and
-    runs every loop along a long axis. Channels-last is what convolution kernels want.
+    runs every loop along a long axis. Channels-last is what convolution kernels want, and it keeps each
+    element of a set in one piece, for gathers.
     """
 
     copy: int
@@ -61,7 +63,8 @@ class Layout:
     @staticmethod
     def choose(graph: BlockGraph, costs: Costs) -> "Layout":
         terms = (term for block in graph.blocks if isinstance(block.op, Linear) for term in block.op.terms)
-        if costs.batch_last and not any(isinstance(f, Stencil) for term in terms for f in term.basis):
+        convolves = any(isinstance(factor, Stencil) for term in terms for factor in term.basis)
+        if costs.batch_last and not convolves and not graph.sets:
             return Layout(0, 1, 2, 3, 4, costs.many_sites)
         return Layout(4, 2, 3, 0, 1, costs.many_sites)
 

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from string import ascii_letters
+from typing import Literal
 
 import numpy as np
 
@@ -114,6 +115,21 @@ class Named:
         else:
             tensor = build.gather(self.tensor, k, indices)
         return Named.of(tensor, (*self.axes[:k], new, *self.axes[k + 1 :]))
+
+    def gathered(self, axis: Axis, index: "Named") -> "Named":
+        """`self[index]` along an axis, which the index's axes replace."""
+        if axis not in self.axes:
+            return self
+        k = self.axes.index(axis)
+        tensor = build.gather(self.tensor, k, index.tensor)
+        return Named(tensor, (*self.axes[:k], *index.axes, *self.axes[k + 1 :]))
+
+    def segmented(self, index: "Named", axis: Axis, how: Literal["sum", "max"]) -> "Named":
+        """Each entry along the index's axes, reduced into the place along `axis` that the index names."""
+        others = [own for own in self.axes if own not in index.axes]
+        k = sum(own.rank < axis.rank for own in others)
+        x = self.full([*others[:k], *index.axes, *others[k:]])
+        return Named(build.segment(x, k, index.tensor, axis.size, how), (*others[:k], axis, *others[k:]))
 
     def at(self, axis: Axis, index: int) -> "Named":
         return self.taken(axis, range(index, index + 1), axis.resized(1))

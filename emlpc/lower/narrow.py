@@ -82,7 +82,7 @@ def _frames(graph: BlockGraph) -> dict[Block, Frame]:
                 whole |= {block, *block.inputs}
             case Couple() if max(x.shape.fibre for x in (block, *block.inputs)) <= _FIBRE_UP_TO:
                 pass
-            case blocks.Take() | blocks.Join():
+            case blocks.Take() | blocks.Join() | blocks.Reduce() | blocks.Gather() | blocks.Pool():
                 pass
             case _:
                 whole |= {block, *block.inputs}

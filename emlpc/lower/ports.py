@@ -1,62 +1,98 @@
 """Between a port's flat rows, in the written coordinates and the data's units, and its blocks."""
 
-from collections.abc import Sequence
-from math import prod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from math import inf, prod
 
 import numpy as np
 
 from emlpc.algebra.matrices import Array
 from emlpc.ir import build
 from emlpc.ir import tensors as t
-from emlpc.ir.blocks import Piece, Port, Scaler
-from emlpc.ir.tensors import Tensor
+from emlpc.ir.blocks import BlockGraph, Piece, Scaler
+from emlpc.ir.sizes import Size
+from emlpc.ir.tensors import DType, Tensor
 from emlpc.lower.costs import Layout
-from emlpc.lower.named import Axis, Named
+from emlpc.lower.named import Axis, Named, size_of
+from emlpc.lower.sets import Rows
 
 
-def argument(name: str, port: Port, scaler: Scaler | None, rows: Axis) -> Tensor:
-    """An input, (rows, size), scaled and in balanced coordinates, with its pieces one after another."""
-    x = Tensor(t.Argument(name), (), (rows.size, port.size))
-    if scaler and port.size:
-        x = build.multiply(build.add(x, _row(-scaler.shift)), _row(1 / scaler.scale))
-    if port.units is not None:
-        x = build.multiply(x, _row(1 / port.units))
-    return x if port.shuffle is None else build.gather(x, 1, port.shuffle)
+@dataclass
+class Ports:
+    """A port has a row for each sample, or for each element of its set. A lattice lies within one row."""
 
+    graph: BlockGraph
+    scalers: Mapping[str, Scaler]
+    layout: Layout
+    rows: Rows
 
-def read(x: Tensor, piece: Piece, layout: Layout, rows: Axis) -> Named:
-    written, atoms, fibre = _piece_axes(piece, layout)
-    columns = build.part(x, 1, piece.start, piece.start + prod(piece.dims))
-    return Named.of(columns, [rows, *written]).regrouped(atoms, [fibre])
+    def labels(self, name: str) -> Named:
+        """An input's labels, as indices."""
+        rows = self.rows.axes(self.graph.inputs[name].per)
+        return Named.of(Tensor(t.Argument(name), (), _flat(rows, 1), DType.INDEX), rows)
 
+    def read(self, name: str, number: int) -> Named:
+        """One piece of an input, scaled and in balanced coordinates."""
+        port, scaler = self.graph.inputs[name], self.scalers.get(name)
+        rows = self.rows.axes(port.per)
+        x = Tensor(t.Argument(name), (), _flat(rows, port.size))
+        x = build.reshape(x, [*(axis.size for axis in rows), port.size])
+        if scaler and port.size:
+            x = build.multiply(build.add(x, _last(-scaler.shift, x)), _last(1 / scaler.scale, x))
+            x = self._zero_padding(x, rows) if scaler.shift.any() else x
+        if port.units is not None:
+            x = build.multiply(x, _last(1 / port.units, x))
+        if port.shuffle is not None:
+            x = build.gather(x, len(rows), port.shuffle)
+        piece = port.pieces[number]
+        written, atoms, fibre = _piece_axes(piece, self.layout)
+        columns = build.part(x, len(rows), piece.start, piece.start + prod(piece.dims))
+        return Named.of(columns, [*rows, *written]).regrouped(atoms, [fibre])
 
-def result(values: Sequence[Named], port: Port, scaler: Scaler | None, layout: Layout, rows: Axis) -> Tensor:
-    """An output, from a value for each of its pieces."""
-    if not port.pieces:
-        return build.part(build.filled(0.0, (rows.size, 1)), 1, 0, 0)
-    parts = []
-    for piece, value in sorted(zip(port.pieces, values, strict=True), key=lambda pair: pair[0].start):
-        written, atoms, fibre = _piece_axes(piece, layout)
-        columns = value.regrouped([fibre], atoms).full([rows, *written])
-        parts.append(build.reshape(columns, (rows.size, prod(piece.dims))))
-    y = build.concat(parts, 1)
-    if port.shuffle is not None:
-        y = build.gather(y, 1, np.argsort(port.shuffle))
-    if port.units is not None:
-        y = build.multiply(y, _row(port.units))
-    return _in_data_units(y, scaler) if scaler else y
+    def result(self, name: str, values: Sequence[Named]) -> Tensor:
+        """An output, from a value for each of its pieces."""
+        port, scaler = self.graph.outputs[name], self.scalers.get(name)
+        rows = self.rows.axes(port.per)
+        if not port.pieces:
+            return build.part(build.filled(0.0, (rows[0].size, 1)), 1, 0, 0)
+        parts = []
+        for piece, value in sorted(zip(port.pieces, values, strict=True), key=lambda pair: pair[0].start):
+            written, atoms, fibre = _piece_axes(piece, self.layout)
+            columns = value.regrouped([fibre], atoms).full([*rows, *written])
+            parts.append(build.reshape(columns, [*(axis.size for axis in rows), prod(piece.dims)]))
+        y = build.concat(parts, len(rows))
+        if port.shuffle is not None:
+            y = build.gather(y, len(rows), np.argsort(port.shuffle))
+        if port.units is not None:
+            y = build.multiply(y, _last(port.units, y))
+        if scaler:
+            y = _in_data_units(y, scaler)
+        return build.reshape(self._zero_padding(y, rows), _flat(rows, port.size))
+
+    def _zero_padding(self, x: Tensor, rows: Sequence[Axis]) -> Tensor:
+        if not self.rows.padded:
+            return x
+        axes = [*rows, Axis("column", x.shape[-1], (inf,))]
+        return self.rows.masked(Named.of(x, axes)).full(axes)
 
 
 def _in_data_units(y: Tensor, scaler: Scaler) -> Tensor:
-    y = build.add(build.multiply(y, _row(scaler.scale)), _row(scaler.shift))
+    y = build.add(build.multiply(y, _last(scaler.scale, y)), _last(scaler.shift, y))
     for name, slope in scaler.slopes.items():
         mask = Tensor(t.Argument(name), (), (y.shape[0], len(slope)))
         y = build.add(y, build.einsum("bi,io->bo", mask, build.constant(slope)))
     return y
 
 
-def _row(values: Array) -> Tensor:
-    return build.constant(values.flat[0] if np.ptp(values) == 0 else values.reshape(1, -1))
+def _flat(rows: Sequence[Axis], size: int) -> tuple[Size, int]:
+    return rows[0].size, size_of(rows) * size
+
+
+def _last(values: Array, x: Tensor) -> Tensor:
+    """One number, or one for each place along the last axis of x."""
+    if np.ptp(values) == 0:
+        return build.constant(values.flat[0])
+    return build.constant(values.reshape(*[1] * (len(x.shape) - 1), -1))
 
 
 def _piece_axes(piece: Piece, layout: Layout) -> tuple[list[Axis], list[Axis], Axis]:

@@ -4,20 +4,23 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import assert_never
 
-from emlpc.ir import blocks
+from emlpc.ir import blocks, functions
 from emlpc.ir import tensors as t
 from emlpc.ir.blocks import Block, BlockGraph, Scaler
 from emlpc.ir.program import Program, Statement
 from emlpc.ir.tensors import Tensor
-from emlpc.lower import named, ports
+from emlpc.lower import named
 from emlpc.lower.costs import Costs, Layout
 from emlpc.lower.couplings import expanded_couplings, lower_couple
 from emlpc.lower.linear.block import LinearLowering
-from emlpc.lower.named import Named
+from emlpc.lower.linear.operands import Choice, Operands
+from emlpc.lower.named import Axis, Named
 from emlpc.lower.narrow import narrow
+from emlpc.lower.ports import Ports
 from emlpc.lower.regroup import folded_products, merged_products
 from emlpc.lower.reverse import gradients
 from emlpc.lower.schedule import rewritten
+from emlpc.lower.sets import Rows
 
 
 def lower(
@@ -40,24 +43,23 @@ def lower(
 
 class _Lowering:
     def __init__(self, graph: BlockGraph, scalers: Mapping[str, Scaler], costs: Costs) -> None:
-        self.graph, self.scalers = graph, scalers
+        self.graph = graph
         self.layout = Layout.choose(graph, costs)
-        self.linear = LinearLowering(self.layout, costs, graph.weights)
-        self.arguments = {
-            name: ports.argument(name, port, scalers.get(name), self.layout.batch)
-            for name, port in graph.inputs.items()
-        }
+        self.rows = Rows(graph.sets, self.layout, costs.pads)
+        self.ports = Ports(graph, scalers, self.layout, self.rows)
         self.values: dict[Block, Named] = {}
+        self.operands = Operands(self.values, self.rows, costs)
+        self.linear = LinearLowering(self.layout, costs, graph.weights, self.operands)
         self.ways: dict[int, set[str]] = defaultdict(set)
 
     def program(self) -> Program:
         graph = self.graph
         for block in graph.blocks:
             self.values[block] = self._value(block).sorted()
-        outputs = {}
-        for name, port in graph.outputs.items():
-            pieces = [self.values[block] for block in graph.results[name]]
-            outputs[name] = ports.result(pieces, port, self.scalers.get(name), self.layout, self.layout.batch)
+        outputs = {
+            name: self.ports.result(name, [self.values[block] for block in pieces])
+            for name, pieces in graph.results.items()
+        }
         marks = [Statement(self.values[block].tensor, block.layer, block.rep) for block in graph.blocks]
         marks += [Statement(y, len(graph.layers)) for y in outputs.values()]
         return rewritten(Program(graph, tuple(marks), outputs, {}), None)
@@ -66,33 +68,56 @@ class _Lowering:
         xs = [self.values[source] for source in block.inputs]
         layout, axes = self.layout, self.layout.axes(block.shape)
         match block.op:
+            case blocks.Read(name) if self.graph.inputs[name].labels:
+                return self._labels(block, self.ports.labels(name))
             case blocks.Read(name, piece):
-                return ports.read(
-                    self.arguments[name], self.graph.inputs[name].pieces[piece], layout, layout.batch
+                return self.ports.read(name, piece)
+            case blocks.Gather(per, end) if block.inputs[0] in self.operands.choices:
+                return self._labels(
+                    block, self.rows.gather(self.operands.choices[block.inputs[0]].index, per, end)
                 )
+            case blocks.Gather(per, end):
+                return self.rows.gather(xs[0], per, end)
+            case blocks.Pool(per, how):
+                return self.rows.pool(xs[0], per, how)
+            case blocks.Shifts(per):
+                return self.rows.shifts(per, axes.copy)
             case blocks.Linear():
-                y, ways = self.linear.lower(block, xs, self.graph.layers[block.layer].name)
+                y, ways = self.linear.lower(block, self.graph.layers[block.layer].name)
                 self.ways[block.layer] |= ways
                 return y
             case blocks.Couple(tensor=tensor):
                 if len(xs) == 2 and tensor is None:
                     self.ways[block.layer].add("einsum")
                 return lower_couple(block, xs, layout)
+            case blocks.Reduce(how, sites, copies):
+                own = layout.axes(block.inputs[0].shape)
+                gone = [*own.some(sites, False), own.copy] if copies else own.some(sites, False)
+                return xs[0].reduced(gone, how).renamed([a for a in own.sites if a not in gone], axes.sites)
             case blocks.Pointwise(function, exponent):
-                return xs[0].mapped(function, exponent)
+                # At 1, padding has finite values and derivatives, which its zero cotangent then cancels.
+                singular = functions.lookup(function, exponent).singular
+                return (self.rows.masked(xs[0], 1.0) if singular else xs[0]).mapped(function, exponent)
             case blocks.Take(copies):
                 return xs[0].taken(axes.copy.resized(block.inputs[0].shape.copies), copies, axes.copy)
             case blocks.Join():
                 owns = (axes.copy.resized(source.shape.copies) for source in block.inputs)
                 return named.concat(list(zip(xs, owns, strict=True)), axes.copy)
-            case blocks.Noise(rate, stream):
-                noise = Tensor(t.Noise(rate, stream), (), (layout.batch.size, axes.copy.size))
-                return Named.of(noise, [layout.batch, axes.copy])
-            case blocks.Watch():
-                x = xs[0].having([layout.batch, *axes.all])  # every entry has a derivative of its own
+            case blocks.Noise(rate, stream, per):
+                drawn = [*self.rows.axes(per), axes.copy]
+                return Named.of(Tensor(t.Noise(rate, stream), (), tuple(axis.size for axis in drawn)), drawn)
+            case blocks.Watch(per):
+                x = xs[0].having([*self.rows.axes(per), *axes.all])  # every entry has a derivative of its own
                 return Named(Tensor(t.Variable(), (x.tensor,), x.tensor.shape), x.axes)
             case blocks.Grad():
                 self.ways[block.layer].add("reverse mode")
                 [slope] = gradients(xs[0].tensor, [xs[1].tensor])
                 return Named(slope, xs[1].axes)
         assert_never(block.op)
+
+    def _labels(self, block: Block, index: Named) -> Named:
+        """The one-hot value of labels. Linear blocks read the index instead, and then this is never made."""
+        copy, count = self.layout.axes(block.shape).copy, block.shape.copies
+        label = Axis("label", count, self.layout.batch.rank)
+        self.operands.choices[block] = Choice(label, index)
+        return Named.of(Tensor(t.Eye(), (), (count, count)), [label, copy]).gathered(label, index)

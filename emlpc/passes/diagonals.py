@@ -7,7 +7,7 @@ This follows such numbers through the block graph.
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
 from math import prod
-from typing import TypeAlias
+from typing import TypeAlias, assert_never
 
 import numpy as np
 
@@ -59,7 +59,15 @@ def _numbers(block: Block, diagonal: Diagonal, known: Mapping[Block, Numbers]) -
             return inputs[0][np.asarray(copies)]
         case blocks.Join() | blocks.Watch():
             return np.concatenate(inputs)
-    return np.nan
+        case blocks.Gather():
+            return inputs[0]
+        case blocks.Pool():
+            return np.where(inputs[0] == 0, 0.0, np.nan)
+        case blocks.Reduce():
+            return 0.0 if (_on(block.inputs[0], EVERYWHERE, known) == 0).all() else np.nan
+        case blocks.Read() | blocks.Shifts() | blocks.Noise() | blocks.Grad():
+            return np.nan
+    assert_never(block.op)
 
 
 def _term(term: blocks.Term, numbers: Array) -> Array | float:

@@ -8,6 +8,7 @@ from emlpc.expansion.builder import Fan
 from emlpc.ir import blocks
 from emlpc.ir.blocks import Block, BlockGraph, Slot
 from emlpc.passes.prune import rewrite
+from emlpc.passes.set_usage import without_unused_sets
 
 
 def freeze(graph: BlockGraph, fans: Mapping[Slot, Fan]) -> BlockGraph:
@@ -42,4 +43,4 @@ def freeze(graph: BlockGraph, fans: Mapping[Slot, Fan]) -> BlockGraph:
         )
         return replace(block, op=blocks.Linear(tuple(terms)))
 
-    return replace(rewrite(graph, renumber), weights=weights)
+    return without_unused_sets(rewrite(replace(graph, weights=weights), renumber))

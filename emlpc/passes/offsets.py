@@ -155,7 +155,12 @@ def _response(graph: BlockGraph, block: Block, inputs: Sequence[Response]) -> Re
             return {}  # an offset depends on no `Watch`, since a mask is read straight from its input
         case blocks.Couple():
             return _coupled(graph, block, op, inputs)
-        case blocks.Read() | blocks.Noise() | blocks.Pointwise():
+        case blocks.Reduce("sum" | "mean" as how, sites, copies=False):
+            count = prod(block.inputs[0].shape.sites[k] for k in sites)
+            return _pooled(_times(inputs[0], 1 / count if how == "mean" else 1.0), count, block)
+        case blocks.Reduce() | blocks.Gather() | blocks.Pool():
+            raise _Unproved
+        case blocks.Read() | blocks.Shifts() | blocks.Noise() | blocks.Pointwise():
             raise _Unproved
     assert_never(op)
 

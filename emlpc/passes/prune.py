@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from emlpc.ir import blocks
+from emlpc.ir import blocks, checking
+from emlpc.ir.block_rules import first_misfit
 from emlpc.ir.blocks import Block, BlockGraph
 from emlpc.ir.typed import in_order
 from emlpc.passes.reach import Reach
@@ -15,7 +16,10 @@ def rewrite(graph: BlockGraph, change: Callable[[Block, Block], Block]) -> Block
     for block in graph.blocks:
         new[block] = change(block, replace(block, inputs=tuple(new[source] for source in block.inputs)))
     results = {name: tuple(new[block] for block in pieces) for name, pieces in graph.results.items()}
-    return replace(graph, results=results)
+    rewritten = replace(graph, results=results)
+    if checking.ENABLED:
+        assert (misfit := first_misfit(rewritten)) is None, f"{rewritten.blocks[misfit]} does not fit"
+    return rewritten
 
 
 def prune(reach: Reach) -> tuple[BlockGraph, Reach]:

@@ -11,13 +11,14 @@ the group's tolerance. A constant matrix may have entries of any size, and each 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from math import prod
+from typing import assert_never
 
 import numpy as np
 
 from emlpc.algebra.groups.group import DEFAULT_TOLERANCE
 from emlpc.algebra.matrices import Array
 from emlpc.algebra.scaling import without_cancelled
-from emlpc.ir import blocks
+from emlpc.ir import blocks, functions
 from emlpc.ir.bases import Dense, Irreducible, MapFactor, Orbits
 from emlpc.ir.blocks import Block, BlockGraph, Term
 
@@ -25,7 +26,6 @@ _MARGIN = 30  # how many times the generators' error a solved map may hold
 _ROUNDING = 1e-13
 _FIBRE_UP_TO = 256
 _BASIS_UP_TO = 2**20  # entries
-_KEEP_ZERO = ("silu", "relu", "elu", "gelu", "tanh", "sqrt", "sin", "abs", "guarded_power")
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,10 +81,14 @@ class Reach:
         """The block's entry in `known`, which is `span` or `moving`."""
         inputs, is_span = [known[source] for source in block.inputs], known is self.span
         match block.op:
-            case blocks.Read():
+            case blocks.Read() | blocks.Shifts():
                 return EVERYTHING
-            case blocks.Watch() | blocks.Noise() if is_span:  # a derivative probes every direction
-                return EVERYTHING
+            case blocks.Watch() | blocks.Noise():  # a derivative probes every direction
+                return EVERYTHING if is_span else self._sum(inputs)
+            case blocks.Pool():  # even a constant's sum moves, with the number of elements
+                return self.span[block.inputs[0]]
+            case blocks.Take() | blocks.Join() | blocks.Reduce() | blocks.Gather():
+                return self._sum(inputs)
             case blocks.Linear(terms):
                 pairs = zip(terms, block.inputs, strict=True)
                 return self._sum(self._through(term, known[source], source, block) for term, source in pairs)
@@ -95,11 +99,11 @@ class Reach:
                 cases = ([*spans[:k], moving, *spans[k + 1 :], None] for k, moving in enumerate(inputs))
                 return self._sum(self._coupled(op, case) for case in cases)
             case blocks.Pointwise(function, exponent):
-                keeps_zero = function in _KEEP_ZERO or exponent > 0
+                keeps_zero = functions.lookup(function, exponent).keeps_zero
                 return EVERYTHING if inputs[0] or (is_span and not keeps_zero) else NOTHING
             case blocks.Grad():
                 return EVERYTHING if inputs[0] else NOTHING
-        return self._sum(inputs)
+        assert_never(block.op)
 
     def _backward(self, block: Block, k: int) -> Subspace:
         """What a live block reads of its input k."""
@@ -116,7 +120,18 @@ class Reach:
                 return EVERYTHING
             case blocks.Grad():
                 return EVERYTHING if k == 0 else NOTHING
-        return read
+            case (
+                blocks.Take()
+                | blocks.Join()
+                | blocks.Reduce()
+                | blocks.Gather()
+                | blocks.Pool()
+                | blocks.Watch()
+            ):
+                return read
+            case blocks.Read() | blocks.Shifts() | blocks.Noise():
+                raise AssertionError(f"{block.op} has no inputs")
+        assert_never(block.op)
 
     def _through(self, term: Term, part: Subspace, x: Block, y: Block, backward: bool = False) -> Subspace:
         if not part or (isinstance(term.mixing, float) and term.mixing == 0):

@@ -1,7 +1,7 @@
 """From the typed graph to the block graph: direct sums are split, and equal summands share a block."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from emlpc.diagnostics import CompileError, Diagnostic, Fault
 from emlpc.expansion.builder import Builder, Cursor, Fan, Value
@@ -10,7 +10,9 @@ from emlpc.ir import blocks
 from emlpc.ir.blocks import BlockGraph, Layer, Slot
 from emlpc.ir.typed import Node, TypedGraph
 from emlpc.layers.derivatives import Grad
+from emlpc.layers.interface import Concat, Input
 from emlpc.layers.op import op_of
+from emlpc.passes.set_usage import nonempty_sets
 
 
 @dataclass(frozen=True)
@@ -33,13 +35,13 @@ def split(graph: TypedGraph) -> Split:
         b.layer = number
         try:
             if node in interface:
-                ports[node] = port(node.rep)
+                ports[node] = _port(node, b.per)
             value = op_of(node).expand(b, node, [values[source] for source in node.inputs])
         except Fault as fault:
             errors.setdefault(fault.args, fault.at(node.place.span, node.place.calls))  # one cause, once
             value = {kind: b.sum([], shape_of(copies, kind)) for kind, copies in node.rep.kinds.items()}
         if node in watched:
-            value = {kind: b.block(blocks.Watch(), [x], x.shape) for kind, x in value.items()}
+            value = {kind: b.block(blocks.Watch(b.per), [x], x.shape) for kind, x in value.items()}
         values[node] = {kind: b.labelled(value[kind], kind) for kind in node.rep.kinds}
     if errors:
         raise CompileError(errors.values())
@@ -53,4 +55,11 @@ def split(graph: TypedGraph) -> Split:
     inputs = {name: ports[node] for name, node in graph.inputs.items()}
     outputs = {name: ports[node] for name, node in graph.outputs.items()}
     whole = BlockGraph(graph.name, str(graph.group), inputs, outputs, results, layers, b.weights)
-    return Split(whole, b.fans)
+    definitions = {name: one.definition for one, name in graph.set_names.items()}
+    return Split(replace(whole, sets=definitions, nonempty=nonempty_sets(graph)), b.fans)
+
+
+def _port(node: Node, per: str | None) -> blocks.Port:
+    labels = node.op.logits if isinstance(node.op, Concat) else node.labels
+    default = node.op.default if isinstance(node.op, Input) else None
+    return replace(port(node.rep), per=per, point=node.point, labels=labels, default=default)

@@ -6,7 +6,7 @@ from math import isqrt
 from emlpc.algebra.reps.atom import Atom
 from emlpc.algebra.reps.rep import Rep
 from emlpc.diagnostics import Code, Diagnostic
-from emlpc.ir import blocks
+from emlpc.ir import blocks, sets
 from emlpc.ir.typed import Node, TypedGraph, in_order
 from emlpc.layers.bilinear import Bilinear
 from emlpc.layers.interface import Input
@@ -14,6 +14,8 @@ from emlpc.layers.linear import Linear
 from emlpc.layers.norms import Norm
 from emlpc.layers.products import Inner, Outer, Product
 from emlpc.passes.reach import Reach
+from emlpc.passes.set_usage import without_unused_sets
+from emlpc.passes.warn_cells import unwrapped_differences
 from emlpc.passes.warn_parts import lost_parts
 from emlpc.passes.warn_singular import singular_functions
 from emlpc.syntax.allowances import without_allowed
@@ -35,6 +37,7 @@ def warnings(graph: TypedGraph, reach: Reach) -> list[Diagnostic]:
         found += _unused_inputs(graph, reach)
         found += lost_parts(graph, reach)
     found += singular_functions(graph, reach)
+    found += unwrapped_differences(graph)
     return without_allowed(found)
 
 
@@ -51,7 +54,8 @@ def _acting(rep: Rep) -> set[int]:
 def _trivial_action(graph: TypedGraph) -> Iterator[Diagnostic]:
     group, nodes = graph.group, [*graph.inputs.values(), *graph.outputs.values()]
     meant = all(Atom.base(group, k).is_trivial for k in range(len(group.factors)))
-    if meant or any(_acting(node.rep) for node in nodes):
+    on_lattices = any(node.per and isinstance(node.per.definition, sets.Lattice) for node in nodes)
+    if meant or on_lattices or any(_acting(node.rep) for node in nodes):
         return
     hint = "declare the data with the reps by which the group moves it, such as `V`"
     for node in graph.inputs.values():
@@ -101,7 +105,8 @@ def _zero_part(graph: TypedGraph, reach: Reach, name: str) -> Diagnostic | None:
     sources = _sources(node)
     idle = _acting(node.rep).difference(*(_acting(source.rep) for source in sources))
     relaxed = any(isinstance(other.op, Linear) and other.op.relax for other in in_order([node]))
-    if idle and not relaxed:
+    placed = any(x.per and isinstance(x.per.definition, sets.Lattice) for x in sources)  # cells have places
+    if idle and not relaxed and not placed:
         factor = graph.group.factors[min(idle)].name
         label = f"{factor} moves none of its inputs, so it can only be an invariant of {factor}"
         return Diagnostic(
@@ -114,6 +119,9 @@ def _unused_inputs(graph: TypedGraph, reach: Reach) -> Iterator[Diagnostic]:
     read = {
         block.op.port for block in reach.read if isinstance(block.op, blocks.Read) and reach.is_live(block)
     }
+    for edges, name in graph.set_names.items():  # positions also decide which edges there are
+        if edges.offsets and name in without_unused_sets(reach.graph).sets:
+            read.update(x.place.name for x in edges.offsets[0].inputs)
     mentioned = set(in_order(graph.outputs.values()))
     for name, node in graph.inputs.items():
         if name in read or not node.rep.terms:

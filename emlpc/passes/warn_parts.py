@@ -13,8 +13,9 @@ from emlpc.ir.typed import Node, TypedGraph
 from emlpc.layers.hints import POINT_HINT
 from emlpc.layers.linear import Linear
 from emlpc.layers.norms import Norm
+from emlpc.layers.pooling import PoolSites
 from emlpc.layers.products import Inner, Outer, Product
-from emlpc.layers.sites import Differences, PoolSites
+from emlpc.layers.sites import Differences
 from emlpc.passes.reach import Reach, Subspace
 
 # The layers that take whatever the group lets them, unlike a slice, which drops a part on purpose.

@@ -15,6 +15,7 @@ from emlpc.ir.bases import Dense, Irreducible
 from emlpc.ir.blocks import Block, Slot, Term, Weight
 from emlpc.lower import named
 from emlpc.lower.costs import Costs, Layout
+from emlpc.lower.linear.operands import Operand, Operands
 from emlpc.lower.linear.partitions import on_diagonals
 from emlpc.lower.linear.routes import Route, cheapest, options
 from emlpc.lower.linear.term import BasisChange, Epilogue, Product, TermLowering, reads, writes
@@ -36,43 +37,43 @@ class LinearLowering:
     layout: Layout
     costs: Costs
     weights: Mapping[str, Weight]
+    operands: Operands
     parts: dict[Block, list[Part]] = field(default_factory=dict)  # of the blocks lowered so far
 
-    def lower(self, block: Block, xs: Sequence[Named], layer: str) -> tuple[Named, set[str]]:
+    def lower(self, block: Block, layer: str) -> tuple[Named, set[str]]:
         """The block's value, and a word for each way of computing it that was used."""
         assert isinstance(block.op, blocks.Linear)
         parts: list[Part] = []
         ways: set[str] = set()
         alike: dict[tuple[Epilogue, frozenset[Axis]], list[Product]] = {}
-        terms = zip(block.op.terms, block.inputs, xs, strict=True)
-        for (source, x), run in groupby(terms, key=lambda term: term[1:]):
-            same = [term for term, _, _ in run]
-            parts += [Part(x.scaled(term.mixing)) for term in same if isinstance(term.mixing, float)]
-            maps = [term for term in same if not isinstance(term.mixing, float)]
-            for term, routes in self._plan(maps, source, block, x):
-                if x.batched:
-                    ways.update([route.title for route in routes] or ["matmul"])
-                for product in self._products(term, routes, source, block, x, layer):
-                    rows = frozenset(product.x.axes) - set(product.contracted)
-                    alike.setdefault((product.epilogue, rows), []).append(product)
+        for source, run in groupby(zip(block.op.terms, block.inputs, strict=True), key=lambda pair: pair[1]):
+            terms = [term for term, _ in run]
+            whole = self.operands.values[source]
+            parts += [Part(whole.scaled(term.mixing)) for term in terms if isinstance(term.mixing, float)]
+            maps = [term for term in terms if not isinstance(term.mixing, float)]
+            for x in self.operands.of(source, block):
+                for term, routes in self._plan(maps, x, block):
+                    ways.update(_words(x, routes))
+                    for product in self._products(term, routes, x, source, block, layer):
+                        rows = frozenset(product.x.axes) - set(product.contracted)
+                        epilogue = replace(product.epilogue, choice=x.choice, gathers=x.gathers)
+                        alike.setdefault((epilogue, rows), []).append(product)
 
         fibre = self.layout.axes(block.shape).fibre
         parts += [self._part(products, epilogue, fibre) for (epilogue, _), products in alike.items()]
         self.parts[block] = parts
         return _assembled(parts), ways
 
-    def _plan(
-        self, terms: list[Term], source: Block, block: Block, x: Named
-    ) -> list[tuple[Term, Sequence[Route]]]:
+    def _plan(self, terms: list[Term], x: Operand, block: Block) -> list[tuple[Term, Sequence[Route]]]:
         """Routes for the terms that read one block: apart, or as one kernel if that is cheaper."""
-        ins, outs = self.layout.axes(source.shape), self.layout.axes(block.shape)
-        samples = self.costs.batch if x.batched else 1
+        ins, outs = self.layout.axes(x.shape), self.layout.axes(block.shape)
+        samples = self.costs.batch if x.value.batched else 1
 
         def priced(term: Term) -> tuple[float, Sequence[Route]]:
             sizes = [(size_of(reads(f, ins)), size_of(writes(f, outs))) for f in term.basis]
-            untouched = source.shape.size / source.shape.copies / prod(size for size, _ in sizes)
+            untouched = x.shape.size / x.shape.copies / prod(size for size, _ in sizes)
             choices = [options(factor, *size) for factor, size in zip(term.basis, sizes, strict=True)]
-            copies = source.shape.copies, block.shape.copies
+            copies = x.shape.copies, block.shape.copies
             return cheapest(choices, copies, untouched * samples, self.costs)
 
         apart = [priced(term) for term in terms]
@@ -83,19 +84,29 @@ class LinearLowering:
         return [(term, routes) for term, (_, routes) in zip(terms, apart, strict=True)]
 
     def _products(
-        self, term: Term, routes: Sequence[Route], source: Block, block: Block, x: Named, layer: str
+        self, term: Term, routes: Sequence[Route], x: Operand, source: Block, block: Block, layer: str
     ) -> Iterator[Product]:
         # The source's axes get other names, to keep them apart from the result's.
-        own, ins = self.layout.axes(source.shape), self.layout.axes(source.shape, "in", "x", "vector")
+        own, ins = self.layout.axes(x.shape), self.layout.axes(x.shape, "in", "x", "vector")
         outs = self.layout.axes(block.shape)
         elements = [Axis(f"k{j}", factor.dimension, (-1, j)) for j, factor in enumerate(term.basis)]
-        weights = self._mixing(term, [ins.copy, *elements, outs.copy])
+        every = Axis("every", source.shape.copies, ins.copy.rank)
+        weights = self._mixing(term, [every, *elements, outs.copy])
+
+        # The operand has a run of the source's copies, and so of the weights.
+        copies = [x.choice.axis, ins.copy] if x.choice else [ins.copy]
+        run = every.resized(size_of(copies))
+        weights = weights.taken(every, range(x.start, x.start + size_of(copies)), run).regrouped(
+            [run], copies
+        )
 
         def shortcut(before: Array, axes: Sequence[Axis]) -> Named | None:
-            found = _cancelled(self.parts.get(source, []), before, axes)
+            found = _cancelled(self.parts.get(x.block, []) if x.block else [], before, axes)
             return found and found.renamed(own.all, ins.all)
 
-        lowering = TermLowering(x.renamed(own.all, ins.all), weights, ins, outs, shortcut, self.costs, layer)
+        lowering = TermLowering(
+            x.value.renamed(own.all, ins.all), weights, ins, outs, shortcut, self.costs, layer
+        )
         return lowering.products(routes, elements)
 
     def _mixing(self, term: Term, axes: Sequence[Axis]) -> Named:
@@ -112,22 +123,28 @@ class LinearLowering:
         for change in epilogue.changes:
             if change is not last:
                 y = _changed([(y, change)])
+        for axis, index in epilogue.gathers:
+            y = y.gathered(axis, index)
         return Part(y, last)
 
     def _multiply(self, products: Sequence[Product], epilogue: Epilogue) -> Named:
         """Σ Wᵢxᵢ as one product, or convolution: the xᵢ side by side, and the Wᵢ one above the other."""
         produced = stored(epilogue.produced)
         window = [axis for grid in epilogue.grids for axis in grid.window]
+        choice = epilogue.choice
+        stack = [choice.axis] if choice else window  # the axes along which there are several matrices
         inner = Axis("input", sum(size_of(p.contracted) for p in products), (self.layout.copy,))
         outer = Axis("output", size_of(produced), (self.layout.copy,))
         xs, kernels = [], []
         for p in products:
             own = inner.resized(size_of(p.contracted))
             xs.append((p.x.regrouped(p.contracted, [own]), own))
-            kernel = p.weights.full([*window, *p.contracted, *produced])
-            kernels.append(build.reshape(kernel, [axis.size for axis in (*window, own, outer)]))
+            kernel = p.weights.full([*stack, *p.contracted, *produced])
+            kernels.append(build.reshape(kernel, [axis.size for axis in (*stack, own, outer)]))
         x = named.concat(xs, inner)
-        w = Named.of(build.concat(kernels, len(window)), [*window, inner, outer])
+        w = Named.of(build.concat(kernels, len(stack)), [*stack, inner, outer])
+        if choice:
+            w = w.gathered(choice.axis, choice.index)
         if not epilogue.grids:
             return named.contract(w, x, [inner]).regrouped([outer], produced)
 
@@ -140,6 +157,12 @@ class LinearLowering:
         for grid in epilogue.grids:
             y = y.regrouped(grid.cells, [grid.site])
         return y.regrouped([outer], produced)
+
+
+def _words(x: Operand, routes: Sequence[Route]) -> list[str]:
+    if x.choice:
+        return ["lookup"]
+    return [route.title for route in routes] or ["matmul"] if x.value.batched else []
 
 
 def _assembled(parts: Sequence[Part]) -> Named:

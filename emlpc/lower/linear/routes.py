@@ -5,7 +5,7 @@ constant matrices on both sides of the weights: `after · W · before`.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
 from math import prod
@@ -16,8 +16,9 @@ import numpy as np
 from emlpc.algebra.matrices import Array
 from emlpc.ir.bases import Dense, Irreducible, Orbits, Partitions, Stencil
 from emlpc.lower.costs import Costs
+from emlpc.lower.linear.sparse import Gathered, SparseMaps, sparse_maps
 
-Way = Literal["kernel", "gather", "spread", "collect", "irreducible", "convolution", "means"]
+Way = Literal["kernel", "gather", "spread", "collect", "sparse", "irreducible", "convolution", "means"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +29,7 @@ class Route:
     way: Way
     source: int
     target: int
+    sparse_maps: SparseMaps = field(default_factory=dict)
 
     @property
     def title(self) -> str:
@@ -38,7 +40,7 @@ class Route:
     def sizes(self) -> tuple[int, int, int]:
         """What the weights contract, what passes them by, and what they produce."""
         match self.way, self.factor:
-            case "spread", factor:
+            case "spread" | "sparse", factor:
                 return factor.dimension, self.target, 1
             case "collect", factor:
                 return 1, self.source, factor.dimension
@@ -81,7 +83,10 @@ def options(
             ways = ["kernel", "gather", "spread", "collect"]
         case Dense():
             ways = ["kernel", "spread", "collect"]
-    return [Route(factor, way, source, target) for way in ways]
+    routes = [Route(factor, way, source, target) for way in ways]
+    if isinstance(factor, Orbits) and (maps := sparse_maps(factor)):
+        routes.append(Route(factor, "sparse", source, target, maps))
+    return routes
 
 
 def cheapest(
@@ -107,6 +112,11 @@ def _cost(routes: Sequence[Route], copies: tuple[int, int], rows: float, costs: 
             cost += matmul(contracted * produced / (inner * outer), route.factor.dimension, inner * outer)
         if route.way == "gather":
             cost += costs.operation + costs.gather * contracted * produced
+        if route.way == "sparse":
+            gathered = sum(
+                own.columns.size for own in route.sparse_maps.values() if isinstance(own, Gathered)
+            )
+            cost += costs.element * gathered * rows * passing * contracted / (inner * through)
         if route.way in ("spread", "irreducible") and route.source * inner * through > 1:
             cost += matmul(rows * passing * contracted / (inner * through), route.source, inner * through)
         if route.way in ("collect", "irreducible") and route.target * outer * through > 1:

@@ -4,6 +4,7 @@ A basis is a Kronecker product of factors. Along its route, each factor does one
 
     kernel, gather   it is multiplied into the weights:        y = (Σₖ w[k]·B[k]) x
     spread, collect, irreducible   the data passes through it: y = after · W · before · x
+    sparse           like spread, with gathers in place of the matrix `before`
     convolution      its window becomes axes of the weights
     means            each pattern of S(n) reads x in its own way, and gives a product of its own
 
@@ -25,6 +26,8 @@ from emlpc.ir.bases import Dense, Irreducible, MapFactor, Orbits, Partitions, St
 from emlpc.ir.tensors import Data
 from emlpc.lower import named
 from emlpc.lower.costs import BlockAxes, Costs
+from emlpc.lower.linear import sparse
+from emlpc.lower.linear.operands import Choice
 from emlpc.lower.linear.partitions import Ties, read_pattern
 from emlpc.lower.linear.routes import Route
 from emlpc.lower.named import Axis, Named, size_of, stored
@@ -56,6 +59,8 @@ class Epilogue:
     changes: tuple[BasisChange, ...] = ()
     ties: Ties = ()
     grids: tuple[Grid, ...] = ()
+    choice: Choice | None = None  # the weights have its axis, from which each row picks its own
+    gathers: tuple[tuple[Axis, Named], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -108,6 +113,10 @@ class TermLowering:
                 ins, outs = reads(route.factor, self.source), writes(route.factor, self.target)
                 self._expand_kernel(route.factor, k, [*outs, *ins], by_gather=route.way == "gather")
                 self._contract(ins, outs)
+            elif route.way == "sparse":
+                ins, outs = reads(route.factor, self.source), writes(route.factor, self.target)
+                self.x = sparse.spread(self.x, route.sparse_maps, ins, k, outs)
+                self._contract([k], [])
             else:
                 self._pass_through(route, k, number, alone=len(routes) == 1)
         self._rename_untouched([route.factor for route in routes])

@@ -30,7 +30,12 @@ Units = frozenset[Unit]  # those that a block's copies may have. A block that is
 
 _PURE: Units = frozenset({ZERO})
 _MOST_UNITS = 16  # in one block; more are set equal
-_DEGREES = {"relu": 1.0, "abs": 1.0, "sqrt": 0.5}  # f(s·x) = s**degree · f(x), for s > 0
+_DEGREES = {
+    "relu": 1.0,
+    "abs": 1.0,
+    "sqrt": 0.5,
+    "stop_gradient": 1.0,
+}  # f(s·x) = s**degree · f(x), for s > 0
 
 
 class Dimensions:
@@ -78,6 +83,8 @@ class Dimensions:
     def _infer(self, block: Block, inputs: list[Units]) -> Units:
         op = block.op
         match op:
+            case blocks.Read(port) if self._wiring.graph.inputs[port].labels:
+                return _PURE
             case blocks.Read(port):
                 return frozenset({self._unknown(port)})
             case blocks.Linear():
@@ -90,9 +97,11 @@ class Dimensions:
                 return frozenset(combination((y, 1), (x, -1)) for y, x in product(*inputs))
             case blocks.Watch():  # a derivative at 0 still needs a unit for its variable
                 return inputs[0] or frozenset({self._unknown(block)})
-            case blocks.Take() | blocks.Join():
+            case blocks.Reduce(copies=True):
+                return self._all_equal(*inputs)
+            case blocks.Take() | blocks.Join() | blocks.Reduce() | blocks.Gather() | blocks.Pool():
                 return frozenset().union(*inputs)
-            case blocks.Noise():
+            case blocks.Noise() | blocks.Shifts():
                 return _PURE
         assert_never(op)
 

@@ -1,0 +1,33 @@
+"""A block graph's inputs, outputs and sets, as a caller sees them."""
+
+from math import prod
+
+import numpy as np
+
+from emlpc.ir import blocks
+from emlpc.ir.blocks import BlockGraph
+from emlpc.ir.sets import Lattice
+from emlpc.samples.interface import Interface
+from emlpc.samples.ports import Port
+
+
+def interface_of(graph: BlockGraph) -> Interface:
+    inputs = {
+        name: _port(graph, port, 1 if port.labels else port.size) for name, port in graph.inputs.items()
+    }
+    outputs = {name: _port(graph, port, port.size) for name, port in graph.outputs.items()}
+    varying = {name: one for name, one in graph.sets.items() if not isinstance(one, Lattice)}
+    return Interface(inputs, outputs, varying, graph.nonempty)
+
+
+def _port(graph: BlockGraph, port: blocks.Port, columns: int) -> Port:
+    """`columns` is for one element. A lattice's cells all lie in their sample's row."""
+    per, cells, rep = port.per, 1, f"OneOf({port.size})" if port.labels else port.rep
+    if per and isinstance(lattice := graph.sets[per], Lattice):
+        per, cells, rep = (
+            None,
+            prod(lattice.sizes),
+            f"{rep} per lattice({', '.join(map(str, lattice.sizes))})",
+        )
+    default = None if port.default is None else tuple(np.tile(port.default, cells).tolist())
+    return Port(rep, cells * columns, per, port.labels, default)

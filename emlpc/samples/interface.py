@@ -1,0 +1,28 @@
+"""What a model asks of a sample."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from emlpc.ir.sets import Set
+from emlpc.samples.ports import Port
+
+
+class Interface(NamedTuple):
+    """`sets` has each set after those at its ends, and no lattice. No sample may leave `nonempty` empty."""
+
+    inputs: Mapping[str, Port]
+    outputs: Mapping[str, Port]
+    sets: Mapping[str, Set]
+    nonempty: tuple[str, ...] = ()
+
+
+class SampleError(ValueError):
+    """A sample that the model cannot take. `index` is its place among the samples, once that is known."""
+
+    def __init__(self, problem: str, hint: str = "", index: int | None = None) -> None:
+        super().__init__(problem, hint, index)
+        self.problem, self.hint, self.index = problem, hint, index
+
+    def __str__(self) -> str:
+        place = "" if self.index is None else f"sample {self.index}: "
+        return place + self.problem + (f"; {self.hint}" if self.hint else "")
