@@ -42,6 +42,8 @@ class Code(StrEnum):
     SUPPORT = "E0308"
     GRAD = "E0309"
     INTERFACE = "E0310"
+    LABELS = "E0311"
+    UNPACK = "E0312"
     SETS = "E0320"
     POINT = "E0321"
 

@@ -9,7 +9,7 @@ from emlpc.elaborate.functions.rep_functions import FUNCTIONS as REP_FUNCTIONS
 from emlpc.elaborate.names.arguments import signature_of
 from emlpc.elaborate.names.index import usage
 from emlpc.elaborate.names.lookup import LAYERS, Callee, Members
-from emlpc.elaborate.state.scopes import Context, Definition, Scope, Stack
+from emlpc.elaborate.state.scopes import Context, Definition, Scope, Stack, Variable
 from emlpc.lsp.descriptions import documentation
 from emlpc.lsp.document import Document, declarations_of
 from emlpc.syntax import tree
@@ -19,7 +19,7 @@ Kind = types.CompletionItemKind
 _KINDS = {"group": Kind.Class, "rep": Kind.Struct, "layer": Kind.Method}
 _STATEMENTS = sorted(word.lower() for word in DECLARATIONS | MEMBERS)
 _IN_EXPRESSIONS = ["true", "false", "shared", "not", "and", "or", "if", "else", "for", "in"]
-_IN_HEADS = ["on", "over", "extends", "import"]
+_IN_HEADS = ["on", "over", "extends", "import", "per", "from", "to"]
 
 
 def completions(document: Document, position: types.Position) -> list[types.CompletionItem]:
@@ -39,6 +39,9 @@ def completions(document: Document, position: types.Position) -> list[types.Comp
         keywords = ["repeat", "residual"]
     elif re.search(r"\b(over|extends)$", before):
         names = {name: callee for name, callee in names.items() if _may_be_group(callee)}
+        keywords = []
+    elif re.search(r"\b((input|output) .*:.* per|set +\w+ +from( .* to)?|set +\w+ *=)$", before):
+        names = {name: callee for name, callee in names.items() if _is_set(callee)}
         keywords = []
     else:
         keywords = _IN_EXPRESSIONS + _IN_HEADS if before else _STATEMENTS
@@ -79,6 +82,21 @@ def _is_layer(callee: Callee) -> bool:
     return isinstance(callee, Stack) or (isinstance(callee, Builtin) and callee.name in LAYERS)
 
 
+def _is_set(callee: Callee) -> bool:
+    """Whether it is a set, or may give one. A `let` or a parameter may hold anything."""
+    if isinstance(callee, Builtin):
+        return callee.gives_set
+    if isinstance(callee, Variable):
+        return _keyword_before(callee.name) not in ("input", "output")
+    return isinstance(callee, Definition) and callee.keyword == "let"
+
+
+def _keyword_before(name: tree.Name) -> str:
+    """The word that stands before a declared name, as `set` does in `set Atom`."""
+    words = name.span.source.text[max(0, name.span.start - 40) : name.span.start].split()
+    return words[-1] if words else ""
+
+
 def _may_be_group(callee: Callee) -> bool:
     return _kind(callee) in (Kind.Class, Kind.Variable)
 
@@ -93,6 +111,10 @@ def _kind(callee: Callee) -> Kind:
             return Kind.Class
         case Builtin(name=name) if name in REP_FUNCTIONS and name != "size":
             return Kind.Struct
+        case Builtin(name="Point" | "OneOf"):
+            return Kind.Struct
+        case Variable() if _keyword_before(callee.name) == "set":
+            return Kind.Enum
         case Builtin() | Stack():
             return Kind.Method if _is_layer(callee) else Kind.Function
         case Members():

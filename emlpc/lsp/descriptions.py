@@ -2,12 +2,14 @@
 
 from itertools import takewhile
 
+from emlpc.elaborate.functions import type_functions
 from emlpc.elaborate.functions.builtins import Builtin
 from emlpc.elaborate.names.lookup import Callee
 from emlpc.layers import LAYERS
 
 BUILTIN_LINES = {
     **{name: (rule.__doc__ or "").partition("\n")[0] for name, rule in LAYERS.items()},
+    **{name: builtin.function.__doc__ or "" for name, builtin in type_functions.FUNCTIONS.items()},
     **dict.fromkeys(
         ("sqrt", "exp", "log", "cos", "abs"), "Of a number, or of each `Scalar` fibre of a value."
     ),
@@ -49,7 +51,7 @@ BUILTIN_LINES = {
     "pi": "π.",
     "atan2": "The angle of the point (x, y).",
     "min": "The least of some numbers, or of a list.",
-    "max": "The greatest of some numbers, or of a list.",
+    "max": "The greatest of some numbers or of a list; or of a value, over a set or over sites.",
     "range": "Integers, as in Python.",
     "len": "The number of items of a list, rows of a matrix or characters of a string.",
     "error": "Stops the compiler with this message.",

@@ -21,6 +21,7 @@ _SYMBOLS = {
     "group": types.SymbolKind.Namespace,
     "rep": types.SymbolKind.Struct,
     "layer": types.SymbolKind.Function,
+    "set": types.SymbolKind.Enum,
     "let": types.SymbolKind.Constant,
 }
 
@@ -164,7 +165,8 @@ class Document:
     def _symbols(self, nodes: Iterable[tree.Syntax]) -> list[types.DocumentSymbol]:
         found = []
         for node in nodes:
-            if name := getattr(node, "name", None):
+            named = filter(None, [getattr(node, "name", None)])
+            for name in tree.declared_names(node) if isinstance(node, tree.Unpack) else named:
                 keyword = node.span.text.split(maxsplit=1)[0]
                 kind = _SYMBOLS.get(keyword, types.SymbolKind.Field)
                 whole, children = self.range(node.span), self._symbols(getattr(node, "body", ()))

@@ -150,8 +150,29 @@ class Gaps:
                 self._leading(Group(self.first(stages[0]) - 1, last, pipes, Style.TOGETHER, bracketed=True))
             case tree.Import(_, names):
                 self._add(Group(first, last, [*map(self.first, names[1:])], Style.FILL))
-            case tree.Named() | tree.Statement() | tree.Output() | tree.Image():
+            case tree.Listing(items):
+                self._bare_list(items, Style.EACH)
+            case tree.Unpack(targets, value):
+                self._bare_list(targets, Style.FILL)
+                self._after_equals(value, first, last)
+            case tree.Input(value=value) | tree.Output(value=value) | tree.SetDeclaration(value=value):
+                if value:
+                    self._after_equals(value, first, last)
+            case tree.Named() | tree.Statement() | tree.Image():
                 self._statement(node, first, last)
+
+    def _after_equals(self, value: tree.Syntax, first: int, last: int) -> None:
+        """The author may end a line after a statement's `=`. The formatter never chooses to."""
+        start = self.first(value)
+        if self.tokens[start - 1] == "=":
+            self._add(Group(first, last, [start], Style.EACH, weight=0))
+
+    def _bare_list(self, items: tuple[tree.Syntax, ...], style: Style) -> None:
+        """Items with commas between them and no brackets. A line may end after each comma."""
+        starts = [self.first(item) for item in items]
+        for k in starts[1:]:
+            self._move(k - 1, k)
+        self._add(Group(starts[0], self.last(items[-1]), starts[1:], style))
 
     def _statement(self, node: tree.Syntax, first: int, last: int) -> None:
         if isinstance(node, tree.Named) and self.tokens[first + 2] == "(":
@@ -159,8 +180,7 @@ class Gaps:
             if node.parameters:
                 self._list(first + 2, self.last(node.parameters[-1]) + 1, node.parameters)
         if value := getattr(node, "value", None):
-            if self.tokens[(start := self.first(value)) - 1] == "=":
-                self._add(Group(first, last, [start], Style.EACH, weight=0))
+            self._after_equals(value, first, last)
         elif members := getattr(node, "body", getattr(node, "images", ())):
             starts = [self.first(member) for member in members]
             self._add(Group(starts[0] - 1, last, starts[1:], Style.TOGETHER, bracketed=True, weight=100))

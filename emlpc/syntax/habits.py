@@ -6,9 +6,12 @@ from emlpc.diagnostics import Span
 
 CONTEXT = 200  # characters on each side of the offending token that a pattern sees
 
+_LIBRARY = "(emlp|e3nn|e3nn_jax|jax|numpy|torch|torch_geometric|ase)"
+
 _COMMENT = "a comment starts with `#`"
 _POWER = "write a power as `V**2`"
 _LAYER = "write a layer as `layer f(x) { return ... }`, and a function as `let f(t) = ...`"
+_EDGES = "write `set Link from A to B` for listed edges, or `set Pair = pairs(A)` for computed ones"
 _STACK = "write `x |> repeat 3 { f |> g }` or `x |> residual { f |> g }`"
 
 # In these patterns `§` stands just before the offending token. The first that fits gives its hint.
@@ -19,6 +22,20 @@ _HABITS = {
     r"§[“”‘’]": 'write a string in plain quotes, as in "m-3m"',
     r"§[\"'](?![^\n]*[\"'])": "close the string on the line where it starts",
     r"PointGroup\([^\"'()]*§": 'put the symbol in quotes: `PointGroup("m-3m")`',
+    # Sets and lists of values
+    r"\bset +\w+ +from +\w+\s*-?§|\bset +\w+ *§[:(]": _EDGES,
+    r"\bset +\w+§,": "give each set a statement of its own",
+    r"\b(?P<word>input|output) +(?P<x>\w+) +§per +(?P<S>\w+)": (
+        "the set follows the type: `\\g<word> \\g<x>: V per \\g<S>`"
+    ),
+    r"\b(input|output) +\w+:[^=\n]* §(for|on|over|each) +(each +|every +)?(?P<S>\w+)": ("write `per \\g<S>`"),
+    r"\b(input|output) +\w+:[^\n]*=[^\n]*§per\b": "move it before the `=`: `y: V per Atom = ...`",
+    r"\blet +\w+ +§per\b|\blet +\w+ *=[^\n]*§per\b": "remove it: only inputs and outputs declare their set",
+    r"\blet +§[(\[]": "list the names without brackets: `let a, b = ...`",
+    r"\blet +\w+§,": "only a model or a layer unpacks a list; here, write a `let` for each name",
+    r"\blet +\w+ *=[^\n]*§,": "write a list in square brackets: `let both = [a, b]`",
+    r"(^|\n)\s*§(?P<names>\w+(, *\w+)+) *=(?!=)": "write `let \\g<names> = ...`",
+    r"\breturn *\([^\n]*§,": "list the values without parentheses: `return a, b`",
     # Operators
     r"§\^|§\w*[²³⁴]": _POWER,
     r"§[⊗×·]|\) §x \w": "write a product with `*`, as in `V * V` or `S(5) * O(3)`",
@@ -36,7 +53,7 @@ _HABITS = {
     r"\d§i\b": "write an imaginary number with `j`, as in `2j`",
     r"\[[^\[\]\n]*\d §[\d.]": "put a comma between the items of a list",
     # Python
-    r"from +(emlp|e3nn|e3nn_jax|jax|numpy)§\.|§import +(emlp|e3nn|e3nn_jax|jax|numpy)\b": (
+    rf"from +{_LIBRARY}§\.|§import +{_LIBRARY}\b": (
         "remove this line: groups, reps, layers and matrix functions need no import"
     ),
     r"from +\w+§\.|from +§[.\"']": (
@@ -73,10 +90,7 @@ _HABITS = {
     r"\b(?P<word>tolerance|grid) *§=": "remove it: write `\\g<word>` and then the value",
     r"\bmodel +over +§": "name the model: `model Name over O(3) { ... }`",
     r"\binput +\w+§,": "give each input a statement of its own",
-    r"\binput +\w+:[^=\n]*§=": (
-        "an input has no value here; a constant is a `let`, or a parameter of the model"
-    ),
-    r"\boutput +\w+:[^=\n]*\s*§(\}|(?<=\s)(input|output|let)\b)": (
+    r"\boutput +\w+:[^=\n]*\s*§(\}|(?<=\s)(input|output|let|set)\b)": (
         "say how to compute it: `= x |> linear(...)`"
     ),
     r"\b(discrete|lie)\b[^\n]*[\])]§,": (

@@ -6,10 +6,10 @@ from pygments.lexer import RegexLexer, bygroups, words
 from pygments.token import Comment, Keyword, Name, Number, Operator, Punctuation, String, Whitespace
 
 _NAME = r"[^\W\d]\w*"
-_BUILTIN_REPS = ("V", "Scalar", "Det", "Adjoint", "Regular", "T", "Sym", "Alt", "Harmonic")
+_BUILTIN_REPS = ("V", "Scalar", "Det", "Adjoint", "Regular", "T", "Sym", "Alt", "Harmonic", "Point", "OneOf")
 _CONTEXTUAL = (
     *("discrete", "extends", "grid", "import", "input", "lie"),
-    *("on", "output", "over", "repeat", "residual", "tolerance"),
+    *("on", "output", "over", "per", "repeat", "residual", "set", "to", "tolerance"),
 )
 # A contextual word is a keyword if an operand follows it, and a name if an operator does.
 _OPERAND_FOLLOWS = r"\b(?=[ \t]*\{|[ \t]+(?!(?:and|or|in|if|else|for)\b)(?:[\w\[(\"']|-\S))"
@@ -30,7 +30,7 @@ class EmlpLexer(RegexLexer):
             (words(("if", "else", "for", "from", "let", "return", "shared"), suffix=r"\b"), Keyword),
             (words(("true", "false"), suffix=r"\b"), Keyword.Constant),
             (
-                rf"(group|model|rep){_OPERAND_FOLLOWS}(\s+)({_NAME})",
+                rf"(group|model|rep|set){_OPERAND_FOLLOWS}(\s+)({_NAME})",
                 bygroups(Keyword, Whitespace, Name.Class),
             ),
             (rf"(layer){_OPERAND_FOLLOWS}(\s+)({_NAME})", bygroups(Keyword, Whitespace, Name.Function)),

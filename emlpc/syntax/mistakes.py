@@ -10,14 +10,16 @@ from emlpc.diagnostics import Code, Diagnostic, Label, Span
 from emlpc.syntax.habits import habit_hint, translate_irreps
 
 DECLARATIONS = frozenset({"FROM", "LET", "REP", "GROUP", "LAYER", "MODEL"})
-MEMBERS = frozenset({"LET", "REP", "INPUT", "OUTPUT", "RETURN", "DISCRETE", "LIE", "TOLERANCE", "GRID"})
+MEMBERS = frozenset(
+    {"LET", "REP", "SET", "INPUT", "OUTPUT", "RETURN", "DISCRETE", "LIE", "TOLERANCE", "GRID"}
+)
 RESERVED = frozenset(
     {"and", "else", "false", "for", "from", "if", "in", "let", "not", "or", "return", "shared", "true"}
 )
 
 _SPELLINGS = {
     **{"RPAR": ")", "RSQB": "]", "RBRACE": "}", "LBRACE": "{", "COMMA": ",", "COLON": ":", "EQUALS": "="},
-    **{word.upper(): word for word in ("on", "over", "extends", "import", "from", "else")},
+    **{word.upper(): word for word in ("on", "over", "extends", "import", "from", "to", "else")},
 }
 _CLOSERS = {"LPAR": "RPAR", "LSQB": "RSQB", "LBRACE": "RBRACE"}
 _PRODUCT = "for a product, write"
@@ -44,12 +46,18 @@ def stands_alone(tokens: list[Token], k: int, first: int) -> bool:
 def probably_declared(tokens: list[Token]) -> Iterator[Token]:
     """What a broken statement may declare: names after a keyword, even misspelt, or before `=` or `:`."""
     column = 0  # of a token among those on its line
+    listing = False  # whether the token is among the names of `let a, b`, `let (a, b)` or `set A, B`
     for k, token in enumerate(tokens):
         column = column + 1 if k and token.line == tokens[k - 1].line else 0
         before = tokens[k - 1].type if k else ""
         after = tokens[k + 1].type if k + 1 < len(tokens) else ""
+        opens_list = before in ("LET", "SET") or (k == 0 and after == "COMMA")
+        listing = opens_list or (
+            listing and ("COMMA" in (before, token.type) or (k == 2 and before in _CLOSERS))
+        )
         if token.isidentifier() and (
             tokens[0].type in ("FROM", "IMPORT")
+            or listing
             or before in DECLARATIONS | {"INPUT", "OUTPUT", "IMPORT"}
             or (column == 1 and before == "NAME")
             or (column == 0 and after in ("EQUALS", "COLON"))

@@ -48,6 +48,13 @@ class Items(Syntax):
 
 
 @dataclass(frozen=True, slots=True)
+class Listing(Syntax):
+    """A list without brackets, as in `return a, b`."""
+
+    items: tuple[Expr, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class Clause(Syntax):
     """`for name in value`, or, without a name, `if value`."""
 
@@ -205,7 +212,7 @@ class Import(Syntax):
 
 @dataclass(frozen=True, slots=True)
 class Statement(Syntax):
-    """`discrete` or `lie`, with or without a name; `input`; or `tolerance`, `grid` or `return`, without."""
+    """`discrete` or `lie`, with or without a name; or `tolerance`, `grid` or `return`, without."""
 
     keyword: Word
     name: Name | None
@@ -213,9 +220,40 @@ class Statement(Syntax):
 
 
 @dataclass(frozen=True, slots=True)
-class Output(Syntax):
+class Unpack(Syntax):
+    """`let a, b = value`. The name `_` stands for an item that is not wanted."""
+
+    targets: tuple[Name, ...]
+    value: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class SetDeclaration(Syntax):
+    """`set name`, `set name from source to target`, or `set name = value`."""
+
     name: Name
-    rep: Expr
+    source: Expr | None = None
+    target: Expr | None = None
+    value: Expr | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Input(Syntax):
+    """`input name: type per set = value`. The value is a default."""
+
+    name: Name
+    type: Expr
+    per: Expr | None
+    value: Expr | None
+
+
+@dataclass(frozen=True, slots=True)
+class Output(Syntax):
+    """`output name: type per set = value`."""
+
+    name: Name
+    type: Expr
+    per: Expr | None
     value: Expr
 
 
@@ -240,6 +278,7 @@ Expr = (
     | Literal
     | Parenthesised
     | Items
+    | Listing
     | Comprehension
     | Unary
     | Chain
@@ -253,4 +292,16 @@ Expr = (
 Stage = Name | Call | Repeat | Residual
 Definable = Alias | RepImages | RepFunction | GroupDeclaration | Layer
 Declaration = Definable | Model | Import | Broken
-Member = Alias | RepImages | RepFunction | Statement | Output | Broken
+Member = Alias | RepImages | RepFunction | Statement | Unpack | SetDeclaration | Input | Output | Broken
+
+
+def declared_names(member: Member) -> tuple[Name, ...]:
+    """The names that a statement gives to the rest of its body. A generator's is only a label."""
+    match member:
+        case Broken():
+            return member.names
+        case Unpack():
+            return tuple(name for name in member.targets if name.text != "_")
+        case Statement():
+            return ()
+    return (member.name,)

@@ -134,7 +134,19 @@ HABITS = {
     "group G on 2 { tolerance = 1e-3 }": "`tolerance` and then",
     "model over O(3) { }": "name the model",
     "model M over O(3) { input a, b: V }": "each input",
-    "model M over O(3) { input a: V = 0 }": "no value here",
+    "model M over O(3) { set Link from A -> B }": "`set Link from A to B`",
+    "model M over O(3) { set Link(A, B) }": "`set Link from A to B`",
+    "model M over O(3) { set Atom, Bond }": "each set",
+    "model M over O(3) { input x per Atom: V }": "`input x: V per Atom`",
+    "model M over O(3) { input x: V for each Atom }": "`per Atom`",
+    "model M over O(3) { output y: V = x per Atom }": "before the `=`",
+    "model M over O(3) { let h per Atom = x }": "only inputs and outputs",
+    "layer f(x) { let (a, b) = x return a + b }": "without brackets",
+    "layer f(x) {\n a, b = x\n return a + b }": "`let a, b = ...`",
+    "layer f(x) { let both = x, x return both }": "`let both = [a, b]`",
+    "layer f(x) { return (x, x) }": "`return a, b`",
+    "let a, b = [1, 2] let c = a + b": "a `let` for each name",
+    "from torch_geometric.nn import radius_graph": "no import",
     "model M over O(3) { output y: V }": "how to compute",
     "group G on 1 { discrete [[1]], [[-1]] }": "one list",
     "group G on 1 { rep R { } }": "its size",
@@ -151,7 +163,7 @@ def test_a_habit_draws_one_error_with_its_hint(text):
 def test_no_habit_is_hidden_by_an_earlier_one():
     hints = {errors(text)[0].hint for text in HABITS}
     for template in habits._HABITS.values():
-        pattern = r"\w+".join(map(re.escape, re.split(r"\\g<\w+>", template)))
+        pattern = r"[\w, ]+".join(map(re.escape, re.split(r"\\g<\w+>", template)))
         assert any(re.fullmatch(pattern, hint) for hint in hints), template
 
 

@@ -16,6 +16,13 @@ from lib import model, grid  # a "comment" with let
 let input = [group*2, rep - 1, layer if over else on, 1_000, .5e-3j, 'a # b', x1, not true or false]
 layer lie2(output, tolerance = 1e-3) { return output |> residual{ f } |> repeat (n) { g(V**2.T) } }
 group Größe extends H { discrete -eye(2) lie [A for A in B if a and b] grid [2] tolerance 1e-3 }
+model Sets(per = 2, to = [set, per]) over G {
+  set Atom set Link from Atom to Atom
+  set Near = nearest(to, per*2)
+  input set: Point(V) per Atom
+  let to, per = set - 1, f(set)
+  output y: OneOf(per) per lattice(to, to) = set |> per
+}
 """
 FILES = [*sorted(ROOT.glob("examples/*.emlp")), *sorted(ROOT.glob("stdlib_groups/*.emlp"))]
 TEXT = AWKWARD + "".join(path.read_text(encoding="utf-8") for path in FILES)

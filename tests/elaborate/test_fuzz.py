@@ -18,6 +18,7 @@ PATTERNS = ("examples/*.emlp", "stdlib_groups/*.emlp", "tests/diagnostics/cases/
 SEEDS = [BIPED, *(path.read_text(encoding="utf-8") for p in PATTERNS for path in sorted(ROOT.glob(p)))]
 NUMBERS = ["0", "1", "2", "3", "-1", "70", "0.5", "1e308", "1e-320", "1j", "2**64", "2**4000", "true"]
 JUNK = [*"()[]{},:=.+-*/@%^\"'#\n\t\0é⊗\u202e", "|>", "**", ">>", "let", "model", "if", "shared", "repeat"]
+JUNK += [" set ", " per ", " from ", " to ", " return "]
 OPERATORS = ["+", "-", "*", "/", "//", "%", "**", "@", ">>", "==", "<", "in", "and"]
 LEAVES = [
     *(*NUMBERS, '"a"', "[]", "[1, 0]", "[[]]", "[[0, 1], [1, 0]]", "[[1, 2], 3]", "range(2)", "eye(3)"),
@@ -37,7 +38,13 @@ LEAVES = [
         "Det",
     ),
     *("V*(2*Scalar)", "Scalar + V", "Position", "O(2)", "Biped", "Trivial(1)"),
+    *("Atom", "Atom", "Link", "Bond", "p", "p", "z", "[x, s]", "[p, z]", "x[1:]", "Point(V)", "OneOf(2)"),
 ]
+# The names that `LEAVES` uses, beside `x` and `s`.
+SETS = """set Atom set Link from Atom to Atom input p: Point(V) per Atom input z: OneOf(["a", "b"]) per Atom
+set Bond = nearest(p, 2)
+"""
+SWAP = "layer swap(both) { let a, b = both return b, a }\n"
 GROUPS = ["O(3)", "S(3) * O(2)", "SU(2)", "Biped", "embed(Biped, 5)", "GL(1)", "Trivial(1)", "Z(70)", "SE(2)"]
 TIGHT = {Limit.STEPS: 300_000, Limit.ELEMENTS: 500, Limit.TUPLES: 10**5, Limit.DENSE_BYTES: 2**22}
 
@@ -68,9 +75,10 @@ def expression(rng, depth):
         return f"({rng.choice(LEAVES)})"
     a, b, c = (expression(rng, rng.randrange(depth)) for _ in range(3))
     builtin = rng.choice(list(BUILTINS.values()))
-    count = rng.choice([count for count in range(5) if builtin.accepts(count)])
-    call = f"{builtin.name}({', '.join([a, b, c, a][:count])})"
+    count = rng.choice([count for count in range(6) if builtin.accepts(count)])
+    call = f"{builtin.name}({', '.join([a, b, c, a, b][:count])})"
     others = [f"{a}[{b}]", f"{a}[{b}:, {c}]", f"{a}.T", f"(-{a})", f"[{a}, {b}]", f"[{a} for x in {b}]"]
+    others += [f"{a}[{b}:{c}]", f"({a} |> residual {{ repeat 2 {{ swap }} }})"]
     return rng.choice([call, call, call, f"({a} {rng.choice(OPERATORS)} {b})", rng.choice(others)])
 
 
@@ -78,9 +86,14 @@ def invented(rng):
     """Well-formed text that puts values of every kind in every kind of place."""
     a, b, c = (expression(rng, rng.randrange(3)) for _ in range(3))
     lines = "".join(f"let v{k} = {expression(rng, rng.randint(1, 2))}\n" for k in range(12))
-    body = f"input x: V input s: Scalar\n{lines} rep F on 1 from g = {a}\noutput y: {b} = x |> linear({b})"
+    lines += f"let u, _, w = {rng.choice([a, f'{a}, {b}, {c}'])}\n"
+    lines += rng.choice(
+        [f"set S = {a}", f"set S from {b} to {c}", f"input t: {b} per {c}", f"input t: {b} = {a}"]
+    )
+    lines += f"\nrep F on 1 from g = {a}"
+    body = f"input x: V input s: Scalar\n{SETS}{lines}\noutput y: {b} = x |> linear({b})"
     group = f"group G on 2 {{ {rng.choice(['lie', 'discrete'])} m = {c}  rep R on 2 {{ m = {a} }} }}"
-    return model(body, rng.choice(GROUPS), BIPED + group)
+    return model(body, rng.choice(GROUPS), BIPED + SWAP + group)
 
 
 def survives(text):

@@ -16,6 +16,11 @@ let f() = [] let g(a, b = [1, -2,],) = not a not in b[:, 1:][::2] or - -a**-b.T
 rep R on 2 from g = g ** 2
 group Empty on 1 {}
 model M() over Empty { rep Q on 1 {} let s = shared { f |> residual { g() |> repeat 2 * 3 { h } } } }
+layer two(x) { let a, _, b = x, x[1:] |> f, [x] return a + 1, b }
+model Sets over G {
+  set A set L from A to (A) set P = pairs(A) input x: Point(V) per A input y: 2*V per lattice(n, n) = [1, 0]
+  output z: OneOf(["a", "b"]) per A = x |> f
+}
 """
 
 
@@ -52,6 +57,13 @@ def test_the_stdlib_and_the_examples_are_formatted(path):
         ),
         ("let a = [1 # one\n, 2 # two\n# end\n]", "let a = [\n  1,  # one\n  2,  # two\n  # end\n]\n"),
         ("let a = x |> # why\nf", "let a = x  # why\n  |> f\n"),
+        (
+            "model M over G{set  A\nset L\nfrom A\nto A input x:V\nper(A)=[0,1]set P=pairs (A)}",
+            "model M over G {\n  set A\n  set L from A to A\n  input x: V per (A) = [0, 1]\n"
+            "  set P = pairs(A)\n}\n",
+        ),
+        ("layer f(x){let a ,b=x return b ,a}", "layer f(x) {\n  let a, b = x\n  return b, a\n}\n"),
+        ("layer f(x) { return x # one\n, x }", "layer f(x) {\n  return x,  # one\n    x\n}\n"),
         ("let # why\na = 1", "let  # why\n  a = 1\n"),
         ("group G on 1 { # empty\n}", "group G on 1 {  # empty\n}\n"),
     ],

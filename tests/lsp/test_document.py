@@ -35,3 +35,57 @@ def test_every_request_has_an_answer_anywhere_in_any_text(count):
             document.definition(position)
             completions(document, position)
         assert all(place.start <= place.end and place.end.line <= text.count("\n") for place in places), seed
+
+
+MOLECULE = """model M over O(3) {
+  set Atom
+  input species: OneOf(["H", "C"]) per Atom
+  input position: Point(V) per Atom
+  set Bond = neighbours(position, 2.0)
+  let arm, kind = offsets(Bond), source(species, Bond)
+  output y: V per Atom = sum(arm, Bond)
+}
+"""
+
+
+def molecule(marked):
+    """The document, and the position of the `^` in a piece of its text."""
+    before = MOLECULE[: MOLECULE.index(marked.replace("^", "")) + marked.index("^")].split("\n")
+    document = Document("file:///m.emlp", "m.emlp", MOLECULE, PositionCodec(), Settings({}, []))
+    return document, types.Position(len(before) - 1, len(before[-1]))
+
+
+@pytest.mark.parametrize(
+    ("marked", "shown"),
+    [
+        ("input ^species", 'a value of `OneOf(["H", "C"]) per Atom`'),
+        ("neighbours(^position", "a value of `Point(V) per Atom`"),
+        ("let ^arm", "a value of `V per Bond`"),
+        ("arm, ^kind", 'a value of `OneOf(["H", "C"]) per Bond`'),
+        ("sum(arm, ^Bond", "the set `Bond`"),
+        ("^Point", "the type `Point(V)`"),
+    ],
+)
+def test_hover_spells_a_type_as_a_declaration_does(marked, shown):
+    document, position = molecule(marked)
+    assert shown in document.hover(position).contents.value
+
+
+@pytest.mark.parametrize(
+    ("use", "declaration"),
+    [("V per ^Atom", "set ^Atom"), ("offsets(^Bond", "set ^Bond"), ("sum(^arm", "let ^arm")],
+)
+def test_sets_and_unpacked_names_lead_to_their_declarations(use, declaration):
+    document, position = molecule(use)
+    assert document.definition(position).range.start == molecule(declaration)[1]
+
+
+def test_only_sets_are_offered_after_per():
+    offered = {item.label for item in completions(*molecule("Point(V) per ^"))}
+    assert {"Atom", "pairs"} <= offered
+    assert not offered & {"Bond", "species", "linear", "V"}
+
+
+def test_the_outline_has_sets_and_unpacked_names():
+    (model,) = molecule("^model")[0].symbols()
+    assert [s.name for s in model.children] == ["Atom", "species", "position", "Bond", "arm", "kind", "y"]

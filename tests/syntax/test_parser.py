@@ -1,5 +1,6 @@
 import logging
 import os
+import re
 import subprocess
 import sys
 from importlib.resources import files
@@ -97,6 +98,29 @@ def test_only_reserved_words_cannot_be_names():
         assert bool(parse_leniently(text_source("test", text))[1]) == (word in RESERVED), word
 
 
+def test_set_per_and_to_are_keywords_only_where_a_name_could_not_stand():
+    text = """model M over G {
+      set set  set to from set to set  set per = per
+      input set: per per per  input to: to = to  input per: set
+      let set, to = per, set  let per = to
+      output to: set per to = set[per:to] |> per |> to(set=per)
+      set x
+    }"""
+    body = module(text).declarations[0].body
+    assert [member.span.text for member in body] == re.split(r"\s\s+", text)[1:-1]
+    assert (body[1].source.text, body[1].target.text, body[2].value.text) == ("set", "set", "per")
+    assert [(m.per is None, m.value is None) for m in body[3:6]] == [
+        (False, True),
+        (True, False),
+        (True, True),
+    ]
+
+
+def test_commas_bind_looser_than_pipelines():
+    (result,) = module("layer f(x) { return x |> g, x + 1 }").declarations[0].body
+    assert [grouped(item) for item in result.value.items] == ["(x |> g)", "(x + 1)"]
+
+
 def test_a_long_sum_is_a_flat_tree():
     (declaration,) = module("let a = " + " + ".join(["1"] * 5000)).declarations
     assert len(declaration.value.operands) == 5000
@@ -130,7 +154,7 @@ def test_parsing_goes_on_after_an_error():
     parsed, errors = parse_leniently(text_source("test", text))
     assert [error.as_json()["line"] for error in errors] == [2, 4, 7]
     assert [type(d) for d in parsed.declarations] == [tree.Broken, tree.Alias, tree.Model, tree.Broken]
-    assert [type(member) for member in parsed.declarations[2].body] == [tree.Broken, tree.Statement]
+    assert [type(member) for member in parsed.declarations[2].body] == [tree.Broken, tree.Input]
 
 
 def test_the_cache_of_tables_may_be_damaged_or_unwritable(tmp_path):

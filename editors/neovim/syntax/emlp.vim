@@ -8,12 +8,12 @@ syntax match emlpFunction "\<\K\k*\ze("
 syntax match emlpNumber "\v(<\d+(_\d+)*(\.\d+(_\d+)*)?|\.\d+)([eE][+-]?\d+)?j?"
 syntax match emlpString /"[^"]*"\|'[^']*'/
 syntax match emlpComment "#.*" contains=@Spell
-syntax keyword emlpRep V Scalar Det Adjoint Regular T Sym Alt Harmonic
+syntax keyword emlpRep V Scalar Det Adjoint Regular T Sym Alt Harmonic Point OneOf
 syntax keyword emlpBoolean true false
 syntax keyword emlpKeyword and else for from if in let not or return shared
 
 " These are keywords if an operand follows, and names if an operator does.
-let s:words = 'discrete|extends|grid|group|import|input|layer|lie|model|on|output|over|rep|repeat|residual|tolerance'
+let s:words = 'discrete|extends|grid|group|import|input|layer|lie|model|on|output|over|per|rep|repeat|residual|set|to|tolerance'
 let s:operand = '\s*\{|\s+((and|or|in|if|else|for)>)@!(\k|[[("'']|-\S)'
 execute 'syntax match emlpKeyword /\v<(' . s:words . ')>(' . s:operand . ')@=/'
 

@@ -1,9 +1,13 @@
 """The `let` and `rep` statements that groups, layers and models have in common."""
 
+from collections.abc import Sequence
+from functools import partial
+
+from emlpc.diagnostics import Code, Fault
 from emlpc.elaborate.evaluation import reps
 from emlpc.elaborate.evaluation.evaluator import Evaluator
 from emlpc.elaborate.state.scopes import Context, Definition, Stack, Variable
-from emlpc.elaborate.state.values import POISON, Value
+from emlpc.elaborate.state.values import LISTS, POISON, Value, describe
 from emlpc.syntax import tree
 
 
@@ -23,21 +27,51 @@ def declare_local(run: Evaluator, member: tree.Member, context: Context, shared_
             definition = Definition(member, context, since)
             if run.declare(definition, context):
                 check_constant(run, definition, context)
+        case tree.Unpack():
+            _unpack(run, member, context)
         case _:
             declare_poison(member, context)
 
 
+def _unpack(run: Evaluator, member: tree.Unpack, context: Context) -> None:
+    count = len(member.targets)
+    items = run.expect(partial(_as_items, count), member.value, context)
+    if items is POISON:
+        items = [POISON] * count
+    for name, item in zip(member.targets, items, strict=True):
+        if name.text != "_":
+            _declare(run, Variable(name, item, member.span.end), context)
+
+
+def _as_items(count: int, value: Value) -> Sequence[Value]:
+    if isinstance(value, LISTS) and len(value) == count:
+        return value
+    if isinstance(value, LISTS):
+        hint = "write a name for each item, and `_` for one that is not needed"
+    else:
+        hint = "`split(x, A, B)` cuts a value into parts, and a layer gives several with `return a, b`"
+    raise Fault(
+        Code.UNPACK, f"{count} names need a list of {count} items, but this is {describe(value)}", hint
+    )
+
+
 def declare_value(
-    run: Evaluator, member: tree.Alias | tree.Statement | tree.Output, value: Value, context: Context
-) -> bool:
-    assert member.name
+    run: Evaluator,
+    member: tree.Alias | tree.SetDeclaration | tree.Input | tree.Output,
+    value: Value,
+    context: Context,
+) -> None:
+    _declare(run, Variable(member.name, value, member.span.end), context)
+
+
+def _declare(run: Evaluator, variable: Variable, context: Context) -> None:
     if run.index:
-        run.index.record_value(member.name.span, value)
-    return run.declare(Variable(member.name, value, member.span.end), context)
+        run.index.record_value(variable.name.span, variable.value)
+    run.declare(variable, context)
 
 
 def declare_poison(member: tree.Member, context: Context) -> None:
-    context.scope.add_poison(member.names if isinstance(member, tree.Broken) else filter(None, [member.name]))
+    context.scope.add_poison(tree.declared_names(member))
 
 
 def check_constant(run: Evaluator, definition: Definition, context: Context) -> Value:

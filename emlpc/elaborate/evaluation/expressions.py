@@ -24,7 +24,7 @@ from emlpc.elaborate.state.values import (
     is_nested,
     poisoned,
 )
-from emlpc.ir.typed import Node
+from emlpc.ir.typed import Elements, Node
 from emlpc.syntax import tree
 
 STEPS_PER_LOOP = 100
@@ -41,7 +41,7 @@ def _name(run: Evaluator, name: tree.Name, context: Context) -> Value:
     return calls.invoke(run, resolve(run, name, None, context), [], name.span, context)
 
 
-def _items(run: Evaluator, expr: tree.Items, context: Context) -> Value:
+def _items(run: Evaluator, expr: tree.Items | tree.Listing, context: Context) -> Value:
     items = [run.evaluate(item, context) for item in expr.items]
     return POISON if poisoned(items) else items
 
@@ -160,7 +160,11 @@ def _index(run: Evaluator, expr: tree.Index, context: Context) -> Value:
             return base
     else:
         base = run.evaluate(expr.base, context)
-    return POISON if poisoned([base, *subscripts]) else subscript(run, base, subscripts)
+    if poisoned([base, *subscripts]):
+        return POISON
+    if isinstance(base, Node):
+        return pipelines.sliced(run, base, subscripts, expr.span, context)
+    return subscript(run, base, subscripts)
 
 
 def _slice(run: Evaluator, expr: tree.Slice, context: Context) -> Value:
@@ -182,6 +186,8 @@ def _attribute(run: Evaluator, expr: tree.Attribute, context: Context) -> Value:
         hint = f"`.T` binds tighter than `**`: write `(V**{base}).T`"
     if name in ("size", "dim", "shape"):
         hint = "write `size(A)` for a rep, and `len(M)` for a matrix or a list"
+    if isinstance(base, Elements):
+        hint = f"a set is an argument of layers: `count({base.name})`, `source(x, Bond)`, `offsets(Bond)`"
     raise Fault(Code.OPERAND, f"{describe(base)} has no `.{name}`", hint)
 
 
@@ -195,6 +201,7 @@ _BY_TYPE: dict[type, Callable[[Evaluator, Any, Context], Value]] = {
     tree.Literal: lambda run, expr, context: expr.value,
     tree.Parenthesised: lambda run, expr, context: run.evaluate(expr.inner, context),
     tree.Items: _items,
+    tree.Listing: _items,
     tree.Comprehension: _comprehension,
     tree.Conditional: _conditional,
     tree.Unary: _unary,

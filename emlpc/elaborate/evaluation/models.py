@@ -3,15 +3,13 @@
 from collections.abc import Mapping
 
 from emlpc.algebra.reps.rep import Rep
-from emlpc.diagnostics import Code, Fault, Label
-from emlpc.elaborate.evaluation import bodies
+from emlpc.diagnostics import Code, Fault
+from emlpc.elaborate.evaluation import bodies, interfaces
 from emlpc.elaborate.evaluation.defines import UNSET, declare_parameter, recorded
 from emlpc.elaborate.evaluation.evaluator import Evaluator
-from emlpc.elaborate.evaluation.pipelines import countable, stand_in
 from emlpc.elaborate.state.scopes import Binding, Context, Definition, Naming, Variable
-from emlpc.elaborate.state.values import POISON, Value, as_group, as_node, as_rep, poisoned
-from emlpc.ir.typed import Node, Origin, Place, TypedGraph
-from emlpc.layers.interface import model_input, model_output
+from emlpc.elaborate.state.values import POISON, as_group, poisoned
+from emlpc.ir.typed import Elements, Node, Origin, TypedGraph
 from emlpc.syntax import tree
 
 
@@ -29,16 +27,23 @@ def elaborate_model(
     context = Context(context.scope.child(model.body), None if group is POISON else group.view)
     for binding in parameters:
         _check_parameter(run, binding, context)
-    inputs, outputs = _statements(run, model, context)
+    run.has_sets = any(map(_names_a_set, model.body))
+    sets, inputs, outputs = _statements(run, model, context)
     run.without_group = False
     if run.index and context.view:
         run.index.record_view(model.span, context.view)
-    if run.failures > failures or poisoned([group, *inputs.values(), *outputs.values()]):
+    if run.failures > failures or poisoned([group, *sets, *inputs.values(), *outputs.values()]):
         return None
     names = (parameter.name.text for parameter in model.parameters)
     texts = {n: recorded(run, n, defines[n], top._replace(view=context.view)) for n in names if n in defines}
     origin = Origin(run.files.main.source, model.name.text, texts, dict(run.files.copies))
-    return TypedGraph(model.name.text, group.group, inputs, outputs, origin, model.name.span)
+    return TypedGraph(
+        model.name.text, group.group, inputs, outputs, origin, model.name.span, declared_sets=tuple(sets)
+    )
+
+
+def _names_a_set(member: tree.Member) -> bool:
+    return isinstance(member, tree.SetDeclaration) or getattr(member, "per", None) is not None
 
 
 def _check_parameter(run: Evaluator, binding: Binding, context: Context) -> None:
@@ -57,18 +62,23 @@ def _check_parameter(run: Evaluator, binding: Binding, context: Context) -> None
 
 def _statements(
     run: Evaluator, model: tree.Model, context: Context
-) -> tuple[dict[str, Node], dict[str, Node]]:
+) -> tuple[list[Elements], dict[str, Node], dict[str, Node]]:
+    sets: list[Elements] = []
     inputs: dict[str, Node] = {}
     outputs: dict[str, Node] = {}
     for member in model.body:
-        name = getattr(getattr(member, "name", None), "text", "")
+        declared = tree.declared_names(member)
+        name = declared[0].text if declared else ""  # it begins the names of the statement's weights
         context = context._replace(naming=Naming(name))
         match member:
-            case tree.Statement(keyword=tree.Word(text="input")):
-                inputs[name] = _interface(run, member, member.value, context)
+            case tree.SetDeclaration():
+                sets.append(interfaces.declared_set(run, member, context))
+                bodies.declare_value(run, member, sets[-1], context)
+            case tree.Input():
+                inputs[name] = interfaces.declared_input(run, member, context)
                 bodies.declare_value(run, member, inputs[name], context)
             case tree.Output():
-                outputs[name] = _interface(run, member, member.rep, context)
+                outputs[name] = interfaces.declared_output(run, member, context)
                 bodies.declare_value(run, member, outputs[name], context)
             case _:
                 bodies.declare_local(run, member, context, shared_prefix=name)
@@ -77,7 +87,7 @@ def _statements(
             _lacks(run, model, "input", "input x: V", context)
         if not outputs:
             _lacks(run, model, "output", "output y: V = x |> linear(V)", context)
-    return inputs, outputs
+    return sets, inputs, outputs
 
 
 def _lacks(run: Evaluator, model: tree.Model, what: str, example: str, context: Context) -> None:
@@ -85,34 +95,3 @@ def _lacks(run: Evaluator, model: tree.Model, what: str, example: str, context: 
         Code.INTERFACE, f"the model `{model.name.text}` has no {what}", f"add one, such as `{example}`"
     )
     run.fail(fault, model.name.span, context)
-
-
-def _interface(
-    run: Evaluator, member: tree.Statement | tree.Output, declared: tree.Expr, context: Context
-) -> Value:
-    """An input's or output's node. An output with an error still has its rep, for the lines after it."""
-    assert member.name
-    place = Place(member.name.text, member.name.span)
-
-    def port(value: Value) -> Node:
-        if as_rep(value).size == 0:
-            raise Fault(
-                Code.INTERFACE,
-                f"`{place.name}` has no coordinates",
-                "remove it, or give it a rep of size 1 or more",
-            )
-        return countable(model_input(place, value))
-
-    node = run.expect(port, declared, context)
-    if isinstance(member, tree.Statement):
-        return node
-    value = run.expect(as_node, member.value, context)
-    if node is POISON:
-        return POISON
-    if value is not POISON:
-        last = member.value.stages[-1] if isinstance(member.value, tree.Pipeline) else member.value
-        try:
-            return model_output(place, value, node.rep)
-        except Fault as fault:
-            run.fail(fault, last.span, context, Label(declared.span, "declared here"))
-    return stand_in(run, node.rep)

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from inspect import Parameter, signature
-from types import NoneType
-from typing import Annotated, Any, NamedTuple, get_args, get_origin
+from types import NoneType, UnionType
+from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin
 
 from emlpc.algebra.matrices import Array, Matrix
 from emlpc.algebra.reps.rep import Rep
@@ -15,7 +15,7 @@ from emlpc.elaborate.state import values
 from emlpc.elaborate.state.scopes import Context
 from emlpc.elaborate.state.session import Session
 from emlpc.elaborate.state.values import GroupValue, Value, View
-from emlpc.ir.typed import Node
+from emlpc.ir.typed import Elements, Node
 from emlpc.syntax import tree
 
 Count = Annotated[int, values.as_count]
@@ -32,6 +32,9 @@ _CHECKS: dict[object, Callable[[Value], Value]] = {
     Rep: values.as_rep,
     GroupValue: values.as_group,
     Node: values.as_node,
+    Elements: values.as_set,
+    frozenset({Rep, Elements}): values.as_sites_or_set,
+    Sequence[float]: values.as_coordinates,
     object: lambda value: value,
 }
 
@@ -95,8 +98,17 @@ class Builtin:
         return self._all[0].name if self._all[0].name in ("site", "place") else None
 
     @cached_property
+    def takes_group(self) -> bool:
+        """Whether a layer asks for the group in use, with a parameter `group` straight after `place`."""
+        return [parameter.name for parameter in self._all[:2]] == ["place", "group"]
+
+    @cached_property
+    def gives_set(self) -> bool:
+        return signature(self.function).return_annotation is Elements
+
+    @cached_property
     def parameters(self) -> list[Parameter]:
-        return self._all[bool(self.hidden) :]
+        return self._all[bool(self.hidden) + self.takes_group :]
 
     @cached_property
     def signature(self) -> Signature:
@@ -134,8 +146,10 @@ class Builtin:
 
 
 def _kind(annotation: Any) -> Any:
-    if NoneType in get_args(annotation):
-        annotation = get_args(annotation)[0]
+    """What checks an argument of this type. `None` is only ever a default, which no caller can write."""
+    if annotation is not Matrix and get_origin(annotation) in (Union, UnionType):
+        options = [option for option in get_args(annotation) if option is not NoneType]
+        annotation = options[0] if len(options) == 1 else frozenset(options)
     if get_origin(annotation) is Annotated:
         return annotation.__metadata__[0]
     return Matrix if annotation is Matrix else _CHECKS[annotation]

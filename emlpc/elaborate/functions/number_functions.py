@@ -25,7 +25,7 @@ def _elementary(name: str) -> Callable[..., Number]:
 def _extreme(choose: Callable[..., Value]) -> Callable[..., Value]:
     def function(first: object, *others: object) -> Value:
         if Node in map(type, (first, *others)):
-            hint = "pool sites with `sum` or `mean`; the larger of two values is `y + relu(x - y)`"
+            hint = "the least over a set is `-max(-x, S)`; the smaller of two values is `x - relu(x - y)`"
             raise Fault(Code.OPERAND, f"`{choose.__name__}` is not a layer", hint)
         candidates = [first, *others] if others else as_list(first)
         if not candidates:

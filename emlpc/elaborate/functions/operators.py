@@ -21,12 +21,13 @@ from emlpc.elaborate.state.values import (
     as_vector,
     checked,
     describe,
+    holds_nodes,
     is_matrix,
     is_nested,
     shorten,
     spell,
 )
-from emlpc.ir.typed import Node
+from emlpc.ir.typed import Elements, Node, PortType
 
 ARITHMETIC: dict[str, Callable[[Value, Value], Value]] = {
     **{"+": python.add, "-": python.sub, "*": python.mul, "/": python.truediv},
@@ -205,9 +206,18 @@ def _misuse_hint(operator: str, left: Value, right: Value) -> str:
             return "a model cannot branch on its data: multiply by a mask"
         case (_, Node(), Rep()) | (_, Rep(), Node()):
             return "map a value to a rep with `linear`; `typeof(x)` is a value's rep"
+        case (_, PortType() as declared, _) | (_, _, PortType() as declared):
+            if declared.point:
+                return "`Point` is a whole type: write `Point(2*V)`, and declare other parts separately"
+            return "`OneOf` is a whole type, never a factor or a summand: give it its own input or output"
+        case (_, Elements() as elements, _) | (_, _, Elements() as elements):
+            name = elements.name
+            return f"`count({name})` is its size, and `V per {name}` declares a value for each element"
         case (_, GroupValue(), _) | (_, _, GroupValue()):
             return "groups combine by `G * H`, `embed` and `wreath`; the rep that declares a group is `V`"
     sorts = {"matrix" if is_nested(side) else _sort(side) for side in (left, right)}
+    if "list" in sorts and (holds_nodes(left) or holds_nodes(right)):
+        return "name a list's values with `let a, b = ...`; `constant(R, [...])` makes a value of numbers"
     if "list" in sorts:
         return "join lists with `concat`; work item by item with `[2*x for x in ...]`"
     if sorts == {"matrix"} and operator == "*":

@@ -1,4 +1,4 @@
-"""Indexing and slicing lists, strings and matrices, as in Python."""
+"""Indexing and slicing lists, strings, matrices and a model's values, as in Python."""
 
 from collections.abc import Sequence
 
@@ -17,8 +17,9 @@ from emlpc.elaborate.state.values import (
     is_nested,
     shorten,
     spell,
+    wrong_kind,
 )
-from emlpc.ir.typed import Node
+from emlpc.ir.typed import Elements, Node
 
 
 def subscript(session: Session, base: Value, subscripts: Sequence[Value]) -> Value:
@@ -31,8 +32,8 @@ def subscript(session: Session, base: Value, subscripts: Sequence[Value]) -> Val
         session.spend(len(chosen))
         return base[subscripts[0]]
     hint = ""
-    if isinstance(base, Node):
-        hint = "single coordinates are not equivariant: declare separate inputs, or use `linear` or `fixed`"
+    if isinstance(base, Elements):
+        hint = "a set's elements have no order; `source(x, Bond)` and `target(x, Bond)` read an edge's ends"
     elif isinstance(base, LISTS):
         hint = "a list takes one index; between two rows of a matrix, a comma may be missing"
     elif isinstance(base, Rep):
@@ -40,6 +41,23 @@ def subscript(session: Session, base: Value, subscripts: Sequence[Value]) -> Val
             "an index picks a group's factor, and follows a name that depends on the group: `V[0]`, `Det[1]`"
         )
     raise Fault(Code.OPERAND, f"{describe(base)} cannot be indexed in this way", hint)
+
+
+def coordinates(x: Node, subscripts: Sequence[Value]) -> tuple[int, int]:
+    """Where `x[i:j]` or `x[i]` starts and stops, counted from 0."""
+    if len(subscripts) > 1:
+        hint = "a value has no axis for samples or elements: `x[i:j]` takes coordinates i to j of each"
+        raise Fault(Code.OPERAND, f"{describe(x)} takes one index", hint)
+    (index,) = subscripts
+    if isinstance(index, Node | Elements):
+        hint = "`source(x, Bond)` and `target(x, Bond)` give a value at the ends of each edge"
+        raise wrong_kind("an integer or a slice", index, hint)
+    if isinstance(index, slice) and index.step is not None:
+        raise Fault(Code.OPERAND, "a slice of a value has no step", "join several slices with `concat`")
+    chosen = _chosen(index, x.rep.size)
+    if isinstance(chosen, int):
+        return chosen, chosen + 1
+    return chosen.start, max(chosen.start, chosen.stop)
 
 
 def _of_matrix(session: Session, matrix: Value, first: Value, second: Value = slice(None)) -> Value:

@@ -10,8 +10,8 @@ from emlpc.elaborate.names.lookup import BUILTINS, Callee, Members, public_stdli
 from emlpc.elaborate.state.files import stdlib_declarations
 from emlpc.elaborate.state.scopes import Context, Definition, Scope, Variable
 from emlpc.elaborate.state.session import Notes
-from emlpc.elaborate.state.values import GroupValue, Value, describe, shorten
-from emlpc.ir.typed import Node
+from emlpc.elaborate.state.values import GroupValue, Value, describe, shorten, spell_type
+from emlpc.ir.typed import Node, PortType
 
 T = TypeVar("T")
 
@@ -68,10 +68,13 @@ def usage(callee: Callee) -> str:
 
 
 def _summary(value: Value) -> str:
-    if isinstance(value, Node | Rep):
-        rep = value.rep if isinstance(value, Node) else value
-        kind = "a value of" if isinstance(value, Node) else "the rep"
-        return f"{kind} `{shorten(str(rep), 300)}` under {rep.group}, of size {rep.size}"
+    if isinstance(value, Rep):
+        return f"the rep `{shorten(str(value), 300)}` under {value.group}, of size {value.size}"
+    if isinstance(value, Node | PortType):
+        kind = "a value of" if isinstance(value, Node) else "the type"
+        return f"{kind} {spell_type(value, 300)} under {value.rep.group}, of size {value.rep.size}"
+    if type(value) is list and 0 < len(value) <= 12 and all(isinstance(item, Node) for item in value):
+        return "a list of values: " + ", ".join(map(spell_type, value))
     if isinstance(value, GroupValue):
         return f"{describe(value)}, on {value.group.size} coordinates"
     return describe(value)

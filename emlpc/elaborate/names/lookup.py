@@ -5,12 +5,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from emlpc.diagnostics import Code, Fault, Label
-from emlpc.elaborate.functions import loading, matrix_functions, number_functions, rep_functions
+from emlpc.elaborate.functions import (
+    loading,
+    matrix_functions,
+    number_functions,
+    rep_functions,
+    type_functions,
+)
 from emlpc.elaborate.functions.builtins import Builtin, table
 from emlpc.elaborate.state.files import source_path, stdlib_files, stdlib_names
 from emlpc.elaborate.state.scopes import Binding, Context, Definition, Variable
 from emlpc.elaborate.state.session import Session, Silent
-from emlpc.elaborate.state.suggestions import how_to_call, suggest
+from emlpc.elaborate.state.suggestions import how_to_call, nearest, suggest
 from emlpc.elaborate.state.values import Member
 from emlpc.layers import LAYERS as RULES
 from emlpc.syntax import tree
@@ -18,7 +24,7 @@ from emlpc.syntax import tree
 LAYERS = table(RULES)
 # Where a name is in both tables (`sqrt`, `concat`), the arguments decide.
 BUILTINS = LAYERS | loading.FUNCTIONS | matrix_functions.FUNCTIONS | rep_functions.FUNCTIONS
-BUILTINS |= number_functions.FUNCTIONS
+BUILTINS |= number_functions.FUNCTIONS | type_functions.FUNCTIONS
 
 
 @dataclass(frozen=True)
@@ -71,12 +77,22 @@ def find(session: Session, name: tree.Name, count: int | None, context: Context)
 
 def resolve(session: Session, name: tree.Name, count: int | None, context: Context) -> Callee:
     """Raises `Silent` if nothing fits, having reported it unless some group could still name such a rep."""
-    if callee := find(session, name, count, context):
-        return callee
-    if session.without_group and not context.view:
+    callee = find(session, name, count, context)
+    if session.without_group and not context.view and _awaits_group(session, name, callee, context):
         session.view(context, name.text)
-    report_unresolved(session, name, count, context)
-    raise Silent
+    if callee is None:
+        report_unresolved(session, name, count, context)
+        raise Silent
+    return callee
+
+
+def _awaits_group(session: Session, name: tree.Name, callee: Callee | None, context: Context) -> bool:
+    """Whether the name may turn out to be a rep of the group in use, which wins over a ready-made one."""
+    if callee is None:
+        return True
+    if name.text not in session.group_reps or context.scope.file.is_stdlib:
+        return False
+    return isinstance(callee, Builtin) or callee in session.stdlib(name.text)
 
 
 def report_unresolved(session: Session, name: tree.Name, count: int | None, context: Context) -> None:
@@ -93,12 +109,21 @@ def report_unresolved(session: Session, name: tree.Name, count: int | None, cont
         hint = f"copy its declaration from `{source_path(stdlib_names()[name.text][0].source).name}`"
         fault = Fault(Code.UNKNOWN_NAME, f"`{name.text}` is private to the stdlib", hint)
     else:
-        hint = _elsewhere(session, name.text, context) or suggest(
-            name.text, _visible_names(context, name.span.start)
-        )
+        hint = _missing_set(name, context) or _elsewhere(session, name.text, context)
+        hint = hint or suggest(name.text, _visible_names(context, name.span.start))
         hint = hint or f"declare it, as in `let {name.text} = ...`, or import it"
         fault = Fault(Code.UNKNOWN_NAME, f"unknown name `{name.text}`", hint)
     session.fail(fault, name.span, context, *related)
+
+
+def _missing_set(name: tree.Name, context: Context) -> str:
+    """A hint for an unknown name that stands where only a set can: after `per`, `from` or `to`."""
+    body = context.scope.body
+    places = (getattr(member, part, None) for member in body for part in ("per", "source", "target"))
+    if not any(place is name for place in places):
+        return ""
+    sets = [member.name.text for member in body if isinstance(member, tree.SetDeclaration)]
+    return nearest(name.text, sets) or f"declare it first: `set {name.text}`"
 
 
 def _elsewhere(session: Session, name: str, context: Context) -> str:
@@ -118,10 +143,11 @@ def _elsewhere(session: Session, name: str, context: Context) -> str:
 def later_declaration(name: tree.Name, context: Context) -> tree.Name | None:
     for scope in context.scope.outwards():
         for member in scope.body:
-            declared = getattr(member, "name", None)
-            generator = isinstance(member, tree.Statement) and member.keyword.text != "input"
-            if declared == name and member.span.end > name.span.start and not generator:
-                return declared
+            if member.span.end <= name.span.start or isinstance(member, tree.Broken):
+                continue
+            for declared in tree.declared_names(member):
+                if declared == name:
+                    return declared
     return None
 
 

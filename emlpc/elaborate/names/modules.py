@@ -47,6 +47,8 @@ class Modules:
         session, context = self.session, unit.context
         if isinstance(declaration, tree.Named):
             check_placement(session, declaration, context)
+        if isinstance(declaration, tree.GroupDeclaration):
+            session.group_reps.update(_rep_names(declaration))
         match declaration:
             case tree.Broken():
                 context.scope.add_poison(declaration.names)
@@ -101,6 +103,11 @@ class Modules:
             message = f"`{unit.module.source.name}` has no `{name.text}` to import"
             fault = Fault(Code.IMPORT, message, hint or nearest(name.text, names) or listed)
             self.session.fail(fault, name.span, context)
+
+
+def _rep_names(group: tree.GroupDeclaration) -> list[str]:
+    members = (member for member in group.body if isinstance(member, tree.Named))
+    return [m.name.text for m in members if not isinstance(m, tree.Alias) or m.keyword.text == "rep"]
 
 
 def _owner(rep: str, unit: Unit) -> str | None:

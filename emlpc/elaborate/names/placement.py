@@ -8,15 +8,19 @@ from emlpc.elaborate.state.session import Session
 from emlpc.syntax import tree
 
 _HOMES = {
-    **dict.fromkeys(("discrete", "lie", "tolerance", "grid"), "group"),
-    **dict.fromkeys(("input", "output"), "model"),
-    "return": "layer",
+    **dict.fromkeys(("discrete", "lie", "tolerance", "grid"), ("group",)),
+    **dict.fromkeys(("set", "input", "output"), ("model",)),
+    "return": ("layer",),
+    "let a, b": ("model", "layer"),
 }
+_KEYWORDS = {tree.SetDeclaration: "set", tree.Input: "input", tree.Output: "output", tree.Unpack: "let a, b"}
 _KINDS = {tree.GroupDeclaration: "group", tree.Model: "model", tree.Layer: "layer"}
 _INSTEAD = {
     ("return", "model"): "write `output y: R = ...`",
     ("output", "layer"): "write `return ...`",
     ("input", "layer"): "a layer's inputs are its parameters: `layer f(x) { ... }`",
+    ("set", "layer"): "take the set as a parameter, or compute one with `let Pair = pairs(Atom)`",
+    ("let a, b", "group"): "write a `let` for each name",
 }
 
 
@@ -31,9 +35,9 @@ def check_placement(session: Session, declaration: tree.Named, context: Context)
         if isinstance(member, tree.Named):
             check_placement(session, member, context)
         elif not isinstance(member, tree.Broken):
-            keyword = member.keyword.text if isinstance(member, tree.Statement) else "output"
-            if _HOMES[keyword] != kind:
-                message = f"`{keyword}` belongs in a {_HOMES[keyword]}, and this is a {kind}"
+            keyword = member.keyword.text if isinstance(member, tree.Statement) else _KEYWORDS[type(member)]
+            if kind not in _HOMES[keyword]:
+                message = f"`{keyword}` belongs in a {' or a '.join(_HOMES[keyword])}, and this is a {kind}"
                 fault = Fault(Code.SYNTAX, message, _INSTEAD.get((keyword, kind), "move it there"))
                 session.fail(fault, member.span, context)
             elif kind == "group" and isinstance(member, tree.Statement):

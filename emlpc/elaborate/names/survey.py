@@ -44,6 +44,12 @@ def _rep_names(modules: Modules) -> set[str]:
     return names
 
 
+def _expressions(member: tree.Member) -> list[tree.Expr]:
+    """The parts of a statement that are evaluated."""
+    parts = (getattr(member, part, None) for part in ("type", "per", "source", "target", "value"))
+    return [part for part in parts if part]
+
+
 class _Walk:
     """`rep_names` is None if some text could not be read: any name might then be a group's rep."""
 
@@ -91,16 +97,13 @@ class _Walk:
                 case tree.Alias() | tree.RepImages() | tree.RepFunction():
                     self.declaration(member, context)
                     scope.add(Definition(member, context, since))
-                case tree.Output():
-                    self.expression(member.rep, context)
-                    self.expression(member.value, context)
-                    scope.add(Variable(member.name, UNKNOWN, since))
-                case tree.Statement():
-                    self.expression(member.value, context)
-                    if member.name and member.keyword.text == "input":
-                        scope.add(Variable(member.name, UNKNOWN, since))
                 case tree.Broken():
                     scope.add_poison(member.names)
+                case _:
+                    for part in _expressions(member):
+                        self.expression(part, context)
+                    for name in tree.declared_names(member):
+                        scope.add(Variable(name, UNKNOWN, since))
 
     def expression(self, expr: tree.Syntax, context: Context) -> None:
         match expr:

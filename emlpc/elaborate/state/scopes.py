@@ -62,14 +62,14 @@ class Definition:
 
 @dataclass(eq=False)
 class Stack:
-    """`let name = shared { stages }`. `first` is the rep and the place of its first application."""
+    """`let name = shared { stages }`. `first` is what it was first applied to, and where."""
 
     name: tree.Name
     stages: tuple[tree.Stage, ...]
     context: Context
     prefix: str
     since: int
-    first: tuple[Rep, Span] | None = None
+    first: tuple[Rep | list[Rep], Span] | None = None
 
     def accepts(self, count: int | None) -> bool:
         return count == 1

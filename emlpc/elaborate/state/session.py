@@ -60,6 +60,8 @@ class Session:
         self.view_uses = 0
         self.without_group = False  # while true, what needs a group is skipped in silence
         self.cyclic: set[object] = set()
+        self.has_sets = False  # whether the model at hand may have values that are per a set
+        self.group_reps: set[str] = set()  # the names that the users' groups give to reps
         self._halting = False
         self._stdlib: dict[str, list[Definition]] = {}
 

@@ -27,10 +27,12 @@ _SPELT = {
     "`gate(R)`": ("GatedNonlinearity", "Gate"),
     "`silu`": ("swish", "Swish"),
     "`product(x, y, R)`": ("tensor_product", "TensorProduct", "FullyConnectedTensorProduct"),
-    "`linear(R, support=3)` on a group with a `grid`": ("conv", "Conv", "conv1d", "conv2d", "Conv2d"),
+    "`convolve(R, support=3)`, on a value per `lattice(rows, columns)`": (
+        *("conv", "Conv", "conv1d", "conv2d", "conv3d", "Conv1d", "Conv2d", "Conv3d", "R2Conv", "R3Conv"),
+    ),
     "`linear(R)`": ("Dense", "dense"),
     "a sum of reps, such as `16*Scalar + 8*V + 4*Harmonic(2)`": ("Irreps", "Irrep"),
-    "`Harmonic(l)` for the rep, and `product` to compute it": ("spherical_harmonics",),
+    "`harmonics(x, l)`": ("spherical_harmonics", "SphericalHarmonics"),
     "`concat`": ("cat", "concatenate", "stack", "hstack"),
     "`inner(x, y)`": ("dot",),
     "`product(x, y, Det*V)`": ("cross",),
@@ -46,17 +48,54 @@ _SPELT = {
     "`range`": ("arange",),
     "`for k in range(len(a))`, and then `a[k]`": ("zip", "enumerate"),
     "nothing: leave the argument out": ("None", "null"),
-    "the logits as an output, and train with `--loss NAME=cross_entropy`": ("softmax", "log_softmax"),
+    "the logits as an output of the type `OneOf(n)`, which trains by cross-entropy": ("log_softmax",),
     "`layernorm`": ("batchnorm", "batch_norm", "BatchNorm", "layer_norm"),
     "`relu(x) - 0.01*relu(-x)`": ("leaky_relu", "LeakyReLU"),
     "`repeat 3 { mlp(width) }`": ("MLP",),
     "`x |> residual { f }`": ("residual",),
     "`x |> repeat 3 { f }`": ("repeat",),
+    "`clip(x, low, high)`": ("clamp",),
+    "`stop_gradient(x)`": ("detach", "no_grad"),
+    "`split(x, A, B)`": ("chunk", "unbind"),
+    "`rmsnorm`": ("RMSNorm",),
+    "`downsample(x, 2)`": ("avg_pool", "AvgPool2d", "max_pool", "MaxPool2d"),
+    # e3nn, MACE, PyTorch Geometric and ASE
+    "`couple(x, y, R)`, which has no weights": ("FullTensorProduct", "ElementwiseTensorProduct"),
+    "`polynomial(x, degree, R)`": ("SymmetricContraction", "symmetric_contraction"),
+    "`bessel(d, count, cutoff)`": ("soft_one_hot_linspace", "BesselBasis", "radial_basis"),
+    "`envelope(d, cutoff)`": ("PolynomialCutoff", "poly_envelope", "soft_envelope"),
+    "`sum(x, Bond)` into each edge's target, or `sum(x, Atom)` into each sample": (
+        *("scatter", "scatter_sum", "scatter_add", "segment_sum", "index_add", "global_add_pool"),
+    ),
+    "`mean(x, Bond)` into each edge's target, or `mean(x, Atom)` into each sample": (
+        *("scatter_mean", "segment_mean", "global_mean_pool"),
+    ),
+    "`max(x, Bond)` into each edge's target, or `max(x, Atom)` into each sample": (
+        *("scatter_max", "segment_max", "global_max_pool"),
+    ),
+    "`softmax(x, Bond)`": ("scatter_softmax", "segment_softmax", "edge_softmax"),
+    "`sum(source(x, Bond), Bond)`": ("propagate", "MessagePassing", "aggregate"),
+    "`source(x, Bond)`": ("x_j", "src", "sender", "senders", "edge_src", "gather", "index_select"),
+    "`target(x, Bond)`": ("x_i", "dst", "receiver", "receivers", "edge_dst"),
+    "`set Link from Node to Node` for edges that the data lists": ("edge_index",),
+    "`neighbours(position, cutoff, cell)`": (
+        *("neighbors", "radius_graph", "neighbor_list", "neighbour_list", "NeighborList"),
+    ),
+    "`nearest(position, k)`": ("knn", "knn_graph"),
+    "`offsets(Bond)`": ("edge_vec", "edge_vectors", "displacements"),
+    "`norm(offsets(Bond))`": ("edge_length", "distances", "get_distances"),
+    "`count(Bond)` for each target, or `count(Atom)` for each sample": ("degree", "num_nodes", "natoms"),
+    '`input species: OneOf(["H", "C"]) per Atom`, and `linear(species, R)` to embed it': (
+        *("one_hot", "onehot", "Embedding", "embedding", "atomic_numbers", "Categorical"),
+    ),
+    "`attention(q, k, v, S, heads=1)`": ("MultiheadAttention", "scaled_dot_product_attention"),
 }
 _HABITS = {habit: spelling for spelling, habits in _SPELT.items() for habit in habits}
 _REMARKS = {
     **dict.fromkeys(("V", "Scalar"), ": a rep takes its group from the model"),
-    **dict.fromkeys(("sum", "mean"), ", as in `x |> mean(V[0])`: it pools a model's value over sites"),
+    **dict.fromkeys(("sum", "mean"), ", as in `mean(x, Atom)` or `mean(x, V[0])`: name a set or sites"),
+    "OneOf": ', as in `OneOf(["H", "C"])` or `OneOf(10)`',
+    "Point": ", as in `Point(V)`",
     **dict.fromkeys(("perm", "cycles", "diag"), ", with the numbers in square brackets"),
 }
 

@@ -14,11 +14,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from emlpc.algebra.groups.group import Group
-from emlpc.algebra.matrices import Matrix, digest, tidy
+from emlpc.algebra.matrices import Matrix, digest, tidy, to_dense
 from emlpc.algebra.reps.rep import Rep
 from emlpc.diagnostics import Code, Fault
 from emlpc.diagnostics.limits import Limit
-from emlpc.ir.typed import Node
+from emlpc.ir.typed import Elements, Node, PortType
 from emlpc.syntax.habits import translate_irreps
 
 Value: TypeAlias = Any
@@ -133,8 +133,27 @@ def describe(value: Value) -> str:
         case Rep():
             return f"the rep `{shorten(str(value))}`"
         case Node():
-            return f"a value of `{shorten(str(value.rep))}`"
+            return f"a value of {spell_type(value)}"
+        case Elements():
+            return f"the set `{shorten(value.name)}`"
+        case PortType():
+            return f"the type {spell_type(value)}"
     return f"a {shape_of(value)} matrix"
+
+
+def spell_type(value: Node | PortType, width: int = 80) -> str:
+    """A type in backticks, as a declaration writes it: `Point(V) per Atom`."""
+    per = "" if value.per is None else f" per {shorten(value.per.name)}"
+    return f"`{shorten(_type_text(value), width)}{per}`"
+
+
+def _type_text(value: Node | PortType) -> str:
+    labels = value.labels
+    if labels is None:
+        return f"Point({value.rep})" if value.point else str(value.rep)
+    if labels == tuple(range(len(labels))):
+        return f"OneOf({len(labels)})"
+    return f"OneOf([{', '.join(map(spell, labels))}])"
 
 
 def shape_of(matrix: Matrix) -> str:
@@ -162,6 +181,10 @@ def spell(value: Value, depth: int = 2) -> str:
             return value.group.name
         case Rep():
             return str(value)
+        case Elements():
+            return value.name
+        case PortType():
+            return _type_text(value)
     return "[…]"
 
 
@@ -259,6 +282,21 @@ def as_vector(value: Value) -> np.ndarray:
     return np.array(value, complex if complex in kinds else float)
 
 
+def as_coordinates(value: Value) -> tuple[float, ...]:
+    """Real numbers: a list of them, a matrix row after row, or one alone."""
+    if type(value) in (int, float):
+        value = [value]
+    elif is_matrix(value):
+        Limit.STEPS.check(int(value.shape[0]) * int(value.shape[1]), "reading this matrix")
+        value = to_dense(value).ravel().tolist()
+    elif is_nested(value):
+        Limit.STEPS.check(sum(len(as_list(row)) for row in value), "reading this matrix")
+        value = [entry for row in value for entry in row]
+    elif not isinstance(value, LISTS):
+        raise wrong_kind("a list of numbers", value, "write the coordinates in square brackets: `[0, 0, 1]`")
+    return tuple(map(as_real, value))
+
+
 def as_rep(value: Value) -> Rep:
     if isinstance(value, Rep):
         return value
@@ -274,7 +312,41 @@ def as_rep(value: Value) -> Rep:
         hint = f"under O(3), write `{irreps[1]}`" if irreps else "a rep is written without quotes"
     elif isinstance(value, list):
         hint = "join reps with `+`, as in `Scalar + V`"
+    elif isinstance(value, PortType):
+        hint = declared_only_hint(value)
+    elif isinstance(value, Elements):
+        hint = f"a set is no part of a rep: declare a value for each element as `V per {value.name}`"
     raise wrong_kind("a rep", value, hint)
+
+
+def declared_only_hint(declared: PortType) -> str:
+    """What to write where `Point` or `OneOf` stands in the place of a rep."""
+    word = "Point" if declared.point else "OneOf"
+    rep = shorten(str(declared.rep))
+    return f"`{word}` is the whole type of an input or output, and `let` can name it; here, write `{rep}`"
+
+
+def as_set(value: Value) -> Elements:
+    if isinstance(value, Elements):
+        return value
+    hint = "declare one in the model, as in `set Atom`"
+    if isinstance(value, Node):
+        hint = "`setof(x)` is the set that a value is per"
+    elif isinstance(value, Rep):
+        hint = "a rep's sites are fixed in number; for elements that the data gives, declare `set Atom`"
+    elif isinstance(value, str):
+        hint = "a set is written without quotes"
+    raise wrong_kind("a set", value, hint)
+
+
+def as_sites_or_set(value: Value) -> Rep | Elements:
+    """What a layer pools over."""
+    if isinstance(value, Rep | Elements):
+        return value
+    hint = "there are no numbered axes: name a set, such as `Atom`, or the rep of some sites, such as `V[0]`"
+    if isinstance(value, Node):
+        hint = "this pools one value, over a set such as `setof(x)`; the larger of two is `y + relu(x - y)`"
+    raise wrong_kind("a set or a rep", value, hint)
 
 
 def as_group(value: Value) -> GroupValue:
@@ -291,6 +363,27 @@ def as_node(value: Value) -> Node:
         if isinstance(value, Rep):
             hint = "a layer's first argument is a value: write `x |> f(R)` or `f(x, R)`"
         elif isinstance(value, list) and value and isinstance(value[0], Node):
-            hint = "join the values with `concat`"
+            hint = "join the values with `concat`, or name each: `let a, b = ...`"
+        elif isinstance(value, Elements):
+            hint = f"`count({value.name})` is its size; name a set with `set` or `let`"
         raise wrong_kind("a value of the model", value, hint)
     return value
+
+
+def as_nodes(value: Value) -> Node | list[Node]:
+    """What a layer may return, and a stack carry: a value, or a list of them."""
+    if type(value) is list and value:
+        return [as_node(item) for item in value]
+    return as_node(value)
+
+
+def holds_nodes(value: Value) -> bool:
+    """Whether it is a value of the model, or a list that begins with one."""
+    first = value[0] if type(value) is list and value else value
+    return type(first) is Node
+
+
+def nodes_in(value: Value) -> list[Node]:
+    """A value of the model alone, or those among a list's items."""
+    items = value if type(value) is list else [value]
+    return [item for item in items if type(item) is Node]

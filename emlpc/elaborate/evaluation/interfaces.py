@@ -1,0 +1,109 @@
+"""What a model's data holds: the statements `set`, `input` and `output`. Each gives its value, or poison."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from emlpc.algebra.matrices import Array
+from emlpc.diagnostics import Code, Fault, Label
+from emlpc.elaborate.evaluation.evaluator import Evaluator
+from emlpc.elaborate.evaluation.pipelines import require_countable, stand_in
+from emlpc.elaborate.state.scopes import Context
+from emlpc.elaborate.state.values import (
+    POISON,
+    Value,
+    as_coordinates,
+    as_node,
+    as_rep,
+    as_set,
+    describe,
+    poisoned,
+    shorten,
+    spell,
+)
+from emlpc.ir.typed import Elements, Place, PortType
+from emlpc.layers import checks
+from emlpc.layers.interface import model_input, model_output
+from emlpc.layers.sets import listed_set, named_set, plain_set
+from emlpc.syntax import tree
+
+
+def declared_set(run: Evaluator, member: tree.SetDeclaration, context: Context) -> Value:
+    name = member.name.text
+    written = filter(None, (member.source, member.target, member.value))
+    parts = [run.expect(as_set, part, context) for part in written]
+    if poisoned(parts):
+        return POISON
+    try:
+        if member.value:
+            return named_set(name, *parts)
+        return listed_set(name, *parts) if parts else plain_set(name)
+    except Fault as fault:
+        return run.fail(fault, member.span, context)
+
+
+def declared_input(run: Evaluator, member: tree.Input, context: Context) -> Value:
+    declared = _declared_type(run, member, context)
+    place = Place(member.name.text, member.name.span)
+    if declared is POISON:
+        if member.value:
+            run.evaluate(member.value, context)  # for errors of its own
+        return POISON
+    try:
+        node = model_input(place, declared)
+    except Fault as fault:
+        return run.fail(fault, (member.per or member.type).span, context)
+    if member.value is None:
+        return node
+    default = run.expect(partial(_as_default, declared), member.value, context)
+    if default is not POISON:
+        with run.reporting(member.value.span, context):
+            return model_input(place, declared, default)
+    run.failures += 1
+    return node  # a bad default does not keep the lines after it from being checked
+
+
+def declared_output(run: Evaluator, member: tree.Output, context: Context) -> Value:
+    """An output with an error still has its type, for the lines after it."""
+    declared = _declared_type(run, member, context)
+    value = run.expect(as_node, member.value, context)
+    if declared is POISON:
+        return POISON
+    if value is not POISON:
+        try:
+            return model_output(Place(member.name.text, member.name.span), value, declared)
+        except Fault as fault:
+            last = member.value.stages[-1] if isinstance(member.value, tree.Pipeline) else member.value
+            run.fail(fault, last.span, context, Label(member.type.span, "declared here"))
+    return stand_in(run, declared)
+
+
+def _declared_type(run: Evaluator, member: tree.Input | tree.Output, context: Context) -> Value:
+    declared = run.expect(partial(_as_type, member.name.text), member.type, context)
+    per = run.expect(as_set, member.per, context) if member.per else None
+    return POISON if poisoned([declared, per]) else replace(declared, per=per)
+
+
+def _as_type(name: str, value: Value) -> PortType:
+    if isinstance(value, Elements):
+        hint = f"give each element's rep too, as in `V per {value.name}`"
+        raise Fault(Code.OPERAND, f"expected a type, but found {describe(value)}", hint)
+    declared = value if isinstance(value, PortType) else PortType(as_rep(value))
+    if declared.rep.size == 0:
+        hint = "remove it, or give it a rep of size 1 or more"
+        raise Fault(Code.INTERFACE, f"`{name}` has no coordinates", hint)
+    checks.require_real(declared.rep)
+    require_countable(declared.rep)
+    return declared
+
+
+def _as_default(declared: PortType, value: Value) -> Array:
+    if declared.labels:
+        raise Fault(Code.LABELS, "an input of labels cannot have a default", "give it in the data")
+    numbers = as_coordinates(value)
+    if len(numbers) != declared.rep.size:
+        count = f"{len(numbers)} number{'s' * (len(numbers) != 1)}"
+        message = f"the default has {count}, but `{shorten(spell(declared))}` has size {declared.rep.size}"
+        raise Fault(Code.INTERFACE, message, "list every coordinate, one copy after another")
+    return np.array(numbers, float)
