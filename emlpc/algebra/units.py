@@ -65,16 +65,19 @@ def normalised(matrices: Sequence[Matrix], units: Array) -> Balanced:
     The units of coordinates that the matrices never mix are independent, so each set of coordinates that
     they do mix gets a geometric mean of 1. Duals and tensor products then keep that form.
     """
-    if not (np.isfinite(units) & (units > 0)).all():
-        raise _beyond_range()
-    logs = np.log(units)
+    logs = np.log(in_range(units))
     labels = mixed_sets(matrices, len(units))
     units = units / np.exp(_means(logs, labels))
     if units.max() <= ORDINARY * units.min():
         return Balanced([to_written(matrix, units) for matrix in matrices], None)
-    if max(units.max(), 1 / units.min()) > LARGEST_UNIT:
+    return Balanced(list(matrices), in_range(units))
+
+
+def in_range(units: Array) -> Array:
+    """The units, unless a ratio of two of them could overflow."""
+    if not ((units >= 1 / LARGEST_UNIT) & (units <= LARGEST_UNIT)).all():
         raise _beyond_range()
-    return Balanced(list(matrices), units)
+    return units
 
 
 def to_balanced(matrix: Matrix, units: Array | None) -> Matrix:

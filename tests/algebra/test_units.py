@@ -166,3 +166,12 @@ def test_harmonic_is_euclidean_under_every_point_group():
     for symbol, count in zip([*symbols.split(), "23", "m-3", "432", "-43m", "m-3m"], counts, strict=True):
         found = basis(f'PointGroup("{symbol}")', "Harmonic(2)")
         assert (found.size, found.dimension) == (5, count)
+
+
+def test_units_that_float64_cannot_hold_are_refused():
+    E = "rebase(V, diag([1e40, 1e-40]))"
+    assert "beyond the range" in refusal("O(2)", f"Sym(9, {E})").message
+    found = basis("O(2)", f"{E}**8")
+    assert found.dimension == 35
+    with pytest.raises(CompileError, match="beyond the range"):
+        found.dense()

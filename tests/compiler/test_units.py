@@ -214,3 +214,12 @@ def test_a_checkpoint_keeps_the_units(tmp_path):
     model, params = emlpc.load(tmp_path / "model.safetensors")
     np.testing.assert_allclose(model.apply(params, case.x), case.model.apply(case.params, case.x))
     assert measure(model, params, elements=2).error < 1e-12
+
+
+def test_seconds_are_fitted_as_well_as_metres():
+    model = emlpc.compile_source(EVENT + program("Lorentz", "2*Event", "Event", "linear(x, Event)"))
+    x = np.random.default_rng(0).normal(size=(256, 2, 4)) / [C, 1, 1, 1]
+    y = 3 * x[:, 0] - x[:, 1]
+    model, params = emlpc.fit(model, {"x": x.reshape(-1, 8), "y": y}, epochs=150, lr=0.1)
+    found = np.asarray(model.apply(params, x.reshape(-1, 8)))
+    assert ((found - y).std(axis=0) < 0.01 * y.std(axis=0)).all()

@@ -16,6 +16,7 @@ from emlpc.algebra.units import (
     Balanced,
     balanced,
     exact_units,
+    in_range,
     mixed_sets,
     normalised,
     to_balanced,
@@ -272,7 +273,8 @@ def product_units(atoms: Sequence[Atom]) -> Array | None:
     if all(atom.units is None for atom in atoms):
         return None
     Limit.TUPLES.check(prod(atom.size for atom in atoms), "the units of this tensor product")
-    return reduce(np.kron, (np.ones(atom.size) if atom.units is None else atom.units for atom in atoms))
+    factors = (np.ones(atom.size) if atom.units is None else atom.units for atom in atoms)
+    return reduce(lambda left, right: in_range(np.kron(left, right)), factors)
 
 
 def product_image(group: Group, atoms: Sequence[Atom], k: int) -> Matrix | None:
