@@ -196,9 +196,8 @@ class Reach:
                 operands += [members, [0, *(numbers[k] for k in labels)]]
         if op.tensor is not None:
             peaks = np.abs(op.tensor).max(axis=(1, 2, 3))  # each coupling has a scale of its own
-            mixed = np.tensordot(
-                rng.normal(size=(count, len(peaks))) / np.where(peaks, peaks, 1), op.tensor, 1
-            )
+            weights = rng.normal(size=(count, len(peaks))) / np.where(peaks, peaks, 1)
+            mixed = np.tensordot(weights, op.tensor, 1)
             operands += [mixed, [0, *(numbers[k] for k in blocks.TENSOR_LABELS[1:])]]
         found = np.einsum(*operands, [0, *(numbers[k] for k in fibres[wanted])], optimize=max(sizes) > 32)  # type: ignore[call-overload]
         return self._span(found.reshape(count, -1), self.floor)

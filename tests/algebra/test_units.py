@@ -33,9 +33,7 @@ def dimensions(V):
     return [Basis(value).dimension for value in reps]
 
 
-@pytest.mark.parametrize(
-    "seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 12))]
-)
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 12))])
 @pytest.mark.parametrize("name", GROUPS)
 def test_units_change_no_dimension(name, seed):
     V = rep(name, "V")
