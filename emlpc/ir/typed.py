@@ -1,9 +1,11 @@
 """The typed graph: one node for each application of a built-in layer, with the rep of its result."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain, count
 from typing import TYPE_CHECKING, Protocol, Self, TypeVar
 
 from emlpc.algebra.groups.group import Group
@@ -11,6 +13,7 @@ from emlpc.algebra.reps.rep import Rep
 from emlpc.algebra.reps.summand import SCALAR, Summand
 from emlpc.diagnostics import Label, Source, Span
 from emlpc.ir import sets
+from emlpc.ir.sizes import BATCH
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -111,15 +114,23 @@ class TypedGraph:
 
     @cached_property
     def set_names(self) -> dict[Elements, str]:
-        """Every set, after those at its ends, with the first name that it was given."""
+        """Every set, after those at its ends, with an identifier that no other set has.
+
+        A `set` statement's name stands as it is. Two calls of a layer may both call their sets `Pair`:
+        the second is then `Pair_2`. A set without a name, `pairs(Atom)`, is `pairs_Atom`.
+        """
         names: dict[Elements, str] = {}
-        for one in (*self.declared_sets, *(node.per for node in self.nodes if node.per)):
-            for needed in one.at("source"), one.at("target"), one:
-                if needed:
-                    given = needed.definition
-                    names.setdefault(
-                        needed, given.name if isinstance(given, sets.Plain | sets.Listed) else needed.name
-                    )
+        for one in self.declared_sets:  # each comes after those at its ends
+            names.setdefault(one, one.name)
+        taken = {BATCH.name, *self.inputs, *self.outputs, *(one.name for one in self.declared_sets)}
+        for per in dict.fromkeys(node.per for node in self.nodes if node.per):
+            for one in per.at("source"), per.at("target"), per:
+                if one is None or one in names:
+                    continue
+                stem = one.name if one.name.isidentifier() else "_".join(re.findall(r"\w+", one.name))
+                spellings = chain([stem], (f"{stem}_{k}" for k in count(2)))
+                names[one] = next(spelling for spelling in spellings if spelling not in taken)
+                taken.add(names[one])
         return names
 
     @cached_property

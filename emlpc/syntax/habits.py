@@ -33,7 +33,7 @@ _HABITS = {
     r"\blet +\w+ +§per\b|\blet +\w+ *=[^\n]*§per\b": "remove it: only inputs and outputs declare their set",
     r"\blet +§[(\[]": "list the names without brackets: `let a, b = ...`",
     r"\blet +\w+§,": "only a model or a layer unpacks a list; here, write a `let` for each name",
-    r"\blet +\w+ *=[^\n]*§,": "write a list in square brackets: `let both = [a, b]`",
+    r"\blet +\w+ *=((?!\bfor\b)[^\n])*§,": "write a list in square brackets: `let both = [a, b]`",
     r"(^|\n)\s*§(?P<names>\w+(, *\w+)+) *=(?!=)": "write `let \\g<names> = ...`",
     r"\breturn *\([^\n]*§,": "list the values without parentheses: `return a, b`",
     # Operators

@@ -32,7 +32,7 @@ def begins(tokens: list[Token], k: int) -> bool:
         return False
     if token.type in ("RETURN", "DISCRETE", "LIE", "TOLERANCE", "GRID"):
         return following.isidentifier() or following.type in ("LSQB", "ROW", "LPAR", "NUMBER", "MINUS")
-    return following.isidentifier()
+    return following.isidentifier() or (token.type == "LET" and following.type in ("LPAR", "LSQB"))
 
 
 def stands_alone(tokens: list[Token], k: int, first: int) -> bool:

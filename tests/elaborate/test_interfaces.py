@@ -40,6 +40,19 @@ def test_a_set_may_be_an_argument_or_a_local_name():
     assert (found.outputs["y"].per, found.outputs["y"].point) == (found.declared_sets[0], False)
 
 
+def test_sets_that_are_called_alike_stay_apart():
+    text = """
+    layer others(x) { let Pair = pairs(setof(x)) return sum(source(x, Pair), Pair) }
+    model M over Trivial(1) {
+      set A set B input a: Scalar per A input b: Scalar per B
+      let net = shared { others }
+      output p: Scalar per A = net(a)
+      output q: Scalar per B = net(b)
+      output r: Scalar per A = count(pairs(A, loops=true))
+    }"""
+    assert list(graph(text).set_names.values()) == ["A", "B", "Pair", "Pair_2", "pairs_A_loops_true"]
+
+
 @pytest.mark.parametrize(
     ("defines", "labels"),
     [
@@ -63,6 +76,7 @@ def test_labels_may_be_parameters(defines, labels):
         ("2*V = [[1, 2, 3], [4, 5, 6]]", [1, 2, 3, 4, 5, 6]),
         ("3*V = 2*eye(3)", [2, 0, 0, 0, 2, 0, 0, 0, 2]),
         ("Scalar = 300", [300]),
+        ('OneOf(["a", "b"]) = "b"', [1]),
     ],
 )
 def test_a_default_is_flat(declared, expected):
@@ -105,7 +119,7 @@ def test_copies_counts_every_summand():
         ("input a: V = [1, 0]", Code.INTERFACE, "[1, 0]"),
         ("input a: V = [1, 0, 1j]", Code.OPERAND, "[1, 0, 1j]"),
         ("input a: V = velocity", Code.OPERAND, "velocity"),
-        ("input a: OneOf(2) = 1", Code.LABELS, "1"),
+        ("input a: OneOf(2) = 1.0", Code.LABELS, "1.0"),
         ("let a = linear(velocity, Point(V))", Code.OPERAND, "Point(V)"),
         ("let a = setof(sum(velocity, Atom))", Code.OPERAND, "setof(sum(velocity, Atom))"),
         ("set S = velocity let a = sum(velocity, S)", Code.OPERAND, "velocity"),

@@ -20,6 +20,8 @@ def declare_local(run: Evaluator, member: tree.Member, context: Context, shared_
             prefix = shared_prefix or context.naming.fresh(member.name.text)
             run.declare(Stack(member.name, shared.stages, context, prefix, since), context)
         case tree.Alias(keyword=tree.Word(text="let"), parameters=()):
+            assert context.naming
+            context.naming.statements[member.value.span] = member.name.text
             declare_value(run, member, run.evaluate(member.value, context), context)
         case tree.Alias(parameters=()):
             declare_value(run, member, reps.alias(run, member, member.name.text, context), context)

@@ -31,6 +31,8 @@ from emlpc.syntax import tree
 
 def declared_set(run: Evaluator, member: tree.SetDeclaration, context: Context) -> Value:
     name = member.name.text
+    if member.value and context.naming:
+        context.naming.statements[member.value.span] = name
     written = filter(None, (member.source, member.target, member.value))
     parts = [run.expect(as_set, part, context) for part in written]
     if poisoned(parts):
@@ -99,8 +101,12 @@ def _as_type(name: str, value: Value) -> PortType:
 
 
 def _as_default(declared: PortType, value: Value) -> Array:
-    if declared.labels:
-        raise Fault(Code.LABELS, "an input of labels cannot have a default", "give it in the data")
+    """An input's default as the flat layout holds it: its coordinates, or a label's index."""
+    if labels := declared.labels:
+        if type(value) not in (str, int) or value not in labels:
+            message = f"the default is {describe(value)}, which is no label of `{shorten(spell(declared))}`"
+            raise Fault(Code.LABELS, message, f"write one of them, such as `{shorten(spell(labels[0]))}`")
+        return np.array([labels.index(value)], float)
     numbers = as_coordinates(value)
     if len(numbers) != declared.rep.size:
         count = f"{len(numbers)} number{'s' * (len(numbers) != 1)}"

@@ -1,5 +1,6 @@
 """Applying layers: `|>`, `repeat`, `residual`, `shared`, arithmetic on values, and users' own layers."""
 
+import re
 from collections.abc import Iterable, Sequence
 from functools import partial
 
@@ -22,6 +23,7 @@ from emlpc.elaborate.state.values import (
     holds_nodes,
     nodes_in,
     poisoned,
+    shorten,
     spell,
 )
 from emlpc.ir.typed import Node, Place, PortType, in_order
@@ -85,11 +87,18 @@ def apply_layer(
 
 def _hidden_arguments(run: Evaluator, layer: Builtin, span: Span, context: Context) -> list[Value]:
     """What a typing rule takes before the program's arguments."""
-    if layer.gives_set and context.naming is None:  # a set has no weights to name, so it may stand anywhere
-        where = Place(layer.name, *context.locate(span))
+    if layer.gives_set:  # it has no weights to name, so it may stand anywhere
+        where = Place(_set_name(span, context), *context.locate(span))
     else:
         where = place(run, layer.name, span, context)
     return [where, run.view(context, layer.name).group] if layer.takes_group else [where]
+
+
+def _set_name(call: Span, context: Context) -> str:
+    """What messages call a computed set: the name that its statement gives it, or else the call's text."""
+    if context.naming and call in context.naming.statements:
+        return context.naming.statements[call]
+    return shorten(" ".join(re.sub("#.*", "", call.text).split()), 60)
 
 
 def _type_despite_error(run: Evaluator, layer: Builtin, arguments: dict[str, Value]) -> PortType | None:

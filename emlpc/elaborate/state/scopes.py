@@ -116,6 +116,7 @@ class Naming:
         self.prefix = prefix
         self._counts: Counter[str] = Counter()
         self._taken: set[str] = set()
+        self.statements: dict[Span, str] = {}  # the name that a `let` or `set` gives to the value there
 
     def fresh(self, callee: str) -> str:
         while True:  # more than once only beside a layer whose name ends like a counter
