@@ -1,6 +1,6 @@
 """Measuring how far an emitted model is from equivariance."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,10 @@ import numpy as np
 
 from emlpc.algebra.matrices import Array
 from emlpc.algebra.reps.rep import Rep
+from emlpc.backends.interface import interface_of
 from emlpc.model import Model
+from emlpc.samples.batches import Batch, split
+from emlpc.symmetries import Sample, Symmetry, as_given, random_sample, with_sorted_edges
 from emlpc.tracing.causes import Cause
 from emlpc.tracing.trace import find_cause
 
@@ -48,43 +51,70 @@ def measure(
     samples: int = 8,
     seed: int = 0,
 ) -> Measurement:
-    """On normal inputs in the data's units, and random weights unless given."""
+    """On normal inputs in the data's units, and random weights unless given.
+
+    Along with each group element, points are shifted and the elements of sets are shuffled.
+    """
     rng = np.random.default_rng(seed)
     weights = perturbed(model, rng, dtype) if params is None else params
     weights = {name: np.asarray(value, dtype) for name, value in weights.items()}
-    x = {name: rep.to_written(rng.normal(size=(samples, rep.size))) for name, rep in model.inputs.items()}
-    for name in x.keys() & model.network.scalers.keys():
-        x[name] = model.network.scalers[name].shift + model.network.scalers[name].scale * x[name]
+    graph = model.network.graph
+    real = [name for name, port in graph.inputs.items() if not port.labels]
 
-    def apply(x: Mapping[str, Array]) -> dict[str, Array]:
+    def apply(xs: Sequence[Sample]) -> list[Sample]:
         with jax.enable_x64(dtype == "float64"):
-            y = model.apply(weights, {name: value.astype(dtype) for name, value in x.items()})
-        return {name: np.asarray(value, float) for name, value in y.items()}
+            return [with_sorted_edges(graph, y) for y in _outputs(model, weights, xs)]
 
-    y = apply(x)
-    if not all(np.isfinite(value).all() for value in y.values()):  # `log` and `sqrt` want positive inputs
-        x = {name: np.abs(value) for name, value in x.items()}
-        y = apply(x)
+    def changed(xs: Sequence[Sample], change: Callable[[Array], Array]) -> list[Sample]:
+        return [x | {name: change(x[name]) for name in real} for x in xs]
+
+    def joined(ys: Sequence[Sample], name: str) -> Array:
+        return np.concatenate([y[name].reshape(-1, model.outputs[name].size) for y in ys], dtype=float)
+
+    xs = [random_sample(model, rng) for _ in range(samples)]
+    ys = apply(xs)
+    if not all(np.isfinite(joined(ys, name)).all() for name in model.outputs):
+        xs = changed(xs, np.abs)  # `log` and `sqrt` want positive inputs
+        ys = apply(xs)
     # Nudging the last digits of the inputs shows how much of each output is only rounding.
     nudge = 4 * np.finfo(dtype).eps
-    nudged = apply({name: value * (1 + nudge * rng.normal(size=value.shape)) for name, value in x.items()})
-    errors: dict[str, list[float]] = {name: [] for name in y}
-    tried = [x]
+    nudged = apply(changed(xs, lambda value: value * (1 + nudge * rng.normal(size=value.shape))))
+
+    errors: dict[str, list[float]] = {name: [] for name in model.outputs}
+    tried = list(xs)
     for _ in range(elements):
-        g = model.group.sample(rng)
-        tried.append({name: model.inputs[name].act(g, value) for name, value in x.items()})
-        moved = apply(tried[-1])
+        symmetry = Symmetry(model, rng)
+        orders = [symmetry.orders(x) for x in xs]
+        tried += map(symmetry.moved, xs, orders)
+        found = apply(tried[-samples:])
+        wanted = [with_sorted_edges(graph, y) for y in map(symmetry.moved, ys, orders)]
         for name, rep in model.outputs.items():
-            wanted, unsure = rep.act(g, y[name]), rep.act(g, nudged[name] - y[name]) / (8 * nudge)
-            errors[name].append(_relative_error(rep, moved[name] - wanted, wanted, unsure))
+            unsure = rep.act(symmetry.element, joined(nudged, name) - joined(ys, name)) / (8 * nudge)
+            miss = joined(found, name) - joined(wanted, name)
+            errors[name].append(_relative_error(rep, miss, joined(wanted, name), unsure))
     largest = {name: float(np.max(errors[name])) for name in model.outputs}
-    rows = {name: np.concatenate([some[name] for some in tried]) for name in x}
     causes = {
-        name: find_cause(model, weights, rows, dtype, [name], scalers=model.network.scalers)
+        name: find_cause(model, weights, _arrays(model, tried), dtype, [name], scalers=model.network.scalers)
         for name, error in largest.items()
         if not np.isfinite(error)
     }
     return Measurement(largest, dtype, causes)
+
+
+def _arrays(model: Model, xs: Sequence[Sample]) -> dict[str, Array]:
+    """The samples as one batch."""
+    graph = model.network.graph
+    if interface_of(graph).sets:
+        return model.batch([as_given(graph, x) for x in xs]).arrays
+    return {name: np.stack([x[name] for x in xs]) for name in model.inputs}
+
+
+def _outputs(model: Model, weights: Mapping[str, Array], xs: Sequence[Sample]) -> list[Sample]:
+    interface, arrays = interface_of(model.network.graph), _arrays(model, xs)
+    if interface.sets:
+        return split(interface, arrays, model.apply(weights, Batch(arrays)))
+    ys = {name: np.asarray(y) for name, y in model.apply(weights, arrays).items()}
+    return [{name: y[k] for name, y in ys.items()} for k in range(len(xs))]
 
 
 def _relative_error(rep: Rep, miss: Array, wanted: Array, unsure: Array) -> float:

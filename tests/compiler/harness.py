@@ -66,8 +66,8 @@ class Case:
     def emitted(self, **costs):
         return import_package(jax_printer.emit(self.program(**costs))).apply
 
-    def oracle(self, params, x, xp=np):
-        """On a batch. The weights that the compiler dropped get random values, which must not matter."""
+    def whole_weights(self, params, xp):
+        """The weights that the compiler dropped get random values, which must not matter."""
 
         def weight(name, shape):
             whole = np.random.default_rng(zlib.crc32(name.encode())).normal(size=shape) / np.sqrt(
@@ -80,6 +80,12 @@ class Case:
             order = np.arange(shape[1])
             order[kept] = shape[1] + np.arange(len(kept))
             return xp.concatenate([whole, params[name]], 1)[:, order]
+
+        return weight
+
+    def oracle(self, params, x, xp=np):
+        """On a batch."""
+        weight = self.whole_weights(params, xp)
 
         def one(sample):
             ends = np.cumsum([rep.size for rep in self.model.inputs.values()])[:-1]

@@ -1,0 +1,121 @@
+"""Comparing a model with sets with the oracle, on one sample at a time and edges found by brute force."""
+
+from itertools import product
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from emlpc.ir import sets
+from emlpc.ir.interpreter import interpret
+from emlpc.layers.reference import Members
+from emlpc.oracle import Oracle
+from emlpc.samples.batches import Batch
+from emlpc.symmetries import as_given, random_sample, with_sorted_edges
+from tests.compiler.harness import Case, quickly, relative
+
+_IMAGES = 3  # along each lattice vector, either way
+
+
+def brute_force(one, x, counts):
+    """Rows of (source, target, *shift), in the order that `with_sorted_edges` gives."""
+    count = counts[one.elements]
+    edges = [(s, t) for t in range(count) for s in range(count)]
+    if isinstance(one, sets.Pairs):
+        return [(s, t) for s, t in edges if one.loops or s != t]
+    position = x[one.position]
+    if isinstance(one, sets.Nearest):
+        distance = np.linalg.norm(position[:, None] - position, axis=-1)
+        reach = [np.sort(row)[min(one.k, count - 1)] * (1 + 1e-5) for row in distance]
+        return [(s, t) for s, t in edges if s != t and distance[s, t] <= reach[t]]
+    cell = x[one.cell].reshape(-1, position.shape[1]) if one.cell else np.zeros((0, position.shape[1]))
+    turns = [range(-_IMAGES, _IMAGES + 1) if vector.any() else [0] for vector in cell]
+    return [
+        (s, t, *shift)
+        for shift in (backwards[::-1] for backwards in product(*turns[::-1]))
+        for s, t in edges
+        if 0 < np.linalg.norm(position[s] - position[t] + np.array(shift) @ cell) < one.cutoff
+    ]
+
+
+class SetCase(Case):
+    """Its samples have sets of the given sizes. Use it with 64-bit JAX."""
+
+    def __init__(self, source, sizes=(3, 0, 1, 4), **defines):
+        super().__init__(source, **defines)
+        self.graph = self.model.network.graph
+        sizes = [size for size in sizes if size or not self.graph.nonempty]
+        self.samples = [random_sample(self.model, self.rng, size) for size in sizes]
+        self.batch = self.model.batch([as_given(self.graph, x) for x in self.samples])
+
+    def members(self, x):
+        found, counts = {}, {}
+        for elements, name in self.typed.set_names.items():
+            one = elements.definition
+            if isinstance(one, sets.Plain):
+                counts[name] = int(x[f"{name}_count"])
+                found[name] = Members(counts[name])
+            elif not isinstance(one, sets.Lattice):
+                edges = x[name] if isinstance(one, sets.Listed) else brute_force(one, x, counts)
+                vectors = self.model.inputs[one.cell].copies if getattr(one, "cell", None) else 0
+                edges = np.array(edges, int).reshape(len(edges), 2 + vectors)
+                found[name] = Members(len(edges), edges[:, 0], edges[:, 1], edges[:, 2:].astype(float))
+        return found
+
+    def reference(self, params, x, real=None, xp=np):
+        """The outputs of one sample. `real` replaces some of its inputs, but not its edges."""
+        inputs = {}
+        for name, port in self.graph.inputs.items():
+            value = np.eye(port.size)[x[name][..., 0]] if port.labels else x[name]
+            inputs[name] = (real or {}).get(name, value)
+        how = {} if xp is np else {"xp": jnp, "gradient": jax.grad, "each": jax.vmap}
+        return Oracle(self.typed, self.whole_weights(params, xp), sample=self.members(x), **how)(inputs)
+
+    def compared(self, outputs):
+        """The relative error of each output of the batch, against the oracle's."""
+        found = [with_sorted_edges(self.graph, y) for y in self.batch.split(outputs)]
+        if self._nests_gradients():
+            wanted = quickly(lambda w: [self.reference(w, x, xp=jnp) for x in self.samples])(self.params)
+        else:
+            wanted = [self.reference(self.params, x) for x in self.samples]
+        for y, reference in zip(found, wanted, strict=True):
+            assert {name: y[name].shape for name in reference} == jax.tree.map(np.shape, reference)
+        return [relative(*([y[name] for y in side] for side in (found, wanted))) for name in outputs]
+
+    def interpreted_error(self, **costs):
+        return np.max(self.compared(interpret(self.program(**costs), self.params, self.batch.arrays)))
+
+    def value_error(self, **costs):
+        return np.max(self.compared(quickly(self.emitted(**costs))(self.params, self.batch)))
+
+    def derivative_errors(self, **costs):
+        """Of a loss, its gradient and a Hessian-vector product, in the weights and the real inputs together.
+
+        The loss reads the padding too, so that any NaN or stray value there would show.
+        """
+        names = [name for name, port in self.graph.inputs.items() if not port.labels]
+        point = self.params, [{name: x[name] for name in names} for x in self.samples]
+        direction = jax.tree.map(lambda leaf: 0.3 * self.rng.normal(size=leaf.shape), point)
+        apply = self.emitted(**costs)
+
+        def loss(outputs):
+            return sum(jnp.sum(jnp.sin(y * np.arange(1, 1 + y.shape[-1]))) for y in jax.tree.leaves(outputs))
+
+        def compiled(point):
+            arrays = dict(self.batch.arrays)
+            for name in names:
+                rows = jnp.concatenate([x[name].reshape(-1, arrays[name].shape[1]) for x in point[1]])
+                arrays[name] = jnp.asarray(arrays[name]).at[: len(rows)].set(rows)
+            return loss(apply(point[0], Batch(arrays)))
+
+        def oracle(point):
+            return loss(
+                [self.reference(point[0], *pair, jnp) for pair in zip(self.samples, point[1], strict=True)]
+            )
+
+        def derivatives(function):
+            both = quickly(lambda point: jax.jvp(jax.value_and_grad(function), (point,), (direction,)))(point)
+            (value, gradient), (_, curvature) = both
+            return value, gradient, curvature
+
+        return [relative(*pair) for pair in zip(derivatives(compiled), derivatives(oracle), strict=True)]
