@@ -23,6 +23,7 @@ class Limit(Enum):
     RANK = 64, "tensor factors"
     ELEMENTS = 10**5, "group elements"
     TUPLES = 10**8, "index tuples"
+    EDGES = 10**8, "computed edges"
     DENSE_BYTES = 2 * 2**30, "bytes in one dense array"
 
     def __init__(self, default: int, unit: str) -> None:

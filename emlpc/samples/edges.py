@@ -14,6 +14,10 @@ _TIE = 1e-5  # distances within this share of the k-th count as equal to it
 _FLAT = 1e-8  # lattice vectors are dependent if, at length 1, they span less than this
 
 
+class TooManyEdges(SampleError):
+    pass
+
+
 class EdgeList(NamedTuple):
     """An edge's offset is position[source] − position[target] + shift @ cell."""
 
@@ -78,7 +82,9 @@ def _periodic(position: Array, cutoff: float, vectors: Array, limit: int) -> tup
     try:
         from vesin import NeighborList
     except ImportError:
-        raise SampleError("periodic neighbours need vesin", "run `pip install vesin`") from None
+        raise SampleError(
+            "periodic neighbours need vesin", "run `pip install vesin`, or install emlpc's extra `ase`"
+        ) from None
 
     (count, size), rank = position.shape, len(vectors)
     if size > 3:
@@ -120,4 +126,4 @@ def _require_spread(position: Array, cutoff: float, limit: int) -> None:
 
 def _require_few(count: float, limit: int, hint: str) -> None:
     if count > limit:
-        raise SampleError(f"it would have about {count:.3g} edges, and the limit is {limit:,}", hint)
+        raise TooManyEdges(f"it would have about {count:.3g} edges, and the limit is {limit:,}", hint)

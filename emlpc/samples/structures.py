@@ -1,21 +1,104 @@
-"""An `ase.Atoms` as a sample. ASE itself is never imported."""
+"""An `ase.Atoms` as a sample: the names under which it holds each value. ASE itself is never imported."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from emlpc.samples.interface import Interface
+import numpy as np
+
+from emlpc.ir.sets import Listed, Plain
+from emlpc.samples.interface import Interface, SampleError
+from emlpc.samples.ports import Port
+
+Array = np.ndarray
+
+VOIGT = np.array([[0, 5, 4], [5, 1, 3], [4, 3, 2]])  # each entry's place in (xx, yy, zz, yz, xz, xy)
+
+# What else a key is called: by other programs, or by ASE once it has read a file's column.
+_OTHER_NAMES = {"forces": "force", "force": "forces", "charge": "charges", "z": "numbers", "pos": "positions"}
 
 
-def as_dict(sample: Any, interface: Interface) -> Mapping[str, Any]:
-    """A dict as it is; or a structure's `species`, `position` and `cell`, and other keys in any case."""
-    if isinstance(sample, Mapping) or not hasattr(sample, "get_chemical_symbols"):
+def is_structure(sample: Any) -> bool:
+    return hasattr(sample, "get_chemical_symbols")
+
+
+def as_dict(sample: Any, interface: Interface) -> Any:
+    """What a structure holds of the model's inputs and sets. Anything else is returned as it is."""
+    if not is_structure(sample):
         return sample
-    results = getattr(sample.calc, "results", {})
-    own = {key.lower(): value for key, value in (sample.info | sample.arrays | results).items()}
-    species = interface.inputs.get("species")
-    by_number = species is not None and not isinstance((species.labels or [0])[0], str)
-    own["species"] = sample.numbers if by_number else sample.get_chemical_symbols()
-    own["position"] = sample.positions
-    own["cell"] = sample.cell.array * sample.pbc[:, None]
-    names = [*interface.inputs, *interface.outputs, *interface.sets]
-    return {name: own[name.lower()] for name in names if name.lower() in own}
+    structure = Structure(sample)
+    found = {name: structure.get(name, port) for name, port in given_ports(interface).items()}
+    for name, port in interface.inputs.items():
+        if found[name] is None and port.default is None:
+            raise SampleError(f"it has no `{name}`", f"its keys are {', '.join(structure.names())}")
+    return atom_count(sample, interface) | {name: value for name, value in found.items() if value is not None}
+
+
+def given_ports(interface: Interface) -> dict[str, Port]:
+    """The inputs, and each listed set as a pair of indices for each of its edges."""
+    listed = [name for name, definition in interface.sets.items() if isinstance(definition, Listed)]
+    return {**interface.inputs, **{name: Port("source, target", 2, name) for name in listed}}
+
+
+def atom_count(atoms: Any, interface: Interface) -> dict[str, Any]:
+    """A model's only plain set is the atoms, even if no input says how many they are."""
+    plain = [name for name, definition in interface.sets.items() if isinstance(definition, Plain)]
+    return {f"{plain[0]}_count": len(atoms)} if len(plain) == 1 else {}
+
+
+def periodic_cell(atoms: Any) -> Array:
+    return atoms.cell.array * atoms.pbc[:, None]
+
+
+def full_stress(stress: Any) -> Any:
+    """Six Voigt entries as a matrix. Anything else is returned as it is."""
+    return np.ravel(stress)[VOIGT] if np.size(stress) == 6 else stress
+
+
+class Structure:
+    """The values of an `ase.Atoms`: its own, its arrays, its info and its calculator's results."""
+
+    def __init__(self, atoms: Any) -> None:
+        self.atoms = atoms
+        self.results: Mapping[str, Any] = getattr(atoms.calc, "results", None) or {}
+
+    def names(self) -> Sequence[str]:
+        others = [*self.atoms.arrays, *self.atoms.info, *self.results]
+        return ["species", "position", "cell", *(str(k) for k in others if k not in ("numbers", "positions"))]
+
+    def get(self, key: str, port: Port) -> Any:
+        """The value for this port under a key, in any case; or None."""
+        match key.lower():
+            case "species":
+                by_symbol = port.labels and any(isinstance(label, str) for label in port.labels)
+                return self.atoms.get_chemical_symbols() if by_symbol else self.atoms.numbers
+            case "position":
+                return self.atoms.positions
+            case "cell":
+                return periodic_cell(self.atoms)
+        other = _OTHER_NAMES.get(key.lower())
+        found = self._matches(key) + (self._matches(other) if other else [])
+        # One name may serve twice, as `charge` does for a molecule and for each of its atoms.
+        size = port.size * (len(self.atoms) if port.per else 1)
+        fitting = [(table, name) for table, name in found if np.size(np.array(table[name], object)) == size]
+        found = fitting or found
+        if not found:
+            return None
+        found = [(table, name) for table, name in found if name == key] or found
+        table, name = found[0]
+        for other_table, other_name in found[1:]:
+            if other_name != name and not np.array_equal(table[name], other_table[other_name]):
+                raise SampleError(f"`{key}` could be `{name}` or `{other_name}`", "remove or rename one")
+        if table is self.results:
+            self._require_fresh(name)
+        return table[name]
+
+    def _matches(self, key: str) -> list[tuple[Mapping[str, Any], str]]:
+        tables = self.atoms.arrays, self.atoms.info, self.results
+        return [(table, name) for table in tables for name in table if str(name).lower() == key.lower()]
+
+    def _require_fresh(self, name: str) -> None:
+        """A calculator that several structures share holds the results of the last one only."""
+        check_state = getattr(self.atoms.calc, "check_state", None)
+        if check_state and (changes := check_state(self.atoms)):
+            problem = f"its calculator's `{name}` is for a structure with other {', '.join(changes)}"
+            raise SampleError(problem, "keep each structure's values in its `info` and `arrays`")

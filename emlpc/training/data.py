@@ -2,7 +2,8 @@
 
 import os
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from math import prod
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -14,7 +15,16 @@ from numpy.lib.npyio import NpzFile
 from emlpc.algebra.matrices import Array
 from emlpc.diagnostics import Code, Fault
 from emlpc.training.axes import is_reordered
-from emlpc.training.fields import Columns, Field, bad_data, first_bad, listed, quoted
+from emlpc.training.fields import (
+    Columns,
+    Field,
+    bad_data,
+    first_bad,
+    label_indices,
+    listed,
+    quoted,
+    unknown_label,
+)
 from emlpc.training.tables import read_table
 
 Data: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
@@ -25,6 +35,17 @@ _DAMAGE = ValueError, EOFError, RuntimeError, BadZipFile, zlib.error  # what Num
 
 def read_data(data: Data, fields: Mapping[str, Field], columns: Columns) -> dict[str, Array]:
     """An array for each field that has data, all with the same number of rows."""
+    found = _read(data, fields, columns)
+    defaults = {name: field for name, field in fields.items() if field.default and name not in found}
+    if defaults and not found:
+        raise bad_data(describe(data), f"it has none of {listed(list(fields))}")
+    for name, field in defaults.items():
+        leading = next(iter(found.values())).shape[: 1 + field.timed]
+        found[name] = np.broadcast_to(np.array(field.default), (*leading, field.size))
+    return {name: found[name] for name in fields if name in found}
+
+
+def _read(data: Data, fields: Mapping[str, Field], columns: Columns) -> dict[str, Array]:
     source = describe(data)
     if isinstance(data, Mapping):
         return _gather(source, data, fields, columns)
@@ -32,16 +53,37 @@ def read_data(data: Data, fields: Mapping[str, Field], columns: Columns) -> dict
     try:
         if suffix in TABLES:
             return read_table(data, fields, columns)
-        with open(data, "rb") as file:
-            if suffix != ".npz":
-                hint = "save it as CSV, or with `numpy.savez(path, name=array, ...)`"
-                raise bad_data(source, "data is read from `.npz` and `.csv` files", hint)
-            with NpzFile(file, allow_pickle=False) as archive:
-                return _gather(source, archive, fields, columns)
-    except _DAMAGE:
-        raise bad_data(source, "this is no `.npz` file, or it is cut short") from None
+        if suffix != ".npz":
+            Path(data).stat()
+            hint = "save it as CSV, or with `numpy.savez(path, name=array, ...)`"
+            raise bad_data(source, "data is read from `.npz` and `.csv` files", hint)
+        with opened_archive(data) as archive:
+            return _gather(source, archive, fields, columns)
     except OSError as error:
-        raise Fault(Code.UNREADABLE_FILE, f"cannot read {source}: {error.strerror or error}") from None
+        raise unreadable(source, error) from None
+
+
+def unreadable(source: str, error: OSError) -> Fault:
+    return Fault(Code.UNREADABLE_FILE, f"cannot read {source}: {error.strerror or error}")
+
+
+@contextmanager
+def opened_archive(path: str | os.PathLike[str]) -> Iterator[Mapping[str, Any]]:
+    with open(path, "rb") as file:
+        try:
+            archive = NpzFile(file, allow_pickle=False)
+        except _DAMAGE:
+            raise bad_data(f"`{path}`", "this is no `.npz` file, or it is cut short") from None
+        with archive:
+            yield archive
+
+
+def stored_array(source: str, given: Mapping[str, Any], key: str) -> Array:
+    try:
+        return np.asarray(given[key])
+    except _DAMAGE:
+        problem = f"{quoted(key)} is damaged, or holds Python objects or rows of unequal length"
+        raise bad_data(source, problem, "store one rectangular array of numbers") from None
 
 
 def describe(data: Data) -> str:
@@ -64,7 +106,10 @@ def _gather(
                 continue
             hint = f"it has {listed(present)}; `--columns {name}=ARRAY` reads one of another name"
             raise bad_data(source, f"there is no array {quoted(missing[0])}", hint)
-        parts = {key: _numbers(source, given, key) for key in keys}
+        parts = {
+            key: _indices(source, given, key, field) if field.labels else _numbers(source, given, key)
+            for key in keys
+        }
         _check_rows(source, {**found, **parts})
         values = parts[keys[0]] if len(keys) == 1 else _joined(source, parts, field)
         found[name] = _shaped(source, ",".join(keys), values, field)
@@ -74,12 +119,22 @@ def _gather(
     return found
 
 
+def _indices(source: str, given: Mapping[str, Any], key: str, field: Field) -> Array:
+    values = stored_array(source, given, key)
+    if not values.ndim or not len(values):
+        raise bad_data(source, f"{quoted(key)} has no rows")
+    texts = (values.astype(int) if values.dtype == bool else values).astype(str).ravel().tolist()
+    indices = label_indices(texts, field)
+    if (indices == -1).any():
+        first = int((indices == -1).argmax())
+        row = first // values[0].size if values.ndim > 1 else first
+        problem = unknown_label(texts[first], field)
+        raise bad_data(source, f"in {quoted(key)}, row {row} (counting from 0), {problem}")
+    return indices.reshape(values.shape)
+
+
 def _numbers(source: str, given: Mapping[str, Any], key: str) -> Array:
-    try:
-        values = np.asarray(given[key])
-    except _DAMAGE:
-        problem = f"{quoted(key)} is damaged, or holds Python objects or rows of unequal length"
-        raise bad_data(source, problem, "store one rectangular array of numbers") from None
+    values = stored_array(source, given, key)
     if values.dtype.kind not in "biuf":
         kind = {"c": "complex numbers", "U": "text", "S": "text"}.get(values.dtype.kind, values.dtype.name)
         hint = "store (re, im) as a last axis" if values.dtype.kind == "c" else ""
@@ -115,7 +170,9 @@ def _shaped(source: str, key: str, values: Array, field: Field) -> Array:
         hint = ""
         if field.classes is not None:
             wanted = f"class labels are {' or '.join(map(str, field.widths))} a row"
-        elif not field.required and prod(shape[1:]) == 1:
+        elif field.labels:
+            wanted = f"`{field.rep}` needs {field.size} label{'s' * (field.size > 1)} a row"
+        elif not field.required and not field.default and prod(shape[1:]) == 1:
             hint = f"if these are class labels, pass `--loss {key}=cross_entropy`"
         elif not field.timed and prod(shape[2:]) == field.size:
             hint = "if the second axis is time, pass `--ode DT`"
@@ -128,11 +185,19 @@ def _shaped(source: str, key: str, values: Array, field: Field) -> Array:
 
 
 def _check_order(source: str, key: str, shape: tuple[int, ...], inner: tuple[int, ...], field: Field) -> None:
-    """`inner` is the end of the shape, which holds one value of the field."""
-    if is_reordered(inner, field.axes):
-        problem = f"{quoted(key)} has the shape {shape}, but the axes of `{field.rep}` are {field.axes}"
-        hint = (
-            "put them in that order with `numpy.moveaxis`, or write the rep's factors in the array's order; "
-            f"if the numbers are in order already, reshape the array to (..., {field.size})"
-        )
-        raise bad_data(source, f"{problem}, in another order", hint)
+    if refusal := wrong_order(key, shape, inner, field):
+        raise bad_data(source, *refusal)
+
+
+def wrong_order(
+    key: str, shape: tuple[int, ...], inner: tuple[int, ...], field: Field
+) -> tuple[str, str] | None:
+    """A problem and its hint, if `inner`, the end of the shape that holds one value, has its axes swapped."""
+    if not is_reordered(inner, field.axes):
+        return None
+    problem = f"{quoted(key)} has the shape {shape}, but the axes of `{field.rep}` are {field.axes}"
+    hint = (
+        "put them in that order with `numpy.moveaxis`, or write the rep's factors in the array's order; "
+        f"if the numbers are in order already, reshape the array to (..., {field.size})"
+    )
+    return f"{problem}, in another order", hint

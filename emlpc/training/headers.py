@@ -68,8 +68,10 @@ def find_columns(
             continue
         hint = f"the header (line {header.line}) has {listed(header.cells)}; "
         hint += f"`--columns {name}=A,B,...` names others"
+        if field.text:
+            hint = f"the header (line {header.line}) has {listed(header.cells)}"
         if len(names) not in field.widths:
-            if len(names) == 1 and not field.required:
+            if len(names) == 1 and not field.required and not field.default:
                 hint = f"if these are class labels, pass `--loss {name}=cross_entropy`"
             problem = f"`{name}` needs {field.widths[0]} columns for `{field.rep}`, but has {len(names)}"
             raise bad_data(source, problem, hint)

@@ -5,13 +5,23 @@ import logging
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import NamedTuple, TextIO
 
 import numpy as np
 
 from emlpc.algebra.matrices import Array
-from emlpc.training.fields import Columns, Field, bad_data, first_bad, quoted
+from emlpc.training.fields import (
+    Columns,
+    Field,
+    bad_data,
+    first_bad,
+    is_gap,
+    label_indices,
+    quoted,
+    unknown_label,
+)
 from emlpc.training.headers import Header, find_columns, find_header, loose_name
 from emlpc.training.numerals import COMMA, POINT, Cell, find_convention
 
@@ -58,7 +68,7 @@ class _Table:
         except _NotANumber as refused:
             cell = refused.cell
         if _is_number(cell.text):
-            cells = (self._cell(row, k) for row in self._rows() for k in self._read_positions)
+            cells = (self._cell(row, k) for row in self._rows() for k in self._number_positions)
             try:
                 return self._arrays(find_convention(self.source, cells).number)
             except _NotANumber as refused:
@@ -67,8 +77,11 @@ class _Table:
         raise bad_data(self.source, f"in {cell.place}, {problem}")
 
     @property
-    def _read_positions(self) -> list[int]:
-        return [k for found in self.positions.values() for k in found]
+    def _number_positions(self) -> list[int]:
+        numbers = [
+            name for name in self.positions if not (self.fields[name].labels or self.fields[name].text)
+        ]
+        return [k for name in numbers for k in self.positions[name]]
 
     def _cell(self, row: _Row, k: int) -> Cell:
         return Cell(row.cells[k].strip(), row.line, self.header.cells[k])
@@ -79,7 +92,10 @@ class _Table:
         while chunk := list(islice(rows, 1 + _CELLS // len(self.header.cells))):
             last = chunk[-1]
             for name in parts:
-                parts[name].append(self._numbers(chunk, name, number))
+                is_text = self.fields[name].labels or self.fields[name].text
+                parts[name].append(
+                    self._texts(chunk, name) if is_text else self._numbers(chunk, name, number)
+                )
         if last is None:
             raise bad_data(self.source, "there are no rows below the header")
         if not _TOTALS.isdisjoint(map(loose_name, last.cells)):
@@ -87,8 +103,23 @@ class _Table:
             logging.getLogger("emlpc").warning(message, self.source, last.line)
         return {name: np.concatenate(parts.pop(name)) for name in self.positions}
 
+    def _texts(self, rows: Sequence[_Row], name: str) -> Array:
+        """Names as they are, and labels as their indices."""
+        field, positions = self.fields[name], self.positions[name]
+        texts = [row.cells[k].strip() for row in rows for k in positions]
+        values = np.array(texts) if field.text else label_indices(texts, field)
+        refused = values == ("" if field.text else -1)
+        if refused.any():
+            row, column = divmod(int(refused.argmax()), len(positions))
+            cell = self._cell(rows[row], positions[column])
+            problem = "the name is missing" if field.text else unknown_label(cell.text, field)
+            raise bad_data(self.source, f"in {cell.place}, {problem}")
+        return values.reshape(len(rows), len(positions))
+
     def _numbers(self, rows: Sequence[_Row], name: str, number: Callable[[str], float]) -> Array:
         positions = self.positions[name]
+        if self.fields[name].gaps:
+            number = partial(_number_or_gap, number)
         texts = [row.cells[k] for row in rows for k in positions]
         try:
             values = np.fromiter(map(number, texts), np.float64, len(texts))
@@ -144,7 +175,11 @@ class _Table:
         cells = text.replace('"', "").split(self.header.separator)
         extra = len(cells) - self.header.width  # separators in a quoted note push the later columns along
         shifts = (0, extra) if extra >= 0 else ()
-        return any(_is_number(cells[k + shift]) for k in self._read_positions for shift in shifts)
+        return any(_is_number(cells[k + shift]) for k in self._number_positions for shift in shifts)
+
+
+def _number_or_gap(number: Callable[[str], float], text: str) -> float:
+    return np.nan if is_gap(text) else number(text)
 
 
 def _converts(number: Callable[[str], float], text: str) -> bool:
