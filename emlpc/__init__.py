@@ -5,15 +5,27 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from emlpc.bases import basis
+    from emlpc.calculator import Calculator
     from emlpc.diagnostics import CompileError
     from emlpc.model import Model, compile, compile_source, load
     from emlpc.training.fitting import fit
     from emlpc.training.prediction import predict
 
-__all__ = ["CompileError", "Model", "basis", "compile", "compile_source", "fit", "load", "predict"]
+__all__ = [
+    "Calculator",
+    "CompileError",
+    "Model",
+    "basis",
+    "compile",
+    "compile_source",
+    "fit",
+    "load",
+    "predict",
+]
 
 # Each is imported on first use, so that a command pays only for what it runs.
 _HOMES = {
+    "Calculator": "emlpc.calculator",
     "CompileError": "emlpc.diagnostics",
     "Model": "emlpc.model",
     "basis": "emlpc.bases",

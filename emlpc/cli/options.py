@@ -53,6 +53,10 @@ def assignment(text: str) -> tuple[str, str]:
     return name, value
 
 
+def names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
+
+
 def count(text: str) -> int:
     """A positive whole number, which may be written as `1e9`."""
     try:

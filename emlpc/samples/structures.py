@@ -54,12 +54,22 @@ def full_stress(stress: Any) -> Any:
     return np.ravel(stress)[VOIGT] if np.size(stress) == 6 else stress
 
 
+def voigt_stress(stress: Array) -> Array:
+    matrix = stress.reshape(3, 3)
+    return (matrix + matrix.T)[[0, 1, 2, 1, 0, 0], [0, 1, 2, 2, 2, 1]] / 2
+
+
+def same_key(key: str, name: Any) -> bool:
+    """Whether a structure's value of this name serves for the key."""
+    return str(name).lower() in (key.lower(), _OTHER_NAMES.get(key.lower()))
+
+
 class Structure:
     """The values of an `ase.Atoms`: its own, its arrays, its info and its calculator's results."""
 
-    def __init__(self, atoms: Any) -> None:
+    def __init__(self, atoms: Any, with_results: bool = True) -> None:
         self.atoms = atoms
-        self.results: Mapping[str, Any] = getattr(atoms.calc, "results", None) or {}
+        self.results: Mapping[str, Any] = getattr(atoms.calc, "results", {}) if with_results else {}
 
     def names(self) -> Sequence[str]:
         others = [*self.atoms.arrays, *self.atoms.info, *self.results]
@@ -75,26 +85,23 @@ class Structure:
                 return self.atoms.positions
             case "cell":
                 return periodic_cell(self.atoms)
-        other = _OTHER_NAMES.get(key.lower())
-        found = self._matches(key) + (self._matches(other) if other else [])
-        # One name may serve twice, as `charge` does for a molecule and for each of its atoms.
-        size = port.size * (len(self.atoms) if port.per else 1)
-        fitting = [(table, name) for table, name in found if np.size(np.array(table[name], object)) == size]
-        found = fitting or found
+        tables = self.atoms.arrays, self.atoms.info, self.results
+        found = [(table, name) for table in tables for name in table if same_key(key, name)]
         if not found:
             return None
+        # One name may serve twice, as `charge` does for a molecule and for each of its atoms.
+        size = port.size * (len(self.atoms) if port.per else 1)
+        fitting = [(table, name) for table, name in found if getattr(table[name], "size", 1) == size]
+        found = fitting or found
         found = [(table, name) for table, name in found if name == key] or found
         table, name = found[0]
         for other_table, other_name in found[1:]:
-            if other_name != name and not np.array_equal(table[name], other_table[other_name]):
-                raise SampleError(f"`{key}` could be `{name}` or `{other_name}`", "remove or rename one")
+            if not np.array_equal(table[name], other_table[other_name]):
+                problem = f"it has two different values for `{key}`, under `{name}` and `{other_name}`"
+                raise SampleError(problem, "remove or rename one")
         if table is self.results:
             self._require_fresh(name)
         return table[name]
-
-    def _matches(self, key: str) -> list[tuple[Mapping[str, Any], str]]:
-        tables = self.atoms.arrays, self.atoms.info, self.results
-        return [(table, name) for table in tables for name in table if str(name).lower() == key.lower()]
 
     def _require_fresh(self, name: str) -> None:
         """A calculator that several structures share holds the results of the last one only."""

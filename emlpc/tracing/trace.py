@@ -35,7 +35,8 @@ def find_cause(
 ) -> Cause | None:
     """Why these outputs, or their squares, are not finite. None if they are.
 
-    The inputs are (rows, size), in the network's units unless `scalers` are given.
+    The inputs are (rows, size), in the network's units unless `scalers` are given. For a model with sets,
+    they are the arrays of a batch without padding.
     With `training`, dropout and the gradients by the weights are suspects too.
     """
     graph = model.network.graph
@@ -44,7 +45,7 @@ def find_cause(
     has_dropout = any(isinstance(block.op, blocks.Noise) for block in graph.blocks)
     at_once = 1 + _MOST_NUMBERS // (1 + sum(block.shape.size for block in graph.blocks))
     for dropped in (False, True) if training and has_dropout else (False,):
-        for rows in _some_rows(inputs, at_once):
+        for rows in [inputs] if "batch.real" in inputs else _some_rows(inputs, at_once):
             values = Values(program, weights, rows, dtype, dropped)
             cause = _in_values(values, results)
             if training and not cause:

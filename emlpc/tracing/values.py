@@ -8,6 +8,7 @@ from emlpc.algebra.matrices import Array
 from emlpc.ir import tensors as t
 from emlpc.ir.interpreter import Interpreter
 from emlpc.ir.program import Program
+from emlpc.ir.sizes import Symbol
 from emlpc.ir.tensors import Tensor
 from emlpc.ir.typed import in_order
 from emlpc.lower.reverse import gradients
@@ -33,7 +34,8 @@ class Values:
             own = max((block.layer for block in self.graph.results[name]), default=0)
             self.layers |= {x: own for x in in_order([y]) if self.layers[x] == len(self.graph.layers)}
         self._backward: set[Tensor] = set()
-        self._machine = Interpreter(weights, inputs, dtype)
+        sizes = {Symbol(name.rpartition(".")[0]): len(rows) for name, rows in inputs.items() if "." in name}
+        self._machine = Interpreter(weights, inputs, dtype, sizes)
         self.arrays = self._machine.values
 
         self._machine.run(tensor for tensor in self.layers if not tensor.inputs)

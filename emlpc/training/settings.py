@@ -13,7 +13,7 @@ from emlpc.algebra.matrices import Array
 from emlpc.checkpoint.contents import DTYPES, LOSSES, Settings
 from emlpc.diagnostics import Code, Fault
 from emlpc.model import Model
-from emlpc.training.fields import Columns, Field, listed, quoted
+from emlpc.training.fields import Columns, Field, listed, port_field, quoted
 
 DEFAULTS: Mapping[str, Any] = {
     "batch": 128,
@@ -91,7 +91,7 @@ def input_fields(model: Model, timed: bool) -> dict[str, Field]:
             f"the outputs, `{model.output_rep}`, are no time derivative of the inputs, `{model.input_rep}`"
         )
         raise Fault(Code.TRAINING, message, "declare one output for each input, of its rep and in its order")
-    return {name: Field.of(rep, True, timed) for name, rep in model.inputs.items()}
+    return {name: port_field(model, name, timed) for name in model.inputs}
 
 
 def data_fields(model: Model, options: Mapping[str, Any]) -> dict[str, Field]:
@@ -107,8 +107,9 @@ def data_fields(model: Model, options: Mapping[str, Any]) -> dict[str, Field]:
         raise Fault(Code.TRAINING, "`cross_entropy` has no meaning under `--ode`")
     for name, rep in model.outputs.items() if not timed else ():
         required = name in options["loss"] or options["weight"].get(name, 0) > 0
-        classes = _classes(name, rep) if name in labelled else None
-        found[name] = Field.of(rep, required, classes=classes)
+        found[name] = port_field(model, name)._replace(required=required)
+        if name in labelled and not found[name].labels:
+            found[name] = Field.of(rep, required, classes=_classes(name, rep))
     return found
 
 

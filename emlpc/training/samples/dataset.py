@@ -26,6 +26,7 @@ from emlpc.training.data import TABLES, unreadable, wrong_order
 from emlpc.training.fields import Columns, Field, bad_data, listed, port_field, quoted
 from emlpc.training.samples.archives import read_archive, split_arrays
 from emlpc.training.samples.element_tables import read_element_table
+from emlpc.training.samples.periodicity import warn_of_lost_images
 from emlpc.training.samples.records import Records, Renamed
 from emlpc.training.samples.structure_files import read_structures
 from emlpc.training.samples.targets import target_of
@@ -82,6 +83,9 @@ def read_samples(
         samples.append(sample)
         targets.append(target)
     reader.check_renames(records)
+    for k, record in enumerate(records.items):
+        if is_structure(record) and warn_of_lost_images(record, reader.interface, records.where(k)):
+            break
     return Dataset(samples, targets, records.where, records)
 
 
@@ -162,8 +166,6 @@ class _Reader:
         return read_structures(path)
 
     def sample(self, record: Any) -> tuple[Sample, dict[str, Array]]:
-        if isinstance(record, Sample):
-            return record, {}
         values = values_of(record, self.ports, {} if isinstance(record, Renamed) else self.columns)
         self.seen.update(values)
         if is_structure(record):

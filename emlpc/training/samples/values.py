@@ -34,6 +34,8 @@ def values_of(record: Any, ports: Mapping[str, Port], columns: Columns) -> dict[
             value = full_stress(_numbers(name, value))
         elif is_stress(name, port) and name not in columns and is_structure(record):
             value = _stress_of_virial(record, columns.get(VIRIAL, [VIRIAL]))
+        if is_stress(name, port) and "cell" in ports and is_structure(record) and not record.pbc.all():
+            continue  # without a volume, a model's stress is 0 whatever its weights
         if value is not None:
             found[name] = value
     return found

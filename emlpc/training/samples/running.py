@@ -1,0 +1,126 @@
+"""Running a model with sets on checked samples, in the data's units and in few compiled shapes."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import jax
+import numpy as np
+
+from emlpc.algebra.matrices import Array
+from emlpc.backends.interface import interface_of
+from emlpc.diagnostics import Code
+from emlpc.model import Model, checked_weights
+from emlpc.samples.batches import Batch, join, padded_size, split, totals
+from emlpc.samples.preparing import Sample
+from emlpc.tracing.trace import explained, find_cause
+from emlpc.training.objective import unscaled
+from emlpc.training.samples.units import result_in_data_units, sample_in_network_units
+
+Sizes: TypeAlias = Mapping[str, int]
+
+_MOST_NUMBERS = 2**26  # in all the blocks of one batch
+_FEWEST_ROWS, _MOST_ROWS = 2**13, 2**16  # of a batch's largest set
+_MOST_SAMPLES = 1024
+_GROWTH = 4  # from one shape to the next, for samples that do not fit
+
+
+class Runner:
+    """A model with its weights, which stay on the device."""
+
+    def __init__(self, model: Model, params: Mapping[str, Any]) -> None:
+        self.model = model
+        self.interface = interface_of(model.network.graph)
+        self.weights = checked_weights(model, params)
+        self.dtype = np.result_type(np.float32, *{value.dtype for value in self.weights.values()}).name
+        if not self.weights:  # nothing else sets the precision, and the data has float64
+            self.dtype = "float64"
+        self._apply = unscaled(model.network.graph).apply
+        with jax.enable_x64(self.dtype == "float64"):
+            self._placed = jax.device_put({name: w.astype(self.dtype) for name, w in self.weights.items()})
+
+    def __call__(self, samples: Sequence[Sample], sizes: Sizes | None = None) -> list[dict[str, Array]]:
+        """Each sample's outputs, in float64. An output per computed edges comes with those edges.
+
+        `sizes` gives the padded size of `batch` and of each set. A sample that does not fit gets larger ones.
+        """
+        results: list[dict[str, Array]] = [{} for _ in samples]
+        for numbers, shape in _batches(samples, sizes or self._sizes(samples), trim=sizes is None):
+            for k, result in zip(numbers, self._run([samples[k] for k in numbers], shape), strict=True):
+                results[k] = result
+        return results
+
+    def _sizes(self, samples: Sequence[Sample]) -> Sizes:
+        """Room for as many average samples as keep a batch's memory modest."""
+        numbers = sum(block.shape.size for block in self.model.network.graph.blocks)
+        rows = np.clip(_MOST_NUMBERS // max(numbers, 1), _FEWEST_ROWS, _MOST_ROWS)
+        total = totals(samples)
+        share = min(rows / max(*total.values(), 1), _MOST_SAMPLES / max(len(samples), 1))
+        return {name: padded_size(int(count * share)) for name, count in total.items()}
+
+    def _arrays(self, samples: Sequence[Sample], sizes: Sizes) -> dict[str, Array]:
+        scaled = [sample_in_network_units(sample, self.model.network.scalers) for sample in samples]
+        arrays = join(self.interface, scaled, sizes)
+        with np.errstate(over="ignore"):
+            return {name: x.astype(self.dtype) if x.dtype.kind == "f" else x for name, x in arrays.items()}
+
+    def _run(self, samples: Sequence[Sample], sizes: Sizes) -> list[dict[str, Array]]:
+        arrays = self._arrays(samples, sizes)
+        with jax.enable_x64(self.dtype == "float64"):
+            found = self._apply(self._placed, Batch(arrays))
+            outputs = {name: np.asarray(found[name], np.float64) for name in self.model.outputs}
+        results = split(self.interface, arrays, outputs)
+        scalers = self.model.network.scalers
+        for sample, result in zip(samples, results, strict=True):
+            for name in outputs.keys() & scalers.keys():
+                result[name] = result_in_data_units(name, result[name], scalers[name], self.interface, sample)
+        return results
+
+    def warn_of_not_finite(
+        self, samples: Sequence[Sample], results: Sequence[Mapping[str, Array]], where: Callable[[int], str]
+    ) -> None:
+        """Trace each output's first sample that is not finite to its layer."""
+        for name in self.model.outputs:
+            bad = [k for k, result in enumerate(results) if not np.isfinite(result[name]).all()]
+            if not bad:
+                continue
+            sample = [samples[bad[0]]]
+            cause = find_cause(
+                self.model, self.weights, self._arrays(sample, totals(sample)), self.dtype, [name]
+            )
+            count = f"{len(bad):,} of {len(samples):,} samples, first for " if len(samples) > 1 else ""
+            message = f"`{name}` is not finite for {count}{where(bad[0])}"
+            logging.getLogger("emlpc").warning(
+                "%s", explained(self.model, cause, Code.NOT_FINITE_ROWS, message)
+            )
+
+
+def _batches(samples: Sequence[Sample], sizes: Sizes, trim: bool) -> Iterator[tuple[list[int], Sizes]]:
+    """The samples' numbers in batches, each with its padded sizes.
+
+    Samples that do not fit alone wait for the next, larger shape. With `trim`, a shape is no larger than
+    all of its samples together need.
+    """
+    waiting = list(range(len(samples)))
+    while waiting:
+        fits = {k: all(count <= sizes[name] for name, count in samples[k].counts.items()) for k in waiting}
+        chosen = [k for k in waiting if fits[k]]
+        waiting = [k for k in waiting if not fits[k]]
+        needed = totals([samples[k] for k in chosen])
+        shape = {name: min(sizes[name], padded_size(count)) for name, count in needed.items()}
+        yield from _filled(samples, chosen, shape if trim else sizes)
+        sizes, trim = {name: _GROWTH * max(size, 1) for name, size in sizes.items()}, True
+
+
+def _filled(samples: Sequence[Sample], chosen: list[int], sizes: Sizes) -> Iterator[tuple[list[int], Sizes]]:
+    batch: list[int] = []
+    room = dict(sizes)
+    for k in chosen:
+        counts = {"batch": 1, **samples[k].counts}
+        if any(count > room[name] for name, count in counts.items()):
+            yield batch, sizes
+            batch, room = [], dict(sizes)
+        batch.append(k)
+        room = {name: room[name] - count for name, count in counts.items()}
+    if batch:
+        yield batch, sizes
