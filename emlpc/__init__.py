@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from emlpc.bases import basis
-    from emlpc.calculator import Calculator
     from emlpc.diagnostics import CompileError
     from emlpc.model import Model, compile, compile_source, load
     from emlpc.training.fitting import fit
     from emlpc.training.prediction import predict
+    from emlpc.training.samples.calculator import Calculator
 
 __all__ = [
     "Calculator",
@@ -25,7 +25,7 @@ __all__ = [
 
 # Each is imported on first use, so that a command pays only for what it runs.
 _HOMES = {
-    "Calculator": "emlpc.calculator",
+    "Calculator": "emlpc.training.samples.calculator",
     "CompileError": "emlpc.diagnostics",
     "Model": "emlpc.model",
     "basis": "emlpc.bases",

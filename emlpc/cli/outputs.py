@@ -16,5 +16,7 @@ def chosen_outputs(model: Model, args: Namespace) -> Model:
     if unknown := [name for name in args.outputs if name not in model.outputs]:
         args.parser.error(f"--outputs names {unknown[0]!r}, but {model.name} has {', '.join(model.outputs)}")
     if model.network.time_step is not None:
-        args.parser.error("--outputs cannot cut a model that was trained with --ode: a rollout needs them all")
+        args.parser.error(
+            "--outputs cannot cut a model that was trained with --ode: a rollout needs them all"
+        )
     return model.only(*args.outputs)
