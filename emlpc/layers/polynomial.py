@@ -37,7 +37,7 @@ def polynomial(place: Place, x: Node, degree: int, R: Rep, by: Node | None = Non
     what = f"a polynomial of degree {degree} in {variables:,} variables"
     Limit.SUMMANDS.check(comb(len(x.rep.kinds) + degree, degree), what)
     Limit.DENSE_BYTES.check(8 * comb(variables + degree - 1, degree - 1) ** 2, what)
-    return Polynomial(degree, shared).node(place, [x, by] if by else [x], R)
+    return Polynomial(degree, shared).node(place, checks.with_labels([x], by), R)
 
 
 def _require_channels(x: Rep, R: Rep) -> None:

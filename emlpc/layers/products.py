@@ -18,7 +18,7 @@ from emlpc.ir.blocks import Block, Labels, Term, Weight
 from emlpc.ir.typed import Node, Place
 from emlpc.layers import checks
 from emlpc.layers.op import LayerOp, layer
-from emlpc.layers.pairing import Pairing, pairings, shared_sites
+from emlpc.layers.pairing import Pairing, pairings, require_pairs
 from emlpc.layers.reference import Reference, Vector, dimensions
 
 
@@ -26,22 +26,7 @@ from emlpc.layers.reference import Reference, Vector, dimensions
 def product(place: Place, x: Node, y: Node, R: Rep, by: Node | None = None) -> Node:
     """Site by site and copy by copy, every equivariant bilinear map of x and y, mixed into R."""
     checks.require_target(R, x.rep)
-    offered = []
-    for (a, m), (b, n) in pairs_of(x.rep.kinds.items(), y.rep.kinds.items()):
-        offered.append(shared_sites(a, b, "product"))
-        if m != n and 1 not in (m, n):
-            raise Fault(
-                Code.COPIES,
-                f"`product` pairs copies one to one, but there are {m} of `{a}` and {n} of `{b}`",
-                hint="bring every summand of both sides to one count with `linear` first",
-            )
-    for kind in R.kinds:
-        if offered and Summand(kind.sites) not in offered:
-            raise Fault(
-                Code.SITES,
-                f"`product` keeps the sites `{offered[0]}`, but `{kind}` has `{Summand(kind.sites)}`",
-                hint="ask for a result on the factors' sites, then move it with `linear`, `sum` or `mean`",
-            )
+    require_pairs(x.rep, y.rep, R, "product")
     return Product().node(place, checks.with_labels([x, y], by), R)
 
 

@@ -20,7 +20,7 @@ def select(place: Place, x: Node, A: Rep) -> Node:
     if not terms:
         message = f"`{x.rep}` has no summand of `{A}` to select"
         raise Fault(Code.REP_MISMATCH, message, f"to map it to other summands, write `linear({A})`")
-    return Select().node(place, [x], Rep.of(x.rep.group, terms))
+    return Select().node(place, [x], Rep.of(x.rep.group, terms), point=x.point)
 
 
 @dataclass(frozen=True)

@@ -89,6 +89,7 @@ class _CouplingCosts:
 
     element: float = 20  # writing one number and reading it back
     product: float = 10  # a multiply-add between two values of one sample
+    kernel: float = 1e6  # starting one
     sparse_terms: int = 0  # the most non-zeros to write out; without fusion, each would be a kernel
     sparse_rows: int = 4  # and the fewest copies and sites for which that pays
 
@@ -128,13 +129,19 @@ def plan(contraction: Contraction, machine: Machine) -> Plan:
 
 
 def plan_coupling(
-    c: Contraction, coefficients: str, nonzeros: int, is_identity: tuple[bool, bool], machine: Machine
-) -> Literal["written out", "left first", "right first"]:
+    c: Contraction,
+    coefficients: str,
+    nonzeros: int,
+    is_identity: tuple[bool, bool],
+    machine: Machine,
+    terms: int | None = None,
+) -> Literal["written out", "left first", "right first", "factored"]:
     """For z[o] = Σ C[o, i, j] · x[i] · y[j], where each index may be several axes and C has `coefficients`.
 
     `c` has the axes of x, y and z. Either each non-zero of C is written out as a multiplication, or one
     operand first goes through C, as a constant matrix, and is then contracted with the other.
     `is_identity` says for x and for y whether that matrix is a multiple of the identity, and so is free.
+    A large, sparse C may instead be factored into a sum of `terms` products, as `factors.py` explains.
 
     A cross product for each of 16 copies, `oij,cib,cjb->cob`, has 6 non-zeros: XLA writes them out.
     PyTorch makes x into (c, o, j, b) by one matrix product, and contracts that with y along j.
@@ -153,8 +160,13 @@ def plan_coupling(
         multiplied = set(c.left + c.right + o) - set(summed)
         return through_coefficients + machine.product * c.entries(multiplied)
 
-    left_first = cost(c.left, i, is_identity[0]) <= cost(c.right, j, is_identity[1])
-    return "left first" if left_first else "right first"
+    left_first, right_first = cost(c.left, i, is_identity[0]), cost(c.right, j, is_identity[1])
+    if one_to_one and terms:
+        per_term = c.entries(i) + c.entries(j) + c.entries(o) + 3 * machine.element + machine.product
+        two_more_kernels = 2 * machine.kernel
+        if c.entries(others) * terms * per_term + two_more_kernels < min(left_first, right_first):
+            return "factored"
+    return "left first" if left_first <= right_first else "right first"
 
 
 def sides(spec: str) -> list[str]:

@@ -15,7 +15,7 @@ from emlpc.ir.blocks import Block, Labels
 from emlpc.ir.program import Statement
 from emlpc.ir.sizes import Symbol, estimate
 from emlpc.ir.tensors import Tensor
-from emlpc.lower import named
+from emlpc.lower import factors, named
 from emlpc.lower.contractions import Contraction, plan_coupling
 from emlpc.lower.costs import BlockAxes, Costs, Layout
 from emlpc.lower.named import Axis, Named, size_of
@@ -68,11 +68,15 @@ def expanded_couplings(
     for statement in statements:
         if isinstance(statement.tensor.op, t.Coupling):
             product = _Product(statement.tensor)
-            way = product.plan(costs)
-            unrolled = way == "written out"
-            y = product.unrolled() if unrolled else product.by_matrices(left_first=way == "left first")
+            match product.plan(costs):
+                case "written out":
+                    y, word = product.unrolled(), "unrolled"
+                case "factored":
+                    y, word = product.factored(), "factored"
+                case way:
+                    y, word = product.by_matrices(left_first=way == "left first"), "einsum"
             found[statement.tensor] = y.full(product.result)
-            ways.setdefault(statement.layer, set()).add("unrolled" if unrolled else "einsum")
+            ways.setdefault(statement.layer, set()).add(word)
     return found
 
 
@@ -103,7 +107,8 @@ class _Product:
         on_left = _multiple_of_identity(self.coefficients.swapaxes(1, 2)) != 0
         on_right = _multiple_of_identity(self.coefficients) != 0
         contraction = Contraction(first, second, result, sizes, run_time)
-        return plan_coupling(contraction, own, nonzeros, (on_left, on_right), costs.machine)
+        terms = factors.count_terms(self.coefficients)
+        return plan_coupling(contraction, own, nonzeros, (on_left, on_right), costs.machine, terms)
 
     def unrolled(self) -> Named:
         """A multiplication for each non-zero coefficient."""
@@ -117,6 +122,14 @@ class _Product:
             runs = (entries[start : start + size] for start in range(0, len(entries), size))
             entries = [named.concat([(entry, axis.resized(1)) for entry in run], axis) for run in runs]
         return entries[0]
+
+    def factored(self) -> Named:
+        """Both operands go to one number for each term, and their products go to the result."""
+        own = t.letters(self.spec)[0]
+        firsts = [own.index(axes[0].name) if axes else -1 for axes in (self.out, self.left, self.right)]
+        out, left, right = factors.factors(self.coefficients, np.argsort(firsts).tolist())
+        x, y = factors.to_terms(self.x, self.left, left), factors.to_terms(self.y, self.right, right)
+        return factors.from_terms(named.multiply(x, y), self.out, out)
 
     def by_matrices(self, left_first: bool) -> Named:
         """Send one factor through the coefficients, as a constant matrix, and contract with the other."""

@@ -3,16 +3,23 @@
 from collections.abc import Iterator
 from math import isqrt
 
+import numpy as np
+
+from emlpc.algebra.matrices import Array
 from emlpc.algebra.reps.atom import Atom
 from emlpc.algebra.reps.rep import Rep
+from emlpc.algebra.reps.summand import Summand
 from emlpc.diagnostics import Code, Diagnostic
 from emlpc.ir import blocks, sets
 from emlpc.ir.typed import Node, TypedGraph, in_order
 from emlpc.layers.bilinear import Bilinear
+from emlpc.layers.couple import Couple
 from emlpc.layers.interface import Input
 from emlpc.layers.linear import Linear
 from emlpc.layers.norms import Norm
+from emlpc.layers.polynomial import Polynomial
 from emlpc.layers.products import Inner, Outer, Product
+from emlpc.layers.vectors import Harmonics
 from emlpc.passes.reach import Reach
 from emlpc.passes.set_usage import without_unused_sets
 from emlpc.passes.warn_cells import unwrapped_differences
@@ -20,7 +27,7 @@ from emlpc.passes.warn_parts import lost_parts
 from emlpc.passes.warn_singular import singular_functions
 from emlpc.syntax.allowances import without_allowed
 
-_PRODUCTS = (Bilinear, Product, Inner, Outer, Norm)
+_PRODUCTS = (Bilinear, Product, Inner, Outer, Norm, Couple, Polynomial, Harmonics)
 
 
 def warnings(graph: TypedGraph, reach: Reach) -> list[Diagnostic]:
@@ -92,7 +99,8 @@ def _zero_part(graph: TypedGraph, reach: Reach, name: str) -> Diagnostic | None:
     node = graph.outputs[name]
     message = f"a part of the output `{name}` is always zero"
     for (_, summand), block in zip(node.rep.terms, reach.graph.results[name], strict=True):
-        if (rows := reach.span[block].rows) is not None:
+        rows = reach.span[block].rows
+        if rows is not None and not _are_the_symmetric_matrices(rows, summand.fibre, reach.floor):
             label = f"nothing reaches its `{summand}`"
             if len(rows):
                 reached = f"{len(rows)} of the {block.shape.fibre} dimensions"
@@ -113,6 +121,19 @@ def _zero_part(graph: TypedGraph, reach: Reach, name: str) -> Diagnostic | None:
             Code.ZERO_PART, message, node.place.span, label, f"add an input that {factor} moves"
         )
     return None
+
+
+def _are_the_symmetric_matrices(rows: Array, fibre: Summand, floor: float) -> bool:
+    """Whether the fibre is some `A**2`, and they span just its symmetric part, as a stress is meant to."""
+    atoms = [atom for atom in fibre.atoms if atom.size > 1]
+    half = len(atoms) // 2
+    if not half or atoms[:half] != atoms[half:]:
+        return False
+    side = isqrt(fibre.size)
+    if len(rows) != side * (side + 1) // 2:
+        return False
+    matrices = rows.reshape(-1, side, side)
+    return bool(np.abs(matrices - matrices.swapaxes(1, 2)).max() <= 10 * floor)
 
 
 def _unused_inputs(graph: TypedGraph, reach: Reach) -> Iterator[Diagnostic]:

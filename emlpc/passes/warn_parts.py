@@ -10,16 +10,18 @@ from emlpc.algebra.reps.summand import Summand
 from emlpc.diagnostics import Code, Diagnostic
 from emlpc.ir import blocks
 from emlpc.ir.typed import Node, TypedGraph
+from emlpc.layers.couple import Couple
 from emlpc.layers.hints import POINT_HINT
 from emlpc.layers.linear import Linear
 from emlpc.layers.norms import Norm
+from emlpc.layers.polynomial import Polynomial
 from emlpc.layers.pooling import PoolSites
 from emlpc.layers.products import Inner, Outer, Product
 from emlpc.layers.sites import Differences
 from emlpc.passes.reach import Reach, Subspace
 
 # The layers that take whatever the group lets them, unlike a slice, which drops a part on purpose.
-_MIXING = (Linear, Product, Inner)
+_MIXING = (Linear, Product, Inner, Couple, Polynomial)
 # Those that pass every summand on, as one of another kind.
 _CARRYING = (Differences, PoolSites, Outer, Norm)
 

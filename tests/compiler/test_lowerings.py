@@ -65,6 +65,11 @@ LOWERINGS = {
         UNROLLED,
         "unrolled",
     ),
+    "factored coupling": (
+        program("O(3)", "V + Harmonic(2)", "typeof(x)", "grad(inner(polynomial(x, 3, V)), x)"),
+        {},
+        "factored",
+    ),
     "live parts": (
         program("O(3)", "2*V", "V", "x |> linear(3*Scalar + 2*V + 2*V**2 + V**3) |> bilinear |> linear(V)"),
         {},

@@ -41,6 +41,21 @@ def test_the_paper_s_block_at_width_64_gives_only_multiples_of_the_identity():
     assert abs(y - y[:, :1] * np.eye(3).ravel()).max() < 1e-12 * abs(y).max()
 
 
+@pytest.mark.parametrize(
+    ("group", "x", "y", "codes"),
+    [
+        ("O(3)", "Scalar + Harmonic(2)", "V**2", []),
+        ("GL(2) * S(3)", "V[1]*Sym(2, V[0])", "V**2", []),
+        ("O(3)", "Harmonic(2)", "V**2", ["W0002"]),  # traceless too
+        ("O(2)", "Det + Harmonic(2)", "V**2", ["W0002"]),  # as many dimensions, but other ones
+        ("O(3)", "Det + Det*Harmonic(2)", "Det*V**2", []),
+    ],
+)
+def test_a_matrix_that_is_merely_symmetric_draws_no_warning(group, x, y, codes):
+    model = emlpc.compile_source(program(group, x, y, f"linear(x, {y}, bias=false)"))
+    assert [warning.code for warning in model.warnings] == codes
+
+
 def test_an_input_that_reaches_no_output():
     source = (
         "model M over O(3) { input m: Scalar  input r: V  output y: Scalar = linear(concat(m, r), Scalar) }"
