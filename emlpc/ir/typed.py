@@ -120,8 +120,8 @@ class TypedGraph:
         the second is then `Pair_2`. A set without a name, `pairs(Atom)`, is `pairs_Atom`.
         """
         names: dict[Elements, str] = {}
-        for one in self.declared_sets:  # each comes after those at its ends
-            names.setdefault(one, one.name)
+        for declared in self.declared_sets:  # each comes after those at its ends
+            names.setdefault(declared, declared.name)
         taken = {BATCH.name, *self.inputs, *self.outputs, *(one.name for one in self.declared_sets)}
         for per in dict.fromkeys(node.per for node in self.nodes if node.per):
             for one in per.at("source"), per.at("target"), per:

@@ -63,6 +63,17 @@ def invented(rng):
     return f"model M over {rng.choice(GROUPS)} {{ {body} output y: typeof(z) = z }}"
 
 
+def with_sets(rng):
+    """A value per element, carried in a list, sliced, sent along edges and pooled."""
+    edges = rng.choice(["= pairs(A)", "= pairs(A, loops=true)", "from A to A", "= nearest(x, 2)"])
+    pool = rng.choice(["sum", "mean", "max", "softmax"])
+    inputs = f"input x: $ per A input s: {rng.choice(['Scalar', 'Scalar = 2', 'OneOf(2) per A'])}"
+    parts = f"let h, t = x |> {rng.choice(STAGES)}, concat(s, x)[:size(typeof(s))]"
+    message = rng.choice(["source(h, E) - target(h, E)", "concat(source(h, E), target(t, E))"])
+    result = f"let z = {pool}({message}, E) output y: typeof(z) per setof(z) = z"
+    return f"model M over {rng.choice(GROUPS)} {{ set A {inputs} set E {edges} {parts} {result} }}"
+
+
 def builds(text):
     graphs, found = elaborate_all(text_source(str(EXAMPLES / "mutant.emlp"), text))
     try:
@@ -75,7 +86,7 @@ def builds(text):
     return bool(files)
 
 
-@pytest.mark.parametrize("make", [mutated, invented])
+@pytest.mark.parametrize("make", [mutated, invented, with_sets])
 @pytest.mark.parametrize("count", [60, pytest.param(3000, marks=pytest.mark.slow)])
 def test_no_model_breaks_the_compiler(make, count):
     built = 0

@@ -112,9 +112,10 @@ class _Body:
             found = linalg.matrices_in(run, value)
             line = member.span.source.position(member.span.start)[0]
             name = member.name.text if member.name else f"{member.keyword.text} on line {line}"
-            named = [(name, found)]
             if isinstance(found, list):
                 named = [(f"{name}[{k}]", matrix) for k, matrix in enumerate(found)]
+            else:
+                named = [(name, found)]
             checked = []
             for label, matrix in named:
                 run.spend(STEPS_PER_GENERATOR)

@@ -55,9 +55,9 @@ def check_arguments(
     for name, given in matched:
         try:
             value = POISON if given.value is POISON else builtin.check(name, given.value, session)
-        except Fault as fault:
+        except Fault as error:
             value = POISON
-            faults.append((fault, given))
+            faults.append((error, given))
         if given.keyword:
             keywords[name] = value
         else:
