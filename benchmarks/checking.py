@@ -112,11 +112,67 @@ def verdict(outcome: Outcome, flag: str) -> str:
     return text if outcome.seconds <= 2 and outcome.megabytes <= 500 else f"**{text}**"
 
 
+WAVES = " + ".join(f"4*Wave({k})" for k in range(1, 31))
+LARGE = {
+    "a `product` of 30 frequencies": f"""
+        group Plane extends SO(2) {{ rep Wave(k) on 2 from g = g ** k }}
+        rep H = 4*Scalar + {WAVES}
+        layer square(x) {{ return x + product(x, x, H) }}
+        model M over Plane {{
+          input x: 2*V
+          output y: V = x |> linear(H) |> repeat 3 {{ square }} |> linear(V)
+        }}""",
+    "`emlp` with `V**2` under `wreath(SO(3), 20)`": """
+        model M over wreath(SO(3), 20) {
+          input x: V
+          output y: V = x |> repeat 3 { emlp(8*Scalar + 4*V + V**2) } |> linear(V)
+        }""",
+    "`emlp(tensors(3840))` under `SE(2)`": """
+        model M over SE(2) {
+          input x: 2*V
+          output y: V = x |> repeat 3 { emlp(tensors(3840)) } |> linear(V)
+        }""",
+    "`V**8` to itself under `SE(3)`": """
+        model M over SE(3) { input x: V**8  output y: V**8 = linear(x, V**8) }""",
+    "`inner` under `SO(1000)`": "model M over SO(1000) { input x: V  output y: Scalar = inner(x) }",
+    "`Sym(2, V)` to itself under `S(100)`": """
+        model M over S(100) {
+          input x: Sym(2, V)
+          output y: V = x |> linear(4*Sym(2, V)) |> relu |> linear(V)
+        }""",
+}
+FORWARD = """
+import emlpc, jax
+model = emlpc.compile("large.emlp")
+x = jax.numpy.ones((32, model.input_rep.size))
+jax.jit(model.apply)(model.init(jax.random.key(0)), x).block_until_ready()
+"""
+
+
+def large_programs(folder: Path, wanted: str) -> Iterator[list[str]]:
+    """CPU time, also as a multiple of that of checking inertia, and peak memory."""
+    small = checking(folder, "inertia.emlp", INERTIA)
+    run(folder, *checking(folder, "warm.emlp", "let a = det(eye(100) + ones(100))"))
+    unit = median(run(folder, *small).cpu_seconds for _ in range(3))
+
+    def row(name: str, command: str, outcome: Outcome) -> list[str]:
+        result = {0: "done", 1: "refused"}.get(outcome.status, "killed")
+        cost = duration(outcome.cpu_seconds), ratio(outcome.cpu_seconds / unit), f"{outcome.megabytes:.0f} MB"
+        return [name, command, result, *cost]
+
+    for name, text in LARGE.items():
+        if wanted in name:
+            yield row(name, "`check`", run(folder, *checking(folder, "large.emlp", text)))
+            if "Sym" in name:
+                yield row(name, "`build`", run(folder, "-m", "emlpc", "build", "large.emlp"))
+                yield row(name, "a call on 32 rows", run(folder, "-c", FORWARD))
+
+
 def main() -> None:
     parser = ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=["start", "growth", "limits"], help="print one table")
+    parser.add_argument("--only", choices=["start", "growth", "limits", "large"], help="print one table")
     parser.add_argument(
-        "--matching", default="", metavar="TEXT", help="of the limits, the rows with this text"
+        "--matching", default="", metavar="TEXT", help="of the last two tables, the rows with this text"
     )
     args = parser.parse_args()
     with TemporaryDirectory() as name:
@@ -127,6 +183,9 @@ def main() -> None:
             print_table(["inertia with more", "1×", "10×", "100×", "10× / 1×", "100× / 10×"], growth(folder))
         if args.only in (None, "limits"):
             print_table(["limit", "program", "`check`", "`build`"], refusals(folder, args.matching))
+        if args.only in (None, "large"):
+            columns = ["program", "command", "result", "CPU time", "against inertia", "peak memory"]
+            print_table(columns, large_programs(folder, args.matching))
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ from emlpc.passes.prune import prune
 from emlpc.passes.reach import Reach
 from emlpc.passes.split import split
 from emlpc.passes.warn import warnings
+from emlpc.solve import spans_only
 
 TARGETS = ("jax", "torch", "onnx")
 
@@ -66,6 +67,7 @@ def check(
 def findings(typed: TypedGraph) -> tuple[Diagnostic, ...]:
     """The errors or warnings of a model that type-checks."""
     try:
-        return analyse(typed).warnings
+        with spans_only():
+            return analyse(typed).warnings
     except CompileError as error:
         return error.diagnostics

@@ -9,6 +9,6 @@ are in `structure/` (permutations), `irreps/` (Schur's lemma) and `nullspace/` (
 their constraints, and `certify.py` refuses an answer that is in doubt. docs/solving.md has the overview.
 """
 
-from emlpc.solve.equivariant import all_couplings, check_maps, couplings, forms, maps
+from emlpc.solve.equivariant import all_couplings, check_maps, couplings, forms, maps, spans_only
 
-__all__ = ["all_couplings", "check_maps", "couplings", "forms", "maps"]
+__all__ = ["all_couplings", "check_maps", "couplings", "forms", "maps", "spans_only"]

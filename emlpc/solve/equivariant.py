@@ -1,6 +1,8 @@
 """All equivariant linear and bilinear maps between real summands, in the form that their structure gives."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from itertools import chain, product
 from math import prod
@@ -19,7 +21,7 @@ from emlpc.solve.invariants import solve_summand
 from emlpc.solve.irreps.maps import through_irreducibles
 from emlpc.solve.linalg import cleaned, sparsest
 from emlpc.solve.prepare.action import action
-from emlpc.solve.selection import allowed_triples
+from emlpc.solve.selection import fitting, most_invariants
 from emlpc.solve.structure import grids
 from emlpc.solve.structure.clusters import clusters
 from emlpc.solve.structure.orbits import are_signed, orbits
@@ -27,6 +29,11 @@ from emlpc.solve.structure.partitions import are_symmetric, patterns
 from emlpc.solve.structure.schur import is_plainly_irreducible
 
 _Axes: TypeAlias = tuple[tuple[int, ...], tuple[int, ...], bool]
+_Summands: TypeAlias = tuple[Summand, ...]
+_Paths: TypeAlias = list[list[tuple[int, int, Array]]]
+
+MOST_TRIED = 16  # earlier couplings, in place of a solve
+_any_basis = ContextVar("any_basis", default=False)
 
 
 @memoised
@@ -74,22 +81,43 @@ def forms(a: Summand, b: Summand) -> Array:
     return couplings(a, b, SCALAR)[:, 0]
 
 
-@memoised
-def all_couplings(
-    lefts: tuple[Summand, ...], rights: tuple[Summand, ...], targets: tuple[Summand, ...]
-) -> list[list[tuple[int, int, Array]]]:
+@contextmanager
+def spans_only() -> Iterator[None]:
+    """For work that needs no weights, such as `check`: `all_couplings` may give any basis of each span."""
+    token = _any_basis.set(True)
+    try:
+        yield
+    finally:
+        _any_basis.reset(token)
+
+
+def all_couplings(lefts: _Summands, rights: _Summands, targets: _Summands) -> _Paths:
     """For each target, every (i, j, `couplings` of the fibres) by which left i and right j reach it.
 
     A product works site by site, so the two must have the target's sites between them.
     """
+    return _all_couplings(lefts, rights, targets, _any_basis.get())
+
+
+@memoised
+def _all_couplings(lefts: _Summands, rights: _Summands, targets: _Summands, any_basis: bool) -> _Paths:
+    """Many triples have one span: every two waves couple to the sum of their frequencies alike. A basis that
+    fits, and has as many vectors as the selection rule allows, is complete, but may not be the solver's.
+    """
     fibres = [[summand.fibre for summand in side] for side in (lefts, rights, targets)]
-    allowed = allowed_triples(fibres[0], fibres[1], [fibre.dual for fibre in fibres[2]])
-    paths: list[list[tuple[int, int, Array]]] = [[] for _ in targets]
-    for i, j, k in np.argwhere(allowed).tolist():  # pair by pair, so that each is split only once
-        if (lefts[i].sites or rights[j].sites) == targets[k].sites:
-            tensor = couplings(fibres[0][i], fibres[1][j], fibres[2][k])
-            if len(tensor):
-                paths[k].append((i, j, tensor))
+    most = most_invariants(fibres[0], fibres[1], [fibre.dual for fibre in fibres[2]])
+    solved: dict[tuple[float, ...], list[Array]] = {}  # by shape
+    paths: _Paths = [[] for _ in targets]
+    for i, j, k in np.argwhere(most).tolist():  # pair by pair, so that each is split only once
+        if (lefts[i].sites or rights[j].sites) != targets[k].sites:
+            continue
+        a, b, c = fibres[0][i], fibres[1][j], fibres[2][k]
+        alike = solved.get((most[i, j, k], c.size, a.size, b.size), [])[-MOST_TRIED:] if any_basis else []
+        if (tensor := fitting(alike, c.atoms + a.dual.atoms + b.dual.atoms)) is None:
+            tensor = couplings(a, b, c)
+            solved.setdefault(tensor.shape, []).append(tensor)
+        if len(tensor):
+            paths[k].append((i, j, tensor))
     return paths
 
 

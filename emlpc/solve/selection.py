@@ -14,26 +14,28 @@ from emlpc.algebra.matrices import Array, to_dense
 from emlpc.algebra.reps.atom import Atom
 from emlpc.algebra.reps.summand import Summand
 from emlpc.solve.certify import Margins
+from emlpc.solve.linalg import ROUNDING, generic
 from emlpc.solve.prepare.action import action
+from emlpc.solve.prepare.constraints import Constraints
 from emlpc.solve.prepare.generators import kappas, torus
 
 FEW_TRIPLES = 200  # so many are solved as soon as they are sifted
 MOST_EIGENVALUES = 4 * 10**6
 
 
-def allowed_triples(*sides: Sequence[Summand]) -> Array:
-    """A truth value for each choice of one summand from every side: False proves that it has no invariant.
+def most_invariants(*sides: Sequence[Summand]) -> Array:
+    """For each choice of one summand from every side, a bound on its invariants; infinite if none is known.
 
-    The singular values of a normal operator are the moduli of its eigenvalues. So a triple is only ruled out
-    if every vector moves by more than a solver would have doubts about.
+    The singular values of a normal operator are the moduli of its eigenvalues. So a vector is only ruled out
+    if it moves by more than a solver would have doubts about.
     """
-    allowed = np.ones([len(side) for side in sides], bool)
+    most = np.full([len(side) for side in sides], np.inf)
     atoms = [atom for side in sides for summand in side for atom in summand.atoms]
     count = prod(sum(summand.size for summand in side) for side in sides)
-    if allowed.size <= FEW_TRIPLES or count > MOST_EIGENVALUES or not atoms:
-        return allowed
+    if most.size <= FEW_TRIPLES or count > MOST_EIGENVALUES or not atoms:
+        return most
     if not all(action(atom).normal for atom in atoms):
-        return allowed
+        return most
     group, floor = atoms[0].group, Margins.of(atoms).floor
     for k in np.flatnonzero(torus(group)).tolist():
         kappa = kappas(group)[k]
@@ -41,9 +43,21 @@ def allowed_triples(*sides: Sequence[Summand]) -> Array:
         vanishes = np.abs(_on_product(spectra, kappa)) <= 2 * floor
         for axis, side in enumerate(sides):
             starts = np.cumsum([0, *(summand.size for summand in side[:-1])])
-            vanishes = np.logical_or.reduceat(vanishes, starts, axis)
-        allowed &= vanishes
-    return allowed
+            vanishes = np.add.reduceat(vanishes, starts, axis, int)
+        most = np.minimum(most, vanishes)
+    return most
+
+
+def fitting(known: Sequence[Array], atoms: Sequence[Atom]) -> Array | None:
+    """The first of some bases that the generators fix, to rounding, as vectors of this tensor product."""
+    if not known or not atoms:
+        return None
+    constraints = Constraints.given(atoms)
+    samples = np.array([generic(len(basis)) @ basis.reshape(len(basis), -1) for basis in known])
+    fixed = np.ones(len(known), bool)
+    for k, scale in enumerate(constraints.scales):
+        fixed &= np.abs(constraints.apply(k, samples)).max(axis=1) <= ROUNDING * scale
+    return known[int(fixed.argmax())] if fixed.any() else None
 
 
 def _spectrum(atoms: Sequence[Atom], k: int, kappa: float) -> Array:

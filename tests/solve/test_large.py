@@ -1,6 +1,6 @@
 """The shortcuts for large problems give what the plain methods give, and hopeless ones end early."""
 
-from itertools import product
+from itertools import chain, product
 
 import numpy as np
 import pytest
@@ -13,7 +13,7 @@ from emlpc.elaborate import evaluate_rep
 from emlpc.solve import bounds, equivariant, invariants
 from emlpc.solve.linalg import sparsest
 from emlpc.solve.nullspace import krylov, orbit_sums
-from emlpc.solve.selection import allowed_triples
+from emlpc.solve.selection import most_invariants
 from emlpc.solve.structure import orbits, schur
 from tests.algebra.spelled import rep
 from tests.solve.reference import null_projector, projector
@@ -72,9 +72,16 @@ def test_waves_couple_only_if_their_frequencies_add_up(parent, period):
         for i, j, k in product(range(7), repeat=3)
         if any((i + a * j + b * k) % period == 0 for a in (1, -1) for b in (1, -1))
     }
-    assert set(map(tuple, np.argwhere(allowed_triples(waves, waves, waves)).tolist())) == wanted
+    assert set(map(tuple, np.argwhere(most_invariants(waves, waves, waves)).tolist())) == wanted
     paths = solve.all_couplings(waves, waves, waves)
     assert {(i, j, k) for k, found in enumerate(paths) for i, j, _ in found} == wanted
+
+    with solve.spans_only():
+        reused = solve.all_couplings(waves, waves, waves)
+    assert len({id(tensor) for found in reused for _, _, tensor in found}) < 12
+    for (*own, tensor), (*other, basis) in zip(chain(*paths), chain(*reused), strict=True):
+        rows = np.concatenate([tensor, basis]).reshape(2 * len(tensor), -1)
+        assert own == other and np.linalg.matrix_rank(rows, 1e-12) == len(tensor)
 
 
 def test_a_basis_that_cannot_fit_is_refused_without_solving_it(monkeypatch):
