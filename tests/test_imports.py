@@ -28,7 +28,7 @@ ORDER = [
 
 # Emitted code is copied into packages, and never imported from here.
 FRAMEWORKS = {
-    "jax": ("backends/jax_runtime", "backends/jax_products", "checkpoint/agreement", "training", "verify"),
+    "jax": ("backends/jax_runtime", "backends/jax_products", "training", "verify"),
     "torch": ("backends/torch_runtime",),
 }
 
