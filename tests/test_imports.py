@@ -22,7 +22,8 @@ ORDER = [
         "oracle",
     ),
     *("elaborate", "passes", "lower", "backends"),
-    *("pipeline", "checkpoint", "bases", "model", "explain", "tracing", "verify", "training", "lsp", "cli"),
+    *("pipeline", "checkpoint", "bases", "model", "explain", "tracing", "symmetries", "verify"),
+    *("training", "lsp", "cli"),
     *("__init__", "__main__"),
 ]
 
