@@ -66,4 +66,8 @@ class Oracle(Reference):
         point = self._value(x, known)
         earlier = self.graph.nodes[: self.graph.nodes.index(x)]
         kept = {node: known[node] for node in [*self.graph.inputs.values(), *earlier] if node in known}
-        return self.gradient(lambda at: self._value(y, {**kept, x: at})[0])(point)
+
+        def gradient_of(k: int) -> Vector:
+            return self.gradient(lambda at: self._value(y, {**kept, x: at})[k])(point)
+
+        return self.xp.concatenate([point[..., :0], *map(gradient_of, range(y.rep.size))], -1)

@@ -6,9 +6,12 @@ the editors and every backend read it from there.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib import import_module
 from math import pi
 from types import ModuleType
 from typing import Any
+
+import numpy as np
 
 NORM_FLOOR = 1e-24  # below this squared length, a norm and its derivatives are 0
 
@@ -25,7 +28,7 @@ class Function:
     value        f(x), given NumPy or `jax.numpy` as `xp`. The oracle differentiates it by a complex step,
                  so a branch must look at `x.real` alone.
     slope        f'(x), from x and y = f(x). It is None where the derivative is 0.
-    jax, torch   Python source, with `{}` for the argument.
+    jax, torch   Python source, with `{}` for the argument, or `{0}` if it is needed twice.
     onnx         The name of an ONNX operator, or a function that adds several to a graph.
     onnx_quick   The same, if there is a quicker way that loses values below 1e-7. Hidden layers use it.
     odd          f(-x) = -f(x), so f also commutes with signed permutations.
@@ -82,6 +85,45 @@ def _elu_onnx(g: OnnxGraph, x: str) -> str:
     half_tanh = g.node("Tanh", g.node("Mul", m, g.floats(0.5)))
     below_zero = g.node("Mul", half_tanh, g.node("Add", g.node("Exp", m), g.floats(1)))
     return g.node("Add", g.node("Relu", x), below_zero)
+
+
+def _special(xp: ModuleType) -> ModuleType:
+    """The special functions that take `xp`'s arrays."""
+    return import_module("scipy.special" if xp is np else "jax.scipy.special")
+
+
+def _stopped(xp: ModuleType, x: Any) -> Any:
+    """A complex step carries its derivative in the imaginary part."""
+    return x.real if xp is np else import_module("jax.lax").stop_gradient(x)
+
+
+def _erf_slope(x: Formula) -> Formula:
+    return 2 / pi**0.5 * (-(x * x)).apply("exp")
+
+
+def _log1p_onnx(g: OnnxGraph, x: str) -> str:
+    """ONNX has no log1p. With u = 1 + x as rounded, log(u) · x / (u - 1) makes up for the rounding."""
+    u = g.node("Add", x, g.floats(1))
+    kept = g.node("Sub", u, g.floats(1))
+    corrected = g.node("Mul", g.node("Log", u), g.node("Div", x, kept))
+    return g.node("Where", g.node("Equal", kept, g.floats(0)), x, corrected)
+
+
+def _erfc_onnx(g: OnnxGraph, x: str) -> str:
+    """ONNX has no erfc, and 1 - erf(x) is 0 from x = 4 on.
+
+    With t = 2 / (2 + |x|), the ratio erfc(|x|) / (t · exp(-x²)) is smooth in t, and a polynomial of degree 12
+    holds it to float32's precision.
+    """
+    ratio = np.polynomial.Chebyshev.interpolate(lambda t: _special(np).erfcx(2 / t - 2) / t, 12, [0, 1])
+    t = g.node("Div", g.floats(2), g.node("Add", g.node("Abs", x), g.floats(2)))
+    centred = g.node("Sub", g.node("Add", t, t), g.floats(1))
+    highest, *others = np.polynomial.chebyshev.cheb2poly(ratio.coef)[::-1]
+    value = g.floats(highest)
+    for coefficient in others:
+        value = g.node("Add", g.node("Mul", value, centred), g.floats(coefficient))
+    tail = g.node("Mul", g.node("Mul", value, t), g.node("Exp", g.node("Neg", g.node("Mul", x, x))))
+    return g.node("Where", g.node("Less", x, g.floats(0)), g.node("Sub", g.floats(2), tail), tail)
 
 
 FUNCTIONS = {
@@ -167,6 +209,44 @@ FUNCTIONS = {
         onnx="Log",
         singular=True,
     ),
+    "log1p": Function(
+        value=lambda xp, x: xp.log1p(x),
+        slope=lambda x, y: (1 + x) ** -1.0,
+        jax="jnp.log1p({})",
+        torch="torch.log1p({})",
+        onnx=_log1p_onnx,
+        keeps_zero=True,
+        singular=True,
+    ),
+    "asinh": Function(
+        value=lambda xp, x: xp.arcsinh(x),
+        slope=lambda x, y: (1 + x * x) ** -0.5,
+        jax="jnp.arcsinh({})",
+        torch="torch.asinh({})",
+        onnx="Asinh",
+        odd=True,
+        keeps_zero=True,
+        mean_square=0.633,
+    ),
+    "erf": Function(
+        value=lambda xp, x: _special(xp).erf(x),
+        slope=lambda x, y: _erf_slope(x),
+        jax="jax.lax.erf({})",
+        torch="torch.erf({})",
+        onnx="Erf",
+        odd=True,
+        keeps_zero=True,
+        mean_square=0.465,
+    ),
+    "erfc": Function(
+        value=lambda xp, x: _special(xp).erfc(x),
+        slope=lambda x, y: -_erf_slope(x),
+        jax="jax.lax.erfc({})",
+        torch="torch.erfc({})",
+        onnx=_erfc_onnx,
+        onnx_quick=lambda g, x: g.node("Sub", g.floats(1), g.node("Erf", x)),
+        mean_square=1.465,
+    ),
     "sqrt": Function(
         value=lambda xp, x: xp.sqrt(x),
         slope=lambda x, y: 0.5 * y**-1.0,
@@ -212,7 +292,7 @@ FUNCTIONS = {
         keeps_zero=True,
     ),
     "stop_gradient": Function(
-        value=lambda xp, x: x.real,
+        value=_stopped,
         slope=None,
         jax="jax.lax.stop_gradient({})",
         torch="torch.detach({})",
@@ -279,8 +359,34 @@ def _guarded_power(exponent: float) -> Function:
     )
 
 
-# Families of functions, with a member for each exponent.
-FAMILIES = {"power": _power, "guarded_power": _guarded_power}
+def _at_least(bound: float) -> Function:
+    """max(x, bound). Its slope at the bound is 1, so that a weight which starts there can leave it."""
+    return Function(
+        value=lambda xp, x: xp.where(x.real < bound, bound, x),
+        slope=lambda x, y: 1 - (bound - x).apply("step"),
+        jax=f"jnp.where({{0}} < {bound!r}, {bound!r}, {{0}})",
+        torch=f"torch.clamp({{}}, min={bound!r})",
+        onnx=lambda g, x: g.node("Max", x, g.floats(bound)),
+        keeps_zero=bound <= 0,
+        public=False,
+    )
+
+
+def _at_most(bound: float) -> Function:
+    """min(x, bound), likewise."""
+    return Function(
+        value=lambda xp, x: xp.where(x.real > bound, bound, x),
+        slope=lambda x, y: 1 - (x - bound).apply("step"),
+        jax=f"jnp.where({{0}} > {bound!r}, {bound!r}, {{0}})",
+        torch=f"torch.clamp({{}}, max={bound!r})",
+        onnx=lambda g, x: g.node("Min", x, g.floats(bound)),
+        keeps_zero=bound >= 0,
+        public=False,
+    )
+
+
+# Families of functions, with a member for each number. The ops call it `exponent`, even where it is a bound.
+FAMILIES = {"power": _power, "guarded_power": _guarded_power, "at_least": _at_least, "at_most": _at_most}
 
 
 def lookup(name: str, exponent: float = 0.0) -> Function:

@@ -1,24 +1,25 @@
-"""Derivatives of one value with respect to another."""
+"""Derivatives of one value with respect to another, and `stop_gradient`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from emlpc.algebra.reps.rep import Rep
 from emlpc.diagnostics import Code, Fault
-from emlpc.expansion.builder import Builder, Value
+from emlpc.diagnostics.limits import Limit
+from emlpc.expansion.builder import Builder, Value, labels_of
+from emlpc.expansion.outer import in_outer_order
 from emlpc.ir import blocks
+from emlpc.ir.blocks import Block, Labels
 from emlpc.ir.typed import Node, Place, in_order
 from emlpc.layers import joining
 from emlpc.layers.op import LayerOp, layer
+from emlpc.layers.pointwise import Pointwise
 from emlpc.layers.reference import Reference, Vector
 
 
 @layer("grad")
 def grad(place: Place, y: Node, x: Node) -> Node:
-    """The gradient of the scalar y with respect to the earlier value x, in `typeof(x).T`."""
-    if y.rep != Rep.scalar(y.rep.group):
-        hint = "end the first argument with `|> linear(Scalar)`, or pool it with `sum`"
-        raise Fault(Code.GRAD, f"`grad` differentiates one `Scalar`, but found `{y.rep}`", hint)
+    """The derivative of y with respect to the earlier value x, in `typeof(y) * typeof(x).T`."""
     joining.refuse_points([y], "`grad`")
     if y.per:
         message = f"`grad` differentiates a value per sample, but this is per `{y.per}`"
@@ -26,9 +27,18 @@ def grad(place: Place, y: Node, x: Node) -> Node:
     if x.labels:
         raise Fault(Code.GRAD, "labels have no derivative", "differentiate by their embedding, a `linear`")
     if x not in in_order([y]):
-        hint = "name the value with `let`, compute the scalar from that name, then write `grad(scalar, name)`"
+        hint = "name the value with `let`, compute y from that name, then write `grad(y, name)`"
         raise Fault(Code.GRAD, "the first argument of `grad` is not computed from the second", hint)
-    return Node(Grad(), (y, x), x.rep.dual, place, x.per)
+    if y.rep == Rep.scalar(y.rep.group):
+        return Node(Grad(), (y, x), x.rep.dual, place, x.per)
+    Limit.LAYERS.check(y.rep.size * len(in_order([y])), "a backward pass for each coordinate of this value")
+    return Node(Grad(), (y, x), y.rep * x.rep.dual, place, x.per)
+
+
+@layer("stop_gradient")
+def stop_gradient(place: Place, x: Node) -> Node:
+    """x, with no derivative: neither `grad` nor training looks through it."""
+    return Pointwise("stop_gradient").node(place, [x], x.rep, point=x.point)
 
 
 @dataclass(frozen=True)
@@ -36,8 +46,29 @@ class Grad(LayerOp):
     """Of the first input with respect to the second, whose blocks `split` has wrapped in `Watch`."""
 
     def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
-        [y] = xs[0].values()
-        return {kind.dual: b.block(blocks.Grad(), [y, x], x.shape) for kind, x in xs[1].items()}
+        left, right = (source.rep for source in node.inputs)
+        if left == Rep.scalar(left.group):
+            [y] = xs[0].values()
+            return {kind.dual: b.block(blocks.Grad(), [y, x], x.shape) for kind, x in xs[1].items()}
+        parts = {
+            (first, second.dual): _jacobian(b, y, x)
+            for first, y in xs[0].items()
+            for second, x in xs[1].items()
+        }
+        return in_outer_order(b, left, right.dual, parts)
 
     def meaning(self, ref: Reference, node: Node, xs: Sequence[Vector]) -> Vector:
         raise AssertionError("a derivative needs the function, not its value, so the oracle takes it")
+
+
+def _jacobian(b: Builder, y: Block, x: Block) -> Block:
+    """A gradient for each coordinate of y, with the axes of the outer product of the two."""
+    rows, columns = labels_of(y.shape, "i", "row", "left"), labels_of(x.shape, "j", "column", "right")
+    every = rows.copies + rows.sites + rows.fibre
+    coordinates = b.couple([(y, rows)], Labels(every), {})
+    scalars = [b.take(coordinates, range(k, k + 1)) for k in range(y.shape.size)]
+    gradients = b.join([b.block(blocks.Grad(), [scalar, x], x.shape) for scalar in scalars])
+    sizes = dict(zip(every, (y.shape.copies, *y.shape.sites, y.shape.fibre), strict=True))
+    stacked = replace(columns, copies=(*every, "j"))
+    result = Labels(("i", "j"), rows.sites + columns.sites, ("left", "right"))
+    return b.couple([(gradients, stacked)], result, sizes | {"j": x.shape.copies})

@@ -1,4 +1,4 @@
-"""`fixed`: a constant matrix, which is checked to be equivariant."""
+"""`fixed` and `constant`: a matrix or a vector from the program, which is checked to be equivariant."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,7 +11,9 @@ from emlpc.algebra.echelon import echelon
 from emlpc.algebra.matrices import Array, Matrix
 from emlpc.algebra.reps.intertwiners import equivariant_map
 from emlpc.algebra.reps.rep import Rep
+from emlpc.algebra.reps.summand import SCALAR
 from emlpc.diagnostics import Code, Fault
+from emlpc.diagnostics.limits import Limit
 from emlpc.expansion.builder import Builder, Value, all_axes
 from emlpc.expansion.ports import shape_of
 from emlpc.ir.bases import Dense
@@ -45,26 +47,67 @@ class Fixed(LayerOp):
     matrix: Matrix = field(repr=False)
 
     def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
-        """Between two kinds, the matrix is a few maps of one copy, and constants that mix the copies."""
-        result = {}
-        columns = node.inputs[0].rep.kind_positions()
-        for target, rows in node.rep.kind_positions().items():
-            shape = shape_of(len(rows), target)
-            terms = []
-            for source, block in xs[0].items():
-                part = matrices.to_dense(self.matrix[rows.ravel()][:, columns[source].ravel()])
-                part = part.reshape(shape.copies, target.size, block.shape.copies, source.size)
-                maps = part.transpose(2, 0, 1, 3).reshape(-1, target.size * source.size)  # of pairs of copies
-                if maps.any():
-                    mixing, elements = _factored(maps)
-                    mixing = mixing.reshape(block.shape.copies, shape.copies, -1).swapaxes(1, 2)
-                    elements = elements.reshape(-1, target.size, source.size)
-                    terms.append((block, Term(mixing, (Dense(*all_axes(block.shape, shape), elements),))))
-            result[target] = b.sum(terms, shape)
-        return result
+        return mapped(b, self.matrix, xs[0], node.inputs[0].rep, node.rep)
 
     def meaning(self, ref: Reference, node: Node, xs: Sequence[Vector]) -> Vector:
         return matrices.to_dense(self.matrix) @ xs[0]
+
+
+@layer("constant")
+def constant(place: Place, R: Rep, values: float | Sequence[float]) -> Node:
+    """A fixed vector of R, which must be invariant. One number stands for every coordinate."""
+    checks.require_real(R)
+    if isinstance(values, Sequence) and len(values) != R.size:
+        message = f"`{R}` has {R.size} coordinates, but there are {len(values)} values"
+        raise Fault(Code.BAD_VALUE, message, "give a value for each coordinate, or one number for all")
+    hint = f"to give the model a direction, make it data with a default: `input axis: {R} = [...]`"
+    return Constant(invariant_column(R, values, "this constant", hint)).node(place, [], R)
+
+
+def invariant_column(rep: Rep, values: float | Sequence[float], what: str, hint: str) -> Matrix:
+    """Written coordinates as a map from `Scalar`, in balanced coordinates. The group must not move them."""
+    Limit.TUPLES.check(rep.size, f"a constant of `{rep}`")
+    column = np.broadcast_to(np.asarray(values, float), rep.size).reshape(-1, 1)
+    if not np.isfinite(column).all():
+        raise Fault(Code.BAD_VALUE, f"{what} must be finite")
+    try:
+        return equivariant_map(column, Rep.scalar(rep.group), rep)
+    except Fault as fault:
+        if fault.diagnostics[0].code != Code.NOT_EQUIVARIANT:
+            raise
+        message = f"{what} is not an invariant vector of `{rep}`"
+        raise Fault(Code.NOT_EQUIVARIANT, message, hint, f"{rep.group} moves it") from None
+
+
+@dataclass(frozen=True, eq=False)
+class Constant(LayerOp):
+    column: Matrix = field(repr=False)
+
+    def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
+        return mapped(b, self.column, {SCALAR: b.one}, Rep.scalar(node.rep.group), node.rep)
+
+    def meaning(self, ref: Reference, node: Node, xs: Sequence[Vector]) -> Vector:
+        return ref.xp.asarray(matrices.to_dense(self.column)[:, 0])
+
+
+def mapped(b: Builder, matrix: Matrix, x: Value, x_rep: Rep, result_rep: Rep) -> Value:
+    """Between two kinds, the matrix is a few maps of one copy, and constants that mix the copies."""
+    result = {}
+    columns = x_rep.kind_positions()
+    for target, rows in result_rep.kind_positions().items():
+        shape = shape_of(len(rows), target)
+        terms = []
+        for source, block in x.items():
+            part = matrices.to_dense(matrix[rows.ravel()][:, columns[source].ravel()])
+            part = part.reshape(shape.copies, target.size, block.shape.copies, source.size)
+            maps = part.transpose(2, 0, 1, 3).reshape(-1, target.size * source.size)  # of pairs of copies
+            if maps.any():
+                mixing, elements = _factored(maps)
+                mixing = mixing.reshape(block.shape.copies, shape.copies, -1).swapaxes(1, 2)
+                elements = elements.reshape(-1, target.size, source.size)
+                terms.append((block, Term(mixing, (Dense(*all_axes(block.shape, shape), elements),))))
+        result[target] = b.sum(terms, shape)
+    return result
 
 
 def _factored(maps: Array) -> tuple[Array, Array]:

@@ -1,14 +1,18 @@
-"""The layers that measure lengths: `norm` and `layernorm`."""
+"""The layers that measure lengths: `norm`, `layernorm` and `rmsnorm`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from emlpc.algebra.reps.rep import Rep
 from emlpc.algebra.reps.summand import Summand
+from emlpc.diagnostics import Code, Fault
 from emlpc.expansion.builder import Builder, Cursor, Value, labels_of
-from emlpc.ir.blocks import Block
+from emlpc.ir.blocks import Block, Labels, Shape
 from emlpc.ir.typed import Elements, Node, Place
 from emlpc.layers import checks
+from emlpc.layers.forms import Form, form_of
 from emlpc.layers.op import LayerOp, layer
 from emlpc.layers.over import Over, OverSet, resolved
 from emlpc.layers.reference import Reference, Vector
@@ -104,3 +108,49 @@ class LayerNorm(LayerOp):
         square = mean((x * x).sum(-1, keepdims=True))
         y = per_copy("gain/") * x / ref.xp.sqrt(square + _EPSILON)
         return y + per_copy("shift/") if kind.fibre.is_scalar else y
+
+
+@layer("rmsnorm")
+def rmsnorm(place: Place, x: Node) -> Node:
+    """All of x over one number: its fibres' RMS length, under the group's own metric. It has no weights."""
+    forms = tuple(form_of(kind.fibre, "rmsnorm") for kind in x.rep.kinds)
+    for kind, form in zip(x.rep.kinds, forms, strict=True):
+        if not form.is_symmetric:
+            message = f"`rmsnorm` needs a symmetric form, and that of `{kind.fibre}` is antisymmetric"
+            hint = "it gives every vector the length 0; divide by an invariant instead, as in "
+            raise Fault(Code.NOT_ORTHOGONAL, message, hint + "`x / sqrt(1 + linear(inner(x), Scalar)**2)`")
+    return RmsNorm(forms).node(place, [x], x.rep)
+
+
+@dataclass(frozen=True)
+class RmsNorm(LayerOp):
+    """`forms` has one for each kind."""
+
+    forms: tuple[Form, ...]
+
+    def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
+        [value] = xs
+        count = sum(x.shape.size // x.shape.fibre for x in value.values())
+        terms = [(1.0, b.constant(_EPSILON, Shape(1)))]
+        for x, form in zip(value.values(), self.forms, strict=True):
+            terms.append((1 / count, self._total_square(b, x, form)))
+        factor = b.pointwise(b.combine(*terms), "power", -0.5)
+        result = {kind: b.times(x, factor) for kind, x in value.items()}
+        for kind, y in result.items():
+            b.powers[y] = (
+                b.powers[value[kind]] * count / sum(b.powers[x] * x.shape.size for x in value.values())
+            )
+        return result
+
+    def _total_square(self, b: Builder, x: Block, form: Form) -> Block:
+        labels = labels_of(x.shape)
+        if form.matrix is None:
+            return b.couple([(x, labels), (x, labels)], Labels(), {})
+        squares = b.couple([(x, labels), (form.applied(b, x), labels)], replace(labels, fibre=()), {})
+        return b.reduce(b.pointwise(squares, "abs"), range(len(x.shape.sites)), "sum", copies=True)
+
+    def meaning(self, ref: Reference, node: Node, xs: Sequence[Vector]) -> Vector:
+        squares = [np.zeros(0)]
+        for x, form in zip(ref.blocks(xs[0], node.rep).values(), self.forms, strict=True):
+            squares.append(ref.xp.einsum("...a,ab,...b->...", x, form.dense(x.shape[-1]), x).reshape(-1))
+        return xs[0] / ref.xp.sqrt(_EPSILON + ref.function("abs", ref.xp.concatenate(squares)).mean())

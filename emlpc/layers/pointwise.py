@@ -1,4 +1,4 @@
-"""The nonlinearities: functions of each coordinate, `gate` and `dropout`."""
+"""The nonlinearities: functions of each coordinate, `clip`, `gate` and `dropout`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -48,6 +48,33 @@ class Pointwise(LayerOp):
 
     def meaning(self, ref: Reference, node: Node, xs: Sequence[Vector]) -> Vector:
         return ref.function(self.function, xs[0], self.exponent)
+
+
+@layer("clip")
+def clip(place: Place, x: Node, low: float, high: float) -> Node:
+    """Each coordinate, held within two bounds. `clip(x, -c, c)` also takes signed permutations."""
+    if not low <= high:
+        message = f"the lower bound of `clip`, {low:g}, is above the upper one, {high:g}"
+        raise Fault(Code.BAD_VALUE, message, f"write `clip(x, {high:g}, {low:g})`")
+    checks.require_scalar_fibres(x.rep, "`clip`", odd=True)
+    bound = max(abs(low), abs(high))
+    hint = f"the group flips signs, so the bounds must be opposite, as in `clip(x, {-bound:g}, {bound:g})`"
+    checks.require_scalar_fibres(x.rep, f"`clip` from {low:g} to {high:g}", odd=low == -high, instead=hint)
+    return Clip(float(low), float(high)).node(place, [x], x.rep)
+
+
+@dataclass(frozen=True)
+class Clip(LayerOp):
+    low: float
+    high: float
+
+    def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
+        raised = {kind: b.pointwise(x, "at_least", self.low) for kind, x in xs[0].items()}
+        return {kind: b.pointwise(x, "at_most", self.high) for kind, x in raised.items()}
+
+    def meaning(self, ref: Reference, node: Node, xs: Sequence[Vector]) -> Vector:
+        [x] = xs
+        return ref.xp.where(x.real < self.low, self.low, ref.xp.where(x.real > self.high, self.high, x))
 
 
 @layer("gate")

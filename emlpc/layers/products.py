@@ -12,7 +12,8 @@ from emlpc.algebra.reps.rep import Rep
 from emlpc.algebra.reps.summand import Summand
 from emlpc.diagnostics import Code, Fault
 from emlpc.diagnostics.limits import Limit
-from emlpc.expansion.builder import Builder, Cursor, Value, labels_of
+from emlpc.expansion.builder import Builder, Value, labels_of
+from emlpc.expansion.outer import in_outer_order
 from emlpc.expansion.ports import shape_of
 from emlpc.ir.blocks import Block, Labels, Term, Weight
 from emlpc.ir.typed import Node, Place
@@ -138,28 +139,12 @@ class Outer(LayerOp):
     def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
         left, right = (source.rep for source in node.inputs)
         Limit.TUPLES.check(left.copies * right.copies, "`outer`")
-        left_numbers, right_numbers = _copy_numbers(b, xs[0], left), _copy_numbers(b, xs[1], right)
-        parts = []
-        numbers: dict[Summand, list[Array]] = {}  # of the result's copies in the written order, by kind
+        parts = {}
         for (first, x), (second, y) in pairs_of(xs[0].items(), xs[1].items()):
             i, j = labels_of(x.shape, "i", "row", "left"), labels_of(y.shape, "j", "column", "right")
             result = Labels(("i", "j"), i.sites + j.sites, ("left", "right"))
-            kind = (first * second).kind
-            parts.append((kind, b.couple([(x, i), (y, j)], result, {})))
-            pairs = np.add.outer(left_numbers[first] * right.copies, right_numbers[second])
-            numbers.setdefault(kind, []).append(pairs.ravel())
-        joined = b.collect(parts)
-        return {kind: b.take(z, np.argsort(np.concatenate(numbers[kind]))) for kind, z in joined.items()}
+            parts[first, second] = b.couple([(x, i), (y, j)], result, {})
+        return in_outer_order(b, left, right, parts)
 
     def meaning(self, ref: Reference, node: Node, xs: Sequence[Vector]) -> Vector:
         return ref.xp.outer(xs[0], xs[1]).reshape(-1)
-
-
-def _copy_numbers(b: Builder, x: Value, rep: Rep) -> dict[Summand, Array]:
-    """For each kind, where its copies stand among all of the rep's."""
-    numbers = {kind: np.zeros(block.shape.copies, int) for kind, block in x.items()}
-    cursor, start = Cursor(b, x), 0
-    for copies, summand in rep.terms:
-        numbers[summand.kind][cursor.indices(copies, summand)] = start + np.arange(copies)
-        start += copies
-    return numbers

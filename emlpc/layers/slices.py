@@ -1,4 +1,4 @@
-"""`x[i:j]`: some consecutive copies of a value."""
+"""`x[i:j]` and `split`: some consecutive copies of a value."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +9,8 @@ from emlpc.algebra.reps.rep import Rep
 from emlpc.diagnostics import Code, Fault
 from emlpc.expansion.builder import Builder, Cursor, Value
 from emlpc.ir.typed import Node, Place
-from emlpc.layers.op import LayerOp
+from emlpc.layers import checks
+from emlpc.layers.op import LayerOp, layer
 from emlpc.layers.reference import Reference, Vector
 
 
@@ -25,6 +26,35 @@ def slice_value(place: Place, x: Node, start: int, stop: int) -> Node:
     runs = _runs(x.rep, start, stop)
     terms = [(len(run), term.summand) for run, term in zip(runs, x.rep.terms, strict=True)]
     return Slice(runs, start, stop).node(place, [x], Rep.of(x.rep.group, terms), point=x.point)
+
+
+@layer("split")
+def split(place: Place, x: Node, *parts: Rep) -> list[Node]:
+    """A list of x's consecutive parts, whose reps add up to x's."""
+    if not parts:
+        raise Fault(Code.ARGUMENTS, "`split` needs the rep of each part", "write `split(x, A, B)`")
+    for part in parts:
+        checks.require_target(part, x.rep)
+    whole = Rep.sum(x.rep.group, parts)
+    checks.require_equal(x.rep, whole, "the parts of this `split` add up to", _split_hint(x.rep, whole))
+    values, start = [], 0
+    for part in parts:
+        stop = start + part.size
+        values.append(Slice(_runs(x.rep, start, stop), start, stop).node(place, [x], part, point=x.point))
+        start = stop
+    return values
+
+
+def _split_hint(found: Rep, whole: Rep) -> str:
+    """If the parts are a beginning of the value, the hint names the rest."""
+    rest, start = [], 0
+    for copies, summand in found.terms:
+        used = min(max(whole.size - start, 0) // summand.size, copies)
+        rest.append((copies - used, summand))
+        start += copies * summand.size
+    if whole + (missing := Rep.of(found.group, rest)) == found:
+        return f"name the rest too, as a last part `{missing}`"
+    return f"list the parts in the value's own order, or map it with `linear({whole})` first"
 
 
 def _runs(rep: Rep, start: int, stop: int) -> tuple[range, ...]:
@@ -47,7 +77,10 @@ def _runs(rep: Rep, start: int, stop: int) -> tuple[range, ...]:
 
 @dataclass(frozen=True)
 class Slice(LayerOp):
-    """`runs` holds the copies that it takes from each term of its input."""
+    """`runs` holds the copies that it takes from each term of its input.
+
+    `start` and `stop` count coordinates copy after copy, which is the written order unless there is a layout.
+    """
 
     runs: tuple[range, ...]
     start: int
@@ -63,4 +96,5 @@ class Slice(LayerOp):
         return b.collect(parts)
 
     def meaning(self, ref: Reference, node: Node, xs: Sequence[Vector]) -> Vector:
-        return xs[0][self.start : self.stop]
+        taken = xs[0][node.inputs[0].rep.positions()[self.start : self.stop]]
+        return taken[np.argsort(node.rep.positions())]

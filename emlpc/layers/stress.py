@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 
+from emlpc.algebra.reps.rep import Rep
 from emlpc.diagnostics import Code, Fault
 from emlpc.expansion.builder import Builder, Value, labels_of
 from emlpc.ir.blocks import Labels
@@ -24,6 +25,10 @@ def stress(place: Place, energy: Node, Edges: Elements) -> Node:
 
     A strain ε takes each vector x to x + εx, so the derivative is Σ x ⊗ ∂E/∂x, made symmetric.
     """
+    scalar = Rep.scalar(energy.rep.group)
+    checks.require_equal(
+        energy.rep, scalar, "`stress` differentiates", "end the energy with `linear(Scalar)`"
+    )
     position, *cell = offsets(place, Edges).inputs
     if position.rep.copies != 1:
         raise Fault(Code.COPIES, f"`stress` needs positions of one summand, not `{position.rep}`")

@@ -36,6 +36,8 @@ def cause_of(values: Values, tensor: Tensor) -> Cause:
         case t.Parameter(name):
             hint = f"train again, with a lower `--lr`{_or_float64(values)}"
             return Cause(layer, f"has the weight `{name}`, which is not finite in {values.dtype}", hint)
+        case t.Map("log1p"):
+            return Cause(layer, "takes `log1p` of -1 or less", _POSITIVE)
         case t.Map("log" | "sqrt" | "power" | "exp") as op:
             if cause := _cause_in_function(values, tensor, op):
                 return cause

@@ -155,6 +155,16 @@ LAYERS = {
     "polynomial": ("O(2)", "2*V + 2*Scalar + 2*Det", "polynomial(x, 3, 2*V + 2*Scalar)"),
     "radial functions": ("O(2)", "2*V", "concat(x, bessel(norm(x), 3, 9), envelope(norm(x), 1.5))"),
     "volume and select": ("SL(3)", "3*V + Scalar", "concat(select(x, V), volume(select(x, V)))"),
+    "more functions": (
+        "S(3)",
+        "V",
+        "concat(asinh(x), erf(x), erfc(x), log1p(x*x), sign(x)*x, clip(x, -1, 0.5))",
+    ),
+    "local and split": ("S(2) * O(2)", "2*V + V[1]", "concat(split(linear(x, 3*V, local=true), V, 2*V))[4:]"),
+    "constants": ("S(3)", "V**2", "concat(x*param(V**2, init=2), x*constant(V**2, eye(3)))"),
+    "rmsnorm": ("Lorentz", "2*V + Scalar", "rmsnorm(x)"),
+    "stop_gradient": ("O(2)", "V", "x*inner(x, stop_gradient(x))"),
+    "a Jacobian": ("O(2)", "V + Scalar", "grad(emlp(x, V + Scalar), x)"),
     "the paper's block": ("SL(2)", "V + V.T", "x |> emlp(2*Scalar + V + V.T + V*V.T)"),
 }
 

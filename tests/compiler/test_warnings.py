@@ -90,7 +90,7 @@ def test_a_cancellation_draws_no_warning():
         (program("O(2)", "V", "Scalar", "sum(x, V)"), "E0304", "linear"),
         (program("O(2)", "2*V", "V", "product(x, linear(x, 3*V), V)"), "E0305", "linear"),
         (program("S(4)", "V", "V", "linear(x, V, support=3)"), "E0308", "grid"),
-        (program("O(2)", "V", "V", "grad(x, x)"), "E0309", "Scalar"),
+        (program("O(2)", "V", "V", "grad(param(Scalar), x)"), "E0309", "let"),
     ],
 )
 def test_a_layer_with_no_equivariant_meaning_is_an_error_that_offers_the_fix(source, code, hint):

@@ -63,3 +63,53 @@ def test_a_learned_spread_for_signed_joints(mirror, distinct):
     spread = outputs(policy(declaration, offered[0]))
     assert spread.shape == (4,) and (spread > 0).all()
     assert len(np.unique(spread.round(9))) == distinct  # mirrored joints share one, and no others
+
+
+def only_hint(source):
+    [warning] = emlpc.compile_source(source).warnings
+    return warning.hint
+
+
+def test_slices_and_signs_of_a_robot_s_observation():
+    legs = """group Legs on 2 {
+      discrete mirror = perm([1, 0], signs=[-1, -1])
+      rep Spin on 3 { mirror = diag([-1, 1, -1]) }
+    }"""
+    template = legs + program("Legs", "2*Spin + V", "Spin", "sign(x[3:$])")
+    with pytest.raises(emlpc.CompileError, match="cut at 3 or 6"):
+        emlpc.compile_source(template.replace("$", "5"))
+    assert set(abs(outputs(template.replace("$", "6")))) == {1}
+
+
+def test_pairs_in_place_of_sites_that_meet_themselves():
+    hint = only_hint(program("S(3) * O(3)", "V", "Scalar", "1 / norm(differences(x)) |> linear(Scalar)"))
+    atoms, pairs = re.findall(r"`(set [^`]+)`", hint)
+    model = emlpc.compile_source(f"""model M over O(3) {{ {atoms}  input x: Point(V) per Atom  {pairs}
+      output energy: Scalar = sum(sum(1 / norm(source(x, Pair) - target(x, Pair)), Pair), Atom) / 2
+      output force: V per Atom = -grad(energy, x) }}""")
+    batch = model.batch([{"x": [[0, 0, 0], [0, 0, 2]]}])
+    [found] = batch.split(quickly(model.apply)({}, batch))
+    assert not model.warnings and found["energy"] == pytest.approx(1 / 2)
+    np.testing.assert_allclose(found["force"], [[0, 0, -1 / 4], [0, 0, 1 / 4]])
+
+
+def test_points_in_place_of_translations_in_the_group():
+    hint = only_hint(program("S(2) * E(3)", "V", "V[0]**2", "x |> differences |> inner"))
+    assert {"O(3)", "Point(V)", "norm", "differences"} <= set(re.findall(r"`([^`]+)`", hint))
+    model = emlpc.compile_source(program("S(2) * O(3)", "Point(V)", "V[0]**2", "x |> differences |> norm"))
+    assert not model.warnings
+    np.testing.assert_allclose(quickly(model.apply)({}, np.array([1.0, 1, 1, 4, 5, 1])), [0, 5, 5, 0])
+
+
+def test_rmsnorm_between_products_that_overflow(caplog):
+    def deep(between):
+        blocks = f"x |> repeat 8 {{ {between} residual {{ square }} }}"
+        square = "layer square(x) { return x*linear(inner(x), Scalar) }"
+        model = emlpc.compile_source(square + program("Lorentz", "2*V", "2*V", blocks))
+        rng = np.random.default_rng(0)
+        data = {"x": 9 * rng.normal(size=(4, 8))}
+        return emlpc.predict(model, perturbed(model, rng, np.float32), data)["y"]
+
+    assert not np.isfinite(deep("")).all()
+    assert "`rmsnorm` if the group keeps no lengths" in caplog.text
+    assert np.isfinite(deep("rmsnorm |>")).all()

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy.special import expit
+from scipy.special import erf, erfc, expit
 
 import emlpc
 from emlpc import pipeline
@@ -32,6 +32,10 @@ def gelu(x):
         ("gelu(x / 16)", lambda x: gelu(x / 16)),
         ("elu(x)", lambda x: np.where(x > 0, x, np.expm1(x))),
         ("tanh(x)", np.tanh),
+        ("erf(x)", erf),
+        ("erfc(x / 10)", lambda x: erfc(x / 10)),
+        ("asinh(x)", np.arcsinh),
+        ("log1p(abs(x))", lambda x: np.log1p(abs(x))),
         ("softplus(x)", lambda x: np.logaddexp(0, x)),
         ("grad(softplus(x), x)", expit),
         # With weights of 1: after the weights, or beside them.

@@ -35,6 +35,9 @@ _CHECKS: dict[object, Callable[[Value], Value]] = {
     Elements: values.as_set,
     frozenset({Rep, Elements}): values.as_sites_or_set,
     Sequence[float]: values.as_coordinates,
+    frozenset({float, Sequence[float]}): lambda value: (
+        values.as_real(value) if type(value) in (int, float) else values.as_coordinates(value)
+    ),
     object: lambda value: value,
 }
 
