@@ -11,10 +11,12 @@ from emlpc.backends.package import python_package
 from emlpc.ir import functions
 from emlpc.ir import tensors as t
 from emlpc.ir.program import Program
+from emlpc.ir.sets import Edges
+from emlpc.ir.sizes import Symbol, symbols
 from emlpc.ir.tensors import Tensor
 from emlpc.lower.costs import Costs
 
-COSTS = Costs(pads=True)
+COSTS = Costs(pads=True, tiled_from=64)
 
 _BATCH = '''
 
@@ -44,9 +46,26 @@ def emit(program: Program, trained: Mapping[str, Array] | None = None) -> dict[s
     """The package's files."""
     code, ending = listing(program, _Jax()), "" if trained is None else _TRAINED
     batch = _BATCH if interface_of(program.graph).sets else ""
+    tiled = f", {found!r}" if (found := tiled_sets(program)) else ""
     return python_package(
-        "jax", program.graph, code, trained, trained=ending, batch=batch, with_sets=bool(batch)
+        "jax", program.graph, code, trained, trained=ending, batch=batch, with_sets=bool(batch), tiled=tiled
     )
+
+
+def tiled_sets(program: Program) -> list[tuple[str, str, str]]:
+    """Each set of edges that the program holds in tiles, with the sets at its ends."""
+    sizes = {size for statement in program.statements for size in statement.tensor.shape}
+    return [
+        (name, edges.source, edges.target)
+        for name, edges in program.graph.sets.items()
+        if isinstance(edges, Edges) and Symbol(f"{name}.tile") in sizes
+    ]
+
+
+def _is_one_product_a_tile(einsum: Tensor) -> bool:
+    """A tile's slots are rows enough for XLA's matrix kernel, which also compiles faster than a long sum."""
+    places = [symbols(x.shape) for x in (einsum, *einsum.inputs)]
+    return sorted(map(len, places)) == [1, 2, 2]
 
 
 class _Jax:
@@ -72,6 +91,8 @@ class _Jax:
                 return f"rt.gather({listed}, {axis})"
             case t.Segment(how, axis):
                 return f"rt.segment_{how}({listed}, {axis}, {size_text(tensor.shape[axis])})"
+            case t.Einsum(spec) if _is_one_product_a_tile(tensor):
+                return f'jnp.einsum("{spec}", {listed})'
             case t.Einsum(spec):
                 return f'einsum("{spec}", {listed})'
             case t.Convolve(spectral):

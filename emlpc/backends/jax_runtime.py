@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from emlpc.backends.jax_tiles import tiles
 from emlpc.samples.ports import Port
 
 Array = jax.Array
@@ -117,6 +118,7 @@ class Model(NamedTuple):
     weights: Mapping[str, Weight]
     constants: Mapping[str, np.ndarray]
     with_sets: bool
+    tiled: Sequence[tuple[str, str, str]] = ()  # the sets of edges that lie in tiles, and those at their ends
 
     def apply(self, params: Arrays, x: Any, key: Array | None) -> Any:
         for name, weight in self.weights.items():
@@ -152,6 +154,8 @@ class Model(NamedTuple):
         """The network on a batch with sets. Its indices are all named `SET.end`, and give the sets' sizes."""
         arrays = {name: jnp.asarray(x) for name, x in arrays.items()}
         arrays = {name: x.astype(dtype) if x.dtype.kind == "f" else x for name, x in arrays.items()}
+        for names in self.tiled:
+            arrays |= tiles(arrays, *names)
         rows = {name.rpartition(".")[0]: x for name, x in arrays.items() if "." in name}
         return self.network(weights, Run(self.constants, dtype, rows, key), arrays)
 
@@ -211,10 +215,11 @@ def pad(x: Array, axis: int, before: int, after: int) -> Array:
 
 
 def gather(x: Array, index: Array, axis: int) -> Array:
-    """An index past the end marks padding, and gives 0."""
-    if x.shape[axis] == 0:  # `take` refuses an empty axis
-        x = pad(x, axis, 0, 1)
-    return jnp.take(x, index, axis, mode="fill", fill_value=0)
+    """An index past the end marks padding, and gives 0.
+
+    It reads a row of zeros, since `mode="fill"` would test the index again in every loop over the result.
+    """
+    return jnp.take(pad(x, axis, 0, 1), index, axis, mode="clip")
 
 
 def segment_sum(x: Array, index: Array, axis: int, size: int) -> Array:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from math import inf
 
 from emlpc.ir.bases import Stencil
 from emlpc.ir.blocks import BlockGraph, Linear, Shape
@@ -22,6 +23,7 @@ class Costs:
     many_sites: int = 32  # from here on, a site axis is long enough to vectorise along
     batch_last: bool = True
     pads: bool = False  # whether batches with sets have padding rows
+    tiled_from: float = inf  # edges lie in tiles if that saves making this many numbers on each
     expand_couplings: bool = True  # for a backend that has no sparse product of its own
     fold: bool = True  # two products in a row, into one, where the first widens its operand
     merge: bool = False  # a layer's products with one operand, into one

@@ -28,13 +28,15 @@ class Ports:
 
     def labels(self, name: str) -> Named:
         """An input's labels, as indices."""
-        rows = self.rows.axes(self.graph.inputs[name].per)
-        return Named.of(Tensor(t.Argument(name), (), _flat(rows, 1), DType.INDEX), rows)
+        per = self.graph.inputs[name].per
+        rows = self.rows.given_axes(per)
+        labels = Named.of(Tensor(t.Argument(name), (), _flat(rows, 1), DType.INDEX), rows)
+        return self.rows.from_given(labels, per)
 
     def read(self, name: str, number: int) -> Named:
         """One piece of an input, scaled and in balanced coordinates."""
         port, scaler = self.graph.inputs[name], self.scalers.get(name)
-        rows = self.rows.axes(port.per)
+        rows = self.rows.given_axes(port.per)
         x = Tensor(t.Argument(name), (), _flat(rows, port.size))
         x = build.reshape(x, [*(axis.size for axis in rows), port.size])
         if scaler and port.size:
@@ -47,18 +49,20 @@ class Ports:
         piece = port.pieces[number]
         written, atoms, fibre = _piece_axes(piece, self.layout)
         columns = build.part(x, len(rows), piece.start, piece.start + prod(piece.dims))
-        return Named.of(columns, [*rows, *written]).regrouped(atoms, [fibre])
+        value = Named.of(columns, [*rows, *written]).regrouped(atoms, [fibre])
+        return self.rows.from_given(value, port.per)
 
     def result(self, name: str, values: Sequence[Named]) -> Tensor:
         """An output, from a value for each of its pieces."""
         port, scaler = self.graph.outputs[name], self.scalers.get(name)
-        rows = self.rows.axes(port.per)
+        rows = self.rows.given_axes(port.per)
         if not port.pieces:
             return build.part(build.filled(0.0, (rows[0].size, 1)), 1, 0, 0)
         parts = []
         for piece, value in sorted(zip(port.pieces, values, strict=True), key=lambda pair: pair[0].start):
             written, atoms, fibre = _piece_axes(piece, self.layout)
-            columns = value.regrouped([fibre], atoms).full([*rows, *written])
+            given = self.rows.to_given(value, port.per)
+            columns = given.regrouped([fibre], atoms).full([*rows, *written])
             parts.append(build.reshape(columns, [*(axis.size for axis in rows), prod(piece.dims)]))
         y = build.concat(parts, len(rows))
         if port.shuffle is not None:

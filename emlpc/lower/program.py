@@ -14,6 +14,7 @@ from emlpc.lower.costs import Costs, Layout
 from emlpc.lower.couplings import expanded_couplings, lower_couple
 from emlpc.lower.linear.block import LinearLowering
 from emlpc.lower.linear.operands import Choice, Operands
+from emlpc.lower.messages import sum_in_tiles, tiled_sets
 from emlpc.lower.named import Axis, Named
 from emlpc.lower.narrow import narrow
 from emlpc.lower.ports import Ports
@@ -45,7 +46,7 @@ class _Lowering:
     def __init__(self, graph: BlockGraph, scalers: Mapping[str, Scaler], costs: Costs) -> None:
         self.graph = graph
         self.layout = Layout.choose(graph, costs)
-        self.rows = Rows(graph.sets, self.layout, costs.pads)
+        self.rows = Rows(graph.sets, self.layout, costs.pads, tiled_sets(graph, costs))
         self.ports = Ports(graph, scalers, self.layout, self.rows)
         self.values: dict[Block, Named] = {}
         self.operands = Operands(self.values, self.rows, costs)
@@ -78,6 +79,9 @@ class _Lowering:
                 )
             case blocks.Gather(per, end):
                 return self.rows.gather(xs[0], per, end)
+            case blocks.Pool(per, "sum" | "mean" as how) if per in self.rows.tiled:
+                total = sum_in_tiles(block.inputs[0], per, self.values, self.rows)
+                return total if how == "sum" else self.rows.averaged(total, per)
             case blocks.Pool(per, how):
                 return self.rows.pool(xs[0], per, how)
             case blocks.Shifts(per):

@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from emlpc.backends import jax_printer
+from emlpc.backends.jax_tiles import tiles
 from emlpc.ir import sets
 from emlpc.ir.interpreter import interpret
 from emlpc.layers.reference import Members
@@ -83,7 +85,10 @@ class SetCase(Case):
         return [relative(*([y[name] for y in side] for side in (found, wanted))) for name in outputs]
 
     def interpreted_error(self, **costs):
-        return np.max(self.compared(interpret(self.program(**costs), self.params, self.batch.arrays)))
+        program, arrays = self.program(**costs), dict(self.batch.arrays)
+        for names in jax_printer.tiled_sets(program):
+            arrays |= jax.tree.map(np.asarray, quickly(lambda x, names=names: tiles(x, *names))(arrays))
+        return np.max(self.compared(interpret(program, self.params, arrays)))
 
     def value_error(self, **costs):
         return np.max(self.compared(quickly(self.emitted(**costs))(self.params, self.batch)))

@@ -1,0 +1,60 @@
+"""Laying a set's edges out in tiles, each of which has one target.
+
+A target's edges fill as many tiles as they need, and the last one has spare slots. With two slots to a tile,
+the five edges with the targets [0, 0, 0, 2, 2] become
+
+    edges    [[0, 1], [2, 5], [3, 4], [5, 5]]     5 is past the end, and marks a spare slot
+    targets  [0, 0, 2, 3]                         and so does 3, for a spare tile
+
+The number of tiles is the most that any graph of these sizes could need, so it causes no new compilation.
+"""
+
+from collections.abc import Mapping
+
+import jax
+import jax.numpy as jnp
+
+Array = jax.Array
+
+_SLOTS = 8, 16, 32  # fewer are too few for a matrix product
+_SPARE_SHARE = 0.3  # a larger tile is taken if its spare slots are at most this share of the edges
+
+
+def tiles(arrays: Mapping[str, Array], name: str, sources: str, targets: str) -> dict[str, Array]:
+    """The indices that a network reads for the tiled set `name`, whose ends are in two plain sets."""
+    source, target = arrays[f"{name}.source"], arrays[f"{name}.target"]
+    source_count, target_count = (arrays[f"{end}.sample"].shape[0] for end in (sources, targets))
+    edges, shared_target = _tiled(target, target_count)
+    return {
+        f"{name}.tile.edges": edges,
+        f"{name}.tile.sources": jnp.append(source, source_count)[edges],
+        f"{name}.tile.targets": jnp.append(target, target_count)[edges],
+        f"{name}.tile.target": shared_target,
+        f"{name}.slot.number": jnp.arange(edges.shape[1]),  # it only gives the size
+    }
+
+
+def _tiled(target: Array, parents: int) -> tuple[Array, Array]:
+    """Each tile's edges, and its target. The edges may come in any order."""
+    count = target.shape[0]
+    slots = _slots(count, parents)
+    tile_count = min(count, (count + parents * (slots - 1)) // slots)
+
+    order = jnp.argsort(target).astype(target.dtype)  # padding comes last
+    degrees = jnp.zeros(parents + 1, target.dtype).at[target].add(1, mode="drop").at[parents].set(0)
+    needed = (degrees + slots - 1) // slots
+    edge_ends, tile_ends = jnp.cumsum(degrees), jnp.cumsum(needed)
+
+    # A tile's target is the number of targets whose tiles have ended before it.
+    ended = jnp.zeros(tile_count, target.dtype).at[tile_ends[:parents]].add(1, mode="drop")
+    targets = jnp.cumsum(ended)
+    earlier_tiles = jnp.arange(tile_count) - (tile_ends - needed)[targets]
+    first = (edge_ends - degrees)[targets] + slots * earlier_tiles
+    places = first[:, None] + jnp.arange(slots)
+    places = jnp.where(places < edge_ends[targets][:, None], places, count)
+    return jnp.append(order, count)[places], targets
+
+
+def _slots(count: int, parents: int) -> int:
+    roomy = [slots for slots in _SLOTS if parents * (slots - 1) <= _SPARE_SHARE * count]
+    return max(roomy, default=_SLOTS[0])
