@@ -1,4 +1,4 @@
-"""The ONNX target: `model.onnx`, from flat `x` to flat `y`, in float32.
+"""The ONNX target: `model.onnx`, in float32. `onnx_ports.py` describes its inputs and outputs.
 
 Weights are stored under their own names. A runtime folds the work on them alone when it loads the file.
 """
@@ -6,16 +6,17 @@ Weights are stored under their own names. A runtime folds the work on them alone
 import json
 import zlib
 from collections.abc import Mapping, Sequence
-from itertools import accumulate
 from typing import NamedTuple, assert_never
 
 import numpy as np
 
 from emlpc.algebra.matrices import Array
+from emlpc.backends.interface import interface_of
 from emlpc.backends.listing import kept_shape
 from emlpc.backends.onnx_accuracy import hidden_activations
-from emlpc.backends.onnx_graph import Graph
-from emlpc.backends.onnx_rewrites import Flat, Fourier, flat_input, rewritten, wrapped
+from emlpc.backends.onnx_graph import DOUBLE, FLOAT, Graph
+from emlpc.backends.onnx_ports import FlatPorts, NamedPorts
+from emlpc.backends.onnx_rewrites import Flat, Fourier, from_flat, rewritten, wrapped
 from emlpc.backends.package import title
 from emlpc.backends.products import plan
 from emlpc.ir import build
@@ -26,38 +27,40 @@ from emlpc.ir.sizes import BATCH, Size, Symbol, merged, per_row, symbols
 from emlpc.ir.tensors import Tensor
 from emlpc.lower.contractions import ONNX_RUNTIME
 from emlpc.lower.costs import Costs
+from emlpc.samples.ports import Port
 
 # With the batch first, weights are the right-hand factors, which runtimes pack once for all calls.
 COSTS = Costs(machine=ONNX_RUNTIME, batch_last=False, merge=True)
 
-_FLOAT, _DOUBLE = 1, 11  # ONNX's codes
 
-
-def emit(program: Program, trained: Mapping[str, Array] | None = None) -> dict[str, bytes]:
-    """The package's one file."""
-    graph = program.graph
+def emit(
+    program: Program, trained: Mapping[str, Array] | None = None, named: bool = False
+) -> dict[str, bytes]:
+    """The package's one file. A model with sets has `named` inputs and outputs in any case."""
+    graph, interface = program.graph, interface_of(program.graph)
+    ports = (NamedPorts if named or interface.sets else FlatPorts)(Graph(), interface)
     weights = {name: _initial(name, w) for name, w in graph.weights.items()} if trained is None else trained
-    printer = _Printer(program, weights)
+    printer = _Printer(program, weights, ports)
     scopes = [*(layer.name for layer in graph.layers), "y"]
     for statement in program.statements:
         printer.graph.scope = scopes[statement.layer]
         printer.value(statement.tensor)
-    result = printer.exact(build.concat(list(program.outputs.values()), 1))
+    flat = isinstance(ports, FlatPorts)
+    outputs = {"y": build.concat(list(program.outputs.values()), 1)} if flat else program.outputs
+    results = {name: printer.exact(y) for name, y in outputs.items()}
 
-    sides = {"inputs": graph.inputs, "outputs": graph.outputs}
+    sides = {"inputs": interface.inputs, "outputs": interface.outputs}
     held = "untrained, initial weights" if trained is None else "the weights of a checkpoint"
     about = {
         "description": f"{title(graph)} It holds {held}.",
         "weights": "initial" if trained is None else "trained",
-        **{
-            side: json.dumps(
-                [{"name": name, "rep": port.rep, "size": port.size} for name, port in ports.items()]
-            )
-            for side, ports in sides.items()
-        },
+        **{side: json.dumps([_about(*pair) for pair in listed.items()]) for side, listed in sides.items()},
     }
-    sizes = [sum(port.size for port in ports.values()) for ports in sides.values()]
-    return {"model.onnx": printer.graph.serialised(result, graph.name, sizes, about)}
+    return {"model.onnx": printer.graph.serialised(graph.name, results, ports.inputs | ports.outputs, about)}
+
+
+def _about(name: str, port: Port) -> dict[str, object]:
+    return {"name": name} | {key: value for key, value in port._asdict().items() if value is not None}
 
 
 def _initial(name: str, weight: Weight) -> Array:
@@ -74,17 +77,16 @@ class _Value(NamedTuple):
 
 
 class _Printer:
-    def __init__(self, program: Program, weights: Mapping[str, Array]) -> None:
-        self.graph, self.weights = Graph(), weights
-        sizes = {name: port.size for name, port in program.graph.inputs.items()}
-        self.starts = dict(zip(sizes, accumulate(sizes.values(), initial=0), strict=False))
-        self.flat = flat_input(sum(sizes.values()))
+    def __init__(self, program: Program, weights: Mapping[str, Array], ports: FlatPorts | NamedPorts) -> None:
+        self.graph, self.weights, self.ports = ports.graph, weights, ports
         self.values: dict[Tensor, _Value] = {}
         self.hidden = hidden_activations(program)
 
     def value(self, x: Tensor) -> _Value:
         if x not in self.values:
-            other = rewritten(x, self.flat, self.starts)
+            other = rewritten(x)
+            if isinstance(self.ports, FlatPorts):
+                other = other or from_flat(x, self.ports.width, self.ports.starts)
             self.values[x] = self.value(other) if other else self._printed(x)
         return self.values[x]
 
@@ -103,12 +105,8 @@ class _Printer:
         g = self.graph
         if not symbols(shape):
             return g.integers(kept_shape(shape))
-        sizes = [self._size(size) if isinstance(size, Symbol) else g.integers([size]) for size in shape]
+        sizes = [self.ports.size(size) if isinstance(size, Symbol) else g.integers([size]) for size in shape]
         return sizes[0] if len(sizes) == 1 else g.node("Concat", *sizes, axis=0)
-
-    def _size(self, symbol: Symbol) -> str:
-        assert symbol == BATCH
-        return self.graph.node("Shape", "x", end=1)
 
     def _printed(self, tensor: Tensor) -> _Value:
         g, shape, xs = self.graph, tensor.shape, tensor.inputs
@@ -120,6 +118,8 @@ class _Printer:
         match op:
             case Flat():
                 return _Value("x", shape)
+            case t.Argument(name):
+                return _Value(self.ports.argument(name), shape)
             case t.Parameter(name):
                 return _Value(g.weight(name, self.weights[name]), shape)
             case t.Constant(data):
@@ -157,10 +157,10 @@ class _Printer:
             case t.Convolve():
                 return self._convolve(tensor)
             case Fourier(axis, inverse):  # in float32, onnxruntime's is off by 1e-4 at 1,000 cells
-                wide = g.node("Unsqueeze", g.node("Cast", self.exact(xs[0]), to=_DOUBLE), g.integers([0]))
+                wide = g.node("Unsqueeze", g.node("Cast", self.exact(xs[0]), to=DOUBLE), g.integers([0]))
                 spectrum = g.node("DFT", wide, axis=axis + 1, inverse=int(inverse))
-                return _Value(g.node("Cast", g.node("Squeeze", spectrum, g.integers([0])), to=_FLOAT), shape)
-            case t.Argument() | t.Noise() | t.Scale() | t.Coupling() | t.Variable():
+                return _Value(g.node("Cast", g.node("Squeeze", spectrum, g.integers([0])), to=FLOAT), shape)
+            case t.Noise() | t.Scale() | t.Coupling() | t.Variable():
                 raise AssertionError(f"{op} is rewritten before it is printed")
         assert_never(op)
 

@@ -32,19 +32,20 @@ class Flat:
     """All the inputs, side by side."""
 
 
-def flat_input(width: int) -> Tensor:
+def from_flat(tensor: Tensor, width: int, starts: Mapping[str, int]) -> Tensor | None:
+    """An equal tensor that reads the flat `x`, in which the inputs begin at `starts`; or None."""
     op: Any = Flat()
-    return Tensor(op, (), (BATCH, width))
+    flat = Tensor(op, (), (BATCH, width))
+    if isinstance(tensor.op, t.Argument) and tensor.dtype is t.DType.REAL:
+        start = starts[tensor.op.name]
+        return build.part(flat, 1, start, start + known(tensor.shape[1]))
+    return _unshuffled(tensor, flat, starts) if isinstance(tensor.op, t.Einsum) else None
 
 
-def rewritten(tensor: Tensor, flat: Tensor, starts: Mapping[str, int]) -> Tensor | None:
-    """An equal tensor, or None if this one is printed as it is. The inputs begin at `starts` in `flat`."""
+def rewritten(tensor: Tensor) -> Tensor | None:
+    """An equal tensor, or None if this one is printed as it is."""
     xs = tensor.inputs
     match tensor.op:
-        case t.Argument(name):
-            return build.part(flat, 1, starts[name], starts[name] + known(tensor.shape[1]))
-        case t.Einsum():
-            return _unshuffled(tensor, flat, starts)
         case t.Noise():  # the file is for inference
             return build.filled(1.0, tensor.shape)
         case t.Scale(factor):

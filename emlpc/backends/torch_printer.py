@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import assert_never
 
 from emlpc.algebra.matrices import Array
+from emlpc.backends.interface import interface_of
 from emlpc.backends.listing import DialectOp, axes_text, kept_shape, listing, shape_text, size_text
 from emlpc.backends.package import python_package
 from emlpc.backends.products import plan
@@ -20,6 +21,23 @@ from emlpc.lower.costs import Costs
 # With the batch first, a product for each sample is one `bmm`.
 COSTS = Costs(machine=PYTORCH, batch_last=False)
 
+_BATCH = '''
+
+from emlpc.backends.torch_sets import Batch, Joined
+
+
+def _joined(x, dtype, device):
+    return Joined(_INTERFACE, x, dtype, device)
+
+
+def batch(samples):
+    """A list of dicts or of `ase.Atoms`, as a dict of joined tensors, with its edges found.
+
+    Its `split(outputs)` gives a dict for each sample.
+    """
+    return Batch().load(_INTERFACE, samples)
+'''
+
 _RESHAPED_AGAIN = re.compile(r"\.reshape\([-\d, ]+\)(?=\.reshape\()")
 
 
@@ -27,6 +45,7 @@ def emit(program: Program, trained: Mapping[str, Array] | None = None) -> dict[s
     """The package's files."""
     code = listing(program, _Torch())
     reads = _weights_read(program)
+    with_sets = bool(interface_of(program.graph).sets)
     return python_package(
         "torch",
         program.graph,
@@ -34,6 +53,8 @@ def emit(program: Program, trained: Mapping[str, Array] | None = None) -> dict[s
         trained,
         unread=[name for name in program.graph.weights if not any(name in read for read in reads)],
         partly_read=[name for name in program.graph.weights if not all(name in read for read in reads)],
+        joined=", _joined" if with_sets else "",
+        batch=_BATCH if with_sets else "",
         start="random weights" if trained is None else "the checkpoint's weights",
         trained="None" if trained is None else 'rt.load("weights.npz")',
     )

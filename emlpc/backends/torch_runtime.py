@@ -44,7 +44,7 @@ class Run(NamedTuple):
     """One call's constants and random numbers, in the working dtype and on the weights' device."""
 
     constants: Tensors
-    sample: Tensor  # any real input
+    sample: Tensor  # any tensor of that dtype and device
     sizes: Mapping[str, int]  # of each symbol
     training: bool
 
@@ -80,6 +80,7 @@ class Module(torch.nn.Module):
         for name, weight in self._tables.weights.items():
             empty = torch.empty(weight.shape, device=device, dtype=dtype)
             self.register_parameter(name, torch.nn.Parameter(empty))
+        self._anchor = torch.empty(0, device=device, dtype=dtype)  # stands in for weights, if there are none
         if self._tables.trained is None:
             self.reset_parameters()
         else:
@@ -122,9 +123,10 @@ class Module(torch.nn.Module):
     def _weights(self) -> dict[str, Tensor]:
         return {name: getattr(self, name) for name in self._tables.weights}
 
-    def _apply(self, *args: Any, **kwargs: Any) -> "Module":
+    def _apply(self, fn: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> "Module":
         """Behind `.to()` and its kin."""
-        super()._apply(*args, **kwargs)
+        super()._apply(fn, *args, **kwargs)
+        self._anchor = fn(self._anchor)
         self._follow_weights()
         return self
 
@@ -140,11 +142,15 @@ class Module(torch.nn.Module):
             for name, exact in self._tables.constants.items()
         }
 
-    def _run(self, network: Callable[[Tensors, Run, Tensors], Tensors], x: Any) -> Any:
-        """The network on any leading axes, which become one batch axis."""
+    def _run(self, network: Callable[[Tensors, Run, Tensors], Tensors], x: Any, joined: Any = None) -> Any:
+        """The network on any leading axes, which become one batch axis.
+
+        For a model with sets, `joined(x, dtype, device)` reads the batch instead.
+        """
         weights = self._weights()
-        given = self._named(x) if isinstance(x, Mapping) else self._flat(_tensor(x))
-        like = next(iter((weights or given).values()))
+        by_name = joined or isinstance(x, Mapping)
+        given = {} if joined else self._named(x) if by_name else self._flat(_tensor(x))
+        like = next(iter((weights or given).values()), self._anchor)
         dtype = like.dtype if like.is_floating_point() else torch.get_default_dtype()
         working = working_dtype(dtype)
         if working != dtype:
@@ -153,27 +159,38 @@ class Module(torch.nn.Module):
         current = self._cast[0] == working and self._cast[1] == like.device
         constants = self._cast[2] if current else self._constants(working, like.device)
 
-        leading = torch.broadcast_shapes(*(value.shape[:-1] for value in given.values()))
-        inputs = {
-            name: value.to(like.device, working).expand(*leading, -1).reshape(prod(leading), value.shape[-1])
-            for name, value in given.items()
-        }
-        sample = next(iter(inputs.values()))
+        if joined:
+            batch = joined(x, working, like.device)
+            inputs, sizes = batch.arguments, batch.sizes
+        else:
+            leading = torch.broadcast_shapes(*(value.shape[:-1] for value in given.values()))
+            inputs = {
+                name: self._rows(name, value.to(like.device, working), leading)
+                for name, value in given.items()
+            }
+            sizes = {"batch": prod(leading)}
+        run = Run(constants, like.new_empty(0, dtype=working), sizes, self.training)
         with _without_autocast(like.device):
-            results = network(
-                weights, Run(constants, sample, {"batch": sample.shape[0]}, self.training), inputs
-            )
+            results = network(weights, run, inputs)
 
         # As in JAX, a weight that the loss does not depend on gets a gradient of zeros: `None` would stop
         # DistributedDataParallel. A loss may use any one entry of a dict, so each is tied to all weights.
-        loose = self._tables.partly_read if isinstance(x, Mapping) else self._tables.unread
+        loose = self._tables.partly_read if by_name else self._tables.unread
         if loose:
             nothing = sum(weights[name][:0].sum() for name in loose)
             results = {name: y + nothing for name, y in results.items()}
+        if joined:
+            return {name: y.to(dtype).contiguous() for name, y in results.items()} | batch.found
         outputs = {name: y.to(dtype).reshape(*leading, y.shape[1]) for name, y in results.items()}
-        if isinstance(x, Mapping):
+        if by_name:
             return {name: y.contiguous() for name, y in outputs.items()}
         return torch.cat(list(outputs.values()), -1).contiguous()
+
+    def _rows(self, name: str, x: Tensor, leading: Sequence[int]) -> Tensor:
+        """(batch, size). A label that is no index goes out of range, where PyTorch refuses it."""
+        x = x.expand(*leading, -1).reshape(prod(leading), x.shape[-1])
+        labels = self._tables.inputs[name].labels
+        return torch.where(x == x.round().abs(), x, len(labels)).long() if labels else x
 
     def _flat(self, x: Tensor) -> dict[str, Tensor]:
         ports = self._tables.inputs
@@ -185,9 +202,10 @@ class Module(torch.nn.Module):
 
     def _named(self, x: Mapping[str, Any]) -> dict[str, Tensor]:
         ports = self._tables.inputs
-        if set(x) != set(ports):
+        defaults = {name: port.default for name, port in ports.items() if port.default}
+        if {*x, *defaults} != set(ports):
             raise ValueError(f"the inputs are {list(ports)}, but x has {list(x)}")
-        given = {name: _tensor(x[name]) for name in ports}
+        given = {name: _tensor(x[name] if name in x else defaults[name]) for name in ports}
         for name, (rep, size, *_) in ports.items():
             if given[name].ndim == 0 or given[name].shape[-1] != size:
                 shape = tuple(given[name].shape)
