@@ -1,7 +1,7 @@
 """Each layer's reps, blocks, weights, cost and lowering."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from math import log2, prod
@@ -11,11 +11,13 @@ from emlpc.ir import blocks
 from emlpc.ir import tensors as t
 from emlpc.ir.blocks import Block, Port, Slot
 from emlpc.ir.program import Program
-from emlpc.ir.sizes import known, per_row, symbols
+from emlpc.ir.sizes import BATCH, known, per_row, symbols
 from emlpc.ir.tensors import Tensor
 from emlpc.ir.typed import Node, TypedGraph
 from emlpc.layers.interface import Concat, Input
 from emlpc.layers.linear import Linear
+from emlpc.backends.interface import interface_of
+from emlpc.samples import ports as samples
 from emlpc.pipeline import Analysis
 
 
@@ -31,7 +33,10 @@ class Slice:
 
 @dataclass(frozen=True)
 class Row:
-    """`dense` counts the weights of an unconstrained linear layer. `flops` is for one sample, forwards."""
+    """`dense` counts the weights of an unconstrained linear layer. `flops` is for one sample, forwards.
+
+    `flops_per` adds those for each element of each set.
+    """
 
     name: str
     op: str
@@ -42,6 +47,7 @@ class Row:
     weights: int
     dense: int | None
     flops: int
+    flops_per: dict[str, int]
     lowering: list[str]
 
 
@@ -56,14 +62,16 @@ class Summary:
     layers: list[Row]
     weights: int
     flops: int
+    flops_per: dict[str, int]
 
 
 def summarise(typed: TypedGraph, analysis: Analysis, program: Program) -> Summary:
     graph = analysis.blocks
     live, everything, held = (_by_layer(g.blocks) for g in (graph, analysis.unpruned, program.graph))
-    flops: Counter[int] = Counter()
+    flops: dict[int, Counter[str]] = defaultdict(Counter)
     for statement in program.statements:
-        flops[statement.layer] += _flops(statement.tensor)
+        flops[statement.layer][_rows(statement.tensor)] += _flops(statement.tensor)
+    total = sum(flops.values(), Counter[str]())
     rows = []
     for k, (node, layer) in enumerate(zip(typed.nodes, graph.layers, strict=True)):
         terms = (term for b in live[k] if isinstance(b.op, blocks.Linear) for term in b.op.terms)
@@ -76,20 +84,37 @@ def summarise(typed: TypedGraph, analysis: Analysis, program: Program) -> Summar
             Row(
                 layer.name,
                 layer.op,
-                layer.rep,
+                _type(layer.rep, typed.set_names[node.per] if node.per else None, node.point, node.labels),
                 node.rep.size,
                 [_shape(block) for block in held[k] if block.rep and not _is_zero(block)],
                 [rep for rep in written if rep not in kept] if made and not passed_on else [],
                 sum(prod(graph.weights[name].shape) for name in names),
                 _dense(node),
-                flops[k],
+                flops[k][BATCH.name],
+                _on_elements(flops[k]),
                 list(program.ways.get(k, ())),
             )
         )
     weights = sum(prod(weight.shape) for weight in graph.weights.values())
-    return Summary(
-        graph.name, graph.group, _slices(graph.inputs), _slices(graph.outputs), rows, weights, flops.total()
-    )
+    interface = interface_of(graph)
+    inputs, outputs = _slices(graph.inputs, interface.inputs), _slices(graph.outputs, interface.outputs)
+    return Summary(graph.name, graph.group, inputs, outputs, rows, weights, total[BATCH.name], _on_elements(total))
+
+
+def _type(rep: str, per: str | None, point: bool, labels: Sequence[object] | None) -> str:
+    text = f"OneOf({len(labels)})" if labels else f"Point({rep})" if point else rep
+    return f"{text} per {per}" if per else text
+
+
+def _rows(y: Tensor) -> str:
+    """What an op's work is proportional to. Pooling works on its input's rows."""
+    pools = isinstance(y.op, t.Reduce | t.Segment)
+    shapes = [x.shape for x in y.inputs] if pools or isinstance(y.op, t.Einsum) else [y.shape]
+    return " × ".join(dict.fromkeys(symbol.name for shape in shapes for symbol in symbols(shape)))
+
+
+def _on_elements(flops: Mapping[str, int]) -> dict[str, int]:
+    return {rows: count for rows, count in flops.items() if count and rows != BATCH.name}
 
 
 def _by_layer(some: list[Block]) -> dict[int, list[Block]]:
@@ -107,9 +132,13 @@ def _shape(block: Block) -> str:
     return "×".join(map(str, (block.shape.copies, *block.shape.sites, block.shape.fibre)))
 
 
-def _slices(ports: Mapping[str, Port]) -> list[Slice]:
-    ends = accumulate(port.size for port in ports.values())
-    return [Slice(k, p.rep, end - p.size, end) for (k, p), end in zip(ports.items(), ends, strict=True)]
+def _slices(ports: Mapping[str, Port], given: Mapping[str, samples.Port]) -> list[Slice]:
+    slices, start = [], 0
+    for name, port in ports.items():
+        rep = _type(port.rep, port.per, port.point, port.labels)
+        slices.append(Slice(name, rep, start, start + given[name].size))
+        start += given[name].size
+    return slices
 
 
 def _dense(node: Node) -> int | None:

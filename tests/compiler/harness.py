@@ -21,6 +21,7 @@ from emlpc.syntax import read_source, text_source
 from emlpc.verify import perturbed
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+WITH_SETS = [path.stem for path in sorted(EXAMPLES.glob("*.emlp")) if "\n  set " in path.read_text("utf-8")]
 
 
 @cache

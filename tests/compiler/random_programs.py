@@ -60,6 +60,57 @@ STEPS = [
 _LARGEST = 120  # coordinates of a value
 
 
+# With sets, S is one of them, and E a set of edges.
+SETS = """set Node
+  set Link from Node to Node
+  set Pair = pairs(Node)
+  input kind: OneOf(3) per Node"""
+SET_STEPS = [
+    *["source({a}, {E})", "target({a}, {E})", "source({a}, {E}) - target({a}, {E})", "count({S})"],
+    *["sum({a}, {S})", "mean({a}, {S})", "max({a}, {S})", "softmax({a}, {S})", "layernorm({a}, over={S})"],
+    *["sum(linear(concat(source({a}, {E}), target(kind, {E})), {R}), {E})", "softmax({a})", "max({a}, {s})"],
+    *["linear({a}, {R}, by=kind)", "product({a}, {b}, {R}, by=kind)", "1 / (1 + {a} ** 2)"],
+    "grad(sum(linear(sin(linear(emlp({a}, {R}), 2*Scalar)), Scalar), {S}), {a})",
+]
+
+
+def random_program_with_sets(group, seed, length=8):
+    """Every value is an output, per whichever set it is."""
+    rng = random.Random(f"{group} {seed} with sets")
+    summands = ["Scalar", *GROUPS[group]]
+
+    def rep(*given):
+        return " + ".join(f"{rng.randint(1, 2)}*({summand})" for summand in [*given, rng.choice(summands)])
+
+    def text(lines):
+        return f"{PRELUDE}\nmodel M over {group} {{\n  " + "\n  ".join([SETS, *lines]) + "\n}"
+
+    lines = [f"input v0: {rep()}", f"input v1: {rep()} per Link", f"input v2: {rep(summands[1])} per Node"]
+    while len(lines) < length + 3:
+        k = len(lines)
+        step = rng.choice(SET_STEPS if rng.random() < 0.7 else STEPS).format(
+            a=f"v{rng.randrange(max(k - 4, 0), k)}",
+            b=f"v{rng.randrange(k)}",
+            R=rep(),
+            s=rng.choice(summands[1:]),
+            v=summands[1],
+            S=rng.choice(["Node", "Link", "Pair"]),
+            E=rng.choice(["Link", "Pair"]),
+        )
+        for per in "", f" per setof(v{k})":
+            line = f"let v{k} = {step}  output y{k}: typeof(v{k}){per} = v{k}"
+            try:
+                result = elaborate(text_source("<random>", text([*lines, line]))).outputs[f"y{k}"].rep
+            except emlpc.CompileError as error:
+                if error.diagnostics[0].code == "E0320":
+                    continue
+                break
+            if result.size <= _LARGEST // 2 and all(summand.size <= 16 for _, summand in result.terms):
+                lines.append(line)
+            break
+    return text(lines)
+
+
 def random_program(group, seed, length=6, summands=None, steps=STEPS):
     rng = random.Random(f"{group} {seed}")
     summands = ["Scalar", *(summands or GROUPS[group])]

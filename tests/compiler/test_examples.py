@@ -1,4 +1,4 @@
-"""The examples, as written and at sizes that the oracle can hold."""
+"""The examples without sets, as written and at sizes that the oracle can hold."""
 
 import jax
 import numpy as np
@@ -6,12 +6,12 @@ import pytest
 
 import emlpc
 from emlpc.verify import measure, perturbed
-from tests.compiler.harness import EXAMPLES, Case, quickly, relative
+from tests.compiler.harness import EXAMPLES, WITH_SETS, Case, quickly, relative
 
-NAMES = [path.stem for path in sorted(EXAMPLES.glob("*.emlp")) if path.stem != "robots"]
+NAMES = [path.stem for path in sorted(EXAMPLES.glob("*.emlp")) if path.stem not in ("robots", *WITH_SETS)]
 VARIANTS = [*((name, {}) for name in NAMES), ("invariant", {"G": "Lorentz", "k": 4})]
-NOT_COMPACT = ("mixed", "symplectic", "rigid", "jets")
-SMALL = {"cloud": 5, "gcnn": 4, "graph": 4, "sets": 5, "waveform": 12, "jets": 5}
+NOT_COMPACT = ("mixed", "symplectic", "rigid")
+SMALL = {"cloud": 5, "gcnn": 4, "graph": 4, "sets": 5, "waveform": 12}
 
 each = pytest.mark.parametrize(("name", "defines"), VARIANTS, ids=[n + d.get("G", "") for n, d in VARIANTS])
 
@@ -43,20 +43,6 @@ def test_it_draws_no_warning_and_is_equivariant(name, defines):
 @each
 def test_it_is_equivariant_in_float64_with_the_default_compiler(name, defines):
     assert measure(emlpc.compile(EXAMPLES / f"{name}.emlp", **defines)).error < 1e-10
-
-
-def test_padding_cannot_reach_the_jet_tagger():
-    model = emlpc.compile(EXAMPLES / "jets.emlp", n=6)
-    rng, apply = np.random.default_rng(0), quickly(model.apply)
-    params, momentum = perturbed(model, rng, float), rng.normal(size=(6, 4))
-
-    def label(momentum):
-        return apply(params, {"momentum": momentum.ravel(), "present": np.array([1.0, 1, 1, 1, 0, 0])})[
-            "label"
-        ]
-
-    assert relative(label(momentum * [[1], [1], [1], [1], [9], [-3]]), label(momentum)) < 1e-14
-    assert relative(label(momentum * [[1], [1], [1], [9], [1], [1]]), label(momentum)) > 1e-4
 
 
 def test_the_elastic_law_has_no_stress_at_rest():

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from tests.compiler.harness import Case, program, quickly, relative
-from tests.compiler.random_programs import GROUPS, random_program
+from tests.compiler.random_programs import GROUPS, random_program, random_program_with_sets
+from tests.compiler.with_sets import SetCase
 
 SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 12))]
 
@@ -25,6 +26,22 @@ def errors(case):
 def test_random_programs(group, seed):
     source = random_program(group, seed)
     assert np.max(errors(Case(source))) < 1e-10, source
+
+
+@pytest.mark.parametrize("seed", SEEDS[:4])
+@pytest.mark.parametrize("group", GROUPS)
+def test_random_programs_with_sets(group, seed):
+    source = random_program_with_sets(group, seed)
+    case = SetCase(source, sizes=(3, 0, 1))
+    assert case.interpreted_error() < 1e-9, source
+    assert case.symmetry_error() < 1e-9, source
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("group", GROUPS)
+def test_two_derivatives_of_random_programs_with_sets(group):
+    source = random_program_with_sets(group, 0, length=5)
+    assert np.max(SetCase(source, sizes=(2, 0, 1)).derivative_errors()) < 1e-8, source
 
 
 def test_relax_is_the_one_way_out_and_the_check_sees_it():

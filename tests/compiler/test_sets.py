@@ -85,6 +85,7 @@ def test_values_agree_with_the_oracle_on_empty_lone_and_larger_sets(name):
     assert not case.model.warnings
     assert case.interpreted_error() < 1e-10
     assert case.interpreted_error(narrow=False, merge=True, expand_couplings=False) < 1e-10
+    assert case.symmetry_error() < 1e-10
 
 
 def slow_but(*quick):
@@ -96,8 +97,8 @@ def test_two_derivatives_agree_with_the_oracle_and_padding_makes_no_nan(name):
     assert np.max(SetCase(MODELS[name], sizes=(3, 0, 1)).derivative_errors()) < 1e-9
 
 
-@pytest.mark.parametrize("name", slow_but("a periodic potential", "a listed graph", "points"))
-def test_the_group_shifts_and_the_order_of_elements_and_edges(name):
+@pytest.mark.parametrize("name", slow_but("points"))
+def test_verify_finds_no_error(name):
     assert measure(emlpc.compile_source(MODELS[name]), elements=3, samples=3).error < 1e-10
 
 

@@ -13,7 +13,7 @@ from emlpc.ir.interpreter import interpret
 from emlpc.layers.reference import Members
 from emlpc.oracle import Oracle
 from emlpc.samples.batches import Batch
-from emlpc.symmetries import as_given, random_sample, with_sorted_edges
+from emlpc.symmetries import Symmetry, as_given, random_sample, with_sorted_edges
 from tests.compiler.harness import Case, quickly, relative
 
 _IMAGES = 3  # along each lattice vector, either way
@@ -38,6 +38,15 @@ def brute_force(one, x, counts):
         for s, t in edges
         if 0 < np.linalg.norm(position[s] - position[t] + np.array(shift) @ cell) < one.cutoff
     ]
+
+
+def _errors(found, wanted, names):
+    """For each output, over all samples. One that cancels, as a deviation from a mean may, counts as 0.01."""
+    errors = []
+    for name in names:
+        a, b = (np.concatenate([np.ravel(y[name]) for y in side]) for side in (found, wanted))
+        errors.append(np.linalg.norm(a - b) / max(np.linalg.norm(b), 0.01))
+    return errors
 
 
 class SetCase(Case):
@@ -82,13 +91,30 @@ class SetCase(Case):
             wanted = [self.reference(self.params, x) for x in self.samples]
         for y, reference in zip(found, wanted, strict=True):
             assert {name: y[name].shape for name in reference} == jax.tree.map(np.shape, reference)
-        return [relative(*([y[name] for y in side] for side in (found, wanted))) for name in outputs]
+        return _errors(found, wanted, outputs)
 
     def interpreted_error(self, **costs):
         program, arrays = self.program(**costs), dict(self.batch.arrays)
         for names in jax_printer.tiled_sets(program):
             arrays |= jax.tree.map(np.asarray, quickly(lambda x, names=names: tiles(x, *names))(arrays))
         return np.max(self.compared(interpret(program, self.params, arrays)))
+
+    def symmetry_error(self):
+        """Under the group, shifts, and new orders of the elements and edges together."""
+        program = self.program()
+
+        def outputs(samples):
+            batch = self.model.batch([as_given(self.graph, x) for x in samples])
+            return batch.split(interpret(program, self.params, batch.arrays))
+
+        errors, before = [], outputs(self.samples)
+        for _ in range(3):
+            symmetry = Symmetry(self.model, self.rng)
+            orders = [symmetry.orders(x) for x in self.samples]
+            sides = outputs(map(symmetry.moved, self.samples, orders)), map(symmetry.moved, before, orders)
+            found, wanted = ([with_sorted_edges(self.graph, y) for y in side] for side in sides)
+            errors += _errors(found, wanted, self.graph.outputs)
+        return np.max(errors)
 
     def value_error(self, **costs):
         return np.max(self.compared(quickly(self.emitted(**costs))(self.params, self.batch)))

@@ -103,10 +103,11 @@ SOURCES = {
     }""",
 }
 
-# Each model of each example, as `file:Model`, or as `file` if it is the only one there.
+# Each model of each example without sets, as `file:Model`, or as `file` if it is the only one there.
 MODELS = [
     path.relative_to(EXAMPLES).with_suffix("").as_posix() + (f":{name}" if len(names) > 1 else "")
     for path in sorted(EXAMPLES.rglob("*.emlp"))
+    if "\n  set " not in path.read_text("utf-8")
     for names in [re.findall(r"^model (\w+)", path.read_text("utf-8"), re.M)]
     for name in names
 ]

@@ -241,8 +241,25 @@ class Rep:
     def __repr__(self) -> str:
         if self.layout:
             return self.layout.spelling
-        terms = (str(summand) if copies == 1 else f"{copies}*{summand}" for copies, summand in self.terms)
-        return " + ".join(terms) or "0*Scalar"
+        terms = [str(summand) if copies == 1 else f"{copies}*{summand}" for copies, summand in self.terms]
+        return " + ".join(_without_repeats(terms)) or "0*Scalar"
+
+
+def _without_repeats(terms: list[str]) -> Iterator[str]:
+    """A short run of terms that comes three times or more is written once, as in `32*(Scalar + V)`."""
+    start = 0
+    while start < len(terms):
+        for length in range(2, 9):
+            run, count = terms[start : start + length], 1
+            while terms[start + count * length : start + (count + 1) * length] == run:
+                count += 1
+            if count >= 3:
+                yield f"{count}*({' + '.join(run)})"
+                start += count * length
+                break
+        else:
+            yield terms[start]
+            start += 1
 
 
 def _sum_positions(reps: tuple[Rep, ...]) -> Array:
