@@ -2,7 +2,7 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from pprint import pformat
@@ -69,6 +69,11 @@ def _dump(typed: TypedGraph, stage: str) -> Iterable[str]:
     return dumps.block_lines(analysis.unpruned if stage == "split" else analysis.blocks)
 
 
+def _work(flops: int, flops_per: Mapping[str, int]) -> list[str]:
+    on_elements = [f"{count:,} per {rows}" for rows, count in flops_per.items()]
+    return [f"{flops:,}", *on_elements] if flops else on_elements
+
+
 def _print(summary: Summary) -> None:
     """Names are escaped before the tables are laid out, so that their columns stay aligned."""
     width = None if sys.stdout.isatty() else 240
@@ -76,18 +81,21 @@ def _print(summary: Summary) -> None:
     ports = Table("", "slice", "name", "rep", box=None, pad_edge=False)
     for side, array, slices in ("input", "x", summary.inputs), ("output", "y", summary.outputs):
         for part in slices:
-            ports.add_row(side, f"{array}[{part.start}:{part.stop}]", part.name, visible(part.rep))
+            place = f"{array}[{part.start}:{part.stop}]" if summary.flat else ""
+            ports.add_row(side, place, part.name, visible(part.rep))
     layers = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for title in "layer", "rep", "blocks", "weights", "dense", "FLOPs", "lowering":
         number = title in ("weights", "dense", "FLOPs")
         layers.add_column(title, justify="right" if number else "left", no_wrap=number, overflow="fold")
     for row in summary.layers:
         blocks = " ".join(row.blocks) + "".join(f"\ndropped: {visible(rep)}" for rep in row.dropped)
-        numbers = (f"{n:,}" if n else "" for n in (row.weights, row.dense, row.flops))
-        layers.add_row(row.name, visible(row.rep), blocks.strip(), *numbers, ", ".join(row.lowering))
+        numbers = (f"{n:,}" if n else "" for n in (row.weights, row.dense))
+        flops = "\n".join(_work(row.flops, row.flops_per))
+        layers.add_row(row.name, visible(row.rep), blocks.strip(), *numbers, flops, ", ".join(row.lowering))
     with console.capture() as captured:
         console.print(f"{summary.model} over {visible(summary.group)}")
         console.print("", ports, "", layers, "", sep="\n")
-        console.print(f"{summary.weights:,} weights; {summary.flops:,} FLOPs a sample, forwards.")
+        elements = "".join(f", {work}" for work in _work(0, summary.flops_per))
+        console.print(f"{summary.weights:,} weights; {summary.flops:,} FLOPs a sample{elements}, forwards.")
         console.print("A block is copies × sites × fibre. A dropped one is always zero, or is never read.")
     print(*(line.rstrip() for line in captured.get().splitlines()), sep="\n")

@@ -62,7 +62,7 @@ class Code(StrEnum):
     SINGULAR = "W0006"
     HOMOGENEOUS = "W0007"
     NOT_FINITE_ROWS = "W0008"
-    PERIODIC = "W0008"
+    PERIODIC = "W0009"
     CHANGED_PARAMETER = "W0010"
 
     @property

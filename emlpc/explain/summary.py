@@ -3,10 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 from math import log2, prod
 from typing import assert_never
 
+from emlpc.backends.interface import interface_of
 from emlpc.ir import blocks
 from emlpc.ir import tensors as t
 from emlpc.ir.blocks import Block, Port, Slot
@@ -16,9 +16,8 @@ from emlpc.ir.tensors import Tensor
 from emlpc.ir.typed import Node, TypedGraph
 from emlpc.layers.interface import Concat, Input
 from emlpc.layers.linear import Linear
-from emlpc.backends.interface import interface_of
-from emlpc.samples import ports as samples
 from emlpc.pipeline import Analysis
+from emlpc.samples import ports as samples
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Summary:
-    """`weights` counts a shared weight once."""
+    """`weights` counts a shared weight once. A model with sets is not `flat`: it has no `x` and `y`."""
 
     model: str
     group: str
@@ -63,6 +62,7 @@ class Summary:
     weights: int
     flops: int
     flops_per: dict[str, int]
+    flat: bool
 
 
 def summarise(typed: TypedGraph, analysis: Analysis, program: Program) -> Summary:
@@ -98,7 +98,17 @@ def summarise(typed: TypedGraph, analysis: Analysis, program: Program) -> Summar
     weights = sum(prod(weight.shape) for weight in graph.weights.values())
     interface = interface_of(graph)
     inputs, outputs = _slices(graph.inputs, interface.inputs), _slices(graph.outputs, interface.outputs)
-    return Summary(graph.name, graph.group, inputs, outputs, rows, weights, total[BATCH.name], _on_elements(total))
+    return Summary(
+        graph.name,
+        graph.group,
+        inputs,
+        outputs,
+        rows,
+        weights,
+        total[BATCH.name],
+        _on_elements(total),
+        not interface.sets,
+    )
 
 
 def _type(rep: str, per: str | None, point: bool, labels: Sequence[object] | None) -> str:

@@ -57,7 +57,9 @@ def test_too_many_edges_are_refused_before_they_are_listed():
 def test_padding_takes_few_sizes_and_wastes_little_where_it_costs():
     sizes = [padded_size(count) for count in range(10**5)]
     assert all(size >= count for count, size in enumerate(sizes))
-    assert len(set(sizes)) < 45 and max(size / count for count, size in enumerate(sizes) if count > 2**14) < 1.13
+    assert (
+        len(set(sizes)) < 45 and max(size / count for count, size in enumerate(sizes) if count > 2**14) < 1.13
+    )
 
 
 SOURCE = """model M over O(3) {
