@@ -49,7 +49,7 @@ def random_sample(model: Model, rng: np.random.Generator, elements: int | None =
     for one in graph.sets.values():
         if isinstance(one, sets.Neighbours):  # in a box so small that there are edges, and periodic images
             count, size = sample[one.position].shape
-            side = 0.7 * one.cutoff * max(count, 1) ** (1 / size)
+            side = (0.9 if one.cell else 0.7) * one.cutoff * max(count, 1) ** (1 / size)
             sample[one.position] = side * rng.random((count, size))
             if one.cell:
                 vectors = len(sample[one.cell]) // size

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from math import prod
 from types import ModuleType
 from typing import Any
@@ -67,7 +68,7 @@ class Reference:
 
     def blocks(self, x: Vector, rep: Rep) -> dict[Summand, Vector]:
         """A vector as an array (copies, *sites, fibre) for each kind of summand. Leading axes stay."""
-        return {kind: x[..., positions] for kind, positions in rep.kind_positions().items()}
+        return {kind: x[..., positions] for kind, positions in _positions(_Same(rep)).items()}
 
     def copies(self, x: Vector, rep: Rep) -> list[tuple[Summand, Vector]]:
         """A vector as its copies in order, each with its kind and of the shape (*sites, fibre)."""
@@ -78,7 +79,7 @@ class Reference:
         self, parts: Sequence[tuple[Summand, Vector]], rep: Rep, leading: tuple[int, ...] = ()
     ) -> Vector:
         """The inverse of `blocks`. A kind may come in several parts, in order."""
-        places = rep.kind_positions()
+        places = _positions(_Same(rep))
         flat = [part for kind in places for other, part in parts if other == kind]
         flat = [part.reshape(*leading, prod(part.shape[len(leading) :])) for part in flat]
         order = np.concatenate([np.zeros(0, int), *(positions.ravel() for positions in places.values())])
@@ -99,6 +100,27 @@ class Reference:
         return functions.lookup(name, exponent).value(self.xp, x)
 
 
+@dataclass(frozen=True)
+class _Same:
+    """A key for this very object, since equal reps may differ in layout and basis.
+
+    A layer's meaning is taken again for every element, so what it asks of its reps is remembered.
+    """
+
+    value: Any
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and other.value is self.value
+
+
+@lru_cache(256)
+def _positions(rep: _Same) -> dict[Summand, Array]:
+    return rep.value.kind_positions()
+
+
 def _kind_of_each_copy(rep: Rep) -> list[Summand]:
     return [summand.kind for copies, summand in rep.terms for _ in range(copies)]
 
@@ -110,6 +132,12 @@ def dimensions(kind: Summand) -> list[int]:
 
 def dense_maps(source: Summand, target: Summand, support: int | None = None) -> Array:
     """Every basis element of the maps between two kinds: (elements, target size, source size)."""
+    return _dense_maps(_Same(source), _Same(target), support)
+
+
+@lru_cache(256)
+def _dense_maps(first: "_Same", second: "_Same", support: int | None) -> Array:
+    source, target = first.value, second.value
     parts = [_multiplied_out(basis, source, target) for basis in solve.maps(source, target, support)]
     return np.concatenate([np.zeros((0, target.size, source.size)), *parts])
 

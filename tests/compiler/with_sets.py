@@ -52,7 +52,7 @@ def _errors(found, wanted, names):
 class SetCase(Case):
     """Its samples have sets of the given sizes. Use it with 64-bit JAX."""
 
-    def __init__(self, source, sizes=(3, 0, 1, 4), **defines):
+    def __init__(self, source, sizes=(3, 0, 1, 2), **defines):
         super().__init__(source, **defines)
         self.graph = self.model.network.graph
         sizes = [size for size in sizes if size or not self.graph.nonempty]

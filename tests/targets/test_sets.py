@@ -9,6 +9,7 @@ import pytest
 import emlpc
 from emlpc import pipeline
 from emlpc.backends.loader import import_package
+from emlpc.ir.interpreter import interpret
 from emlpc.symmetries import as_given, with_sorted_edges
 from tests.compiler.harness import relative
 from tests.compiler.test_sets import MODELS
@@ -44,18 +45,19 @@ def single(batch):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_torch_agrees_with_the_oracle_in_values_and_gradients(name):
+def test_torch_agrees_with_the_oracle_and_has_the_weights_gradients(name):
     case, package, batch, _ = prepared(name)
     net = package.Model(dtype=torch.float64)
     outputs = net(batch)
     assert error(name, outputs) < 1e-10
     if case.params:
         sum(y.sin().sum() for y in outputs.values()).backward()
+        program = case.program()
         direction = {k: case.rng.normal(size=w.shape) for k, w in case.params.items()}
 
         def loss(step):
             moved = {k: w + step * direction[k] for k, w in case.params.items()}
-            return sum(np.sin(y).sum() for x in case.samples for y in case.reference(moved, x).values())
+            return sum(np.sin(y).sum() for y in interpret(program, moved, case.batch.arrays).values())
 
         found = sum((w.grad.numpy() * direction[k]).sum() for k, w in net.named_parameters())
         assert found == pytest.approx((loss(1e-6) - loss(-1e-6)) / 2e-6, rel=1e-5)
