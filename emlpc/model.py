@@ -17,7 +17,7 @@ from emlpc.algebra.matrices import Array
 from emlpc.backends.loader import import_package
 from emlpc.checkpoint.contents import Checkpoint, Run
 from emlpc.diagnostics import Diagnostic, Source
-from emlpc.elaborate import elaborate, elaborate_origin
+from emlpc.elaborate import elaborate_origin
 from emlpc.ir.blocks import BlockGraph, Scaler
 from emlpc.ir.typed import Origin, TypedGraph
 from emlpc.passes.set_usage import with_outputs
@@ -206,7 +206,9 @@ def _compile(
     source: Source, name: str | None, include: Iterable[str | os.PathLike[str]], defines: Mapping[str, object]
 ) -> Model:
     folders = [include] if isinstance(include, str | os.PathLike) else include
-    return _logged(from_typed(elaborate(source, model=name, defines=defines, include=[*map(Path, folders)])))
+    return _logged(
+        from_typed(pipeline.typed_graph(source, model=name, defines=defines, include=[*map(Path, folders)]))
+    )
 
 
 def _logged(model: Model) -> Model:

@@ -1,18 +1,25 @@
 """The way through the compiler.
 
-text → syntax tree → typed graph → block graph → tensor program → JAX | PyTorch | ONNX
-       `parse`       `elaborate`   `analyse`     `lower`          `emit`
+text → typed graph → block graph → tensor program → JAX | PyTorch | ONNX
+       `typed_graph` `analyse`     `tensor_program` `emit`
+
+`build` runs them all. Inside `with timed() as seconds`, each stage adds its time to that dict.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
+from time import perf_counter
+from types import ModuleType
 
 from emlpc.algebra.matrices import Array
 from emlpc.diagnostics import CompileError, Diagnostic, Source
-from emlpc.elaborate import elaborate_all
+from emlpc.elaborate import elaborate, elaborate_all
 from emlpc.ir.blocks import BlockGraph, Scaler
+from emlpc.ir.program import Program
 from emlpc.ir.typed import TypedGraph
 from emlpc.passes.freeze import freeze
 from emlpc.passes.prune import prune
@@ -22,6 +29,8 @@ from emlpc.passes.warn import warnings
 from emlpc.solve import spans_only
 
 TARGETS = ("jax", "torch", "onnx")
+
+_seconds: ContextVar[dict[str, float] | None] = ContextVar("seconds", default=None)
 
 
 @dataclass(frozen=True)
@@ -33,10 +42,37 @@ class Analysis:
     warnings: tuple[Diagnostic, ...]
 
 
+def build(
+    source: Source, target: str = "jax", defines: Mapping[str, object] | None = None
+) -> dict[str, bytes]:
+    """A whole compile: the files of a package, with initial weights."""
+    return emit(analyse(typed_graph(source, defines=defines or {})).blocks, target)
+
+
+def typed_graph(
+    source: Source, *, model: str | None = None, defines: Mapping[str, object], include: Sequence[Path] = ()
+) -> TypedGraph:
+    with _stage("parse and type-check"):
+        return elaborate(source, model=model, defines=defines, include=include)
+
+
 def analyse(typed: TypedGraph) -> Analysis:
-    whole = split(typed)
-    live, reach = prune(Reach(whole.graph, typed.group.tolerance))
-    return Analysis(whole.graph, freeze(live, whole.fans), tuple(warnings(typed, reach)))
+    with _stage("solve and split"):
+        whole = split(typed)
+    with _stage("prune"):
+        live, reach = prune(Reach(whole.graph, typed.group.tolerance))
+        frozen = freeze(live, whole.fans)
+    with _stage("warn"):
+        return Analysis(whole.graph, frozen, tuple(warnings(typed, reach)))
+
+
+def tensor_program(
+    graph: BlockGraph, target: str = "jax", scalers: Mapping[str, Scaler] | None = None
+) -> Program:
+    from emlpc.lower.program import lower  # `check` stops short of this
+
+    with _stage("lower"):
+        return lower(graph, scalers, _printer(target).COSTS)
 
 
 def emit(
@@ -44,12 +80,17 @@ def emit(
     target: str = "jax",
     scalers: Mapping[str, Scaler] | None = None,
     trained: Mapping[str, Array] | None = None,
+    **options: bool,
 ) -> dict[str, bytes]:
-    """The files of a target's package. Each target's printer has `COSTS` and `emit`."""
-    from emlpc.lower.program import lower  # `check` stops short of this
+    """The files of a target's package. `options` are the target's own, such as ONNX's `named`."""
+    program = tensor_program(graph, target, scalers)
+    with _stage("print"):
+        return _printer(target).emit(program, trained, **options)
 
-    printer = import_module(f"emlpc.backends.{target}_printer")
-    return printer.emit(lower(graph, scalers, printer.COSTS), trained)
+
+def _printer(target: str) -> ModuleType:
+    """Each has `COSTS` and `emit`."""
+    return import_module(f"emlpc.backends.{target}_printer")
 
 
 def check(
@@ -71,3 +112,22 @@ def findings(typed: TypedGraph) -> tuple[Diagnostic, ...]:
             return analyse(typed).warnings
     except CompileError as error:
         return error.diagnostics
+
+
+@contextmanager
+def timed() -> Iterator[dict[str, float]]:
+    """The seconds that each stage takes within the block."""
+    seconds: dict[str, float] = {}
+    token = _seconds.set(seconds)
+    try:
+        yield seconds
+    finally:
+        _seconds.reset(token)
+
+
+@contextmanager
+def _stage(name: str) -> Iterator[None]:
+    start = perf_counter()
+    yield
+    if (seconds := _seconds.get()) is not None:
+        seconds[name] = seconds.get(name, 0.0) + perf_counter() - start

@@ -12,14 +12,12 @@ from rich.console import Console
 from rich.table import Table
 
 from emlpc import pipeline
-from emlpc.backends.jax_printer import COSTS
 from emlpc.cli.options import add_json_flag, add_source_flags, print_json, report
 from emlpc.cli.reading import read_typed
 from emlpc.diagnostics.render import visible
 from emlpc.explain import dumps
 from emlpc.explain.summary import Summary, summarise
 from emlpc.ir.typed import TypedGraph
-from emlpc.lower.program import lower
 from emlpc.syntax import parse
 from emlpc.system.files import atomic_file
 
@@ -45,7 +43,7 @@ def run(args: Namespace) -> int:
         return 0
     analysis = pipeline.analyse(typed)
     report(analysis.warnings)
-    summary = summarise(typed, analysis, lower(analysis.blocks, None, COSTS))
+    summary = summarise(typed, analysis, pipeline.tensor_program(analysis.blocks))
     if args.graph:
         from emlpc.explain.picture import svg  # networkx is slow to import
 
@@ -65,7 +63,7 @@ def _dump(typed: TypedGraph, stage: str) -> Iterable[str]:
         return dumps.typed_lines(typed)
     analysis = pipeline.analyse(typed)
     if stage == "tensors":
-        return dumps.tensor_lines(lower(analysis.blocks, None, COSTS))
+        return dumps.tensor_lines(pipeline.tensor_program(analysis.blocks))
     return dumps.block_lines(analysis.unpruned if stage == "split" else analysis.blocks)
 
 

@@ -3,12 +3,13 @@
 from argparse import Namespace
 from collections.abc import Mapping
 
+from emlpc import pipeline
 from emlpc.algebra.matrices import Array
 from emlpc.checkpoint.contents import Checkpoint
 from emlpc.checkpoint.file import is_checkpoint, read_checkpoint
 from emlpc.cli.options import report
 from emlpc.diagnostics import Code, Fault
-from emlpc.elaborate import elaborate, elaborate_origin
+from emlpc.elaborate import elaborate_origin
 from emlpc.ir.typed import TypedGraph
 from emlpc.model import Model, from_checkpoint, from_typed
 from emlpc.syntax import read_source
@@ -19,7 +20,7 @@ def read_typed(args: Namespace) -> TypedGraph:
     if is_checkpoint(args.file):
         return elaborate_origin(read_saved(args).origin, dict(args.defines))
     source = read_source(args.file)
-    return elaborate(source, model=args.model, defines=dict(args.defines), include=args.include)
+    return pipeline.typed_graph(source, model=args.model, defines=dict(args.defines), include=args.include)
 
 
 def read_model(args: Namespace) -> tuple[Model, Mapping[str, Array] | None]:

@@ -10,11 +10,13 @@ import numpy as np
 import pytest
 
 import emlpc
+from emlpc import pipeline
 from emlpc.backends import onnx_graph
 from emlpc.backends.loader import import_package
 from emlpc.cli.main import main
 from emlpc.ir.blocks import Scaler
 from emlpc.model import with_network
+from emlpc.syntax import read_source
 from tests.targets.cases import case, imported, relative
 from tests.targets.programs import EXAMPLES
 
@@ -122,3 +124,12 @@ sys.exit(main())
         [sys.executable, "-c", script, *flags], check=True, env=os.environ | {"PYTHONHASHSEED": "7"}
     )
     assert {path.name: path.read_bytes() for path in (tmp_path / "there").iterdir()} == here
+
+
+def test_the_pipeline_runs_a_whole_compile_and_times_its_stages(tmp_path, capsys):
+    with pipeline.timed() as seconds:
+        files = pipeline.build(read_source(POLICY))
+    assert list(seconds) == ["parse and type-check", "solve and split", "prune", "warn", "lower", "print"]
+    assert main(["build", str(POLICY), "-o", str(tmp_path / "policy"), "--timings"]) == 0
+    assert [line.partition(":")[0] for line in capsys.readouterr().err.splitlines()] == list(seconds)
+    assert files["__init__.py"] == (tmp_path / "policy" / "__init__.py").read_bytes()
