@@ -42,9 +42,11 @@ def test_a_jets_class_does_not_depend_on_the_slots_that_it_is_padded_to():
     interface = interface_of(case.graph)
     jet = prepare(interface, case.samples[0])
     labels = [
-        interpret(case.program(), case.params, join(interface, [jet], {"batch": 1, "Particle": slots}))[
-            "label"
-        ]
+        interpret(
+            case.program(tiled_from=np.inf),
+            case.params,
+            join(interface, [jet], {"batch": 1, "Particle": slots}),
+        )["label"]
         for slots in (5, 8, 16)
     ]
     assert np.ptp(labels[0]) > 0 and relative(labels[1:], [labels[0]] * 2) < 1e-14

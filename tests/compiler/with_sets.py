@@ -40,6 +40,13 @@ def brute_force(one, x, counts):
     ]
 
 
+def interpreted(program, params, arrays):
+    """With the indices of any tiles that the program reads."""
+    for names in jax_printer.tiled_sets(program):
+        arrays = arrays | jax.tree.map(np.asarray, quickly(lambda x, names=names: tiles(x, *names))(arrays))
+    return interpret(program, params, arrays)
+
+
 def _errors(found, wanted, names):
     """For each output, over all samples. One that cancels, as a deviation from a mean may, counts as 0.01."""
     errors = []
@@ -94,14 +101,11 @@ class SetCase(Case):
         return _errors(found, wanted, outputs)
 
     def interpreted_error(self, **costs):
-        program, arrays = self.program(**costs), dict(self.batch.arrays)
-        for names in jax_printer.tiled_sets(program):
-            arrays |= jax.tree.map(np.asarray, quickly(lambda x, names=names: tiles(x, *names))(arrays))
-        return np.max(self.compared(interpret(program, self.params, arrays)))
+        return np.max(self.compared(interpreted(self.program(**costs), self.params, self.batch.arrays)))
 
     def symmetry_error(self):
         """Under the group, shifts, and new orders of the elements and edges together."""
-        program = self.program()
+        program = self.program(tiled_from=np.inf)
 
         def outputs(samples):
             batch = self.model.batch([as_given(self.graph, x) for x in samples])

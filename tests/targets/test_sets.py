@@ -52,7 +52,7 @@ def test_torch_agrees_with_the_oracle_and_has_the_weights_gradients(name):
     assert error(name, outputs) < 1e-10
     if case.params:
         sum(y.sin().sum() for y in outputs.values()).backward()
-        program = case.program()
+        program = case.program(tiled_from=np.inf)
         direction = {k: case.rng.normal(size=w.shape) for k, w in case.params.items()}
 
         def loss(step):
