@@ -97,6 +97,8 @@ class _Jax:
                 return f'einsum("{spec}", {listed})'
             case t.Convolve(spectral):
                 return f"rt.{'convolve_spectral' if spectral else 'convolve'}({listed})"
+            case t.Correlate(window, margins):
+                return f"rt.correlate({listed}, {window.stride}, {window.dilation}, {margins})"
             case t.Map(function, exponent):
                 return functions.lookup(function, exponent).jax.format(x)
         assert_never(op)

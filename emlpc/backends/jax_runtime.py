@@ -270,15 +270,27 @@ def convolve(x: Array, kernel: Array) -> Array:
         axis, reach = -1 - len(window), window[0] // 2
         parts = [convolve(jnp.roll(x, reach - k, axis), kernel[k]) for k in range(window[0])]
         return sum(parts[1:], parts[0])
-    # XLA wants exactly one axis before the grid.
+    rows = [(0, 0)] * (x.ndim - 1 - len(window))
+    x = jnp.pad(x, [*rows, *((n // 2, n // 2) for n in window), (0, 0)], mode="wrap")
+    return correlate(x, kernel, 1, 1, (0,) * len(window))
+
+
+def correlate(x: Array, kernel: Array, stride: int, dilation: int, margins: Sequence[int]) -> Array:
+    """Of x (..., *cells, in) with a kernel (*window, in, out). `margins` of zeros lie at both ends."""
+    # XLA wants exactly one axis before the cells.
     if x.ndim > kernel.ndim:
-        return jax.vmap(convolve, (0, None))(x, kernel)
+        return jax.vmap(lambda row: correlate(row, kernel, stride, dilation, margins))(x)
     if x.ndim < kernel.ndim:
-        return convolve(x[None], kernel)[0]
-    x = jnp.pad(x, [(0, 0), *((n // 2, n // 2) for n in window), (0, 0)], mode="wrap")
-    cells = "abc"[: len(window)]
-    layout = f"N{cells}C", f"{cells}IO", f"N{cells}C"
-    return jax.lax.conv_general_dilated(x, kernel, (1,) * len(window), "VALID", dimension_numbers=layout)
+        return correlate(x[None], kernel, stride, dilation, margins)[0]
+    cells = "abc"[: len(margins)]
+    return jax.lax.conv_general_dilated(
+        x,
+        kernel,
+        window_strides=[stride] * len(cells),
+        padding=[(margin, margin) for margin in margins],
+        rhs_dilation=[dilation] * len(cells),
+        dimension_numbers=(f"N{cells}C", f"{cells}IO", f"N{cells}C"),
+    )
 
 
 def convolve_spectral(x: Array, kernel: Array) -> Array:

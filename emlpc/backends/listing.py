@@ -34,6 +34,7 @@ DialectOp: TypeAlias = (
     | t.Map
     | t.Einsum
     | t.Convolve
+    | t.Correlate
 )
 
 
@@ -260,7 +261,7 @@ class _Function:
                 text = f"{self.operand(xs[0], _ATOM)}[{':, ' * axis}{start or ''}:{stop}]"
             case t.Transpose() | t.Reduce() | t.Broadcast() | t.Gather():  # perhaps methods of their operand
                 text = self.dialect.call(tensor.op, tensor, [self.operand(x, _ATOM) for x in xs])
-            case t.Pad() | t.Concat() | t.Segment() | t.Map() | t.Einsum() | t.Convolve():
+            case t.Pad() | t.Concat() | t.Segment() | t.Map() | t.Einsum() | t.Convolve() | t.Correlate():
                 text = self.dialect.call(tensor.op, tensor, [self.operand(x, _SUM) for x in xs])
             case t.Coupling() | t.Variable():
                 raise AssertionError(f"lowering leaves no {tensor.op}")

@@ -24,6 +24,7 @@ from emlpc.checkpoint.transplant import transplant
 from emlpc.diagnostics import Code, CompileError, Diagnostic, Fault
 from emlpc.elaborate import elaborate_origin
 from emlpc.ir.blocks import BlockGraph, Scaler
+from emlpc.ir.sets import Lattice
 from emlpc.ir.typed import Origin, TypedGraph
 from emlpc.passes.offsets import bias_responses, changes_fit, offset_of
 
@@ -70,7 +71,8 @@ def _other_shape(old: BlockGraph, new: BlockGraph) -> str | None:
 
 
 def _misfit(problem: str) -> Fault:
-    hint = "only sizes that the weights do not depend on can change: n in S(n), or a grid under `support`"
+    hint = "only sizes that the weights do not depend on can change: "
+    hint += "n in S(n), a lattice, or a grid under `support`"
     return Fault(Code.CHECKPOINT, f"the weights do not fit the model with these parameters: {problem}", hint)
 
 
@@ -104,7 +106,11 @@ def parameter_warnings(origin: Origin, defines: Defines, typed: TypedGraph) -> l
 
 def _sizes(typed: TypedGraph) -> list[int]:
     ports = [*typed.inputs.values(), *typed.outputs.values()]
-    return [factor.size for factor in typed.group.factors] + [node.rep.size for node in ports]
+    sizes = [factor.size for factor in typed.group.factors] + [node.rep.size for node in ports]
+    for node in typed.inputs.values():  # an output's lattice may follow from a stride, which is no size
+        if node.per and isinstance(node.per.definition, Lattice):
+            sizes += node.per.definition.sizes
+    return sizes
 
 
 def resized_scalers(checkpoint: Checkpoint, graph: BlockGraph, reps: Mapping[str, Rep]) -> dict[str, Scaler]:

@@ -52,6 +52,8 @@ def mean_square(op: blocks.BlockOp, inputs: Sequence[float], copies: Sequence[in
             | blocks.Reduce()
             | blocks.Gather()
             | blocks.Pool()
+            | blocks.Windows()
+            | blocks.Resample()
         ):
             return inputs[0] if inputs else 1.0
         case blocks.Join():

@@ -4,6 +4,7 @@ from dataclasses import replace
 from math import prod
 from typing import assert_never
 
+from emlpc.diagnostics.limits import Limit
 from emlpc.ir import blocks, sets
 from emlpc.ir.bases import Dense, Irreducible, MapFactor, Orbits, Partitions, Stencil
 from emlpc.ir.blocks import Block, BlockGraph, Labels, Shape, Slot, Term
@@ -36,6 +37,8 @@ def block_sets(graph: BlockGraph) -> dict[Block, str | None]:
                 per[block] = graph.inputs[port].per if port in graph.inputs else None
             case blocks.Gather() | blocks.Shifts() | blocks.Noise() | blocks.Watch():
                 per[block] = block.op.per
+            case blocks.Windows() | blocks.Resample():
+                per[block] = block.op.per
             case blocks.Pool(name):
                 per[block] = sets.set_at(graph.sets[name], "target") if name in graph.sets else None
             case blocks.Grad():
@@ -57,6 +60,8 @@ def block_sets(graph: BlockGraph) -> dict[Block, str | None]:
 def _reads_per(block: Block, own: str | None, graph: BlockGraph) -> str | None:
     if isinstance(block.op, blocks.Gather):
         return sets.set_at(graph.sets[block.op.per], block.op.end)
+    if isinstance(block.op, blocks.Windows | blocks.Resample):
+        return block.op.source
     return block.op.per if isinstance(block.op, blocks.Pool) else own
 
 
@@ -91,6 +96,11 @@ def block_fits(block: Block, graph: BlockGraph) -> bool:
             cell = graph.inputs.get(edges.cell or "") if isinstance(edges, sets.Neighbours) else None
             vectors = sum(piece.shape.copies for piece in cell.pieces) if cell else 0
             return not shapes and shape == Shape(vectors)
+        case blocks.Windows():
+            return len(shapes) == 1 and _windows_fit(op, shapes[0], shape, graph)
+        case blocks.Resample(_, _, how):
+            sizes = [pair[::-1] if how == "repeat" else pair for pair in _paired_sizes(op, graph)]
+            return shapes == [shape] and bool(sizes) and not any(fine % coarse for fine, coarse in sizes)
         case blocks.Take(copies):
             if len(shapes) != 1 or not alike or len(copies) != shape.copies:
                 return False
@@ -104,6 +114,25 @@ def block_fits(block: Block, graph: BlockGraph) -> bool:
         case blocks.Grad():
             return shapes == [Shape(1), shape] and isinstance(block.inputs[1].op, blocks.Watch)
     assert_never(op)
+
+
+def _paired_sizes(op: blocks.Windows | blocks.Resample, graph: BlockGraph) -> list[tuple[int, int]]:
+    """For each axis, the sizes of the lattices read and written. It is empty if they are no such pair."""
+    old, new = graph.sets.get(op.source), graph.sets.get(op.per)
+    if isinstance(old, sets.Lattice) and isinstance(new, sets.Lattice) and len(old.sizes) == len(new.sizes):
+        return list(zip(old.sizes, new.sizes, strict=True))
+    return []
+
+
+def _windows_fit(op: blocks.Windows, source: Shape, result: Shape, graph: BlockGraph) -> bool:
+    sizes, window = _paired_sizes(op, graph), op.window
+    places = (window.support ** len(sizes),) if window.support > 1 else ()
+    return (
+        bool(sizes)
+        and result == replace(source, sites=places + source.sites)
+        and all(window.is_centred(size, count) and count <= window.count(size, True) for size, count in sizes)
+        and prod(window.span(count) for _, count in sizes) <= Limit.TUPLES.current
+    )
 
 
 def _couple_fits(op: blocks.Couple, operands: list[Shape], result: Shape) -> bool:

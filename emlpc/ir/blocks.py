@@ -9,13 +9,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 from emlpc.algebra.matrices import Array
 from emlpc.ir.bases import MapBasis
-from emlpc.ir.sets import End, Label, Set
+from emlpc.ir.sets import End, Label, Lattice, Set
 from emlpc.ir.tensors import Reduction
 from emlpc.ir.typed import in_order
+from emlpc.ir.windows import Window
 
 
 @dataclass(frozen=True)
@@ -162,6 +163,32 @@ class Shifts:
 
 
 @dataclass(frozen=True)
+class Windows:
+    """For each cell of the lattice `per`, its window on the lattice `source`. The two have one centre.
+
+    The window's cells, row-major, become the first site axis, unless there is only one.
+    Past the edge, it reads zeros, or if `periodic` the cells at the other end.
+    """
+
+    source: str
+    per: str
+    window: Window
+    periodic: bool
+
+
+Resampling: TypeAlias = Literal["mean", "max", "repeat"]
+
+
+@dataclass(frozen=True)
+class Resample:
+    """From the lattice `source` to `per`. A cell of the coarser one is a block of cells of the finer."""
+
+    source: str
+    per: str
+    how: Resampling
+
+
+@dataclass(frozen=True)
 class Noise:
     """For each row and copy, 0 with probability `rate` and else 1 / (1 - rate). Without a key, 1."""
 
@@ -183,7 +210,21 @@ class Grad:
 
 
 BlockOp: TypeAlias = (
-    Read | Linear | Couple | Pointwise | Take | Join | Reduce | Gather | Pool | Shifts | Noise | Watch | Grad
+    Read
+    | Linear
+    | Couple
+    | Pointwise
+    | Take
+    | Join
+    | Reduce
+    | Gather
+    | Pool
+    | Shifts
+    | Windows
+    | Resample
+    | Noise
+    | Watch
+    | Grad
 )
 
 
@@ -269,6 +310,15 @@ class BlockGraph:
     weights: Mapping[str, Weight]
     sets: Mapping[str, Set] = field(default_factory=dict)
     nonempty: tuple[str, ...] = ()
+
+    def cells(self, port: Port) -> tuple[int, ...]:
+        """The sizes of the lattice that a port is per, if any. All its cells lie in their sample's row."""
+        per = self.sets[port.per] if port.per else None
+        return per.sizes if isinstance(per, Lattice) else ()
+
+    def columns(self, port: Port) -> int:
+        """The width of a port's rows, if labels count as one-hot vectors."""
+        return prod(self.cells(port)) * port.size
 
     @cached_property
     def blocks(self) -> list[Block]:

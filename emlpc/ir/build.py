@@ -187,6 +187,13 @@ def convolve(x: Tensor, kernel: Tensor) -> Tensor:
     return Tensor(t.Convolve(spectral), (x, kernel), (*x.shape[:-1], kernel.shape[-1]))
 
 
+def correlate(op: t.Correlate, x: Tensor, kernel: Tensor) -> Tensor:
+    first = len(x.shape) - 1 - len(op.margins)
+    sizes = (known(x.shape[axis]) + 2 * margin for axis, margin in enumerate(op.margins, first))
+    counts = (op.window.count(size, padded=False) for size in sizes)
+    return Tensor(op, (x, kernel), (*x.shape[:first], *counts, kernel.shape[-1]))
+
+
 @dataclass(frozen=True)
 class Formula:
     """A tensor with Python's operators, so that pointwise formulas read as maths: `y * (1 - y)`."""

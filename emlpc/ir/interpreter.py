@@ -99,6 +99,8 @@ class Interpreter:
                 return np.einsum(spec, coefficients.array.astype(self.dtype), *xs, optimize=True)
             case t.Convolve():
                 return _convolve(xs[0], xs[1])
+            case t.Correlate():
+                return _correlate(y.op, xs[0], xs[1], shape)
         assert_never(y.op)
 
 
@@ -115,6 +117,18 @@ def _segment(how: str, x: Array, axis: int, index: Array, size: int) -> Array:
         y[index] = -np.inf
     (np.maximum if how == "max" else np.add).at(y, index, x)
     return np.moveaxis(y, 0, axis)
+
+
+def _correlate(op: t.Correlate, x: Array, kernel: Array, shape: tuple[int, ...]) -> Array:
+    window, first = op.window, x.ndim - 1 - len(op.margins)
+    for axis, margin in enumerate(op.margins, first):
+        x = _padded(x, axis, margin, margin)
+    y = np.zeros(shape, x.dtype)
+    for place in np.ndindex(kernel.shape[:-2]):
+        starts = zip(window.dilation * np.array(place), shape[first:-1], strict=True)
+        cells = [slice(start, start + count * window.stride, window.stride) for start, count in starts]
+        y += x[..., *cells, :] @ kernel[place]
+    return y
 
 
 def _convolve(x: Array, kernel: Array) -> Array:

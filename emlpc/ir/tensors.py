@@ -13,6 +13,7 @@ from typing import Literal, TypeAlias
 
 from emlpc.algebra.matrices import Array
 from emlpc.ir.sizes import Size
+from emlpc.ir.windows import Window
 
 Reduction: TypeAlias = Literal["sum", "mean", "max"]
 
@@ -195,6 +196,18 @@ class Convolve:
     spectral: bool
 
 
+@dataclass(frozen=True)
+class Correlate:
+    """`y[..., p, o] = Σ x[..., stride·p + dilation·w - margins, i] kernel[w, i, o]`, with zeros outside x.
+
+    This is a framework's convolution layer, on up to three axes of cells. x is (..., *cells, in), and the
+    kernel (*window, in, out). The last window ends exactly where the margin does.
+    """
+
+    window: Window
+    margins: tuple[int, ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Variable:
     """The identity, to differentiate with respect to. No finished program holds one."""
@@ -223,6 +236,7 @@ TensorOp: TypeAlias = (
     | Einsum
     | Coupling
     | Convolve
+    | Correlate
     | Variable
 )
 

@@ -25,7 +25,8 @@ def verify_program(program: Program) -> None:
         made.add(y)
     for name, y in program.outputs.items():
         assert y in made, f"the output `{name}` is never made"
-        assert y.shape[-1] == program.graph.outputs[name].size, f"the output `{name}` has the wrong size"
+        columns = program.graph.columns(program.graph.outputs[name])
+        assert y.shape[-1] == columns, f"the output `{name}` has the wrong size"
 
 
 def verify_tensor(y: Tensor) -> None:
@@ -93,6 +94,13 @@ def _has_its_shape(y: Tensor, xs: Sequence[Shape]) -> bool:
             return once and complete and _fits(spec, [coefficients.array.shape, *xs, shape])
         case t.Convolve():
             return xs[0][-1] == xs[1][-2] and shape == (*xs[0][:-1], xs[1][-1])
+        case t.Correlate(window, margins):
+            first = len(shape) - 1 - len(margins)
+            counts = enumerate(map(known, shape[first:-1]))
+            cells = (window.span(count) - 2 * margins[k] for k, count in counts)
+            *places, ins, outs = xs[1]
+            kernel_fits = places == [window.support] * len(margins) and outs == shape[-1]
+            return kernel_fits and min(margins) >= 0 and xs[0] == (*shape[:first], *cells, ins)
     assert_never(y.op)
 
 

@@ -9,7 +9,8 @@ from emlpc.ir import tensors as t
 from emlpc.ir.blocks import Block, BlockGraph, Scaler
 from emlpc.ir.program import Program, Statement
 from emlpc.ir.tensors import Tensor
-from emlpc.lower import named
+from emlpc.lower import lattices, named
+from emlpc.lower.convolutions import Convolutions, is_convolution
 from emlpc.lower.costs import Costs, Layout
 from emlpc.lower.couplings import expanded_couplings, lower_couple
 from emlpc.lower.linear.block import LinearLowering
@@ -51,6 +52,7 @@ class _Lowering:
         self.values: dict[Block, Named] = {}
         self.operands = Operands(self.values, self.rows, costs)
         self.linear = LinearLowering(self.layout, costs, graph.weights, self.operands)
+        self.convolutions = Convolutions(graph, self.values, self.rows, self.linear)
         self.ways: dict[int, set[str]] = defaultdict(set)
 
     def program(self) -> Program:
@@ -86,6 +88,14 @@ class _Lowering:
                 return self.rows.pool(xs[0], per, how)
             case blocks.Shifts(per):
                 return self.rows.shifts(per, axes.copy)
+            case blocks.Windows():
+                return lattices.copied_windows(xs[0], block, self.rows)
+            case blocks.Resample():
+                return lattices.resampled(xs[0], block.op, self.rows)
+            case blocks.Linear() if is_convolution(block):
+                y, ways = self.convolutions.lower(block)
+                self.ways[block.layer] |= ways
+                return y
             case blocks.Linear():
                 y, ways = self.linear.lower(block, self.graph.layers[block.layer].name)
                 self.ways[block.layer] |= ways

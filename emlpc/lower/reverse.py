@@ -18,6 +18,7 @@ from emlpc.ir.build import Formula
 from emlpc.ir.sizes import known, per_row, symbols
 from emlpc.ir.tensors import DType, Tensor
 from emlpc.ir.typed import in_order
+from emlpc.lower import windows
 
 
 def gradients(y: Tensor, variables: Sequence[Tensor]) -> list[Tensor]:
@@ -97,6 +98,9 @@ def _adjoint(y: Tensor, k: int, g: Tensor) -> Tensor | None:
         case t.Convolve():
             image, kernel = y.inputs
             return _kernel_adjoint(image, kernel, g) if k else build.convolve(g, _flipped(kernel))
+        case t.Correlate():
+            image, kernel = y.inputs
+            return windows.kernel_adjoint(y.op, image, g) if k else windows.image_adjoint(y.op, kernel, g)
         case t.Argument() | t.Parameter() | t.Constant() | t.Blank() | t.Eye() | t.Noise():
             raise AssertionError(f"{y.op} has no inputs")
     assert_never(y.op)
@@ -156,5 +160,5 @@ def _kernel_adjoint(x: Tensor, kernel: Tensor, g: Tensor) -> Tensor:
         x = build.gather(x, first + axis, np.add.outer(np.arange(window) - window // 2, range(cells)) % cells)
     names = iter(ascii_letters[2:])
     rows, offsets, places = ("".join(next(names) for _ in range(count)) for count in (first, rank, rank))
-    windows = "".join(w + p for w, p in zip(offsets, places, strict=True))
-    return build.einsum(f"{rows}{windows}a,{rows}{places}b->{offsets}ab", x, g)
+    unfolded = "".join(w + p for w, p in zip(offsets, places, strict=True))
+    return build.einsum(f"{rows}{unfolded}a,{rows}{places}b->{offsets}ab", x, g)

@@ -59,11 +59,11 @@ def _numbers(block: Block, diagonal: Diagonal, known: Mapping[Block, Numbers]) -
             return inputs[0][np.asarray(copies)]
         case blocks.Join() | blocks.Watch():
             return np.concatenate(inputs)
-        case blocks.Gather():
+        case blocks.Gather() | blocks.Resample():
             return inputs[0]
         case blocks.Pool():
             return np.where(inputs[0] == 0, 0.0, np.nan)
-        case blocks.Reduce():
+        case blocks.Reduce() | blocks.Windows():
             return 0.0 if (_on(block.inputs[0], EVERYWHERE, known) == 0).all() else np.nan
         case blocks.Read() | blocks.Shifts() | blocks.Noise() | blocks.Grad():
             return np.nan

@@ -89,6 +89,8 @@ class Reach:
                 return self.span[block.inputs[0]]
             case blocks.Take() | blocks.Join() | blocks.Reduce() | blocks.Gather():
                 return self._sum(inputs)
+            case blocks.Windows() | blocks.Resample():
+                return inputs[0]
             case blocks.Linear(terms):
                 pairs = zip(terms, block.inputs, strict=True)
                 return self._sum(self._through(term, known[source], source, block) for term, source in pairs)
@@ -126,6 +128,8 @@ class Reach:
                 | blocks.Reduce()
                 | blocks.Gather()
                 | blocks.Pool()
+                | blocks.Windows()
+                | blocks.Resample()
                 | blocks.Watch()
             ):
                 return read

@@ -15,6 +15,8 @@ def without_unused_sets(graph: BlockGraph) -> BlockGraph:
     for block in graph.blocks:
         if isinstance(block.op, blocks.Gather | blocks.Pool | blocks.Shifts | blocks.Noise | blocks.Watch):
             used.add(block.op.per)
+        if isinstance(block.op, blocks.Windows | blocks.Resample):
+            used.update((block.op.source, block.op.per))
     given = sets.Plain | sets.Listed
     kept = {name: one for name, one in graph.sets.items() if name in used or isinstance(one, given)}
     return replace(graph, sets=kept)

@@ -10,6 +10,7 @@ from emlpc.algebra.reps.summand import Summand
 from emlpc.diagnostics import Code, Diagnostic
 from emlpc.ir import blocks
 from emlpc.ir.typed import Node, TypedGraph
+from emlpc.layers.convolve import Windows
 from emlpc.layers.couple import Couple
 from emlpc.layers.hints import POINT_HINT
 from emlpc.layers.linear import Linear
@@ -23,7 +24,7 @@ from emlpc.passes.reach import Reach, Subspace
 # The layers that take whatever the group lets them, unlike a slice, which drops a part on purpose.
 _MIXING = (Linear, Product, Inner, Couple, Polynomial)
 # Those that pass every summand on, as one of another kind.
-_CARRYING = (Differences, PoolSites, Outer, Norm)
+_CARRYING = (Differences, PoolSites, Outer, Norm, Windows)
 
 
 def lost_parts(graph: TypedGraph, reach: Reach) -> Iterator[Diagnostic]:

@@ -54,7 +54,7 @@ class LinearLowering:
             for x in self.operands.of(source, block):
                 for term, routes in self._plan(maps, x, block):
                     ways.update(_words(x, routes))
-                    for product in self._products(term, routes, x, source, block, layer):
+                    for product in self.products(term, routes, x, source, block, layer):
                         rows = frozenset(product.x.axes) - set(product.contracted)
                         epilogue = replace(product.epilogue, choice=x.choice, gathers=x.gathers)
                         alike.setdefault((epilogue, rows), []).append(product)
@@ -83,7 +83,7 @@ class LinearLowering:
                 return [(joined, routes)]
         return [(term, routes) for term, (_, routes) in zip(terms, apart, strict=True)]
 
-    def _products(
+    def products(
         self, term: Term, routes: Sequence[Route], x: Operand, source: Block, block: Block, layer: str
     ) -> Iterator[Product]:
         # The source's axes get other names, to keep them apart from the result's.

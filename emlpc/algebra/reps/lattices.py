@@ -1,0 +1,58 @@
+"""How a group moves the cells of an image or a volume: about its centre, as it moves coordinates."""
+
+from itertools import accumulate
+from math import prod
+
+import numpy as np
+
+from emlpc.algebra.groups.group import Group
+from emlpc.algebra.matrices import Array, from_permutation
+from emlpc.algebra.reps.atom import Atom
+
+
+def axis_atoms(group: Group, axes: int) -> list[Atom] | None:
+    """The base reps whose coordinates are a lattice's axes, in order; None if they cannot number `axes`.
+
+    Those are `V`, or in a product of groups the first factors' `V[0]`, `V[1]`, ...: as many as it takes.
+    So `D(4) * O(1)` turns two axes and mirrors a third. It leaves the cells of an image to `D(4)` alone.
+    """
+    totals = list(accumulate(factor.size for factor in group.factors))
+    if axes not in totals:
+        return None
+    return [Atom.base(group, k) for k in range(totals.index(axes) + 1)]
+
+
+def axis_matrix(atoms: list[Atom], generator: int) -> Array:
+    """One generator on all the axes, as integers. The atoms must be signed permutations."""
+    matrix = np.eye(sum(atom.size for atom in atoms), dtype=int)
+    start = 0
+    for atom in atoms:
+        assert atom.permutations is not None
+        own = slice(start, start + atom.size)
+        if (permutation := atom.permutations[generator]) is not None:
+            index, signs = permutation
+            matrix[own, own] = signs[:, None] * np.eye(atom.size, dtype=int)[index]
+        start += atom.size
+    return matrix
+
+
+def source_cells(matrix: Array, sizes: tuple[int, ...]) -> Array:
+    """For each cell p, row-major, the cell g⁻¹p that it takes its value from. g is a signed permutation.
+
+    A mirror on the last axis of a 2×3 lattice gives [2, 1, 0, 5, 4, 3].
+    """
+    centre = (np.array(sizes) - 1) / 2
+    places = np.indices(sizes).reshape(len(sizes), -1).T - centre
+    sources = np.rint(places @ matrix + centre).astype(int)
+    return np.ravel_multi_index(tuple(sources.T), sizes)
+
+
+def window_atom(group: Group, axes: int, support: int) -> Atom:
+    """The cells of a window that is `support` wide, as sites."""
+    atoms, sizes = axis_atoms(group, axes), (support,) * axes
+    assert atoms
+    images = []
+    for k, generator in enumerate(group.generators):
+        moved = None if generator.lie else from_permutation(source_cells(axis_matrix(atoms, k), sizes))
+        images.append(moved)
+    return Atom.of(group, f"Window({support})", prod(sizes), images)

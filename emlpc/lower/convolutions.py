@@ -1,0 +1,151 @@
+"""A layer's linear maps of windows, as one convolution of the framework's own.
+
+The weights are expanded into an ordinary kernel, (*window, channels in, channels out), once a step.
+Take `4*Regular + 2*V` to `8*Regular + V` under D(4), with a support of 3. The two blocks that are read are
+joined into 36 channels, the four terms fill a kernel (3, 3, 36, 66), and the result is cut into two blocks.
+A block is stored as (batch, *cells, sites, fibre, copies), so its channels need only a reshape.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from typing import NamedTuple
+
+from emlpc.ir import blocks, build
+from emlpc.ir.bases import Dense, MapFactor, Orbits, Partitions, Stencil
+from emlpc.ir.blocks import Block, BlockGraph, Term
+from emlpc.ir.tensors import Tensor
+from emlpc.lower import lattices, named
+from emlpc.lower.linear.block import LinearLowering
+from emlpc.lower.linear.operands import Operand
+from emlpc.lower.linear.routes import Route
+from emlpc.lower.linear.term import Product
+from emlpc.lower.named import Axis, Named, size_of, stored
+from emlpc.lower.sets import Rows
+from emlpc.lower.windows import correlated
+
+
+class Channels(NamedTuple):
+    """The axes of a block that a kernel reads or writes."""
+
+    block: Block
+    axes: tuple[Axis, ...]
+
+
+@dataclass
+class Convolution:
+    """The terms of one layer that have the same windows, and leave the same other axes alone."""
+
+    images: dict[Channels, Named] = field(default_factory=dict)
+    kernels: dict[Channels, dict[Channels, list[Tensor]]] = field(default_factory=dict)  # by result, by image
+
+
+def is_convolution(block: Block) -> bool:
+    if not isinstance(block.op, blocks.Linear):
+        return False
+    return any(map(_convolves, block.op.terms, block.inputs))
+
+
+def _convolves(term: Term, source: Block) -> bool:
+    """Whether the term mixes the places of a window, and the whole of it can be written out as a kernel.
+
+    Means over S(n) and a group's own grids would make huge kernels. Those terms read copied windows.
+    """
+    if not (isinstance(source.op, blocks.Windows) and source.op.window.support > 1):
+        return False
+    on_window = [factor for factor in term.basis if 0 in factor.inputs]
+    large = [factor for factor in term.basis if isinstance(factor, Partitions | Stencil)]
+    return bool(on_window) and set(large) <= set(on_window)
+
+
+class Convolutions:
+    def __init__(self, graph: BlockGraph, values: Mapping[Block, Named], rows: Rows, linear: LinearLowering):
+        self.graph, self.values, self.rows, self.linear = graph, values, rows, linear
+        self.by_layer: dict[int, list[Block]] = defaultdict(list)
+        for block in filter(is_convolution, graph.blocks):
+            self.by_layer[block.layer].append(block)
+        self.parts: dict[Block, list[Named]] = {}
+
+    def lower(self, block: Block) -> tuple[Named, set[str]]:
+        """As `LinearLowering.lower`. The first block of a layer to be asked for convolves for them all."""
+        assert isinstance(block.op, blocks.Linear)
+        if block not in self.parts:
+            waiting = (other for other in self.by_layer[block.layer] if other not in self.parts)
+            self._convolve([other for other in waiting if self._is_ready(other)])
+        others = [pair for pair in zip(block.op.terms, block.inputs, strict=True) if not _convolves(*pair)]
+        op = blocks.Linear(tuple(term for term, _ in others))
+        rest = replace(block, op=op, inputs=tuple(source for _, source in others))
+        bias, ways = self.linear.lower(rest, self.graph.layers[block.layer].name)
+        return named.add([*self.parts[block], bias]), {*ways, "convolution"}
+
+    def _is_ready(self, block: Block) -> bool:
+        windows = (source for source in block.inputs if isinstance(source.op, blocks.Windows))
+        return all(source.inputs[0] in self.values for source in windows)
+
+    def _convolve(self, results: Sequence[Block]) -> None:
+        found: dict[tuple[blocks.Windows, tuple[Axis, ...]], Convolution] = defaultdict(Convolution)
+        for block in results:
+            assert isinstance(block.op, blocks.Linear)
+            self.parts[block] = []
+            for term, source in zip(block.op.terms, block.inputs, strict=True):
+                if not _convolves(term, source):
+                    continue
+                assert isinstance(source.op, blocks.Windows)
+                product = self._product(term, source, block)
+                window = self.rows.layout.axes(source.shape, "in", "x", "vector").sites[0]
+                read = Channels(source, tuple(axis for axis in product.contracted if axis != window))
+                written = Channels(block, tuple(stored(product.epilogue.produced)))
+                kernel = product.weights.full([window, *read.axes, *written.axes])
+                kernel = build.reshape(kernel, (window.size, size_of(read.axes), size_of(written.axes)))
+
+                moved = {*read.axes, *lattices.cell_axes(self.rows, source.op.source)}
+                convolution = found[source.op, tuple(stored(set(product.x.axes) - moved))]
+                convolution.images[read] = product.x
+                convolution.kernels.setdefault(written, {}).setdefault(read, []).append(kernel)
+        for (op, others), convolution in found.items():
+            self._run(convolution, op, others)
+
+    def _product(self, term: Term, source: Block, block: Block) -> Product:
+        """The term with all its factors multiplied into the weights. Its x lacks the axis of the window."""
+        image = lattices.behind_window(self.values[source.inputs[0]], source, self.rows)
+        routes = [self._into_kernel(factor) for factor in term.basis]
+        layer = self.graph.layers[block.layer].name
+        [product] = self.linear.products(term, routes, Operand(image, source.shape), source, block, layer)
+        return product
+
+    def _into_kernel(self, factor: MapFactor) -> Route:
+        if isinstance(factor, Partitions | Stencil):  # a window of two cells is the sites of S(2)
+            factor = Dense(factor.inputs, factor.outputs, factor.fibre, factor.dense())
+        by_gather = isinstance(factor, Orbits) and factor.dimension > self.linear.costs.gather
+        return Route(factor, "gather" if by_gather else "kernel", 0, 0)  # it is never priced
+
+    def _run(self, convolution: Convolution, op: blocks.Windows, others: Sequence[Axis]) -> None:
+        old, new = (lattices.cell_axes(self.rows, name) for name in (op.source, op.per))
+        outer = [axis.size for axis in (*others, *old)]
+        images = []
+        for read, x in convolution.images.items():
+            images.append(build.reshape(x.full([*others, *old, *read.axes]), (*outer, size_of(read.axes))))
+        image = build.concat(images, len(outer))
+
+        kernel = _joined_kernel(convolution, op.window.support ** len(old))
+        kernel = build.reshape(kernel, (*[op.window.support] * len(old), *kernel.shape[1:]))
+        y = correlated(image, kernel, op.window, lattices.margins(op, self.rows), op.periodic)
+
+        start = 0
+        for block, axes in convolution.kernels:
+            own = build.part(y, len(outer), start, start + size_of(axes))
+            self.parts[block].append(Named.of(own, [*others, *new, *axes]))
+            start += size_of(axes)
+
+
+def _joined_kernel(convolution: Convolution, places: int) -> Tensor:
+    """(places, all channels in, all channels out), with zeros between blocks that no term joins."""
+    columns = []
+    for written, kernels in convolution.kernels.items():
+        column = []
+        for read in convolution.images:
+            zeros = build.filled(0.0, (places, size_of(read.axes), size_of(written.axes)))
+            column.append(reduce(build.add, kernels.get(read, [zeros])))
+        columns.append(build.concat(column, 1))
+    return build.concat(columns, 2)
