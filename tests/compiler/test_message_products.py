@@ -7,6 +7,7 @@ import pytest
 from scipy.special import eval_legendre, spherical_jn
 
 from emlpc.diagnostics import CompileError
+from emlpc.ir.block_rules import block_fits
 from emlpc.ir.interpreter import interpret
 from tests.compiler.harness import Case, quickly, relative
 
@@ -26,6 +27,8 @@ def run(case, x, params=None):
 
 
 def assert_right_and_equivariant(case):
+    graph = case.model.network.graph
+    assert all(block_fits(block, graph) for block in graph.blocks)  # so a checkpoint of it opens
     y = run(case, case.x)
     assert np.abs(y).max() > 0
     assert relative(y, case.oracle(case.params, case.x)) < 1e-11
@@ -203,7 +206,8 @@ def test_no_polynomial_comes_twice_and_each_has_a_mean_square_of_1(group, x):
 
 def test_channels_do_not_mix_and_start_near_1():
     model = case("O(3)", f"64*({UP_TO_3})", "polynomial(x, 3, 64*(Scalar + V))", samples=50)
-    params = model.model.init(jax.random.key(0), jnp.float64)
+    weights = model.model.network.graph.weights
+    params = {name: model.rng.normal(w.mean, w.scale, w.shape) for name, w in weights.items()}
     y = run(model, model.x, params)
     assert 0.7 < np.sqrt(np.mean(y**2)) < 1.4
     model.x[:, 16:32] += 1

@@ -75,8 +75,8 @@ def assert_right_and_equivariant(source):
     ("template", "group", "degree"),
     [
         (POTENTIAL, "O(3)", 2),
-        (POTENTIAL, "SO(2)", 2),
-        (POTENTIAL, 'PointGroup("-43m")', 1),
+        pytest.param(POTENTIAL, "SO(2)", 2, marks=pytest.mark.slow),
+        pytest.param(POTENTIAL, 'PointGroup("-43m")', 1, marks=pytest.mark.slow),
         (JET, "Lorentz", 1),
     ],
     ids=["O(3)", "SO(2)", "a point group", "Lorentz"],
