@@ -1,7 +1,7 @@
 """What a checkpoint holds. A new field here needs its entry in the table of `format2.py`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from emlpc.algebra import Group, Rep
 from emlpc.algebra.matrices import Array
@@ -10,7 +10,7 @@ from emlpc.ir.typed import Origin
 
 Weights = Mapping[str, Array]
 
-LOSSES = ("mse", "mae", "cross_entropy")
+LOSSES = ("mse", "mae", "huber", "cross_entropy")
 DTYPES = ("float32", "float64")
 
 
@@ -30,6 +30,9 @@ class Settings:
     ode: float | None
     validation: float
     dtype: str
+    delta: float = 0.01
+    average: float = 0.0
+    minutes: float | None = None
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,8 @@ def best_report(history: Sequence[Report]) -> Report:
 class Run:
     """A run as far as it has come: the latest weights, Adam's two moments, and a digest of the data.
 
-    All three are in the optimiser's own coordinates, which it works out again from the data.
+    `average` is the weights' moving average, if the run keeps one. All four are in the optimiser's own
+    coordinates, which it works out again from the data. A run with a time limit has used up `seconds` of it.
     """
 
     settings: Settings
@@ -60,6 +64,8 @@ class Run:
     latest: Weights
     first_moments: Weights
     second_moments: Weights
+    average: Weights = field(default_factory=dict)
+    seconds: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)

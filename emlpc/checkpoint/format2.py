@@ -24,6 +24,7 @@ from emlpc.checkpoint.forms import (
     INDEX,
     LINE,
     NAME,
+    NUMBER,
     POSITIVE,
     TEXT,
     WEIGHT_NAME,
@@ -34,6 +35,7 @@ from emlpc.checkpoint.forms import (
     choice,
     either,
     many,
+    named_arrays,
     one_of,
     optional,
     part,
@@ -69,7 +71,7 @@ ROWS: Mapping[str, Row] = {
     "Checkpoint": row(conversions.read_checkpoint),
     "Scaler": row(
         blocks.Scaler,
-        slopes=added(table(NAME, array(np.float64, 2)), default={}),
+        slopes=added(table(LINE, array(np.float64, 2)), default={}),
         biases=added(table(WEIGHT_NAME, array(np.float64, 2)), default={}),
     ),
     # The group, and the reps of the inputs and outputs
@@ -137,11 +139,18 @@ ROWS: Mapping[str, Row] = {
     "Origin": row(Origin),
     "Source": row(Source, conversions.stored_source),
     # The state of a run
-    "Run": row(contents.Run),
+    "Run": row(
+        contents.Run,
+        average=added(named_arrays("run/average/"), default={}),
+        seconds=added(NUMBER, default=0.0),
+    ),
     "Settings": row(
         contents.Settings,
         loss=table(NAME, one_of(*contents.LOSSES)),
         dtype=one_of(*contents.DTYPES),
+        delta=added(POSITIVE, default=0.01),
+        average=added(NUMBER, default=0.0),
+        minutes=added(optional(POSITIVE), default=None),
     ),
     "Report": row(contents.Report),
 }

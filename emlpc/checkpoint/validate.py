@@ -13,6 +13,7 @@ from emlpc.diagnostics.limits import Limit
 from emlpc.ir import sets
 from emlpc.ir.block_rules import first_misfit
 from emlpc.ir.blocks import BlockGraph, Port, Shape, Weight
+from emlpc.ir.tallies import Tally
 
 
 def validate(checkpoint: Checkpoint) -> None:
@@ -31,6 +32,7 @@ def validate(checkpoint: Checkpoint) -> None:
     for weights in (
         checkpoint.weights,
         *([run.latest, run.first_moments, run.second_moments] if run else []),
+        *([run.average] if run and run.settings.average else []),
     ):
         _check_weights(weights, graph.weights)
     require(not run or run.history, "the run has no history")
@@ -63,9 +65,10 @@ def _check_ports(checkpoint: Checkpoint) -> None:
     for name, scaler in checkpoint.scalers.items():
         fits = name in ports and {scaler.shift.shape, scaler.scale.shape} <= {(), (ports[name].size,)}
         require(fits and (scaler.scale > 1e-300).all(), f"the scaler of `{name}` does not fit it")
-        for mask, slope in scaler.slopes.items():
-            known = name in graph.outputs and mask in graph.inputs
-            fits = known and slope.shape == (ports[mask].size, ports[name].size)
+        for key, slope in scaler.slopes.items():
+            tally = Tally.of(key)
+            known = name in graph.outputs and tally.exists(graph) and tally.per(graph) == ports[name].per
+            fits = known and slope.shape == (tally.width(graph), ports[name].size)
             require(fits and checkpoint.time_step is None, f"the offsets of `{name}` do not fit it")
 
 

@@ -8,16 +8,18 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import fields
-from math import isfinite
 from pathlib import Path
 from typing import Any
 
-from emlpc.checkpoint.contents import DTYPES, LOSSES, Report, Settings, best_report
-from emlpc.cli.options import add_json_flag, add_source_flags, assignment, count, print_json
-from emlpc.cli.predict import add_columns_flag, chosen_columns
+from emlpc.checkpoint.contents import DTYPES, LOSSES, Report, Settings
+from emlpc.cli.options import add_json_flag, add_source_flags, assignment, count
+from emlpc.cli.predict import add_columns_flag, add_sample_flag, chosen_columns
 from emlpc.cli.reading import read_model
+from emlpc.cli.train_plots import draw_losses, draw_parity
+from emlpc.cli.train_report import print_report
 from emlpc.system.extras import require_extra
-from emlpc.training.settings import DEFAULTS, checked
+from emlpc.training.samples.dataset import has_sets
+from emlpc.training.settings import DEFAULTS, SET_DEFAULTS, checked
 
 _TERMINATED = 128 + signal.SIGTERM  # the exit status, as a shell would report the signal
 
@@ -26,28 +28,45 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "file", metavar="FILE", help="a .emlp file, or a checkpoint whose weights to start from"
     )
-    parser.add_argument("data", metavar="DATA", help="an .npz or .csv file")
+    parser.add_argument("data", metavar="DATA", help="an .npz or .csv file; with sets, also .xyz")
     parser.add_argument("-o", dest="output", metavar="CKPT", required=True, help="the checkpoint to write")
     parser.add_argument("--test", metavar="DATA", help="report the errors on this data")
     add_columns_flag(parser)
+    add_sample_flag(parser)
+    parser.add_argument("--skip-missing", action="store_true", help="skip NaN and empty cells in outputs")
     parser.add_argument("--resume", action="store_true", help="go on from CKPT, if it exists")
     parser.add_argument("--plot", metavar="PNG", type=Path, help="draw the loss curve (.png, .svg or .pdf)")
+    parser.add_argument(
+        "--parity", metavar="PNG", type=Path, help="draw the results against the test or validation data"
+    )
     add_json_flag(parser)
 
     group = parser.add_argument_group("settings")
 
     def setting(name: str, text: str, **details: Any) -> None:
         default = f" (default {DEFAULTS[name]})" if DEFAULTS.get(name) else ""
+        if name in SET_DEFAULTS:
+            default = f" (default {DEFAULTS[name]:g}; with sets, {SET_DEFAULTS[name]:g})"
         group.add_argument(f"--{name}", default=None, help=text + default, **details)
 
     setting("epochs", "passes over the data (default: about 5,000 steps)", metavar="N", type=count)
-    setting("batch", "rows in a step, on all devices together", metavar="N", type=count)
+    setting("minutes", "train for this long, in place of a number of epochs", metavar="X", type=float)
+    setting(
+        "batch",
+        "samples in a step, on all devices together; with sets, by their size",
+        metavar="N",
+        type=count,
+    )
     setting("lr", "the highest learning rate", metavar="X", type=float)
     setting("init", "a factor on the initial weights; 0.5 under --ode", metavar="X", type=float)
     setting("seed", "for weights, split, batches and dropout (default 0)", metavar="N", type=int)
     setting("validation", "a fraction to hold out, or a file", metavar="X|DATA", type=_number_or_text)
     setting("loss", f"one of {', '.join(LOSSES)}", metavar="NAME=LOSS", type=assignment, action="append")
     setting("weight", "a factor on one output's loss", metavar="NAME=X", type=assignment, action="append")
+    setting(
+        "delta", "the scaled error at which `huber` turns from squares to lengths", metavar="X", type=float
+    )
+    setting("average", "the decay of a moving average of the weights, which is kept", metavar="X", type=float)
     setting("penalty", "a factor on the squared norm of what `relax` adds", metavar="X", type=float)
     setting("augment", "move rows by random group elements", action="store_true")
     setting(
@@ -67,13 +86,14 @@ def run(args: Namespace) -> int:
     _check_call(args)
     model, weights = read_model(args)
     # JAX is imported only for a file that compiles.
-    from emlpc.cli.train_progress import Progress, draw_losses
+    from emlpc.cli.train_progress import Progress
     from emlpc.training.devices import is_first_host, joined
     from emlpc.training.fitting import Job
     from emlpc.training.loop import Listener, Stopped
-    from emlpc.training.prediction import run_model, scores
+    from emlpc.training.task import Reading
 
-    job = Job(model, weights, chosen_columns(args), args.output, args.resume, given)
+    reading = Reading(chosen_columns(args), args.sample, args.skip_missing)
+    job = Job(model, weights, reading, args.output, args.resume, given)
     data, test = job.read(args.data), job.read(args.test) if args.test else None
     history: list[Report] = [*job.saved.run.history] if job.saved and job.saved.run else []
     with ExitStack() as stack:
@@ -95,10 +115,15 @@ def run(args: Namespace) -> int:
     if terminated():  # after the last step, so the checkpoint is complete
         return _TERMINATED
     if first:  # the other hosts have left, so they need not wait for the test
-        errors = scores(run_model(model, params, test), test, job.fields) if test else {}
-        _print(args, history, errors)
+        validated = job.compare(model, params) if has_sets(model) or (args.parity and not test) else {}
+        tested = job.compare(model, params, test) if test else {}
+        print_report(args, history, validated if has_sets(model) else None, tested)
         if args.plot:
             draw_losses(args.plot, history, model.name)
+        if args.parity:
+            draw_parity(
+                args.parity, tested or validated, f"{model.name}, on {'test' if test else 'validation'} data"
+            )
     return 0
 
 
@@ -130,10 +155,13 @@ def _check_call(args: Namespace) -> None:
             args.parser.error(
                 "--coordinator must be ADDRESS:PORT, and --host from 0 to one less than --hosts"
             )
-    if args.plot:
-        if args.plot.suffix.lower() not in (".png", ".svg", ".pdf"):
-            args.parser.error("--plot must end in .png, .svg or .pdf")
-        require_extra("matplotlib", "plot")
+    for flag, path in ("--plot", args.plot), ("--parity", args.parity):
+        if path and path.suffix.lower() not in (".png", ".svg", ".pdf"):
+            args.parser.error(f"{flag} must end in .png, .svg or .pdf")
+        if path:
+            require_extra("matplotlib", "plot")
+    if args.parity and not args.test and args.validation == 0:
+        args.parser.error("--parity needs --test, or validation data")
 
 
 @contextmanager
@@ -158,16 +186,3 @@ def _quiet_stdout() -> Iterator[None]:
     finally:
         os.dup2(saved, 1)
         os.close(saved)
-
-
-def _print(args: Namespace, history: list[Report], errors: dict[str, dict[str, float]]) -> None:
-    best = best_report(history)
-    if args.json:
-        test = {name: {k: x if isfinite(x) else None for k, x in row.items()} for name, row in errors.items()}
-        summary = {"steps": history[-1].step, "best_step": best.step, "validation": best.validation}
-        print_json({"path": args.output, **summary, "test": test})
-        return
-    validated = "" if best.validation is None else f", validation loss {best.validation:.3g}"
-    print(f"{args.output}: the weights of step {best.step:,} of {history[-1].step:,}{validated}")
-    for name, row in errors.items():
-        print(f"  {name}: test " + ", ".join(f"{metric} {value:.4g}" for metric, value in row.items()))

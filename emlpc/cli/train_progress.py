@@ -1,15 +1,12 @@
-"""Showing how training goes: a bar on a terminal, a few lines in a log, and the loss curve as a picture."""
+"""Showing how training goes: a bar on a terminal, or a few lines in a log."""
 
 import sys
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Self
 
 from rich import progress
 from rich.console import Console
 
-from emlpc.checkpoint.contents import Report, best_report
-from emlpc.system.files import atomic_file
+from emlpc.checkpoint.contents import Report
 
 _LOG_LINES = 10
 
@@ -51,19 +48,3 @@ class Progress:
         if self._logged and _LOG_LINES * report.step // report.steps > _LOG_LINES * before // report.steps:
             print(f"step {report.step:,} of {report.steps:,}: {text}", file=sys.stderr, flush=True)
         self._history.append(report)
-
-
-def draw_losses(path: Path, history: Sequence[Report], title: str) -> None:
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(6, 4), layout="constrained")
-    axes, steps = figure.subplots(), [report.step for report in history]
-    axes.plot(steps, [report.training for report in history], label="training")
-    if (best := best_report(history)).validation is not None:
-        axes.plot(steps, [min(report.validation or 0.0, 1e30) for report in history], label="validation")
-        axes.plot(best.step, min(best.validation, 1e30), "ko", label="weights kept")
-    scale = "log" if all(report.training > 0 for report in history) else "linear"
-    axes.set(xlabel="step", ylabel="loss", yscale=scale, title=title)
-    axes.legend(frameon=False)
-    with atomic_file(path) as temporary:
-        figure.savefig(temporary, dpi=150)

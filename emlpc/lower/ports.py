@@ -11,9 +11,10 @@ from emlpc.ir import build
 from emlpc.ir import tensors as t
 from emlpc.ir.blocks import BlockGraph, Piece, Scaler
 from emlpc.ir.sizes import Size
+from emlpc.ir.tallies import DATA, LABEL, Tally
 from emlpc.ir.tensors import DType, Tensor
 from emlpc.lower.costs import Layout
-from emlpc.lower.named import Axis, Named, size_of
+from emlpc.lower.named import Axis, Named, contract, size_of
 from emlpc.lower.sets import Rows
 
 
@@ -70,22 +71,40 @@ class Ports:
         if port.units is not None:
             y = build.multiply(y, _last(port.units, y))
         if scaler:
-            y = _in_data_units(y, scaler)
+            y = self._in_data_units(y, scaler, rows)
         return build.reshape(self._zero_padding(y, rows), _flat(rows, port.size))
+
+    def _in_data_units(self, y: Tensor, scaler: Scaler, rows: Sequence[Axis]) -> Tensor:
+        y = build.add(build.multiply(y, _last(scaler.scale, y)), _last(scaler.shift, y))
+        column = Axis("column", y.shape[-1], (inf,))
+        for key, slope in scaler.slopes.items():
+            y = build.add(y, self._offset(Tally.of(key), slope, column).full([*rows, column]))
+        return y
+
+    def _offset(self, tally: Tally, slope: Array, column: Axis) -> Named:
+        """tally @ slope. Labels are counted first: that is exact, and a long sum of large slopes is not."""
+        entry = Axis("entry", len(slope), (inf,))
+        slopes = Named.of(slope, [entry, column])
+        how: t.Reduction = "sum" if tally.how == "sum" else "mean"
+        if tally.how == LABEL:
+            return slopes.gathered(entry, self.labels(tally.source))
+        if tally.how == DATA:
+            batch = self.layout.batch
+            counts = Named.of(Tensor(t.Argument(tally.source), (), (batch.size, entry.size)), [batch, entry])
+        elif tally.source in self.graph.inputs:
+            label = Axis("label", entry.size, self.layout.batch.rank)
+            identity = Named.of(Tensor(t.Eye(), (), (label.size, entry.size)), [label, entry])
+            onehot = identity.gathered(label, self.labels(tally.source))
+            counts = self.rows.pool(onehot, self.graph.inputs[tally.source].per or "", how)
+        else:
+            counts = self.rows.pool(Named.of(1.0), tally.source, how)
+        return contract(counts, slopes, [entry])
 
     def _zero_padding(self, x: Tensor, rows: Sequence[Axis]) -> Tensor:
         if not self.rows.padded:
             return x
         axes = [*rows, Axis("column", x.shape[-1], (inf,))]
         return self.rows.masked(Named.of(x, axes)).full(axes)
-
-
-def _in_data_units(y: Tensor, scaler: Scaler) -> Tensor:
-    y = build.add(build.multiply(y, _last(scaler.scale, y)), _last(scaler.shift, y))
-    for name, slope in scaler.slopes.items():
-        mask = Tensor(t.Argument(name), (), (y.shape[0], len(slope)))
-        y = build.add(y, build.einsum("bi,io->bo", mask, build.constant(slope)))
-    return y
 
 
 def _flat(rows: Sequence[Axis], size: int) -> tuple[Size, int]:

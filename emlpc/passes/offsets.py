@@ -7,9 +7,13 @@ through sums, selections and pooling, then each of them moves by a known amount.
     energy = sum(e, Atoms)        energy moves by n·δ, for n atoms
     force = -grad(energy, x)      force stays
 
-Under `sum(e*present, Atoms)`, the energy moves by δ·Σ present. Any other use of the moved values, such as a
-function of them or another layer, rules the bias out. An offset that is found here can therefore be taken out
-of the data and added back in float64, and the model still computes what its source does under some weights.
+Under `sum(e*present, Atoms)`, the energy moves by δ·Σ present, and over a set by δ times its size.
+Weights that read labels are a bias for each label: with `e = linear(species, Scalar)`, the energy moves by
+Σ δ[label] · (the number of atoms that have it).
+
+Any other use of the moved values, such as a function of them or another layer, rules the bias out. An offset
+that is found here can therefore be taken out of the data and added back in float64, and the model still
+computes what its source does under some weights.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -25,17 +29,21 @@ from emlpc.algebra.matrices import Array
 from emlpc.ir import blocks
 from emlpc.ir.blocks import Block, BlockGraph, Labels, Piece, Port
 from emlpc.ir.learned import Wiring
+from emlpc.ir.sets import Lattice, Plain
+from emlpc.ir.tallies import LABEL, Tally
+from emlpc.passes.label_weights import LabelWeight, label_weights
 
 _ROUNDING = 1e-13  # of a sum, relative to its terms
 
 
 class Multiplier(NamedTuple):
-    """What of a sample an offset is proportional to: nothing, or the sum of a `mask` over its sites.
+    """What of a sample an offset is proportional to: nothing, or one `column` of a tally.
 
-    A mask is an input with one number for each site. Until it is `summed`, each site has its own number.
+    A mask has a column for each site, and they all count. Until it is `summed`, each site has its own number.
     """
 
-    mask: str | None = None
+    tally: Tally | None = None
+    column: int | None = None
     summed: bool = True
 
 
@@ -45,7 +53,7 @@ Responses = Mapping[str, Sequence[Response]]  # for each piece of each output th
 
 
 class Offset(NamedTuple):
-    """An output moves by `shift + Σ mask @ slopes[mask]`. A slope is (the mask's size, the output's)."""
+    """An output moves by `shift + Σ tally @ slopes[its key]`. A slope is (the tally's width, its size)."""
 
     shift: Array
     slopes: dict[str, Array]
@@ -62,10 +70,16 @@ def bias_responses(graph: BlockGraph, only_effect: bool = True) -> dict[str, Res
     """
     wiring = Wiring(graph)
     owners = {block: name for block in graph.blocks if (name := wiring.invariant_bias(block))}
+    starts: dict[str, dict[Block, Response]] = {}
+    for block, bias in owners.items():
+        starts.setdefault(bias, {})[block] = {
+            Multiplier(): sparse.eye_array(block.shape.copies, format="csr")
+        }
+    for weight in label_weights(wiring):
+        starts[weight.name] = {weight.block: _label_response(weight)}
     found = {}
-    for bias in dict.fromkeys(owners.values()):
+    for bias, adding in starts.items():
         try:
-            adding = {block for block in owners if owners[block] == bias}
             found[bias] = _output_responses(graph, adding, only_effect)
         except _Unproved:
             continue
@@ -77,19 +91,20 @@ def offset_of(
 ) -> Offset:
     """How an output moves under these changes of biases, each of shape (copies, fibre)."""
     port = graph.outputs[output]
-    parts: dict[str | None, Array] = {None: np.zeros(port.size)}
+    parts = {Multiplier(): np.zeros(port.size)}
     for bias, change in changes.items():
         for piece, response in zip(port.pieces, responses[bias].get(output, ()), strict=False):
             for multiplier, matrix in response.items():
-                part = parts.setdefault(multiplier.mask, np.zeros(port.size))
+                part = parts.setdefault(multiplier, np.zeros(port.size))
                 part[coordinates(port, piece)] += (matrix @ change)[:, None]
     if port.units is not None:
-        parts = {mask: part * port.units for mask, part in parts.items()}
-    slopes = {}
-    for mask, part in parts.items():
-        if mask is not None and part.any():
-            slopes[mask] = np.tile(part, (graph.inputs[mask].size, 1))
-    return Offset(parts[None], slopes)
+        parts = {multiplier: part * port.units for multiplier, part in parts.items()}
+    slopes: dict[str, Array] = {}
+    for (tally, column, _), part in parts.items():
+        if tally and part.any():
+            slope = slopes.setdefault(tally.key, np.zeros((tally.width(graph), port.size)))
+            slope[slice(None) if column is None else column] = part
+    return Offset(parts[Multiplier()], slopes)
 
 
 def changes_fit(
@@ -114,8 +129,19 @@ def coordinates(port: Port, piece: Piece) -> Array:
     return own.transpose(piece.order).reshape(piece.shape.copies, -1, piece.shape.fibre)
 
 
-def _output_responses(graph: BlockGraph, owners: set[Block], only_effect: bool) -> Responses:
-    """`owners` are the blocks that add the bias: more than one under `shared`."""
+def _label_response(weight: LabelWeight) -> Response:
+    """The "copies" of such a bias are the weight's pairs (copy in, copy out), row-major."""
+    copies = weight.block.shape.copies
+    parts = []
+    for row, label in enumerate(weight.labels):
+        if label is not None:
+            matrix = sparse.eye_array(copies, len(weight.labels) * copies, k=row * copies, format="csr")
+            parts.append({Multiplier(Tally(label.input, LABEL), label.number): matrix})
+    return _sum(parts)
+
+
+def _output_responses(graph: BlockGraph, owners: Mapping[Block, Response], only_effect: bool) -> Responses:
+    """`owners` are the blocks that add the bias, more than one under `shared`, and what it adds to each."""
     moved: dict[Block, Response] = {}
     for block in graph.blocks:
         if block in owners or any(source in moved for source in block.inputs):
@@ -126,14 +152,14 @@ def _output_responses(graph: BlockGraph, owners: set[Block], only_effect: bool) 
                     raise
                 parts = []
             if block in owners:
-                parts.append({Multiplier(): sparse.eye_array(block.shape.copies, format="csr")})
+                parts.append(owners[block])
             if total := _sum(parts):
                 moved[block] = total
     outputs = {}
     for name, results in graph.results.items():
         responses = [moved.get(block, {}) for block in results]
-        if not all(multiplier.summed for response in responses for multiplier in response):
-            raise _Unproved
+        for multiplier in (multiplier for response in responses for multiplier in response):
+            _require_rows(graph, multiplier, graph.outputs[name].per)
         if any(responses):
             outputs[name] = responses
     return outputs
@@ -152,17 +178,46 @@ def _response(graph: BlockGraph, block: Block, inputs: Sequence[Response]) -> Re
         case blocks.Watch():
             return inputs[0]
         case blocks.Grad():
-            return {}  # an offset depends on no `Watch`, since a mask is read straight from its input
+            return {}  # an offset depends on no `Watch`, since a tally is read straight from the data
         case blocks.Couple():
             return _coupled(graph, block, op, inputs)
         case blocks.Reduce("sum" | "mean" as how, sites, copies=False):
             count = prod(block.inputs[0].shape.sites[k] for k in sites)
             return _pooled(_times(inputs[0], 1 / count if how == "mean" else 1.0), count, block)
-        case blocks.Reduce() | blocks.Gather() | blocks.Pool():
+        case blocks.Pool():
+            return _over_set(graph, op, inputs[0])
+        case blocks.Gather() if set(inputs[0]) == {Multiplier()}:
+            return inputs[0]
+        case blocks.Reduce() | blocks.Gather():
             raise _Unproved
         case blocks.Read() | blocks.Shifts() | blocks.Noise() | blocks.Pointwise():
             raise _Unproved
     assert_never(op)
+
+
+def _require_rows(graph: BlockGraph, multiplier: Multiplier, per: str | None) -> None:
+    """The multiplier must be one number for each element of this set, or for each sample."""
+    if not multiplier.summed or (multiplier.tally and multiplier.tally.per(graph) != per):
+        raise _Unproved
+
+
+def _over_set(graph: BlockGraph, op: blocks.Pool, x: Response) -> Response:
+    """A parent without elements gets 0 whatever the bias, so even a mean's offset has a tally."""
+    elements = graph.sets[op.per]
+    is_constant = set(x) == {Multiplier()}
+    if isinstance(elements, Lattice) and is_constant:
+        return _times(x, prod(elements.sizes) if op.how == "sum" else 1)
+    if not isinstance(elements, Plain) or op.per in graph.inputs or (op.how == "max" and not is_constant):
+        raise _Unproved
+    how = "sum" if op.how == "sum" else "mean"  # max(x + δ) = max(x) + δ
+    pooled = {}
+    for multiplier, matrix in x.items():
+        _require_rows(graph, multiplier, op.per)
+        if multiplier.tally:
+            pooled[Multiplier(Tally(multiplier.tally.source, how), multiplier.column)] = matrix
+        else:
+            pooled[Multiplier(Tally(op.per, how), 0)] = matrix
+    return pooled
 
 
 def _term(term: blocks.Term, x: Response) -> Response:
@@ -200,7 +255,7 @@ def _coupled(graph: BlockGraph, block: Block, op: blocks.Couple, inputs: Sequenc
         raise _Unproved
     if labels.fibre and op.operands[1 - k].fibre:  # one factor of the product must be a plain scalar
         raise _Unproved
-    return {Multiplier(mask, summed=False): response[Multiplier()]}
+    return {Multiplier(Tally(mask), summed=False): response[Multiplier()]}
 
 
 def _pooled(x: Response, count: int, block: Block) -> Response:
@@ -210,7 +265,7 @@ def _pooled(x: Response, count: int, block: Block) -> Response:
         if multiplier.summed:
             parts.append({multiplier: count * matrix})
         elif not block.shape.sites and count == _site_count(block.inputs[0]):
-            parts.append({Multiplier(multiplier.mask): matrix})
+            parts.append({Multiplier(multiplier.tally): matrix})
         else:
             raise _Unproved
     return _sum(parts)
@@ -225,7 +280,7 @@ def _mask_name(graph: BlockGraph, block: Block, labels: Labels, result: Labels) 
     if not isinstance(block.op, blocks.Read) or not labels.sites or labels.sites != result.sites:
         raise _Unproved
     port = graph.inputs[block.op.port]
-    if port.size != _site_count(block) or port.units is not None:
+    if port.size != _site_count(block) or port.units is not None or port.per is not None:
         raise _Unproved
     return block.op.port
 

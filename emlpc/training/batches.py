@@ -33,7 +33,7 @@ class Chunk(NamedTuple):
 class Batches(Protocol):
     """All that the loop needs of the data."""
 
-    steps: int  # of the whole run
+    steps: int  # of the whole run; under a time limit, the loop lowers it
     held_out_batches: float  # the size of the validation data; 0 if there is none
 
     def training(self, steps: range) -> Iterator[Chunk]:
@@ -112,12 +112,13 @@ class RowBatches:
             yield Chunk(self._padded(stacked, shares), count)
 
     def _take(self, data: Arrays, rows: Array) -> dict[str, Array]:
-        """These rows, with class labels made one-hot in their output's layout."""
+        """These rows, with class labels made one-hot in their output's layout. A missing one is all zeros."""
         stacked = {name: values.take(rows, 0) for name, values in data.items()}
         for name, positions in self.objective.logits.items():
-            chosen = positions[np.arange(len(positions)), stacked[name].astype(np.intp)]
+            known = ~np.isnan(stacked[name])
+            chosen = positions[np.arange(len(positions)), np.where(known, stacked[name], 0).astype(np.intp)]
             stacked[name] = np.zeros((*rows.shape, positions.size), self.objective.settings.dtype)
-            np.put_along_axis(stacked[name], chosen, 1, -1)
+            np.put_along_axis(stacked[name], chosen, known, -1)
         return stacked
 
     def _augment(self, stacked: Mapping[str, Array], steps: int, rng: np.random.Generator) -> None:
@@ -127,8 +128,8 @@ class RowBatches:
         count = min(max(_ELEMENTS * steps, _FEWEST_ELEMENTS), steps * self.batch)
         for k in range(count):
             element = model.group.sample(rng)
-            for name, values in stacked.items():
-                some = values[:steps].reshape(steps * self.batch, *values.shape[2:])[k::count]
+            for name in stacked.keys() - self.objective.labelled:
+                some = stacked[name][:steps].reshape(steps * self.batch, *stacked[name].shape[2:])[k::count]
                 some[:] = reps[name].act(element, some)
 
     def _padded(self, stacked: dict[str, Array], shares: Array) -> dict[str, Array]:

@@ -50,6 +50,13 @@ def on_any_host(condition: bool) -> bool:
     return bool(process_allgather(np.uint8(condition)).any())
 
 
+def from_first_host(number: int) -> int:
+    """Host 0's number, on every host. All must ask at the same point of a run."""
+    if jax.process_count() == 1:
+        return number
+    return int(process_allgather(np.int32(number))[0])
+
+
 def require_agreement(description: str) -> None:
     """Hosts that differ would average unrelated gradients, or wait for each other for ever."""
     if jax.process_count() > 1:

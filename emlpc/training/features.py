@@ -19,6 +19,7 @@ import numpy as np
 from emlpc.algebra.matrices import Array
 from emlpc.checkpoint.contents import Weights
 from emlpc.ir import blocks
+from emlpc.ir.block_rules import block_sets
 from emlpc.ir.blocks import Block, BlockGraph, Piece, Port
 from emlpc.ir.learned import Wiring, bias_names, weight_names
 from emlpc.training.fields import Arrays
@@ -124,9 +125,10 @@ class _Probe:
 
     def __init__(self, graph: BlockGraph, layers: Mapping[str, Block], inputs: Arrays, dtype: str) -> None:
         used = {name for block in layers.values() for name in weight_names(block)}
+        per = block_sets(graph)
         front = replace(
             graph,
-            outputs={name: _whole(block) for name, block in layers.items()},
+            outputs={name: _whole(block, per[block]) for name, block in layers.items()},
             results={name: (block,) for name, block in layers.items()},
             weights={name: weight for name, weight in graph.weights.items() if name in used},
         )
@@ -179,6 +181,6 @@ def _zeros(like: Mapping[str, Array]) -> dict[str, Array]:
     return {name: np.zeros(value.shape, value.dtype) for name, value in like.items()}
 
 
-def _whole(block: Block) -> Port:
+def _whole(block: Block, per: str | None) -> Port:
     dims = block.shape.copies, *block.shape.sites, block.shape.fibre
-    return Port("", (Piece(0, dims, tuple(range(len(dims))), block.shape),))
+    return Port("", (Piece(0, dims, tuple(range(len(dims))), block.shape),), per=per)

@@ -2,9 +2,8 @@
 
 import logging
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from hashlib import sha256
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
@@ -21,36 +20,42 @@ from emlpc.model import Model, checked_weights, from_checkpoint, with_network
 from emlpc.system.files import writing
 from emlpc.training import settings as options
 from emlpc.training.backup import backed_up
-from emlpc.training.batches import RowBatches
-from emlpc.training.data import Data, count_rows, describe, read_data
+from emlpc.training.data import Data
 from emlpc.training.devices import Devices, is_first_host, require_agreement
-from emlpc.training.features import Change, from_model, standardising
-from emlpc.training.fields import Arrays, Columns, bad_data, listed
+from emlpc.training.features import from_model
+from emlpc.training.fields import Columns
 from emlpc.training.loop import Listener, Loop
-from emlpc.training.objective import Objective, unscaled
-from emlpc.training.scalers import choose_scaling, in_network_units, initial_biases, shortfalls
+from emlpc.training.row_task import RowTask
+from emlpc.training.samples.dataset import SampleData, has_sets
+from emlpc.training.scalers import choose_scaling, initial_biases, shortfalls
+from emlpc.training.scoring import Compared
+from emlpc.training.sets.task import SampleTask
 from emlpc.training.steps import Stepper
-
-Place = str | os.PathLike[str]
+from emlpc.training.task import Place, Prepared, Reading, Task
 
 
 def fit(
     model: Model,
-    data: Data,
+    data: Data | SampleData,
     *,
     params: Mapping[str, Any] | None = None,
     columns: Columns | None = None,
-    validation: float | Data | None = None,
+    sample: str | None = None,
+    skip_missing: bool = False,
+    validation: float | Data | SampleData | None = None,
     checkpoint: Place | None = None,
     resume: bool = False,
     callback: Callable[[Report], object] | None = None,
     epochs: int | None = None,
+    minutes: float | None = None,
     batch: int | None = None,
     lr: float | None = None,
     init: float | None = None,
     seed: int | None = None,
     loss: Mapping[str, str] | None = None,
     weight: Mapping[str, float] | None = None,
+    delta: float | None = None,
+    average: float | None = None,
     penalty: float | None = None,
     augment: bool | None = None,
     ode: float | None = None,
@@ -58,14 +63,16 @@ def fit(
 ) -> tuple[Model, dict[str, Array]]:
     """Train as `emlpc train` does. Returns the model with its scalers, and the weights that validated best.
 
-    `data` is a file, or a dict of arrays. With `params` to start from, the model keeps its scalers.
+    `data` is a file, or a dict of arrays; for a model with sets, also a list of dicts or of `ase.Atoms`.
+    With `params` to start from, the model keeps its scalers.
     `callback` gets each report, with `.step`, `.steps` and the losses `.training` and `.validation`.
     Bad data raises `CompileError`. So does a loss that diverges, with the best `.model` and `.params`.
     """
     given: dict[str, Any] = {"epochs": epochs, "batch": batch, "lr": lr, "seed": seed, "loss": loss}
     given |= {"weight": weight, "penalty": penalty, "augment": augment, "ode": ode}
     given |= {"init": init, "dtype": dtype, "validation": validation}
-    job = Job(model, params, columns or {}, checkpoint, resume, given)
+    given |= {"minutes": minutes, "delta": delta, "average": average}
+    job = Job(model, params, Reading(columns or {}, sample, skip_missing), checkpoint, resume, given)
     return job.run(job.read(data), Listener(callback) if callback else Listener())
 
 
@@ -75,75 +82,69 @@ class Job:
 
     model: Model
     params: Mapping[str, Any] | None
-    columns: Columns
+    reading: Reading
     path: Place | None
     resume: bool
     given: Mapping[str, Any]
 
     def __post_init__(self) -> None:
         given, validation = dict(self.given), self.given.get("validation")
-        self.held_out = validation if isinstance(validation, str | os.PathLike | Mapping) else None
+        is_data = isinstance(validation, os.PathLike | Iterable)
+        self.held_out = validation if is_data else None
         given = options.checked(given if self.held_out is None else {**given, "validation": 0.0})
         if not self.model.network.graph.weights:
             raise Fault(Code.TRAINING, f"`{self.model.name}` has no weights to train")
-        options.check_columns(self.model, self.columns)
         self.saved = self._saved()
-        self.options = {**options.DEFAULTS, "ode": self.model.network.time_step, **given}
-        if self.options["ode"] and "init" not in given:
-            self.options["init"] = options.ODE_INIT
+        self.chosen = {"ode": self.model.network.time_step, **given}  # by the user, or by the run to resume
+        if self.chosen["ode"] and "init" not in given:
+            self.chosen["init"] = options.ODE_INIT
         if self.saved and self.saved.run:
-            self.options = options.resumed(given, self.saved.run.settings)
-        self.fields = options.data_fields(self.model, self.options)
+            self.chosen = options.resumed(given, self.saved.run.settings)
+        self.options = {**options.DEFAULTS, **self.chosen}
+        options.check_against(self.model, self.options)
+        kind = SampleTask if has_sets(self.model) else RowTask
+        self.task: Task[Any] = kind(self.model, self.options, self.reading)
 
-    def read(self, data: Data, like: Arrays | None = None) -> dict[str, Array]:
-        """Data with at least one target. With `like`, it has the same arrays, in the same shapes."""
-        fields = {name: self.fields[name]._replace(required=True) for name in like} if like else self.fields
-        arrays = read_data(data, fields, self.columns)
-        targets = self.model.inputs if self.options["ode"] else self.model.outputs
-        if not any(name in arrays and self.options["weight"].get(name, 1) for name in targets):
-            hint = f"the loss is taken on {listed(list(targets))}; `--columns` reads data of another name"
-            raise bad_data(describe(data), "there is no data for any output that has a weight", hint)
-        for name, values in arrays.items():
-            if self.options["ode"] and values.shape[1] < 2:
-                hint = "give an `.npz` file whose arrays have the shape (trajectories, times, ...)"
-                raise bad_data(describe(data), f"`{name}` has no time axis, which `--ode` needs", hint)
-            if like and values.shape[1:] != like[name].shape[1:]:
-                shapes = f"{values.shape[1:]}, and those of the training data {like[name].shape[1:]}"
-                raise bad_data(describe(data), f"the rows of `{name}` have the shape {shapes}")
-        return arrays
+    def read(self, data: Data | SampleData) -> Any:
+        """Checked data, with at least one target."""
+        return self.task.read(data)
 
-    def run(self, data: Arrays, listener: Listener) -> tuple[Model, dict[str, Array]]:
-        held = data if self.held_out is None else self.read(self.held_out, like=data)
-        rows, held_rows = self._split(count_rows(data), None if held is data else count_rows(held))
-        epochs = options.default_epochs(len(rows), self.options["batch"])
-        settings = Settings(**{"epochs": epochs, **self.options})
-        digest = _digest(data, {} if held is data else held)
+    def run(self, data: Any, listener: Listener) -> tuple[Model, dict[str, Array]]:
+        held = data if self.held_out is None else self.task.read(self.held_out, like=data)
+        rows, held_rows = self._split(self.task.count(data), None if held is data else self.task.count(held))
+        self._validation = held, held_rows
+        settings = self._settings(data, len(rows))
+        digest = self.task.digest([data] if held is data else [data, held])
         if self.saved and self.saved.run and self.saved.run.data != digest:
             hint = "give the same data; to go on with other data, give the checkpoint as FILE"
             raise Fault(Code.TRAINING, f"`{self.path}` is from a run on other data", hint)
-        for name in self.model.outputs if settings.ode is None else ():
-            if name not in data:
-                logging.getLogger("emlpc").warning("`%s` has no data, so it is not trained", name)
+        for note in self.task.notes(data):
+            logging.getLogger("emlpc").warning("%s", note)
 
-        labels = {name: x.shape[-1] for name, x in data.items() if self.fields[name].classes is not None}
-        model = self._scaled(data, rows, labels)
-        training = in_network_units(data, rows, model.network.scalers, settings.dtype)
-        validation = in_network_units(held, held_rows, model.network.scalers, settings.dtype)
-        logits = {name: self.fields[name].logits(count) for name, count in labels.items()}
-        objective = Objective(model, settings, logits)
+        model = self._scaled(data, rows)
         with jax.enable_x64(settings.dtype == "float64"):
             devices = Devices()
-            changes = standardising(model.network.graph, training, settings.dtype)
-            batches = RowBatches(objective, training, validation, devices.count)
-            loop = Loop(Stepper(objective, devices, changes), batches, digest, self.path, listener)
+            prepared = self.task.prepare(model, settings, (data, rows), self._validation, devices.count)
+            stepper = Stepper(prepared.objective, devices, prepared.changes)
+            loop = Loop(stepper, prepared.batches, digest, self.path, listener)
             done = self.saved.run.history[-1].step if self.saved and self.saved.run else 0
             require_agreement(repr((_program(model.network.origin), settings, digest, done)))
             if self.saved and self.saved.run:
                 loop.check_resumable(self.saved.run, self.saved.weights)
                 return model, dict(loop.finish(self.saved.run, self.saved.weights))
             with backed_up(self.path if is_first_host() else None):
-                run, initial = loop.start(self._initial(objective, changes, training))
+                run, initial = loop.start(self._initial(prepared))
                 return model, dict(loop.finish(run, initial))
+
+    def compare(self, model: Model, params: Weights, data: Any = None) -> dict[str, Compared]:
+        """The results beside this data; without any, beside the validation data of the last `run`."""
+        data, rows = self._validation if data is None else (data, np.arange(self.task.count(data)))
+        return self.task.compare(model, params, data, rows) if len(rows) else {}
+
+    def _settings(self, data: Any, samples: int) -> Settings:
+        values = {**options.DEFAULTS, **self.task.defaults(data), **self.chosen}
+        epochs = options.default_epochs(samples, values["batch"], timed=values["minutes"] is not None)
+        return Settings(**{"epochs": epochs, **values})
 
     def _saved(self) -> Checkpoint | None:
         """The checkpoint to resume, if there is one yet. Also see that one can be written."""
@@ -175,51 +176,32 @@ class Job:
         cut = min(int(self.options["validation"] * count), options.MOST_HELD_OUT)
         return np.sort(order[cut:]), np.sort(order[:cut])
 
-    def _scaled(self, data: Arrays, rows: Array, labels: Mapping[str, int]) -> Model:
+    def _scaled(self, data: Any, rows: Array) -> Model:
         """The model with its scalers. Weights that are given or saved keep those that they have."""
         if self.saved:
             return from_checkpoint(self.saved, {})
-        time_step = self.options["ode"]
-        model = with_network(self.model, time_step=time_step)
+        model = with_network(self.model, time_step=self.options["ode"])
         if self.params is not None:
             return model
-        if time_step:
-            data = {**data, **_time_derivatives(model, data, time_step)}
-        model = with_network(model, scalers=choose_scaling(model, data, rows, labels).scalers)
-        for warning in shortfalls(model, data, rows, labels):
+        observed = self.task.observe(model, data, rows)
+        model = with_network(model, scalers=choose_scaling(model, observed, self.task.logits(data)).scalers)
+        for warning in shortfalls(model, observed):
             logging.getLogger("emlpc").warning("%s", warning)
         return model
 
-    def _initial(self, objective: Objective, changes: Mapping[str, Change], training: Arrays) -> Weights:
+    def _initial(self, prepared: Prepared) -> Weights:
         """In the optimiser's coordinates."""
-        settings = objective.settings
+        settings = prepared.objective.settings
         if self.params is not None:
-            return from_model(changes, checked_weights(self.model, self.params))
-        drawn = unscaled(self.model.network.graph).init(jax.random.key(settings.seed), settings.dtype)
+            return from_model(prepared.changes, checked_weights(self.model, self.params))
+        drawn = prepared.objective.package.init(jax.random.key(settings.seed), settings.dtype)
         table = self.model.network.graph.weights.items()
         weights = {name: w.mean + settings.init * (np.asarray(drawn[name]) - w.mean) for name, w in table}
-        for name, change in initial_biases(objective.model, training, objective.logits).items():
+        for name, change in initial_biases(prepared.objective.model, prepared.observe()).items():
             weights[name] = weights[name] + change
         return weights
-
-
-def _time_derivatives(model: Model, trajectories: Arrays, time_step: float) -> dict[str, Array]:
-    """Finite differences of the inputs, which stand in for the outputs' data under `--ode`."""
-    states = np.concatenate([trajectories[name] for name in model.inputs], -1, dtype=np.float64)
-    rates = np.diff(states, axis=1) / time_step
-    ends = np.cumsum([rep.size for rep in model.outputs.values()])
-    return dict(zip(model.outputs, np.split(rates, ends[:-1], -1), strict=True))
 
 
 def _program(origin: Origin) -> object:
     """What decides a model, wherever its files lie."""
     return origin.source.text, origin.model, sorted(origin.defines.items()), list(origin.files.values())
-
-
-def _digest(*sets: Arrays) -> str:
-    hashed = sha256()
-    for arrays in sets:
-        for name, values in arrays.items():
-            hashed.update(f"{name}{values.shape}".encode())
-            hashed.update(np.ascontiguousarray(values).ravel().view(np.uint8).data)
-    return hashed.hexdigest()

@@ -19,6 +19,7 @@ from emlpc.model import Model, to_checkpoint
 from emlpc.tracing.causes import Cause
 from emlpc.tracing.trace import explained
 from emlpc.training.batches import Batches, Chunk
+from emlpc.training.clock import Clock
 from emlpc.training.devices import is_first_host, on_any_host
 from emlpc.training.features import from_model, to_model
 from emlpc.training.not_finite import cause_in_loss, cause_in_steps
@@ -28,6 +29,7 @@ _FEWEST_ROUNDS, _MOST_ROUNDS = 10, 100
 _ROWS_PER_VALIDATED = 10  # so that validation takes a few percent of the time
 _SAVE_EVERY = 2.0  # seconds at least, and 50 times as long as saving takes
 _FIRST_STEPS = 2  # a failure this early owes nothing to the learning rate, unless the weights are huge
+_FIRST_PLAN = 2000  # steps, until the clock has timed some
 _BLOWN_UP = 1e4  # times the first loss, for most of a round
 
 
@@ -68,12 +70,15 @@ class Loop:
     def start(self, weights: Weights) -> tuple[Run, Weights]:
         """A run of no steps yet, and its weights in the model's coordinates."""
         zeros = {name: np.zeros_like(value) for name, value in weights.items()}
-        state = self.stepper.place(weights, zeros, zeros)
+        average = [weights] if self.stepper.objective.settings.average else []
+        state = self.stepper.place(weights, zeros, zeros, *average)
         first = self._loss(state, self.batches.first())
         if first == sys.float_info.max:
             message = "the loss is not finite at the initial weights"
             raise CompileError([self._not_finite(Code.TRAINING, message, state, self.batches.first())])
         run = self._snapshot(state, (), 0, first)
+        if run.settings.minutes:
+            run = replace(run, history=(replace(run.history[0], steps=min(self.batches.steps, _FIRST_PLAN)),))
         self.listener.on_report(run.history[0])
         return run, self._weights(run)
 
@@ -85,7 +90,7 @@ class Loop:
         if not self.stepper.changes:  # the coordinates are the model's own
             return
         zeros = {name: np.zeros_like(value) for name, value in best.items()}
-        latest = self.stepper.place(run.latest, zeros, zeros)
+        latest = self.stepper.restore(run)
         expected = run.history[-1].validation
         if expected is None:  # the best weights are then the latest, in the model's own coordinates
             same = self.stepper.place(from_model(self.stepper.changes, best), zeros, zeros)
@@ -100,13 +105,13 @@ class Loop:
 
     def finish(self, run: Run, best: Weights) -> Weights:
         """Go on from `run`, and return the weights that had the least validation loss."""
-        state = self.stepper.place(run.latest, run.first_moments, run.second_moments)
-        length = self._round_length()
+        state = self.stepper.restore(run)
+        clock = self._clock(run)
         kept = run, best  # one variable, so that an interrupt never finds half of it updated
         next_save = 0.0
         try:
             while (step := run.history[-1].step) < self.batches.steps:
-                stop = min((step // length + 1) * length, self.batches.steps)
+                stop = min(self._round_end(step, clock), self.batches.steps)
                 state, losses = self._round(state, range(step, stop))
                 if _has_diverged(state, losses, run.history[0].training):
                     cause = None
@@ -115,6 +120,10 @@ class Loop:
                     taken = min(len(losses), 1 + np.isfinite(losses).cumprod().sum())
                     raise self._diverged(step + int(taken), cause, *kept)
                 run = self._snapshot(state, run.history, stop, float(losses.mean()))
+                if clock:
+                    self.batches.steps = clock.planned_steps(range(step, stop), self.batches.steps)
+                    report = replace(run.history[-1], steps=self.batches.steps)
+                    run = replace(run, history=(*run.history[:-1], report), seconds=clock.used())
                 if best_report(run.history) is run.history[-1]:
                     best = self._weights(run)
                 kept = run, best
@@ -133,7 +142,25 @@ class Loop:
         return best
 
     def _weights(self, run: Run) -> Weights:
-        return to_model(self.stepper.changes, run.latest)
+        return to_model(self.stepper.changes, run.average or run.latest)
+
+    def _clock(self, run: Run) -> Clock | None:
+        """Under a time limit. The run's steps are then those that were last planned."""
+        minutes = self.stepper.objective.settings.minutes
+        if minutes is None:
+            return None
+        clock, last = Clock(minutes, run.seconds, self.batches.steps), run.history[-1]
+        planned = last.steps
+        if last.step == last.steps and minutes > (
+            run.settings.minutes or 0
+        ):  # it had ended, and has more time
+            planned += 1
+        self.batches.steps = min(planned, clock.most)
+        return clock
+
+    def _round_end(self, step: int, clock: Clock | None) -> int:
+        length = self._round_length()
+        return step + clock.round_length(length) if clock else (step // length + 1) * length
 
     def _round_length(self) -> int:
         steps = self.batches.steps
@@ -171,7 +198,8 @@ class Loop:
             warning = self._not_finite(Code.NOT_FINITE_ROWS, message, state, self.batches.validation())
             logging.getLogger("emlpc").warning("%s", warning)
         history = *history, Report(step, self.batches.steps, loss, validation)
-        return Run(self.stepper.objective.settings, self.digest, history, *map(self.stepper.fetch, state))
+        parts = [self.stepper.fetch(vector) for vector in state if vector is not None]
+        return Run(self.stepper.objective.settings, self.digest, history, *parts)
 
     def _save(self, run: Run, best: Weights) -> None:
         if self.path is not None and is_first_host():
@@ -211,4 +239,4 @@ def _has_diverged(state: State, losses: Array, first_loss: float) -> bool:
 
 
 def _is_finite(state: State, losses: Array) -> bool:
-    return all(np.isfinite(vector).all() for vector in (losses, *state))
+    return all(np.isfinite(vector).all() for vector in (losses, *state) if vector is not None)

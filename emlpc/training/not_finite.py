@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+import jax
 import numpy as np
 
 from emlpc.algebra.matrices import Array
@@ -15,7 +16,7 @@ from emlpc.training.steps import State, Stepper
 
 def cause_in_loss(stepper: Stepper, state: State, chunks: Iterable[Chunk]) -> Cause | None:
     """For data on which `stepper.evaluate` is not finite."""
-    weights = _weights(stepper, state)
+    weights = _weights(stepper, state.scored)
     for chunk in chunks:
         for k in range(chunk.used):  # the devices find the batch, much faster than the interpreter would
             if not np.isfinite(stepper.evaluate(state, chunk._replace(used=k + 1))):
@@ -33,7 +34,7 @@ def cause_in_steps(stepper: Stepper, batches: Batches, run: Run, steps: range, l
     for step in (step for step in (failed, failed - 1) if step in steps):
         state, chunk, k = _replayed(stepper, batches, run, steps, step)
         if np.isfinite(state.weights).all():
-            return _cause_in_batch(stepper, _weights(stepper, state), chunk, k, training=True)
+            return _cause_in_batch(stepper, _weights(stepper, state.weights), chunk, k, training=True)
     return None
 
 
@@ -41,7 +42,7 @@ def _replayed(
     stepper: Stepper, batches: Batches, run: Run, steps: range, step: int
 ) -> tuple[State, Chunk, int]:
     """The state before a step, and that step's chunk and place in it. A run is the same every time."""
-    state = stepper.place(run.latest, run.first_moments, run.second_moments)
+    state = stepper.restore(run)
     done = steps.start
     for chunk in batches.training(steps):
         used = min(chunk.used, step - done)
@@ -52,15 +53,15 @@ def _replayed(
     raise AssertionError(f"{step} is not in {steps}")
 
 
-def _weights(stepper: Stepper, state: State) -> Weights:
+def _weights(stepper: Stepper, vector: jax.Array) -> Weights:
     with np.errstate(all="ignore"):
-        return to_model(stepper.changes, stepper.fetch(state.weights))
+        return to_model(stepper.changes, stepper.fetch(vector))
 
 
 def _cause_in_batch(stepper: Stepper, weights: Weights, chunk: Chunk, k: int, training: bool) -> Cause | None:
-    """Under `--ode`, each time of a trajectory counts as a row."""
-    model, settings = stepper.objective.model, stepper.objective.settings
-    inputs = {name: chunk.stacked[name][k].reshape(-1, rep.size) for name, rep in model.inputs.items()}
-    scored = [name for name in model.outputs if name in chunk.stacked and settings.weight.get(name, 1)]
-    outputs = model.outputs if settings.ode else scored
-    return find_cause(model, weights, inputs, settings.dtype, outputs, training=training)
+    objective = stepper.objective
+    for inputs, outputs in objective.traced(jax.tree.map(lambda values: values[k], chunk.stacked)):
+        model = objective.model.only(*outputs)
+        if cause := find_cause(model, weights, inputs, objective.settings.dtype, outputs, training=training):
+            return cause
+    return None

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from types import ModuleType
 from typing import Any
 
@@ -14,8 +14,9 @@ from emlpc import pipeline
 from emlpc.algebra.matrices import Array
 from emlpc.backends.loader import import_package
 from emlpc.checkpoint.contents import Settings
-from emlpc.ir.blocks import BlockGraph
+from emlpc.ir.blocks import BlockGraph, Port
 from emlpc.model import Model
+from emlpc.passes.offsets import coordinates
 
 Batch = Mapping[str, jax.Array]
 
@@ -36,6 +37,16 @@ class Objective:
     settings: Settings
     logits: Mapping[str, Array]
 
+    @property
+    def package(self) -> ModuleType:
+        return unscaled(self.model.network.graph)
+
+    @cached_property
+    def labelled(self) -> set[str]:
+        """The `OneOf` inputs and outputs, whose data are indices."""
+        graph = self.model.network.graph
+        return {name for name, port in {**graph.inputs, **graph.outputs}.items() if port.labels}
+
     def constants(self) -> Array:
         """What depends on the data's scale. As an argument, it leaves the compiled step the same."""
         if self.settings.ode is None:
@@ -45,7 +56,7 @@ class Objective:
         return rates(self.model)
 
     def loss(self, params: Any, batch: Batch, constants: jax.Array, key: jax.Array | None) -> jax.Array:
-        network = partial(unscaled(self.model.network.graph).apply, key=key)
+        network = partial(self.package.apply, key=key)
         x = {name: batch[name] for name in self.model.inputs}
         if self.settings.ode is None:
             found, wanted = network(params, x), batch
@@ -62,16 +73,45 @@ class Objective:
         return jnp.sum(rows * batch[SHARE])
 
     def penalty(self, params: Any) -> jax.Array:
-        return self.settings.penalty * unscaled(self.model.network.graph).penalty(params)
+        return self.settings.penalty * self.package.penalty(params)
+
+    def traced(self, batch: Any) -> list[tuple[dict[str, Array], list[str]]]:
+        """A batch's inputs and scored outputs, as `find_cause` takes them. Each time of a path is a row."""
+        inputs = {name: batch[name].reshape(-1, batch[name].shape[-1]) for name in self.model.inputs}
+        scored = [name for name in self.model.outputs if name in batch and self.settings.weight.get(name, 1)]
+        return [(inputs, list(self.model.outputs) if self.settings.ode else scored)]
+
+    def errors(self, name: str, loss: str, miss: jax.Array) -> jax.Array:
+        """The loss of each entry of a port. The last axis holds its rep, once or for each cell."""
+        graph = self.model.network.graph
+        port = {**graph.inputs, **graph.outputs}[name]
+        cells = miss.shape[-1] // max(port.size, 1)
+        if port.units is not None:  # in balanced coordinates, so that a large one cannot drown a small one
+            miss = miss / np.tile(port.units, cells).astype(miss.dtype)
+        if loss != "huber":
+            return jnp.abs(miss) if loss == "mae" else miss**2
+        squares = _fibre_means(port, (miss**2).reshape(*miss.shape[:-1], cells, port.size))
+        return _huber(squares, self.settings.delta).reshape(miss.shape)
 
     def _rows(self, name: str, found: jax.Array, wanted: jax.Array) -> jax.Array:
         if name in self.logits:  # `wanted` is one-hot, in the output's layout
             positions = self.logits[name]
             return -(wanted[:, positions] * jax.nn.log_softmax(found[:, positions])).sum(-1).mean(-1)
-        graph = self.model.network.graph
-        units = {**graph.inputs, **graph.outputs}[name].units
-        miss = found - wanted
-        if units is not None:  # in balanced coordinates, so that a large one cannot drown a small one
-            miss = miss / units.astype(miss.dtype)
-        errors = jnp.abs(miss) if self.settings.loss.get(name) == "mae" else miss**2
+        miss = jnp.where(jnp.isnan(wanted), 0, found - wanted)
+        errors = self.errors(name, self.settings.loss.get(name, "mse"), miss)
         return errors.sum(range(1, errors.ndim)) / max(1, np.prod(errors.shape[1:]).item())
+
+
+def _fibre_means(port: Port, values: jax.Array) -> jax.Array:
+    """Each coordinate's mean with the others of its vector or tensor, which no rotation changes."""
+    for piece in port.pieces:
+        if piece.shape.fibre > 1:
+            fibres = coordinates(port, piece)
+            values = values.at[..., fibres].set(values[..., fibres].mean(-1, keepdims=True))
+    return values
+
+
+def _huber(squares: jax.Array, delta: float) -> jax.Array:
+    """Of an error e, given e²: e²/2δ up to δ, and |e| − δ/2 beyond."""
+    far = jnp.sqrt(jnp.maximum(squares, delta**2)) - delta / 2
+    return jnp.where(squares < delta**2, squares / (2 * delta), far)

@@ -1,4 +1,4 @@
-"""Running a trained model on data, in batches and in the data's units, and scoring the result."""
+"""Running a trained model on data, in batches and in the data's units."""
 
 import logging
 import os
@@ -16,7 +16,7 @@ from emlpc.model import Model, checked_weights
 from emlpc.samples.ports import Port
 from emlpc.tracing.trace import explained, find_cause
 from emlpc.training.data import Data, count_rows, read_data
-from emlpc.training.fields import Arrays, Columns, Field
+from emlpc.training.fields import Arrays, Columns
 from emlpc.training.objective import unscaled
 from emlpc.training.samples.dataset import Dataset, SampleData, has_sets, read_samples
 from emlpc.training.samples.running import Runner
@@ -146,21 +146,3 @@ def _in_batches(
             scaler = scalers.get(name, IDENTITY)
             found[name][start : start + batch] = in_data_units(part, scaler, x, rows[: len(part)])
     return found
-
-
-@np.errstate(over="ignore")
-def scores(found: Arrays, data: Arrays, fields: Mapping[str, Field]) -> dict[str, dict[str, float]]:
-    """For each result that has data. A rollout's first state is given, and does not count.
-
-    A row that is not finite counts as wrong, and makes a mean error infinite or NaN.
-    """
-    table = {}
-    for name in (name for name in found if name in data and found[name].size):
-        if fields[name].classes is not None:
-            chosen = found[name][:, fields[name].logits(data[name].shape[-1])].argmax(-1)
-            finite = np.isfinite(found[name]).all(-1, keepdims=True)  # `argmax` would pick the first NaN
-            table[name] = {"accuracy": float(np.mean(finite & (chosen == data[name])))}
-        else:
-            errors = np.abs(found[name] - data[name])[:, int(fields[name].timed) :]
-            table[name] = {"mse": float(np.mean(errors**2)), "mae": float(np.mean(errors))}
-    return table

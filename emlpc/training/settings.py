@@ -12,6 +12,7 @@ from emlpc.algebra import Rep
 from emlpc.algebra.matrices import Array
 from emlpc.checkpoint.contents import DTYPES, LOSSES, Settings
 from emlpc.diagnostics import Code, Fault
+from emlpc.ir.sets import Lattice
 from emlpc.model import Model
 from emlpc.training.fields import Columns, Field, listed, port_field, quoted
 
@@ -27,11 +28,16 @@ DEFAULTS: Mapping[str, Any] = {
     "ode": None,
     "validation": 0.1,
     "dtype": "float32",
+    "delta": 0.01,
+    "average": 0.0,
+    "minutes": None,
 }
+SET_DEFAULTS: Mapping[str, Any] = {"lr": 5e-3, "average": 0.99}  # for a model with sets
 ODE_INIT = 0.5  # at 1, a random field with products in it can reach infinity within a few time steps
 MOST_HELD_OUT = 10_000  # rows
 _STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS = 5000, 5, 1000  # by default
-_MAY_CHANGE = ("epochs", "lr")  # on resuming
+_MOST_STEPS = 2**30  # under a time limit
+_MAY_CHANGE = ("epochs", "minutes", "lr")  # on resuming
 
 
 def _number(low: float, high: float, kind: Any = Real) -> Callable[[Any], bool]:
@@ -52,6 +58,9 @@ _RULES: Mapping[str, tuple[Callable[[Any], bool], str]] = {
     "loss": (_each(LOSSES.__contains__), f"one of {', '.join(LOSSES)} for each name"),
     "weight": (_each(_number(0, inf)), "a number of at least 0 for each name"),
     "penalty": (_number(0, inf), "a number of at least 0"),
+    "delta": (_number(1e-15, 1e15), "a positive number"),
+    "average": (_number(0, 1), "a number from 0 to less than 1"),
+    "minutes": (_number(1e-300, 1e9), "a positive number"),
     "augment": (lambda value: isinstance(value, bool), "true or false"),
     "ode": (_number(1e-300, inf), "a positive time step"),
     "validation": (_number(0, 1), "data, or a fraction from 0 to less than 1"),
@@ -73,14 +82,48 @@ def resumed(given: Mapping[str, Any], saved: Settings) -> dict[str, Any]:
     for name in (field.name for field in fields(saved)):
         if name in given and name not in _MAY_CHANGE and given[name] != (was := getattr(saved, name)):
             hint = (
-                "only `--epochs` and `--lr` may change; to start a new run from its weights, give it as FILE"
+                "only `--epochs`, `--minutes` and `--lr` may change; "
+                "to start a new run from its weights, give it as FILE"
             )
             raise Fault(Code.TRAINING, f"the run to resume has {name} = {was}, not {given[name]}", hint)
     return {**asdict(saved), **given}
 
 
-def default_epochs(rows: int, batch: int) -> int:
+def default_epochs(rows: int, batch: int, timed: bool = False) -> int:
+    if timed:  # the clock ends the run
+        return max(_MOST_STEPS // rows, 1)
     return min(max(ceil(_STEPS * min(batch, rows) / rows), _FEWEST_EPOCHS), _MOST_EPOCHS)
+
+
+def check_against(model: Model, options: Mapping[str, Any]) -> None:
+    """Refuse what cannot be done with sets, lattices or labels."""
+    graph = model.network.graph
+    if options["ode"] and (
+        graph.sets or any(port.labels for port in (*graph.inputs.values(), *graph.outputs.values()))
+    ):
+        raise Fault(
+            Code.TRAINING, f"`--ode` needs a model without sets or labels, which `{model.name}` is not"
+        )
+    if options["augment"] and any(isinstance(one, Lattice) for one in graph.sets.values()):
+        hint = "leave it out: only a model with `relax` gains anything by it"
+        raise Fault(Code.TRAINING, "`--augment` cannot move the cells of a lattice", hint)
+
+
+def check_losses(model: Model, options: Mapping[str, Any]) -> None:
+    timed = options["ode"] is not None
+    targets = model.inputs if timed else model.outputs
+    for option in "loss", "weight":
+        if unknown := [name for name in options[option] if name not in targets]:
+            message = f"`--{option}` names {quoted(unknown[0])}, which is no {'input' if timed else 'output'}"
+            raise Fault(Code.TRAINING, message, f"the loss is taken on {listed(list(targets))}")
+    for name, loss in options["loss"].items():
+        if not timed and model.network.graph.outputs[name].labels and loss != "cross_entropy":
+            raise Fault(Code.TRAINING, f"`{name}` is a `OneOf`, so its loss is `cross_entropy`, not `{loss}`")
+
+
+def label_logits(cells: int, classes: int) -> Array:
+    """(cells, classes): where the logits of a `OneOf` output are in its row."""
+    return np.arange(cells * classes).reshape(cells, classes)
 
 
 def input_fields(model: Model, timed: bool) -> dict[str, Field]:
@@ -97,11 +140,8 @@ def input_fields(model: Model, timed: bool) -> dict[str, Field]:
 def data_fields(model: Model, options: Mapping[str, Any]) -> dict[str, Field]:
     """Under `ode`, the inputs' later values are the targets."""
     timed = options["ode"] is not None
-    found, targets = input_fields(model, timed), model.inputs if timed else model.outputs
-    for option in "loss", "weight":
-        if unknown := [name for name in options[option] if name not in targets]:
-            message = f"`--{option}` names {quoted(unknown[0])}, which is no {'input' if timed else 'output'}"
-            raise Fault(Code.TRAINING, message, f"the loss is taken on {listed(list(targets))}")
+    found = input_fields(model, timed)
+    check_losses(model, options)
     labelled = [name for name, loss in options["loss"].items() if loss == "cross_entropy"]
     if timed and labelled:
         raise Fault(Code.TRAINING, "`cross_entropy` has no meaning under `--ode`")

@@ -15,7 +15,8 @@ import numpy as np
 import optax
 
 from emlpc.algebra.matrices import Array
-from emlpc.checkpoint.contents import Weights
+from emlpc.backends.interface import interface_of
+from emlpc.checkpoint.contents import Run, Weights
 from emlpc.ir import blocks
 from emlpc.ir.bases import Stencil
 from emlpc.training.batches import Chunk
@@ -29,9 +30,17 @@ _ADAM = optax.scale_by_adam(b1=0.9, b2=0.99, eps=1e-12)  # the gradients of a cl
 
 
 class State(NamedTuple):
+    """`average` is the weights' moving average, or None if the run keeps none."""
+
     weights: Any
     first_moments: Any
     second_moments: Any
+    average: Any = None
+
+    @property
+    def scored(self) -> Any:
+        """The weights that are validated, and kept."""
+        return self.weights if self.average is None else self.average
 
 
 def learning_rates(steps: Array, total: int, peak: float) -> Array:
@@ -57,16 +66,22 @@ class Stepper:
         self._noisy = any(isinstance(block.op, blocks.Noise) for block in graph.blocks)
         self._constants = devices.replicate(objective.constants().astype(self.dtype))
         # On a CPU, XLA uses its fast convolutions only outside of loops. Inside, they are ten times slower.
-        repeated = _called_for_each if has_convolution(graph) else _looped
+        # A step with sets outweighs its call, so a loop would only take longer to compile.
+        has_sets = bool(interface_of(graph).sets)
+        repeated = _called_for_each if has_convolution(graph) or has_sets else _looped
         self._train = repeated(self._step, devices)
         self._evaluate = repeated(self._add_loss, devices)
 
     def place(self, *parts: Weights) -> State:
-        """The weights and their two moments, each as one vector on the devices."""
+        """The weights, their two moments and any average, each as one vector on the devices."""
         vectors = []
         for part in parts:
             vectors.append(np.concatenate([np.ravel(part[name]) for name in self._shapes], dtype=self.dtype))
         return State(*self.devices.replicate(vectors))
+
+    def restore(self, run: Run) -> State:
+        average = [run.average] if run.settings.average else []
+        return self.place(run.latest, run.first_moments, run.second_moments, *average)
 
     def fetch(self, vector: jax.Array) -> dict[str, Array]:
         return self._named(np.array(vector), np)
@@ -84,7 +99,7 @@ class Stepper:
     def evaluate(self, state: State, chunk: Chunk) -> jax.Array:
         """The sum of the batches' losses, without dropout or penalty."""
         zero = self.devices.replicate(np.zeros((), self.dtype))
-        return self._evaluate(zero, chunk, state.weights, self._constants)
+        return self._evaluate(zero, chunk, state.scored, self._constants)
 
     def _named(self, vector: Any, xp: Any = jnp) -> dict[str, Any]:
         ends = np.cumsum([prod(shape) for shape in self._shapes.values()])
@@ -114,7 +129,12 @@ class Stepper:
         gradient, _ = optax.clip_by_global_norm(_CLIP).update(gradient, optax.EmptyState())
         adam = optax.ScaleByAdamState(step, state.first_moments, state.second_moments)
         direction, adam = _ADAM.update(gradient, adam)
-        return State(state.weights - rates[k] * direction, adam.mu, adam.nu), losses.at[k].set(error)
+        weights = state.weights - rates[k] * direction
+        average = state.average
+        if average is not None:  # early on it forgets faster, since the first weights are far from the rest
+            decay = jnp.minimum(self.objective.settings.average, (1 + step) / (10 + step)).astype(self.dtype)
+            average += (1 - decay) * (weights - average)
+        return State(weights, adam.mu, adam.nu, average), losses.at[k].set(error)
 
     def _add_loss(
         self, total: jax.Array, _: jax.Array, batch: Any, weights: jax.Array, constants: jax.Array

@@ -54,7 +54,8 @@ def test_train_test_predict_and_go_on_from_the_checkpoint(emlpc_):
     emlpc_("predict c d.csv -o y.csv --columns y=u,v")
     with np.load("out/y.npz") as out:
         errors = out["y"] - lines(40)["y"]
-        assert found["test"]["y"] == pytest.approx({"mse": np.mean(errors**2), "mae": np.mean(abs(errors))})
+        mse, mae = np.mean(errors**2), np.mean(abs(errors))
+        assert found["test"]["y"] == pytest.approx({"mse": mse, "mae": mae, "rmse": mse**0.5})
         header, *rows = rows_of("y.csv")
         assert header == ["size", "u", "v"]
         np.testing.assert_array_equal(np.array(rows, float), np.hstack([out["size"], out["y"]]))

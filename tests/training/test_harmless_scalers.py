@@ -9,7 +9,7 @@ import pytest
 import emlpc
 from emlpc.elaborate import elaborate
 from emlpc.syntax import text_source
-from emlpc.training.scalers import IDENTITY, choose_scaling, in_data_units, in_network_units
+from emlpc.training.scalers import IDENTITY, choose_scaling, in_data_units, in_network_units, observe_rows
 from tests.compiler.harness import Case
 from tests.training.source_weights import source_weights
 
@@ -71,7 +71,8 @@ def check(source, missing=()):
         size = 0.3 if name in model.inputs else 7
         means, spreads = rng.uniform(1, 3, (2, rep.size))
         data[name] = size * rng.normal(means, spreads, (len(ROWS), rep.size))
-    scaling = choose_scaling(model, {name: data[name] for name in data if name not in missing}, ROWS)
+    given = {name: data[name] for name in data if name not in missing}
+    scaling = choose_scaling(model, observe_rows(model, given, ROWS))
 
     def run(params, inputs):
         with jax.enable_x64():

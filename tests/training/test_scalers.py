@@ -6,7 +6,14 @@ import pytest
 
 import emlpc
 from emlpc.model import with_network
-from emlpc.training.scalers import IDENTITY, choose_scaling, in_data_units, in_network_units, shortfalls
+from emlpc.training.scalers import (
+    IDENTITY,
+    choose_scaling,
+    in_data_units,
+    in_network_units,
+    observe_rows,
+    shortfalls,
+)
 from emlpc.verify import measure, perturbed
 from tests.training.samples import SPRING, compiled, relative, springs
 
@@ -20,7 +27,9 @@ def scaled(model, data=None, logits=()):
         for name, rep in reps.items()
     }
     data = {name: np.reshape(x, (50, -1)) for name, x in data.items()}
-    return with_network(model, scalers=choose_scaling(model, data, np.arange(50), logits).scalers)
+    return with_network(
+        model, scalers=choose_scaling(model, observe_rows(model, data, np.arange(50), logits), logits).scalers
+    )
 
 
 def body(text, group="O(2)"):
@@ -184,7 +193,9 @@ def test_an_offset_for_each_atom_that_is_present_is_kept_in_float64(tmp_path, ca
 )
 def test_at_another_size_an_offset_grows_as_its_bias_would_make_it(energy, growth, tmp_path):
     model, data = compiled(CLUSTERS % energy), clusters(padded=False)
-    model = with_network(model, scalers=choose_scaling(model, data, np.arange(200)).scalers)
+    model = with_network(
+        model, scalers=choose_scaling(model, observe_rows(model, data, np.arange(200))).scalers
+    )
     model.save(tmp_path / "m", perturbed(model, np.random.default_rng(0), np.float32))
     scaler = emlpc.load(tmp_path / "m", n=8)[0].network.scalers["energy"]
     offset = in_data_units(np.zeros(1), scaler, clusters(8, padded=False), np.arange(1))
@@ -201,8 +212,10 @@ def test_at_another_size_an_offset_grows_as_its_bias_would_make_it(energy, growt
 )
 def test_an_offset_that_no_bias_can_hold_draws_a_warning(energy, padded, warning):
     model, data, rows = compiled(CLUSTERS % energy), clusters(padded=padded), np.arange(200)
-    model = with_network(model, scalers=choose_scaling(model, data, rows).scalers)
-    assert [warning in text for text in shortfalls(model, data, rows, ())] == [True] * bool(warning)
+    model = with_network(model, scalers=choose_scaling(model, observe_rows(model, data, rows)).scalers)
+    assert [warning in text for text in shortfalls(model, observe_rows(model, data, rows))] == [True] * bool(
+        warning
+    )
 
 
 def test_a_large_output_whose_unit_the_source_fixes_draws_a_warning(caplog):

@@ -8,13 +8,24 @@ weights. So every identity that the source states still holds. Each kind of chan
     a scale for each copy; input shifts    outer_layers.py
     offsets of outputs                     emlpc/passes/offsets.py, fitted in least_squares.py
 
-`convert.py` applies scalers to data. Where none is harmless, `initial_biases.py` starts the weights nearer to
-the data, and `shortfalls.py` warns of data that is still badly scaled.
+`observed.py` lays out the data for these, and `convert.py` applies scalers to data. Where none is harmless,
+`initial_biases.py` starts the weights nearer to the data, and `shortfalls.py` warns of data that is still
+badly scaled.
 """
 
 from emlpc.training.scalers.choose import choose_scaling
 from emlpc.training.scalers.convert import IDENTITY, in_data_units, in_network_units
 from emlpc.training.scalers.initial_biases import initial_biases
+from emlpc.training.scalers.observed import Observed, observe_rows
 from emlpc.training.scalers.shortfalls import shortfalls
 
-__all__ = ["IDENTITY", "choose_scaling", "in_data_units", "in_network_units", "initial_biases", "shortfalls"]
+__all__ = [
+    "IDENTITY",
+    "Observed",
+    "choose_scaling",
+    "in_data_units",
+    "in_network_units",
+    "initial_biases",
+    "observe_rows",
+    "shortfalls",
+]

@@ -11,15 +11,16 @@ import numpy as np
 
 from emlpc.algebra import Rep
 from emlpc.algebra.matrices import Array
-from emlpc.ir.blocks import Scaler
+from emlpc.ir.blocks import BlockGraph, Scaler
 from emlpc.ir.learned import Wiring
+from emlpc.ir.sets import Neighbours
 from emlpc.model import Model
 from emlpc.passes.offsets import bias_responses, offset_of
-from emlpc.training.fields import Arrays
 from emlpc.training.scalers import moments
 from emlpc.training.scalers.convert import IDENTITY
 from emlpc.training.scalers.dimensions import Dimensions
-from emlpc.training.scalers.least_squares import bias_changes, masks_of
+from emlpc.training.scalers.least_squares import bias_changes, varying_multipliers
+from emlpc.training.scalers.observed import Observed
 from emlpc.training.scalers.outer_layers import ports_scaled_by_copy, shiftable_inputs
 
 _LEAST_SCALE, _GREATEST_SCALE = 1e-300, 1e300
@@ -32,27 +33,32 @@ class Scaling(NamedTuple):
     scales: Mapping[Hashable, float]
 
 
-def choose_scaling(model: Model, data: Arrays, rows: Array, logits: Collection[str] = ()) -> Scaling:
+def choose_scaling(model: Model, data: Mapping[str, Observed], logits: Collection[str] = ()) -> Scaling:
     """Bring the ports that have data near mean 0 and RMS 1, as far as the weights could undo it.
 
     `logits` are the outputs whose data are class labels. They stay as they are.
     """
-    wiring = Wiring(model.network.graph)
+    graph = model.network.graph
+    wiring = Wiring(graph)
     reps = {**model.inputs, **model.outputs}
-    data = {name: values for name, values in data.items() if name not in logits and reps[name].size}
-    means = {name: moments.mean(values, rows) for name, values in data.items()}
+    logits = {*logits, *(name for name, port in graph.outputs.items() if port.labels)}
+    fixed = logits | _searched_inputs(graph)
+    data = {name: port for name, port in data.items() if name not in fixed}
+    means = {name: moments.mean(port) for name, port in data.items()}
 
-    scalers = dict.fromkeys(reps, IDENTITY) | _output_offsets(model, data, rows, logits)
+    scalers = dict.fromkeys(reps, IDENTITY) | _output_offsets(model, data, logits)
     for name in shiftable_inputs(wiring) & data.keys():
-        scalers[name] = replace(IDENTITY, shift=_compact(moments.invariant_part(reps[name], means[name])))
+        if not graph.inputs[name].point:
+            shift = moments.invariant_part(reps[name], means[name])
+            scalers[name] = replace(IDENTITY, shift=_compact(shift))
 
-    squares = {name: moments.mean_square(data, name, rows, scalers[name]) for name in data}
+    squares = {name: moments.mean_square(port, scalers[name]) for name, port in data.items()}
     for name, port in {**wiring.graph.inputs, **wiring.graph.outputs}.items():
         if name in data and port.units is not None:  # it is the balanced coordinates that should be near 1
             squares[name] = squares[name] / port.units**2
             means[name] = means[name] / port.units
     wanted = {name: moments.spread(squares[name], means[name]) for name in data}
-    scales = _nearest_scales(wiring, wanted, logits)
+    scales = _nearest_scales(wiring, wanted, fixed)
     by_copy = ports_scaled_by_copy(wiring) & data.keys()
     for name, rep in reps.items():
         scale = _copy_scales(rep, squares[name], means[name]) if name in by_copy else np.array(scales[name])
@@ -60,16 +66,22 @@ def choose_scaling(model: Model, data: Arrays, rows: Array, logits: Collection[s
     return Scaling({name: scaler for name, scaler in scalers.items() if _has_effect(scaler)}, scales)
 
 
-def _output_offsets(model: Model, data: Arrays, rows: Array, logits: Collection[str]) -> dict[str, Scaler]:
-    """An output without data moves too, if it shares a bias with one that has."""
+def _searched_inputs(graph: BlockGraph) -> set[str]:
+    """The positions and cells in which neighbours are found. They keep the unit of their cutoff."""
+    searches = [one for one in graph.sets.values() if isinstance(one, Neighbours)]
+    return {name for search in searches for name in (search.position, search.cell) if name}
+
+
+def _output_offsets(model: Model, data: Mapping[str, Observed], logits: set[str]) -> dict[str, Scaler]:
+    """An output without data moves too, if it shares a bias with one that has. No point ever moves."""
     graph = model.network.graph
     timed = model.network.time_step is not None  # a solver moves the inputs, so their sums are no constants
+    unmoved = logits | {name for name, port in graph.outputs.items() if port.point}
     usable = {}
     for bias, responses in bias_responses(graph).items():
-        masks = masks_of(responses)
-        if responses.keys().isdisjoint(logits) and masks <= data.keys() and not (timed and masks):
+        if unmoved.isdisjoint(responses) and not (timed and varying_multipliers(responses.values())):
             usable[bias] = responses
-    changes = bias_changes(model, usable, data, rows)
+    changes = bias_changes(model, usable, data)
     scalers = {}
     for name in graph.outputs:
         own = {bias: change for bias, change in changes.items() if name in usable[bias]}
@@ -79,12 +91,15 @@ def _output_offsets(model: Model, data: Arrays, rows: Array, logits: Collection[
 
 
 def _nearest_scales(
-    wiring: Wiring, wanted: Mapping[str, float], logits: Collection[str]
+    wiring: Wiring, wanted: Mapping[str, float], fixed: Collection[str]
 ) -> dict[Hashable, float]:
+    """Where outputs must share a scale, those for each element set it: forces, and not energy or stress."""
     dimensions = Dimensions(wiring)
-    for name in logits:
+    for name in sorted(fixed):
         dimensions.keep_unit(name)
-    scales = dimensions.nearest_scales(wanted)
+    outputs = {name: port for name, port in wiring.graph.outputs.items() if name in wanted}
+    per_sample = [name for name, port in outputs.items() if port.per is None]
+    scales = dimensions.nearest_scales(wanted, minor=per_sample if len(per_sample) < len(outputs) else ())
     if all(_LEAST_SCALE < scale < _GREATEST_SCALE for scale in scales.values()):
         return scales
     return dict.fromkeys(scales, 1.0)  # high powers: no float64 weights could undo these

@@ -13,7 +13,7 @@ term can take any unit to any other, as W becomes W · scale out / scale in. Eve
 Any solution is a harmless change of units. A rule that sets more units equal than it must is always safe.
 """
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from fractions import Fraction
 from itertools import product
 from typing import assert_never
@@ -29,6 +29,7 @@ Unit = Form
 Units = frozenset[Unit]  # those that a block's copies may have. A block that is zero fits any, and has none.
 
 _PURE: Units = frozenset({ZERO})
+_MINOR_SAY = 1e-3
 _MOST_UNITS = 16  # in one block; more are set equal
 _DEGREES = {
     "relu": 1.0,
@@ -56,15 +57,23 @@ class Dimensions:
     def keep_unit(self, port: str) -> None:
         self._equations.equate(self._unknown(port), ZERO)
 
-    def nearest_scales(self, wanted: Mapping[str, float]) -> dict[Hashable, float]:
-        """A scale for each port (by name) and learned block: the nearest to `wanted`, in logarithm."""
+    def nearest_scales(
+        self, wanted: Mapping[str, float], minor: Collection[str] = ()
+    ) -> dict[Hashable, float]:
+        """A scale for each port (by name) and learned block: the nearest to `wanted`, in logarithm.
+
+        The `minor` ports give way to any others whose scales are tied to theirs.
+        """
         exponents = np.zeros((len(wanted), len(self._ports)))
         for row, name in zip(exponents, wanted, strict=True):
             for number, exponent in self._equations.reduced(self._unknown(name)):
                 row[number] = exponent
         logs = np.zeros(len(self._unknowns))
         used = np.flatnonzero(exponents.any(0))
-        logs[used] = np.linalg.lstsq(exponents[:, used], np.log(list(wanted.values())))[0]
+        say = np.array([_MINOR_SAY if name in minor else 1.0 for name in wanted])
+        logs[used] = np.linalg.lstsq(say[:, None] * exponents[:, used], say * np.log(list(wanted.values())))[
+            0
+        ]
         for number, form in sorted(self._equations.solved.items()):
             logs[number] = sum(float(exponent) * logs[lower] for lower, exponent in form)
         with np.errstate(over="ignore"):

@@ -5,7 +5,7 @@ Adam moves a weight by about the learning rate in a step, and would spend much o
 Initial weights are harmless whatever they are, so this needs no proof.
 """
 
-from collections.abc import Collection
+from collections.abc import Mapping
 from math import prod
 
 import numpy as np
@@ -15,21 +15,21 @@ from emlpc.ir.blocks import Block, Linear, Slot
 from emlpc.ir.learned import bias_names
 from emlpc.model import Model
 from emlpc.passes.offsets import bias_responses
-from emlpc.training.data import count_rows
-from emlpc.training.fields import Arrays
-from emlpc.training.scalers.least_squares import bias_changes, masks_of
+from emlpc.training.scalers.least_squares import bias_changes, varying_multipliers
+from emlpc.training.scalers.observed import Observed
 
 
-def initial_biases(model: Model, data: Arrays, logits: Collection[str]) -> dict[str, Array]:
+def initial_biases(model: Model, data: Mapping[str, Observed]) -> dict[str, Array]:
     """What to add to some biases of scalars, from the data in the network's units."""
     graph = model.network.graph
     proved = bias_responses(graph)
     usable = {}
     for bias, responses in bias_responses(graph, only_effect=False).items():
-        if bias not in proved and graph.weights[bias].shape[1] == 1 and not masks_of(responses):
+        is_plain = graph.weights[bias].shape[1] == 1 and not varying_multipliers(responses.values())
+        if bias not in proved and is_plain:
             usable[bias] = responses
-    targets = {name: values for name, values in data.items() if name not in logits}
-    changes = bias_changes(model, usable, targets, np.arange(count_rows(data)))
+    targets = {name: data[name] for name, port in graph.outputs.items() if name in data and not port.point}
+    changes = bias_changes(model, usable, targets)
     added = {}
     for block in graph.blocks:
         for bias in changes.keys() & bias_names(block):

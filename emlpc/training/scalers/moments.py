@@ -8,32 +8,38 @@ from emlpc.algebra import Rep
 from emlpc.algebra.matrices import Array
 from emlpc.ir.blocks import Scaler
 from emlpc.solve.invariants import solve_summand
-from emlpc.training.fields import Arrays
 from emlpc.training.scalers.convert import offsets, runs
+from emlpc.training.scalers.observed import Observed
 
 
-def mean(values: Array, rows: Array, weights: Array | None = None) -> Array:
-    """Of each coordinate, over the rows and any times. With (k, rows) `weights`, k weighted means."""
-    factors = np.ones(len(rows)) if weights is None else weights
-    return _average(values, rows, factors, lambda some, _: some)
+def mean(port: Observed, weights: Array | None = None) -> Array:
+    """Of each coordinate, over rows and any times or cells. With (k, rows) `weights`, k weighted means."""
+    factors = np.ones(len(port.rows)) if weights is None else weights
+    return _average(port, factors, lambda some, _: some)
 
 
-def mean_square(data: Arrays, name: str, rows: Array, scaler: Scaler) -> Array:
-    """Of each coordinate, about the scaler's offsets."""
+def mean_square(port: Observed, scaler: Scaler) -> Array:
+    """Of each coordinate, about the scaler's offsets. For a sum, it is that of one element's share."""
 
-    def squares(values: Array, some_rows: Array) -> Array:
-        return np.square(values - offsets(scaler, data, some_rows))
+    def squares(values: Array, rows: Array) -> Array:
+        centred = values - offsets(scaler, port.tallies, rows)
+        return np.square(centred if port.elements is None else centred / port.elements[rows, None])
 
-    return _average(data[name], rows, np.ones(len(rows)), squares)
+    return _average(port, np.ones(len(port.rows)), squares)
 
 
-def _average(values: Array, rows: Array, weights: Array, function: Callable[[Array, Array], Array]) -> Array:
-    sums = []
-    for run in runs(values, rows):
-        part = function(values[rows[run]].astype(np.float64), rows[run])
-        time_axes = tuple(range(1, part.ndim - 1))
-        sums.append(weights[..., run] @ part.mean(time_axes))
-    return np.sum(sums, 0) / len(rows)
+def _average(port: Observed, weights: Array, function: Callable[[Array, Array], Array]) -> Array:
+    """Missing values are left out. A coordinate that has no others gets 0."""
+    sums, counts = [], []
+    for run in runs(port.values, port.rows):
+        rows = port.rows[run]
+        part = function(port.values[rows].astype(np.float64), rows)
+        inner_axes = tuple(range(1, part.ndim - 1))
+        known = ~np.isnan(part)
+        sums.append(weights[..., run] @ np.where(known, part, 0).mean(inner_axes))
+        counts.append(known.mean(inner_axes).sum(0))
+    count = np.sum(counts, 0)
+    return np.sum(sums, 0) / np.where(count > 0, count, 1)
 
 
 def spread(mean_squares: Array, means: Array) -> float:

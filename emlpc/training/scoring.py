@@ -1,0 +1,57 @@
+"""How near a model's results are to their data, in the data's units."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from emlpc.algebra.matrices import Array
+
+
+class Compared(NamedTuple):
+    """One output's results and data, with NaN for data that is missing.
+
+    For classes, `wanted` is (rows, labels) of indices, and `logits` gives each label's positions in `found`.
+    For a sum over the set `summed`, `elements` is (rows, 1), its size in each sample.
+    """
+
+    found: Array
+    wanted: Array
+    logits: Array | None = None
+    summed: str | None = None
+    elements: Array | None = None
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def scores(compared: Compared) -> dict[str, float]:
+    """A result that is not finite counts as wrong, and makes a mean error infinite or NaN."""
+    known = ~np.isnan(compared.wanted)
+    if not known.any():
+        return {}
+    if compared.logits is not None:
+        return _class_scores(compared, known)
+    errors = np.abs(compared.found - compared.wanted)
+    mse = float(np.mean(errors[known] ** 2))
+    table = {"mse": mse, "mae": float(np.mean(errors[known])), "rmse": mse**0.5}
+    if compared.elements is not None:
+        each = (errors / compared.elements)[known]
+        table |= {"mae_per_element": float(each.mean()), "rmse_per_element": float(np.mean(each**2) ** 0.5)}
+    return table
+
+
+def _class_scores(compared: Compared, known: Array) -> dict[str, float]:
+    logits, labels = compared.found[:, compared.logits][known], compared.wanted[known]
+    finite_rows = np.isfinite(compared.found).all(-1, keepdims=True)  # `argmax` would pick the first NaN
+    finite = np.broadcast_to(finite_rows, known.shape)[known]
+    table = {"accuracy": float(np.mean(finite & (logits.argmax(-1) == labels)))}
+    second = labels == 1
+    if logits.shape[1] == 2 and 0 < second.sum() < len(second):
+        worst = np.where(second, -np.inf, np.inf)
+        table["auc"] = area_under_curve(np.where(finite, logits[:, 1] - logits[:, 0], worst), second)
+    return table
+
+
+def area_under_curve(margins: Array, positive: Array) -> float:
+    """Of the ROC curve: the chance that a positive has a higher margin than a negative. A tie counts half."""
+    negatives = np.sort(margins[~positive])
+    below, not_above = (np.searchsorted(negatives, margins[positive], side) for side in ("left", "right"))  # type: ignore[call-overload]
+    return float(np.mean(below + not_above) / (2 * len(negatives)))
