@@ -74,7 +74,7 @@ def _gathered(members: Array, values: Array) -> Gathered:
 def _complement(factor: Orbits, k: int, gathered: Mapping[int, Gathered]) -> Complement | None:
     """Orbit k as a block of equal entries less some gathered orbits, if it is that."""
     members = _members(factor, k)
-    rows, columns = members.any(axis=1), members.any(axis=0)
+    rows, columns = np.asarray(members.any(axis=1)), np.asarray(members.any(axis=0))
     value = factor.values.max(where=members, initial=-np.inf)
     if factor.values.min(where=members, initial=np.inf) != value:
         return None
