@@ -17,7 +17,9 @@ def interface_of(graph: BlockGraph) -> Interface:
     }
     outputs = {name: _port(graph, port, port.size) for name, port in graph.outputs.items()}
     varying = {name: one for name, one in graph.sets.items() if not isinstance(one, Lattice)}
-    return Interface(inputs, outputs, varying, graph.nonempty)
+    attending = {block.op.per for block in graph.blocks if isinstance(block.op, blocks.Attend)}
+    tabled = tuple(name for name in varying if name in attending)
+    return Interface(inputs, outputs, varying, graph.nonempty, tabled)
 
 
 def _port(graph: BlockGraph, port: blocks.Port, columns: int) -> Port:

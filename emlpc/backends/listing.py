@@ -14,7 +14,7 @@ import numpy as np
 from emlpc.algebra.matrices import Array
 from emlpc.ir import tensors as t
 from emlpc.ir.program import Program, Statement
-from emlpc.ir.sizes import BATCH, Size, Symbol, known, symbols
+from emlpc.ir.sizes import BATCH, Size, Symbol, known, symbols, unmerged
 from emlpc.ir.tensors import Tensor
 
 _WIDTH = 90  # characters of an expression, beyond which its operands get lines of their own
@@ -69,7 +69,8 @@ def literal(text: str) -> str:
 
 
 def size_text(size: Size) -> str:
-    return f"run.size({literal(size.name)})" if isinstance(size, Symbol) else str(size)
+    factors = unmerged(size) if isinstance(size, Symbol) else [size]
+    return " * ".join(f"run.size({literal(n.name)})" if isinstance(n, Symbol) else str(n) for n in factors)
 
 
 def shape_text(shape: Sequence[Size]) -> str:

@@ -81,7 +81,8 @@ class Graph:
         for value, op, inputs, attributes, label in reversed(self._nodes):
             if value in needed:
                 needed.update(inputs)
-                nodes.append(helper.make_node(op, inputs, [value], label, **attributes))
+                outputs = [f"{value}/values", value] if op == "TopK" else [value]  # its indices are meant
+                nodes.append(helper.make_node(op, inputs, outputs, label, **attributes))
         arrays = {key: array for key, array in self._arrays.items() if key in needed}
         size = sum(array.nbytes + 64 + len(key) for key, array in arrays.items())
         if size + sum(node.ByteSize() + 8 for node in nodes) + 2**20 > _LARGEST_FILE:

@@ -9,6 +9,7 @@ With names, a model with sets also takes what ties their elements together, as P
 """
 
 from collections.abc import Mapping
+from functools import partial, reduce
 from itertools import accumulate
 
 import numpy as np
@@ -16,7 +17,7 @@ import numpy as np
 from emlpc.backends.onnx_graph import FLOAT, INT64, Graph, Signature
 from emlpc.diagnostics import Code, Fault
 from emlpc.ir import sets
-from emlpc.ir.sizes import BATCH, Symbol
+from emlpc.ir.sizes import BATCH, Symbol, unmerged
 from emlpc.samples.interface import Interface
 
 
@@ -62,6 +63,13 @@ class NamedPorts:
 
     def size(self, symbol: Symbol) -> str:
         g = self.graph
+        if (factors := unmerged(symbol)) != [symbol]:
+            sizes = (self.size(n) if isinstance(n, Symbol) else g.integers([n]) for n in factors)
+            return reduce(partial(g.node, "Mul"), sizes)
+        elements, _, part = symbol.name.partition(".")
+        if part:
+            axis = ("table", "slot").index(part)
+            return g.node("Shape", self._members(elements), start=axis, end=axis + 1)
         if symbol != BATCH:
             is_edges = isinstance(self.interface.sets[symbol.name], sets.Edges)
             return (
@@ -81,10 +89,26 @@ class NamedPorts:
                 return name
             rows = self.size(Symbol(port.per) if port.per else BATCH)
             return g.node("Expand", name, g.node("Concat", rows, g.integers([port.size]), axis=0))
-        elements, _, part = name.rpartition(".")
+        elements, _, part = name.partition(".")
+        if part == "table.members":
+            return self._members(elements)
         if part in ("source", "target"):
             return g.node("Gather", f"{elements}_index", g.integers(int(part == "target")), axis=0)
         return f"{elements}_batch" if part == "sample" else f"{elements}_shift"
+
+    def _members(self, elements: str) -> str:
+        """For `attention`, a row for each sample that has elements: all of them, then its last one again."""
+        g, owners = self.graph, f"{elements}_batch"
+        zero, one, count = g.integers(0), g.integers(1), g.node("Shape", f"{elements}_batch")
+        zeros, ones = g.node("Expand", zero, self.size(BATCH)), g.node("Expand", one, count)
+        counts = g.node("ScatterElements", zeros, owners, ones, reduction="add")
+        counts = g.node("Compress", counts, g.node("Greater", counts, zero))
+        widest = g.node("ReduceMax", g.node("Concat", counts, g.integers([1]), axis=0), keepdims=0)
+        counts = g.node("Unsqueeze", counts, g.integers([1]))
+        starts = g.node("CumSum", counts, zero, exclusive=1)
+        slots = g.node("Min", g.node("Range", zero, widest, one), g.node("Sub", counts, one))
+        order = g.node("TopK", owners, count, largest=0)
+        return g.node("Gather", order, g.node("Add", starts, slots))
 
 
 def _structure(interface: Interface) -> Mapping[str, Signature]:

@@ -71,7 +71,7 @@ def tables(graph: BlockGraph) -> str:
     definitions = {name: repr(definition) for name, definition in face.sets.items()}
     about_sets = [
         table("SETS", definitions),
-        f"_INTERFACE = Interface(INPUTS, OUTPUTS, SETS, {face.nonempty!r})",
+        f"_INTERFACE = Interface(INPUTS, OUTPUTS, SETS, {face.nonempty!r}, {face.tabled!r})",
     ]
     return "\n".join(
         [

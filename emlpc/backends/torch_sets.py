@@ -85,6 +85,9 @@ class Joined:
                     f"the input {name!r} has {rows} rows, but there are {wanted} of {port.per or 'samples'}"
                 )
             self.arguments[name] = self.arguments[name].expand(wanted, -1)
+        for name in interface.tabled:
+            table = self.arguments[f"{name}.table.members"] = _members(self.arguments[f"{name}.sample"])
+            self.sizes[f"{name}.table"], self.sizes[f"{name}.slot"] = table.shape
         for name in interface.nonempty:
             if not self.arguments[f"{name}.sample"].bincount(minlength=self.sizes["batch"]).all():
                 raise ValueError(f"a sample's `{name}` is empty, so the mean of its points has no place")
@@ -184,3 +187,11 @@ class Joined:
             return nearest(position, edges.k)
         cell = host(edges.cell, sample).reshape(-1, position.shape[1]) if edges.cell else None
         return neighbours(position, edges.cutoff, cell)
+
+
+def _members(owners: Tensor) -> Tensor:
+    """For `attention`, a row for each sample that has elements: all of them, and then its last one again."""
+    counts = owners.unique(return_counts=True)[1][:, None]
+    slots = torch.arange(int(counts.max()) if len(counts) else 1, device=owners.device)
+    starts = counts.cumsum(0) - counts
+    return owners.argsort(stable=True)[starts + torch.minimum(slots, counts - 1)]

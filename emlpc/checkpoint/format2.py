@@ -118,6 +118,7 @@ ROWS: Mapping[str, Row] = {
     "Reduce": row(blocks.Reduce, how=_HOW, sites=many(INDEX), copies=FLAG),
     "Gather": row(blocks.Gather, per=LINE, end=one_of("source", "target", "sample")),
     "Pool": row(blocks.Pool, per=LINE, how=_HOW),
+    "Attend": row(blocks.Attend, per=LINE),
     "Shifts": row(blocks.Shifts, per=LINE),
     "Noise": row(blocks.Noise, per=_PER),
     "Watch": row(blocks.Watch, per=_PER),

@@ -56,6 +56,8 @@ def mean_square(op: blocks.BlockOp, inputs: Sequence[float], copies: Sequence[in
             | blocks.Resample()
         ):
             return inputs[0] if inputs else 1.0
+        case blocks.Attend():
+            return inputs[2]
         case blocks.Join():
             return sum(power * count for power, count in zip(inputs, copies, strict=True)) / sum(copies)
         case blocks.Pointwise(function, exponent):

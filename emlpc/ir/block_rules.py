@@ -35,7 +35,7 @@ def block_sets(graph: BlockGraph) -> dict[Block, str | None]:
         match block.op:
             case blocks.Read(port):
                 per[block] = graph.inputs[port].per if port in graph.inputs else None
-            case blocks.Gather() | blocks.Shifts() | blocks.Noise() | blocks.Watch():
+            case blocks.Gather() | blocks.Attend() | blocks.Shifts() | blocks.Noise() | blocks.Watch():
                 per[block] = block.op.per
             case blocks.Windows() | blocks.Resample():
                 per[block] = block.op.per
@@ -91,6 +91,10 @@ def block_fits(block: Block, graph: BlockGraph) -> bool:
             return shapes == [shape] and per in graph.sets and on_edges == (end != "sample")
         case blocks.Pool(per):
             return shapes == [shape] and per in graph.sets
+        case blocks.Attend(per):
+            by_head = len(shape.sites) == shape.fibre == 1 and alike
+            paired = len(shapes) == 3 and shapes[0] == shapes[1] and shapes[2] == shape
+            return by_head and paired and isinstance(graph.sets.get(per), sets.Plain | sets.Lattice)
         case blocks.Shifts(per):
             edges = graph.sets.get(per)
             cell = graph.inputs.get(edges.cell or "") if isinstance(edges, sets.Neighbours) else None

@@ -156,6 +156,16 @@ class Pool:
 
 
 @dataclass(frozen=True)
+class Attend:
+    """For each element of a plain set or a lattice, Σ softmax(q · k) v over its sample's elements.
+
+    The inputs are q, k and v. Each has the heads as its one site axis, and a head's numbers as its copies.
+    """
+
+    per: str
+
+
+@dataclass(frozen=True)
 class Shifts:
     """For each edge of `per`, how many of each lattice vector lie between its source and the image meant."""
 
@@ -219,6 +229,7 @@ BlockOp: TypeAlias = (
     | Reduce
     | Gather
     | Pool
+    | Attend
     | Shifts
     | Windows
     | Resample

@@ -47,3 +47,8 @@ def merged(shape: Iterable[Size]) -> Size:
         return count
     factors = [*symbols(sizes), count] if count != 1 else symbols(sizes)
     return Symbol("*".join(map(str, factors)))
+
+
+def unmerged(size: Symbol) -> list[Size]:
+    """The factors of a size that `merged` may have made: [batch, 3] for `batch*3`."""
+    return [int(factor) if factor.isdigit() else Symbol(factor) for factor in size.name.split("*")]

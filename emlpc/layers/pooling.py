@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 from emlpc.algebra.groups.group import Group
 from emlpc.algebra.reps.rep import Rep
+from emlpc.algebra.reps.summand import Summand
 from emlpc.diagnostics import Code, Fault
 from emlpc.expansion.builder import Builder, Cursor, Value
 from emlpc.ir import sets
+from emlpc.ir.blocks import Block
 from emlpc.ir.tensors import Reduction
 from emlpc.ir.typed import Elements, Node, Place
 from emlpc.layers import checks, joining
@@ -116,8 +118,6 @@ def softmax(place: Place, x: Node, S: Rep | Elements | None = None) -> Node:
 
 @dataclass(frozen=True)
 class Softmax(LayerOp):
-    """The maximum is subtracted first, so nothing overflows. It cancels, and so needs no derivative."""
-
     over: Over
 
     @property
@@ -125,13 +125,7 @@ class Softmax(LayerOp):
         return isinstance(self.over, OverSet)
 
     def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
-        result = {}
-        for kind, x in xs[0].items():
-            largest = self.over.statistic(b, kind, b.pointwise(x, "stop_gradient"), "max")
-            weights = b.pointwise(b.combine((1.0, x), (-1.0, largest)), "exp")
-            totals = self.over.statistic(b, kind, weights, "sum")
-            result[kind] = b.times(weights, b.pointwise(totals, "power", -1.0))
-        return result
+        return {kind: softmax_of(b, self.over, kind, x) for kind, x in xs[0].items()}
 
     def meaning(self, ref: Reference, node: Node, xs: Sequence[Vector]) -> Vector:
         parts = []
@@ -139,3 +133,11 @@ class Softmax(LayerOp):
             weights = ref.xp.exp(x - self.over.reference(ref, kind, x, "max"))
             parts.append((kind, weights / self.over.reference(ref, kind, weights, "sum")))
         return ref.from_blocks(parts, node.rep, xs[0].shape[:-1])
+
+
+def softmax_of(b: Builder, over: Over, kind: Summand, x: Block) -> Block:
+    """The maximum is subtracted first, so nothing overflows. It cancels, and so needs no derivative."""
+    largest = over.statistic(b, kind, b.pointwise(x, "stop_gradient"), "max")
+    weights = b.pointwise(b.combine((1.0, x), (-1.0, largest)), "exp")
+    totals = over.statistic(b, kind, weights, "sum")
+    return b.times(weights, b.pointwise(totals, "power", -1.0))

@@ -112,6 +112,8 @@ class Compiler(_CouplingCosts):
 
     short_sum: int = 40  # the most terms for which that beats a matrix kernel
     long_sum: int = 128  # the same, where a stack of matrix products would have to move the last axis
+    # Leading axes are a stack for the matrix kernel if each product's sides, shortest first, reach these.
+    kernel_sides: tuple[tuple[int, int], ...] = (8, 16), (1, 48)
 
 
 Machine = Interpreter | Compiler
@@ -254,7 +256,8 @@ def _for_compiler(c: Contraction, machine: Compiler) -> Plan:
     in_order = c.result == rows + columns  # one matrix product gives the result, with no transpose
     moves_last_axis = c.stack and c.right[-1] in c.result
     most_terms = machine.long_sum if moves_last_axis else machine.short_sum
-    if not in_order and c.is_fixed(summed) and 0 < c.entries(summed) <= most_terms:
+    is_short = c.is_fixed(summed) and 0 < c.entries(summed) <= most_terms
+    if is_short and not in_order and not _is_stack_of_large_matrices(c, summed, machine):
         # Left to itself, XLA would fuse the sum into every loop that reads it, and compute it many times.
         operands = (summed, *left), (summed, *right)
         return Plan("written out", swapped, operands, summed, tuple(c.result), own_kernel=True)
@@ -268,6 +271,15 @@ def _for_compiler(c: Contraction, machine: Compiler) -> Plan:
     plain = in_order and max(len(c.left), len(c.right), len(c.result)) <= 2
     matrices = matrix(c.left, rows), matrix(c.right, columns)
     return Plan("matmul", swapped, matrices, summed, (rows, columns), own_kernel=not plain)
+
+
+def _is_stack_of_large_matrices(c: Contraction, summed: str, machine: Compiler) -> bool:
+    """As in attention, where each sample and head has products such as 128×16 by 16×128."""
+    if not c.stack or not all(axes.startswith(c.stack) for axes in (c.left, c.right, c.result)):
+        return False
+    rows, columns = _without(c.result, c.right), _without(c.result, c.left)
+    shortest, middle, _ = sorted(map(c.entries, (rows, summed, columns)))
+    return any(shortest >= first and middle >= second for first, second in machine.kernel_sides)
 
 
 def _among(axes: str, others: Collection[str]) -> str:

@@ -10,6 +10,7 @@ from emlpc.ir.blocks import Block, BlockGraph, Scaler
 from emlpc.ir.program import Program, Statement
 from emlpc.ir.tensors import Tensor
 from emlpc.lower import lattices, named
+from emlpc.lower.attention import lower_attend
 from emlpc.lower.convolutions import Convolutions, is_convolution
 from emlpc.lower.costs import Costs, Layout
 from emlpc.lower.couplings import expanded_couplings, lower_couple
@@ -86,6 +87,9 @@ class _Lowering:
                 return total if how == "sum" else self.rows.averaged(total, per)
             case blocks.Pool(per, how):
                 return self.rows.pool(xs[0], per, how)
+            case blocks.Attend(per):
+                self.ways[block.layer].add("einsum")
+                return lower_attend(block, per, xs, self.rows)
             case blocks.Shifts(per):
                 return self.rows.shifts(per, axes.copy)
             case blocks.Windows():

@@ -65,7 +65,7 @@ def _numbers(block: Block, diagonal: Diagonal, known: Mapping[Block, Numbers]) -
             return np.where(inputs[0] == 0, 0.0, np.nan)
         case blocks.Reduce() | blocks.Windows():
             return 0.0 if (_on(block.inputs[0], EVERYWHERE, known) == 0).all() else np.nan
-        case blocks.Read() | blocks.Shifts() | blocks.Noise() | blocks.Grad():
+        case blocks.Read() | blocks.Attend() | blocks.Shifts() | blocks.Noise() | blocks.Grad():
             return np.nan
     assert_never(block.op)
 

@@ -190,7 +190,7 @@ def _response(graph: BlockGraph, block: Block, inputs: Sequence[Response]) -> Re
             return inputs[0]
         case blocks.Reduce() | blocks.Gather():
             raise _Unproved
-        case blocks.Read() | blocks.Shifts() | blocks.Noise() | blocks.Pointwise():
+        case blocks.Read() | blocks.Attend() | blocks.Shifts() | blocks.Noise() | blocks.Pointwise():
             raise _Unproved
     assert_never(op)
 

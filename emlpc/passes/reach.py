@@ -87,6 +87,8 @@ class Reach:
                 return EVERYTHING if is_span else self._sum(inputs)
             case blocks.Pool():  # even a constant's sum moves, with the number of elements
                 return self.span[block.inputs[0]]
+            case blocks.Attend():  # a weighted mean of the values
+                return inputs[2] if is_span else self._sum(inputs)
             case blocks.Take() | blocks.Join() | blocks.Reduce() | blocks.Gather():
                 return self._sum(inputs)
             case blocks.Windows() | blocks.Resample():
@@ -118,7 +120,7 @@ class Reach:
             case blocks.Couple() as op:
                 others = [None if j == k else self.span[other] for j, other in enumerate(block.inputs)]
                 return self._coupled(op, [*others, read])
-            case blocks.Pointwise():
+            case blocks.Pointwise() | blocks.Attend():
                 return EVERYTHING
             case blocks.Grad():
                 return EVERYTHING if k == 0 else NOTHING

@@ -8,12 +8,14 @@ from emlpc.ir.blocks import BlockGraph
 from emlpc.ir.typed import Elements, Node, TypedGraph
 from emlpc.layers.pooling import PoolSet
 
+_ON_A_SET = blocks.Gather, blocks.Pool, blocks.Attend, blocks.Shifts, blocks.Noise, blocks.Watch
+
 
 def without_unused_sets(graph: BlockGraph) -> BlockGraph:
     """No edges are searched for that nothing reads. Sets that the data gives stay, as inputs do."""
     used = {port.per for port in (*graph.inputs.values(), *graph.outputs.values())}
     for block in graph.blocks:
-        if isinstance(block.op, blocks.Gather | blocks.Pool | blocks.Shifts | blocks.Noise | blocks.Watch):
+        if isinstance(block.op, _ON_A_SET):
             used.add(block.op.per)
         if isinstance(block.op, blocks.Windows | blocks.Resample):
             used.update((block.op.source, block.op.per))

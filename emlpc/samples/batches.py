@@ -6,6 +6,8 @@ Each set's elements lie along one axis, sample after sample, and then padding. T
     S.sample             for a plain set, each element's sample
     S.source, S.target   for edges, their ends among the joined elements
     S.shift              for `neighbours` with a cell, the lattice vectors to the source's image
+    S.table.members      for `attention` over a plain set, each sample's elements: see `tables.py`
+    S.slot.number        the numbers of that table's columns, which only give the size `S.slot`
     batch.real           1 for a sample, and 0 for padding
 
 A padding row holds zeros, and its indices are the size of the axis that they point into.
@@ -19,6 +21,7 @@ import numpy as np
 from emlpc.ir.sets import Edges, Listed, Neighbours
 from emlpc.samples.interface import Interface, SampleError
 from emlpc.samples.preparing import Sample, prepare_all
+from emlpc.samples.tables import members, padded_slots
 
 Array = np.ndarray
 
@@ -68,7 +71,10 @@ def padded_size(count: int) -> int:
 
 
 def join(interface: Interface, samples: Sequence[Sample], sizes: Mapping[str, int]) -> dict[str, Array]:
-    """`sizes` has the padded size of `batch` and of each set. There may be no samples at all."""
+    """`sizes` has the padded size of `batch` and of each set. There may be no samples at all.
+
+    A table has one of a few widths, unless `sizes` has its `S.slot`.
+    """
     counts = {name: np.array([sample.counts[name] for sample in samples], int) for name in interface.sets}
     arrays = {"batch.real": pad_rows([np.ones(len(samples))], sizes["batch"])}
     for name, port in interface.inputs.items():
@@ -91,6 +97,11 @@ def join(interface: Interface, samples: Sequence[Sample], sizes: Mapping[str, in
             vectors = interface.inputs[definition.cell].size // interface.inputs[definition.position].size
             shifts = [edges.shift for edges in lists if edges.shift is not None]
             arrays[f"{name}.shift"] = pad_rows([np.zeros((0, vectors)), *shifts], sizes[name])
+
+    for name in interface.tabled:
+        slots = sizes.get(f"{name}.slot") or padded_slots(int(counts[name].max(initial=0)))
+        arrays[f"{name}.table.members"] = members(counts[name], sizes["batch"], slots, sizes[name])
+        arrays[f"{name}.slot.number"] = np.arange(slots, dtype=np.int32)
     return arrays
 
 

@@ -8,12 +8,16 @@ from emlpc.samples.ports import Port
 
 
 class Interface(NamedTuple):
-    """`sets` has each set after those at its ends, and no lattice. No sample may leave `nonempty` empty."""
+    """`sets` has each set after those at its ends, and no lattice. No sample may leave `nonempty` empty.
+
+    `attention` reads the plain sets in `tabled` as tables, with a row for each sample.
+    """
 
     inputs: Mapping[str, Port]
     outputs: Mapping[str, Port]
     sets: Mapping[str, Set]
     nonempty: tuple[str, ...] = ()
+    tabled: tuple[str, ...] = ()
 
 
 class SampleError(ValueError):

@@ -12,10 +12,14 @@ from emlpc.backends.loader import import_package
 from emlpc.ir.interpreter import interpret
 from emlpc.symmetries import as_given, with_sorted_edges
 from tests.compiler.harness import relative
-from tests.compiler.test_sets import MODELS
+from tests.compiler.test_attention import CASES, on_sets
+from tests.compiler.test_sets import MODELS as WITH_SETS
 from tests.compiler.with_sets import SetCase
 
 torch = pytest.importorskip("torch")
+
+_ATTENTIONS = "a plain set", "one number", "listed edges", "sites beside a set", "forces"
+MODELS = WITH_SETS | {f"attention, {name}": on_sets(*CASES[name]) for name in _ATTENTIONS}
 
 
 @cache
@@ -75,6 +79,17 @@ def test_onnx_agrees_with_the_oracle_and_takes_sets_of_any_size(name):
         found = dict(zip(names, map(torch.from_numpy, session.run(names, single(alone))), strict=True))
         for key, y in alone.split(found)[0].items():
             np.testing.assert_allclose(y, batch.split(outputs)[k][key], atol=1e-4)
+
+
+def test_attention_takes_the_elements_of_its_samples_in_any_order():
+    case, package, batch, _ = prepared("attention, a plain set")
+    net = package.Model(dtype=torch.float64)
+    order = torch.from_numpy(case.rng.permutation(len(batch["x"])))
+    shuffled = batch | {name: batch[name][order] for name in ("x", "Node_batch")}
+    wanted = net(batch)["y"][order].detach().numpy()
+    assert relative(net(shuffled)["y"].detach().numpy(), wanted) < 1e-13
+    session = session_of(pipeline.emit(case.graph, "onnx", trained=case.params))
+    assert relative(session.run(["y"], single(shuffled))[0], wanted) < 1e-5
 
 
 def test_a_batch_with_pytorch_geometrics_names_has_its_neighbours_found():

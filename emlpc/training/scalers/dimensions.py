@@ -110,6 +110,10 @@ class Dimensions:
                 return self._all_equal(*inputs)
             case blocks.Take() | blocks.Join() | blocks.Reduce() | blocks.Gather() | blocks.Pool():
                 return frozenset().union(*inputs)
+            case blocks.Attend():  # the scores go through `exp`
+                queries, keys = (self._all_equal(units) for units in inputs[:2])
+                self._all_equal(_PURE, (combination((q, 1), (k, 1)) for q, k in product(queries, keys)))
+                return inputs[2]
             case blocks.Noise() | blocks.Shifts():
                 return _PURE
         assert_never(op)

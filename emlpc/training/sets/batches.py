@@ -41,6 +41,10 @@ class SampleBatches:
         self.interface = interface_of(objective.graph)
         self.data: list[Pair] = list(zip(data.samples, data.targets, strict=True))
         self.held_out: list[Pair] = list(zip(held_out.samples, held_out.targets, strict=True))
+        self._slots = {  # every batch's table has room for the largest sample
+            f"{name}.slot": max(sample.counts[name] for sample in [*data.samples, *held_out.samples]) or 1
+            for name in self.interface.tabled
+        }
         settings = objective.settings
         rng = np.random.default_rng([settings.seed, 3])
         self.packings = pack(self._counts(self.data), settings.batch, rng)
@@ -77,7 +81,7 @@ class SampleBatches:
         """The padded sizes on one device."""
         budget = np.maximum(packing.device_budget(self.devices), 1).tolist()
         samples = ceil(packing.table.shape[1] / self.devices)
-        return {"batch": samples} | dict(zip(self.interface.sets, budget, strict=True))
+        return {"batch": samples} | dict(zip(self.interface.sets, budget, strict=True)) | self._slots
 
     def _chunk_length(self, shape: Sizes) -> int:
         sets = block_sets(self.objective.graph)

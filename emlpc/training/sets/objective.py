@@ -84,7 +84,7 @@ class SampleObjective(Objective):
                 parents = counts[set_at(definition, end) or "batch"]
                 counts[name] = int((arrays[f"{name}.{end}"] < parents).sum())
         rows = {name: counts.get(port.per or "", counts["batch"]) for name, port in self.graph.inputs.items()}
-        return {
-            name: x[: rows[name] if name in rows else counts[name.rpartition(".")[0]]]
+        return {  # the tables of `attention` stay whole
+            name: x[: rows[name] if name in rows else counts.get(name.rpartition(".")[0])]
             for name, x in arrays.items()
         }
