@@ -105,7 +105,8 @@ class Structure:
 
     def _require_fresh(self, name: str) -> None:
         """A calculator that several structures share holds the results of the last one only."""
-        check_state = getattr(self.atoms.calc, "check_state", None)
-        if check_state and (changes := check_state(self.atoms)):
-            problem = f"its calculator's `{name}` is for a structure with other {', '.join(changes)}"
-            raise SampleError(problem, "keep each structure's values in its `info` and `arrays`")
+        computed = getattr(self.atoms.calc, "atoms", None)
+        for part in ("numbers", "positions", "cell", "pbc") if computed is not None else ():
+            if not np.array_equal(getattr(computed, part)[:], getattr(self.atoms, part)[:], equal_nan=True):
+                problem = f"its calculator's `{name}` is for a structure that differs in its {part}"
+                raise SampleError(problem, "keep each structure's values in its `info` and `arrays`")

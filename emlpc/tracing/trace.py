@@ -9,6 +9,7 @@ import numpy as np
 from emlpc.algebra.matrices import Array
 from emlpc.diagnostics import Code, Diagnostic
 from emlpc.ir import blocks, build
+from emlpc.ir.block_rules import block_sets
 from emlpc.ir.blocks import BlockGraph, Piece, Port, Scaler
 from emlpc.ir.functions import lookup
 from emlpc.ir.tensors import Tensor
@@ -67,10 +68,13 @@ def explained(model: Model, cause: Cause | None, code: Code, message: str, hint:
 def _with_singular_values(graph: BlockGraph) -> BlockGraph:
     """`grad(x**0.5, x)` never computes the root itself. As an extra output it is there, to take the blame."""
     outputs, results = dict(graph.outputs), dict(graph.results)
+    per = block_sets(graph)
     for k, block in enumerate(graph.blocks):
         if isinstance(block.op, blocks.Pointwise) and lookup(block.op.function, block.op.exponent).singular:
             dims = block.shape.copies, *block.shape.sites, block.shape.fibre
-            outputs[f"/{k}"] = Port("", (Piece(0, dims, tuple(range(len(dims))), block.shape),))
+            outputs[f"/{k}"] = Port(
+                "", (Piece(0, dims, tuple(range(len(dims))), block.shape),), per=per[block]
+            )
             results[f"/{k}"] = (block,)
     return replace(graph, outputs=outputs, results=results)
 

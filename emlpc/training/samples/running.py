@@ -10,9 +10,11 @@ import numpy as np
 from emlpc.algebra.matrices import Array
 from emlpc.backends.interface import interface_of
 from emlpc.diagnostics import Code
+from emlpc.ir.block_rules import block_sets
 from emlpc.model import Model, checked_weights
 from emlpc.samples.batches import Batch, join, padded_size, split, totals
 from emlpc.samples.preparing import Sample
+from emlpc.tracing.causes import Cause
 from emlpc.tracing.trace import explained, find_cause
 from emlpc.training.objective import unscaled
 from emlpc.training.samples.units import result_in_data_units, sample_in_network_units
@@ -84,15 +86,21 @@ class Runner:
             bad = [k for k, result in enumerate(results) if not np.isfinite(result[name]).all()]
             if not bad:
                 continue
-            sample = [samples[bad[0]]]
-            cause = find_cause(
-                self.model, self.weights, self._arrays(sample, totals(sample)), self.dtype, [name]
-            )
+            cause = self._cause(samples[bad[0]], name)
             count = f"{len(bad):,} of {len(samples):,} samples, first for " if len(samples) > 1 else ""
             message = f"`{name}` is not finite for {count}{where(bad[0])}"
             logging.getLogger("emlpc").warning(
                 "%s", explained(self.model, cause, Code.NOT_FINITE_ROWS, message)
             )
+
+    def _cause(self, sample: Sample, output: str) -> Cause | None:
+        """None for a sample so large that the tracer, which keeps every value, would fill the memory."""
+        per = block_sets(self.model.network.graph)
+        numbers = sum(block.shape.size * sample.counts.get(name or "", 1) for block, name in per.items())
+        if numbers > _MOST_NUMBERS:
+            return None
+        arrays = self._arrays([sample], totals([sample]))
+        return find_cause(self.model, self.weights, arrays, self.dtype, [output])
 
 
 def _batches(samples: Sequence[Sample], sizes: Sizes, trim: bool) -> Iterator[tuple[list[int], Sizes]]:

@@ -1,0 +1,117 @@
+"""The ASE calculator, against ASE's own Lennard-Jones potential."""
+
+import numpy as np
+import pytest
+
+import emlpc
+from emlpc.training.samples.running import Runner
+from tests.training.with_sets import PAIR, with_weights
+
+pytest.importorskip("ase")
+pytest.importorskip("vesin")
+from ase import Atoms
+from ase.build import bulk
+from ase.calculators.calculator import PropertyNotImplementedError
+from ase.calculators.lj import LennardJones
+from ase.filters import FrechetCellFilter
+from ase.md.verlet import VelocityVerlet
+from ase.optimize import BFGS
+
+TRIO = [[0, 0, 0], [0.1, 1.1, 0.3], [0.4, 0.5, 1.3]]
+SKEWED = np.array([[3, 0, 0], [7, 2.5, 0], [-5, 4, 2.8]])
+STRUCTURES = {
+    "thin": Atoms("Ar3", TRIO, cell=[1.05, 6, 5], pbc=True),
+    "skewed": Atoms("Ar3", TRIO, cell=SKEWED, pbc=True),
+    "left-handed": Atoms("Ar3", TRIO, cell=SKEWED[::-1], pbc=True),
+    "outside": Atoms(
+        "Ar3", TRIO + np.array([[9, 0, -4], [0, -7, 2], [1, 1, 1]]) @ SKEWED, cell=SKEWED, pbc=True
+    ),
+    "one atom": Atoms("Ar", [[0.3, -8, 5]], cell=[[1.1, 0, 0], [0.3, 1.2, 0], [0.2, 0.1, 1.3]], pbc=True),
+    "slab": Atoms("Ar3", TRIO, cell=[[2.2, 0, 0], [1, 2.4, 0], [0, 0, 2]], pbc=[True, True, False]),
+    "wire": Atoms("Ar3", TRIO, cell=[0, 2.3, 0], pbc=[False, True, False]),
+    "in a box": Atoms("Ar3", TRIO, cell=[2, 2, 2]),
+    "molecule": Atoms("HAr2", TRIO),
+    "lone atom": Atoms("Ar"),
+    "far apart": Atoms("Ar2", [[0, 0, 0], [9, 0, 0]], cell=[20, 20, 20], pbc=True),
+}
+
+
+@pytest.fixture(scope="module")
+def calculator():
+    return emlpc.Calculator(*with_weights(PAIR))
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """The outputs of each run of a network, and how many shapes its function has compiled by then."""
+    found, run = [], Runner._run
+
+    def recorded(self, samples, sizes):
+        result = run(self, samples, sizes)
+        found.append((set(self.model.outputs), self._apply._cache_size()))
+        return result
+
+    monkeypatch.setattr(Runner, "_run", recorded)
+    return found
+
+
+@pytest.mark.parametrize("name", STRUCTURES)
+def test_it_equals_ases_own(name, calculator):
+    atoms, has_volume = STRUCTURES[name], STRUCTURES[name].cell.rank == 3
+    for key in ["stress"] * int(has_volume) + ["energy", "free_energy", "forces"]:
+        found, wanted = calculator.get_property(key, atoms), LennardJones().get_property(key, atoms)
+        assert np.shape(found) == np.shape(wanted)
+        np.testing.assert_allclose(found, wanted, rtol=1e-10, atol=1e-11)
+    if not has_volume:
+        with pytest.raises(PropertyNotImplementedError):
+            calculator.get_stress(atoms)
+
+
+def test_a_crystal_melts_at_one_energy_and_compiles_at_most_twice(calls):
+    atoms = bulk("Ar", "fcc", a=1.61, cubic=True).repeat(2)  # a shell of 48 lies just beyond the cutoff
+    atoms.set_masses(np.ones(len(atoms)))
+    atoms.set_velocities(np.random.default_rng(0).normal(size=(len(atoms), 3)) * 2)
+    atoms.calc = emlpc.Calculator(*with_weights(PAIR))
+    dynamics = VelocityVerlet(atoms, 0.002)
+    energies = np.array(
+        [(atoms.get_potential_energy(), atoms.get_total_energy()) for _ in dynamics.irun(150)]
+    )
+    assert np.ptp(energies[:, 1]) < 0.005 * np.ptp(energies[:, 0])
+    assert len(calls) == 151 and all(outputs == {"energy", "forces"} for outputs, _ in calls)
+    assert calls[-1][1] <= 2
+
+
+def test_a_cell_relaxes_with_one_call_a_step(calculator, calls):
+    atoms = bulk("Ar", "fcc", a=1.6, cubic=True)
+    atoms.rattle(0.02)
+    atoms.calc = calculator
+    optimiser = BFGS(FrechetCellFilter(atoms), logfile=None, maxstep=0.03)
+    assert optimiser.run(fmax=1e-4, steps=100)
+    assert len(calls) <= optimiser.nsteps + 2
+    atoms.calc = LennardJones()
+    assert np.abs(atoms.get_stress()).max() < 1e-3 and np.abs(atoms.get_forces()).max() < 1e-3
+
+
+def test_other_inputs_and_outputs_from_a_checkpoint(tmp_path):
+    model, params = with_weights("""model Charged over O(3) {
+      set Atom
+      input position: V per Atom
+      input field: V = [0, 0, 0]
+      output dipole: V = sum(position, Atom)
+      output Energy: Scalar = -inner(dipole, field)
+    }""")
+    model.save(tmp_path / "c", params)
+    atoms = Atoms("H2", [[1, 0, 0], [0, 2, 0]], calculator=emlpc.Calculator(tmp_path / "c"))
+    assert atoms.get_potential_energy() == 0
+    atoms.info["field"] = np.array([1.0, 0, 0])
+    assert atoms.get_potential_energy() == -1
+    atoms.info["field"][1] = 1
+    assert atoms.get_potential_energy() == -3
+    assert atoms.get_dipole_moment().tolist() == [1, 2, 0]
+    with pytest.raises(PropertyNotImplementedError):
+        atoms.get_forces()
+
+
+def test_an_unknown_element_is_named(calculator):
+    with pytest.raises(ValueError, match="unknown label 'He' at element 1"):
+        calculator.get_potential_energy(Atoms("HHe", TRIO[:2]))
