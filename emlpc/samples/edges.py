@@ -59,7 +59,9 @@ def neighbours(position: Array, cutoff: float, cell: Array | None, limit: int = 
     shift = np.zeros((len(source), len(periodic)))
     shift[:, periodic] = turns
 
-    apart = position[source] - position[target] + (0 if cell is None else shift @ cell)
+    apart = position.take(source, 0) - position.take(target, 0)  # `take` is several times faster than `[]`
+    if cell is not None:
+        apart += shift @ cell
     squares = np.einsum("ex,ex->e", apart, apart)
     if squares.size and squares.min() <= (_FLAT * cutoff) ** 2:
         first, second = sorted(int(end[squares.argmin()]) for end in (source, target))
@@ -67,7 +69,7 @@ def neighbours(position: Array, cutoff: float, cell: Array | None, limit: int = 
         raise SampleError(f"elements {first} and {second} are at one place{image}", "remove one of them")
     kept = np.flatnonzero(squares < cutoff**2)
     kept = kept[np.argsort(target[kept], kind="stable")]
-    return EdgeList(source[kept], target[kept], None if cell is None else shift[kept])
+    return EdgeList(source[kept], target[kept], None if cell is None else shift.take(kept, 0))
 
 
 def _open(position: Array, cutoff: float, limit: int) -> tuple[Array, Array]:

@@ -80,7 +80,7 @@ class Structure:
         match key.lower():
             case "species":
                 by_symbol = port.labels and any(isinstance(label, str) for label in port.labels)
-                return self.atoms.get_chemical_symbols() if by_symbol else self.atoms.numbers
+                return self._symbols() if by_symbol else self.atoms.numbers
             case "position":
                 return self.atoms.positions
             case "cell":
@@ -102,6 +102,11 @@ class Structure:
         if table is self.results:
             self._require_fresh(name)
         return table[name]
+
+    def _symbols(self) -> Array:
+        """ASE is asked once for each chemical element, and not for each atom."""
+        _, first, kinds = np.unique(self.atoms.numbers, return_index=True, return_inverse=True)
+        return np.array([self.atoms.symbols[int(atom)] for atom in first], str)[kinds]
 
     def _require_fresh(self, name: str) -> None:
         """A calculator that several structures share holds the results of the last one only."""

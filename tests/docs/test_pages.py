@@ -18,7 +18,7 @@ from emlpc.cli.main import main
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-EXTRAS = ("torch", "onnxruntime", "flax", "equinox", "matplotlib")
+EXTRAS = ("torch", "onnxruntime", "flax", "equinox", "matplotlib", "ase")
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 

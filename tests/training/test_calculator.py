@@ -18,7 +18,7 @@ from ase.md.verlet import VelocityVerlet
 from ase.optimize import BFGS
 
 TRIO = [[0, 0, 0], [0.1, 1.1, 0.3], [0.4, 0.5, 1.3]]
-SKEWED = np.array([[3, 0, 0], [7, 2.5, 0], [-5, 4, 2.8]])
+SKEWED = np.array([[2.9, 0, 0], [7, 2.5, 0], [-5, 4, 2.8]])
 STRUCTURES = {
     "thin": Atoms("Ar3", TRIO, cell=[1.05, 6, 5], pbc=True),
     "skewed": Atoms("Ar3", TRIO, cell=SKEWED, pbc=True),

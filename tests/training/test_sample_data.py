@@ -126,6 +126,14 @@ def test_bad_xyz_is_named_by_its_place(old, new, message):
     assert "`a.xyz`" in found and message in found
 
 
+def test_a_stress_whose_sign_contradicts_the_virial(caplog):
+    text = XYZ.replace(STRESS, STRESS + ' virial="120 720 600 720 240 480 600 480 360"')
+    assert read("a.xyz", text, columns={"virial": ["virial"]}).targets[0]["stress"][0, 0] == pytest.approx(-1)
+    assert not caplog.text
+    assert read("a.xyz", text).targets[0]["stress"][0, 0] == 1
+    assert "+virial/volume" in caplog.text
+
+
 def test_files_that_cannot_be_read(monkeypatch):
     assert "not UTF-8" in refusal(read, "a.xyz", XYZ.encode("utf-16"))
     assert "ASE cannot read it" in refusal(read, "a.xyz.gz", gzip.compress(XYZ.encode())[:-20])

@@ -77,8 +77,11 @@ class Calculator(AseCalculator):
     def _get_name(self) -> str:
         return "emlpc"
 
-    def check_state(self, atoms: Any, tol: float = 1e-15) -> list[str]:
-        """ASE compares only the geometry. An input such as `atoms.info["field"]` may change too."""
+    def check_state(self, atoms: Any, tol: float | None = None) -> list[str]:
+        """ASE compares only the geometry. An input such as `atoms.info["field"]` may change too.
+
+        Without a tolerance the comparison is exact, and several times faster.
+        """
         if changes := list(super().check_state(atoms, tol)):
             return changes
         now = self._read_other_inputs(atoms)

@@ -30,7 +30,7 @@ from emlpc.training.samples.periodicity import warn_of_lost_images
 from emlpc.training.samples.records import Records, Renamed
 from emlpc.training.samples.structure_files import read_structures
 from emlpc.training.samples.targets import target_of
-from emlpc.training.samples.values import VIRIAL, is_stress, keys_of, values_of
+from emlpc.training.samples.values import VIRIAL, is_stress, keys_of, values_of, warn_of_stress_sign
 
 SampleData: TypeAlias = str | os.PathLike[str] | Iterable[Any]
 
@@ -83,9 +83,7 @@ def read_samples(
         samples.append(sample)
         targets.append(target)
     reader.check_renames(records)
-    for k, record in enumerate(records.items):
-        if is_structure(record) and warn_of_lost_images(record, reader.interface, records.where(k)):
-            break
+    reader.warn_of_structures(records, targets)
     return Dataset(samples, targets, records.where, records)
 
 
@@ -111,6 +109,10 @@ class _Reader:
     @cached_property
     def outputs(self) -> Mapping[str, Port]:
         return self.interface.outputs if self.with_outputs else {}
+
+    @cached_property
+    def stresses(self) -> list[str]:
+        return [name for name, port in self.outputs.items() if is_stress(name, port)]
 
     @cached_property
     def fields(self) -> dict[str, Field]:
@@ -218,11 +220,21 @@ class _Reader:
                 )
                 raise located(error, records.where(k))
 
+    def warn_of_structures(self, records: Records, targets: Sequence[Mapping[str, Array]]) -> None:
+        """Each warning is given for the first structure that deserves it."""
+        structures = {k: record for k, record in enumerate(records.items) if is_structure(record)}
+        for k, atoms in structures.items():
+            if warn_of_lost_images(atoms, self.interface, records.where(k)):
+                break
+        for name in self.stresses if VIRIAL not in self.columns else ():
+            for k, atoms in structures.items():
+                if name in targets[k] and warn_of_stress_sign(atoms, targets[k][name], records.where(k)):
+                    break
+
     def check_renames(self, records: Records) -> None:
         """A key that `--columns` names, and that no sample has, is a slip of the pen."""
-        stresses = [name for name, port in self.outputs.items() if is_stress(name, port)]
         for name, keys in self.columns.items():
-            ports: Sequence[str] = stresses if name == VIRIAL else [name] if name in self.outputs else []
+            ports: Sequence[str] = self.stresses if name == VIRIAL else [name] if name in self.outputs else []
             if ports and self.seen.isdisjoint(ports):
                 hint = f"the first has {listed(keys_of(records.items[0]))}"
                 raise bad_data(records.source, f"no sample has {quoted(keys[0])}", hint)

@@ -1,5 +1,6 @@
 """A record's value for each input and output, under the keys that `--columns` gives."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -29,13 +30,10 @@ def values_of(record: Any, ports: Mapping[str, Port], columns: Columns) -> dict[
         raise SampleError(f"a sample is a dict or an `ase.Atoms`, not {type(record).__name__}")
     found = {}
     for name, port in ports.items():
-        value = _value(record, columns.get(name, [name]), port)
-        if is_stress(name, port) and value is not None:
-            value = full_stress(_numbers(name, value))
-        elif is_stress(name, port) and name not in columns and is_structure(record):
-            value = _stress_of_virial(record, columns.get(VIRIAL, [VIRIAL]))
-        if is_stress(name, port) and "cell" in ports and is_structure(record) and not record.pbc.all():
-            continue  # without a volume, a model's stress is 0 whatever its weights
+        if is_stress(name, port):
+            value = _stress(record, name, ports, columns)
+        else:
+            value = _value(record, columns.get(name, [name]), port)
         if value is not None:
             found[name] = value
     return found
@@ -62,6 +60,35 @@ def _numbers(key: str, value: Any) -> Array:
         return np.asarray(value) if np.iscomplexobj(value) else np.asarray(value, float)
     except (TypeError, ValueError):
         raise SampleError(f"`{key}` is not an array of numbers") from None
+
+
+def _stress(record: Any, name: str, ports: Mapping[str, Port], columns: Columns) -> Array | None:
+    """A structure's virial serves if it has no stress, or if `--columns` names it."""
+    if is_structure(record) and "cell" in ports and not record.pbc.all():
+        return None  # without a volume, a model's stress is 0 whatever its weights
+    stress = _value(record, columns.get(name, [name]), _MATRIX)
+    if is_structure(record) and name not in columns and (stress is None or VIRIAL in columns):
+        return _stress_of_virial(record, columns.get(VIRIAL, [VIRIAL]))
+    return None if stress is None else full_stress(_numbers(name, stress))
+
+
+def warn_of_stress_sign(atoms: Any, stress: Array, place: str) -> bool:
+    """Warn, and say so, if a stress is +virial/volume. GPUMD writes it so, with compression positive."""
+    try:
+        expected = _stress_of_virial(atoms, [VIRIAL])
+    except SampleError:
+        return False
+    if (
+        expected is None
+        or not np.linalg.norm(stress.ravel() + expected.ravel()) < np.linalg.norm(stress) / 10
+    ):
+        return False
+    logging.getLogger("emlpc").warning(
+        "%s has a stress of +virial/volume, so its compression may be positive, and not its tension; "
+        "`--columns virial=virial` reads the virial instead",
+        place,
+    )
+    return True
 
 
 def _stress_of_virial(atoms: Any, keys: Sequence[str]) -> Array | None:
