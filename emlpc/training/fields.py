@@ -71,7 +71,9 @@ def port_field(model: Model, name: str, timed: bool = False) -> Field:
     cells = per.sizes if isinstance(per, Lattice) else ()
     required = is_input and port.default is None
     if port.labels:
-        return Field(port.rep, prod(cells), required, timed, axes=cells, labels=port.labels)
+        return Field(
+            port.rep, prod(cells), required, timed, axes=cells, labels=port.labels, default=port.default
+        )
     axes = (*cells, *written_axes(rep))
     return Field(port.rep if cells else str(rep), port.size, required, timed, axes=axes, default=port.default)
 

@@ -116,6 +116,22 @@ def test_structures_are_written_with_their_results(capsys):
     assert "cannot hold" in capsys.readouterr().err and Path("y.cif").read_text() == "before"
 
 
+def test_labels_and_defaults_without_sets():
+    model, params = saved("""model Flat over O(2) {
+      input metal: OneOf(["tin", "iron"]) = "iron"
+      input x: V
+      output grade: OneOf([5, 3]) = linear(concat(metal, inner(x)), 2*Scalar)
+    }""")
+    x = np.array([[0.5, 0], [1, 2]])
+    named = emlpc.predict(model, params, {"metal": ["iron", "iron"], "x": x})["grade"]
+    assert not np.allclose(named, emlpc.predict(model, params, {"metal": ["tin", "tin"], "x": x})["grade"])
+    np.savez("d.npz", x=x)
+    assert main(["predict", "c", "d.npz", "-o", "y.csv"]) == 0
+    rows = rows_of("y.csv")
+    assert [row["grade"] for row in rows] == [["5", "3"][k] for k in named.argmax(1)]
+    assert [float(row["grade_logits_1"]) for row in rows] == named[:, 1].tolist()
+
+
 def test_build_takes_some_outputs(capsys):
     saved(CLOUD)
     assert main(["build", "c", "-o", "cut", "--outputs", "part"]) == 0
