@@ -287,3 +287,15 @@ def test_labels_and_defaults_without_sets():
     assert "row 1 (counting from 0), `0` is none" in refusal(
         read_data, arrays | {"grade": [3, 0]}, fields, {}
     )
+
+
+def test_a_lattice_has_its_channels_last():
+    model = compiled("""model Image over C(4) {
+      set Pixel = lattice(4, 4)
+      input flow: 3*V per Pixel
+      output y: V per Pixel = linear(flow, V)
+    }""")
+    fields = input_fields(model, timed=False)
+    flow = np.arange(5 * 96.0).reshape(5, 4, 4, 6)
+    assert np.array_equal(read_data({"flow": flow}, fields, {})["flow"], flow.reshape(5, 96))
+    assert "in another order" in refusal(read_data, {"flow": np.moveaxis(flow, -1, 1)}, fields, {})
