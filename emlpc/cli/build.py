@@ -7,6 +7,7 @@ from pathlib import Path
 from emlpc import pipeline
 from emlpc.backends.package import package_name
 from emlpc.cli.options import add_json_flag, add_source_flags, print_json
+from emlpc.cli.outputs import add_outputs_flag, chosen_outputs
 from emlpc.cli.reading import read_model
 from emlpc.system.folders import write_package
 
@@ -17,6 +18,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--target", choices=pipeline.TARGETS, default="jax", help="default: jax")
     parser.add_argument("--named", action="store_true", help="ONNX: name each input and output, not x and y")
     parser.add_argument("--timings", action="store_true", help="say how long each stage took")
+    add_outputs_flag(parser)
     add_json_flag(parser)
     add_source_flags(parser)
 
@@ -27,6 +29,7 @@ def run(args: Namespace) -> int:
     options = {"named": True} if args.named else {}
     with pipeline.timed() as seconds:
         model, trained = read_model(args)
+        model = chosen_outputs(model, args)
         folder = args.output or Path("build", package_name(model.name))
         files = pipeline.emit(model.network.graph, args.target, model.network.scalers, trained, **options)
     if args.timings:
