@@ -14,11 +14,12 @@ import numpy as np
 from emlpc import pipeline
 from emlpc.algebra import Group, Rep
 from emlpc.algebra.matrices import Array
+from emlpc.algebra.reps.lattices import cells_as_sites
 from emlpc.backends.loader import import_package
 from emlpc.checkpoint.contents import Checkpoint, Run
 from emlpc.diagnostics import Diagnostic, Source
 from emlpc.elaborate import elaborate_origin
-from emlpc.ir.blocks import BlockGraph, Scaler
+from emlpc.ir.blocks import BlockGraph, Port, Scaler
 from emlpc.ir.typed import Origin, TypedGraph
 from emlpc.passes.set_usage import with_outputs
 from emlpc.syntax import read_source, text_source
@@ -57,11 +58,25 @@ class Model:
 
     @cached_property
     def input_rep(self) -> Rep:
-        return Rep.sum(self.group, list(self.inputs.values()))
+        """Of the flat `x`, in which the group also moves a lattice's cells. Labels are one column."""
+        ports = self.network.graph.inputs
+        reps = {
+            name: Rep.scalar(self.group) if ports[name].labels else rep for name, rep in self.inputs.items()
+        }
+        return self._flat_rep(reps, ports)
 
     @cached_property
     def output_rep(self) -> Rep:
-        return Rep.sum(self.group, list(self.outputs.values()))
+        return self._flat_rep(self.outputs, self.network.graph.outputs)
+
+    def _flat_rep(self, reps: Mapping[str, Rep], ports: Mapping[str, Port]) -> Rep:
+        parts = []
+        for name, rep in reps.items():
+            if sizes := self.network.graph.cells(ports[name]):
+                cells = cells_as_sites(self.group, sizes, f"Cells({', '.join(map(str, sizes))})")
+                rep = Rep.of(self.group, [(1, cells)]) * rep
+            parts.append(rep)
+        return Rep.sum(self.group, parts)
 
     @cached_property
     def _package(self) -> ModuleType:

@@ -10,6 +10,7 @@ from math import prod
 import numpy as np
 
 from emlpc.algebra.matrices import Array
+from emlpc.algebra.reps.lattices import axis_atoms, source_cells
 from emlpc.algebra.reps.rep import Rep
 from emlpc.algebra.reps.summand import Summand
 from emlpc.ir import sets
@@ -116,10 +117,12 @@ class Symmetry:
 
     def _cells(self, lattice: sets.Lattice) -> Array:
         """For each cell p, the cell g⁻¹p that it takes its value from. The lattice turns about its centre."""
-        centre = (np.array(lattice.sizes) - 1) / 2
-        places = np.indices(lattice.sizes).reshape(len(centre), -1).T - centre
-        turned = Rep.base(self.model.group).act(self.element, places) + centre
-        return np.argsort(np.ravel_multi_index(tuple(np.rint(turned).astype(int).T), lattice.sizes))
+        group = self.model.group
+        atoms = axis_atoms(group, len(lattice.sizes))
+        assert atoms
+        axes = Rep.of(group, [(1, Summand.of([atom])) for atom in atoms])
+        matrix = axes.act(self.element, np.eye(axes.size)).T
+        return source_cells(np.rint(matrix), lattice.sizes)
 
 
 def with_sorted_edges(graph: BlockGraph, outputs: Sample) -> Sample:

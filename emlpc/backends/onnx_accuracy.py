@@ -30,7 +30,7 @@ def hidden_activations(program: Program) -> set[Tensor]:
         singular = isinstance(y.op, t.Map) and functions.lookup(y.op.function, y.op.exponent).singular
         if singular or y in magnified:
             magnified.update(y.inputs)
-        is_product = isinstance(y.op, t.Einsum | t.Convolve | t.Multiply)
+        is_product = isinstance(y.op, t.Einsum | t.Convolve | t.Correlate | t.Multiply)
         if is_product and not learned.isdisjoint(y.inputs):
             continue
         of_data = is_product and all(symbols(x.shape) for x in y.inputs)

@@ -23,7 +23,7 @@ from emlpc.ir import build
 from emlpc.ir import tensors as t
 from emlpc.ir.blocks import Weight
 from emlpc.ir.program import Program
-from emlpc.ir.sizes import BATCH, Size, Symbol, merged, per_row, symbols
+from emlpc.ir.sizes import BATCH, Size, Symbol, known, merged, per_row, symbols
 from emlpc.ir.tensors import Tensor
 from emlpc.lower.contractions import ONNX_RUNTIME
 from emlpc.lower.costs import Costs
@@ -155,7 +155,11 @@ class _Printer:
             case t.Einsum():
                 return self._product(tensor)
             case t.Convolve():
-                return self._convolve(tensor)
+                margins = [known(size) // 2 for size in xs[1].shape[:-2]]
+                return self._convolve(tensor, wrapped(xs[0], margins))
+            case t.Correlate(window, margins):
+                strides, dilations = (window.stride,) * len(margins), (window.dilation,) * len(margins)
+                return self._convolve(tensor, xs[0], strides=strides, dilations=dilations, pads=2 * margins)
             case Fourier(axis, inverse):  # in float32, onnxruntime's is off by 1e-4 at 1,000 cells
                 wide = g.node("Unsqueeze", g.node("Cast", self.exact(xs[0]), to=DOUBLE), g.integers([0]))
                 spectrum = g.node("DFT", wide, axis=axis + 1, inverse=int(inverse))
@@ -204,13 +208,15 @@ class _Printer:
             y = g.node("ReduceSum", y, g.integers(product.summed), keepdims=0)
         return self._transposed(_Value(y, product.raw), product.shape, product.order)
 
-    def _convolve(self, tensor: Tensor) -> _Value:
-        x, kernel = tensor.inputs
+    def _convolve(self, tensor: Tensor, x: Tensor, **attributes: object) -> _Value:
+        """x under the tensor's kernel. `Conv` wants the channels before the cells."""
+        kernel = tensor.inputs[1]
         rank = len(kernel.shape) - 2
-        first, x = len(x.shape) - 1 - rank, wrapped(x, kernel.shape[:rank])
+        first = len(x.shape) - 1 - rank
+        x = build.transpose(x, [*range(first), first + rank, *range(first, first + rank)])
         images = self._shaped(self.value(x), (merged(x.shape[:first]), *x.shape[first:]))
         filters = self.exact(build.transpose(kernel, [rank + 1, rank, *range(rank)]))
-        y = self.graph.node("Conv", images, filters)
+        y = self.graph.node("Conv", images, filters, **attributes)
         shape = merged(x.shape[:first]), kernel.shape[-1], *tensor.shape[first:-1]
         return self._transposed(_Value(y, shape), shape, (0, *range(2, rank + 2), 1))
 

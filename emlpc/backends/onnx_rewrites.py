@@ -13,8 +13,9 @@ from emlpc.algebra.matrices import Array
 from emlpc.ir import build
 from emlpc.ir import tensors as t
 from emlpc.ir.build import constant
-from emlpc.ir.sizes import BATCH, Size, known, symbols
+from emlpc.ir.sizes import BATCH, known, symbols
 from emlpc.ir.tensors import Tensor
+from emlpc.lower.windows import with_margin
 
 _FOURIER_MATRIX_UP_TO = 256  # cells along an axis; onnxruntime's DFT is slower than a matrix this large
 
@@ -134,13 +135,8 @@ def _fourier(x: Tensor, axis: int, inverse: bool) -> Tensor:
     return build.einsum(f"{axes}X,XY{axes[axis]}F->{axes.replace(axes[axis], 'F')}Y", x, constant(matrix))
 
 
-def wrapped(x: Tensor, window: tuple[Size, ...]) -> Tensor:
-    """(..., *grid, in) with periodic margins, and its channels before its cells, as `Conv` wants them."""
-    first, last = len(x.shape) - 1 - len(window), len(x.shape) - 1
-    for axis, reach in enumerate((known(size) // 2 for size in window), first):
-        size = known(x.shape[axis])
-        if reach:
-            x = build.concat(
-                [build.part(x, axis, size - reach, size), x, build.part(x, axis, 0, reach)], axis
-            )
-    return build.transpose(x, [*range(first), last, *range(first, last)])
+def wrapped(x: Tensor, margins: list[int]) -> Tensor:
+    """(..., *grid, in) with periodic margins."""
+    for axis, margin in enumerate(margins, len(x.shape) - 1 - len(margins)):
+        x = with_margin(x, axis, margin, periodic=True)
+    return x

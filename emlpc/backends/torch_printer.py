@@ -99,6 +99,8 @@ class _Torch:
                 return _product(tensor, args)
             case t.Convolve(spectral):
                 return f"rt.{'convolve_spectral' if spectral else 'convolve'}({listed})"
+            case t.Correlate(window, margins):
+                return f"rt.correlate({listed}, {window.stride}, {window.dilation}, {margins})"
             case t.Map(function, exponent):
                 return functions.lookup(function, exponent).torch.format(x)
         assert_never(op)

@@ -268,15 +268,23 @@ def convolve(x: Tensor, kernel: Tensor) -> Tensor:
         offsets = range(-(len(kernel) // 2), len(kernel) // 2 + 1)
         parts = [convolve(x.roll(-k, -1 - rank), part) for k, part in zip(offsets, kernel, strict=True)]
         return sum(parts[1:], parts[0])
-    padded = x.reshape(-1, *x.shape[-1 - rank :])
-    for axis, window in enumerate(kernel.shape[:rank], 1):
-        size, reach = padded.shape[axis], window // 2
-        padded = torch.cat(
-            [padded.narrow(axis, size - reach, reach), padded, padded.narrow(axis, 0, reach)], axis
-        )
+    for axis, window in enumerate(kernel.shape[:rank], -1 - rank):
+        size, reach = x.shape[axis], window // 2
+        x = torch.cat([x.narrow(axis, size - reach, reach), x, x.narrow(axis, 0, reach)], axis)
+    return correlate(x, kernel, 1, 1, (0,) * rank)
+
+
+def correlate(x: Tensor, kernel: Tensor, stride: int, dilation: int, margins: tuple[int, ...]) -> Tensor:
+    """Of x (..., *cells, in) with a kernel (*window, in, out). `margins` of zeros lie at both ends.
+
+    Moving the channels is a view, in PyTorch's channels-last format, which its convolutions keep.
+    """
+    rank = len(margins)
+    images = x.reshape(-1, *x.shape[-1 - rank :]).movedim(-1, 1)
+    filters = kernel.permute(rank + 1, rank, *range(rank))
     convolution = (F.conv1d, F.conv2d, F.conv3d)[rank - 1]
-    y = convolution(padded.movedim(-1, 1), kernel.permute(rank + 1, rank, *range(rank)))
-    return y.movedim(1, -1).reshape(*x.shape[:-1], kernel.shape[-1])
+    y = convolution(images, filters, None, stride, margins, dilation).movedim(1, -1)
+    return y.reshape(*x.shape[: -1 - rank], *y.shape[1:])
 
 
 def convolve_spectral(x: Tensor, kernel: Tensor) -> Tensor:

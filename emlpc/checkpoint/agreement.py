@@ -33,7 +33,7 @@ def same_function(first: BlockGraph, second: BlockGraph, weights: Weights) -> bo
     """
     if same_blocks(first, second):
         return True
-    sizes = [[port.size for port in (*g.inputs.values(), *g.outputs.values())] for g in (first, second)]
+    sizes = [list(map(g.columns, (*g.inputs.values(), *g.outputs.values()))) for g in (first, second)]
     if sizes[0] != sizes[1]:
         return False
 
@@ -46,7 +46,7 @@ def same_function(first: BlockGraph, second: BlockGraph, weights: Weights) -> bo
 
     functions = _function(first), _function(second)
     seen = []
-    for x in _inputs(rng, sum(port.size for port in first.inputs.values())):
+    for x in _inputs(rng, sum(map(first.columns, first.inputs.values()))):
         (wanted, wanted_noise), (found, found_noise) = (_with_noise(f, moved, x, rng) for f in functions)
         finite = np.isfinite(wanted)  # elsewhere the saved function has no value to keep
         if not np.isfinite(found[finite]).all():
@@ -91,10 +91,13 @@ def _inputs(rng: np.random.Generator, size: int) -> Array:
 def _function(graph: BlockGraph) -> Function:
     """From all the inputs side by side to all the outputs, in NumPy, so that `build` needs no JAX."""
     program = lower(graph)
-    ends = np.cumsum([port.size for port in graph.inputs.values()])
+    ends = np.cumsum([graph.columns(port) for port in graph.inputs.values()])
 
     def apply(weights: Weights, x: Array) -> Array:
         arguments = dict(zip(graph.inputs, np.split(x, ends, axis=1), strict=False))
+        for name, port in graph.inputs.items():
+            if port.labels:  # the largest of its columns picks each label
+                arguments[name] = arguments[name].reshape(len(x), -1, port.size).argmax(-1)
         outputs = interpret(program, weights, arguments or {"rows": x})  # with no inputs, x counts the rows
         return np.concatenate(list(outputs.values()), axis=1)
 

@@ -25,7 +25,7 @@ from emlpc.diagnostics import Code, CompileError, Diagnostic, Fault
 from emlpc.elaborate import elaborate_origin
 from emlpc.ir.blocks import BlockGraph, Scaler
 from emlpc.ir.sets import Lattice
-from emlpc.ir.typed import Origin, TypedGraph
+from emlpc.ir.typed import Node, Origin, TypedGraph
 from emlpc.passes.offsets import bias_responses, changes_fit, offset_of
 
 Defines = Mapping[str, object]
@@ -107,10 +107,13 @@ def parameter_warnings(origin: Origin, defines: Defines, typed: TypedGraph) -> l
 def _sizes(typed: TypedGraph) -> list[int]:
     ports = [*typed.inputs.values(), *typed.outputs.values()]
     sizes = [factor.size for factor in typed.group.factors] + [node.rep.size for node in ports]
-    for node in typed.inputs.values():  # an output's lattice may follow from a stride, which is no size
-        if node.per and isinstance(node.per.definition, Lattice):
-            sizes += node.per.definition.sizes
-    return sizes
+    # An output's lattice may follow from an input's and a stride, which is no size.
+    return sizes + (_lattice_sizes(typed.inputs) or _lattice_sizes(typed.outputs))
+
+
+def _lattice_sizes(ports: Mapping[str, Node]) -> list[int]:
+    definitions = (node.per.definition for node in ports.values() if node.per)
+    return [size for one in definitions if isinstance(one, Lattice) for size in one.sizes]
 
 
 def resized_scalers(checkpoint: Checkpoint, graph: BlockGraph, reps: Mapping[str, Rep]) -> dict[str, Scaler]:

@@ -86,6 +86,8 @@ def _print(summary: Summary) -> None:
         number = title in ("weights", "dense", "FLOPs")
         layers.add_column(title, justify="right" if number else "left", no_wrap=number, overflow="fold")
     for row in summary.layers:
+        if row.op == "windows":  # the first half of a `convolve`, which has a row of its own
+            continue
         blocks = " ".join(row.blocks) + "".join(f"\ndropped: {visible(rep)}" for rep in row.dropped)
         numbers = (f"{n:,}" if n else "" for n in (row.weights, row.dense))
         flops = "\n".join(_work(row.flops, row.flops_per))

@@ -9,12 +9,14 @@ from typing import assert_never
 from emlpc.backends.interface import interface_of
 from emlpc.ir import blocks
 from emlpc.ir import tensors as t
-from emlpc.ir.blocks import Block, Port, Slot
+from emlpc.ir.blocks import Block, BlockGraph, Port, Slot
 from emlpc.ir.program import Program
+from emlpc.ir.sets import Lattice
 from emlpc.ir.sizes import BATCH, known, per_row, symbols
 from emlpc.ir.tensors import Tensor
 from emlpc.ir.typed import Node, TypedGraph
 from emlpc.layers.interface import Concat, Input
+from emlpc.layers.lattices import spelt
 from emlpc.layers.linear import Linear
 from emlpc.pipeline import Analysis
 from emlpc.samples import ports as samples
@@ -84,7 +86,7 @@ def summarise(typed: TypedGraph, analysis: Analysis, program: Program) -> Summar
             Row(
                 layer.name,
                 layer.op,
-                _type(layer.rep, typed.set_names[node.per] if node.per else None, node.point, node.labels),
+                _type(layer.rep, _set_name(node, typed), node.point, node.labels),
                 node.rep.size,
                 [_shape(block) for block in held[k] if block.rep and not _is_zero(block)],
                 [rep for rep in written if rep not in kept] if made and not passed_on else [],
@@ -97,7 +99,8 @@ def summarise(typed: TypedGraph, analysis: Analysis, program: Program) -> Summar
         )
     weights = sum(prod(weight.shape) for weight in graph.weights.values())
     interface = interface_of(graph)
-    inputs, outputs = _slices(graph.inputs, interface.inputs), _slices(graph.outputs, interface.outputs)
+    inputs = _slices(graph, graph.inputs, interface.inputs)
+    outputs = _slices(graph, graph.outputs, interface.outputs)
     return Summary(
         graph.name,
         graph.group,
@@ -109,6 +112,12 @@ def summarise(typed: TypedGraph, analysis: Analysis, program: Program) -> Summar
         _on_elements(total),
         not interface.sets,
     )
+
+
+def _set_name(node: Node, typed: TypedGraph) -> str | None:
+    if node.per and isinstance(node.per.definition, Lattice):
+        return spelt(node.per.definition.sizes)
+    return typed.set_names[node.per] if node.per else None
 
 
 def _type(rep: str, per: str | None, point: bool, labels: Sequence[object] | None) -> str:
@@ -142,10 +151,11 @@ def _shape(block: Block) -> str:
     return "×".join(map(str, (block.shape.copies, *block.shape.sites, block.shape.fibre)))
 
 
-def _slices(ports: Mapping[str, Port], given: Mapping[str, samples.Port]) -> list[Slice]:
+def _slices(graph: BlockGraph, ports: Mapping[str, Port], given: Mapping[str, samples.Port]) -> list[Slice]:
     slices, start = [], 0
     for name, port in ports.items():
-        rep = _type(port.rep, port.per, port.point, port.labels)
+        per = spelt(graph.cells(port)) if graph.cells(port) else port.per
+        rep = _type(port.rep, per, port.point, port.labels)
         slices.append(Slice(name, rep, start, start + given[name].size))
         start += given[name].size
     return slices
@@ -175,6 +185,8 @@ def _flops(y: Tensor) -> int:
             if spectral:  # real transforms of each channel, and a complex product at half the frequencies
                 return round(size / outs * (2.5 * (ins + outs) * log2(prod(window)) + 4 * ins * outs))
             return 2 * size * prod(window) * ins
+        case t.Correlate():
+            return 2 * size * per_row(y.inputs[1].shape[:-1])
         case t.Reduce() | t.Segment():
             return per_row(y.inputs[0].shape)
         case t.Add() | t.Multiply() | t.Scale() | t.Map():

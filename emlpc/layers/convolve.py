@@ -11,9 +11,8 @@ from math import prod
 
 import numpy as np
 
-from emlpc.algebra.reps.lattices import window_atom
+from emlpc.algebra.reps.lattices import cells_as_sites
 from emlpc.algebra.reps.rep import Rep
-from emlpc.algebra.reps.summand import Summand
 from emlpc.diagnostics import Code, Fault
 from emlpc.diagnostics.limits import Limit
 from emlpc.expansion.builder import Builder, Value
@@ -58,7 +57,7 @@ def convolve(
     Limit.TUPLES.check(support ** len(sizes) * x.rep.size, "this window")
 
     if support > 1 or stride > 1:
-        cells = Summand.of([window_atom(x.rep.group, len(sizes), support)])
+        cells = cells_as_sites(x.rep.group, (support,) * len(sizes), f"Window({support})")
         rep = Rep.of(x.rep.group, [(copies, cells * kind) for kind, copies in x.rep.kinds.items()])
         x = Node(Windows(window, padding == "periodic"), (x,), rep, place, lattice_of(counts))
     return Convolve(bias, support=None, relax=0.0).node(place, [x], R)

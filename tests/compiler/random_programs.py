@@ -1,6 +1,7 @@
 """Seeded well-typed programs. Layers are drawn blindly, and kept if the type checker accepts them."""
 
 import random
+from math import prod
 
 import emlpc
 from emlpc.elaborate import elaborate
@@ -108,6 +109,56 @@ def random_program_with_sets(group, seed, length=8):
             if result.size <= _LARGEST // 2 and all(summand.size <= 16 for _, summand in result.terms):
                 lines.append(line)
             break
+    return text(lines)
+
+
+# On lattices: for each group its sizes, and the summands to draw from.
+LATTICES = {
+    "D(4)": ("4, 4", ["V", "Regular", "Det"]),
+    "C(4)": ("3, 3", ["V", "Regular", "Harmonic(2)"]),
+    "D(2)": ("2, 4", ["V", "Regular"]),
+    "S(2)": ("3, 3", ["V", "Det"]),
+    "Signed": ("2, 2, 2", ["V", "Det"]),
+    "O(1) * S(3)": ("6", ["V[0]", "V[1]", "V"]),
+    "C(2) * SO(2)": ("3, 2", ["V[0]", "V[1]", "V"]),
+}
+LATTICE_STEPS = [
+    *['convolve({a}, {R}, support={k}, stride={j}, padding="{p}")'] * 4,
+    *['convolve({a}, {R}, support={k}, dilation={j}, padding="{p}", bias=false)'] * 2,
+    *["downsample({a}, {k})", 'downsample({a}, 2, how="max")', "upsample({a}, 2)"],
+    *["mean({a}, setof({a})) + {a}", "layernorm({a}, over=setof({a}))", "softmax({a}, setof({a}))"],
+    *["tanh({a})", "concat({a}, {b})", "product({a}, {b}, {R})", "linear({a}, {R})", "norm({a})"],
+]
+
+
+def random_program_on_lattices(group, seed, length=7):
+    rng = random.Random(f"{group} {seed} on lattices")
+    sizes, summands = LATTICES[group]
+
+    def rep():
+        return " + ".join(f"{rng.randint(1, 2)}*({one})" for one in rng.sample(["Scalar", *summands], 2))
+
+    def text(lines):
+        return f"{PRELUDE}\nmodel M over {group} {{\n  " + "\n  ".join(lines) + "\n}"
+
+    lines = [f"input v0: {rep()}", f"input v1: {rep()} per lattice({sizes})"]
+    while len(lines) < length + 2:
+        k = len(lines)
+        step = rng.choice(LATTICE_STEPS).format(
+            a=f"v{rng.randrange(max(k - 3, 1), k)}",
+            b=f"v{rng.randrange(k)}",
+            R=rep(),
+            k=rng.randint(1, 3),
+            j=rng.randint(1, 3),
+            p=rng.choice(["zeros", "periodic", "none"]),
+        )
+        line = f"let v{k} = {step}  output y{k}: typeof(v{k}) per setof(v{k}) = v{k}"
+        try:
+            result = elaborate(text_source("<random>", text([*lines, line]))).outputs[f"y{k}"]
+        except emlpc.CompileError:
+            continue
+        if prod(result.per.definition.sizes) <= 36 and result.rep.size <= _LARGEST // 4:
+            lines.append(line)
     return text(lines)
 
 

@@ -4,7 +4,14 @@ import numpy as np
 import pytest
 
 from tests.compiler.harness import Case, program, quickly, relative
-from tests.compiler.random_programs import GROUPS, random_program, random_program_with_sets
+from tests.compiler.on_lattices import LatticeCase
+from tests.compiler.random_programs import (
+    GROUPS,
+    LATTICES,
+    random_program,
+    random_program_on_lattices,
+    random_program_with_sets,
+)
 from tests.compiler.with_sets import SetCase
 
 SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 12))]
@@ -42,6 +49,15 @@ def test_random_programs_with_sets(group, seed):
 def test_two_derivatives_of_random_programs_with_sets(group):
     source = random_program_with_sets(group, 0, length=5)
     assert np.max(SetCase(source, sizes=(2, 0, 1)).derivative_errors()) < 1e-8, source
+
+
+@pytest.mark.parametrize("seed", SEEDS[:6])
+@pytest.mark.parametrize("group", LATTICES)
+def test_random_programs_on_lattices(group, seed):
+    source = random_program_on_lattices(group, seed)
+    case = LatticeCase(source, samples=1)
+    assert case.interpreted_error() < 1e-9, source
+    assert case.symmetry_error() < 1e-9, source
 
 
 def test_relax_is_the_one_way_out_and_the_check_sees_it():

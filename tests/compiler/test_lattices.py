@@ -16,7 +16,7 @@ from emlpc.ir.interpreter import Interpreter, interpret
 from emlpc.ir.typed import in_order
 from emlpc.lower.reverse import gradients
 from emlpc.verify import measure
-from tests.compiler.harness import relative
+from tests.compiler.harness import EXAMPLES, relative
 from tests.compiler.on_lattices import LatticeCase
 
 MIRRORED_4D = "group Flips on 4 { discrete diag([-1, 1, 1, 1])  discrete diag([1, -1, 1, -1]) }"
@@ -140,7 +140,9 @@ def test_the_compilers_own_gradients_by_weights_are_finite_differences(name):
     assert found == pytest.approx((run(1e-6, [y])[0].sum() - run(-1e-6, [y])[0].sum()) / 2e-6, rel=1e-6)
 
 
-@pytest.mark.parametrize("name", ["resampling", "labels, and values per sample"])
+@pytest.mark.parametrize(
+    "name", ["a second factor on the axes", "resampling", "labels, and values per sample"]
+)
 def test_verify_moves_the_cells(name):
     assert measure(LatticeCase(MODELS[name]).model, elements=4, samples=2).error < 1e-11
 
@@ -313,3 +315,9 @@ def test_a_layer_is_one_convolution_of_at_most_three_axes():
 
     assert convolutions("several kinds") == [2]
     assert convolutions("four axes") == [3, 3, 3]
+
+
+def test_a_unet_neither_transposes_nor_gathers_its_data():
+    program = LatticeCase(EXAMPLES / "unet.emlp", n=8, width=2).program()
+    moves = t.Transpose | t.Gather | t.Pad
+    assert not [s.tensor for s in program.on_data if isinstance(s.tensor.op, moves)]

@@ -13,6 +13,8 @@ _SMALL = {
     "cloud": {"n": 40},
     "gcnn": {"n": 6},
     "graph": {"n": 5},
+    "unet": {"n": 4, "width": 1},
+    "eddies": {"n": 2, "width": 1},
 }
 
 _FUNCTIONS = ["silu", "relu", "elu", "gelu", "tanh", "sigmoid", "softplus", "exp", "sin", "cos", "abs"]
@@ -75,6 +77,20 @@ SOURCES = {
     }""",
     "3-D grid": _grid(4, 5, 4),
     "4-D grid": _grid(4, 4, 4, 4),
+    "image": """model M over C(4) {
+      input x: Scalar + V per lattice(6, 6)
+      let h = convolve(x, Regular + V, support=4, stride=2) |> tanh
+      let wide = convolve(h, Regular, dilation=2, padding="periodic") |> upsample(2) |> downsample(3)
+      output force: Scalar + V per lattice(6, 6) = grad(sum(linear(sin(wide), Scalar), setof(wide)), x)
+    }""",
+    "signal": """model M over O(1) * S(3) {
+      input x: V[1] + V[0] per lattice(8)
+      output y: V per lattice(2) = convolve(x, V + V[0], stride=3, padding="none") |> tanh |> convolve(V)
+    }""",
+    "4-D lattice": """model M over Trivial(4) {
+      input x: 2*Scalar per lattice(3, 3, 1, 3)
+      output y: 2*Scalar per lattice(2, 2, 1, 2) = convolve(x, 2*Scalar, stride=2)
+    }""",
     "interleaved": """model M over O(2) {
       input a: (V + Scalar) * (V + Scalar)
       input b: V * (2*Scalar)

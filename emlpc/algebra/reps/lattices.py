@@ -8,6 +8,7 @@ import numpy as np
 from emlpc.algebra.groups.group import Group
 from emlpc.algebra.matrices import Array, from_permutation
 from emlpc.algebra.reps.atom import Atom
+from emlpc.algebra.reps.summand import Summand
 
 
 def axis_atoms(group: Group, axes: int) -> list[Atom] | None:
@@ -47,12 +48,12 @@ def source_cells(matrix: Array, sizes: tuple[int, ...]) -> Array:
     return np.ravel_multi_index(tuple(sources.T), sizes)
 
 
-def window_atom(group: Group, axes: int, support: int) -> Atom:
-    """The cells of a window that is `support` wide, as sites."""
-    atoms, sizes = axis_atoms(group, axes), (support,) * axes
+def cells_as_sites(group: Group, sizes: tuple[int, ...], name: str) -> Summand:
+    """The permutation rep on the cells of a lattice, or of a window, that the group maps to itself."""
+    atoms = axis_atoms(group, len(sizes))
     assert atoms
     images = []
     for k, generator in enumerate(group.generators):
         moved = None if generator.lie else from_permutation(source_cells(axis_matrix(atoms, k), sizes))
         images.append(moved)
-    return Atom.of(group, f"Window({support})", prod(sizes), images)
+    return Summand.of([Atom.of(group, name, prod(sizes), images)])
