@@ -48,6 +48,7 @@ from emlpc.diagnostics import Source
 from emlpc.ir import bases, blocks, sets
 from emlpc.ir.functions import FAMILIES, FUNCTIONS
 from emlpc.ir.typed import Origin
+from emlpc.ir.windows import Window
 
 
 @dataclass(frozen=True)
@@ -120,6 +121,9 @@ ROWS: Mapping[str, Row] = {
     "Pool": row(blocks.Pool, per=LINE, how=_HOW),
     "Attend": row(blocks.Attend, per=LINE),
     "Shifts": row(blocks.Shifts, per=LINE),
+    "Windows": row(blocks.Windows, source=LINE, per=LINE, window=part("Window"), periodic=FLAG),
+    "Window": row(Window, support=COUNT, stride=COUNT, dilation=COUNT),
+    "Resample": row(blocks.Resample, source=LINE, per=LINE, how=one_of("mean", "max", "repeat")),
     "Noise": row(blocks.Noise, per=_PER),
     "Watch": row(blocks.Watch, per=_PER),
     "Grad": row(blocks.Grad),

@@ -51,6 +51,8 @@ def learning_rates(steps: Array, total: int, peak: float) -> Array:
 
 
 def has_convolution(graph: blocks.BlockGraph) -> bool:
+    if any(isinstance(block.op, blocks.Windows) for block in graph.blocks):
+        return True
     linears = (block.op for block in graph.blocks if isinstance(block.op, blocks.Linear))
     return any(isinstance(factor, Stencil) for op in linears for term in op.terms for factor in term.basis)
 

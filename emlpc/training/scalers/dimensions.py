@@ -114,6 +114,8 @@ class Dimensions:
                 queries, keys = (self._all_equal(units) for units in inputs[:2])
                 self._all_equal(_PURE, (combination((q, 1), (k, 1)) for q, k in product(queries, keys)))
                 return inputs[2]
+            case blocks.Windows() | blocks.Resample():
+                return inputs[0]
             case blocks.Noise() | blocks.Shifts():
                 return _PURE
         assert_never(op)
