@@ -46,7 +46,7 @@ def test_results_keep_their_order_in_batches_of_any_size():
 def test_offsets_for_each_label_are_added_in_float64():
     model, params = with_weights(CLOUD, np.float32)
     samples = clouds([3, 0, 5])
-    slopes = {"kind": np.array([[-1e9], [-1e6]])}
+    slopes = {"kind.sum": np.array([[-1e9], [-1e6]])}
     shifted = with_network(model, scalers={"total": Scaler(np.zeros(1), np.array(2.0), slopes)})
     bare, found = (emlpc.predict(one, params, samples) for one in (model, shifted))
     for x, before, after in zip(samples, bare, found, strict=True):
