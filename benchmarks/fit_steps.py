@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from statistics import median
 from time import perf_counter
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,20 +19,24 @@ import optax
 import emlpc
 from benchmarks.steps import EXAMPLES
 from benchmarks.timing import duration, ratio
+from emlpc.backends.interface import interface_of
+from emlpc.symmetries import as_given, random_sample
 
 BATCH, ROWS = 32, 256
+_ELEMENTS = 8  # in each set of a sample
 _SECONDS = 0.15  # of one turn, as far as a hundredth of a run allows
 _FEWEST_STEPS = 4  # in one turn
 _TURNS = 7  # of which the first is not counted
 
 
 class PlainLoop:
-    def __init__(self, model: emlpc.Model, data: dict[str, np.ndarray]) -> None:
+    def __init__(self, model: emlpc.Model, inputs: Any, targets: dict[str, np.ndarray]) -> None:
         optimiser = optax.chain(optax.clip_by_global_norm(1.0), optax.adam(1e-6))
 
         def loss(params, batch, key):
-            found = model.apply(params, {name: batch[name] for name in model.inputs}, key=key)
-            return sum(jnp.mean((found[name] - batch[name]) ** 2) for name in found)
+            inputs, targets = batch
+            found = model.apply(params, inputs, key=key)
+            return sum(jnp.mean((found[name] - targets[name]) ** 2) for name in found)
 
         @partial(jax.jit, donate_argnums=0)
         def step(state, batch):
@@ -43,7 +48,7 @@ class PlainLoop:
         params = model.init(jax.random.key(0))
         moments = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(optimiser.init, params))
         self.step, self.state = step, jax.device_put((params, moments, np.int32(0)))
-        self.batch = jax.device_put({name: values[:BATCH] for name, values in data.items()})
+        self.batch = jax.device_put((inputs, targets))
 
     def take(self, steps: int) -> None:
         for _ in range(steps):
@@ -55,12 +60,32 @@ class Enough(Exception):
     pass
 
 
+def random_data(model: emlpc.Model) -> tuple[Any, Any]:
+    """Data for `fit`, and one batch of its inputs for `apply`."""
+    rng, graph = np.random.default_rng(0), model.network.graph
+    interface = interface_of(graph)
+    drawn = [random_sample(model, rng, _ELEMENTS) for _ in range(ROWS)]
+    samples = [as_given(graph, sample) for sample in drawn]
+    for name, port in interface.outputs.items():
+        for sample in samples:
+            rows = (_ELEMENTS,) if port.per else ()
+            if port.labels:
+                sample[name] = rng.choice(port.labels, (*rows, port.size // len(port.labels)))
+            else:
+                sample[name] = rng.normal(size=(*rows, port.size))
+    if interface.sets:
+        return samples, model.batch(samples[:BATCH])
+    data = {name: np.stack([sample[name] for sample in samples]) for name in (*model.inputs, *model.outputs)}
+    return data, {
+        name: np.stack([x[name] for x in drawn[:BATCH]]).astype(np.float32) for name in model.inputs
+    }
+
+
 def step_times(model: emlpc.Model, clock: Callable[[], float] = perf_counter) -> tuple[float, float]:
     """The median seconds of a step: of `fit`, and of the plain loop."""
-    rng = np.random.default_rng(0)
-    ports = {**model.inputs, **model.outputs}
-    data = {name: rng.normal(size=(ROWS, rep.size)).astype(np.float32) for name, rep in ports.items()}
-    plain = PlainLoop(model, data)
+    data, inputs = random_data(model)
+    shapes = jax.eval_shape(model.apply, model.init(jax.random.key(0)), inputs)
+    plain = PlainLoop(model, inputs, {name: np.ones(y.shape, np.float32) for name, y in shapes.items()})
     plain.take(1)
     start = clock()
     plain.take(3)
