@@ -72,6 +72,9 @@ class _Jax:
     def split(self, x: str, sizes: Sequence[int], axis: int) -> str:
         return f"jnp.split({x}, {list(accumulate(sizes))[:-1]}, {axis})"
 
+    def stored(self, x: str) -> str:
+        return f"stored({x})"
+
     def call(self, op: DialectOp, tensor: Tensor, args: Sequence[str]) -> str:
         x, listed = args[0], ", ".join(args)
         match op:

@@ -2,6 +2,7 @@
 
 Left to itself, autodiff transposes large arrays, and XLA's CPU backend fuses short sums into every loop
 that reads them, computing each many times over. Other devices get the plain `jnp.einsum`.
+`stored` keeps XLA from computing a value twice, where the two results must be equal.
 """
 
 from collections.abc import Callable, Sequence
@@ -102,7 +103,7 @@ def _taylor(operands: Sequence[Array], series: Sequence[Sequence[Array]], *, spe
     return c[0], c[1:]
 
 
-def _define() -> Primitive:
+def _define_einsum() -> Primitive:
     primitive = Primitive("emlpc_einsum")
     primitive.def_impl(_plain)
     primitive.def_abstract_eval(_type)
@@ -115,6 +116,30 @@ def _define() -> Primitive:
     return primitive
 
 
+def stored(x: Array) -> Array:
+    """x, written to memory once.
+
+    XLA computes a cheap value again in each loop that reads it, and may round it differently there. The
+    derivative of a maximum would then find no entry that equals the maximum, and be 0/0.
+    """
+    return _STORED.get().bind(x)
+
+
+def _define_stored() -> Primitive:
+    primitive = Primitive("emlpc_stored")
+    primitive.def_impl(lambda x: x)
+    primitive.def_abstract_eval(lambda x: x)
+    ad.defjvp(primitive, lambda tangent, _: tangent)
+    batching.defvectorized(primitive)
+    taylor_rules: dict[Primitive, Any] = jet.jet_rules
+    taylor_rules[primitive] = lambda operands, series: (stored(operands[0]), series[0])
+    barrier = jax.lax.optimization_barrier
+    mlir.register_lowering(primitive, mlir.lower_fun(barrier, multiple_results=False))
+    on_cpu = partial(_kernel, barrier)  # there, XLA drops a bare barrier before it fuses
+    mlir.register_lowering(primitive, mlir.lower_fun(on_cpu, multiple_results=False), platform="cpu")
+    return primitive
+
+
 class _LazyPrimitive:
     """Defines the primitive on first use, and is pickled without it.
 
@@ -123,13 +148,17 @@ class _LazyPrimitive:
 
     _primitive: Primitive | None = None
 
+    def __init__(self, define: Callable[[], Primitive]) -> None:
+        self._define = define
+
     def get(self) -> Primitive:
         if self._primitive is None:
-            self._primitive = _define()
+            self._primitive = self._define()
         return self._primitive
 
     def __getstate__(self) -> dict[str, Any]:
-        return {}
+        return {"_define": self._define}
 
 
-_EINSUM = _LazyPrimitive()
+_EINSUM = _LazyPrimitive(_define_einsum)
+_STORED = _LazyPrimitive(_define_stored)

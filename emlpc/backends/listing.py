@@ -18,7 +18,9 @@ from emlpc.ir.sizes import BATCH, Size, Symbol, known, symbols, unmerged
 from emlpc.ir.tensors import Tensor
 
 _WIDTH = 90  # characters of an expression, beyond which its operands get lines of their own
-_TAKEN = "t w run inputs rt einsum jax jnp torch F _products _network _runtime"  # the package's own names
+_TAKEN = (
+    "t w run inputs rt einsum stored jax jnp torch F _products _network _runtime"  # the package's own names
+)
 _SUM, _PRODUCT, _ATOM = range(3)  # how tightly an expression binds
 
 
@@ -43,6 +45,9 @@ class Dialect(Protocol):
         """The expression for a tensor, given those for its inputs."""
 
     def split(self, x: str, sizes: Sequence[int], axis: int) -> str: ...
+
+    def stored(self, x: str) -> str:
+        """x, computed only once, so that all who read it see the same last digits."""
 
 
 @dataclass(frozen=True)
@@ -95,14 +100,15 @@ def listing(program: Program, dialect: Dialect) -> Listing:
     ending = sections.pop()[1] if sections and not sections[-1][0] else []
     uses = Counter(source for s in computed for source in s.tensor.inputs) + Counter(program.outputs.values())
     constants: dict[t.Data, str] = {}
-    network = _Function(program, dialect, constants, uses)
+    compared = _compared_with_maxima(program)
+    network = _Function(program, dialect, constants, uses, compared)
     texts = []
     for name, statements in sections:
         made = {s.tensor: s for s in statements}
         inside = Counter(source for s in statements for source in s.tensor.inputs)
         taken = [x for x in inside if x not in made and (x in network.names or isinstance(x.op, t.Argument))]
         given = [s for s in statements if uses[s.tensor] > inside[s.tensor]]
-        function = _Function(program, dialect, constants, uses)
+        function = _Function(program, dialect, constants, uses, compared)
         parameters = [function.bind(x, network.stems.get(x) or _stem(x, "")) for x in taken]
         function.write(statements, {s.tensor for s in given})
         title = network.fresh("_" + _identifier(name))
@@ -116,6 +122,13 @@ def listing(program: Program, dialect: Dialect) -> Listing:
     outputs = ", ".join(f"{literal(name)}: {network.operand(y, _SUM)}" for name, y in program.outputs.items())
     texts.append(_define("_network", ["w", "run", "inputs"], [*network.lines, f"return {{{outputs}}}"]))
     return Listing("\n\n\n".join(texts), {name: data.array for data, name in constants.items()})
+
+
+def _compared_with_maxima(program: Program) -> set[Tensor]:
+    """The tensors of which a maximum is taken. Its derivative looks for the entries that equal it."""
+    tensors = (statement.tensor for statement in program.statements)
+    maxima = (y for y in tensors if isinstance(y.op, t.Reduce | t.Segment) and y.op.how == "max")
+    return {y.inputs[0] for y in maxima if y.inputs[0].op != t.Map("stop_gradient")}
 
 
 def _is_given(x: Tensor) -> bool:
@@ -145,7 +158,12 @@ def _stem(tensor: Tensor, rep: str) -> str:
 
 class _Function:
     def __init__(
-        self, program: Program, dialect: Dialect, constants: dict[t.Data, str], uses: Counter[Tensor]
+        self,
+        program: Program,
+        dialect: Dialect,
+        constants: dict[t.Data, str],
+        uses: Counter[Tensor],
+        compared: set[Tensor],
     ):
         self.program, self.dialect, self.constants, self.uses = program, dialect, constants, uses
         self.names: dict[Tensor, str] = {}
@@ -153,6 +171,7 @@ class _Function:
         self.inlined: dict[Tensor, tuple[str, int]] = {}
         self.lines: list[str] = []
         self.used = Counter(_TAKEN.split())
+        self.compared = compared
 
     def fresh(self, stem: str) -> str:
         name = stem
@@ -185,6 +204,8 @@ class _Function:
                 if tensor in self.names:
                     continue
                 text, binding = self._shortened(tensor)
+                if tensor in self.compared:
+                    text = self.dialect.stored(text)
                 if self.uses[tensor] == 1 and tensor not in returned and not s.rep:
                     self.inlined[tensor] = text, binding
                     continue

@@ -188,7 +188,7 @@ def _response(graph: BlockGraph, block: Block, inputs: Sequence[Response]) -> Re
             return _over_set(graph, op, inputs[0])
         case blocks.Gather() if set(inputs[0]) == {Multiplier()}:
             return inputs[0]
-        case blocks.Reduce() | blocks.Gather():
+        case blocks.Reduce() | blocks.Gather() | blocks.Windows() | blocks.Resample():
             raise _Unproved
         case blocks.Read() | blocks.Attend() | blocks.Shifts() | blocks.Noise() | blocks.Pointwise():
             raise _Unproved
