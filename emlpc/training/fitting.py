@@ -110,21 +110,20 @@ class Job:
         return self.task.read(data)
 
     def run(self, data: Any, listener: Listener) -> tuple[Model, dict[str, Array]]:
-        held = data if self.held_out is None else self.task.read(self.held_out, like=data)
-        rows, held_rows = self._split(self.task.count(data), None if held is data else self.task.count(held))
-        self._validation = held, held_rows
-        settings = self._settings(data, len(rows))
-        digest = self.task.digest([data] if held is data else [data, held])
+        held = None if self.held_out is None else self.task.read(self.held_out, like=data)
+        training, self._validation = self._split(data, held)
+        settings = self._settings(data, len(training[1]))
+        digest = self.task.digest([data] if held is None else [data, held])
         if self.saved and self.saved.run and self.saved.run.data != digest:
             hint = "give the same data; to go on with other data, give the checkpoint as FILE"
             raise Fault(Code.TRAINING, f"`{self.path}` is from a run on other data", hint)
         for note in self.task.notes(data):
             logging.getLogger("emlpc").warning("%s", note)
 
-        model = self._scaled(data, rows)
+        model = self._scaled(*training)
         with jax.enable_x64(settings.dtype == "float64"):
             devices = Devices()
-            prepared = self.task.prepare(model, settings, (data, rows), self._validation, devices.count)
+            prepared = self.task.prepare(model, settings, training, self._validation, devices.count)
             stepper = Stepper(prepared.objective, devices, prepared.changes)
             loop = Loop(stepper, prepared.batches, digest, self.path, listener)
             done = self.saved.run.history[-1].step if self.saved and self.saved.run else 0
@@ -169,12 +168,17 @@ class Job:
             raise Fault(Code.TRAINING, f"`{path}` is from another source file, or other parameters", hint)
         return saved
 
-    def _split(self, count: int, held: int | None) -> tuple[Array, Array]:
+    def _split(self, data: Any, held: Any) -> tuple[tuple[Any, Array], tuple[Any, Array]]:
+        """The data to train on and the data to validate on, each with the numbers of its samples."""
+        count, fraction = self.task.count(data), self.options["validation"]
         if held is not None:
-            return np.arange(count), np.arange(held)
-        order = np.random.default_rng([self.options["seed"], 0]).permutation(count)
-        cut = min(int(self.options["validation"] * count), options.MOST_HELD_OUT)
-        return np.sort(order[cut:]), np.sort(order[:cut])
+            return (data, np.arange(count)), (held, np.arange(self.task.count(held)))
+        rng = np.random.default_rng([self.options["seed"], 0])
+        order = rng.permutation(count)
+        cut = min(int(fraction * count), options.MOST_HELD_OUT)
+        if not cut and (parts := self.task.split_within(data, fraction, rng)):
+            return (parts[0], np.arange(count)), (parts[1], np.arange(count))
+        return (data, np.sort(order[cut:])), (data, np.sort(order[:cut]))
 
     def _scaled(self, data: Any, rows: Array) -> Model:
         """The model with its scalers. Weights that are given or saved keep those that they have."""

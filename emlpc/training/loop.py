@@ -146,15 +146,12 @@ class Loop:
 
     def _clock(self, run: Run) -> Clock | None:
         """Under a time limit. The run's steps are then those that were last planned."""
-        minutes = self.stepper.objective.settings.minutes
-        if minutes is None:
+        settings = self.stepper.objective.settings
+        if settings.minutes is None:
             return None
-        clock, last = Clock(minutes, run.seconds, self.batches.steps), run.history[-1]
-        planned = last.steps
-        if last.step == last.steps and minutes > (
-            run.settings.minutes or 0
-        ):  # it had ended, and has more time
-            planned += 1
+        clock, last = Clock(settings.minutes, run.seconds, self.batches.steps), run.history[-1]
+        is_extended = settings.minutes > (run.settings.minutes or 0) or settings.epochs > run.settings.epochs
+        planned = max(last.steps, last.step + 1) if is_extended else last.steps
         self.batches.steps = min(planned, clock.most)
         return clock
 

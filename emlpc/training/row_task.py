@@ -65,6 +65,9 @@ class RowTask:
     def count(self, data: Arrays) -> int:
         return count_rows(data)
 
+    def split_within(self, data: Arrays, fraction: float, rng: np.random.Generator) -> None:
+        return None
+
     def defaults(self, data: Arrays) -> dict[str, Any]:
         return {}
 

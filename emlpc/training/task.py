@@ -47,6 +47,9 @@ class Task(Protocol[D]):
 
     def count(self, data: D) -> int: ...
 
+    def split_within(self, data: D, fraction: float, rng: np.random.Generator) -> tuple[D, D] | None:
+        """For too few samples to hold one out: the same samples twice, with different elements' targets."""
+
     def defaults(self, data: D) -> dict[str, Any]:
         """The settings that suit this data, where they differ from the usual ones."""
 

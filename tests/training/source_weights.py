@@ -31,6 +31,8 @@ def source_weights(graph, scaling, params):
             moved = (
                 _slot(params, term, x, block) * scale[block] / np.nan_to_num(scale[x], nan=1)[:, None, None]
             )
+            if term.mixing.weight in added.keys() - bias_names(block):
+                moved = moved + _for_labels(added[term.mixing.weight], term, x, block)
             _assign(weights, term, moved)
             if shift[x].any():
                 wanted -= np.einsum("iko,kyx,ix->oy", moved, _dense(term, x, block), shift[x])
@@ -68,7 +70,7 @@ def _scale(graph, scaling, block, scale):
             return inputs[0][np.asarray(copies)]
         case blocks.Grad():
             return inputs[0] / inputs[1]
-        case blocks.Noise():
+        case blocks.Noise() | blocks.Shifts():
             return 1.0
     return np.concatenate(inputs)
 
@@ -127,6 +129,13 @@ def _assign(weights, term, values):
     slot = term.mixing
     part = weights[slot.weight][:, slot.start : slot.start + slot.count]
     part[:] = values.reshape(part.shape)
+
+
+def _for_labels(change, term, x, block):
+    """The weights that add `change[copy in, copy out]` on every site, as nearly as this term can."""
+    wanted = np.tile(change, block.shape.size // block.shape.copies // block.shape.fibre)
+    amounts = np.linalg.lstsq(_dense(term, x, block)[:, :, 0].T, wanted.T)[0]
+    return amounts.reshape(-1, x.shape.copies, block.shape.copies).swapaxes(0, 1)
 
 
 def _add_to_biases(weights, block, wanted):

@@ -13,7 +13,7 @@ import pytest
 
 import emlpc
 from emlpc.checkpoint.file import read_checkpoint
-from tests.training.samples import SPRING, compiled, springs
+from tests.training.samples import PULLS, SPRING, compiled, molecules, save_molecules, springs
 
 FLAGS = [
     "--epochs",
@@ -27,10 +27,13 @@ FLAGS = [
 ]  # 10 rows need padding
 
 
-def train(folder, devices, *calls, meanwhile=lambda *processes: None, program=("-m", "emlpc")):
+def train(folder, devices, *calls, meanwhile=lambda *processes: None, program=("-m", "emlpc"), sets=False):
     """One process for each list of flags. Each gives its exit status, stdout and stderr."""
-    (folder / "m.emlp").write_text(SPRING)
-    np.savez(folder / "d.npz", **springs(60))
+    (folder / "m.emlp").write_text(PULLS if sets else SPRING)
+    if sets:
+        save_molecules(folder / "d.npz", molecules(60))
+    else:
+        np.savez(folder / "d.npz", **springs(60))
     command = [sys.executable, *program, "train", "m.emlp", "d.npz", "--test", "d.npz", *FLAGS]
     options = {
         "cwd": folder,
@@ -70,6 +73,13 @@ def test_three_devices(alone, tmp_path):
     [(status, _, errors)] = train(tmp_path, 3, ["-o", "m"])
     assert status == 0, errors
     assert_same_weights(tmp_path / "m", alone)
+
+
+def test_sets_on_two_hosts_of_two_devices(tmp_path):
+    for status, _, errors in train(tmp_path, 2, *hosts(["-o", "m"], ["-o", "m"]), sets=True):
+        assert status == 0, errors
+    _, wanted = emlpc.fit(compiled(PULLS), molecules(60), epochs=5, batch=10, dtype="float64", augment=True)
+    assert_same_weights(tmp_path / "m", wanted)
 
 
 # The command, with a `--test` that lasts until the file `go` exists.

@@ -61,6 +61,23 @@ class SampleTask:
     def count(self, data: Dataset) -> int:
         return len(data.samples)
 
+    def split_within(
+        self, data: Dataset, fraction: float, rng: np.random.Generator
+    ) -> tuple[Dataset, Dataset] | None:
+        """So one large graph is validated on some of its labelled nodes."""
+        if not all(self.interface.outputs[name].per for name in self._with_data(data)):
+            return None
+        kept = [dict(own) for own in data.targets]
+        held: list[dict[str, Array]] = [{} for _ in data.targets]
+        for k, own in enumerate(data.targets):
+            for name, values in own.items():
+                known = rng.permutation(np.flatnonzero(~np.isnan(values).all(1)))
+                is_held = np.isin(np.arange(len(values)), known[: int(fraction * len(known))])[:, None]
+                if is_held.any():
+                    kept[k][name] = np.where(is_held, np.nan, values)
+                    held[k][name] = np.where(is_held, values, np.nan)
+        return (data._replace(targets=kept), data._replace(targets=held)) if any(held) else None
+
     def defaults(self, data: Dataset) -> dict[str, Any]:
         means = {name: total / len(data.samples) for name, total in totals(data.samples).items()}
         sets = [self.interface.outputs[name].per for name in self._with_data(data)]
