@@ -58,6 +58,7 @@ def test_the_loss_is_a_mean_over_what_has_data(caplog):
     assert "values of `forces` are missing" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_resumed_run_has_the_same_bits(tmp_path):
     model, data = compiled(PULLS), molecules(20)
     options = {"epochs": 4, "batch": 4, "augment": True}
@@ -99,6 +100,7 @@ def test_a_time_limit_plans_the_steps_and_resumes(tmp_path, monkeypatch):
     assert read_checkpoint(path).run.seconds == pytest.approx(60, abs=0.3)
 
 
+@pytest.mark.slow
 def test_one_graph_is_validated_on_some_of_its_nodes():
     model = compiled("""
         model Nodes over Trivial(1) {
@@ -141,6 +143,7 @@ def test_labels_and_missing_values_without_sets():
     assert (found["sort"].argmax(1) == (kind > 0)).all()
 
 
+@pytest.mark.slow
 def test_lattices_train_on_flat_arrays():
     model = compiled("""
         model Cells over C(4) {

@@ -120,7 +120,7 @@ def check(model):
     return scalers
 
 
-@pytest.mark.parametrize("seeds", [range(25), pytest.param(range(25, 400), marks=pytest.mark.slow)])
+@pytest.mark.parametrize("seeds", [range(16), pytest.param(range(16, 400), marks=pytest.mark.slow)])
 def test_random_programs(seeds):
     scalers = [scaler for seed in seeds for scaler in check(random_model(seed)).values()]
     assert sum(bool(scaler.slopes) for scaler in scalers) > len(seeds) / 8
