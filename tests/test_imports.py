@@ -30,7 +30,7 @@ ORDER = [
 # Emitted code is copied into packages, and never imported from here.
 FRAMEWORKS = {
     "jax": ("backends/jax_runtime", "backends/jax_products", "backends/jax_tiles", "training", "verify"),
-    "torch": ("backends/torch_runtime",),
+    "torch": ("backends/torch_runtime", "backends/torch_sets"),
 }
 
 

@@ -15,5 +15,5 @@ Start at `fitting.py`, whose `Job.run` is a whole run on one page. It uses, in t
     not_finite.py                  the layer to blame, when a value is NaN or infinite
 
 `prediction.py` runs a trained model on data, and `scoring.py` measures its errors. The loop and the steps
-take a batch as any pytree: only `objective.py` and `batches.py`, here and in `sets/`, know how it is laid out.
+take a batch as any pytree: only `objective.py` and `batches.py`, here and in `sets/`, know its layout.
 """
