@@ -68,6 +68,8 @@ def _scale(graph, scaling, block, scale):
             return np.nan_to_num(inputs[0], nan=1) ** DEGREES.get(function, exponent)
         case blocks.Take(copies):
             return inputs[0][np.asarray(copies)]
+        case blocks.Reduce(copies=True):
+            return np.fmax.reduce(inputs[0])
         case blocks.Grad():
             return inputs[0] / inputs[1]
         case blocks.Noise() | blocks.Shifts():
