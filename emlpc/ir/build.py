@@ -70,6 +70,11 @@ def broadcast(x: Tensor, shape: Sequence[Size]) -> Tensor:
 
 
 def reduce(x: Tensor, axes: Sequence[int], how: t.Reduction = "sum") -> Tensor:
+    """A sum of sums, or a mean of means, is taken in one pass."""
+    if axes and isinstance(x.op, t.Reduce) and x.op.how == how != "max":
+        [whole] = x.inputs
+        kept = [k for k in range(len(whole.shape)) if k not in x.op.axes]
+        return reduce(whole, [*x.op.axes, *(kept[k] for k in axes)], how)
     shape = tuple(size for k, size in enumerate(x.shape) if k not in axes)
     return Tensor(t.Reduce(how, tuple(sorted(axes))), (x,), shape) if axes else x
 

@@ -2,7 +2,7 @@
 
 The group permutes the cells of a window, so a window of x has the rep `Window * typeof(x)`. The linear maps
 from it to R are exactly the steerable kernels, k(g·p) = ρ_out(g) k(p) ρ_in(g)⁻¹, at any size of lattice.
-No window is ever copied out: `lower/convolutions.py` runs the two steps as one convolution.
+No window is ever copied out: `lower/convolutions.py` runs the two steps together.
 """
 
 from collections.abc import Sequence

@@ -1,13 +1,14 @@
-"""A layer's linear maps of windows, as one convolution of the framework's own.
+"""A layer's linear maps of windows, as the framework's own convolution.
 
 The weights are expanded into an ordinary kernel, (*window, channels in, channels out), once a step.
-Take `4*Regular + 2*V` to `8*Regular + V` under D(4), with a support of 3. The two blocks that are read are
-joined into 36 channels, the four terms fill a kernel (3, 3, 36, 66), and the result is cut into two blocks.
-A block is stored as (batch, *cells, sites, fibre, copies), so its channels need only a reshape.
+Take `2*Regular + 2*V` to `8*Regular + V` under D(4), with a support of 3. The two blocks that are read are
+joined into 20 channels, the four terms fill a kernel (3, 3, 20, 66), and the result is cut into two blocks.
+A wide block, or a wide part of a `concat`, gets a convolution of its own, so that it is never copied.
+A block is stored as (batch, *cells, fibre, copies, sites), so its channels need only a reshape.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import NamedTuple
@@ -26,11 +27,15 @@ from emlpc.lower.sets import Rows
 from emlpc.lower.windows import correlated
 
 
+_WIDE = 32  # channels: from here on, an image is convolved apart, rather than copied beside others
+
+
 class Channels(NamedTuple):
     """The axes of a block that a kernel reads or writes."""
 
     block: Block
     axes: tuple[Axis, ...]
+    start: int = 0  # the first of the block's copies that it stands for
 
 
 @dataclass
@@ -84,35 +89,44 @@ class Convolutions:
         return all(source.inputs[0] in self.values for source in windows)
 
     def _convolve(self, results: Sequence[Block]) -> None:
-        found: dict[tuple[blocks.Windows, tuple[Axis, ...]], Convolution] = defaultdict(Convolution)
+        found: dict[tuple[blocks.Windows, tuple[Axis, ...], Channels | None], Convolution] = {}
         for block in results:
-            assert isinstance(block.op, blocks.Linear)
             self.parts[block] = []
-            for term, source in zip(block.op.terms, block.inputs, strict=True):
-                if not _convolves(term, source):
-                    continue
+            for source, start, product in self._products(block):
                 assert isinstance(source.op, blocks.Windows)
-                product = self._product(term, source, block)
                 window = self.rows.layout.axes(source.shape, "in", "x", "vector").sites[0]
-                read = Channels(source, tuple(axis for axis in product.contracted if axis != window))
+                read = Channels(source, tuple(axis for axis in product.contracted if axis != window), start)
                 written = Channels(block, tuple(stored(product.epilogue.produced)))
                 kernel = product.weights.full([window, *read.axes, *written.axes])
                 kernel = build.reshape(kernel, (window.size, size_of(read.axes), size_of(written.axes)))
 
                 moved = {*read.axes, *lattices.cell_axes(self.rows, source.op.source)}
-                convolution = found[source.op, tuple(stored(set(product.x.axes) - moved))]
+                others = tuple(stored(set(product.x.axes) - moved))
+                apart = read if size_of(read.axes) >= _WIDE else None
+                convolution = found.setdefault((source.op, others, apart), Convolution())
                 convolution.images[read] = product.x
                 convolution.kernels.setdefault(written, {}).setdefault(read, []).append(kernel)
-        for (op, others), convolution in found.items():
+        for (op, others, _), convolution in found.items():
             self._run(convolution, op, others)
 
-    def _product(self, term: Term, source: Block, block: Block) -> Product:
-        """The term with all its factors multiplied into the weights. Its x lacks the axis of the window."""
-        image = lattices.behind_window(self.values[source.inputs[0]], source, self.rows)
-        routes = [self._into_kernel(factor) for factor in term.basis]
+    def _products(self, block: Block) -> Iterator[tuple[Block, int, Product]]:
+        """Each term on each part of its image, with the `Windows` block and the first copy that it reads.
+
+        All the term's factors are multiplied into the weights. The product's x lacks the axis of the window.
+        """
+        assert isinstance(block.op, blocks.Linear)
         layer = self.graph.layers[block.layer].name
-        [product] = self.linear.products(term, routes, Operand(image, source.shape), source, block, layer)
-        return product
+        for term, source in zip(block.op.terms, block.inputs, strict=True):
+            if not _convolves(term, source):
+                continue
+            routes = [self._into_kernel(factor) for factor in term.basis]
+            [whole], start = source.inputs, 0
+            for part in whole.inputs if isinstance(whole.op, blocks.Join) else [whole]:
+                image = lattices.behind_window(self.values[part], source, self.rows)
+                operand = Operand(image, replace(source.shape, copies=part.shape.copies), start=start)
+                [product] = self.linear.products(term, routes, operand, source, block, layer)
+                yield source, start, product
+                start += part.shape.copies
 
     def _into_kernel(self, factor: MapFactor) -> Route:
         if isinstance(factor, Partitions | Stencil):  # a window of two cells is the sites of S(2)
@@ -133,7 +147,7 @@ class Convolutions:
         y = correlated(image, kernel, op.window, lattices.margins(op, self.rows), op.periodic)
 
         start = 0
-        for block, axes in convolution.kernels:
+        for block, axes, _ in convolution.kernels:
             own = build.part(y, len(outer), start, start + size_of(axes))
             self.parts[block].append(Named.of(own, [*others, *new, *axes]))
             start += size_of(axes)

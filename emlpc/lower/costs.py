@@ -6,6 +6,7 @@ from math import inf
 
 from emlpc.ir.bases import Stencil
 from emlpc.ir.blocks import BlockGraph, Linear, Shape
+from emlpc.ir.sets import Lattice
 from emlpc.ir.sizes import BATCH
 from emlpc.lower.contractions import NOMINAL_SIZE, XLA_CPU, Machine
 from emlpc.lower.named import Axis
@@ -52,7 +53,8 @@ class Layout:
 
     Batch-last, (copies, few sites, fibre, batch, many sites), mixes copies by one matrix product and
     runs every loop along a long axis. Channels-last is what convolution kernels want, and it keeps each
-    element of a set in one piece, for gathers.
+    element of a set in one piece, for gathers. On lattices, the channels are (fibre, copies, sites): there are
+    often fewer copies of `Regular` than it has sites, and a `concat` then joins long runs.
     """
 
     copy: int
@@ -66,6 +68,8 @@ class Layout:
     def choose(graph: BlockGraph, costs: Costs) -> "Layout":
         terms = (term for block in graph.blocks if isinstance(block.op, Linear) for term in block.op.terms)
         convolves = any(isinstance(factor, Stencil) for term in terms for factor in term.basis)
+        if graph.sets and all(isinstance(one, Lattice) for one in graph.sets.values()):
+            return Layout(copy=2, few_sites=3, fibre=1, batch_rank=0, many_sites=3, many=costs.many_sites)
         if costs.batch_last and not convolves and not graph.sets:
             return Layout(0, 1, 2, 3, 4, costs.many_sites)
         return Layout(4, 2, 3, 0, 1, costs.many_sites)

@@ -34,6 +34,9 @@ MODELS = {
     "several kinds": layer(
         "D(4)", "Scalar + V + 2*Regular", "4, 4", "V + Regular + V**2", "convolve(x, V + Regular + V**2)"
     ),
+    "a wide concat": layer(
+        "D(4)", "Scalar + 4*Regular", "2, 2", "V", "concat(x, linear(x, Regular + V), sin(x)) |> convolve(V)"
+    ),
     "an even window": layer(
         "C(4)", "V + Regular", "6, 6", "2*V", "convolve(x, 2*V, support=2, stride=2)", "3, 3"
     ),
@@ -308,12 +311,13 @@ def test_what_has_no_equivariant_meaning_is_refused(group, x, sizes, body, messa
         emlpc.compile_source(layer(group, x, sizes, x, body))
 
 
-def test_a_layer_is_one_convolution_of_at_most_three_axes():
+def test_narrow_blocks_share_a_convolution_and_none_has_over_three_axes():
     def convolutions(name):
         ops = (statement.tensor.op for statement in LatticeCase(MODELS[name]).program().statements)
         return [len(op.margins) for op in ops if isinstance(op, t.Correlate)]
 
     assert convolutions("several kinds") == [2]
+    assert convolutions("a wide concat") == [2, 2, 2]  # one for each wide part, and one for the rest
     assert convolutions("four axes") == [3, 3, 3]
 
 
