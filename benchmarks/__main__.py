@@ -6,6 +6,7 @@ import sys
 NAMES = (
     "paper",
     "layers",
+    "attention",
     "sweep",
     "checking",
     "solving",

@@ -38,9 +38,9 @@ def normal(*shape: int, scale: float = 1.0, seed: int = 0) -> jax.Array:
 
 
 class AdamStep:
-    """Each call takes one step, in place, and waits for it."""
+    """Each call takes one step, in place, and waits for it. The inputs are normal, unless `x` gives them."""
 
-    def __init__(self, network: Network, batch: int) -> None:
+    def __init__(self, network: Network, batch: int, x: Any = None) -> None:
         optimiser = optax.adam(1e-5)  # small, so that no contender drifts to infinities or denormals
 
         @partial(jax.jit, donate_argnums=0)
@@ -53,7 +53,8 @@ class AdamStep:
         on_host = jax.tree.map(np.asarray, network.params)
         moments = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(optimiser.init, on_host))
         self.step, self.state = step, jax.device_put(jax.tree.map(np.copy, (on_host, moments)))
-        self.data = normal(batch, network.inputs, scale=0.5), normal(batch, network.outputs)
+        x = normal(batch, network.inputs, scale=0.5) if x is None else jax.device_put(x)
+        self.data = x, normal(batch, network.outputs)
 
     def __call__(self) -> None:
         self.state = self.step(self.state, *self.data)

@@ -19,58 +19,69 @@ from math import prod
 from emlpc.ir import sets
 from emlpc.ir import tensors as t
 from emlpc.ir.blocks import Block
-from emlpc.ir.sizes import Symbol, known
+from emlpc.ir.sizes import Size, Symbol, known
 from emlpc.ir.tensors import DType, Tensor
 from emlpc.lower import named
 from emlpc.lower.named import Axis, Named
 from emlpc.lower.sets import Rows
 
+# After the samples, the axes are stored in this order: each product is then a stack of plain matrices.
+_ORDER = "head", "feature", "query", "key"
+
 
 def lower_attend(block: Block, name: str, xs: list[Named], rows: Rows) -> Named:
-    axes = rows.layout.axes(block.shape)
-    [head] = axes.sites
-    q, k, v = xs
-    compared = rows.layout.axes(block.inputs[0].shape).copy
+    def axis(role: str, size: Size) -> Axis:
+        return Axis(role, size, (rows.layout.copy, _ORDER.index(role)))
 
-    # Each product is a stack of matrices, over the samples and the heads.
-    stacked, first, second, third = axes.copy.split(*(("", 1) for _ in range(4)))
-    stacked = Axis("head", head.size, stacked.rank)
-    feature, channel = Axis("feature", compared.size, third.rank), Axis("channel", axes.copy.size, third.rank)
-    q, k = (x.renamed([head, compared], [stacked, feature]) for x in (q, k))
-    v = v.renamed([head, axes.copy], [stacked, channel])
+    of_keys, of_values = (rows.layout.axes(x.shape) for x in block.inputs[1:])
+    head = axis("head", block.shape.sites[0])
+    compared, carried = axis("feature", of_keys.copy.size), axis("feature", of_values.copy.size)
+    q, k = (x.renamed([*of_keys.sites, of_keys.copy], [head, compared]) for x in xs[:2])
+    v = xs[2].renamed([*of_values.sites, of_values.copy], [head, carried])
 
     if isinstance(rows.definitions[name], sets.Lattice):
         _, *cells = rows.axes(name)
-        count = prod(known(axis.size) for axis in cells)
-        query, key = Axis("query", count, first.rank), Axis("key", count, second.rank)
-        q, k, v = (x.having(cells).regrouped(cells, [to]) for x, to in [(q, query), (k, key), (v, key)])
-        y = _attended(q, k, v, Named.of(1.0), key, feature).regrouped([query], cells)
+        count = prod(known(cell.size) for cell in cells)
+        query, key = axis("query", count), axis("key", count)
+        q, k, v = (
+            x.having(cells).regrouped(cells, [to]).sorted() for x, to in [(q, query), (k, key), (v, key)]
+        )
+        y = _weighted_means(_weights(q, k, compared, key), v, Named.of(1.0), carried, key)
+        y = y.regrouped([query], cells)
     else:
         [elements] = rows.axes(name)
         table, slots = Axis("table", Symbol(f"{name}.table"), elements.rank), Symbol(f"{name}.slot")
-        query, key = Axis("query", slots, first.rank), Axis("key", slots, second.rank)
+        query, key = axis("query", slots), axis("key", slots)
         members = Tensor(t.Argument(f"{name}.table.members"), (), (table.size, slots), DType.INDEX)
         queries, keys = Named(members, (table, query)), Named(members, (table, key))
         q, k, v = (_tabled(x, elements, index) for x, index in [(q, queries), (k, keys), (v, keys)])
         repeats = Named.of(1.0).segmented(keys, elements, "sum").gathered(elements, keys)
         shares = repeats.mapped("at_least", 1.0).mapped("power", -1.0)
-        y = _attended(q, k, v, shares, key, feature)
+        y = _weighted_means(_weights(q, k, compared, key), v, shares, carried, key)
         y = named.multiply(y, shares.renamed([key], [query])).segmented(queries, elements, "sum")
-    return y.renamed([stacked, channel], [head, axes.copy])
+    return y.renamed([head, carried], [*of_values.sites, of_values.copy])
 
 
 def _tabled(x: Named, elements: Axis, index: Named) -> Named:
     return x.having([elements]).gathered(elements, index).sorted()
 
 
-def _attended(q: Named, k: Named, v: Named, shares: Named, key: Axis, feature: Axis) -> Named:
-    """The weights are normalised after they have met v, where there are far fewer numbers to divide.
-
-    The maximum is subtracted first, so nothing overflows. It cancels, and so needs no derivative.
-    """
+def _weights(q: Named, k: Named, feature: Axis, key: Axis) -> Named:
+    """exp(q · k), over each query's largest, so that none overflows. That cancels, so has no derivative."""
     scores = named.contract(q, k, [feature])
     largest = scores.mapped("stop_gradient").reduced([key], "max")
-    weights = named.add([scores, largest.scaled(-1.0)]).mapped("exp")
-    totals = named.multiply(weights, shares).reduced([key])
-    sums = named.contract(weights, named.multiply(v, shares), [key])
-    return named.multiply(sums, totals.mapped("power", -1.0))
+    return named.add([scores, largest.scaled(-1.0)]).mapped("exp")
+
+
+def _weighted_means(weights: Named, v: Named, shares: Named, feature: Axis, key: Axis) -> Named:
+    """Σ weight · share · v over Σ weight · share, along the keys.
+
+    v gets one more feature, of ones. One matrix product then gives both sums, and no other op, forwards or
+    backwards, has to pass over the weights.
+    """
+    count = known(feature.size)
+    wider = feature.resized(count + 1)
+    with_ones = named.concat([(v, feature), (Named.of(1.0), feature.resized(1))], wider)
+    sums = named.contract(weights, named.multiply(with_ones, shares), [key])
+    totals = sums.at(wider, count)
+    return named.multiply(sums.taken(wider, range(count), feature), totals.mapped("power", -1.0))

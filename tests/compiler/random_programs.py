@@ -55,6 +55,11 @@ STEPS = [
     *["couple({a}, {b}, {R})", "harmonics(linear({a}, {s}), 2)", "select({a}, {s})", "volume({a})"],
     *["polynomial(linear({a}, 2*({s})), 2, 2*Scalar)", "polynomial(linear({a}, {v} + Scalar), 3, {v})"],
     *["bessel({a}, 2, 3)", "envelope({a}, 2)"],
+    *["linear({a}, typeof({a}) + {s}, local=true)", "rmsnorm({a})", "grad(linear({a}, {s}), {a})"],
+    *["split(linear({a}, {v} + 2*({s})), {v} + {s}, {s})[0]", "concat({a}, {b})[size(typeof({a})):]"],
+    *["clip({a}, -0.5, 0.5)", "log1p({a} ** 2)", "asinh({a})", "erf({a})", "erfc({a})"],
+    *["sign({a}) * {a} ** 2", "attention({a}, linear({a}, typeof({a}).T), {a}, {s})"],
+    *["{a} + stop_gradient({a})", "concat({a}, constant({s}, 2))", "concat({a}, param({s}, init=0.5))"],
     "grad(linear(sin(linear(emlp({a}, {R}), 2*Scalar)), Scalar), {a})",
 ]
 
@@ -71,6 +76,9 @@ SET_STEPS = [
     *["sum({a}, {S})", "mean({a}, {S})", "max({a}, {S})", "softmax({a}, {S})", "layernorm({a}, over={S})"],
     *["sum(linear(concat(source({a}, {E}), target(kind, {E})), {R}), {E})", "softmax({a})", "max({a}, {s})"],
     *["linear({a}, {R}, by=kind)", "product({a}, {b}, {R}, by=kind)", "1 / (1 + {a} ** 2)"],
+    "attention({a}, linear({a}, typeof({a})), {b}, {S})",
+    "attention({a}, linear({b}, typeof({a}).T), {a}, {E}, bias=linear(source(kind, {E}), Scalar))",
+    "attention(linear({a}, 2*({s})), linear({b}, 2*({s}).T), concat({a}, {a}), Node, heads=2)",
     "grad(sum(linear(sin(linear(emlp({a}, {R}), 2*Scalar)), Scalar), {S}), {a})",
 ]
 

@@ -9,6 +9,7 @@ from emlpc.diagnostics import Code
 from emlpc.ir.interpreter import interpret
 from emlpc.ir.sizes import symbols
 from emlpc.symmetries import Symmetry, as_given
+from emlpc.training.samples import running
 from tests.compiler.harness import EXAMPLES, relative
 from tests.compiler.interpreted import GROUPS, only_error, results, source
 from tests.compiler.on_lattices import LatticeCase
@@ -140,6 +141,23 @@ def test_over_the_cells_of_a_lattice(body):
       set Cell = lattice(2, 3)  input x: 2*Regular + 2*V per Cell  output y: typeof(x) per Cell = {body}
     }}"""
     assert LatticeCase(text).interpreted_error() < 1e-10
+
+
+def test_a_checkpoint_predicts_one_large_sample_apart_from_many_small_ones(tmp_path, monkeypatch):
+    case = SetCase(on_sets("O(2)", "V", "attention(x, linear(x, V), x, Node)"), sizes=(3, 100))
+    case.model.save(tmp_path / "saved.safetensors", case.params)
+    small, large = (as_given(case.graph, x) for x in case.samples)
+    tables, join = [], running.join
+
+    def watched(*arguments):
+        arrays = join(*arguments)
+        tables.append(arrays["Node.table.members"].shape)
+        return arrays
+
+    monkeypatch.setattr(running, "join", watched)
+    found = emlpc.predict(*emlpc.load(tmp_path / "saved.safetensors"), [large, *[small] * 200])
+    assert relative(found[:2], [case.reference(case.params, x) for x in case.samples[::-1]]) < 1e-12
+    assert tables == [(256, 8), (8, 128)]
 
 
 def test_the_tagger_makes_no_edges_and_is_finite_at_a_thousand_times_the_momenta():

@@ -39,6 +39,14 @@ SOURCES = {
       )
       output slope: 6*Scalar = grad(linear(y, Scalar), x)
     }}""",
+    "everyday layers": """model M over S(2) * O(1, 1) {
+      input x: 2*V + 3*V[0]
+      let v, s = split(x |> linear(2*V + 3*V[0], local=true) |> rmsnorm, 2*V, 3*V[0])
+      let bounded = clip(s + param(3*V[0], init=0.2), -0.5, 0.7)*constant(3*V[0], [1, 1, 2, 2, 3, 3])
+      let scalars = concat(bounded, asinh(s), erf(s), erfc(s), log1p(s*s), sign(s)*stop_gradient(s))
+      output y: 18*V[0] + V = concat(scalars, v[4:])
+      output jacobian: V[0]*typeof(x).T = grad(linear(y, V[0]), x)
+    }""",
     "scatter": """model M over S(4) {
       input edges: 2*V**2
       output force: 2*V**2 = grad(edges |> linear(3*V**2 + V) |> tanh |> linear(Scalar), edges)

@@ -14,6 +14,7 @@ from emlpc.ir.block_rules import block_sets
 from emlpc.model import Model, checked_weights
 from emlpc.samples.batches import Batch, join, padded_size, split, totals
 from emlpc.samples.preparing import Sample
+from emlpc.samples.tables import padded_slots
 from emlpc.tracing.causes import Cause
 from emlpc.tracing.trace import explained, find_cause
 from emlpc.training.objective import unscaled
@@ -58,7 +59,10 @@ class Runner:
         rows = np.clip(_MOST_NUMBERS // max(numbers, 1), _FEWEST_ROWS, _MOST_ROWS)
         total = totals(samples)
         share = min(rows / max(*total.values(), 1), _MOST_SAMPLES / max(len(samples), 1))
-        return {name: padded_size(int(count * share)) for name, count in total.items()}
+        sizes = {name: padded_size(int(count * share)) for name, count in total.items()}
+        # Attention pads every sample to its batch's largest, so one far above the average waits for another.
+        typical = {name: total.get(name, 0) // max(len(samples), 1) for name in self.interface.tabled}
+        return sizes | {f"{name}.slot": padded_slots(2 * count) for name, count in typical.items()}
 
     def _arrays(self, samples: Sequence[Sample], sizes: Sizes) -> dict[str, Array]:
         scaled = [sample_in_network_units(sample, self.model.network.scalers) for sample in samples]
@@ -111,13 +115,20 @@ def _batches(samples: Sequence[Sample], sizes: Sizes, trim: bool) -> Iterator[tu
     """
     waiting = list(range(len(samples)))
     while waiting:
-        fits = {k: all(count <= sizes[name] for name, count in samples[k].counts.items()) for k in waiting}
+        fits = {k: _fits(samples[k], sizes) for k in waiting}
         chosen = [k for k in waiting if fits[k]]
         waiting = [k for k in waiting if not fits[k]]
         needed = totals([samples[k] for k in chosen])
         shape = {name: min(sizes[name], padded_size(count)) for name, count in needed.items()}
         yield from _filled(samples, chosen, shape if trim else sizes)
         sizes, trim = {name: _GROWTH * max(size, 1) for name, size in sizes.items()}, True
+
+
+def _fits(sample: Sample, sizes: Sizes) -> bool:
+    return all(
+        count <= sizes[name] and count <= sizes.get(f"{name}.slot", count)
+        for name, count in sample.counts.items()
+    )
 
 
 def _filled(samples: Sequence[Sample], chosen: list[int], sizes: Sizes) -> Iterator[tuple[list[int], Sizes]]:
