@@ -89,7 +89,7 @@ def _require_bias(bias: Node | None, wanted: Rep, each: str) -> None:
 
 def _pairs_of(elements: Elements, bias: Node) -> Elements:
     """A bias needs edges to lie on. For a plain set, those are all its pairs."""
-    if isinstance(elements.definition, sets.Lattice):
+    if not isinstance(elements.definition, sets.Plain):
         message = f"`bias` has a value for each edge, and the lattice `{elements}` has none"
         raise Fault(Code.SETS, message, "leave it out, and give q and k a `convolve` of their surroundings")
     if bias.per and bias.per.definition == sets.Pairs(elements.definition.name, loops=True):

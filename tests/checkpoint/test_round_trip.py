@@ -56,6 +56,18 @@ def test_every_example_passes_validation(path, tmp_path):
     ]
 
 
+WITH_SETS = """model M over D(4) {
+  set Atom
+  input position: Point(V) per Atom
+  input cell: 2*V
+  input image: Regular per lattice(4, 4)
+  set Bond = neighbours(position, 2.0, cell)
+  let pull = sum(offsets(Bond), Bond)
+  output heard: V per Atom = attention(pull, pull, pull, Atom)
+  output seen: Scalar per lattice(2, 2) = image |> convolve(Regular) |> downsample(2) |> max(Regular)
+}"""
+
+
 def test_the_samples_use_every_op_and_factor_with_all_their_fields(tmp_path):
     stored = {}
 
@@ -68,6 +80,9 @@ def test_the_samples_use_every_op_and_factor_with_all_their_fields(tmp_path):
 
     for name in SOURCES:
         visit(unpack(save(name, tmp_path / name))[0])
+    model = emlpc.compile_source(WITH_SETS)
+    model.save(tmp_path / "with_sets", random_weights(model))
+    visit(unpack(tmp_path / "with_sets")[0])
     for kind in (*blocks.BlockOp.__args__, *factors.MapFactor.__args__, blocks.Slot):
         assert stored[kind.__name__] == [field.name for field in fields(kind)]
     assert {"sparse", "layout"} <= stored.keys()

@@ -59,7 +59,11 @@ STEPS = [
     *["split(linear({a}, {v} + 2*({s})), {v} + {s}, {s})[0]", "concat({a}, {b})[size(typeof({a})):]"],
     *["clip({a}, -0.5, 0.5)", "log1p({a} ** 2)", "asinh({a})", "erf({a})", "erfc({a})"],
     *["sign({a}) * {a} ** 2", "attention({a}, linear({a}, typeof({a}).T), {a}, {s})"],
-    *["{a} + stop_gradient({a})", "concat({a}, constant({s}, 2))", "concat({a}, param({s}, init=0.5))"],
+    *[
+        "{a} + stop_gradient({a})",
+        "concat({a}, constant(2*Scalar, [1, -2]))",
+        "{a} * param(Scalar, init=0.5)",
+    ],
     "grad(linear(sin(linear(emlp({a}, {R}), 2*Scalar)), Scalar), {a})",
 ]
 

@@ -115,6 +115,8 @@ def test_ties_share_the_derivative_of_a_maximum():
         *((name, 0.0) for name in FUNCTIONS if name != "stop_gradient"),
         ("power", -1.5),
         ("guarded_power", 0.5),
+        ("at_least", 0.5),
+        ("at_most", 0.5),
     ],
 )
 def test_each_row_of_the_table_of_functions_is_true(name, exponent):
