@@ -26,7 +26,6 @@ from emlpc.lower.named import Axis, Named, size_of, stored
 from emlpc.lower.sets import Rows
 from emlpc.lower.windows import correlated
 
-
 _WIDE = 32  # channels: from here on, an image is convolved apart, rather than copied beside others
 
 

@@ -53,8 +53,8 @@ class Layout:
 
     Batch-last, (copies, few sites, fibre, batch, many sites), mixes copies by one matrix product and
     runs every loop along a long axis. Channels-last is what convolution kernels want, and it keeps each
-    element of a set in one piece, for gathers. On lattices, the channels are (fibre, copies, sites): there are
-    often fewer copies of `Regular` than it has sites, and a `concat` then joins long runs.
+    element of a set in one piece, for gathers. On lattices, the channels are (fibre, copies, sites), since
+    there are often fewer copies of `Regular` than it has sites.
     """
 
     copy: int

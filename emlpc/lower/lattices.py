@@ -1,9 +1,11 @@
 """The blocks that go from one lattice to another: `Resample`, and `Windows` where they are copied out."""
 
+from math import inf
+
 from emlpc.ir import blocks
 from emlpc.ir.blocks import Block
 from emlpc.ir.sizes import known
-from emlpc.lower.named import Axis, Named, stored
+from emlpc.lower.named import Axis, Named, size_of, stored
 from emlpc.lower.sets import Rows
 from emlpc.lower.windows import unfolded
 
@@ -13,6 +15,14 @@ def cell_axes(rows: Rows, lattice: str) -> list[Axis]:
 
 
 def resampled(x: Named, op: blocks.Resample, rows: Rows) -> Named:
+    """All of a cell's channels are taken as one axis, along which the innermost loop then runs."""
+    outer = {*rows.axes(op.source)}
+    inner = stored(axis for axis in x.axes if axis not in outer)
+    channels = Axis("channel", size_of(inner), (inf,))
+    return _resampled(x.regrouped(inner, [channels]), op, rows).regrouped([channels], inner)
+
+
+def _resampled(x: Named, op: blocks.Resample, rows: Rows) -> Named:
     """Each axis of fine cells is read as (coarse cell, place in its block), which moves nothing."""
     old, new = cell_axes(rows, op.source), cell_axes(rows, op.per)
     fine, coarse = (new, old) if op.how == "repeat" else (old, new)

@@ -158,3 +158,23 @@ def test_a_file_given_by_its_absolute_path_leaves_no_folder_in_the_checkpoint(tm
     assert b"private_" not in (tmp_path / "m").read_bytes()
     resized, _ = emlpc.load(tmp_path / "m", n=10)
     assert (resized.network.origin.source.name, resized.input_rep.size) == ("m.emlp", 20)
+
+
+IMAGE = """
+    model Image(n = 4, dilation = 1) over C(4) {
+      input x: V per lattice(n, n)
+      let h = convolve(x, Regular, dilation=dilation, padding="periodic") |> downsample(2, how="max")
+      output y: V per lattice(n, n) = upsample(h, 2) |> convolve(V, padding="periodic")
+    }"""
+
+
+def test_a_periodic_image_that_is_tiled_gives_the_tiled_result(tmp_path):
+    model = emlpc.compile_source(IMAGE)
+    model.save(tmp_path / "m", random_weights(model))
+    (small, params), (large, _) = emlpc.load(tmp_path / "m"), emlpc.load(tmp_path / "m", n=8)
+    assert large.warnings == ()
+    x = np.random.default_rng(0).normal(size=(4, 4, 2))
+    wanted = np.tile(small.apply(params, x.ravel()).reshape(4, 4, 2), (2, 2, 1))
+    found = large.apply(params, np.tile(x, (2, 2, 1)).ravel())
+    np.testing.assert_allclose(found, wanted.ravel(), rtol=1e-4, atol=1e-5)
+    assert [warning.code for warning in emlpc.load(tmp_path / "m", dilation=2)[0].warnings] == ["W0010"]

@@ -13,7 +13,7 @@ NAMES = [path.stem for path in sorted(EXAMPLES.glob("*.emlp")) if path.stem not 
 VARIANTS = [*((name, {}) for name in NAMES), ("invariant", {"G": "Lorentz", "k": 4})]
 NOT_COMPACT = ("mixed", "symplectic", "rigid")
 SMALL = {"cloud": 5, "gcnn": 4, "graph": 4, "sets": 5, "waveform": 12}
-ON_LATTICES = {"unet": {"n": 4, "width": 1}, "eddies": {"n": 2, "width": 1}}
+ON_LATTICES = {"unet": {"n": 4, "width": 1}, "eddies": {"n": 2, "width": 1}, "digits": {"width": 1}}
 
 each = pytest.mark.parametrize(("name", "defines"), VARIANTS, ids=[n + d.get("G", "") for n, d in VARIANTS])
 
