@@ -81,8 +81,11 @@ class LayerNorm(LayerOp):
             x = b.combine((1.0, x), (-1.0, b.broadcast(mean(x), x.shape)))
         square = mean(b.couple([(x, labels), (x, labels)], replace(labels, fibre=()), {}))
         square = b.combine((1.0, square), (1.0, b.constant(_EPSILON, square.shape)))
-        x = b.times(x, b.pointwise(square, "power", -0.5))
-        x = b.times(x, b.per_copy(b.name("gain/", kind), copies, 1.0))
+        scale, gain = b.pointwise(square, "power", -0.5), b.per_copy(b.name("gain/", kind), copies, 1.0)
+        if self.over:  # the scale is then the same for many entries, so x needs only one product
+            x = b.times(x, b.times(b.broadcast(scale, replace(x.shape, fibre=1)), gain))
+        else:
+            x = b.times(b.times(x, scale), gain)
         if kind.fibre.is_scalar:
             shift = b.per_copy(b.name("shift/", kind), copies, 0.0)
             x = b.combine((1.0, x), (1.0, b.broadcast(shift, x.shape)))
