@@ -7,6 +7,7 @@ NAMES = (
     "paper",
     "layers",
     "attention",
+    "images",
     "sweep",
     "checking",
     "solving",

@@ -325,3 +325,11 @@ def test_a_unet_neither_transposes_nor_gathers_its_data():
     program = LatticeCase(EXAMPLES / "unet.emlp", n=8, width=2).program()
     moves = t.Transpose | t.Gather | t.Pad
     assert not [s.tensor for s in program.on_data if isinstance(s.tensor.op, moves)]
+
+
+def test_four_axes_and_their_gradient_are_lowered_for_a_gpu_with_three():
+    case = LatticeCase(MODELS["four axes"])
+    gradient = jax.jit(jax.grad(lambda params: case.model.apply(params, case.x).sum()))
+    text = gradient.trace(case.params).lower(lowering_platforms=("cuda",)).as_text()
+    layouts = re.findall(r"dim_numbers = \[(.*?)\]", text)
+    assert layouts and {len(layout.split(",")) for layout in layouts} == {5}  # batch, channels and three axes

@@ -13,6 +13,7 @@ _SMALL = {
     "cloud": {"n": 40},
     "gcnn": {"n": 6},
     "graph": {"n": 5},
+    "digits": {"width": 1},
     "unet": {"n": 4, "width": 1},
     "eddies": {"n": 2, "width": 1},
 }
