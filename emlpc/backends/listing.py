@@ -14,7 +14,7 @@ import numpy as np
 from emlpc.algebra.matrices import Array
 from emlpc.ir import tensors as t
 from emlpc.ir.program import Program, Statement
-from emlpc.ir.sizes import BATCH, Size, Symbol, known, symbols, unmerged
+from emlpc.ir.sizes import BATCH, Size, Symbol, known, per_row, symbols, unmerged
 from emlpc.ir.tensors import Tensor
 
 _WIDTH = 90  # characters of an expression, beyond which its operands get lines of their own
@@ -129,6 +129,20 @@ def _compared_with_maxima(program: Program) -> set[Tensor]:
     tensors = (statement.tensor for statement in program.statements)
     maxima = (y for y in tensors if isinstance(y.op, t.Reduce | t.Segment) and y.op.how == "max")
     return {y.inputs[0] for y in maxima if y.inputs[0].op != t.Map("stop_gradient")}
+
+
+def _regroups_several_axes(old: Sequence[Size], new: Sequence[Size]) -> bool:
+    """Whether a reshape within each sample does more than split one axis, or merge one run of axes.
+
+    Under an explicit mesh, JAX follows the sharding through only those two. So it goes by way of flat rows.
+    """
+    if not old[:1] == new[:1] == (BATCH,) or len(symbols(old)) > 1:
+        return False
+    before, after = ([size for size in shape if size != 1] for shape in (old, new))
+    for end in 0, -1:
+        while before and after and before[end] == after[end]:
+            del before[end], after[end]
+    return len(before) > 1 and len(after) > 1
 
 
 def _is_given(x: Tensor) -> bool:
@@ -277,6 +291,9 @@ class _Function:
                 text = f"run.eye({tensor.shape[0]})"
             case t.Noise(rate, stream):
                 text = f"run.noise([{', '.join(map(size_text, tensor.shape))}], {rate!r}, {stream})"
+            case t.Reshape() if _regroups_several_axes(xs[0].shape, tensor.shape):
+                rows = f"{self.operand(xs[0], _ATOM)}.reshape(-1, {per_row(tensor.shape)})"
+                text = f"{rows}.reshape({shape_text(tensor.shape)})"
             case t.Reshape():
                 text = f"{self.operand(xs[0], _ATOM)}.reshape({shape_text(tensor.shape)})"
             case t.Slice(axis, start, stop):
