@@ -44,10 +44,10 @@ class Process(NamedTuple):
         return json.loads(self.printed.splitlines()[-1])
 
 
-def run_python(*args: str, **environment: str) -> Process:
+def run_python(*args: str, python: str = sys.executable, **environment: str) -> Process:
     """A fresh interpreter, from its start to its exit."""
     start = perf_counter()
-    command = [sys.executable, *args]
+    command = [python, *args]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | environment) as child:
         printed = child.stdout.read()
         _, status, usage = os.wait4(child.pid, 0)

@@ -1,0 +1,43 @@
+"""emlpc as a contender in `potentials.py`: examples/mace.emlp, on the JAX target."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from ase import Atoms
+
+from benchmarks.adam import adam_step
+from benchmarks.structures import LEARNING_RATE, MOLECULE_ELEMENTS, Call, measure
+from emlpc import Calculator, compile
+from emlpc.backends.interface import interface_of
+from emlpc.samples.batches import Batch, join, totals
+from emlpc.samples.preparing import prepare_all
+
+_SPARE_EDGES = 1.03  # training packs its batches about this tightly
+_SOURCE = Path(__file__).parent.parent / "examples" / "mace.emlp"
+
+
+def training_step(frames: Sequence[Atoms], setting: str) -> Call:
+    model = compile(_SOURCE, elements=MOLECULE_ELEMENTS).only("energy", "forces")
+
+    def loss(params: Any, batch: Any) -> Any:
+        found = model.apply(params, batch)
+        return jnp.mean(found["energy"] ** 2) + jnp.mean(found["forces"] ** 2)
+
+    interface = interface_of(model.network.graph)
+    samples = prepare_all(interface, frames)
+    sizes = totals(samples)
+    sizes["Bond"] = round(_SPARE_EDGES * sizes["Bond"])
+    batch = Batch(join(interface, samples, sizes))
+    return adam_step(loss, model.init(jax.random.key(0)), batch, LEARNING_RATE)
+
+
+def calculator(atoms: Atoms, setting: str) -> Calculator:
+    model = compile(_SOURCE, elements=sorted(set(atoms.symbols)))
+    return Calculator(model, model.init(jax.random.key(0)))
+
+
+if __name__ == "__main__":
+    measure(training_step, calculator)

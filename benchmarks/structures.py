@@ -1,0 +1,95 @@
+"""The work on which interatomic potentials are compared, and how one process measures it.
+
+A contender's module runs in the interpreter that has its library, so this file needs only NumPy and ASE.
+"""
+
+import json
+import resource
+import sys
+from collections.abc import Callable, Sequence
+from statistics import median
+from time import perf_counter, process_time
+from typing import Any, TypeAlias
+
+import ase.io
+import numpy as np
+from ase import Atoms
+from ase.build import bulk
+from ase.data import chemical_symbols
+
+CUTOFF = 5.0
+MOLECULE_ELEMENTS = ["H", "C", "N", "O"]
+LEARNING_RATE = 1e-5  # small, so that no contender drifts to infinities or denormals
+
+_FRAMES = 5
+_WARM_UP = 4  # a peer's calls, as TorchScript profiles its first ones; emlpc has no settings, and gets one
+_FEWEST_CALLS, _SECONDS = 3, 10.0
+
+Call: TypeAlias = Callable[[], object]
+
+
+def molecules(path: str | None) -> list[Atoms]:
+    """The first frames of 3BPA; or its 27 atoms on a shaken grid, which has about as many edges."""
+    if path:
+        frames = ase.io.read(path, f":{_FRAMES}")
+        return [Atoms(frame.numbers, frame.positions) for frame in frames]
+    rng = np.random.default_rng(0)
+    grid = np.indices((3, 3, 3)).reshape(3, -1).T * [1.2, 1.5, 3.2]
+    return [Atoms("C12H12N2O", grid + 0.15 * rng.normal(size=grid.shape)) for _ in range(_FRAMES)]
+
+
+def crystal(atoms: int, elements: int) -> Atoms:
+    """Silicon's lattice, rattled, with a multiple of 200 atoms. Several elements take its sites in turn."""
+    made = bulk("Si", cubic=True).repeat((5, 5, atoms // 200))
+    made.rattle(0.05)
+    if elements > 1:
+        made.symbols = np.resize(chemical_symbols[1 : 1 + elements], len(made))
+    return made
+
+
+def measure(
+    training_step: Callable[[Sequence[Atoms], str], Call], calculator: Callable[[Atoms, str], Any]
+) -> None:
+    """Do the job on the command line, and print its figures as JSON. Call it once all is imported.
+
+    Both functions also take the name of one of the contender's settings. A step is taken on the mean squared
+    energy and force; the frames' edges are found beforehand. A call finds its edges, as the atoms have moved.
+    """
+    job = json.loads(sys.argv[1])
+    imports, start = _peak_bytes(), perf_counter()
+    if "atoms" in job:
+        atoms = crystal(job["atoms"], job["elements"])
+        atoms.calc = calculator(atoms, job["setting"])
+        call = _moving(atoms)
+    else:
+        call = training_step(molecules(job["frames"]), job["setting"])
+    call()
+    first = perf_counter() - start
+    for _ in range(_WARM_UP - 1 if job["setting"] else 0):
+        call()
+
+    walls, cpus = [], []
+    while len(walls) < _FEWEST_CALLS or sum(walls) < _SECONDS:
+        wall, cpu = perf_counter(), process_time()
+        call()
+        walls.append(perf_counter() - wall)
+        cpus.append(process_time() - cpu)
+    figures = {"wall": median(walls), "cpu": median(cpus), "first": first, "bytes": _peak_bytes() - imports}
+    print(json.dumps(figures))
+
+
+def _moving(atoms: Atoms) -> Call:
+    rng = np.random.default_rng(0)
+
+    def call() -> None:
+        atoms.positions += 1e-4 * rng.normal(size=atoms.positions.shape)
+        forces = atoms.get_forces()
+        if not (np.isfinite(atoms.get_potential_energy()) and np.isfinite(forces).all()):
+            raise SystemExit("the potential is not finite")
+
+    return call
+
+
+def _peak_bytes() -> int:
+    kilobytes = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * kilobytes
