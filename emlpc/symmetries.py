@@ -29,7 +29,7 @@ def random_sample(model: Model, rng: np.random.Generator, elements: int | None =
     shapes: dict[str | None, tuple[int, ...]] = {None: ()}
     for name, one in graph.sets.items():
         if isinstance(one, sets.Plain):
-            shapes[name] = (rng.integers(2, _MOST_ELEMENTS + 1) if elements is None else elements,)
+            shapes[name] = (int(rng.integers(2, _MOST_ELEMENTS + 1)) if elements is None else elements,)
             sample[f"{name}_count"] = np.array(shapes[name][0])
         elif isinstance(one, sets.Listed):
             ends = [*shapes[one.source], *shapes[one.target]]
@@ -92,7 +92,7 @@ class Symmetry:
             lattice = _lattice(self.graph, port.per)
             if lattice:
                 value = value.reshape(prod(lattice.sizes), -1)[self._cells(lattice)]
-            elif port.per in orders:
+            elif port.per is not None and port.per in orders:
                 value = value[orders[port.per]]
             if not port.labels:
                 value = reps[name].act(self.element, value)

@@ -292,8 +292,8 @@ class _Function:
             case t.Noise(rate, stream):
                 text = f"run.noise([{', '.join(map(size_text, tensor.shape))}], {rate!r}, {stream})"
             case t.Reshape() if _regroups_several_axes(xs[0].shape, tensor.shape):
-                rows = f"{self.operand(xs[0], _ATOM)}.reshape(-1, {per_row(tensor.shape)})"
-                text = f"{rows}.reshape({shape_text(tensor.shape)})"
+                flat = f"{self.operand(xs[0], _ATOM)}.reshape(-1, {per_row(tensor.shape)})"
+                text = f"{flat}.reshape({shape_text(tensor.shape)})"
             case t.Reshape():
                 text = f"{self.operand(xs[0], _ATOM)}.reshape({shape_text(tensor.shape)})"
             case t.Slice(axis, start, stop):

@@ -139,8 +139,8 @@ class _Printer:
             case t.Slice(axis, start, stop):
                 return node("Slice", *(g.integers([k]) for k in (start, stop, axis)))
             case t.Pad(axis, before, after):
-                margins = np.outer([before, after], np.arange(len(shape)) == axis)
-                return node("Pad", g.integers(margins.ravel()))
+                pads = np.outer([before, after], np.arange(len(shape)) == axis)
+                return node("Pad", g.integers(pads.ravel()))
             case t.Concat(axis):
                 return node("Concat", axis=axis)
             case t.Gather(axis):

@@ -127,7 +127,7 @@ def _correlate(op: t.Correlate, x: Array, kernel: Array, shape: tuple[int, ...])
     for place in np.ndindex(kernel.shape[:-2]):
         starts = zip(window.dilation * np.array(place), shape[first:-1], strict=True)
         cells = [slice(start, start + count * window.stride, window.stride) for start, count in starts]
-        y += x[..., *cells, :] @ kernel[place]
+        y += x[(slice(None),) * first + tuple(cells)] @ kernel[place]
     return y
 
 

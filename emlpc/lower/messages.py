@@ -59,7 +59,8 @@ def sum_in_tiles(block: Block, name: str, values: Mapping[Block, Named], rows: R
                 narrow = named.multiply(narrow, values[strength])
                 continue
             every = copy.resized(strength.shape.copies)
-            wide = named.multiply(wide, values[strength].taken(every, range(start, start + own.size), own))
+            chosen = range(start, start + message.core.shape.copies)
+            wide = named.multiply(wide, values[strength].taken(every, chosen, own))
         total = rows.pool_product(narrow, wide, inner, name)
         parts.append((total.scaled(message.factor), own))
     return named.concat(parts, copy)

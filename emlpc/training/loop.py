@@ -195,8 +195,9 @@ class Loop:
             warning = self._not_finite(Code.NOT_FINITE_ROWS, message, state, self.batches.validation())
             logging.getLogger("emlpc").warning("%s", warning)
         history = *history, Report(step, self.batches.steps, loss, validation)
-        parts = [self.stepper.fetch(vector) for vector in state if vector is not None]
-        return Run(self.stepper.objective.settings, self.digest, history, *parts)
+        latest, first, second, *average = (self.stepper.fetch(part) for part in state if part is not None)
+        settings = self.stepper.objective.settings
+        return Run(settings, self.digest, history, latest, first, second, average[0] if average else {})
 
     def _save(self, run: Run, best: Weights) -> None:
         if self.path is not None and is_first_host():

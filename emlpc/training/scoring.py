@@ -53,5 +53,6 @@ def _class_scores(compared: Compared, known: Array) -> dict[str, float]:
 def area_under_curve(margins: Array, positive: Array) -> float:
     """Of the ROC curve: the chance that a positive has a higher margin than a negative. A tie counts half."""
     negatives = np.sort(margins[~positive])
-    below, not_above = (np.searchsorted(negatives, margins[positive], side) for side in ("left", "right"))  # type: ignore[call-overload]
+    below = np.searchsorted(negatives, margins[positive], "left")
+    not_above = np.searchsorted(negatives, margins[positive], "right")
     return float(np.mean(below + not_above) / (2 * len(negatives)))

@@ -124,7 +124,7 @@ class SampleBatches:
         shares = {}
         for name in self.objective.scored:
             entries = [np.count_nonzero(~np.isnan(own[name])) for _, own in pairs if name in own]
-            shares[name] = min(batches, np.count_nonzero(entries)) / max(sum(entries), 1)
+            shares[name] = min(batches, int(np.count_nonzero(entries))) / max(int(sum(entries)), 1)
         return shares
 
     def _batch(
