@@ -1,5 +1,6 @@
 import sys
 
+import numpy as np
 import pytest
 
 from emlpc.cli.main import main
@@ -17,8 +18,30 @@ def test_a_refusal_names_its_flag(excess, tmp_path, capsys):
     assert excess.limit.flag in printed
 
 
+# What passes a limit only once it has data: a model, and how many elements its one sample has.
+PAIRS = """model M over O(1) {
+  set Dot
+  input x: V per Dot
+  set Pair = pairs(Dot)
+  output y: V = linear(sum(sum(source(x, Pair), Pair), Dot), V)
+}"""
+DATA_EXCESSES = {Limit.EDGES: (PAIRS, 10_001)}
+
+
+@pytest.mark.parametrize("limit", DATA_EXCESSES)
+def test_a_refusal_of_data_names_its_flag(limit, tmp_path, capsys):
+    text, count = DATA_EXCESSES[limit]
+    (tmp_path / "m.emlp").write_text(text)
+    np.savez(tmp_path / "d.npz", x=np.ones((1, count, 1)), y=np.ones((1, 1)))
+    files = [str(tmp_path / "m.emlp"), str(tmp_path / "d.npz"), "-o", str(tmp_path / "out")]
+    assert main(["train", *files]) == 1
+    printed = capsys.readouterr().err
+    assert printed.count("error[") == 1
+    assert limit.flag in printed
+
+
 def test_every_limit_is_tried():
-    assert {excess.limit for excess in EXCESSES} == set(Limit)
+    assert {excess.limit for excess in EXCESSES} | set(DATA_EXCESSES) == set(Limit)
 
 
 def test_what_is_at_the_limit_passes():
