@@ -13,6 +13,7 @@ from emlpc.model import with_network
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 RELEASED = Path(__file__).with_name("format1")
+FORMAT_2 = RELEASED.with_name("format2")
 
 SOURCES = {
     "tensors": """
@@ -50,6 +51,12 @@ def outputs(model, params, x):
     apply = jax.jit(model.apply, compiler_options={"xla_backend_optimization_level": 0})
     with jax.enable_x64():
         return np.asarray(apply({name: np.float64(value) for name, value in params.items()}, x))
+
+
+def outputs_with_sets(model, params, samples):
+    """In float64, and joined into one vector."""
+    found = emlpc.predict(model, {name: np.float64(value) for name, value in params.items()}, samples)
+    return np.concatenate([np.ravel(y[name]) for y in found for name in model.outputs])
 
 
 @cache

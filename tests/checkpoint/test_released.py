@@ -16,9 +16,9 @@ import emlpc
 from emlpc.checkpoint import format1
 from emlpc.checkpoint.file import read_checkpoint, unpack
 from emlpc.cli.main import main
-from tests.checkpoint.saved import RELEASED, edit, outputs
+from tests.checkpoint.saved import FORMAT_2, RELEASED, edit, outputs, outputs_with_sets
 
-CHECKPOINTS = sorted([*RELEASED.glob("*.safetensors"), *RELEASED.with_name("format2").glob("*.safetensors")])
+CHECKPOINTS = [*sorted(RELEASED.glob("*.safetensors")), FORMAT_2 / "sample.safetensors"]
 WEIGHTS = json.loads((RELEASED / "programs" / "weights.json").read_text("utf-8"))
 
 
@@ -42,6 +42,12 @@ def test_a_checkpoint_gives_what_it_gave_and_can_be_saved_again(path, tmp_path):
     model.save(tmp_path / "m", params)
     assert unpack(tmp_path / "m")[2] == 2
     assert_gives(*emlpc.load(tmp_path / "m"), stored(path)["x"], stored(path)["y"])
+
+
+def test_a_checkpoint_with_sets_gives_what_it_gave():
+    wanted = json.loads((FORMAT_2 / "sets.json").read_text("utf-8"))
+    found = outputs_with_sets(*emlpc.load(FORMAT_2 / "sets.safetensors"), wanted["samples"])
+    np.testing.assert_allclose(found, wanted["y"], rtol=1e-12)
 
 
 RESIZED = [path for path in CHECKPOINTS if stored(path)["resized"] and path.stem != "units"]
