@@ -1,6 +1,7 @@
 """`fit` and `train` with sets, labels and missing values."""
 
 import json
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -18,10 +19,12 @@ def test_train_fits_a_potential_on_raw_energies(tmp_path, monkeypatch, capsys):
     save_molecules("train.npz", molecules(60))
     save_molecules("test.npz", test := molecules(10, seed=1))
     line = "train m.emlp train.npz --test test.npz -o m.safetensors --epochs 250 --lr 0.02 --json"
-    assert main([*line.split(), "--parity", "parity.svg"]) == 0
+    plot = ["--parity", "parity.svg"] if find_spec("matplotlib") else []
+    assert main([*line.split(), *plot]) == 0
     report = json.loads(capsys.readouterr().out)
     assert report["validation_errors"]["forces"]["rmse"] < 1e-5
-    assert "energy per Atom" in (tmp_path / "parity.svg").read_text()
+    if plot:
+        assert "energy per Atom" in (tmp_path / "parity.svg").read_text()
 
     model, params = emlpc.load("m.safetensors")
     found = emlpc.predict(model, params, test)
