@@ -2,6 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
+# The tests start many interpreters, each of which would otherwise compile emlpc, and PyTorch, again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-slow lint benchmark
 
 # Build the inertia model, train it for a moment, and show its equivariance error.
