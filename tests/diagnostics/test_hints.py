@@ -57,7 +57,7 @@ FIXES = [
     model("x |> linear(V, bias=«False»)"),
     model("x |> «dropout(10)»"),
     model("x |> «fixed(diag([1, 2, 3]), V)»"),
-    model("grad(x |> bilinear «», x)"),
+    model("grad(x |> bilinear, x) «»"),
     model("«leaky_relu(x)»", "Scalar", "Scalar"),
     "«→$\n»" + port("Velocity", "Quadruped"),
     "from «robot» import Quadruped",
