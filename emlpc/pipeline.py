@@ -14,12 +14,12 @@ from importlib import import_module
 from pathlib import Path
 from time import perf_counter
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 from emlpc.algebra.matrices import Array
 from emlpc.diagnostics import CompileError, Diagnostic, Source
 from emlpc.elaborate import elaborate, elaborate_all
 from emlpc.ir.blocks import BlockGraph, Scaler
-from emlpc.ir.program import Program
 from emlpc.ir.typed import TypedGraph
 from emlpc.passes.freeze import freeze
 from emlpc.passes.prune import prune
@@ -27,6 +27,9 @@ from emlpc.passes.reach import Reach
 from emlpc.passes.split import split
 from emlpc.passes.warn import warnings
 from emlpc.solve import spans_only
+
+if TYPE_CHECKING:
+    from emlpc.ir.program import Program
 
 TARGETS = ("jax", "torch", "onnx")
 
@@ -68,7 +71,7 @@ def analyse(typed: TypedGraph) -> Analysis:
 
 def tensor_program(
     graph: BlockGraph, target: str = "jax", scalers: Mapping[str, Scaler] | None = None
-) -> Program:
+) -> "Program":
     from emlpc.lower.program import lower  # `check` stops short of this
 
     with _stage("lower"):

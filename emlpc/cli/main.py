@@ -1,5 +1,6 @@
 """The `emlpc` command. A subcommand is a module with `configure` and `run`, imported when it is called."""
 
+import atexit
 import gc
 import sys
 from argparse import ArgumentParser
@@ -27,7 +28,9 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Exit status 0; 1 for a fault in the user's files or data; 2 for a wrong call."""
-    argv = sys.argv[1:] if argv is None else argv
+    if argv is None:  # the process is ours, and need not search all its objects for cycles as it ends
+        argv = sys.argv[1:]
+        atexit.register(gc.freeze)
     gc.set_threshold(50_000)  # trees and graphs live to the end, so frequent collections only cost time
     try:
         with guarded_output():

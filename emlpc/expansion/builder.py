@@ -13,7 +13,7 @@ from emlpc.diagnostics.limits import Limit
 from emlpc.expansion.scales import mean_square
 from emlpc.ir import blocks, sets
 from emlpc.ir.blocks import Block, Labels, Shape, Slot, Term, Weight
-from emlpc.ir.tensors import Reduction
+from emlpc.ir.sizes import Reduction
 from emlpc.ir.typed import Elements, TypedGraph
 
 Value = Mapping[Summand, Block]  # a block for each kind

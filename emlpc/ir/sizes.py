@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from math import prod
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 
 @dataclass(frozen=True, order=True)
@@ -15,6 +15,7 @@ class Symbol:
 
 
 Size: TypeAlias = int | Symbol
+Reduction: TypeAlias = Literal["sum", "mean", "max"]  # how an axis is done away with
 
 BATCH = Symbol("batch")  # the number of samples
 

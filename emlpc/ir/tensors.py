@@ -12,10 +12,8 @@ from hashlib import sha256
 from typing import Literal, TypeAlias
 
 from emlpc.algebra.matrices import Array
-from emlpc.ir.sizes import Size
+from emlpc.ir.sizes import Reduction, Size
 from emlpc.ir.windows import Window
-
-Reduction: TypeAlias = Literal["sum", "mean", "max"]
 
 
 class DType(Enum):

@@ -10,7 +10,7 @@ from emlpc.diagnostics import Code, Fault
 from emlpc.expansion.builder import Builder, Cursor, Value
 from emlpc.ir import sets
 from emlpc.ir.blocks import Block
-from emlpc.ir.tensors import Reduction
+from emlpc.ir.sizes import Reduction
 from emlpc.ir.typed import Elements, Node, Place
 from emlpc.layers import checks, joining
 from emlpc.layers.op import LayerOp, SetOp, layer

@@ -15,7 +15,7 @@ from emlpc.algebra.reps.rep import Rep
 from emlpc.algebra.reps.summand import Summand
 from emlpc.ir import functions, sets
 from emlpc.ir.bases import MapBasis
-from emlpc.ir.tensors import Reduction
+from emlpc.ir.sizes import Reduction
 from emlpc.ir.typed import Elements, Node, TypedGraph
 
 Vector = Any  # an array of `Reference.xp`

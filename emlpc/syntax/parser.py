@@ -40,6 +40,14 @@ def parse_leniently(source: Source) -> tuple[tree.Module, list[Diagnostic]]:
     return tree.Module(tuple(declarations), source, tuple(run.comments)), run.errors
 
 
+def parse_declaration(source: Source, start: int, stop: int) -> tree.Definable:
+    """The one declaration between two offsets of a source that is known to have no syntax error."""
+    run = _Run(source, "module", text=" " * start + source.text[start:stop])  # spans keep their offsets
+    [child] = run.finish()
+    assert not run.errors
+    return child.value
+
+
 def parse_expression(source: Source) -> tree.Expr:
     return _Run(source, "expression").finish().value
 
@@ -77,11 +85,11 @@ def _lark() -> Lark:
 class _Run:
     """One pass over one source. Each token's `value` is its `Piece`."""
 
-    def __init__(self, source: Source, start: str) -> None:
+    def __init__(self, source: Source, start: str, text: str | None = None) -> None:
         Limit.SOURCE_BYTES.check(len(source.text), f"`{source.name}`")
         self.source = source
         self.recovers = start == "module"
-        self.parser = _lark().parse_interactive(source.text, start=start)
+        self.parser = _lark().parse_interactive(source.text if text is None else text, start=start)
         self.stream = self._lex()
         self.tokens: list[Token] = []
         self.comments: list[Span] = []

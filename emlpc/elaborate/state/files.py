@@ -16,11 +16,13 @@ from pathlib import Path
 from emlpc.diagnostics import Code, Fault, Source
 from emlpc.diagnostics.limits import Limit, limits
 from emlpc.elaborate.state.suggestions import nearest
-from emlpc.syntax import parse, read_source, text_source, tree
+from emlpc.syntax import read_source, text_source, tree
+from emlpc.syntax.parser import parse_declaration
 from emlpc.syntax.source import read_bytes
 
 STDLIB_FOLDER = "<stdlib>/"
 MOST_NEIGHBOURS = 200  # files that are searched for an unknown name
+_HEAD = re.compile(r"^(?:let|rep|group|layer) (\w+)", re.M)  # of a declaration in a formatted file
 
 
 def in_stdlib(source: Source) -> bool:
@@ -130,7 +132,7 @@ def stdlib_names() -> dict[str, list[File]]:
     """The files that declare each name. The stdlib is formatted, so this needs no parsing."""
     found: dict[str, list[File]] = {}
     for file in stdlib_files().values():
-        for name in dict.fromkeys(re.findall(r"^(?:let|rep|group|layer) (\w+)", file.source.text, re.M)):
+        for name in dict.fromkeys(_HEAD.findall(file.source.text)):
             found.setdefault(name, []).append(file)
     return found
 
@@ -143,15 +145,13 @@ def stdlib_rep_names() -> list[str]:
 
 @cache
 def stdlib_declarations(name: str) -> list[tuple[File, tree.Definable]]:
-    return [
-        (file, declaration)
-        for file in stdlib_names()[name]
-        for declaration in _parsed(file).declarations
-        if isinstance(declaration, tree.Definable) and declaration.name.text == name
-    ]
-
-
-@cache
-def _parsed(file: File) -> tree.Module:
+    """Only these are parsed, since a program uses few of a file's declarations."""
+    found = []
     with limits({Limit.DEPTH: Limit.DEPTH.default, Limit.SOURCE_BYTES: Limit.SOURCE_BYTES.default}):
-        return parse(file.source)
+        for file in stdlib_names()[name]:
+            heads = list(_HEAD.finditer(file.source.text))
+            stops = [*(head.start() for head in heads[1:]), len(file.source.text)]
+            for head, stop in zip(heads, stops, strict=True):
+                if head[1] == name:
+                    found.append((file, parse_declaration(file.source, head.start(), stop)))
+    return found
