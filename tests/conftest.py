@@ -20,6 +20,7 @@ def pytest_configure(config):
     os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"  # LLVM's; XLA still rewrites and fuses
     if version("jaxlib").startswith(("0.8.", "0.9.", "0.10.")):  # XLA aborts on a flag that it lacks
         os.environ.setdefault("XLA_FLAGS", OLDER_EMITTER)
+    os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"  # pytest's deep stack, on every op
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # there is a worker for each core already
 
     # JAX does not write its cache atomically, so each worker has its own, which lasts for one run.

@@ -8,10 +8,12 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 from emlpc.backends import jax_printer
 from emlpc.backends.loader import import_package
 from emlpc.elaborate import elaborate
+from emlpc.ir.interpreter import interpret
 from emlpc.ir.typed import in_order
 from emlpc.layers.derivatives import Grad
 from emlpc.lower.program import lower
@@ -39,6 +41,11 @@ def _quick_options():
 def quickly(function):
     """Jitted, for the shortest wait rather than the fastest code."""
     return jax.jit(function, compiler_options=_quick_options())
+
+
+def slow_if(condition):
+    """The marks of a `pytest.param`."""
+    return [pytest.mark.slow] if condition else []
 
 
 def program(group, x, y, body):
@@ -104,6 +111,14 @@ class Case:
 
     def value_error(self, **costs):
         return relative(quickly(self.emitted(**costs))(self.params, self.x), self.oracle(self.params, self.x))
+
+    def interpreted_error(self, **costs):
+        """As `value_error`, of the tensor program in NumPy, which is much quicker."""
+        ends = np.cumsum([rep.size for rep in self.model.inputs.values()])[:-1]
+        inputs = dict(zip(self.model.inputs, np.split(self.x, ends, 1), strict=True))
+        outputs = interpret(self.program(**costs), self.params, inputs)
+        found = np.concatenate([outputs[name] for name in self.model.outputs], 1)
+        return relative(found, self.oracle(self.params, self.x))
 
     def derivative_errors(self, **costs):
         """Of the value, the gradient and a Hessian-vector product, in the weights and the inputs together."""

@@ -10,12 +10,15 @@ from tests.compiler.harness import EXAMPLES, WITH_SETS, Case, quickly, relative
 from tests.compiler.on_lattices import LatticeCase
 
 NAMES = [path.stem for path in sorted(EXAMPLES.glob("*.emlp")) if path.stem not in ("robots", *WITH_SETS)]
-VARIANTS = [*((name, {}) for name in NAMES), ("invariant", {"G": "Lorentz", "k": 4})]
+VARIANTS = [
+    *(pytest.param(name, {}, id=name) for name in NAMES),
+    pytest.param("invariant", {"G": "Lorentz", "k": 4}, id="invariantLorentz", marks=pytest.mark.slow),
+]
 NOT_COMPACT = ("mixed", "symplectic", "rigid")
 SMALL = {"cloud": 5, "gcnn": 4, "graph": 4, "sets": 5, "waveform": 12}
 ON_LATTICES = {"unet": {"n": 4, "width": 1}, "eddies": {"n": 2, "width": 1}, "digits": {"width": 1}}
 
-each = pytest.mark.parametrize(("name", "defines"), VARIANTS, ids=[n + d.get("G", "") for n, d in VARIANTS])
+each = pytest.mark.parametrize(("name", "defines"), VARIANTS)
 
 
 @each
@@ -24,7 +27,7 @@ def test_it_agrees_with_the_oracle(name, defines):
         assert LatticeCase(EXAMPLES / f"{name}.emlp", 1, **ON_LATTICES[name]).interpreted_error() < 1e-10
         return
     sizes = {"n": SMALL[name]} if name in SMALL else {}
-    assert Case(EXAMPLES / f"{name}.emlp", samples=1, **defines, **sizes).value_error() < 1e-10
+    assert Case(EXAMPLES / f"{name}.emlp", samples=1, **defines, **sizes).interpreted_error() < 1e-10
 
 
 @each

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.compiler.harness import Case, program, quickly, relative
+from tests.compiler.harness import Case, program, quickly, relative, slow_if
 from tests.compiler.on_lattices import LatticeCase
 from tests.compiler.random_programs import (
     GROUPS,
@@ -36,7 +36,9 @@ def test_random_programs(group, seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS[:4])
-@pytest.mark.parametrize("group", GROUPS)
+@pytest.mark.parametrize(
+    "group", [pytest.param(group, marks=slow_if(k % 3)) for k, group in enumerate(GROUPS)]
+)
 def test_random_programs_with_sets(group, seed):
     source = random_program_with_sets(group, seed)
     case = SetCase(source, sizes=(3, 0, 1))

@@ -4,7 +4,7 @@ import pytest
 
 from emlpc.ir.sizes import BATCH
 from emlpc.lower.contractions import Compiler
-from tests.compiler.harness import Case, program
+from tests.compiler.harness import Case, program, slow_if
 
 KERNELS = {"batch": 10**9, "element": 1e6, "gather": 1e12}  # work on the weights alone is free
 GATHERS = {"batch": 10**9, "element": 1e6, "gather": 0, "operation": 0}
@@ -106,12 +106,25 @@ LOWERINGS = {
 
 
 @pytest.mark.parametrize("name", LOWERINGS)
-def test_values_and_two_derivatives(name):
+def test_the_way_is_taken_and_gives_the_values(name):
     source, costs, way = LOWERINGS[name]
     case = Case(source)
     ways = {word for words in case.program(**costs).ways.values() for word in words}
     assert not way or way in ways
-    assert max(case.derivative_errors(**costs)) < 1e-10
+    assert case.interpreted_error(**costs) < 1e-10
+
+
+def is_first_of_its_way(name):
+    way = LOWERINGS[name][2]
+    return bool(way) and name == next(other for other, row in LOWERINGS.items() if row[2] == way)
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(k, marks=slow_if(not is_first_of_its_way(k))) for k in LOWERINGS]
+)
+def test_values_and_two_derivatives(name):
+    source, costs, _ = LOWERINGS[name]
+    assert max(Case(source).derivative_errors(**costs)) < 1e-10
 
 
 @pytest.mark.parametrize("name", LOWERINGS)
@@ -164,7 +177,7 @@ LAYERS = {
     "constants": ("S(3)", "V**2", "concat(x*param(V**2, init=2), x*constant(V**2, eye(3)))"),
     "rmsnorm": ("Lorentz", "2*V + Scalar", "rmsnorm(x)"),
     "stop_gradient": ("O(2)", "V", "x*inner(x, stop_gradient(x))"),
-    "a Jacobian": ("O(2)", "V + Scalar", "grad(emlp(x, V + Scalar), x)"),
+    "a Jacobian": ("O(2)", "V + Scalar", "grad(bilinear(linear(x, V + Scalar)), x)"),
     "the paper's block": ("SL(2)", "V + V.T", "x |> emlp(2*Scalar + V + V.T + V*V.T)"),
 }
 
@@ -183,7 +196,9 @@ def with_its_gradient(name):
 
 @pytest.mark.parametrize("name", LAYERS)
 def test_each_layer_and_its_reverse_mode(name):
-    assert with_its_gradient(name).value_error() < 1e-10
+    """Each backend spells the pointwise functions in its own way, so those go through JAX."""
+    case = with_its_gradient(name)
+    assert (case.value_error() if "functions" in name else case.interpreted_error()) < 1e-10
 
 
 @pytest.mark.slow

@@ -92,9 +92,15 @@ def slow_but(*quick):
     return [pytest.param(name, marks=() if name in quick else pytest.mark.slow) for name in MODELS]
 
 
-@pytest.mark.parametrize("name", slow_but("a periodic potential"))
-def test_two_derivatives_agree_with_the_oracle_and_padding_makes_no_nan(name):
-    assert np.max(SetCase(MODELS[name], sizes=(3, 0, 1)).derivative_errors()) < 1e-9
+@pytest.mark.parametrize(
+    ("name", "sizes"),
+    [
+        ("a periodic potential", (2, 0)),
+        *(pytest.param(name, (3, 0, 1), marks=pytest.mark.slow) for name in MODELS),
+    ],
+)
+def test_two_derivatives_agree_with_the_oracle_and_padding_makes_no_nan(name, sizes):
+    assert np.max(SetCase(MODELS[name], sizes=sizes).derivative_errors()) < 1e-9
 
 
 @pytest.mark.parametrize("name", slow_but("points"))

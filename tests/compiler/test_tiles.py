@@ -63,7 +63,7 @@ def test_values_agree_with_the_oracle_when_a_target_needs_no_tile_or_several(nam
     assert case.interpreted_error(**TILED) < 1e-10
 
 
-QUICK = "a group that keeps no lengths, on listed edges"
+QUICK = "several paths between two summands"
 
 
 @pytest.mark.parametrize(

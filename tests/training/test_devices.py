@@ -69,14 +69,17 @@ def assert_same_weights(path, wanted):
         np.testing.assert_allclose(value, wanted[name], rtol=0, atol=1e-10)
 
 
+@pytest.mark.slow
 def test_three_devices(alone, tmp_path):
     [(status, _, errors)] = train(tmp_path, 3, ["-o", "m"])
     assert status == 0, errors
     assert_same_weights(tmp_path / "m", alone)
 
 
-def test_sets_on_two_hosts_of_two_devices(tmp_path):
-    for status, _, errors in train(tmp_path, 2, *hosts(["-o", "m"], ["-o", "m"]), sets=True):
+@pytest.mark.parametrize(("count", "devices"), [(1, 3), pytest.param(2, 2, marks=pytest.mark.slow)])
+def test_sets_on_hosts_of_several_devices(count, devices, tmp_path):
+    calls = hosts(["-o", "m"], ["-o", "m"]) if count == 2 else [["-o", "m"]]
+    for status, _, errors in train(tmp_path, devices, *calls, sets=True):
         assert status == 0, errors
     _, wanted = emlpc.fit(compiled(PULLS), molecules(60), epochs=5, batch=10, dtype="float64", augment=True)
     assert_same_weights(tmp_path / "m", wanted)
