@@ -6,6 +6,7 @@ A page's `python` shares one namespace. `sh` runs. Other blocks, such as `consol
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -19,12 +20,22 @@ from emlpc.cli.main import main
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXTRAS = ("torch", "onnxruntime", "flax", "equinox", "matplotlib", "ase")
+TRAINING = ("potentials", "training", "tutorial")  # these run for longer than they compile
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 
 
 def blocks(page):
     return re.findall(r"^```([\w-]*)\n(.*?)^```", page.read_text("utf-8"), re.S | re.M)
+
+
+def as_python(script, page):
+    """Plain `emlpc` commands share the page's process, which has JAX imported. The README's get a shell."""
+    lines = script.splitlines()
+    if page != PAGES[0] and all(re.fullmatch(r"emlpc [^|<>$*\\;&]*", line) for line in lines):
+        calls = (f"assert emlpc_main({shlex.split(line, comments=True)[1:]}) == 0" for line in lines)
+        return "\n".join(["from emlpc.cli.main import main as emlpc_main", *calls])
+    return f"__import__('subprocess').run(['sh', '-e', '-c', {script!r}], check=True)"
 
 
 @each_page
@@ -36,7 +47,7 @@ def test_its_code_runs(page, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
-    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "0" if page.stem in TRAINING else "1")
     steps = []
     for number, (kind, code) in enumerate(blocks(page)):
         if kind in ("emlp", "emlp-error"):
@@ -46,7 +57,7 @@ def test_its_code_runs(page, tmp_path, monkeypatch):
             file.write_text(code, "utf-8")
             assert main(["check", str(file)]) == (kind == "emlp-error"), code
         elif kind == "sh":
-            steps.append(f"__import__('subprocess').run(['sh', '-e', '-c', {code!r}], check=True)")
+            steps.append(as_python(code, page))
         elif kind == "python":
             steps.append(code)
     if steps:
