@@ -19,8 +19,9 @@ _SPARE_EDGES = 1.03  # training packs its batches about this tightly
 _SOURCE = Path(__file__).parent.parent / "examples" / "mace.emlp"
 
 
-def training_step(frames: Sequence[Atoms], setting: str) -> Call:
-    model = compile(_SOURCE, elements=MOLECULE_ELEMENTS).only("energy", "forces")
+def objective(frames: Sequence[Atoms], setting: str, width: int = 32) -> tuple[Any, Any, Any]:
+    """The loss, its weights and its batch."""
+    model = compile(_SOURCE, elements=MOLECULE_ELEMENTS, width=width).only("energy", "forces")
 
     def loss(params: Any, batch: Any) -> Any:
         found = model.apply(params, batch)
@@ -31,7 +32,11 @@ def training_step(frames: Sequence[Atoms], setting: str) -> Call:
     sizes = totals(samples)
     sizes["Bond"] = round(_SPARE_EDGES * sizes["Bond"])
     batch = Batch(join(interface, samples, sizes))
-    return adam_step(loss, model.init(jax.random.key(0)), batch, LEARNING_RATE)
+    return loss, model.init(jax.random.key(0)), batch
+
+
+def training_step(frames: Sequence[Atoms], setting: str) -> Call:
+    return adam_step(*objective(frames, setting), LEARNING_RATE)
 
 
 def calculator(atoms: Atoms, setting: str) -> Calculator:

@@ -15,7 +15,6 @@ from emlpc import pipeline
 from emlpc.algebra import Group, Rep
 from emlpc.algebra.matrices import Array
 from emlpc.algebra.reps.lattices import cells_as_sites
-from emlpc.backends.loader import import_package
 from emlpc.checkpoint.contents import Checkpoint, Run
 from emlpc.diagnostics import Diagnostic, Source
 from emlpc.elaborate import elaborate_origin
@@ -80,7 +79,7 @@ class Model:
 
     @cached_property
     def _package(self) -> ModuleType:
-        return import_package(pipeline.emit(self.network.graph, "jax", self.network.scalers))
+        return pipeline.jax_package(self.network.graph, self.network.scalers)
 
     @property
     def init(self) -> Callable[..., dict[str, Any]]:

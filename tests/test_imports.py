@@ -29,7 +29,11 @@ ORDER = [
 
 # Emitted code is copied into packages, and never imported from here.
 FRAMEWORKS = {
-    "jax": ("backends/jax_runtime", "backends/jax_products", "backends/jax_tiles", "training", "verify"),
+    "jax": (
+        *("backends/jax_runtime", "backends/jax_products", "backends/jax_tiles", "backends/jax_primitives"),
+        *("backends/jax_platforms", "backends/jax_gathers", "backends/jax_chunks", "backends/jax_couplings"),
+        *("training", "verify"),
+    ),
     "torch": ("backends/torch_runtime", "backends/torch_sets"),
 }
 

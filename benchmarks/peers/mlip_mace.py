@@ -16,9 +16,9 @@ from benchmarks.adam import adam_step
 from benchmarks.structures import CUTOFF, LEARNING_RATE, Call, measure
 
 
-def _force_field(atoms: Atoms, setting: str) -> ForceField:
+def _force_field(atoms: Atoms, setting: str, width: int = 32) -> ForceField:
     config = Mace.Config(
-        num_channels=32,
+        num_channels=width,
         node_symmetry=1,
         residual_connection_first_layer=True,
         symmetric_contraction_backend=setting,
@@ -28,17 +28,22 @@ def _force_field(atoms: Atoms, setting: str) -> ForceField:
     return ForceField.from_mlip_network(Mace(config, info))
 
 
-def training_step(frames: Sequence[Atoms], setting: str) -> Call:
+def objective(frames: Sequence[Atoms], setting: str, width: int = 32) -> tuple[Any, Any, Any]:
+    """The loss, its weights and its batch."""
     graphs = [Graph.from_chemical_system(ChemicalSystem.from_ase_atoms(frame), CUTOFF) for frame in frames]
     joined = batch_graphs(graphs)
     batch = pad_with_graphs(joined, joined.n_node.sum() + 1, joined.n_edge.sum() + 1, len(frames) + 1)
-    field = _force_field(frames[0], setting)
+    field = _force_field(frames[0], setting, width)
 
     def loss(params: Any, batch: Graph) -> Any:
         found = replace(field, params=params)(batch)
         return jnp.mean(found.energy[:-1] ** 2) + jnp.mean(found.forces[:-1] ** 2)
 
-    return adam_step(loss, field.params, batch, LEARNING_RATE)
+    return loss, field.params, batch
+
+
+def training_step(frames: Sequence[Atoms], setting: str) -> Call:
+    return adam_step(*objective(frames, setting), LEARNING_RATE)
 
 
 def calculator(atoms: Atoms, setting: str) -> MLIPForceFieldASECalculator:

@@ -1,22 +1,42 @@
 """The JAX target: a package that imports only jax and numpy."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import accumulate
+from string import Template
 from typing import assert_never
+
+import numpy as np
 
 from emlpc.algebra.matrices import Array
 from emlpc.backends.interface import interface_of
-from emlpc.backends.listing import DialectOp, axes_text, kept_shape, listing, size_text
-from emlpc.backends.package import python_package
+from emlpc.backends.jax_stages import staged_listing
+from emlpc.backends.listing import DialectOp, Listing, axes_text, kept_shape, listing, size_text
+from emlpc.backends.package import archive, python_package, resource, title
 from emlpc.ir import functions
 from emlpc.ir import tensors as t
 from emlpc.ir.program import Program
 from emlpc.ir.sets import Edges
 from emlpc.ir.sizes import Symbol, symbols
 from emlpc.ir.tensors import Tensor
+from emlpc.lower.contractions import XLA_GPU
 from emlpc.lower.costs import Costs
 
 COSTS = Costs(pads=True, tiled_from=64)
+
+# An H100 does about 25 million multiply-adds in float32 in a microsecond. It takes about 2.5 µs for the
+# smallest kernel, and moves a number to or from memory in the time of 30 multiply-adds.
+GPU_COSTS = Costs(
+    machine=XLA_GPU,
+    batch=512,
+    element=30,
+    operation=6e7,
+    pads=True,
+    tiled_from=64,
+    fold=False,
+    gpu=True,
+    pack=True,
+)
 
 _BATCH = '''
 
@@ -42,21 +62,61 @@ def trained(dtype=jnp.float32):
 '''
 
 
-def emit(program: Program, trained: Mapping[str, Array] | None = None) -> dict[str, bytes]:
-    """The package's files."""
-    code, ending = listing(program, _Jax()), "" if trained is None else _TRAINED
-    batch = _BATCH if interface_of(program.graph).sets else ""
+def emit(
+    program: Program, trained: Mapping[str, Array] | None = None, for_gpu: Program | None = None
+) -> dict[str, bytes]:
+    """The package's files. Without the model's program `for_gpu`, the first serves every device."""
+    code, batch = _listing(program), _BATCH if interface_of(program.graph).sets else ""
+    fields = _fields(program) | {
+        "trained": "" if trained is None else _TRAINED,
+        "batch": batch,
+        "with_sets": str(bool(batch)),
+        "gpu_form": "_gpu.form" if for_gpu else "None",
+    }
+    if for_gpu is None:
+        return python_package("jax", program.graph, code, trained, None, **fields)
+    gpu_code = _listing(for_gpu)
+    gpu_fields = _fields(for_gpu) | {"title": title(program.graph), "functions": gpu_code.functions}
+    gpu_source = Template(resource("jax_gpu_form.py.in")).substitute(gpu_fields)
+    fields["modules"] = f"from . import _gpu\n{fields['modules']}"
+    contents = python_package("jax", program.graph, code, trained, {"_gpu.py": gpu_source}, **fields)
+    return contents | {"gpu_constants.npz": archive(gpu_code.constants)}
+
+
+def _listing(program: Program) -> Listing:
+    if not _has_stages(program):
+        return listing(program, _JaxOnGpu() if program.for_gpu else _Jax())
+    constants: dict[t.Data, str] = {}
+    staged = staged_listing(program, _JaxOnGpu(), constants)
+    at_once = listing(program, _JaxOnGpu(), constants)
+    return replace(at_once, functions=f"{at_once.functions}\n\n\n{staged}")
+
+
+def _has_stages(program: Program) -> bool:
+    """A GPU has little memory, and a set of edges can have any size."""
+    return program.for_gpu and any(isinstance(one, Edges) for one in program.graph.sets.values())
+
+
+def _fields(program: Program) -> dict[str, str]:
+    """What the templates of both forms need."""
+    einsum = "fused_einsum" if program.for_gpu else "einsum"
+    modules = ["from . import _runtime as rt", f"from emlpc.backends.jax_products import {einsum}, stored"]
+    network = "_network"
+    if program.for_gpu:
+        modules.append("from emlpc.backends.jax_couplings import couple")
+        modules.append("from emlpc.backends.jax_gathers import end_to_end, pick, place")
+    if _has_stages(program):
+        modules.append("from emlpc.backends.jax_chunks import by_size, in_chunks")
+        network = "by_size(_network, _network_in_stages, _numbers)"
     tiled = f", {found!r}" if (found := tiled_sets(program)) else ""
-    return python_package(
-        "jax", program.graph, code, trained, trained=ending, batch=batch, with_sets=bool(batch), tiled=tiled
-    )
+    return {"modules": "\n".join(modules), "network": network, "tiled": tiled}
 
 
-def tiled_sets(program: Program) -> list[tuple[str, str, str]]:
-    """Each set of edges that the program holds in tiles, with the sets at its ends."""
+def tiled_sets(program: Program) -> list[tuple[str, str, str, bool]]:
+    """Each set of edges that the program holds in tiles, the sets at its ends, and `for_gpu`."""
     sizes = {size for statement in program.statements for size in statement.tensor.shape}
     return [
-        (name, edges.source, edges.target)
+        (name, edges.source, edges.target, program.for_gpu)
         for name, edges in program.graph.sets.items()
         if isinstance(edges, Edges) and Symbol(f"{name}.tile") in sizes
     ]
@@ -105,3 +165,22 @@ class _Jax:
             case t.Map(function, exponent):
                 return functions.lookup(function, exponent).jax.format(x)
         assert_never(op)
+
+
+def _is_one_to_one(index: Tensor) -> bool:
+    fixed = index.value
+    return fixed is not None and fixed.ndim == 1 and bool(np.bincount(fixed, minlength=1).max() == 1)
+
+
+class _JaxOnGpu(_Jax):
+    def call(self, op: DialectOp, tensor: Tensor, args: Sequence[str]) -> str:
+        match op:
+            case t.Gather(axis) if tensor.inputs[1].value is not None and len(tensor.inputs[1].shape) == 1:
+                return f"pick({', '.join(args)}, {axis})"
+            case t.Segment("sum", axis) if _is_one_to_one(tensor.inputs[1]):
+                return f"place({', '.join(args)}, {axis}, {tensor.shape[axis]})"
+            case t.Einsum(spec):
+                return f'fused_einsum("{spec}", {", ".join(args)})'
+            case t.Concat() if len(tensor.shape) == 1:
+                return f"end_to_end([{', '.join(args)}])"
+        return super().call(op, tensor, args)

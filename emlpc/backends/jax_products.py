@@ -18,14 +18,15 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from emlpc.lower.contractions import NOMINAL_SIZE, XLA_CPU, Contraction, plan, sides
+from emlpc.backends.jax_primitives import LazyPrimitive, taylor_of_product, under_mesh
+from emlpc.lower.contractions import NOMINAL_SIZE, XLA_CPU, Contraction, fused_order, plan, sides
 
 Array = jax.Array
 
 
 def einsum(spec: str, a: Array, b: Array) -> Array:
     """Every letter is in at least two of the three places, and once in each."""
-    if not all(jax.typeof(x).sharding.mesh.empty for x in (a, b)):  # JAX's own rules follow the sharding
+    if under_mesh(a, b):
         return _plain(a, b, spec=spec)
     return _EINSUM.get().bind(a, b, spec=spec)
 
@@ -34,12 +35,39 @@ def _plain(a: Array, b: Array, *, spec: str) -> Array:
     return jnp.einsum(spec, a, b, precision="highest")  # a GPU's default loses the symmetry's last digits
 
 
-def _on_cpu(a: Array, b: Array, *, spec: str) -> Array:
-    """The planner's choice, in JAX's own operations. Any size may be symbolic, as under `jax.export`."""
+def fused_einsum(spec: str, a: Array, b: Array) -> Array:
+    """`einsum` for a GPU. Thin matrices are multiplied entry by entry and summed.
+
+    XLA can fuse that with the gathers before it and the scatter after it, unlike a call of cuBLAS.
+    """
+    contraction, _ = _contraction(spec, a, b)
+    order = fused_order(contraction)
+    if order is None:
+        return _plain(a, b, spec=spec)
+
+    def aligned(x: Array, axes: str) -> Array:
+        x = x.transpose([axes.index(k) for k in order if k in axes])
+        return jnp.expand_dims(x, [j for j, k in enumerate(order) if k not in axes])
+
     left, right, result = sides(spec)
+    kept = [k for k in order if k in result]
+    y = (aligned(a, left) * aligned(b, right)).sum([j for j, k in enumerate(order) if k not in result])
+    return y.transpose([kept.index(k) for k in result])
+
+
+def _contraction(spec: str, a: Array, b: Array) -> tuple[Contraction, dict[str, Any]]:
+    """With each letter's true size. Any may be symbolic, as under `jax.export`."""
+    left, right, _ = sides(spec)
     sizes = dict(zip(left + right, a.shape + b.shape, strict=True))
     symbolic = {k: NOMINAL_SIZE for k, size in sizes.items() if jax.export.is_symbolic_dim(size)}
-    chosen = plan(Contraction.of(spec, sizes | symbolic, run_time=symbolic), XLA_CPU)
+    return Contraction.of(spec, sizes | symbolic, run_time=symbolic), sizes
+
+
+def _on_cpu(a: Array, b: Array, *, spec: str) -> Array:
+    """The planner's choice, in JAX's own operations."""
+    left, right, result = sides(spec)
+    contraction, sizes = _contraction(spec, a, b)
+    chosen = plan(contraction, XLA_CPU)
     if chosen.swapped:
         a, b, left, right = b, a, right, left
     first, second = chosen.operands
@@ -96,13 +124,6 @@ def _mapped(operands: Sequence[Array], axes: Sequence[int | None], *, spec: str)
     return einsum(f"{left},{right}->{result}{new}", *operands), len(result)
 
 
-def _taylor(operands: Sequence[Array], series: Sequence[Sequence[Array]], *, spec: str) -> Any:
-    """The rule for `jax.experimental.jet`: the Taylor coefficients of a product are cₖ = Σⱼ aⱼ bₖ₋ⱼ."""
-    a, b = ([x, *terms] for x, terms in zip(operands, series, strict=True))
-    c = [sum(einsum(spec, a[j], b[k - j]) for j in range(k + 1)) for k in range(len(a))]
-    return c[0], c[1:]
-
-
 def _define_einsum() -> Primitive:
     primitive = Primitive("emlpc_einsum")
     primitive.def_impl(_plain)
@@ -110,7 +131,7 @@ def _define_einsum() -> Primitive:
     ad.defbilinear(primitive, partial(_cotangent, 0), partial(_cotangent, 1))
     batching.primitive_batchers[primitive] = _mapped
     taylor_rules: dict[Primitive, Any] = jet.jet_rules
-    taylor_rules[primitive] = _taylor
+    taylor_rules[primitive] = partial(taylor_of_product, primitive)
     mlir.register_lowering(primitive, mlir.lower_fun(_plain, multiple_results=False))
     mlir.register_lowering(primitive, mlir.lower_fun(_on_cpu, multiple_results=False), platform="cpu")
     return primitive
@@ -140,25 +161,5 @@ def _define_stored() -> Primitive:
     return primitive
 
 
-class _LazyPrimitive:
-    """Defines the primitive on first use, and is pickled without it.
-
-    JAX keeps a primitive's rules in tables of its own, so the copy that cloudpickle would make has none.
-    """
-
-    _primitive: Primitive | None = None
-
-    def __init__(self, define: Callable[[], Primitive]) -> None:
-        self._define = define
-
-    def get(self) -> Primitive:
-        if self._primitive is None:
-            self._primitive = self._define()
-        return self._primitive
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"_define": self._define}
-
-
-_EINSUM = _LazyPrimitive(_define_einsum)
-_STORED = _LazyPrimitive(_define_stored)
+_EINSUM = LazyPrimitive(_define_einsum)
+_STORED = LazyPrimitive(_define_stored)

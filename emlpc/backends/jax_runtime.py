@@ -2,7 +2,9 @@
 
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
+from io import BytesIO
 from math import prod
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from emlpc.backends.jax_platforms import by_platform, forced_form
 from emlpc.backends.jax_tiles import tiles
 from emlpc.samples.ports import Port
 
@@ -28,9 +31,17 @@ class Weight(NamedTuple):
     mean: float = 0.0
 
 
-def load(name: str) -> dict[str, np.ndarray]:
-    with np.load(Path(__file__).with_name(name)) as arrays:
+def read(name: str) -> bytes:
+    return Path(__file__).with_name(name).read_bytes()
+
+
+def unzipped(archive: bytes) -> dict[str, np.ndarray]:
+    with np.load(BytesIO(archive)) as arrays:
         return dict(arrays)
+
+
+def load(name: str) -> dict[str, np.ndarray]:
+    return unzipped(read(name))
 
 
 def checked(dtype: Any) -> np.dtype:
@@ -86,9 +97,10 @@ class Run(NamedTuple):
     rows: Arrays  # for each symbolic size, any array with a first axis of that size
     key: Array | None
 
-    def constant(self, name: str) -> Array:
+    def constant(self, name: str) -> Array | np.ndarray:
+        """Indices stay NumPy's, so that they can be read while tracing."""
         value = self.constants[name]
-        return jnp.asarray(value.astype(self.dtype if value.dtype.kind == "f" else np.int32))
+        return jnp.asarray(value.astype(self.dtype)) if value.dtype.kind == "f" else value.astype(np.int32)
 
     def full(self, shape: tuple[int, ...], value: float) -> Array:
         return jnp.full(shape, value, self.dtype)
@@ -111,14 +123,32 @@ class Run(NamedTuple):
         return kept.astype(self.dtype) / (1 - rate)
 
 
-class Model(NamedTuple):
+@dataclass(frozen=True)
+class Form:
+    """The network, as it is computed on one kind of device."""
+
     network: Callable[[Arrays, Run, Arrays], Arrays]
+    constants: Mapping[str, np.ndarray]
+    tiled: Sequence[tuple[str, str, str, bool]] = ()  # `tiles`'s arguments, for each set that lies in tiles
+
+    def __call__(self, dtype: np.dtype, weights: Arrays, arrays: Arrays, rows: Arrays, key: Any) -> Arrays:
+        """The indices of a batch with sets are all named `SET.end`, and give the sets' sizes."""
+        for names in self.tiled:
+            arrays = {**arrays, **tiles(arrays, *names)}
+        rows = rows or {name.rpartition(".")[0]: x for name, x in arrays.items() if "." in name}
+        with jax.default_matmul_precision("highest"):  # a GPU's default would lose the symmetry's last digits
+            return self.network(weights, Run(self.constants, dtype, rows, key), arrays)
+
+
+@dataclass
+class Model:
+    form: Form
+    gpu_form: Callable[[], Form] | None  # it is called only if code is lowered for a GPU
     inputs: Mapping[str, Port]
     outputs: Mapping[str, Port]
     weights: Mapping[str, Weight]
-    constants: Mapping[str, np.ndarray]
     with_sets: bool
-    tiled: Sequence[tuple[str, str, str]] = ()  # the sets of edges that lie in tiles, and those at their ends
+    forced: str | None = field(default_factory=forced_form)
 
     def apply(self, params: Arrays, x: Any, key: Array | None) -> Any:
         for name, weight in self.weights.items():
@@ -136,28 +166,29 @@ class Model(NamedTuple):
         dtype = jnp.result_type(float, *([params[name] for name in self.weights] or given.values()))
         working = working_dtype(dtype)
         weights = {name: params[name].astype(working) for name in self.weights}
-        with jax.default_matmul_precision("highest"):  # a GPU's default would lose the symmetry's last digits
-            if self.with_sets:
-                outputs = self._joined(weights, given, working, key)
-            else:
-                leading = jnp.broadcast_shapes(*(value.shape[:-1] for value in given.values()))
-                inputs = {
-                    k: jnp.broadcast_to(v.astype(working), (*leading, v.shape[-1])) for k, v in given.items()
-                }
-                outputs = self._batched(weights, inputs, key)
+        if self.with_sets:
+            arrays = {name: jnp.asarray(x) for name, x in given.items()}
+            arrays = {name: x.astype(working) if x.dtype.kind == "f" else x for name, x in arrays.items()}
+            outputs = self._network(working, weights, arrays, {}, key)
+        else:
+            leading = jnp.broadcast_shapes(*(value.shape[:-1] for value in given.values()))
+            inputs = {
+                k: jnp.broadcast_to(v.astype(working), (*leading, v.shape[-1])) for k, v in given.items()
+            }
+            outputs = self._batched(weights, inputs, key)
         outputs = {name: y.astype(dtype) for name, y in outputs.items()}
         if self.with_sets or isinstance(x, Mapping):
             return outputs
         return jnp.concatenate([outputs[name] for name in self.outputs], -1)
 
-    def _joined(self, weights: Arrays, arrays: Arrays, dtype: np.dtype, key: Array | None) -> Arrays:
-        """The network on a batch with sets. Its indices are all named `SET.end`, and give the sets' sizes."""
-        arrays = {name: jnp.asarray(x) for name, x in arrays.items()}
-        arrays = {name: x.astype(dtype) if x.dtype.kind == "f" else x for name, x in arrays.items()}
-        for names in self.tiled:
-            arrays |= tiles(arrays, *names)
-        rows = {name.rpartition(".")[0]: x for name, x in arrays.items() if "." in name}
-        return self.network(weights, Run(self.constants, dtype, rows, key), arrays)
+    def _network(self, dtype: np.dtype, *args: Any) -> Arrays:
+        """In the form that suits the device for which it is lowered."""
+        make = self.gpu_form
+        if make is None or self.forced == "cpu":
+            return self.form(dtype, *args)
+        if self.forced == "gpu":
+            return make()(dtype, *args)
+        return by_platform(partial(self.form, dtype), lambda *args: make()(dtype, *args), *args)
 
     def _rows(self, weights: Arrays, inputs: Arrays, key: Array | None) -> Arrays:
         """The network on (batch, size) arrays. A row whose label is not an index of one gives NaN."""
@@ -167,7 +198,7 @@ class Model(NamedTuple):
             if port.labels:
                 arguments[name] = jnp.clip(inputs[name], 0, len(port.labels) - 1).astype(np.int32)
                 invalid.append((arguments[name] != inputs[name]).any(1, keepdims=True))
-        outputs = self.network(weights, Run(self.constants, sample.dtype, {"batch": sample}, key), arguments)
+        outputs = self._network(sample.dtype, weights, arguments, {"batch": sample}, key)
         for wrong in invalid:
             outputs = {name: jnp.where(wrong, jnp.nan, y) for name, y in outputs.items()}
         return outputs

@@ -18,13 +18,16 @@ Array = jax.Array
 
 _SLOTS = 8, 16, 32  # fewer are too few for a matrix product
 _SPARE_SHARE = 0.3  # a larger tile is taken if its spare slots are at most this share of the edges
+_GPU_SLOTS, _GPU_SPARE_SHARE = (4, 8), 0.15  # there a tile's sum is a fused loop, and memory is dear
 
 
-def tiles(arrays: Mapping[str, Array], name: str, sources: str, targets: str) -> dict[str, Array]:
+def tiles(
+    arrays: Mapping[str, Array], name: str, sources: str, targets: str, gpu: bool = False
+) -> dict[str, Array]:
     """The indices that a network reads for the tiled set `name`, whose ends are in two plain sets."""
     source, target = arrays[f"{name}.source"], arrays[f"{name}.target"]
     source_count, target_count = (arrays[f"{end}.sample"].shape[0] for end in (sources, targets))
-    edges, shared_target = _tiled(target, target_count)
+    edges, shared_target = _tiled(target, target_count, _slots(len(target), target_count, gpu))
     return {
         f"{name}.tile.edges": edges,
         f"{name}.tile.sources": jnp.append(source, source_count)[edges],
@@ -34,10 +37,9 @@ def tiles(arrays: Mapping[str, Array], name: str, sources: str, targets: str) ->
     }
 
 
-def _tiled(target: Array, parents: int) -> tuple[Array, Array]:
+def _tiled(target: Array, parents: int, slots: int) -> tuple[Array, Array]:
     """Each tile's edges, and its target. The edges may come in any order."""
     count = target.shape[0]
-    slots = _slots(count, parents)
     tile_count = min(count, (count + parents * (slots - 1)) // slots)
 
     order = jnp.argsort(target).astype(target.dtype)  # padding comes last
@@ -55,6 +57,7 @@ def _tiled(target: Array, parents: int) -> tuple[Array, Array]:
     return jnp.append(order, count)[places], targets
 
 
-def _slots(count: int, parents: int) -> int:
-    roomy = [slots for slots in _SLOTS if parents * (slots - 1) <= _SPARE_SHARE * count]
-    return max(roomy, default=_SLOTS[0])
+def _slots(count: int, parents: int, gpu: bool) -> int:
+    choices, share = (_GPU_SLOTS, _GPU_SPARE_SHARE) if gpu else (_SLOTS, _SPARE_SHARE)
+    roomy = [slots for slots in choices if parents * (slots - 1) <= share * count]
+    return max(roomy, default=choices[0])

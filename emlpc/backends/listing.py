@@ -18,9 +18,9 @@ from emlpc.ir.sizes import BATCH, Size, Symbol, known, per_row, symbols, unmerge
 from emlpc.ir.tensors import Tensor
 
 _WIDTH = 90  # characters of an expression, beyond which its operands get lines of their own
-_TAKEN = (
-    "t w run inputs rt einsum stored jax jnp torch F _products _network _runtime"  # the package's own names
-)
+# The package's own names.
+_TAKEN = """t w run inputs chunks rt jax jnp torch F _products _runtime _gpu _network _network_in_stages
+    _numbers einsum fused_einsum stored couple pick place end_to_end by_size in_chunks"""
 _SUM, _PRODUCT, _ATOM = range(3)  # how tightly an expression binds
 
 
@@ -90,41 +90,43 @@ def kept_shape(shape: Sequence[Size]) -> tuple[int, ...]:
     return tuple(-1 if isinstance(size, Symbol) else size for size in shape)
 
 
-def listing(program: Program, dialect: Dialect) -> Listing:
+def listing(program: Program, dialect: Dialect, constants: dict[t.Data, str] | None = None) -> Listing:
+    """`constants` has the names that other functions of the same module already use."""
+
     def section(statement: Statement) -> str:
         layers = program.graph.layers
         return "/".join(layers[statement.layer].name.split("/")[:2]) if statement.layer < len(layers) else ""
 
-    computed = [s for s in program.statements if not _is_given(s.tensor)]
+    computed = [s for s in program.statements if not is_given(s.tensor)]
     sections = [(name, list(run)) for name, run in groupby(computed, section)]
     ending = sections.pop()[1] if sections and not sections[-1][0] else []
     uses = Counter(source for s in computed for source in s.tensor.inputs) + Counter(program.outputs.values())
-    constants: dict[t.Data, str] = {}
-    compared = _compared_with_maxima(program)
-    network = _Function(program, dialect, constants, uses, compared)
+    constants = dict(constants or {})
+    compared = compared_with_maxima(program)
+    network = Function(program, dialect, constants, uses, compared)
     texts = []
     for name, statements in sections:
         made = {s.tensor: s for s in statements}
         inside = Counter(source for s in statements for source in s.tensor.inputs)
         taken = [x for x in inside if x not in made and (x in network.names or isinstance(x.op, t.Argument))]
         given = [s for s in statements if uses[s.tensor] > inside[s.tensor]]
-        function = _Function(program, dialect, constants, uses, compared)
+        function = Function(program, dialect, constants, uses, compared)
         parameters = [function.bind(x, network.stems.get(x) or _stem(x, "")) for x in taken]
         function.write(statements, {s.tensor for s in given})
         title = network.fresh("_" + _identifier(name))
         results = ", ".join(function.names[s.tensor] for s in given)
-        texts.append(_define(title, ["w", "run", *parameters], [*function.lines, f"return {results}"]))
+        texts.append(define(title, ["w", "run", *parameters], [*function.lines, f"return {results}"]))
         call = f"{title}({', '.join(['w', 'run', *(network.operand(x, _SUM) for x in taken)])})"
         network.lines.append(
             f"{', '.join(network.bind(s.tensor, _stem(s.tensor, s.rep)) for s in given)} = {call}"
         )
     network.write(ending, set())
     outputs = ", ".join(f"{literal(name)}: {network.operand(y, _SUM)}" for name, y in program.outputs.items())
-    texts.append(_define("_network", ["w", "run", "inputs"], [*network.lines, f"return {{{outputs}}}"]))
+    texts.append(define("_network", ["w", "run", "inputs"], [*network.lines, f"return {{{outputs}}}"]))
     return Listing("\n\n\n".join(texts), {name: data.array for data, name in constants.items()})
 
 
-def _compared_with_maxima(program: Program) -> set[Tensor]:
+def compared_with_maxima(program: Program) -> set[Tensor]:
     """The tensors of which a maximum is taken. Its derivative looks for the entries that equal it."""
     tensors = (statement.tensor for statement in program.statements)
     maxima = (y for y in tensors if isinstance(y.op, t.Reduce | t.Segment) and y.op.how == "max")
@@ -145,14 +147,14 @@ def _regroups_several_axes(old: Sequence[Size], new: Sequence[Size]) -> bool:
     return len(before) > 1 and len(after) > 1
 
 
-def _is_given(x: Tensor) -> bool:
+def is_given(x: Tensor) -> bool:
     """Whether it is spelled out wherever it is used, as a constant or a weight in any shape is."""
     if x.op == t.Reshape():
         return isinstance(x.inputs[0].op, t.Parameter)
     return not x.inputs and not isinstance(x.op, t.Noise)
 
 
-def _define(name: str, parameters: Iterable[str], lines: Iterable[str]) -> str:
+def define(name: str, parameters: Iterable[str], lines: Iterable[str]) -> str:
     return "\n".join([f"def {name}({', '.join(parameters)}):", *(f"    {line}".rstrip() for line in lines)])
 
 
@@ -170,7 +172,9 @@ def _stem(tensor: Tensor, rep: str) -> str:
     return _identifier(text).lstrip("0123456789_") or "t"
 
 
-class _Function:
+class Function:
+    """The lines of one Python function, as it is written."""
+
     def __init__(
         self,
         program: Program,
@@ -251,16 +255,16 @@ class _Function:
             targets = (self.bind(s.tensor, _stem(s.tensor, s.rep)) if s else "_" for s in parts)
             self.lines.append(f"{', '.join(targets)} = {text}")
 
-    def operand(self, x: Tensor, binding: int) -> str:
+    def operand(self, x: Tensor, binding: int = _SUM) -> str:
         if x in self.names:
             return self.names[x]
         text, own = self.inlined.get(x) or self.expression(x)
         return text if own >= binding else f"({text})"
 
     def _constant(self, data: t.Data) -> str:
+        """Its name, as a string."""
         stem = "indices" if data.array.dtype.kind == "i" else "basis"
-        name = self.constants.setdefault(data, f"{stem}{len(self.constants)}")
-        return f"run.constant({literal(name)})"
+        return literal(self.constants.setdefault(data, f"{stem}{len(self.constants)}"))
 
     def expression(self, tensor: Tensor) -> tuple[str, int]:
         xs = tensor.inputs
@@ -283,7 +287,7 @@ class _Function:
             case t.Constant(data) if tensor.dtype is t.DType.REAL and np.ptp(data.array) == 0:
                 text = f"run.full({tensor.shape}, {float(data.array.flat[0])!r})"
             case t.Constant(data):
-                text = self._constant(data)
+                text = f"run.constant({self._constant(data)})"
             case t.Blank():
                 [rows] = symbols(tensor.shape)
                 text = "run.blank()" if rows == BATCH else f"run.blank({literal(rows.name)})"
@@ -302,6 +306,11 @@ class _Function:
                 text = self.dialect.call(tensor.op, tensor, [self.operand(x, _ATOM) for x in xs])
             case t.Pad() | t.Concat() | t.Segment() | t.Map() | t.Einsum() | t.Convolve() | t.Correlate():
                 text = self.dialect.call(tensor.op, tensor, [self.operand(x, _SUM) for x in xs])
+            case t.Coupling(coefficients, spec) if self.program.for_gpu:
+                own, *_, result = t.letters(spec)
+                operands = ", ".join(map(self.operand, xs))
+                table = f"run.constants[{self._constant(coefficients)}]"
+                text = f"couple({table}, {operands}, {result.index(own[0])})"
             case t.Coupling() | t.Variable():
                 raise AssertionError(f"lowering leaves no {tensor.op}")
             case _:

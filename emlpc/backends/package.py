@@ -86,9 +86,17 @@ def tables(graph: BlockGraph) -> str:
 
 
 def python_package(
-    target: str, graph: BlockGraph, code: Listing, weights: Mapping[str, Array] | None, **fields: object
+    target: str,
+    graph: BlockGraph,
+    code: Listing,
+    weights: Mapping[str, Array] | None,
+    others: Mapping[str, str] | None = None,
+    **fields: object,
 ) -> dict[str, bytes]:
-    """The target's template, filled in, with its runtime and arrays. Weights are saved by their place."""
+    """The target's template, filled in, with its runtime, its arrays and the source of any `others`.
+
+    Weights are saved by their place.
+    """
     face = interface_of(graph)
     text = Template(resource(f"{target}_package.py.in")).substitute(
         fields,
@@ -100,7 +108,7 @@ def python_package(
         output_size=sum(port.size for port in face.outputs.values()),
     )
     sources = {"__init__.py": text.rstrip() + "\n", "_runtime.py": resource(f"{target}_runtime.py")}
-    contents = self_contained(sources) | {"constants.npz": archive(code.constants)}
+    contents = self_contained({**sources, **(others or {})}) | {"constants.npz": archive(code.constants)}
     if weights is not None:
         contents["weights.npz"] = archive({str(k): weights[name] for k, name in enumerate(graph.weights)})
     return contents

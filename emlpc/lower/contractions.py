@@ -21,6 +21,7 @@ from math import prod
 from typing import Literal
 
 NOMINAL_SIZE = 256  # what to assume of an axis whose size is known only at run time
+_THIN, _SMALL = 7, 35  # on a GPU: the longest that a fused product's shortest side may be, and the next
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,7 @@ class _CouplingCosts:
     kernel: float = 1e6  # starting one
     sparse_terms: int = 0  # the most non-zeros to write out; without fusion, each would be a kernel
     sparse_rows: int = 4  # and the fewest copies and sites for which that pays
+    largest_table: int = 0  # of non-zeros, for a kernel that gathers by it
 
 
 @dataclass(frozen=True)
@@ -121,6 +123,7 @@ Machine = Interpreter | Compiler
 PYTORCH = Interpreter()
 ONNX_RUNTIME = Interpreter(folds_weights=True)
 XLA_CPU = Compiler(sparse_terms=64)
+XLA_GPU = Compiler(element=30, kernel=6e7, largest_table=4096)
 
 
 def plan(contraction: Contraction, machine: Machine) -> Plan:
@@ -137,13 +140,15 @@ def plan_coupling(
     is_identity: tuple[bool, bool],
     machine: Machine,
     terms: int | None = None,
-) -> Literal["written out", "left first", "right first", "factored"]:
+    table: int | None = None,
+) -> Literal["written out", "batched", "left first", "right first", "factored"]:
     """For z[o] = Σ C[o, i, j] · x[i] · y[j], where each index may be several axes and C has `coefficients`.
 
     `c` has the axes of x, y and z. Either each non-zero of C is written out as a multiplication, or one
     operand first goes through C, as a constant matrix, and is then contracted with the other.
     `is_identity` says for x and for y whether that matrix is a multiple of the identity, and so is free.
     A large, sparse C may instead be factored into a sum of `terms` products, as `factors.py` explains.
+    Or one kernel gathers both operands by a padded table of C's non-zeros, which has `table` places.
 
     A cross product for each of 16 copies, `oij,cib,cjb->cob`, has 6 non-zeros: XLA writes them out.
     PyTorch makes x into (c, o, j, b) by one matrix product, and contracts that with y along j.
@@ -155,6 +160,8 @@ def plan_coupling(
     vectors = min(c.entries(i), c.entries(j)) > 1
     if one_to_one and vectors and nonzeros <= machine.sparse_terms and rows >= machine.sparse_rows:
         return "written out"
+    if one_to_one and vectors and table and table <= machine.largest_table:
+        return "batched"
 
     def cost(first: str, summed: str, free: bool) -> float:
         made = c.entries(first) * c.entries(coefficients) / c.entries(summed) ** 2
@@ -271,6 +278,27 @@ def _for_compiler(c: Contraction, machine: Compiler) -> Plan:
     plain = in_order and max(len(c.left), len(c.right), len(c.result)) <= 2
     matrices = matrix(c.left, rows), matrix(c.right, columns)
     return Plan("matmul", swapped, matrices, summed, (rows, columns), own_kernel=not plain)
+
+
+def fused_order(c: Contraction) -> str | None:
+    """For a GPU: the order of all axes in a loop that does the product, or None if a matrix kernel should.
+
+    A loop serves a stack of thin matrices, and one matrix that is small.
+    """
+    summed = _without(c.left, c.result)
+    rows, columns = _without(c.result, c.right), _without(c.result, c.left)
+    shortest, middle, _ = sorted(map(c.entries, (rows, summed, columns)))
+    if shortest > _THIN or (not c.stack and middle > _SMALL):
+        return None
+    order = ""
+    for axes in sorted(
+        (c.left, c.right, c.result), key=c.entries, reverse=True
+    ):  # the largest keeps its order
+        for place, k in enumerate(axes):
+            if k not in order:
+                after = order.index(axes[place - 1]) + 1 if place else 0
+                order = order[:after] + k + order[after:]
+    return order
 
 
 def _is_stack_of_large_matrices(c: Contraction, summed: str, machine: Compiler) -> bool:

@@ -29,6 +29,8 @@ class Costs:
     fold: bool = True  # two products in a row, into one, where the first widens its operand
     merge: bool = False  # a layer's products with one operand, into one
     narrow: bool = True  # hold only the live part of each fibre
+    gpu: bool = False  # the backend then spells some ops in another way
+    pack: bool = False  # a layer's small blocks, side by side in one array, where that saves kernels
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,12 @@
 """
 
 from collections.abc import Sequence
+from string import ascii_uppercase
 
 import numpy as np
 
 from emlpc.algebra.matrices import Array
-from emlpc.ir import blocks
+from emlpc.ir import blocks, build
 from emlpc.ir import tensors as t
 from emlpc.ir.blocks import Block, Labels
 from emlpc.ir.program import Statement
@@ -71,6 +72,8 @@ def expanded_couplings(
             match product.plan(costs):
                 case "written out":
                     y, word = product.unrolled(), "unrolled"
+                case "batched":
+                    y, word = product.batched(), "batched"
                 case "factored":
                     y, word = product.factored(), "factored"
                 case way:
@@ -108,7 +111,8 @@ class _Product:
         on_right = _multiple_of_identity(self.coefficients) != 0
         contraction = Contraction(first, second, result, sizes, run_time)
         terms = factors.count_terms(self.coefficients)
-        return plan_coupling(contraction, own, nonzeros, (on_left, on_right), costs.machine, terms)
+        table = max(_table_size(np.moveaxis(self.coefficients, axis, 0)) for axis in range(3))
+        return plan_coupling(contraction, own, nonzeros, (on_left, on_right), costs.machine, terms, table)
 
     def unrolled(self) -> Named:
         """A multiplication for each non-zero coefficient."""
@@ -122,6 +126,21 @@ class _Product:
             runs = (entries[start : start + size] for start in range(0, len(entries), size))
             entries = [named.concat([(entry, axis.resized(1)) for entry in run], axis) for run in runs]
         return entries[0]
+
+    def batched(self) -> Named:
+        """Still a `Coupling`, in which each side has one axis for the coefficients, all at one place."""
+        indices = self.out, self.left, self.right
+        others = [axis for axis in self.result if axis not in self.out]
+        rank = min(axis.rank for axes in indices for axis in axes)
+        before = [axis for axis in others if axis.rank < rank]
+        after = others[len(before) :]
+        out, left, right = (Axis(f"index{k}", size_of(axes), rank) for k, axes in enumerate(indices))
+        x = self.x.regrouped(self.left, [left]).full([*before, left, *after])
+        y = self.y.regrouped(self.right, [right]).full([*before, right, *after])
+        first, last = ascii_uppercase[: len(before)], ascii_uppercase[len(before) : len(others)]
+        spec = f"oij,{first}i{last},{first}j{last}->{first}o{last}"
+        z = build.coupling(t.Coupling(t.Data(self.coefficients), spec, f"{first}oij{last}"), x, y)
+        return Named.of(z, [*before, out, *after]).regrouped([out], self.out)
 
     def factored(self) -> Named:
         """Both operands go to one number for each term, and their products go to the result."""
@@ -141,7 +160,15 @@ class _Product:
             first, gone, second, kept = self.y, self.right, self.x, self.left
         factor = _multiple_of_identity(matrix) or 1.0  # on the result, it fuses with what comes next
         first = named.transform(first, matrix / factor, gone, [*self.out, *kept])
+        constants = [x.value for x in first.tensor.inputs if x.value is not None]
+        if isinstance(first.tensor.op, t.Einsum) and len(constants) == 2:
+            first = Named.of(np.einsum(first.tensor.op.spec, *constants), first.axes)
         return named.contract(first, second, [*kept, *self.summed]).scaled(factor)
+
+
+def _table_size(coefficients: Array) -> int:
+    """Of a table with a column of non-zeros for each index along the first axis."""
+    return len(coefficients) * int(np.count_nonzero(coefficients, (1, 2)).max())
 
 
 def _components(x: Named, axes: Sequence[Axis]) -> list[Named]:

@@ -46,7 +46,7 @@ def tiled_sets(graph: BlockGraph, costs: Costs) -> frozenset[str]:
     return frozenset(name for name, size in unmade.items() if size >= costs.tiled_from)
 
 
-def sum_in_tiles(block: Block, name: str, values: Mapping[Block, Named], rows: Rows) -> Named:
+def sum_in_tiles(block: Block, name: str, values: Mapping[Block, Named], rows: Rows, costs: Costs) -> Named:
     """The sum of a block per the tiled set `name`, over each target's edges."""
     layout = rows.layout
     copy = layout.axes(block.shape).copy
@@ -61,9 +61,12 @@ def sum_in_tiles(block: Block, name: str, values: Mapping[Block, Named], rows: R
             every = copy.resized(strength.shape.copies)
             chosen = range(start, start + message.core.shape.copies)
             wide = named.multiply(wide, values[strength].taken(every, chosen, own))
-        total = rows.pool_product(narrow, wide, inner, name)
-        parts.append((total.scaled(message.factor), own))
-    return named.concat(parts, copy)
+        parts.append((rows.in_each_tile(narrow, wide, inner, name), message.factor, own))
+    if costs.gpu:  # one scatter serves all
+        return rows.pool_tiles(
+            named.concat([(x.scaled(factor), own) for x, factor, own in parts], copy), name
+        )
+    return named.concat([(rows.pool_tiles(x, name).scaled(factor), own) for x, factor, own in parts], copy)
 
 
 def _messages(block: Block) -> list[Message]:

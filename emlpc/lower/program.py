@@ -19,6 +19,7 @@ from emlpc.lower.linear.operands import Choice, Operands
 from emlpc.lower.messages import sum_in_tiles, tiled_sets
 from emlpc.lower.named import Axis, Named
 from emlpc.lower.narrow import narrow
+from emlpc.lower.packing.layers import Packing
 from emlpc.lower.ports import Ports
 from emlpc.lower.regroup import folded_products, merged_products
 from emlpc.lower.reverse import gradients
@@ -41,7 +42,7 @@ def lower(
     if costs.merge:
         program = rewritten(program, merged_products(program.statements))
     words = {layer: tuple(sorted(used)) for layer, used in ways.items()}
-    return Program(program.graph, program.statements, program.outputs, words)
+    return Program(program.graph, program.statements, program.outputs, words, costs.gpu)
 
 
 class _Lowering:
@@ -50,7 +51,8 @@ class _Lowering:
         self.layout = Layout.choose(graph, costs)
         self.rows = Rows(graph.sets, self.layout, costs.pads, tiled_sets(graph, costs))
         self.ports = Ports(graph, scalers, self.layout, self.rows)
-        self.values: dict[Block, Named] = {}
+        self.packing = Packing(graph, self.rows, costs)
+        self.values = self.packing.values
         self.operands = Operands(self.values, self.rows, costs)
         self.linear = LinearLowering(self.layout, costs, graph.weights, self.operands)
         self.convolutions = Convolutions(graph, self.values, self.rows, self.linear)
@@ -58,15 +60,18 @@ class _Lowering:
 
     def program(self) -> Program:
         graph = self.graph
-        for block in graph.blocks:
+        for block in self.packing.other_blocks():
             self.values[block] = self._value(block).sorted()
         outputs = {
             name: self.ports.result(name, [self.values[block] for block in pieces])
             for name, pieces in graph.results.items()
         }
-        marks = [Statement(self.values[block].tensor, block.layer, block.rep) for block in graph.blocks]
+        marks = [Statement(x.tensor, block.layer, block.rep) for block, x in self.values.items()]
+        marks = sorted([*self.packing.marks, *marks], key=lambda mark: mark.layer)
         marks += [Statement(y, len(graph.layers)) for y in outputs.values()]
-        return rewritten(Program(graph, tuple(marks), outputs, {}), None)
+        return rewritten(
+            Program(graph, tuple(marks), outputs, {}), self.packing.kernels.replacements() or None
+        )
 
     def _value(self, block: Block) -> Named:
         xs = [self.values[source] for source in block.inputs]
@@ -83,7 +88,7 @@ class _Lowering:
             case blocks.Gather(per, end):
                 return self.rows.gather(xs[0], per, end)
             case blocks.Pool(per, "sum" | "mean" as how) if per in self.rows.tiled:
-                total = sum_in_tiles(block.inputs[0], per, self.values, self.rows)
+                total = sum_in_tiles(block.inputs[0], per, self.values, self.rows, self.operands.costs)
                 return total if how == "sum" else self.rows.averaged(total, per)
             case blocks.Pool(per, how):
                 return self.rows.pool(xs[0], per, how)
@@ -122,8 +127,9 @@ class _Lowering:
                 owns = (axes.copy.resized(source.shape.copies) for source in block.inputs)
                 return named.concat(list(zip(xs, owns, strict=True)), axes.copy)
             case blocks.Noise(rate, stream, per):
-                drawn = [*self.rows.axes(per), axes.copy]
-                return Named.of(Tensor(t.Noise(rate, stream), (), tuple(axis.size for axis in drawn)), drawn)
+                drawn = [*self.rows.given_axes(per), axes.copy]  # so that tiles do not change what is dropped
+                noise = Tensor(t.Noise(rate, stream), (), tuple(axis.size for axis in drawn))
+                return self.rows.from_given(Named.of(noise, drawn), per)
             case blocks.Watch(per):
                 x = xs[0].having([*self.rows.axes(per), *axes.all])  # every entry has a derivative of its own
                 return Named(Tensor(t.Variable(), (x.tensor,), x.tensor.shape), x.axes)

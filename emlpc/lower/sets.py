@@ -92,13 +92,16 @@ class Rows:
             return self.averaged(x.segmented(index, parents, "sum"), name)
         return x.segmented(index, parents, how)
 
-    def pool_product(self, narrow: Named, wide: Named, over: Collection[Axis], name: str) -> Named:
-        """The sum of narrow · wide over some axes and over each target's edges, for a tiled set."""
+    def in_each_tile(self, narrow: Named, wide: Named, over: Collection[Axis], name: str) -> Named:
+        """The sum of narrow · wide over some axes and over a tile's edges, for a tiled set."""
         tile, slot = self.axes(name)
+        return named.contract(named.multiply(narrow, self._real(tile.size)), wide, [slot, *over])
+
+    def pool_tiles(self, x: Named, name: str) -> Named:
+        """The sum over each target's tiles."""
+        tile, _ = self.axes(name)
         [parents] = self.axes(sets.set_at(self.definitions[name], "target"))
-        narrow = named.multiply(narrow, self._real(tile.size))
-        in_tiles = named.contract(narrow, wide, [slot, *over])
-        return in_tiles.segmented(_index(f"{name}.tile.target", [tile]), parents, "sum")
+        return x.segmented(_index(f"{name}.tile.target", [tile]), parents, "sum")
 
     def averaged(self, total: Named, name: str) -> Named:
         """A sum over each parent's elements, divided by their number if there are any."""

@@ -12,7 +12,6 @@ import numpy as np
 
 from emlpc import pipeline
 from emlpc.algebra.matrices import Array
-from emlpc.backends.loader import import_package
 from emlpc.checkpoint.contents import Settings
 from emlpc.ir.blocks import BlockGraph, Port
 from emlpc.model import Model
@@ -26,7 +25,7 @@ SHARE = "/share"  # each row's part in the mean, and 0 for padding; no port can 
 @lru_cache(maxsize=4)
 def unscaled(graph: BlockGraph) -> ModuleType:
     """The model's package without scalers. They are applied outside it, in float64."""
-    return import_package(pipeline.emit(graph))
+    return pipeline.jax_package(graph)
 
 
 @dataclass(frozen=True)

@@ -68,7 +68,8 @@ def test_copies_share_one_basis_and_nothing_dense_is_stored():
 
 def test_many_sites_stay_symbolic():
     files = pipeline.emit(emlpc.compile(EXAMPLES / "cloud.emlp", n=10**5).network.graph)
-    assert sum(map(len, files.values())) < 50_000
+    own = "__init__.py", "constants.npz", "_gpu.py", "gpu_constants.npz"  # the rest are in every package
+    assert sum(len(files[name]) for name in own) < 25_000
 
 
 def test_equal_types_have_the_same_weights():

@@ -1,0 +1,202 @@
+"""Choosing between two forms of one function when it is lowered: one for GPUs, and one for all else.
+
+`jax.lax.platform_dependent` would trace and differentiate both. Here only the form for the default device
+is traced. The other stays a Python function inside a primitive, and is traced only if the code is lowered
+for the other kind of device, as by `jax.export` or for arrays that were placed there. On a CPU machine,
+
+    y = unless_gpu(cpu_form(unless_gpu(x))) + if_gpu(gpu_form, x)
+
+where each of the two primitives is lowered to zeros on the wrong kind of device. So in every derivative one
+form is dead code, and XLA drops it.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from functools import partial
+from math import factorial
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jax.experimental import jet
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from emlpc.backends.jax_primitives import LazyPrimitive, under_mesh
+
+Array = jax.Array
+Flat: TypeAlias = Callable[..., Sequence[Array]]
+
+_GPUS = "cuda", "rocm"
+_VARIABLE = "EMLPC_FORM"
+
+
+def forced_form() -> str | None:
+    """`cpu` or `gpu`, if the environment asks for that form on every device."""
+    form = os.environ.get(_VARIABLE) or None
+    if form not in (None, "cpu", "gpu"):
+        raise ValueError(f"{_VARIABLE} must be `cpu`, `gpu` or empty, not {form!r}")
+    return form
+
+
+def by_platform(cpu_form: Callable[..., Any], gpu_form: Callable[..., Any], *args: Any) -> Any:
+    """Both forms take these pytrees of arrays, and give the same pytree of real arrays.
+
+    Under a mesh, the default device's form serves on all.
+    """
+    gpu = _default_is_gpu()
+    traced, deferred = (gpu_form, cpu_form) if gpu else (cpu_form, gpu_form)
+    arrays, arguments = jax.tree.flatten(args)
+    if under_mesh(*arrays) or not jax.sharding.get_abstract_mesh().empty:
+        return traced(*args)
+
+    real = [k for k, x in enumerate(arrays) if jnp.issubdtype(x.dtype, jnp.floating)]
+    gated = _replaced(arrays, real, _ONLY.get().bind(*(arrays[k] for k in real), gpu=gpu))
+    ys, results = jax.tree.flatten(traced(*jax.tree.unflatten(arguments, gated)))
+
+    def flat(*arrays: Array) -> Sequence[Array]:
+        return jax.tree.leaves(deferred(*jax.tree.unflatten(arguments, arrays)))
+
+    others = _deferred(flat, arrays, ys, gpu=not gpu)
+    # One at a time, so that JAX can still drop the work for an output that nobody reads.
+    sums = [_ONLY.get().bind(y, gpu=gpu)[0] + other for y, other in zip(ys, others, strict=True)]
+    return jax.tree.unflatten(results, sums)
+
+
+def _default_is_gpu() -> bool:
+    device = jax.config.jax_default_device  # type: ignore[attr-defined]
+    return (getattr(device, "platform", device) or jax.default_backend()) in ("gpu", *_GPUS)
+
+
+def _replaced(items: Sequence[Any], places: Sequence[int], new: Sequence[Any]) -> list[Any]:
+    changes = dict(zip(places, new, strict=True))
+    return [changes.get(k, item) for k, item in enumerate(items)]
+
+
+def _register_lowerings(primitive: Primitive, compute: Callable[..., Any]) -> None:
+    """`compute` where the device is of the kind that the parameter `gpu` names, and zeros elsewhere."""
+
+    def rule(on_gpu: bool, context: Any, *operands: Any, gpu: bool, **parameters: Any) -> Any:
+        if gpu == on_gpu:
+            return compute(context, *operands, **parameters)
+        zeros = mlir.lower_fun(lambda *_: [jax.lax.full(y.shape, 0, y.dtype) for y in context.avals_out])
+        return zeros(context, *operands)
+
+    mlir.register_lowering(primitive, partial(rule, False))
+    for platform in _GPUS:
+        mlir.register_lowering(primitive, partial(rule, True), platform=platform)
+
+
+def _define_only() -> Primitive:
+    """Its operands, on one kind of device. That is linear, and its own transpose."""
+    primitive = Primitive("emlpc_only")
+    primitive.multiple_results = True
+
+    def on_nonzeros(values: Sequence[Any], gpu: bool) -> list[Any]:
+        live = [k for k, value in enumerate(values) if not isinstance(value, ad.Zero)]
+        return _replaced(values, live, primitive.bind(*(values[k] for k in live), gpu=gpu) if live else [])
+
+    def taylor(operands: Sequence[Array], series: Sequence[Sequence[Array]], *, gpu: bool) -> Any:
+        return primitive.bind(*operands, gpu=gpu), [primitive.bind(*terms, gpu=gpu) for terms in series]
+
+    primitive.def_impl(lambda *xs, gpu: jax.jit(partial(primitive.bind, gpu=gpu))(*xs))
+    primitive.def_abstract_eval(lambda *xs, gpu: xs)
+    ad.primitive_jvps[primitive] = lambda xs, dxs, gpu: (primitive.bind(*xs, gpu=gpu), on_nonzeros(dxs, gpu))
+    ad.primitive_transposes[primitive] = lambda gs, *xs, gpu: on_nonzeros(gs, gpu)
+    batching.primitive_batchers[primitive] = lambda xs, axes, gpu: (primitive.bind(*xs, gpu=gpu), axes)
+    taylor_rules: dict[Primitive, Any] = jet.jet_rules
+    taylor_rules[primitive] = taylor
+    _register_lowerings(primitive, lambda context, *operands: operands)
+    return primitive
+
+
+def _deferred(function: Flat, args: Sequence[Any], like: Sequence[Any], gpu: bool) -> list[Array]:
+    """`function(*args)` on one kind of device. Its results have the shapes and dtypes of `like`."""
+    types = tuple(jax.core.ShapedArray(y.shape, y.dtype) for y in like)
+    return _DEFERRED.get().bind(*args, function=function, types=types, gpu=gpu)
+
+
+# Each rule wraps the function in one of JAX's transformations, and defers that in turn.
+
+
+def _pushed(xs: Sequence[Array], dxs: Sequence[Any], *, function: Flat, types: Any, gpu: bool) -> Any:
+    live = [k for k, dx in enumerate(dxs) if not isinstance(dx, ad.Zero)]
+    count = len(xs)
+
+    def tangents(*args: Array) -> Sequence[Array]:
+        def of_live(*varied: Array) -> Sequence[Array]:
+            return function(*_replaced(args[:count], live, varied))
+
+        return jax.jvp(of_live, tuple(args[k] for k in live), args[count:])[1]
+
+    ys = _deferred(function, xs, types, gpu)
+    return ys, _deferred(tangents, [*xs, *(dxs[k] for k in live)], types, gpu)
+
+
+def _pulled(gs: Sequence[Any], *xs: Any, function: Flat, types: Any, gpu: bool) -> list[Any]:
+    """It runs the function forwards again. XLA merges that with the first run."""
+    linear = [k for k, x in enumerate(xs) if ad.is_undefined_primal(x)]
+    fixed = [k for k in range(len(xs)) if k not in linear]
+    live = [k for k, g in enumerate(gs) if not isinstance(g, ad.Zero)]
+    shapes = [jax.ShapeDtypeStruct(xs[k].aval.shape, xs[k].aval.dtype) for k in linear]
+    blank = [None] * len(xs)
+    if not live:
+        return blank
+
+    def cotangents(*args: Array) -> Sequence[Array]:
+        def of_linear(*varied: Array) -> Sequence[Array]:
+            ys = function(*_replaced(_replaced(blank, fixed, args[: len(fixed)]), linear, varied))
+            return [ys[k] for k in live]
+
+        return jax.linear_transpose(of_linear, *shapes)(list(args[len(fixed) :]))
+
+    given = [*(xs[k] for k in fixed), *(gs[k] for k in live)]
+    return _replaced(blank, linear, _deferred(cotangents, given, shapes, gpu))
+
+
+def _mapped(xs: Sequence[Array], axes: Sequence[int | None], *, function: Flat, types: Any, gpu: bool) -> Any:
+    size = next(x.shape[axis] for x, axis in zip(xs, axes, strict=True) if axis is not None)
+    like = [jax.ShapeDtypeStruct((size, *y.shape), y.dtype) for y in types]
+    return _deferred(jax.vmap(function, tuple(axes)), xs, like, gpu), [0] * len(like)
+
+
+def _taylor(xs: Sequence[Array], series: Sequence[Any], *, function: Flat, types: Any, gpu: bool) -> Any:
+    real = [k for k, x in enumerate(xs) if jnp.issubdtype(x.dtype, jnp.floating)]
+    count, order = len(xs), len(series[0])
+
+    def coefficients(*args: Array) -> Sequence[Array]:
+        def of_real(*varied: Array) -> Sequence[Array]:
+            return function(*_replaced(args[:count], real, varied))
+
+        # A rule sees Taylor coefficients, while `jet` takes and gives derivatives.
+        derivatives = [[factorial(n) * c for n, c in enumerate(run, 1)] for run in _runs(args[count:], order)]
+        ys, found = jet.jet(of_real, [args[k] for k in real], derivatives)
+        return [*ys, *(d / factorial(n) for run in found for n, d in enumerate(run, 1))]
+
+    given = [*xs, *(term for k in real for term in series[k])]
+    ys = _deferred(coefficients, given, [*types, *(y for y in types for _ in range(order))], gpu)
+    return ys[: len(types)], _runs(ys[len(types) :], order)
+
+
+def _runs(items: Sequence[Array], length: int) -> list[list[Array]]:
+    return [list(items[start : start + length]) for start in range(0, len(items), length)]
+
+
+def _define_deferred() -> Primitive:
+    primitive = Primitive("emlpc_deferred")
+    primitive.multiple_results = True
+    primitive.def_impl(lambda *xs, **parameters: jax.jit(partial(primitive.bind, **parameters))(*xs))
+    primitive.def_abstract_eval(lambda *xs, function, types, gpu: types)
+    ad.primitive_jvps[primitive] = _pushed
+    ad.primitive_transposes[primitive] = _pulled
+    batching.primitive_batchers[primitive] = _mapped
+    taylor_rules: dict[Primitive, Any] = jet.jet_rules
+    taylor_rules[primitive] = _taylor
+    _register_lowerings(
+        primitive, lambda context, *xs, function, types: mlir.lower_fun(function)(context, *xs)
+    )
+    return primitive
+
+
+_ONLY = LazyPrimitive(_define_only)
+_DEFERRED = LazyPrimitive(_define_deferred)

@@ -1,0 +1,203 @@
+"""A packed layer, in stages. Each stage computes all the blocks of one sort whose inputs are ready.
+
+The paper's `bilinear` under the Lorentz group has some 45 blocks, and three stages: a matrix product that
+mixes copies, one gather for every product of two blocks, and a matrix product that mixes those.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import groupby
+
+import numpy as np
+
+from emlpc.algebra.matrices import Array
+from emlpc.ir import blocks, functions
+from emlpc.ir.blocks import Block, BlockGraph, Slot
+from emlpc.ir.program import Statement
+from emlpc.ir.sets import Edges, Lattice
+from emlpc.ir.sizes import Symbol
+from emlpc.lower.costs import Costs
+from emlpc.lower.named import Axis, Named, size_of, stored
+from emlpc.lower.packing import entries
+from emlpc.lower.packing.kernels import Kernels
+from emlpc.lower.packing.packs import ONE, Packs
+from emlpc.lower.packing.prices import is_learned, is_product, launches_saved, terms_of
+from emlpc.lower.packing.terms import Terms, added, stacked, unstacked
+from emlpc.lower.sets import Rows
+
+_ELEMENTS, _EDGES = 4, 64  # the rows to expect of a set, over those of a batch without sets
+_MOST_TERMS = 8  # of a view, on average for each entry. Sums of sums would otherwise grow without end.
+
+
+class _Values(dict[Block, Named]):
+    """A packed block is unpacked when it is first asked for."""
+
+    def __init__(self, unpacked: Callable[[Block], Named]) -> None:
+        self._unpacked = unpacked
+
+    def __missing__(self, block: Block) -> Named:
+        self[block] = self._unpacked(block)
+        return self[block]
+
+
+class Packing:
+    def __init__(self, graph: BlockGraph, rows: Rows, costs: Costs) -> None:
+        self.graph, self.rows, self.layout, self.costs = graph, rows, rows.layout, costs
+        self.values: dict[Block, Named] = _Values(self._unpacked)
+        self.packs = Packs(self.layout.copy)
+        self.kernels = Kernels(graph.weights, self.packs)
+        self.views: dict[Block, Terms] = {}
+        self.row_axes: dict[Block, frozenset[Axis]] = {}  # of the blocks of packed layers
+        self.marks: list[Statement] = []  # each pack, with its layer
+
+    def other_blocks(self) -> Iterator[Block]:
+        """Pack the layers in turn, and yield the blocks that are left. The caller puts each in `values`."""
+        if not self.costs.pack or any(isinstance(one, Lattice) for one in self.graph.sets.values()):
+            yield from self.graph.blocks
+            return
+        for number, run in groupby(self.graph.blocks, lambda block: block.layer):
+            layer = list(run)
+            yield from (block for block in layer if isinstance(block.op, blocks.Noise))
+            rest, before = [block for block in layer if block not in self.values], len(self.packs.arrays)
+            if not self._pack(rest):
+                yield from rest
+            self.marks += [Statement(pack.tensor, number) for pack in self.packs.arrays[before:]]
+
+    def _unpacked(self, block: Block) -> Named:
+        axes = stored(self.layout.axes(block.shape).all)
+        flat = self.packs.value(self.views[block])
+        return flat.regrouped([self.packs.axis(block.shape.size)], axes).sorted()
+
+    def _pack(self, layer: Sequence[Block]) -> bool:
+        """If that pays, and all the blocks have the same rows."""
+        own = set(layer)
+        inputs = list(dict.fromkeys(x for block in layer for x in block.inputs if x not in own))
+        found = {self._row_axes(x) for x in inputs} - {frozenset()}
+        if not self.graph.sets:
+            found = {frozenset([self.layout.batch])}
+        if len(found) != 1:
+            return False
+        [rows] = found
+        count = self._count(rows)
+        if launches_saved(layer, [x for x in inputs if x in self.row_axes], count, self.costs) <= 0:
+            return False
+        self.row_axes |= dict.fromkeys(layer, rows)
+        self.views |= {x: self._view(x) for x in inputs if x not in self.views}
+        if any(is_product(block) or _is_pointwise(block) for block in layer):
+            self._add_up(inputs)  # once, before any parts are taken from them
+
+        while any(block not in self.views for block in layer):
+            self._matrix_products(self._ready(layer, is_learned), self.costs.operation / count)
+            self._products(self._ready(layer, is_product))
+            self._functions(self._ready(layer, _is_pointwise))
+        return True
+
+    def _ready(self, layer: Sequence[Block], belongs: Callable[[Block], bool]) -> list[Block]:
+        """The blocks for a stage. Those that only change a view need none, and are done on the way."""
+        ready = []
+        for block in layer:
+            if block in self.views or not all(x in self.views for x in block.inputs):
+                continue
+            if belongs(block):
+                ready.append(block)
+            elif not (is_learned(block) or is_product(block) or _is_pointwise(block)):
+                self.views[block] = self._fixed_part(block)
+        return ready
+
+    def _row_axes(self, block: Block) -> frozenset[Axis]:
+        if block in self.row_axes:
+            return self.row_axes[block]
+        return frozenset(axis for axis in self.values[block].axes if isinstance(axis.size, Symbol))
+
+    def _count(self, rows: frozenset[Axis]) -> int:
+        """How many rows to expect."""
+        name = min(str(axis.size) for axis in rows).partition(".")[0]
+        if name not in self.graph.sets:
+            return self.costs.batch
+        return self.costs.batch * (_EDGES if isinstance(self.graph.sets[name], Edges) else _ELEMENTS)
+
+    def _view(self, block: Block) -> Terms:
+        """Of a block that was lowered alone. It becomes a pack, unless it is a constant."""
+        x, axes = self.values[block], stored(self.layout.axes(block.shape).all)
+        held = [axis for axis in axes if axis in x.axes]
+
+        def spread(array: Array) -> Array:
+            array = array.reshape([size_of([axis]) if axis in held else 1 for axis in axes])
+            return np.broadcast_to(array, [size_of([axis]) for axis in axes]).ravel()
+
+        if x.tensor.value is not None:
+            ones = Terms.picking(np.full(block.shape.size, ONE))
+            return replace(ones, coefficients=spread(x.tensor.value))
+        return Terms.picking(spread(self.packs.add(x, held)))
+
+    def _add_up(self, some: Sequence[Block]) -> None:
+        """Compute the sums in these blocks' views, all at once."""
+        self._compute({block: self.views[block] for block in some if self.views[block].has_sums})
+
+    def _compute(self, terms: Mapping[Block, Terms]) -> None:
+        if terms:
+            self._share(list(terms), self.packs.computed(stacked(list(terms.values()))))
+
+    def _share(self, some: Sequence[Block], view: Terms) -> None:
+        """The view holds these blocks, one after another."""
+        self.views.update(zip(some, unstacked(view, [block.shape.size for block in some]), strict=True))
+
+    def _fixed_part(self, block: Block) -> Terms:
+        """The view of a block that is linear in its inputs, without any terms that have weights."""
+        match block.op:
+            case blocks.Couple(operands=()):
+                constant = entries.coupling(block, self.layout)
+                return replace(constant, factors=(np.full(len(constant), ONE),))
+            case blocks.Couple():
+                parts = [(entries.coupling(block, self.layout), block.inputs[0])]
+            case blocks.Linear():
+                fixed = [(term, x) for term, x in terms_of(block) if not isinstance(term.mixing, Slot)]
+                parts = [(entries.linear_term(term, x, block, {}, self.layout), x) for term, x in fixed]
+            case _:
+                parts = list(zip(entries.selection(block, self.layout), block.inputs, strict=True))
+        view = added(block.shape.size, [terms.substituted(0, self.views[x]) for terms, x in parts])
+        return self.packs.computed(view) if len(view) > _MOST_TERMS * view.size else view
+
+    def _products(self, ready: Sequence[Block]) -> None:
+        self._add_up([x for block in ready for x in block.inputs])
+        products = {}
+        for block in ready:
+            left, right = (self.views[x] for x in block.inputs)
+            products[block] = entries.coupling(block, self.layout).substituted(0, left).substituted(1, right)
+        self._compute(products)
+
+    def _functions(self, ready: Sequence[Block]) -> None:
+        """The inputs of one function are read in the order in which they lie, so that few slices serve."""
+        self._add_up([block.inputs[0] for block in ready])
+        ready = sorted(ready, key=lambda block: self.views[block.inputs[0]].factors[0][:1].tolist())
+        for op in dict.fromkeys(block.op for block in ready):
+            assert isinstance(op, blocks.Pointwise)
+            alike = [block for block in ready if block.op == op]
+            view = stacked([self.views[block.inputs[0]] for block in alike])
+            x = self.packs.value(view)
+            if functions.lookup(op.function, op.exponent).singular:
+                x = self.rows.masked(x, 1.0)
+            made = self.packs.add(x.mapped(op.function, op.exponent), [self.packs.axis(view.size)])
+            self._share(alike, Terms.picking(made))
+
+    def _matrix_products(self, ready: Sequence[Block], launch: float) -> None:
+        """A launch costs as much as `launch` more entries in a matrix."""
+        learned = [self._learned_part(block) for block in ready]
+        for block, view in zip(ready, self.kernels.multiplied(learned, launch), strict=True):
+            self.views[block] = added(view.size, [view, self._fixed_part(block)])
+
+    def _learned_part(self, block: Block) -> Terms:
+        """Its terms have two factors: an entry of a pack, and an entry of the weights."""
+        parts = []
+        for term, x in terms_of(block):
+            if isinstance(term.mixing, Slot):
+                terms = entries.linear_term(term, x, block, self.graph.weights, self.layout)
+                weights = terms.factors[1] + self.kernels.start(term.mixing.weight)
+                parts.append(
+                    replace(terms, factors=(terms.factors[0], weights)).substituted(0, self.views[x])
+                )
+        return added(block.shape.size, parts)
+
+
+def _is_pointwise(block: Block) -> bool:
+    return isinstance(block.op, blocks.Pointwise)
