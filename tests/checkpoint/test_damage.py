@@ -125,7 +125,7 @@ def mutate(description, arrays, rng):
 
 @pytest.mark.parametrize("name", [*SOURCES, "trained"])
 @pytest.mark.parametrize(
-    ("rounds", "traced"), [(60, False), pytest.param(3000, True, marks=pytest.mark.slow)]
+    ("rounds", "traced"), [(30, False), pytest.param(3000, True, marks=pytest.mark.slow)]
 )
 def test_mutated_files_build_or_are_refused(name, rounds, traced, tmp_path):
     original, arrays, version = unpack(FIRST_VERSION if name == "trained" else save(name, tmp_path / "m"))

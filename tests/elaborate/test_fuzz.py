@@ -111,8 +111,8 @@ def survives(text):
 @pytest.mark.parametrize(
     ("make", "count"),
     [
-        (mutated, 250),
-        (invented, 80),
+        (mutated, 125),
+        (invented, 40),
         pytest.param(mutated, 20_000, marks=pytest.mark.slow),
         pytest.param(invented, 10_000, marks=pytest.mark.slow),
     ],

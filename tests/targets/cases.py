@@ -14,9 +14,15 @@ from emlpc.verify import perturbed
 from tests.targets.programs import MODELS, SOURCES, compiled
 
 _QUICK = {"xla_backend_optimization_level": 0}
+# These take long to compile, and the small programs hold all their ops.
+_ONLY_IN_FULL = ("paper/", "eddies", "mixed", "pendulum", "quarks", "rubiks")
 
 EVERY = [
-    *(pytest.param(name, False, id=name) for name in [*MODELS, *SOURCES] if not name.startswith("paper/")),
+    *(
+        pytest.param(name, False, id=name)
+        for name in [*MODELS, *SOURCES]
+        if not name.startswith(_ONLY_IN_FULL)
+    ),
     *(pytest.param(name, True, id=f"{name}-full", marks=pytest.mark.slow) for name in MODELS),
 ]
 

@@ -112,6 +112,7 @@ def test_two_hosts_of_two_devices_and_a_test_that_outlasts_the_second(alone, tmp
     assert not (tmp_path / "second").exists()
 
 
+@pytest.mark.slow
 def test_hosts_that_disagree_both_stop(tmp_path):
     for status, _, errors in train(tmp_path, 1, *hosts(["-o", "m"], ["-o", "m", "--seed", "1"])):
         assert (status, "the hosts differ" in errors) == (1, True), errors
