@@ -129,7 +129,8 @@ sys.exit(main())
 def test_the_pipeline_runs_a_whole_compile_and_times_its_stages(tmp_path, capsys):
     with pipeline.timed() as seconds:
         files = pipeline.build(read_source(POLICY))
-    assert list(seconds) == ["parse and type-check", "solve and split", "prune", "warn", "lower", "print"]
+    analysis = ["parse and type-check", "solve and split", "prune", "warn"]
+    assert list(seconds) == [*analysis, "lower", "lower for GPUs", "print"]
     assert main(["build", str(POLICY), "-o", str(tmp_path / "policy"), "--timings"]) == 0
     assert [line.partition(":")[0] for line in capsys.readouterr().err.splitlines()] == list(seconds)
     assert files["__init__.py"] == (tmp_path / "policy" / "__init__.py").read_bytes()
