@@ -5,7 +5,7 @@ BIN = $(VENV)/bin
 # The tests start many interpreters, each of which would otherwise compile emlpc, and PyTorch, again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow lint benchmark
+.PHONY: demo test test-slow lint benchmark benchmark-gpu
 
 # Build the inertia model, train it for a moment, and show its equivariance error.
 demo: $(VENV)/has-test
@@ -26,6 +26,10 @@ lint: $(VENV)/has-dev
 
 benchmark: $(VENV)/has-bench
 	$(BIN)/python -m benchmarks
+
+# The tests of agreement and the times of a step, on a GPU. MLIP may name an interpreter that has that peer.
+benchmark-gpu: $(VENV)/has-dev
+	$(BIN)/python -m benchmarks.gpu $(if $(MLIP),--mlip $(MLIP))
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

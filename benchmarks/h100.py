@@ -49,10 +49,12 @@ _INSTRUCTION = re.compile(r"^\s+(?:ROOT )?%\S+ = (?:\(.*?\)|\S+) ([\w-]+)\((.*)$
 
 
 class Cost(NamedTuple):
-    """`launches` counts a loop's body once for each of its turns."""
+    """`launches` counts a loop's body once for each of its turns, but `flops` only once."""
 
     launches: int
+    flops: float
     temporary_bytes: int
+    all_bytes: int  # with the arguments and results
 
 
 def environment() -> dict[str, str] | None:
@@ -65,7 +67,7 @@ def environment() -> dict[str, str] | None:
         return None
     toolkit = Path(next(iter(compiler.submodule_search_locations)))
     flags = f"{os.environ.get('XLA_FLAGS', '')} --xla_gpu_cuda_data_dir={toolkit}"
-    return {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": flags.strip()}
+    return {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": flags.strip(), "TF_CPP_MIN_LOG_LEVEL": "2"}
 
 
 @cache
@@ -77,13 +79,25 @@ def _device() -> Any:
     return get_topology_desc("H100", "cuda", target_config=target, topology="1x1x1").devices[0]
 
 
-def compiled(function: Callable[..., Any], *args: Any, **jit_options: Any) -> Any:
+def cost(function: Callable[..., Any], *args: Any) -> Cost:
+    executable = compiled(function, *args)
+    memory = executable.memory_analysis()
+    held = memory.argument_size_in_bytes + memory.output_size_in_bytes
+    temporary = memory.temp_size_in_bytes
+    return Cost(kernels(executable.as_text()).total(), flops(executable), temporary, temporary + held)
+
+
+def compiled(function: Callable[..., Any], *args: Any) -> Any:
     """The function, compiled for arguments of these shapes on the card."""
     import jax
 
     there = jax.sharding.SingleDeviceSharding(_device())
-    shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=there), args)
-    return jax.jit(function, **jit_options).lower(*shapes).compile(_OPTIONS)
+
+    def placed(x: Any) -> Any:
+        return jax.ShapeDtypeStruct(x.shape, jax.dtypes.canonicalize_dtype(x.dtype), sharding=there)
+
+    shapes = jax.tree.map(placed, args)
+    return jax.jit(function).lower(*shapes).compile(_OPTIONS)
 
 
 def kernels(text: str) -> Counter[str]:

@@ -1,0 +1,89 @@
+"""On a GPU: the tests of agreement with the oracle, and then the time of an Adam step beside the peers'.
+
+    make benchmark-gpu [MLIP=PYTHON]
+    python -m benchmarks.gpu [--mlip PYTHON] [--rehearse]
+
+mlip needs an environment of its own, whose interpreter is named here; without one it is left out. So is emlp,
+unless it is installed. A rehearsal does the same on the CPU, with the quick tests and with small models.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from importlib.util import find_spec
+from typing import Any
+
+from benchmarks.paper import TASKS
+from benchmarks.timing import duration, print_table, ratio, run_python
+
+NO_GPU = """JAX finds no GPU here, so there is nothing to time.
+If this machine has one, install JAX for it, as by `pip install "jax[cuda12]"` in this environment.
+Without one, `python -m benchmarks.launches` compiles for an H100,
+and `python -m benchmarks.gpu --rehearse` tries this script on the CPU."""
+
+_TESTS = "tests/compiler/test_gpu_form.py", "tests/targets/test_platforms.py"
+_MORE_TESTS = "tests/compiler/test_examples.py", "tests/targets/test_jax_tools.py"
+_SMALL = {"mace": {"width": 2, "frames": 1}, "tagger": {"depth": 1}} | {task: {"width": 12} for task in TASKS}
+_DEVICE = (
+    "import jax, json; d = jax.devices()[0]; print(json.dumps([d.platform, d.device_kind, jax.__version__]))"
+)
+
+
+def _peers(task: str, args: Namespace) -> dict[str, dict[str, str]]:
+    """Each one's name in the job, and its interpreter if it has its own."""
+    if task == "mace":
+        return {f"mlip, {k}": {"who": k, "python": args.mlip} for k in ("e3j", "e3nn") if args.mlip}
+    if task == "tagger":
+        return {f"by hand, {layout}": {"who": layout} for layout in ("padded", "joined")}
+    names = ["mlp, batch first", "mlp, batch last", *["emlp"] * bool(find_spec("emlp"))]
+    return {name: {"who": name} for name in names}
+
+
+def _seconds(form: str, python: str = sys.executable, **job: Any) -> float:
+    job["measure"] = "time"
+    return run_python("-m", "benchmarks.gpu_jobs", json.dumps(job), python=python, EMLPC_FORM=form).result[
+        "seconds"
+    ]
+
+
+def _rows(task: str, args: Namespace) -> Iterator[list[str]]:
+    job = {"task": task} | (_SMALL[task] if args.rehearse else {})
+    ours = _seconds("gpu", who="emlpc", **job)
+    yield [task, "emlpc", duration(ours), ratio(1)]
+    others = {"emlpc, the CPU's form": {"who": "emlpc"}} | _peers(task, args)
+    for name, contender in others.items():
+        seconds = _seconds("cpu", **contender, **job)
+        yield [task, name, duration(seconds), ratio(seconds / ours)]
+
+
+def main() -> None:
+    tasks = [*TASKS, "mace", "tagger"]
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("--mlip", help="an interpreter that has mlip, and JAX for the GPU")
+    parser.add_argument("--rehearse", action="store_true", help="on the CPU; its times say nothing of a GPU")
+    parser.add_argument(
+        "--only", nargs="+", choices=["tests", *tasks], metavar="PART", help=f"of tests, {', '.join(tasks)}"
+    )
+    args = parser.parse_args()
+    parts = args.only or ["tests", *tasks]
+    if args.rehearse:
+        os.environ["JAX_PLATFORMS"] = "cpu"
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # some tests start a second process
+
+    platform, card, version = run_python("-c", _DEVICE).result
+    if platform != "gpu" and not args.rehearse:
+        raise SystemExit(NO_GPU)
+    print(f"{'A rehearsal on the CPU' if args.rehearse else card}, with JAX {version}\n", flush=True)
+    if "tests" in parts:
+        chosen = _TESTS if args.rehearse else (*_TESTS, *_MORE_TESTS, "-m", "")
+        if subprocess.run([sys.executable, "-m", "pytest", "-q", *chosen]).returncode:
+            raise SystemExit("the tests of agreement failed, so nothing was timed")
+    rows = (row for task in tasks if task in parts for row in _rows(task, args))
+    print_table(["model", "contender", "Adam step", "over emlpc's"], rows)
+
+
+if __name__ == "__main__":
+    main()
