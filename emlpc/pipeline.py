@@ -9,7 +9,7 @@ text → typed graph → block graph → tensor program → JAX | PyTorch | ONNX
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
 from time import perf_counter
@@ -87,26 +87,26 @@ def emit(
 ) -> dict[str, bytes]:
     """The files of a target's package. `options` are the target's own, such as ONNX's `named`."""
     program = tensor_program(graph, target, scalers)
-    more = {"for_gpu": gpu_program(graph, scalers)} if target == "jax" else {}
+    more = {"for_gpu": gpu_program(program, scalers)} if target == "jax" else {}
     with _stage("print"):
         return _printer(target).emit(program, trained, **options, **more)
 
 
-def gpu_program(graph: BlockGraph, scalers: Mapping[str, Scaler] | None = None) -> "Program":
-    """The JAX package's second program: the same function, lowered by a GPU's costs."""
+def gpu_program(program: "Program", scalers: Mapping[str, Scaler] | None = None) -> "Program":
+    """The JAX package's second program: the same blocks, already narrowed, lowered by a GPU's costs."""
     from emlpc.lower.program import lower
 
     with _stage("lower for GPUs"):
-        return lower(graph, scalers, _printer("jax").GPU_COSTS)
+        return lower(program.graph, scalers, replace(_printer("jax").GPU_COSTS, narrow=False))
 
 
 def jax_package(graph: BlockGraph, scalers: Mapping[str, Scaler] | None = None) -> ModuleType:
     """The JAX package, imported from memory. Its form for GPUs is compiled only if it is ever needed."""
     from emlpc.backends.loader import add_gpu_form, import_package
 
-    printer = _printer("jax")
-    package = import_package(printer.emit(tensor_program(graph, "jax", scalers)))
-    add_gpu_form(package, lambda: printer.emit(gpu_program(graph, scalers)))
+    printer, program = _printer("jax"), tensor_program(graph, "jax", scalers)
+    package = import_package(printer.emit(program))
+    add_gpu_form(package, lambda: printer.emit(gpu_program(program, scalers)))
     return package
 
 

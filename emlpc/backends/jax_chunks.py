@@ -16,7 +16,7 @@ Array = jax.Array
 Network = Callable[[Any, Any, Any], Any]
 
 # In numbers, summed over every value that is computed. Most are fused away, and few are alive at once.
-_MOST_AT_ONCE = 2**34  # a network with more than this runs in stages
+_MOST_AT_ONCE = 2**33  # a network with more than this runs in stages
 _MOST_IN_A_CHUNK = 2**31
 
 

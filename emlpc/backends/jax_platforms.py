@@ -4,10 +4,10 @@
 is traced. The other stays a Python function inside a primitive, and is traced only if the code is lowered
 for the other kind of device, as by `jax.export` or for arrays that were placed there. On a CPU machine,
 
-    y = unless_gpu(cpu_form(unless_gpu(x))) + if_gpu(gpu_form, x)
+    y = only(cpu_form(x)) + deferred(gpu_form, x)
 
-where each of the two primitives is lowered to zeros on the wrong kind of device. So in every derivative one
-form is dead code, and XLA drops it.
+where each of the two primitives is lowered to zeros on the wrong kind of device. The cotangent of x passes
+through `only` too. So in every derivative one form is dead code, and XLA drops it.
 """
 
 import os
@@ -51,7 +51,7 @@ def by_platform(cpu_form: Callable[..., Any], gpu_form: Callable[..., Any], *arg
         return traced(*args)
 
     real = [k for k, x in enumerate(arrays) if jnp.issubdtype(x.dtype, jnp.floating)]
-    gated = _replaced(arrays, real, _ONLY.get().bind(*(arrays[k] for k in real), gpu=gpu))
+    gated = _replaced(arrays, real, _only([arrays[k] for k in real], gpu, derivatives_alone=True))
     ys, results = jax.tree.flatten(traced(*jax.tree.unflatten(arguments, gated)))
 
     def flat(*arrays: Array) -> Sequence[Array]:
@@ -59,7 +59,7 @@ def by_platform(cpu_form: Callable[..., Any], gpu_form: Callable[..., Any], *arg
 
     others = _deferred(flat, arrays, ys, gpu=not gpu)
     # One at a time, so that JAX can still drop the work for an output that nobody reads.
-    sums = [_ONLY.get().bind(y, gpu=gpu)[0] + other for y, other in zip(ys, others, strict=True)]
+    sums = [_only([y], gpu)[0] + other for y, other in zip(ys, others, strict=True)]
     return jax.tree.unflatten(results, sums)
 
 
@@ -73,40 +73,50 @@ def _replaced(items: Sequence[Any], places: Sequence[int], new: Sequence[Any]) -
     return [changes.get(k, item) for k, item in enumerate(items)]
 
 
-def _register_lowerings(primitive: Primitive, compute: Callable[..., Any]) -> None:
-    """`compute` where the device is of the kind that the parameter `gpu` names, and zeros elsewhere."""
+def _on_one_kind(primitive: Primitive, compute: Flat) -> None:
+    """The primitive gives `compute(*operands, **parameters)` on the kind of device that `gpu` names.
 
-    def rule(on_gpu: bool, context: Any, *operands: Any, gpu: bool, **parameters: Any) -> Any:
-        if gpu == on_gpu:
-            return compute(context, *operands, **parameters)
-        zeros = mlir.lower_fun(lambda *_: [jax.lax.full(y.shape, 0, y.dtype) for y in context.avals_out])
-        return zeros(context, *operands)
+    Elsewhere it gives zeros. With `gpu=None` it computes on every device.
+    """
 
-    mlir.register_lowering(primitive, partial(rule, False))
+    def on(is_gpu: bool, *xs: Array, gpu: bool | None, **parameters: Any) -> Sequence[Array]:
+        if gpu in (is_gpu, None):
+            return compute(*xs, **parameters)
+        return [jax.lax.full(y.shape, 0, y.dtype) for y in parameters.get("types", xs)]
+
+    primitive.multiple_results = True
+    primitive.def_impl(lambda *xs, **parameters: on(_default_is_gpu(), *xs, **parameters))
+    mlir.register_lowering(primitive, mlir.lower_fun(partial(on, False)))
     for platform in _GPUS:
-        mlir.register_lowering(primitive, partial(rule, True), platform=platform)
+        mlir.register_lowering(primitive, mlir.lower_fun(partial(on, True)), platform=platform)
+
+
+def _only(xs: Sequence[Any], gpu: bool, derivatives_alone: bool = False) -> list[Any]:
+    """xs on one kind of device, and zeros on the other. That is linear, and its own transpose.
+
+    With `derivatives_alone` the values pass on every device, so that saved ones are right on any.
+    """
+    live = [k for k, x in enumerate(xs) if not isinstance(x, ad.Zero)]
+    where = {"gpu": None if derivatives_alone else gpu, "tangents_gpu": gpu}
+    return _replaced(xs, live, _ONLY.get().bind(*(xs[k] for k in live), **where) if live else [])
 
 
 def _define_only() -> Primitive:
-    """Its operands, on one kind of device. That is linear, and its own transpose."""
     primitive = Primitive("emlpc_only")
-    primitive.multiple_results = True
 
-    def on_nonzeros(values: Sequence[Any], gpu: bool) -> list[Any]:
-        live = [k for k, value in enumerate(values) if not isinstance(value, ad.Zero)]
-        return _replaced(values, live, primitive.bind(*(values[k] for k in live), gpu=gpu) if live else [])
+    def pushed(xs: Sequence[Array], dxs: Sequence[Any], **where: Any) -> Any:
+        return primitive.bind(*xs, **where), _only(dxs, where["tangents_gpu"])
 
-    def taylor(operands: Sequence[Array], series: Sequence[Sequence[Array]], *, gpu: bool) -> Any:
-        return primitive.bind(*operands, gpu=gpu), [primitive.bind(*terms, gpu=gpu) for terms in series]
+    def taylor(xs: Sequence[Array], series: Sequence[Sequence[Array]], **where: Any) -> Any:
+        return primitive.bind(*xs, **where), [primitive.bind(*terms, **where) for terms in series]
 
-    primitive.def_impl(lambda *xs, gpu: jax.jit(partial(primitive.bind, gpu=gpu))(*xs))
-    primitive.def_abstract_eval(lambda *xs, gpu: xs)
-    ad.primitive_jvps[primitive] = lambda xs, dxs, gpu: (primitive.bind(*xs, gpu=gpu), on_nonzeros(dxs, gpu))
-    ad.primitive_transposes[primitive] = lambda gs, *xs, gpu: on_nonzeros(gs, gpu)
-    batching.primitive_batchers[primitive] = lambda xs, axes, gpu: (primitive.bind(*xs, gpu=gpu), axes)
+    _on_one_kind(primitive, lambda *xs, tangents_gpu: xs)
+    primitive.def_abstract_eval(lambda *xs, **where: xs)
+    ad.primitive_jvps[primitive] = pushed
+    ad.primitive_transposes[primitive] = lambda gs, *xs, gpu, tangents_gpu: _only(gs, tangents_gpu)
+    batching.primitive_batchers[primitive] = lambda xs, axes, **where: (primitive.bind(*xs, **where), axes)
     taylor_rules: dict[Primitive, Any] = jet.jet_rules
     taylor_rules[primitive] = taylor
-    _register_lowerings(primitive, lambda context, *operands: operands)
     return primitive
 
 
@@ -184,17 +194,13 @@ def _runs(items: Sequence[Array], length: int) -> list[list[Array]]:
 
 def _define_deferred() -> Primitive:
     primitive = Primitive("emlpc_deferred")
-    primitive.multiple_results = True
-    primitive.def_impl(lambda *xs, **parameters: jax.jit(partial(primitive.bind, **parameters))(*xs))
+    _on_one_kind(primitive, lambda *xs, function, types: function(*xs))
     primitive.def_abstract_eval(lambda *xs, function, types, gpu: types)
     ad.primitive_jvps[primitive] = _pushed
     ad.primitive_transposes[primitive] = _pulled
     batching.primitive_batchers[primitive] = _mapped
     taylor_rules: dict[Primitive, Any] = jet.jet_rules
     taylor_rules[primitive] = _taylor
-    _register_lowerings(
-        primitive, lambda context, *xs, function, types: mlir.lower_fun(function)(context, *xs)
-    )
     return primitive
 
 

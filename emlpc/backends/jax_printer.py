@@ -80,7 +80,8 @@ def emit(
     gpu_source = Template(resource("jax_gpu_form.py.in")).substitute(gpu_fields)
     fields["modules"] = f"from . import _gpu\n{fields['modules']}"
     contents = python_package("jax", program.graph, code, trained, {"_gpu.py": gpu_source}, **fields)
-    return contents | {"gpu_constants.npz": archive(gpu_code.constants)}
+    small = {k: x.astype(np.int32) if x.dtype.kind == "i" else x for k, x in gpu_code.constants.items()}
+    return contents | {"gpu_constants.npz": archive(small)}
 
 
 def _listing(program: Program) -> Listing:

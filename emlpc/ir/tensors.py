@@ -8,7 +8,6 @@ what each op computes.
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
-from hashlib import sha256
 from typing import Literal, TypeAlias
 
 from emlpc.algebra.matrices import Array
@@ -29,10 +28,14 @@ class Data:
 
     @cached_property
     def _key(self) -> tuple[object, ...]:
-        return self.array.shape, self.array.dtype.kind, sha256(self.array.tobytes()).digest()
+        """Only a few hundred entries, since a table of indices can have millions."""
+        sample = self.array.flat[:: 1 + self.array.size // 509]
+        return self.array.shape, self.array.dtype.kind, sample.tobytes()
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Data) and self._key == other._key
+        if not (isinstance(other, Data) and self._key == other._key):
+            return False
+        return self.array is other.array or self.array.tobytes() == other.array.tobytes()
 
     def __hash__(self) -> int:
         return hash(self._key)

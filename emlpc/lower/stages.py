@@ -39,71 +39,79 @@ class Stage:
 
 def stages(program: Program) -> list[Stage | Statement]:
     """The stages, and the statements that belong to none, in an order in which they can run."""
-    statements = {statement.tensor: statement for statement in program.statements}
-    local = {y: rows for y in statements if (rows := _works_by_rows(y))}
-    summed = {y: rows for y in statements if (rows := _sums_rows(y))}
+    return _Cutting(program).steps()
 
-    # A tensor's level counts the ties before it. Stages of one level do not depend on each other.
-    levels: dict[Tensor, int] = {}
-    for y in statements:
-        tied = (x in local and not (y in local and _is_chunked(y, k)) for k, x in enumerate(y.inputs))
-        levels[y] = max((levels[x] + tie for x, tie in zip(y.inputs, tied, strict=True)), default=0)
-        if y in summed:
-            levels[y] = 1 + max(levels[x] for x in y.inputs)
 
-    wanted: dict[tuple[int, Symbol], dict[Tensor, None]] = defaultdict(dict)  # each stage's results and sums
+class _Cutting:
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.statements = {statement.tensor: statement for statement in program.statements}
+        self.local = {y: rows for y in self.statements if (rows := _works_by_rows(y))}
+        self.summed = {y: rows for y in self.statements if (rows := _sums_rows(y))}
+        self.levels: dict[Tensor, int] = {}  # the ties before it. Stages of one level are independent.
+        self.wanted: dict[tuple[int, Symbol], dict[Tensor, None]] = defaultdict(dict)  # results and sums
+        for y in self.statements:
+            self._place(y)
+        for y in program.outputs.values():
+            self._keep(y)
 
-    def keep(x: Tensor) -> None:
-        if x in local:
-            wanted[levels[x], local[x]][x] = None
+    def _place(self, y: Tensor) -> None:
+        """Find its level, and keep whatever it reads whole."""
+        if y in self.summed:
+            level = max(self.levels[x] for x in y.inputs)
+            self.wanted[level, self.summed[y]][y] = None
+            self.levels[y] = level + 1
+            return
+        whole = [x for k, x in enumerate(y.inputs) if not (y in self.local and _is_chunked(y, k))]
+        self.levels[y] = max((self.levels[x] + (x in self.local and x in whole) for x in y.inputs), default=0)
+        for x in whole:
+            self._keep(x)
+        # A maximum's derivative looks for the entries that equal it. Computed again, they might not.
+        if isinstance(y.op, t.Reduce) and y.op.how == "max" and y.inputs[0].op != t.Map("stop_gradient"):
+            self._keep(y.inputs[0])
 
-    for y in statements:
-        if y in summed:
-            wanted[levels[y] - 1, summed[y]][y] = None
-        for k, x in enumerate(y.inputs):
-            if y not in summed and not (y in local and _is_chunked(y, k)):
-                keep(x)
-    for y in program.outputs.values():
-        keep(y)
+    def _keep(self, x: Tensor) -> None:
+        if x in self.local:
+            self.wanted[self.levels[x], self.local[x]][x] = None
 
-    steps: list[tuple[float, Stage | Statement]] = []
-    while wanted:  # from the last, as a stage adds to what the earlier ones must give
-        level, rows = max(wanted)
-        results = wanted.pop((level, rows))
-        edges = isinstance(program.graph.sets.get(rows.name.partition(".")[0]), sets.Edges)
-        narrow = _KEPT_ON_EDGES if edges else _KEPT_ON_ELEMENTS
+    def steps(self) -> list[Stage | Statement]:
+        others = (y for y in self.statements if y not in self.local and y not in self.summed)
+        steps: list[tuple[float, Stage | Statement]] = [(self.levels[y], self.statements[y]) for y in others]
+        while self.wanted:  # from the last, as a stage adds to what the earlier ones must give
+            level, rows = max(self.wanted)
+            steps.append((level + 0.5, self._stage(level, rows)))
+        return [step for _, step in sorted(steps, key=lambda pair: pair[0])]
+
+    def _stage(self, level: int, rows: Symbol) -> Stage:
+        """Walk back from its results, up to values that are given or kept."""
+        wanted = self.wanted.pop((level, rows))
         inside: set[Tensor] = set()
         whole: dict[Tensor, None] = {}
         chunked: dict[Tensor, None] = {}
-        waiting = [x for y in results for x in (y.inputs if y in summed else [y])]
+        waiting = [x for y in wanted for x in (y.inputs if y in self.summed else [y])]
         while waiting:
             y = waiting.pop()
             if y in inside or y in chunked:
                 continue
-            is_kept = levels[y] < level and per_row(y.shape) <= narrow and not isinstance(y.op, _CHEAP)
-            if y not in local or is_kept:
-                keep(y)
+            if y not in self.local or (self.levels[y] < level and self._is_worth_keeping(y)):
+                self._keep(y)
                 chunked[y] = None
                 continue
             inside.add(y)
-            for k, x in enumerate(y.inputs):
-                if _is_chunked(y, k):
-                    waiting.append(x)
-                else:
-                    whole[x] = None
-        stage = Stage(
-            rows,
-            tuple(statement for y, statement in statements.items() if y in inside),
-            tuple(whole),
-            tuple(chunked),
-            tuple(y for y in results if y not in summed),
-            tuple(y for y in results if y in summed),
-        )
-        steps.append((level + 0.5, stage))
-    steps += [
-        (levels[y], statement) for y, statement in statements.items() if y not in local and y not in summed
-    ]
-    return [step for _, step in sorted(steps, key=lambda pair: pair[0])]
+            waiting += (x for k, x in enumerate(y.inputs) if _is_chunked(y, k))
+            whole |= {x: None for k, x in enumerate(y.inputs) if not _is_chunked(y, k)}
+        statements = tuple(statement for y, statement in self.statements.items() if y in inside)
+        results = tuple(y for y in wanted if y not in self.summed)
+        sums = tuple(y for y in wanted if y in self.summed)
+        return Stage(rows, statements, tuple(whole), tuple(chunked), results, sums)
+
+    def _is_worth_keeping(self, y: Tensor) -> bool:
+        rows = self.local[y]
+        if y in self.wanted.get((self.levels[y], rows), ()):
+            return True
+        on_edges = isinstance(self.program.graph.sets.get(rows.name.partition(".")[0]), sets.Edges)
+        is_narrow = per_row(y.shape) <= (_KEPT_ON_EDGES if on_edges else _KEPT_ON_ELEMENTS)
+        return is_narrow and not isinstance(y.op, _CHEAP)
 
 
 def _rows(x: Tensor) -> Symbol | None:

@@ -26,8 +26,8 @@ KEY, ORDER = jax.random.key(2), np.array([2, 0, 1])
 
 
 @pytest.fixture(autouse=True)
-def float64():
-    with jax.enable_x64(True):
+def float64_on_the_cpu():
+    with jax.enable_x64(True), jax.default_device("cpu"):
         yield
 
 
@@ -87,6 +87,26 @@ def test_the_form_for_gpus_is_compiled_only_when_code_is_lowered_for_one(monkeyp
     step = jax.jit(jax.grad(lambda params, x: model.apply(params, x).sum())).trace(params, ROWS)
     assert DENSE not in step.lower().as_text() and not made
     assert DENSE in step.lower(lowering_platforms=("cuda",)).as_text() and len(made) == 1
+
+
+@pytest.mark.slow
+def test_one_export_serves_both_kinds_of_device_at_any_batch_size():
+    model = emlpc.compile_source(LAYER)
+    params, rows = model.init(KEY, float), jax.ShapeDtypeStruct(jax.export.symbolic_shape("n, 24"), float)
+    step = jax.jit(jax.grad(lambda params, x: (model.apply(params, x) ** 2).sum()))
+    exported = jax.export.export(step, platforms=["cpu", "cuda"])(params, rows)
+    assert DENSE in exported.mlir_module()
+    assert relative(exported.call(params, ROWS), step(params, ROWS)) < 1e-13
+
+
+@pytest.mark.parametrize("default_is_gpu", [False, True])
+def test_without_jit_the_default_device_s_form_runs(default_is_gpu, monkeypatch):
+    monkeypatch.setattr(jax_platforms, "_default_is_gpu", lambda: default_is_gpu)
+    with jax.disable_jit():
+        slope = jax.grad(lambda x: jax_platforms.by_platform(lambda x: 2 * x, lambda x: 3 * x, x))(
+            jnp.ones(())
+        )
+    assert slope == 2 + default_is_gpu
 
 
 def test_a_built_package_holds_both_forms_and_the_environment_can_force_one(monkeypatch):

@@ -1,7 +1,7 @@
 """A block, entry by entry: each of its numbers as a sum of products of its inputs' numbers and weights."""
 
 from collections.abc import Mapping, Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 from math import prod
 
 import numpy as np
@@ -17,6 +17,7 @@ from emlpc.lower.packing.terms import Terms
 _ROUNDING = 1e-14  # of an entry of a basis, over the element's largest
 
 
+@lru_cache(maxsize=256)
 def numbering(shape: Shape, layout: Layout) -> Array:
     """The number of each entry, as (copies, *sites, fibre). They count in the order of storage."""
     axes = layout.axes(shape).all

@@ -112,34 +112,39 @@ def summed(terms: Terms, read: Callable[[Array], Named], axis: Callable[[int], A
     a table (length, sums), to be added up along its first axis. No scatter is needed, so the result does
     not depend on the order in which a GPU's threads run.
     """
-    counts = terms.counts
-    targets = np.flatnonzero(counts)
-    lengths = 2 ** np.ceil(np.log2(counts[targets])).astype(int)
-    by_target, firsts = np.argsort(terms.targets, kind="stable"), np.cumsum(counts) - counts
-
-    groups = {int(length): targets[lengths == length] for length in np.flatnonzero(np.bincount(lengths))}
-    places = [np.arange(length)[:, None] for length in groups]
-    real = [place < counts[own] for place, own in zip(places, groups.values(), strict=True)]
-    tables = [firsts[own] + place % counts[own] for place, own in zip(places, groups.values(), strict=True)]
-    padded = terms.chosen(by_target[np.concatenate([table.ravel() for table in tables])])
-    coefficients = padded.coefficients * np.concatenate([mask.ravel() for mask in real])
-
+    padded, groups = _in_tables(terms)
     count = len(padded)
     gathered = read(np.concatenate(padded.factors))
     every, each = axis(count * len(padded.factors)), axis(count)
-    factors = [
-        gathered.taken(every, range(start, start + count), each)
-        for start in range(0, size_of([every]), count)
-    ]
-    products = named.multiply(reduce(named.multiply, factors), Named.of(coefficients, [each]))
+    runs = (range(k * count, (k + 1) * count) for k in range(len(padded.factors)))
+    products = reduce(named.multiply, (gathered.taken(every, run, each) for run in runs))
+    products = named.multiply(products, Named.of(padded.coefficients, [each]))
 
     sums, start = [], 0
-    for length, own in groups.items():
-        run, kept = axis(length * len(own)), axis(len(own))
+    for length, targets in groups.items():
+        stop = start + length * len(targets)
+        flat, kept = axis(stop - start), axis(len(targets))
         along = Axis("term", length, (kept.rank[0] - 0.5,))
-        table = products.taken(each, range(start, start + size_of([run])), run).regrouped(
-            [run], [along, kept]
-        )
+        table = products.taken(each, range(start, stop), flat).regrouped([flat], [along, kept])
         sums.append((table.reduced([along]), kept))
-        start += size_of([run])
-    return named.concat(sums, axis(len(targets))), np.concatenate(list(groups.values()))
+        start = stop
+    order = np.concatenate(list(groups.values()))
+    return named.concat(sums, axis(len(order))), order
+
+
+def _in_tables(terms: Terms) -> tuple[Terms, dict[int, Array]]:
+    """The tables' terms, row by row; and for each length, the targets of that table's columns.
+
+    A short column starts over at its first term, with the coefficient 0.
+    """
+    counts = terms.counts
+    firsts, targets = np.cumsum(counts) - counts, np.flatnonzero(counts)
+    lengths = 2 ** np.ceil(np.log2(counts[targets])).astype(int)
+    groups = {int(length): targets[lengths == length] for length in np.flatnonzero(np.bincount(lengths))}
+    places, real = [], []
+    for length, own in groups.items():
+        row = np.arange(length)[:, None]
+        places.append((firsts[own] + row % counts[own]).ravel())
+        real.append((row < counts[own]).ravel())
+    padded = terms.chosen(terms.by_target[np.concatenate(places)])
+    return replace(padded, coefficients=padded.coefficients * np.concatenate(real)), groups

@@ -38,6 +38,11 @@ class Terms:
     def has_sums(self) -> bool:
         return bool(self.counts.max(initial=0) > 1)
 
+    @property
+    def by_target(self) -> Array:
+        """The terms in the order of their targets. Distinct keys sort much sooner than ties do."""
+        return np.sort(self.targets << 32 | np.arange(len(self))) & 2**32 - 1
+
     def chosen(self, terms: Array) -> "Terms":
         factors = tuple(factor[terms] for factor in self.factors)
         return Terms(self.size, self.targets[terms], factors, self.coefficients[terms])
@@ -49,21 +54,24 @@ class Terms:
 
     def substituted(self, k: int, x: "Terms") -> "Terms":
         """With xₖ given by a sparse matrix. Where an entry of xₖ is a sum, the terms are multiplied out."""
-        counts, wanted = x.counts, self.factors[k]
-        outer = np.repeat(np.arange(len(self)), counts[wanted])
-        firsts = np.cumsum(counts) - counts
-        inner = np.argsort(x.targets, kind="stable")[firsts[wanted][outer] + places_in_runs(counts[wanted])]
-        repeated = self.chosen(outer)
+        counts, repeated, places = x.counts, self, self.factors[k]
+        if (counts != 1).any():
+            repeated = self.chosen(np.repeat(np.arange(len(self)), counts[places]))
+            firsts = np.cumsum(counts) - counts
+            places = firsts[repeated.factors[k]] + _places_in_runs(counts[places])
+        inner = x.by_target[places]
         factors = (*repeated.factors[:k], x.factors[0][inner], *repeated.factors[k + 1 :])
         return replace(repeated, factors=factors, coefficients=repeated.coefficients * x.coefficients[inner])
 
 
-def places_in_runs(lengths: Array) -> Array:
+def _places_in_runs(lengths: Array) -> Array:
     """[0, 1, 2, 0, 1] for the lengths [3, 2]."""
     return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
 
 
 def added(size: int, parts: Sequence[Terms]) -> Terms:
+    if len(parts) == 1:
+        return replace(parts[0], size=size)
     if not parts:
         return Terms(size, np.zeros(0, int), (np.zeros(0, int),), np.zeros(0))
     factors = tuple(map(np.concatenate, zip(*(part.factors for part in parts), strict=True)))
