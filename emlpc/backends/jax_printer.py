@@ -24,13 +24,13 @@ from emlpc.lower.costs import Costs
 
 COSTS = Costs(pads=True, tiled_from=64)
 
-# An H100 does about 25 million multiply-adds in float32 in a microsecond. It takes about 2.5 µs for the
+# An H100 does about 25 million multiply-adds in float32 in a microsecond. It takes nearly 2 µs for the
 # smallest kernel, and moves a number to or from memory in the time of 30 multiply-adds.
 GPU_COSTS = Costs(
     machine=XLA_GPU,
     batch=512,
     element=30,
-    operation=6e7,
+    operation=4.5e7,
     pads=True,
     tiled_from=64,
     fold=False,

@@ -123,7 +123,7 @@ Machine = Interpreter | Compiler
 PYTORCH = Interpreter()
 ONNX_RUNTIME = Interpreter(folds_weights=True)
 XLA_CPU = Compiler(sparse_terms=64)
-XLA_GPU = Compiler(element=30, kernel=6e7, largest_table=4096)
+XLA_GPU = Compiler(element=30, kernel=4.5e7, largest_table=4096)
 
 
 def plan(contraction: Contraction, machine: Machine) -> Plan:

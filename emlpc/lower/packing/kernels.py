@@ -48,7 +48,8 @@ class Kernels:
         if not len(terms):
             return added(terms.size, [])
         read, weights = terms.factors
-        x, held = self._packs.covering(read, launch / terms.size)
+        spare = launch / 2 / terms.size  # with its derivatives, a slice is about half as many kernels as this
+        x, held = self._packs.covering(read, spare)
         rows = np.zeros(held[-1] + 1, int)
         rows[held] = np.arange(len(held))
         size = len(held) * terms.size
