@@ -21,7 +21,7 @@ ORDER = [
         "layers",
         "oracle",
     ),
-    *("elaborate", "passes", "lower", "backends"),
+    *("elaborate", "passes", "lower", "loops", "backends", "native"),
     *("pipeline", "checkpoint", "bases", "model", "explain", "tracing", "symmetries", "verify"),
     *("training", "lsp", "cli"),
     *("__init__", "__main__"),

@@ -52,6 +52,7 @@ class Code(StrEnum):
     CHECKPOINT = "E0402"
     TRAINING = "E0403"
     NOT_FINITE = "E0404"
+    NO_COMPILER = "E0405"
 
     # Warnings
     CONSTANT_OUTPUT = "W0001"

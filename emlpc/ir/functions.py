@@ -7,7 +7,7 @@ the editors and every backend read it from there.
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
-from math import pi
+from math import inf, nan, pi
 from types import ModuleType
 from typing import Any
 
@@ -29,6 +29,8 @@ class Function:
                  so a branch must look at `x.real` alone.
     slope        f'(x), from x and y = f(x). It is None where the derivative is 0.
     jax, torch   Python source, with `{}` for the argument, or `{0}` if it is needed twice.
+    c            C source for a vector `{0}`, with the macros of `backends/c/vectors.h` and `functions.h`.
+                 `EACH(name, {0})` calls any function of libm on each lane.
     onnx         The name of an ONNX operator, or a function that adds several to a graph.
     onnx_quick   The same, if there is a quicker way that loses values below 1e-7. Hidden layers use it.
     odd          f(-x) = -f(x), so f also commutes with signed permutations.
@@ -42,6 +44,7 @@ class Function:
     slope: Callable[[Formula, Formula], Formula] | None
     jax: str
     torch: str
+    c: str
     onnx: str | Callable[[OnnxGraph, str], str]
     onnx_quick: str | Callable[[OnnxGraph, str], str] | None = None
     odd: bool = False
@@ -132,6 +135,7 @@ FUNCTIONS = {
         slope=lambda x, y: x.apply("sigmoid") + y * (1 - x.apply("sigmoid")),
         jax="jax.nn.silu({})",
         torch="F.silu({})",
+        c="{0} * sigmoid({0})",
         onnx=lambda g, x: g.node("Mul", x, g.apply("sigmoid", x)),
         onnx_quick=lambda g, x: g.node("Mul", x, g.node("Sigmoid", x)),
         keeps_zero=True,
@@ -142,6 +146,7 @@ FUNCTIONS = {
         slope=lambda x, y: x.apply("step"),
         jax="rt.relu({})",
         torch="torch.relu({})",
+        c="WHERE({0} <= 0, NUMBER(0), {0})",
         onnx="Relu",
         keeps_zero=True,
         mean_square=0.5,
@@ -151,6 +156,7 @@ FUNCTIONS = {
         slope=lambda x, y: (-(-x).apply("relu")).apply("exp"),
         jax="jax.nn.elu({})",
         torch="F.elu({})",
+        c="WHERE({0} > 0, {0}, exp_minus_1({0}))",
         onnx=_elu_onnx,
         onnx_quick="Elu",
         keeps_zero=True,
@@ -161,6 +167,7 @@ FUNCTIONS = {
         slope=lambda x, y: _gelu_gate(x) + y * (1 - _gelu_gate(x)) * (_GELU_A + 3 * _GELU_B * (x * x)),
         jax="jax.nn.gelu({})",
         torch='F.gelu({}, approximate="tanh")',
+        c=f"{{0}} * sigmoid({{0}} * (NUMBER({_GELU_A}) + NUMBER({_GELU_B}) * {{0}} * {{0}}))",
         onnx=lambda g, x: g.node("Mul", x, g.apply("sigmoid", _gelu_argument_onnx(g, x))),
         onnx_quick=lambda g, x: g.node("Mul", x, g.node("Sigmoid", _gelu_argument_onnx(g, x))),
         keeps_zero=True,
@@ -171,6 +178,7 @@ FUNCTIONS = {
         slope=lambda x, y: 1 - y * y,
         jax="jnp.tanh({})",
         torch="torch.tanh({})",
+        c="hyperbolic_tangent({0})",
         onnx="Tanh",
         odd=True,
         keeps_zero=True,
@@ -181,6 +189,7 @@ FUNCTIONS = {
         slope=lambda x, y: y * (1 - y),
         jax="jax.nn.sigmoid({})",
         torch="torch.sigmoid({})",
+        c="sigmoid({0})",
         onnx=_sigmoid_onnx,
         onnx_quick="Sigmoid",
         mean_square=0.293,
@@ -190,6 +199,7 @@ FUNCTIONS = {
         slope=lambda x, y: x.apply("sigmoid"),
         jax="rt.softplus({})",
         torch="F.softplus({}, threshold=40)",  # linear from there on; the default, 20, is off by 2e-9
+        c="WHERE({0} > 0, {0}, NUMBER(0)) + log_1_plus(exponential(-absolute({0})), live)",
         onnx="Softplus",
         mean_square=0.921,
     ),
@@ -198,6 +208,7 @@ FUNCTIONS = {
         slope=lambda x, y: y,
         jax="jnp.exp({})",
         torch="torch.exp({})",
+        c="exponential({0})",
         onnx="Exp",
         singular=True,
     ),
@@ -206,6 +217,7 @@ FUNCTIONS = {
         slope=lambda x, y: x**-1.0,
         jax="jnp.log({})",
         torch="torch.log({})",
+        c="EACH(log, {0})",
         onnx="Log",
         singular=True,
     ),
@@ -214,6 +226,7 @@ FUNCTIONS = {
         slope=lambda x, y: (1 + x) ** -1.0,
         jax="jnp.log1p({})",
         torch="torch.log1p({})",
+        c="log_1_plus({0}, live)",
         onnx=_log1p_onnx,
         keeps_zero=True,
         singular=True,
@@ -223,6 +236,7 @@ FUNCTIONS = {
         slope=lambda x, y: (1 + x * x) ** -0.5,
         jax="jnp.arcsinh({})",
         torch="torch.asinh({})",
+        c="EACH(asinh, {0})",
         onnx="Asinh",
         odd=True,
         keeps_zero=True,
@@ -233,6 +247,7 @@ FUNCTIONS = {
         slope=lambda x, y: _erf_slope(x),
         jax="jax.lax.erf({})",
         torch="torch.erf({})",
+        c="EACH(erf, {0})",
         onnx="Erf",
         odd=True,
         keeps_zero=True,
@@ -243,6 +258,7 @@ FUNCTIONS = {
         slope=lambda x, y: -_erf_slope(x),
         jax="jax.lax.erfc({})",
         torch="torch.erfc({})",
+        c="EACH(erfc, {0})",
         onnx=_erfc_onnx,
         onnx_quick=lambda g, x: g.node("Sub", g.floats(1), g.node("Erf", x)),
         mean_square=1.465,
@@ -252,6 +268,7 @@ FUNCTIONS = {
         slope=lambda x, y: 0.5 * y**-1.0,
         jax="jnp.sqrt({})",
         torch="torch.sqrt({})",
+        c="square_root({0})",
         onnx="Sqrt",
         keeps_zero=True,
         singular=True,
@@ -261,6 +278,7 @@ FUNCTIONS = {
         slope=lambda x, y: x.apply("cos"),
         jax="jnp.sin({})",
         torch="torch.sin({})",
+        c="sine({0}, 0, live)",
         onnx="Sin",
         odd=True,
         keeps_zero=True,
@@ -271,6 +289,7 @@ FUNCTIONS = {
         slope=lambda x, y: -x.apply("sin"),
         jax="jnp.cos({})",
         torch="torch.cos({})",
+        c="sine({0}, 1, live)",
         onnx="Cos",
         mean_square=0.568,
     ),
@@ -279,6 +298,7 @@ FUNCTIONS = {
         slope=lambda x, y: x.apply("sign"),
         jax="jnp.abs({})",
         torch="torch.abs({})",
+        c="absolute({0})",
         onnx="Abs",
         keeps_zero=True,
     ),
@@ -287,6 +307,7 @@ FUNCTIONS = {
         slope=None,
         jax="jnp.sign({})",
         torch="torch.sign({})",
+        c="sign({0})",
         onnx="Sign",
         odd=True,
         keeps_zero=True,
@@ -296,6 +317,7 @@ FUNCTIONS = {
         slope=None,
         jax="jax.lax.stop_gradient({})",
         torch="torch.detach({})",
+        c="{0}",
         onnx="Identity",
         odd=True,
         keeps_zero=True,
@@ -306,11 +328,62 @@ FUNCTIONS = {
         slope=None,
         jax="jnp.sign(rt.relu({}))",
         torch="torch.sign(torch.relu({}))",
+        c="WHERE({0} <= 0, NUMBER(0), sign({0}))",
         onnx=lambda g, x: g.node("Sign", g.node("Relu", x)),
         keeps_zero=True,
         public=False,
     ),
+    "zero_if_lowest": Function(
+        value=lambda xp, x: xp.where(x.real == -inf, 0, x),
+        slope=lambda x, y: 1 + 0 * y,
+        jax="jnp.where({0} == -jnp.inf, 0, {0})",
+        torch="torch.where({0} == -torch.inf, 0, {0})",
+        c="WHERE({0} == NUMBER(-INFINITY), NUMBER(0), {0})",
+        onnx=lambda g, x: g.node("Where", g.node("Equal", x, g.floats(-inf)), g.floats(0), x),
+        keeps_zero=True,
+        public=False,
+    ),
+    # The next three serve `lower/tables.py`. "deviation" is 0 with a slope of 1, as x - x₀ is at x₀.
+    "deviation": Function(
+        value=lambda xp, x: x - _stopped(xp, x),
+        slope=lambda x, y: y.apply("step") + 1,
+        jax="({0} - jax.lax.stop_gradient({0}))",
+        torch="({0} - torch.detach({0}))",
+        c="NUMBER(0)",
+        onnx=lambda g, x: g.node("Sub", x, x),
+        public=False,
+    ),
+    "floor": Function(
+        value=lambda xp, x: xp.floor(x.real),
+        slope=None,
+        jax="jnp.floor({})",
+        torch="torch.floor({})",
+        c="rounded_down({0})",
+        onnx="Floor",
+        keeps_zero=True,
+        public=False,
+    ),
+    "guard": Function(
+        value=lambda xp, x: xp.where(x.real <= 0, 0, xp.nan),
+        slope=None,
+        jax="jnp.where({} <= 0, 0, jnp.nan)",
+        torch="torch.where({} <= 0, 0, torch.nan)",
+        c="WHERE({0} <= 0, NUMBER(0), NUMBER(NAN))",
+        onnx=lambda g, x: g.node("Where", g.node("LessOrEqual", x, g.floats(0)), g.floats(0), g.floats(nan)),
+        keeps_zero=True,
+        singular=True,
+        public=False,
+    ),
 }
+
+
+def _power_in_c(exponent: float) -> str:
+    """Small whole and half powers are products, as x⁻¹·⁵ = 1 / (x · √x) is."""
+    if 2 * exponent not in range(-16, 17):
+        return f"each_power({{0}}, (real){exponent!r}, live)"
+    whole, half = divmod(int(2 * abs(exponent)), 2)
+    product = " * ".join(["{0}"] * whole + ["square_root({0})"] * half) or "NUMBER(1)"
+    return f"1 / ({product})" if exponent < 0 else product
 
 
 def _power(exponent: float) -> Function:
@@ -330,6 +403,7 @@ def _power(exponent: float) -> Function:
         slope=(lambda x, y: exponent * x ** (exponent - 1)) if exponent else None,
         jax=f"rt.power({{}}, {exponent!r})",
         torch=f"torch.pow({{}}, {exponent!r})",
+        c=_power_in_c(exponent),
         onnx=onnx,
         keeps_zero=exponent > 0,
         singular=exponent < 0 or not whole,
@@ -353,6 +427,7 @@ def _guarded_power(exponent: float) -> Function:
         slope=(lambda x, y: exponent * x.apply("guarded_power", exponent - 1)) if exponent else None,
         jax=f"rt.guarded_power({{}}, {exponent!r}, {NORM_FLOOR!r})",
         torch=f"rt.guarded_power({{}}, {exponent!r}, {NORM_FLOOR!r})",
+        c=f"WHERE({{0}} <= NUMBER({NORM_FLOOR!r}), NUMBER(0), {_power_in_c(exponent)})",
         onnx=onnx,
         keeps_zero=True,
         public=False,
@@ -366,6 +441,7 @@ def _at_least(bound: float) -> Function:
         slope=lambda x, y: 1 - (bound - x).apply("step"),
         jax=f"jnp.where({{0}} < {bound!r}, {bound!r}, {{0}})",
         torch=f"torch.clamp({{}}, min={bound!r})",
+        c=f"WHERE({{0}} < NUMBER({bound!r}), NUMBER({bound!r}), {{0}})",
         onnx=lambda g, x: g.node("Max", x, g.floats(bound)),
         keeps_zero=bound <= 0,
         public=False,
@@ -379,6 +455,7 @@ def _at_most(bound: float) -> Function:
         slope=lambda x, y: 1 - (x - bound).apply("step"),
         jax=f"jnp.where({{0}} > {bound!r}, {bound!r}, {{0}})",
         torch=f"torch.clamp({{}}, max={bound!r})",
+        c=f"WHERE({{0}} > NUMBER({bound!r}), NUMBER({bound!r}), {{0}})",
         onnx=lambda g, x: g.node("Min", x, g.floats(bound)),
         keeps_zero=bound >= 0,
         public=False,

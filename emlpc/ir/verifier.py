@@ -41,6 +41,8 @@ def _has_its_dtype(y: Tensor) -> bool:
         return False
     if y.value is not None:
         return (y.value.dtype.kind == "i") == (y.dtype is DType.INDEX)
+    if y.op == t.Map("floor"):  # it alone can make an index of a real number
+        return dtypes == [DType.REAL]
     moves_indices = isinstance(y.op, t.Argument | t.Reshape | t.Transpose | t.Slice | t.Gather)
     return all(dtype is y.dtype for dtype in dtypes) and (y.dtype is DType.REAL or moves_indices)
 

@@ -20,11 +20,13 @@ from emlpc.lower.messages import sum_in_tiles, tiled_sets
 from emlpc.lower.named import Axis, Named
 from emlpc.lower.narrow import narrow
 from emlpc.lower.packing.layers import Packing
+from emlpc.lower.pair_attention import attend_by_pairs
 from emlpc.lower.ports import Ports
 from emlpc.lower.regroup import folded_products, merged_products
 from emlpc.lower.reverse import gradients
 from emlpc.lower.schedule import rewritten
 from emlpc.lower.sets import Rows
+from emlpc.lower.tables import Tables
 
 
 def lower(
@@ -56,12 +58,14 @@ class _Lowering:
         self.operands = Operands(self.values, self.rows, costs)
         self.linear = LinearLowering(self.layout, costs, graph.weights, self.operands)
         self.convolutions = Convolutions(graph, self.values, self.rows, self.linear)
+        self.tables = Tables(graph, costs.tables)
+        self.by_pairs = costs.attend_by_pairs
         self.ways: dict[int, set[str]] = defaultdict(set)
 
     def program(self) -> Program:
         graph = self.graph
         for block in self.packing.other_blocks():
-            self.values[block] = self._value(block).sorted()
+            self.values[block] = self.tables.value(block, self._value(block).sorted())
         outputs = {
             name: self.ports.result(name, [self.values[block] for block in pieces])
             for name, pieces in graph.results.items()
@@ -92,6 +96,8 @@ class _Lowering:
                 return total if how == "sum" else self.rows.averaged(total, per)
             case blocks.Pool(per, how):
                 return self.rows.pool(xs[0], per, how)
+            case blocks.Attend(per) if self.by_pairs and self.rows.route(per, "sample"):
+                return attend_by_pairs(block, per, xs, self.rows)
             case blocks.Attend(per):
                 self.ways[block.layer].add("einsum")
                 return lower_attend(block, per, xs, self.rows)

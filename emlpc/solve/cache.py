@@ -18,7 +18,7 @@ import numpy as np
 from emlpc.algebra.matrices import Array
 from emlpc.algebra.memo import fingerprint
 from emlpc.diagnostics import Fault
-from emlpc.system.files import atomic_file, cache_folder
+from emlpc.system.files import atomic_file, cache_folder, trim_cache
 
 SLOW = 0.1  # seconds
 BYTES_PER_SECOND = 100e6  # a result that is computed faster than this is not worth reading back
@@ -76,9 +76,4 @@ def _write(path: Path, key: bytes, arrays: tuple[Array, ...]) -> None:
     archive = buffer.getvalue()
     with atomic_file(path) as temporary, temporary.open("wb") as file:
         file.writelines([_checksum(key, archive), archive])
-    # The oldest files go first, and with them what killed processes left half written.
-    files = [(file.stat(), file) for file in path.parent.rglob("*") if file.is_file()]
-    room = CAPACITY
-    for status, old in sorted(files, key=lambda entry: -entry[0].st_mtime):
-        if (room := room - status.st_size) < 0:
-            old.unlink()
+    trim_cache(path.parent, CAPACITY)

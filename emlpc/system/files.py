@@ -36,3 +36,11 @@ def atomic_file(path: str | os.PathLike[str]) -> Iterator[Path]:
 def cache_folder() -> Path:
     """Where to keep what can be computed again. It may not exist, or be unwritable."""
     return Path(os.environ.get("EMLPC_CACHE_DIR") or user_cache_path("emlpc", appauthor=False))
+
+
+def trim_cache(folder: Path, capacity: int) -> None:
+    """Keep that many bytes. The oldest files go first, and with them what killed processes left half written."""
+    files = [(file.stat(), file) for file in folder.rglob("*") if file.is_file()]
+    for status, old in sorted(files, key=lambda entry: -entry[0].st_mtime):
+        if (capacity := capacity - status.st_size) < 0:
+            old.unlink()

@@ -1,0 +1,6 @@
+"""A loop-level plan as C11. Start at `program.py`, which prints the walks and calls the rest.
+
+The code does not know how wide a vector is: `vectors.h` finds that out when it is compiled, down to a
+single number on a microcontroller. `functions.h` has the pointwise functions, `library.h` declares what
+walks call, and `library.c` has the matrix kernels. Only numbers are ever printed, and no name of a user's.
+"""

@@ -1,0 +1,63 @@
+"""Accesses as C addresses. A kernel's row is `r`, of `n` in the tile, and its other indices `i0`, `i1`, ..."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from emlpc.ir.sizes import Symbol
+from emlpc.loops.buffers import Access, Buffer
+
+Tiles = Mapping[Symbol, int]
+
+
+def steps_of(buffer: Buffer, tiles: Tiles) -> tuple[int, int]:
+    """How far apart two rows lie in memory, and two entries of one row."""
+    if buffer.rows is None:
+        return 0, 1
+    return (1, tiles[buffer.rows]) if buffer.rows_inner else (buffer.size, 1)
+
+
+def summed(terms: Iterable[tuple[str, int]]) -> str:
+    """Such as `a0 + r * 32 + i0`. An empty name makes a term a plain number."""
+    texts = [f"{name} * {step}" if name and step != 1 else name or str(step) for name, step in terms if step]
+    return " + ".join(texts) or "0"
+
+
+@dataclass
+class Parameters:
+    """A kernel's pointers. Each is a buffer, from the tile's first row on or, if rows are picked, whole.
+
+    Kernels name their pointers in order of use, so that two with the same work have the same text.
+    """
+
+    tiles: Tiles
+    names: dict[tuple[Buffer, bool], str] = field(default_factory=dict)
+    written: set[str] = field(default_factory=set)
+
+    def name(self, x: Access, writes: bool = False) -> str:
+        name = self.names.setdefault((x.buffer, x.picks_row), f"a{len(self.names)}")
+        if writes:
+            self.written.add(name)
+        return name
+
+    def address(self, x: Access, writes: bool = False) -> str:
+        """Without the access's offset."""
+        row_step, step = steps_of(x.buffer, self.tiles)
+        terms = [(self.name(x, writes), 1), ("r", 0 if x.picks_row else row_step)]
+        if x.pick:
+            index = x.pick.index
+            place = summed([(self.address(index), 1), ("", self.offset(index))])
+            picked = f"(ptrdiff_t)*({place})"
+            if x.pick.stride is not None:
+                terms.append((picked, x.pick.stride * step))
+            else:  # a tile holds only the targets from `first` on
+                terms.append((f"({picked} - first)" if x.buffer.scope == "tile" else picked, row_step))
+        return summed([*terms, *((f"i{axis}", stride * step) for axis, stride in enumerate(x.strides))])
+
+    def offset(self, x: Access) -> int:
+        return x.offset * steps_of(x.buffer, self.tiles)[1]
+
+    def declarations(self) -> list[str]:
+        return [
+            f"{'' if name in self.written else 'const '}{'int32_t' if buffer.is_index else 'real'} *restrict {name}"
+            for (buffer, _), name in self.names.items()
+        ]

@@ -1,0 +1,200 @@
+/* The matrix kernels, and the rest of what library.h declares. */
+
+#if defined(__clang__)
+#define WRITTEN_OUT _Pragma("unroll")
+#elif defined(__GNUC__) && __GNUC__ >= 8
+#define WRITTEN_OUT _Pragma("GCC unroll 16")
+#else
+#define WRITTEN_OUT
+#endif
+
+/* A tile of the result stays in registers. It is up to WIDEST vectors wide, and as tall as they allow. */
+#if VECTOR_BYTES == 64 || (LANES > 1 && defined(__aarch64__))
+#define WIDEST 4
+#define TALLEST(wide) ((wide) == 4 ? 6 : 8)
+#else
+#define WIDEST 2
+#define TALLEST(wide) (LANES == 1 ? 4 : 6)
+#endif
+
+struct product {
+  ptrdiff_t j, k, a_m, a_j, a_k, b_j, b_k, c_m;
+  int adds;
+};
+
+/* `tall` and `wide` are constants. The last vector has `live` lanes. */
+INLINE void multiply_tile(const int tall, const int wide, int live, const struct product *p, const real *a,
+                          const real *b, real *c) {
+  const ptrdiff_t a_m = p->a_m, a_k = p->a_k, b_k = p->b_k, c_m = p->c_m;
+  vec sums[8][WIDEST];
+  WRITTEN_OUT for (int y = 0; y < tall; y++) {
+    WRITTEN_OUT for (int x = 0; x < wide; x++) sums[y][x] = NUMBER(0);
+  }
+  for (ptrdiff_t j = 0; j < p->j; j++) {
+    const real *left = a + j * p->a_j, *right = b + j * p->b_j;
+    for (ptrdiff_t k = p->k; k > 0; k--, left += a_k, right += b_k) {
+      vec row[WIDEST];
+      WRITTEN_OUT for (int x = 0; x < wide; x++) {
+        row[x] = x < wide - 1 ? LOAD(right + x * LANES) : load_part(right + x * LANES, live);
+      }
+      WRITTEN_OUT for (int y = 0; y < tall; y++) {
+        const vec factor = SPLAT(left[y * a_m]);
+        WRITTEN_OUT for (int x = 0; x < wide; x++) sums[y][x] += factor * row[x];
+      }
+    }
+  }
+  if (p->adds) {
+    WRITTEN_OUT for (int y = 0; y < tall; y++) {
+      WRITTEN_OUT for (int x = 0; x < wide; x++) {
+        sums[y][x] += x < wide - 1 ? LOAD(c + y * c_m + x * LANES) : load_part(c + y * c_m + x * LANES, live);
+      }
+    }
+  }
+  WRITTEN_OUT for (int y = 0; y < tall; y++) {
+    WRITTEN_OUT for (int x = 0; x < wide - 1; x++) STORE(c + y * c_m + x * LANES, sums[y][x]);
+    store_part(c + y * c_m + (wide - 1) * LANES, sums[y][wide - 1], live);
+  }
+}
+
+/* All m rows of a panel that is `wide` vectors wide. */
+#define PANEL(wide)                                                                                       \
+  static APART void panel##wide(ptrdiff_t m, int live, const struct product *p, const real *a,           \
+                                const real *b, real *c) {                                                 \
+    ptrdiff_t y = 0;                                                                                      \
+    for (; y + TALLEST(wide) <= m; y += TALLEST(wide))                                                    \
+      multiply_tile(TALLEST(wide), wide, live, p, a + y * p->a_m, b, c + y * p->c_m);                     \
+    for (; y + 3 <= m; y += 3) multiply_tile(3, wide, live, p, a + y * p->a_m, b, c + y * p->c_m);        \
+    for (; y < m; y++) multiply_tile(1, wide, live, p, a + y * p->a_m, b, c + y * p->c_m);                \
+  }
+PANEL(1)
+PANEL(2)
+#if WIDEST == 4
+PANEL(3)
+PANEL(4)
+#endif
+
+LIBRARY void multiply(ptrdiff_t m, ptrdiff_t n, ptrdiff_t j, ptrdiff_t k, const real *a, ptrdiff_t a_m,
+                      ptrdiff_t a_j, ptrdiff_t a_k, const real *b, ptrdiff_t b_j, ptrdiff_t b_k, real *c,
+                      ptrdiff_t c_m, int adds) {
+  const struct product p = {j, k, a_m, a_j, a_k, b_j, b_k, c_m, adds};
+  for (ptrdiff_t x = 0; x < n;) {
+    const ptrdiff_t left = (n - x + LANES - 1) / LANES;
+    const ptrdiff_t wide = left == WIDEST + 1 && WIDEST > 2 ? WIDEST - 1 : least(left, WIDEST);
+    const int live = (int)least(LANES, n - x - (wide - 1) * LANES);
+    if (wide == 1) panel1(m, live, &p, a, b + x, c + x);
+    if (wide == 2) panel2(m, live, &p, a, b + x, c + x);
+#if WIDEST == 4
+    if (wide == 3) panel3(m, live, &p, a, b + x, c + x);
+    if (wide == 4) panel4(m, live, &p, a, b + x, c + x);
+#endif
+    x += wide * LANES;
+  }
+}
+
+/* Tiles are 4 by WIDEST. Past an edge they repeat the last row, and that sum is dropped. */
+LIBRARY void dots(ptrdiff_t m, ptrdiff_t n, ptrdiff_t k, const real *a, ptrdiff_t a_m, const real *b,
+                  ptrdiff_t b_n, real *c, ptrdiff_t c_m, ptrdiff_t c_n, int adds) {
+  for (ptrdiff_t top = 0; top < m; top += 4) {
+    for (ptrdiff_t side = 0; side < n; side += WIDEST) {
+      vec sums[4 * WIDEST], kept[4 * WIDEST];
+      WRITTEN_OUT for (int z = 0; z < 4 * WIDEST; z++) sums[z] = NUMBER(0);
+      for (ptrdiff_t i = 0; i < k; i += LANES) {
+        const int live = (int)least(LANES, k - i);
+        vec right[WIDEST];
+        WRITTEN_OUT for (int x = 0; x < WIDEST; x++) right[x] = load_part(b + least(side + x, n - 1) * b_n + i, live);
+        WRITTEN_OUT for (int y = 0; y < 4; y++) {
+          const vec left = load_part(a + least(top + y, m - 1) * a_m + i, live);
+          WRITTEN_OUT for (int x = 0; x < WIDEST; x++) sums[y * WIDEST + x] += left * right[x];
+        }
+      }
+      WRITTEN_OUT for (int z = 0; z < 4 * WIDEST; z++) kept[z] = sums[z];
+      for (ptrdiff_t y = 0; y < least(4, m - top); y++) {
+        for (ptrdiff_t x = 0; x < least(WIDEST, n - side); x++) {
+          real *place = c + (top + y) * c_m + (side + x) * c_n;
+          *place = sum_of_lanes(kept[y * WIDEST + x]) + (adds ? *place : 0);
+        }
+      }
+    }
+  }
+}
+
+LIBRARY void transpose(ptrdiff_t m, ptrdiff_t n, const real *from, ptrdiff_t from_m, real *to, ptrdiff_t to_n,
+                       int pads) {
+  for (ptrdiff_t top = 0; top < m; top += LANES) {
+    for (ptrdiff_t side = 0; side < n; side += LANES) {
+      const int tall = (int)least(LANES, m - top), wide = (int)least(LANES, n - side);
+      vec rows[LANES];
+      WRITTEN_OUT for (int y = 0; y < LANES; y++) {
+        rows[y] = y < tall ? load_part(from + (top + y) * from_m + side, wide) : NUMBER(0);
+      }
+#if LANES > 1
+      /* Each round of interleaving moves one bit of a lane's number into its row's number. */
+      WRITTEN_OUT for (int round = 1; round < LANES; round *= 2) {
+        vec mixed[LANES];
+        WRITTEN_OUT for (int y = 0; y < LANES / 2; y++) {
+          mixed[2 * y] = SHUFFLE(rows[y], rows[y + LANES / 2], LOW_HALVES);
+          mixed[2 * y + 1] = SHUFFLE(rows[y], rows[y + LANES / 2], HIGH_HALVES);
+        }
+        WRITTEN_OUT for (int y = 0; y < LANES; y++) rows[y] = mixed[y];
+      }
+#endif
+      WRITTEN_OUT for (int x = 0; x < LANES; x++) {
+        if (x < wide) store_part(to + (side + x) * to_n + top, rows[x], pads ? LANES : tall);
+      }
+    }
+  }
+}
+
+LIBRARY void fill(real *x, ptrdiff_t count, real value) {
+  ptrdiff_t i = 0;
+  for (; i + LANES <= count; i += LANES) STORE(x + i, SPLAT(value));
+  if (i < count) store_part(x + i, SPLAT(value), (int)(count - i));
+}
+
+LIBRARY void join_copies(const struct needs *needs, const struct call *call, int thread, int set,
+                         ptrdiff_t offset, real *pool, ptrdiff_t count, int largest) {
+  const ptrdiff_t stop = share_start(count, thread + 1, call->threads);
+  for (int other = 1; other < call->threads; other++) {
+    const real *copy = call->workspace + arena_start(needs, call->sizes, set, other);
+    copy += offset * padded_rows(call->sizes, set);
+    for (ptrdiff_t i = share_start(count, thread, call->threads); i < stop; i += LANES) {
+      const int live = (int)least(LANES, stop - i);
+      const vec own = load_part(pool + i, live), more = load_part(copy + i, live);
+      store_part(pool + i, largest ? larger(own, more) : own + more, live);
+    }
+  }
+}
+
+LIBRARY int are_within(const int32_t *indices, ptrdiff_t count, ptrdiff_t size, int ascending) {
+  int wrong = 0;
+  for (ptrdiff_t i = 0; i < count; i++) wrong |= (indices[i] < 0) | (indices[i] >= size);
+  for (ptrdiff_t i = 1; ascending && i < count; i++) wrong |= indices[i] < indices[i - 1];
+  return !wrong;
+}
+
+LIBRARY ptrdiff_t first_edge(const int32_t *targets, ptrdiff_t count, ptrdiff_t row) {
+  ptrdiff_t low = 0, high = count;
+  while (low < high) {
+    const ptrdiff_t middle = low + (high - low) / 2;
+    if (targets[middle] < row) low = middle + 1;
+    else high = middle;
+  }
+  return low;
+}
+
+/* The first `sets` parts of an arena. */
+static ptrdiff_t arena_size(const ptrdiff_t *widths, const ptrdiff_t *sizes, int sets) {
+  ptrdiff_t size = 0;
+  for (int set = 0; set < sets; set++) size += widths[set] * padded_rows(sizes, set);
+  return size;
+}
+
+LIBRARY ptrdiff_t arena_start(const struct needs *needs, const ptrdiff_t *sizes, int set, int thread) {
+  if (thread == 0) return arena_size(needs->shared, sizes, set);
+  const ptrdiff_t others = (thread - 1) * arena_size(needs->copies, sizes, needs->sets);
+  return arena_size(needs->shared, sizes, needs->sets) + others + arena_size(needs->copies, sizes, set);
+}
+
+LIBRARY ptrdiff_t tile_start(const struct needs *needs, const ptrdiff_t *sizes, int thread, int threads) {
+  return arena_start(needs, sizes, 0, threads) + thread * needs->tile;
+}

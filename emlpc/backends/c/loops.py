@@ -1,0 +1,207 @@
+"""A loop as the body of a C function."""
+
+from collections.abc import Sequence
+from math import isfinite, isnan
+from typing import assert_never
+
+from emlpc.backends.c.addresses import Parameters, summed
+from emlpc.ir import functions
+from emlpc.loops import values as v
+from emlpc.loops.buffers import Access
+from emlpc.loops.lanes import MOST_LANES
+from emlpc.loops.steps import Loop, Store
+from emlpc.loops.values import Value
+
+_ROWS = -1  # stands for the rows among a loop's axes
+_FLOAT32_MAX = 3.4028234e38
+
+
+def literal(number: float, real_bytes: int) -> str:
+    if isnan(number):
+        return "(real)NAN"
+    if not isfinite(number) or (real_bytes == 4 and abs(number) > _FLOAT32_MAX):
+        return "(real)INFINITY" if number > 0 else "(real)-INFINITY"
+    if real_bytes == 8:
+        return repr(number)
+    return f"{float(f'{number:.9g}') if abs(number) > 1e-45 else 0.0!r}f"
+
+
+def loop_body(loop: Loop, has_rows: bool, parameters: Parameters, real_bytes: int) -> list[str]:
+    return _transposing(loop, has_rows, parameters) or _Body(loop, has_rows, parameters, real_bytes).lines
+
+
+def _header(loop: Loop, axis: int, is_vector: bool = False) -> str:
+    index, size = ("r", "n") if axis == _ROWS else (f"i{axis}", loop.sizes[axis])
+    return f"for (ptrdiff_t {index} = 0; {index} < {size}; {index}{' += LANES' if is_vector else '++'}) {{"
+
+
+def _transposing(loop: Loop, has_rows: bool, parameters: Parameters) -> list[str]:
+    """If the loop only swaps two axes that are contiguous in turn, calls of the library's kernel."""
+    [(target, value, pooling), *others] = loop.stores
+    if others or pooling or loop.lanes != "none" or not isinstance(value.op, v.Load):
+        return []
+    source = value.op.access
+    if any(x.buffer.rows_inner or x.buffer.is_index or 1 not in x.strides for x in (source, target)):
+        return []
+    down, along = target.strides.index(1), source.strides.index(1)
+    if (
+        down == along
+        or loop.sizes[down] * loop.sizes[along] < 64
+        or any(source.all_strides(k)[1] for k in (down, along))
+    ):
+        return []
+
+    def corner(x: Access, writes: bool) -> str:
+        fixed = x.restrided(
+            lambda strides: [step * (k not in (down, along)) for k, step in enumerate(strides)]
+        )
+        return summed([(parameters.address(fixed, writes), 1), ("", x.offset)])
+
+    outer = [*[_ROWS] * has_rows, *(axis for axis in range(len(loop.sizes)) if axis not in (down, along))]
+    sizes = f"{loop.sizes[down]}, {loop.sizes[along]}"
+    places = (
+        f"{corner(source, False)}, {source.strides[down]}, {corner(target, True)}, {target.strides[along]}"
+    )
+    return [*(_header(loop, axis) for axis in outer), f"transpose({sizes}, {places}, 0);", *"}" * len(outer)]
+
+
+def _moves(x: Access, axis: int) -> bool:
+    return x.moves_with_rows if axis == _ROWS else x.moves_with(axis)
+
+
+class _Body:
+    """The axes that every store sums over are innermost, and such sums stay in registers until they end."""
+
+    def __init__(self, loop: Loop, has_rows: bool, parameters: Parameters, real_bytes: int) -> None:
+        self.loop, self.parameters, self.real_bytes = loop, parameters, real_bytes
+        self.vector = {"rows": _ROWS, "last": len(loop.sizes) - 1, "none": None}[loop.lanes]
+        self.is_ragged = loop.lanes == "last" and loop.sizes[-1] % MOST_LANES != 0
+        axes = [axis for axis in (*[_ROWS] * has_rows, *range(len(loop.sizes))) if axis != self.vector]
+        inner = [axis for axis in axes if not any(_moves(store.target, axis) for store in loop.stores)]
+        outer = [axis for axis in axes if axis not in inner]
+        self.order = [*outer, *([] if self.vector is None else [self.vector]), *inner]
+
+        self.names: dict[str, str] = {}  # of each expression that has been computed
+        self.texts: dict[Value, str] = {}
+        self.inside: list[str] = []
+        starts: dict[int, list[str]] = {depth: [] for depth in range(len(self.order) + 1)}
+        ends: dict[int, list[str]] = {depth: [] for depth in starts}
+        for number, store in enumerate(loop.stores):
+            depth = max((k + 1 for k, axis in enumerate(self.order) if _moves(store.target, axis)), default=0)
+            value = self._computed(store.value)
+            if depth == len(self.order) or not store.pooling:
+                self.inside.append(self._stored(store, value, self._pointer(store.target, writes=True)))
+            else:
+                total = f"total{number}"
+                starts[depth].append(
+                    f"vec {total} = NUMBER({'0' if store.pooling == 'sum' else '-INFINITY'});"
+                )
+                self.inside.append(self._pooled_in(total, store, value))
+                place = summed(
+                    [(parameters.address(store.target, True), 1), ("", parameters.offset(store.target))]
+                )
+                ends[depth].append(self._stored(store, total, place))
+        self.lines = self._nested(starts, ends)
+
+    def _nested(self, starts: dict[int, list[str]], ends: dict[int, list[str]]) -> list[str]:
+        needs_live = any(
+            "live" in line or "EACH" in line for part in (self.inside, *ends.values()) for line in part
+        )
+        lines = ["const int live = 1;"] if needs_live and self.vector is None else []
+        for depth, axis in enumerate(self.order):
+            lines += [*starts[depth], _header(self.loop, axis, axis == self.vector)]
+            if needs_live and axis == self.vector:
+                count = (
+                    "(int)least(LANES, n - r)" if axis == _ROWS else f"LIVE({self.loop.sizes[-1]}, i{axis})"
+                )
+                lines.append(f"const int live = {count};")
+        lines += self.inside
+        for depth in reversed(range(len(self.order))):
+            lines += ["}", *ends[depth]]
+        return lines
+
+    def _is_vector(self, x: Access) -> bool:
+        return self.vector is not None and _moves(x, self.vector)
+
+    def _pooled_in(self, total: str, store: Store, value: str) -> str:
+        is_sum = store.pooling == "sum"
+        if self.is_ragged and not self._is_vector(store.target):
+            value = f"ONLY({value}, live, {'0' if is_sum else '-INFINITY'})"
+        return f"{total} += {value};" if is_sum else f"{total} = larger({total}, {value});"
+
+    def _stored(self, store: Store, value: str, place: str) -> str:
+        if self._is_vector(store.target):
+            held = self._vector_at(place)
+            value = {None: value, "sum": f"{held} + {value}", "max": f"larger({held}, {value})"}[
+                store.pooling
+            ]
+            return f"store_part({place}, {value}, live);" if self.is_ragged else f"STORE({place}, {value});"
+        if store.pooling is None:
+            return f"*({place}) = LANE({value}, 0);"
+        of_lanes = "sum_of_lanes({})" if store.pooling == "sum" else "largest_lane({})"
+        number = ("LANE({}, 0)" if self.vector is None else of_lanes).format(value)
+        if store.pooling == "sum":
+            return f"*({place}) += {number};"
+        return f"*({place}) = larger_number(*({place}), {number});"
+
+    def _vector_at(self, place: str) -> str:
+        return f"load_part({place}, live)" if self.is_ragged else f"LOAD({place})"
+
+    def _pointer(self, x: Access, writes: bool = False) -> str:
+        kind = "real *const" if writes else f"const {'int32_t' if x.buffer.is_index else 'real'} *const"
+        name = self._named(self.parameters.address(x, writes), kind, "p")
+        return summed([(name, 1), ("", self.parameters.offset(x))])
+
+    def _named(self, text: str, kind: str = "const vec", letter: str = "v") -> str:
+        if (key := f"{kind} {text}") not in self.names:
+            self.names[key] = f"{letter}{len(self.names)}"
+            self.inside.append(f"{kind} {self.names[key]} = {text};")
+        return self.names[key]
+
+    def _computed(self, root: Value) -> str:
+        stack = [root]
+        while stack:
+            value = stack[-1]
+            if waiting := [x for x in _operands(value) if x not in self.texts]:
+                stack += reversed(waiting)
+            elif stack.pop() not in self.texts:
+                self.texts[value] = self._named(self._text(value))
+        return self.texts[root]
+
+    def _text(self, value: Value) -> str:
+        match value.op:
+            case v.Load(access):
+                place = self._pointer(access)
+                return self._vector_at(place) if self._is_vector(access) else f"SPLAT(*({place}))"
+            case v.Number(number):
+                return f"NUMBER({literal(number, self.real_bytes)})"
+            case v.Sum(coefficients):
+                return self._sum(coefficients, value.inputs)
+            case v.Times():
+                return self._product(value)
+            case v.Larger():
+                return "larger({}, {})".format(*(self.texts[x] for x in value.inputs))
+            case v.Call(function, exponent):
+                return functions.lookup(function, exponent).c.format(self.texts[value.inputs[0]])
+        assert_never(value.op)
+
+    def _product(self, value: Value) -> str:
+        return " * ".join(sorted(self.texts[x] for x in value.inputs))
+
+    def _sum(self, coefficients: Sequence[float], terms: Sequence[Value]) -> str:
+        """Products are written within it, so that each is one fused multiply-add."""
+        text = ""
+        for coefficient, x in zip(coefficients, terms, strict=True):
+            is_unit = abs(coefficient) == 1
+            term = self._product(x) if is_unit and isinstance(x.op, v.Times) else self.texts[x]
+            term = term if is_unit else f"{literal(abs(coefficient), self.real_bytes)} * {term}"
+            text += f" - {term}" if coefficient < 0 else f" + {term}"
+        return text[3:] if text.startswith(" + ") else f"-{text[3:]}"
+
+
+def _operands(value: Value) -> list[Value]:
+    """What must have a name before this value is computed."""
+    if not isinstance(value.op, v.Sum):
+        return list(value.inputs)
+    terms = zip(value.op.coefficients, value.inputs, strict=True)
+    return [y for c, x in terms for y in (x.inputs if abs(c) == 1 and isinstance(x.op, v.Times) else [x])]

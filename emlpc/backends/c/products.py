@@ -1,0 +1,89 @@
+"""A matrix product as calls of the library's kernels."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from emlpc.backends.c.addresses import Tiles, steps_of, summed
+from emlpc.ir.sizes import Symbol
+from emlpc.loops.buffers import Access
+from emlpc.loops.steps import Product
+
+
+class _Axis(NamedTuple):
+    """It has `size` steps, for each row of the tile if `of_rows`. Each moves a, b and c this far."""
+
+    size: int
+    a: int = 0
+    b: int = 0
+    c: int = 0
+    of_rows: bool = False
+
+
+_NONE = _Axis(1)
+
+
+def product_lines(
+    product: Product, rows: Symbol | None, count: str, tiles: Tiles, start: Callable[[Access], str]
+) -> list[str]:
+    """`count` names the number of rows in the tile, and `start` gives an access's first address."""
+    operands = product.left, product.right, product.target
+    row_steps, steps = zip(*(steps_of(x.buffer, tiles) for x in operands), strict=True)
+    axes = [
+        _Axis(size, *(x.strides[k] * step for x, step in zip(operands, steps, strict=True)))
+        for k, size in enumerate(product.sizes)
+    ]
+    lanes = None if product.form == "across rows" else axes.pop()
+    if rows and lanes:
+        axes.append(_Axis(1, *row_steps, of_rows=True) if tiles[rows] > 1 else _NONE)
+    axes = _merged([axis for axis in axes if axis.size > 1 or axis.of_rows])
+    while lanes and (outer := next((axis for axis in axes if _follows(axis, lanes)), None)):
+        axes.remove(outer)
+        lanes = lanes._replace(size=outer.size * lanes.size, of_rows=outer.of_rows)
+
+    def length(axis: _Axis) -> int:
+        return axis.size * (tiles[rows] if rows and axis.of_rows else 1)
+
+    def taken(suits: Callable[[_Axis], bool]) -> _Axis:
+        found = max(filter(suits, axes), key=length, default=_NONE)
+        if found in axes:
+            axes.remove(found)
+        return found
+
+    def size(axis: _Axis) -> str:
+        return summed([(count, axis.size)]) if axis.of_rows else str(axis.size)
+
+    m = taken(lambda axis: axis.c != 0 and axis.b == 0)
+    if product.form == "dots" and lanes:
+        n = taken(lambda axis: axis.c != 0 and axis.a == 0)
+        call = (
+            f"dots({size(m)}, {size(n)}, {size(lanes)}, {{}}, {m.a}, {{}}, {n.b}, {{}}, {m.c}, {n.c}, {{}});"
+        )
+    else:
+        k, j = taken(lambda axis: axis.c == 0), taken(lambda axis: axis.c == 0)
+        width = size(lanes) if lanes else f"({count} + LANES - 1) / LANES * LANES"
+        left, right = f"{{}}, {m.a}, {j.a}, {k.a}", f"{{}}, {j.b}, {k.b}"
+        call = f"multiply({size(m)}, {width}, {size(j)}, {size(k)}, {left}, {right}, {{}}, {m.c}, {{}});"
+
+    # What is left of the axes is looped over. Each step along a summed one but the first adds to the result.
+    moves = [[(f"i{k}", axis[1 + which]) for k, axis in enumerate(axes)] for which in range(3)]
+    places = (summed([(start(x), 1), *own]) for x, own in zip(operands, moves, strict=True))
+    adds = "1" if product.adds else " || ".join(f"i{k}" for k, axis in enumerate(axes) if axis.c == 0) or "0"
+    headers = [f"for (ptrdiff_t i{k} = 0; i{k} < {size(axis)}; i{k}++) {{" for k, axis in enumerate(axes)]
+    return [*headers, call.format(*places, adds), *"}" * len(axes)]
+
+
+def _follows(outer: _Axis, inner: _Axis) -> bool:
+    """Whether one step along the outer axis goes as far as the whole inner one."""
+    return not inner.of_rows and outer[1:4] == tuple(inner.size * step for step in inner[1:4])
+
+
+def _merged(axes: Sequence[_Axis]) -> list[_Axis]:
+    runs = list(axes)
+    while True:
+        pairs = ((a, b) for a in range(len(runs)) for b in range(len(runs)) if a != b)
+        pair = next(((a, b) for a, b in pairs if _follows(runs[a], runs[b])), None)
+        if pair is None:
+            return runs
+        outer, inner = (runs[k] for k in pair)
+        runs[pair[1]] = inner._replace(size=outer.size * inner.size, of_rows=outer.of_rows)
+        del runs[pair[0]]

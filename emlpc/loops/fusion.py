@@ -1,0 +1,160 @@
+"""Merging loops of the same shape, so that what one stores and another loads stays in a register.
+
+Loops are matched by their addresses alone. So a loop also fuses through the slices, concatenations and
+reshapes between it and its producer, and the stores that nobody then loads are dropped.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from emlpc.loops import values
+from emlpc.loops.buffers import Access, Buffer
+from emlpc.loops.steps import Clear, EdgeWalk, Loop, Step, Store, reads, touched, writes
+from emlpc.loops.values import Load, Value
+
+_MOST_VALUES = 2500  # in one body; a C compiler's time grows faster than a body's length
+
+
+@dataclass(eq=False)
+class _Group:
+    """Steps that will be one. Sets of steps are bit masks, with a bit for each step's number."""
+
+    numbers: list[int]
+    members: int
+    earlier: int  # all that must run before it, or within it
+    apart: int  # those that it reads from, but cannot share a loop with
+    size: int
+    sources: set[int] = field(default_factory=set)
+
+
+def fused(steps: Sequence[Step]) -> list[Step]:
+    fusion = _Fusion(steps)
+    for number in range(len(steps)):
+        fusion.add(number)
+    groups = fusion.in_order()
+    return [steps[g.numbers[0]] if len(g.numbers) == 1 else _one_loop(steps, g.numbers) for g in groups]
+
+
+class _Fusion:
+    def __init__(self, steps: Sequence[Step]) -> None:
+        self.steps = steps
+        self.group_of: list[_Group] = []
+        self.groups: set[_Group] = set()
+        self.writers: dict[Buffer, dict[int, int]] = defaultdict(dict)  # each one's footprint
+        self.stored: dict[Access, int] = {}  # the loop that sets it
+        self.sharers: dict[Access, int] = {}  # the last loop that loads it, or pools into it
+
+    def add(self, number: int) -> None:
+        step = self.steps[number]
+        group = _Group([number], 1 << number, 0, 0, len(step.values) if isinstance(step, Loop) else 0)
+        loads = set(step.loads) if isinstance(step, Loop) else set()
+        for place, sizes in reads(step):
+            buffer, footprint = touched(place, sizes)
+            setter = self.stored.get(place) if isinstance(place, Access) and place in loads else None
+            for other, written in self.writers[buffer].items():
+                if written & footprint:
+                    group.sources.add(other)
+                    group.apart |= (other != setter or not self._alike(other, number)) << other
+        for place, sizes in writes(step):
+            buffer, footprint = touched(place, sizes)
+            first = next(iter(self.writers[buffer]), number)
+            if isinstance(self.steps[first], Clear) and first != number:
+                group.sources.add(first)
+            self.writers[buffer][number] = self.writers[buffer].get(number, 0) | footprint
+        for other in group.sources:
+            group.earlier |= self.group_of[other].earlier | self.group_of[other].members
+        self.group_of.append(group)
+        self.groups.add(group)
+
+        if isinstance(step, Loop):
+            shared = [x for x in step.loads if x.buffer.rows or x.pick]
+            shared += [store.target for store in step.stores if store.pooling]
+            siblings = {self.sharers[x] for x in shared if x in self.sharers}
+            for other in (*sorted(group.sources, reverse=True), *sorted(siblings, reverse=True)):
+                if self._alike(other, number):
+                    self._merge(self.group_of[number], self.group_of[other])
+            self.sharers |= dict.fromkeys(shared, number)
+            self.stored |= {store.target: number for store in step.stores if not store.pooling}
+
+    def _alike(self, first: int, second: int) -> bool:
+        a, b = self.steps[first], self.steps[second]
+        if not isinstance(a, Loop) or not isinstance(b, Loop) or (a.lanes == "none" and a.sizes):
+            return False  # a loop without vectors is mostly a transpose, which has a kernel of its own
+        return (a.sizes, a.lanes) == (b.sizes, b.lanes)
+
+    def _merge(self, a: _Group, b: _Group) -> None:
+        """Unless something else must run between the two."""
+        members = a.members | b.members
+        if a is b or a.size + b.size > _MOST_VALUES or (a.apart | b.apart) & members:
+            return
+        sources = {k for k in a.sources | b.sources if not members >> k & 1}
+        if any(self.group_of[k].earlier & members for k in sources):
+            return
+        numbers = sorted(a.numbers + b.numbers)
+        both = _Group(numbers, members, a.earlier | b.earlier, a.apart | b.apart, a.size + b.size, sources)
+        self.groups -= {a, b}
+        for later in self.groups:
+            if later.earlier & members:
+                later.earlier |= both.earlier | members
+        self.groups.add(both)
+        for number in numbers:
+            self.group_of[number] = both
+
+    def in_order(self) -> list[_Group]:
+        """As near to the given order as can be. A buffer is cleared just before its first use."""
+        roots = [g for g in self.groups if not isinstance(self.steps[g.numbers[0]], Clear)]
+        roots.sort(key=lambda g: g.numbers[-1])
+        roots += sorted(self.groups.difference(roots), key=lambda g: g.numbers)
+        done: dict[_Group, None] = {}
+        stack = [(group, False) for group in reversed(roots)]
+        while stack:
+            group, is_ready = stack.pop()
+            if is_ready:
+                done[group] = None
+            elif group not in done:
+                stack.append((group, True))
+                stack += [(self.group_of[k], False) for k in sorted(group.sources, reverse=True)]
+        return list(done)
+
+
+def _one_loop(steps: Sequence[Step], numbers: Sequence[int]) -> Loop:
+    stores: dict[Access, Store] = {}
+    loops = [step for number in numbers if isinstance(step := steps[number], Loop)]
+    for loop in loops:
+        new: dict[Value, Value] = {}
+        for old in loop.values:
+            if isinstance(old.op, Load) and old.op.access in stores:
+                new[old] = stores[old.op.access].value
+            else:
+                new[old] = values.rebuilt(old, tuple(new[x] for x in old.inputs))
+        for target, value, pooling in loop.stores:
+            if target in stores:  # only sums share a target
+                stores[target] = Store(
+                    target, values.total([(1.0, stores[target].value), (1.0, new[value])]), pooling
+                )
+            else:
+                stores[target] = Store(target, new[value], pooling)
+    return Loop(loops[0].sizes, loops[0].lanes, tuple(stores.values()))
+
+
+def without_dead_stores(steps: Sequence[Step], needed: dict[Buffer, int]) -> list[Step]:
+    """`needed` has the footprint that later steps read in each buffer, and gains what these read."""
+
+    def is_read(place: Access | Buffer, sizes: tuple[int, ...]) -> bool:
+        buffer, footprint = touched(place, sizes)
+        return bool(needed.get(buffer, 0) & footprint)
+
+    kept: list[Step] = []
+    for step in reversed(steps):
+        if isinstance(step, EdgeWalk):
+            step = EdgeWalk(step.rows, step.targets, without_dead_stores(step.steps, needed))
+        elif isinstance(step, Loop):
+            live = tuple(store for store in step.stores if is_read(store.target, step.sizes))
+            step = step if len(live) == len(step.stores) else Loop(step.sizes, step.lanes, live)
+        if any(is_read(*write) for write in writes(step)):
+            kept.append(step)
+            for read in () if isinstance(step, EdgeWalk) else reads(step):
+                buffer, footprint = touched(*read)
+                needed[buffer] = needed.get(buffer, 0) | footprint
+    return kept[::-1]

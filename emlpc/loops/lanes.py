@@ -1,0 +1,77 @@
+"""How many rows make a tile, and whether an op's vectors run across those rows or along its channels.
+
+Across the rows, any shape fills the lanes, so that suits the odd sizes of most layers and the few numbers
+of an edge's geometry. Along the channels, a row stays in one piece, which suits gathers and single rows.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+from emlpc.ir import tensors as t
+from emlpc.ir.sizes import Symbol, per_row
+from emlpc.ir.tensors import DType, Tensor
+from emlpc.loops.shapes import LONG_SUM, is_view, letter_sizes, pools_rows, rows_of, sizes_of
+
+MOST_LANES = 16  # of any machine; a tile that is walked across has a multiple of this many rows
+
+_TILE = 32
+_TARGETS_TILE = 16  # its edges are many more
+_WIDE_ROW = 4096  # numbers; a full tile of wider rows would leave the cache, and one row fills the lanes
+_LEAST_GRAIN = 8
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """`grains` are the numbers of channels that the products on each set's rows have.
+
+    An op on a multiple of a grain is cut into pieces of that size, so that its loop can fuse with theirs.
+    """
+
+    tiles: dict[Symbol, int]
+    grains: dict[Symbol | None, list[int]]
+    has_gathers: bool
+
+    @staticmethod
+    def choose(tensors: Iterable[Tensor], homes: Collection[Symbol], one_row: bool) -> "Tiling":
+        """`one_row` is for calls with a row or two, which would leave most of a tile's lanes empty."""
+        widest: dict[Symbol, int] = dict.fromkeys(homes, 0)
+        grains = defaultdict(set)
+        for y in tensors:
+            if rows := rows_of(y):
+                widest[rows] = max(widest.get(rows, 0), 0 if is_view(y) else per_row(y.shape))
+                if isinstance(y.op, t.Coupling | t.Einsum) and _is_by_channel(y):
+                    grains[rows].add(_channels(y))
+        tiles = {rows: _TARGETS_TILE if rows in homes else _TILE for rows in widest}
+        most = _WIDE_ROW * (4 if len(widest) > 1 else 1)  # a set's wide rows are mostly fused away
+        tiles |= {rows: 1 for rows, width in widest.items() if width > most or one_row}
+        kept = {
+            rows: sorted(size for size in sizes if size >= _LEAST_GRAIN) for rows, sizes in grains.items()
+        }
+        return Tiling(tiles, defaultdict(list, kept), len(widest) > 1)
+
+    def is_across_rows(self, y: Tensor) -> bool:
+        rows = rows_of(y)
+        if rows is None or self.tiles[rows] < MOST_LANES or pools_rows(y) or isinstance(y.op, t.Segment):
+            return False
+        if any(x.dtype is DType.INDEX for x in y.inputs):
+            return False
+        return not self.has_gathers or _channels(y) < LONG_SUM
+
+
+def _channels(y: Tensor) -> int:
+    """The longest last axis of its rows, among those that a loop could run along."""
+    if isinstance(y.op, t.Coupling):
+        own, *places = t.letters(y.op.spec)
+        sizes = letter_sizes(y)
+        lasts = [letters[-1] for letters in places if letters]
+        return max((sizes.get(letter, 1) for letter in lasts if letter not in own), default=1)
+    return max((sizes_of(x)[-1] for x in (y, *y.inputs) if rows_of(x) and sizes_of(x)), default=1)
+
+
+def _is_by_channel(y: Tensor) -> bool:
+    """Whether it multiplies data by data, channel by channel."""
+    assert isinstance(y.op, t.Coupling | t.Einsum)
+    *_, left, right, result = t.letters(y.op.spec)
+    shares_last = bool(left) and left[-1:] == right[-1:] == result[-1:]
+    return isinstance(y.op, t.Coupling) or (shares_last and all(map(rows_of, y.inputs)))

@@ -1,0 +1,271 @@
+"""Each tensor of a stage as steps. An op that only rearranges its input becomes an access, and no step."""
+
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from dataclasses import replace
+from functools import reduce
+from itertools import accumulate
+from math import prod
+
+import numpy as np
+
+from emlpc.algebra.matrices import Array
+from emlpc.ir import tensors as t
+from emlpc.ir.sizes import Symbol, per_row
+from emlpc.ir.tensors import Tensor
+from emlpc.loops import unroll, values, views
+from emlpc.loops.buffers import Access, Buffer, whole
+from emlpc.loops.lanes import Tiling
+from emlpc.loops.products import as_product
+from emlpc.loops.shapes import axis_in_row, is_view, letter_sizes, picks_rows, pools_rows, rows_of, sizes_of
+from emlpc.loops.steps import Clear, Loop, Pooling, Step, Store
+from emlpc.loops.values import Larger, Value
+
+_FEW_NONZEROS = 512  # a constant matrix with so few is written out,
+_SPARSE = 0.4  # if they are at most this share of it
+
+
+class Nests:
+    """The steps of one stage. `at` has the access of each tensor that it may read, and gains its own.
+
+    `once` is the stage without rows that runs before it, where copies of weights can be rearranged.
+    """
+
+    def __init__(
+        self, rows: Symbol | None, tiling: Tiling, at: MutableMapping[Tensor, Access], once: "Nests | None"
+    ) -> None:
+        self.rows, self.tiling, self.at = rows, tiling, at
+        self.once = once or self
+        self.steps: list[Step] = []
+        self._cleared: set[Buffer] = set()
+        self._copies: dict[tuple[Access, tuple[int, ...], bool], Access] = {}
+        self._nests: dict[Buffer, tuple[int, ...]] = {}  # the loops that filled a buffer, if they are several
+
+    def new(self, size: int, across: bool = False) -> Buffer:
+        return Buffer(self.rows, size, "tile" if self.rows else "shared", rows_inner=across and size > 1)
+
+    def add(self, y: Tensor, xs: Sequence[Access], pooled_in: Buffer | None = None) -> None:
+        """With `pooled_in`, y joins what that buffer holds, and it is the caller's to clear."""
+        sizes = sizes_of(y)
+        if is_view(y):
+            self.at[y] = self._view(y, xs)
+            return
+        across = self.tiling.is_across_rows(y)
+        self.at[y] = target = whole(pooled_in or self.new(per_row(y.shape), across), sizes)
+        if pooled_in:
+            self._cleared.add(pooled_in)
+        if isinstance(y.op, t.Concat | t.Pad):
+            self._pieces(y, target, xs, across)
+        elif isinstance(y.op, t.Reduce | t.Segment):
+            self._pooling(y, target, xs, across)
+        elif isinstance(y.op, t.Einsum | t.Coupling):
+            self._contraction(y, target, xs, across)
+        elif isinstance(y.op, t.Correlate):
+            self._correlation(y, target, xs, across)
+        else:
+            operands = [_broadcast(x, own, y) for x, own in zip(xs, y.inputs, strict=True)]
+            self.loop(sizes, [target, *operands], across, _body(y.op))
+
+    def copy(self, sizes: Sequence[int], target: Access, source: Access) -> None:
+        if prod(sizes):
+            across = target.buffer.rows_inner
+            nest = unroll.arranged(sizes, [target, source], 0, 1, across, self.tiling.grains[self.rows], ())
+            self._store(nest, unroll.pointwise(nest, lambda x: x), None)
+
+    def loop(
+        self,
+        sizes: Sequence[int],
+        accesses: Sequence[Access],
+        across: bool,
+        body: Callable[..., Value] | Array,
+        pooling: Pooling = "sum",
+    ) -> None:
+        """`accesses` are the target and the operands. The body may be the coefficients of the first axes."""
+        target, *operands = accesses
+        if not prod(sizes):
+            self._clear(target.buffer, pooling)
+            return
+        own = 0 if callable(body) else body.ndim
+        if across:
+            operands = [self._contiguous(x, sizes, None) if x.picks_by_row else x for x in operands]
+        elif (axis := unroll.vector_axis(sizes, accesses, own)) is not None and sizes[axis] >= 4:
+            operands = [
+                x if unroll.runs_along(x, axis) else self._contiguous(x, sizes, axis) for x in operands
+            ]
+        terms = 1 if callable(body) else max(int(np.count_nonzero(body)), 1)
+        like = next((self._nests[x.buffer] for x in operands if x.buffer in self._nests), ())
+        nest = unroll.arranged(
+            sizes, [target, *operands], own, terms, across, self.tiling.grains[self.rows], like
+        )
+        if len(nest.looped) > 1 and prod(nest.looped) == target.buffer.size:
+            self._nests[target.buffer] = nest.looped
+        self._store(
+            nest, unroll.pointwise(nest, body) if callable(body) else unroll.coupled(nest, body), pooling
+        )
+
+    def _store(self, nest: unroll.Nest, found: Mapping[Access, list[Value]], pooling: Pooling | None) -> None:
+        target = nest.accesses[0]
+        if pooling and (nest.sums_in_a_loop or target.pick):
+            self._clear(target.buffer, pooling)
+        joins = pooling if target.buffer in self._cleared else None
+        stores = []
+        for place, parts in found.items():
+            if pooling == "max":
+                value = reduce(lambda a, b: Value(Larger(), (a, b)), parts)
+            else:
+                value = values.total((1.0, part) for part in parts)
+            stores.append(Store(place, value, joins))
+        self.steps.append(Loop(nest.looped, nest.lanes, tuple(stores)))
+
+    def _clear(self, buffer: Buffer, pooling: Pooling) -> None:
+        if buffer not in self._cleared:
+            self._cleared.add(buffer)
+            self.steps.append(Clear(buffer, pooling))
+
+    def _contiguous(self, x: Access, sizes: Sequence[int], last: int | None) -> Access:
+        """A copy without a pick, in which the axis `last` is innermost."""
+        moving = [axis for axis, size in enumerate(sizes) if size > 1 and x.moves_with(axis)]
+        order = sorted(moving, key=lambda axis: (axis == last, -x.strides[axis]))
+        counts = tuple(sizes[axis] for axis in order)
+        copy = self.dense(views.aligned(x, range(len(sizes)), order), counts, x.buffer.rows_inner)
+        return views.aligned(copy, order, range(len(sizes)))
+
+    def dense(self, x: Access, sizes: Sequence[int], across: bool = False) -> Access:
+        """A row-major copy."""
+        if not x.moves_with_rows and self.once is not self:
+            return self.once.dense(x, sizes)
+        key = x, tuple(sizes), across and x.moves_with_rows and not x.picks_by_row
+        if key not in self._copies:
+            self._copies[key] = whole(self.new(prod(sizes), key[2]), sizes)
+            self.copy(sizes, self._copies[key], x)
+        return self._copies[key]
+
+    def _view(self, y: Tensor, xs: Sequence[Access]) -> Access:
+        source, x = y.inputs[0], xs[0]
+        old, new = sizes_of(source), sizes_of(y)
+        match y.op:
+            case t.Reshape():
+                across = x.buffer.rows_inner or self.tiling.is_across_rows(y)
+                return views.reshaped(x, old, new) or whole(self.dense(x, old, across).buffer, new)
+            case t.Transpose(axes):
+                known = [axis for axis, size in enumerate(source.shape) if isinstance(size, int)]
+                return views.aligned(x, known, [axis for axis in axes if axis in known])
+            case t.Slice(axis, start):
+                return x.moved([axis_in_row(source, axis)], [start])
+            case t.Gather(axis):
+                index = self.dense(xs[1], sizes_of(y.inputs[1])) if xs[1].pick else xs[1]
+                x = self.dense(x, old, x.buffer.rows_inner) if x.pick else x
+                return views.picked(x, axis_in_row(source, axis), index, picks_rows(y))
+        return _broadcast(x, source, y)
+
+    def _pieces(self, y: Tensor, target: Access, xs: Sequence[Access], across: bool) -> None:
+        assert isinstance(y.op, t.Concat | t.Pad)
+        axis, sizes = axis_in_row(y, y.op.axis), list(sizes_of(y))
+        pieces: list[tuple[int, Access | None]] = [
+            (sizes_of(x)[axis], at) for x, at in zip(y.inputs, xs, strict=True)
+        ]
+        if isinstance(y.op, t.Pad):
+            pieces = [(y.op.before, None), *pieces, (y.op.after, None)]
+        starts = accumulate((size for size, _ in pieces), initial=0)
+        for (size, x), start in zip(pieces, starts, strict=False):
+            sizes[axis] = size
+            place = target.moved([axis], [start])
+            if prod(sizes) and x:
+                self.loop(sizes, [place, x], across, lambda x: x)
+            elif prod(sizes):
+                self.loop(sizes, [place], across, lambda: values.number(0.0))
+
+    def _pooling(self, y: Tensor, target: Access, xs: Sequence[Access], across: bool) -> None:
+        assert isinstance(y.op, t.Reduce | t.Segment)
+        source = y.inputs[0]
+        if isinstance(y.op, t.Segment):
+            index = self.dense(xs[1], sizes_of(y.inputs[1])) if xs[1].pick else xs[1]
+            of_rows = isinstance(y.shape[y.op.axis], Symbol)
+            self._clear(target.buffer, "max" if y.op.how == "max" else "sum")
+            target = views.picked(target, axis_in_row(y, y.op.axis), index, of_rows)
+        else:
+            known = [axis for axis, size in enumerate(source.shape) if isinstance(size, int)]
+            target = views.aligned(target, [axis for axis in known if axis not in y.op.axes], known)
+        self.loop(
+            sizes_of(source), [target, xs[0]], across, lambda x: x, "max" if y.op.how == "max" else "sum"
+        )
+
+    def _contraction(self, y: Tensor, target: Access, xs: Sequence[Access], across: bool) -> None:
+        assert isinstance(y.op, t.Einsum | t.Coupling)
+        sizes = letter_sizes(y)
+        *_, first, second, result = (
+            [letter for letter in letters if letter in sizes] for letters in t.letters(y.op.spec)
+        )
+        named = [(target, result), (xs[0], first), (xs[1], second)]
+        own: list[str] = []
+        coefficients = np.ones(())
+        if isinstance(y.op, t.Coupling):
+            own, coefficients = list(t.letters(y.op.spec)[0]), y.op.coefficients.array
+        elif (k := _sparse_operand(y)) is not None:
+            own, coefficients = named.pop(1 + k)[1], np.asarray(y.inputs[k].value)
+        axes = [*own, *(letter for letter in sizes if letter not in own)]
+        accesses = [views.aligned(access, letters, axes) for access, letters in named]
+        self._sum_of_products([sizes[k] for k in axes], accesses, across, coefficients, pools_rows(y))
+
+    def _correlation(self, y: Tensor, target: Access, xs: Sequence[Access], across: bool) -> None:
+        """An einsum whose first operand has overlapping windows. Its axes are y's, the window's, and `in`."""
+        assert isinstance(y.op, t.Correlate)
+        window, rank = y.op.window, len(y.op.margins)
+        x = self.dense(xs[0], sizes_of(y.inputs[0]), across) if xs[0].pick else xs[0]
+        *outer, ins = x.strides
+        leading, cells = outer[: len(outer) - rank], outer[len(outer) - rank :]
+        strides = (
+            *leading,
+            *(n * window.stride for n in cells),
+            0,
+            *(n * window.dilation for n in cells),
+            ins,
+        )
+        sizes = [*sizes_of(y), *sizes_of(y.inputs[1])[:-1]]
+        axes = range(len(sizes))
+        kernel = views.aligned(xs[1], [*axes[len(outer) + 1 :], len(outer)], axes)
+        accesses = [views.aligned(target, axes[: len(outer) + 1], axes), x._replace(strides=strides), kernel]
+        self._sum_of_products(sizes, accesses, across, np.ones(()), False)
+
+    def _sum_of_products(
+        self, sizes: list[int], accesses: list[Access], across: bool, coefficients: Array, pools: bool
+    ) -> None:
+        def contiguous(x: Access, axis: int) -> Access:
+            return self._contiguous(x, sizes, axis)
+
+        is_plain = coefficients.ndim == 0 and coefficients == 1 and len(accesses) == 3
+        adds = pools or accesses[0].buffer in self._cleared
+        if is_plain and (product := as_product(sizes, accesses, across, pools, contiguous)):
+            self.steps.append(replace(product, adds=adds))
+        else:
+            self.loop(sizes, accesses, across, coefficients)
+
+
+def _broadcast(at: Access, x: Tensor, y: Tensor) -> Access:
+    """x under the axes of y. It has y's rank, or none, and may have a 1 where y has its rows."""
+    own = [axis if size != 1 else None for axis, size in enumerate(x.shape) if isinstance(size, int)]
+    return views.aligned(at, own, [axis for axis, size in enumerate(y.shape) if isinstance(size, int)])
+
+
+def _body(op: t.TensorOp) -> Callable[..., Value]:
+    match op:
+        case t.Add():
+            return lambda a, b: values.total([(1.0, a), (1.0, b)])
+        case t.Multiply():
+            return values.times
+        case t.Scale(factor):
+            return lambda x: values.total([(factor, x)])
+        case t.Map(function, exponent):
+            return lambda x: values.call(function, exponent, x)
+    raise AssertionError(f"{op} should have been simplified away")
+
+
+def _sparse_operand(y: Tensor) -> int | None:
+    """Which operand of an einsum, if any, is a constant that is mostly zeros."""
+    for k, x in enumerate(y.inputs):
+        if (
+            x.value is not None
+            and rows_of(y)
+            and np.count_nonzero(x.value) <= min(_FEW_NONZEROS, _SPARSE * x.value.size)
+        ):
+            return k
+    return None

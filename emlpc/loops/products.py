@@ -1,0 +1,62 @@
+"""Which einsums are matrix products, and how their operands must lie for that."""
+
+from collections.abc import Callable, Sequence
+from math import prod
+
+from emlpc.loops import views
+from emlpc.loops.buffers import Access
+from emlpc.loops.shapes import LONG_SUM
+from emlpc.loops.steps import Product
+
+_LEAST_SUM = 3  # terms, and
+_LEAST_WORK = 48  # multiply-adds for each row: below either, a loop that can fuse is better
+_LONG_DOT = 128
+
+
+def as_product(
+    sizes: Sequence[int],
+    accesses: Sequence[Access],
+    across: bool,
+    pools_rows: bool,
+    contiguous: Callable[[Access, int], Access],
+) -> Product | None:
+    """`accesses` are the target and two operands. `contiguous` copies one so that it runs along an axis."""
+    target, left, right = accesses
+    axes = [axis for axis, size in enumerate(sizes) if size > 1]
+    summed = [axis for axis in axes if not target.moves_with(axis)]
+    terms = prod(sizes[axis] for axis in summed)
+    if (terms < _LEAST_SUM and not pools_rows) or prod(sizes) < _LEAST_WORK or not prod(sizes):
+        return None
+    if across:
+        left, right = (right, left) if left.moves_with_rows else (left, right)
+        if left.moves_with_rows or not right.moves_with_rows or left.pick or right.pick:
+            return None
+        return Product(tuple(sizes), "across rows", target, left, right)
+
+    # An axis along which only one operand moves lets the other be used again from registers.
+    last = next((axis for axis in axes if target.strides[axis] == 1), None)
+    if last is not None and left.moves_with(last):
+        left, right = right, left
+    dotted = [
+        k for k in summed if sizes[k] >= _LONG_DOT and left.all_strides(k) == right.all_strides(k) == (1, 0)
+    ]
+    if dotted and not (left.pick or right.pick):
+        return _with_last(sizes, "dots", dotted[0], (target, left, right), pools_rows)
+    if last is None or left.moves_with(last) or sizes[last] < 2:
+        return None
+    if right.picks_by_row or (
+        sizes[last] < LONG_SUM and terms * sizes[last] < _LEAST_WORK and not pools_rows
+    ):
+        return None
+    if right.pick or right.strides[last] != 1:
+        right = contiguous(right, last)
+    if left.pick:
+        left = contiguous(left, min(filter(left.moves_with, axes), key=left.all_strides, default=last))
+    return _with_last(sizes, "along last", last, (target, left, right), pools_rows)
+
+
+def _with_last(sizes: Sequence[int], form: str, last: int, accesses: Sequence[Access], adds: bool) -> Product:
+    order = [*(axis for axis in range(len(sizes)) if axis != last), last]
+    target, left, right = (views.aligned(x, range(len(sizes)), order) for x in accesses)
+    counts = tuple(sizes[axis] for axis in order)
+    return Product(counts, "dots" if form == "dots" else "along last", target, left, right, adds)

@@ -1,0 +1,157 @@
+"""What each stage computes, and what it stores for later ones.
+
+A stage that needs an earlier stage's value can load it, or compute it again from values that are loaded.
+The cheapest choice is a minimum cut. So the products on an edge are made again for its derivative, from
+its direction and its two ends, and nothing as wide as they are is ever stored for all the edges.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from emlpc.ir import tensors as t
+from emlpc.ir.sizes import per_row
+from emlpc.ir.tensors import Tensor
+from emlpc.loops.shapes import is_leaf, is_view, multiply_adds, picks_rows, rows_of
+from emlpc.loops.simplify import Results
+from emlpc.loops.stages import Schedule, Stage
+
+# In multiply-adds.
+_LOAD = 8  # of one number from beyond the cache
+_STORE = 12
+_FUNCTION = 16
+_OP = 12  # for the code that an op adds
+_NEVER = 1 << 28
+
+
+@dataclass
+class Work:
+    """The tensors of each stage, in order. The `stored` ones are kept for all rows by their own stage."""
+
+    stages: dict[Stage, list[Tensor]]
+    stored: set[Tensor]
+
+
+def divided_work(results: Results, schedule: Schedule) -> Work:
+    demand = _Demand(schedule)
+    for y in results.values():
+        demand.store(y)
+    stages = {}
+    while demand.wanted:  # from the last stage back, since each adds only to the work of earlier ones
+        stage = max(demand.wanted)
+        stages[stage] = demand.settle(stage)
+    return Work(dict(sorted(stages.items())), demand.stored)
+
+
+class _Demand:
+    def __init__(self, schedule: Schedule) -> None:
+        self.schedule = schedule
+        self.wanted: dict[Stage, set[Tensor]] = defaultdict(set)
+        self.stored: set[Tensor] = set()
+        self.position = {x: k for k, x in enumerate(schedule.tensors)}
+
+    def store(self, x: Tensor) -> None:
+        if x in self.schedule.scattered:
+            self.wanted[self.schedule.stage[x]].add(x)
+        elif not is_leaf(x):
+            self.stored.add(x)
+            self.wanted[self.schedule.complete(x)].add(x)
+
+    def settle(self, stage: Stage) -> list[Tensor]:
+        """All that the stage computes. What that reads is asked of earlier stages."""
+        schedule = self.schedule
+        own: set[Tensor] = set()
+        needed: set[Tensor] = set()
+        stack = list(self.wanted[stage])
+        while stack:
+            x = stack.pop()
+            if schedule.stage.get(x) != stage:
+                needed.add(x)
+            elif x not in own:
+                own.add(x)
+                stack += self._read_in_step(x)
+
+        again = self._cheaper_again(needed, stage)
+        for x in needed.union(*map(self._read_in_step, again)) - again - own:
+            self._ask(x, stage)
+        for y in filter(picks_rows, own | again):
+            if schedule.is_by_target(y):
+                self.wanted[stage.home_stage(stage.turn - 1)].add(y.inputs[0])
+            else:
+                self.store(y.inputs[0])
+        del self.wanted[stage]
+        return sorted(own | again, key=self.position.__getitem__)
+
+    @staticmethod
+    def _read_in_step(y: Tensor) -> tuple[Tensor, ...]:
+        """The inputs that are not read at other rows."""
+        return y.inputs[1:] if picks_rows(y) else y.inputs
+
+    def _in_tile(self, x: Tensor, stage: Stage) -> bool:
+        """Whether an earlier turn of the same region leaves it in the tile."""
+        if is_leaf(x) or x in self.schedule.scattered or stage.rows != stage.home:
+            return False
+        return self.schedule.stage[x].region == stage.region
+
+    def _ask(self, x: Tensor, stage: Stage) -> None:
+        if self._in_tile(x, stage):
+            self.wanted[self.schedule.stage[x]].add(x)
+        else:
+            self.store(x)
+
+    def _cheaper_again(self, needed: Collection[Tensor], stage: Stage) -> set[Tensor]:
+        """Those of the needed tensors, and of their ancestors, that are better computed again."""
+        schedule = self.schedule
+
+        def is_choice(x: Tensor) -> bool:
+            is_there = is_leaf(x) or x in schedule.scattered or self._in_tile(x, stage)
+            return stage.rows is not None and rows_of(x) == stage.rows and not is_there
+
+        found: set[Tensor] = set()
+        stack = list(filter(is_choice, needed))
+        while stack:
+            if (x := stack.pop()) not in found:
+                found.add(x)
+                stack += [] if x in schedule.nested else filter(is_choice, self._read_in_step(x))
+        choices = sorted(found, key=self.position.__getitem__)
+        computing = {x: _NEVER if x in schedule.nested else _cost(x) for x in choices}
+        loading = {x: per_row(x.shape) * (_LOAD + _STORE * (x not in self.stored)) + _OP for x in choices}
+        inputs = {x: [] if x in schedule.nested else self._read_in_step(x) for x in choices}
+        return _minimum_cut(computing, loading, inputs, needed) if choices else set()
+
+
+def _cost(x: Tensor) -> int:
+    if is_view(x):
+        return 1
+    return _OP + multiply_adds(x) * (_FUNCTION if isinstance(x.op, t.Map) else 1)
+
+
+def _minimum_cut(
+    computing: dict[Tensor, int],
+    loading: dict[Tensor, int],
+    inputs: dict[Tensor, Collection[Tensor]],
+    needed: Collection[Tensor],
+) -> set[Tensor]:
+    """The tensors to compute, such that each needed one, and each input of those, is computed or loaded.
+
+    A tensor is two vertices, "computed" and then "at hand". Those that hold lie on the sink's side.
+    """
+    from scipy.sparse import csr_array
+    from scipy.sparse.csgraph import breadth_first_order, maximum_flow
+
+    source, sink = 0, 1
+    computed = {x: 2 + 2 * k for k, x in enumerate(computing)}
+    capacities = {}
+    for x, vertex in computed.items():
+        capacities[source, vertex] = min(computing[x], _NEVER)
+        capacities[vertex, vertex + 1] = min(loading[x], _NEVER - 1)
+        capacities |= {(computed[other] + 1, vertex): 2 * _NEVER for other in inputs[x] if other in computed}
+        if x in needed:
+            capacities[vertex + 1, sink] = 2 * _NEVER
+    count = 2 + 2 * len(computed)
+    ends = tuple(zip(*capacities, strict=True))
+    graph = csr_array((list(capacities.values()), ends), shape=(count, count), dtype="int32")
+    graph.indices, graph.indptr = graph.indices.astype("int32"), graph.indptr.astype("int32")
+    spare = (graph - maximum_flow(graph, source, sink).flow) > 0
+    with_sink = set(breadth_first_order(spare.T, sink, return_predecessors=False).tolist())
+    return {x for x, vertex in computed.items() if vertex in with_sink}

@@ -1,0 +1,184 @@
+"""One program, compiled, and called with NumPy arrays."""
+
+import ctypes
+import os
+import threading
+from collections.abc import Mapping, Sequence
+from importlib.resources import files
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from emlpc.algebra.matrices import Array
+from emlpc.backends.c.program import Kernels, headers, listing, source_of
+from emlpc.ir.sizes import Symbol
+from emlpc.ir.typed import in_order
+from emlpc.loops.planner import planned
+from emlpc.loops.shapes import multiply_adds, walked_rows
+from emlpc.loops.simplify import Results
+from emlpc.loops.stages import Homes
+from emlpc.native import toolchain
+from emlpc.native.toolchain import QUICKLY, THOROUGHLY, Unit
+
+_LINKAGE = """\
+#define LIBRARY
+#define KERNEL
+#define EXPORTED __attribute__((visibility("default")))
+"""
+_WORK_FOR_A_THREAD = 3e6  # multiply-adds; less is not worth starting one
+_COPIES_BYTES = 2**30  # that all threads' copies of the pools may take
+_UNIT_LENGTH = 60_000  # characters of kernels that are worth a compiler of their own
+_ALIGNMENT = 64
+
+
+class TableFailed(Exception):
+    """A table was not good to rounding, and the results are not written."""
+
+
+class Call(ctypes.Structure):
+    """`struct call` of `library.h`."""
+
+    _fields_ = (
+        ("arrays", ctypes.c_void_p),
+        ("sizes", ctypes.c_void_p),
+        ("workspace", ctypes.c_void_p),
+        ("threads", ctypes.c_int),
+        ("meet", ctypes.c_void_p),
+        ("team", ctypes.c_void_p),
+    )
+
+
+def most_threads() -> int:
+    """`$EMLPC_THREADS`, or one for each core that the process may use."""
+    named = os.environ.get("EMLPC_THREADS", "")
+    return int(named) if named.isdecimal() and int(named) > 0 else toolchain.cores()
+
+
+def aligned_empty(shape: Sequence[int], dtype: DTypeLike) -> Array:
+    """An array that starts at a whole vector, where loads are quickest."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    raw = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -raw.ctypes.data % _ALIGNMENT
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def aligned(values: Array, dtype: DTypeLike) -> Array:
+    copy = aligned_empty(np.shape(values), dtype)
+    with np.errstate(over="ignore"):
+        copy[...] = values
+    return copy
+
+
+class Function:
+    """From named arrays to named arrays. An argument has its own name, and a weight `weight:NAME`.
+
+    `results` have been `simplified`. `extra` is more C source for the same library.
+    """
+
+    def __init__(
+        self, results: Results, homes: Homes, dtype: DTypeLike, one_row: bool = False, extra: str = ""
+    ) -> None:
+        self.dtype = np.dtype(dtype)
+        self.shapes = {name: y.shape for name, y in results.items()}
+        self.plan = planned(results, homes, one_row)
+        kernels = Kernels(self.dtype.itemsize)
+        self.listing = listing(self.plan, "model", kernels, "EXPORTED ")
+        self.library = toolchain.library(_units(kernels, self.listing.text, extra))
+        self.library.model_workspace.restype = ctypes.c_ssize_t
+        self._constants = {
+            buffer: aligned(buffer.constant, np.int32 if buffer.is_index else self.dtype)
+            for buffer in self.listing.arrays
+            if buffer.constant is not None
+        }
+        self._work = dict.fromkeys(self.listing.sets, 0)
+        for y in in_order(results.values()):
+            if rows := walked_rows(y):
+                self._work[rows] += multiply_adds(y)
+        self._own = threading.local()  # each Python thread's workspace
+
+    def __call__(self, given: Mapping[str, Array], sizes: Mapping[Symbol, int]) -> dict[str, Array]:
+        """`sizes` has each set's rows. Raises `IndexError` for an index outside its set, and `TableFailed`."""
+        return self.bound(given, sizes)()
+
+    def bound(self, given: Mapping[str, Array], sizes: Mapping[Symbol, int]) -> "BoundCall":
+        """A call that can be made again. It reads those arrays in place that are contiguous and of its dtype."""
+        results = {
+            name: aligned_empty([sizes[n] if isinstance(n, Symbol) else n for n in shape], self.dtype)
+            for name, shape in self.shapes.items()
+        }
+        arrays = []
+        for buffer in self.listing.arrays:
+            if buffer in self._constants:
+                array = self._constants[buffer]
+            elif self.plan.results.get(buffer.name) is buffer:
+                array = results[buffer.name]
+            else:
+                array = _as_c_array(given[buffer.name], np.dtype(np.int32) if buffer.is_index else self.dtype)
+            if array.size != buffer.size * (sizes[buffer.rows] if buffer.rows else 1):
+                raise ValueError(f"`{buffer.name}` has {array.size} numbers, which do not fit the batch")
+            arrays.append(array)
+        return BoundCall(self, arrays, [1, *(sizes[rows] for rows in self.listing.sets)], results)
+
+    def threads(self, sizes: Sequence[int]) -> int:
+        """For these sizes, as a call has them. The same sizes always get the same number."""
+        work = sum(work * size for work, size in zip(self._work.values(), sizes[1:], strict=True))
+        copies = sum(width * size for width, size in zip(self.listing.copies, sizes, strict=True))
+        affordable = 1 + _COPIES_BYTES // max(copies * self.dtype.itemsize, 1)
+        return max(1, min(most_threads(), int(work / _WORK_FOR_A_THREAD), affordable))
+
+    def workspace(self, numbers: int) -> Array:
+        """Kept between calls, since fresh memory is slow to touch. It shrinks if far less is needed."""
+        held = getattr(self._own, "workspace", None)
+        if held is None or not numbers <= len(held) <= max(8 * numbers, 1 << 24):
+            self._own.workspace = held = None
+            self._own.workspace = held = aligned_empty([numbers + numbers // 8], self.dtype)
+        return held
+
+
+class BoundCall:
+    """Calling it runs the function, and gives `results`, which are the same arrays each time."""
+
+    def __init__(
+        self, function: Function, arrays: list[Array], sizes: list[int], results: dict[str, Array]
+    ) -> None:
+        self.function, self.arrays, self.results = function, arrays, results
+        self._pointers = (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
+        self._sizes = (ctypes.c_ssize_t * len(sizes))(*sizes)
+        threads = function.threads(sizes)
+        self._workspace = function.workspace(function.library.model_workspace(self._sizes, threads))
+        places = ctypes.addressof(self._pointers), ctypes.addressof(self._sizes), self._workspace.ctypes.data
+        self.call = Call(*places, threads)
+
+    def __call__(self) -> dict[str, Array]:
+        library, call = self.function.library, ctypes.byref(self.call)
+        if failed := library.model_bad_index(call):
+            buffer, size, ascending = self.function.plan.bounds[failed - 1]
+            order = ", or is not sorted" if ascending else ""
+            raise IndexError(f"`{buffer.name}` has an index outside the size `{size}`{order}")
+        if library.run_in_team(library.model_run, call):
+            raise TableFailed
+        return self.results
+
+
+def _as_c_array(values: Array, dtype: np.dtype) -> Array:
+    values = np.asarray(values)
+    if dtype.kind == "i" and values.dtype != dtype:  # a cast must not wrap an index round into its set
+        values = np.where((values >= 0) & (values < 2**31) & (values == np.floor(values)), values, -1)
+    with np.errstate(over="ignore"):
+        return np.require(values, dtype, ["C_CONTIGUOUS", "ALIGNED"])
+
+
+def _units(kernels: Kernels, walks: str, extra: str) -> list[Unit]:
+    """The library is the same for every model. The kernels are dealt out, longest first, to compile side by side."""
+    start = _LINKAGE + headers(kernels.real_bytes)
+    definitions = sorted(kernels.definitions(), key=len, reverse=True)
+    count = min(toolchain.cores(), 1 + sum(map(len, definitions)) // _UNIT_LENGTH)
+    parts = [""] * count
+    for text in definitions:
+        parts[parts.index(min(parts, key=len))] += text
+    team = (files("emlpc.native") / "team.c").read_text("utf-8")
+    return [
+        *(Unit(start + part, QUICKLY) for part in parts),
+        Unit(start + source_of("library.c") + team + extra, THOROUGHLY),
+        Unit(start + kernels.prototypes() + walks, QUICKLY),
+    ]
