@@ -32,9 +32,9 @@ class Buffer:
 
 
 class Pick(NamedTuple):
-    """An index that is read from memory. It moves the address by `stride` or, if that is None, is the row."""
+    """An index, read from `place`. It moves the address by `stride`. If that is None, it is the row."""
 
-    index: "Access"
+    place: "Access"
     stride: int | None
 
 
@@ -56,7 +56,7 @@ class Access(NamedTuple):
     @property
     def picks_by_row(self) -> bool:
         """Whether each row has an index of its own."""
-        return self.pick is not None and self.pick.index.buffer.rows is not None
+        return self.pick is not None and self.pick.place.buffer.rows is not None
 
     @property
     def moves_with_rows(self) -> bool:
@@ -67,27 +67,27 @@ class Access(NamedTuple):
 
     def all_strides(self, axis: int) -> tuple[int, int]:
         """Its own stride, and that of its pick's index."""
-        return self.strides[axis], self.pick.index.strides[axis] if self.pick else 0
+        return self.strides[axis], self.pick.place.strides[axis] if self.pick else 0
 
     def restrided(self, change: Callable[[tuple[int, ...]], Sequence[int]]) -> "Access":
         """The same entries under other indices, which a pick's index follows too."""
-        pick = self.pick and Pick(self.pick.index.restrided(change), self.pick.stride)
+        pick = self.pick and Pick(self.pick.place.restrided(change), self.pick.stride)
         return Access(self.buffer, self.offset, tuple(change(self.strides)), pick)
 
     def moved(self, axes: Sequence[int], steps: Sequence[int]) -> "Access":
         """From a start that lies this many steps along each of these axes."""
         offset = self.offset + sum(self.strides[axis] * step for axis, step in zip(axes, steps, strict=True))
-        pick = self.pick and Pick(self.pick.index.moved(axes, steps), self.pick.stride)
+        pick = self.pick and Pick(self.pick.place.moved(axes, steps), self.pick.stride)
         return Access(self.buffer, offset, self.strides, pick)
 
     def resolved(self) -> "Access":
         """Without its pick, if that always reads the same constant."""
-        if self.pick is None or self.pick.stride is None or any(self.pick.index.strides):
+        if self.pick is None or self.pick.stride is None or any(self.pick.place.strides):
             return self
-        table = self.pick.index.buffer.constant
+        table = self.pick.place.buffer.constant
         if table is None:
             return self
-        step = int(table.flat[self.pick.index.offset])
+        step = int(table.flat[self.pick.place.offset])
         return Access(self.buffer, self.offset + step * self.pick.stride, self.strides)
 
     def footprint(self, sizes: tuple[int, ...]) -> int:

@@ -45,7 +45,7 @@ class Tiling:
         tiles = {rows: _TARGETS_TILE if rows in homes else _TILE for rows in widest}
         most = _WIDE_ROW * (4 if len(widest) > 1 else 1)  # a set's wide rows are mostly fused away
         tiles |= {rows: 1 for rows, width in widest.items() if width > most or one_row}
-        kept = {
+        kept: dict[Symbol | None, list[int]] = {
             rows: sorted(size for size in sizes if size >= _LEAST_GRAIN) for rows, sizes in grains.items()
         }
         return Tiling(tiles, defaultdict(list, kept), len(widest) > 1)

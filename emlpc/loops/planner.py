@@ -18,7 +18,7 @@ from emlpc.loops.recompute import divided_work
 from emlpc.loops.shapes import is_leaf, is_long_sum, is_maximum, is_view, picks_rows, rows_of, sizes_of
 from emlpc.loops.simplify import Results
 from emlpc.loops.stages import Homes, Schedule, Stage, regrouped_sums, targets_name
-from emlpc.loops.steps import Bound, Clear, EdgeWalk, Plan, Region
+from emlpc.loops.steps import Bound, Clear, EdgeWalk, Plan, Pooling, Region
 
 Places = MutableMapping[Tensor, Access]
 
@@ -58,7 +58,7 @@ class _Planner:
         self.read_at_targets = {y.inputs[0] for y in gathers if self.schedule.is_by_target(y)}
 
     def regions(self) -> list[Region]:
-        """Before each phase's walks comes its work without rows. One more phase writes what results are left."""
+        """Before each phase's walks comes its work without rows. A last phase writes the other results."""
         stages = list(self.work.stages)
         found = []
         for phase in range(max((stage.phase for stage in stages), default=0) + 2):
@@ -131,7 +131,7 @@ class _Planner:
                 self._finish(nests, y, stage)
                 continue
             if total not in buffers:
-                how = "max" if is_maximum(y) else "sum"
+                how: Pooling = "max" if is_maximum(y) else "sum"
                 if total in schedule.scattered:
                     buffers[total] = Buffer(rows_of(y), per_row(y.shape), "shared")
                     pools.append(Clear(buffers[total], how))
@@ -151,7 +151,7 @@ class _Planner:
                 self._finish(nests, y, stage)
 
     def _totals(self, tensors: Sequence[Tensor]) -> dict[Tensor, Tensor]:
-        """For each tensor that is pooled into a buffer which is cleared first, the tensor whose buffer it is."""
+        """For each tensor that is pooled into a cleared buffer, the tensor whose buffer that is."""
         schedule = self.schedule
         long_sums: set[Tensor] = set()
         for y in tensors:
@@ -214,7 +214,9 @@ class _Planner:
 
     def bounds(self) -> list[Bound]:
         """For every index that the caller gives, the size of each axis that it points into."""
-        found = {(b, self.schedule.homes[edges]): True for edges, b in self.sorted_edges.items()}
+        found: dict[tuple[Buffer, Symbol | int], bool] = {
+            (b, self.schedule.homes[edges]): True for edges, b in self.sorted_edges.items()
+        }
         for y in self.schedule.tensors:
             if isinstance(y.op, t.Gather | t.Segment):
                 size = (y.inputs[0] if isinstance(y.op, t.Gather) else y).shape[y.op.axis]

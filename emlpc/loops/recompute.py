@@ -6,7 +6,7 @@ its direction and its two ends, and nothing as wide as they are is ever stored f
 """
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from emlpc.ir import tensors as t
@@ -129,7 +129,7 @@ def _cost(x: Tensor) -> int:
 def _minimum_cut(
     computing: dict[Tensor, int],
     loading: dict[Tensor, int],
-    inputs: dict[Tensor, Collection[Tensor]],
+    inputs: Mapping[Tensor, Collection[Tensor]],
     needed: Collection[Tensor],
 ) -> set[Tensor]:
     """The tensors to compute, such that each needed one, and each input of those, is computed or loaded.

@@ -1,4 +1,4 @@
-"""The loop-level program. A step does its work for each row of the current tile, or once if there are none."""
+"""The loop-level program. A step does its work for each row of the tile, or once if there are none."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -125,7 +125,7 @@ def reads(step: Step) -> Iterator[tuple[Access | Buffer, tuple[int, ...]]]:
         yield from ((access, step.sizes) for access in step.loads)
         for access in (*step.loads, *(store.target for store in step.stores)):
             if access.pick:
-                yield access.pick.index, step.sizes
+                yield access.pick.place, step.sizes
     elif isinstance(step, Product):
         yield from ((access, step.sizes) for access in (step.left, step.right))
     elif isinstance(step, Flip):

@@ -75,7 +75,7 @@ def arranged(
     grains: Sequence[int],
     like: Sequence[int],
 ) -> Nest:
-    """The first `own` axes are a coupling's, with `terms` non-zeros. `like` are the loops that made an operand."""
+    """The first `own` axes are a coupling's, with `terms` non-zeros. The loops `like` made an operand."""
     target = accesses[0]
     # Each loop is (size, axis, how many steps along that axis it takes at a time).
     loops = [(size, axis, 1) for size, axis in views.merged(sizes, accesses, range(own, len(sizes)))]
@@ -105,8 +105,8 @@ def arranged(
     def restrided(strides: tuple[int, ...]) -> list[int]:
         return [*strides[:own], *(strides[axis] * step for _, axis, step in (*written, *looped))]
 
-    counts = (tuple(size for size, _, _ in part) for part in (written, looped))
-    return Nest(tuple(sizes[:own]), *counts, lanes, tuple(x.restrided(restrided) for x in accesses))
+    points, steps = (tuple(size for size, _, _ in part) for part in (written, looped))
+    return Nest(tuple(sizes[:own]), points, steps, lanes, tuple(x.restrided(restrided) for x in accesses))
 
 
 def pointwise(nest: Nest, body: Callable[..., Value]) -> dict[Access, list[Value]]:

@@ -7,14 +7,14 @@ from emlpc.loops.buffers import Access, Pick
 
 
 def aligned(access: Access, own: Sequence[object], axes: Sequence[object]) -> Access:
-    """An access whose axes are named `own`, under the named `axes`. It stays put along those that it lacks."""
+    """An access with the axes `own`, under the named `axes`. It stays put along those that it lacks."""
     places = [own.index(axis) if axis in own else None for axis in axes]
     return access.restrided(lambda strides: [0 if k is None else strides[k] for k in places])
 
 
 def reshaped(access: Access, old: Sequence[int], new: Sequence[int]) -> Access | None:
     """None if the entries are not evenly spaced along some new axis."""
-    layers = [access.strides, *([access.pick.index.strides] if access.pick else [])]
+    layers = [access.strides, *([access.pick.place.strides] if access.pick else [])]
     found = {strides: _reshaped_strides(strides, old, new) for strides in layers}
     if None in found.values():
         return None

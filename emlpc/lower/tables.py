@@ -42,7 +42,7 @@ _SLOPE_ERROR, _SLOPE_TOLERANCE = 1 / 60, 1e-4
 
 
 def knot_counts(edges: int) -> list[int]:
-    """The sizes of table to try in turn. With fewer than two edges for each knot, a table saves too little."""
+    """The sizes of table to try in turn. With under two edges for each knot, a table saves too little."""
     return [count for count in _KNOT_COUNTS if 2 * count <= edges]
 
 

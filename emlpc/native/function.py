@@ -97,11 +97,11 @@ class Function:
         self._own = threading.local()  # each Python thread's workspace
 
     def __call__(self, given: Mapping[str, Array], sizes: Mapping[Symbol, int]) -> dict[str, Array]:
-        """`sizes` has each set's rows. Raises `IndexError` for an index outside its set, and `TableFailed`."""
+        """`sizes` has each set's rows. Raises `TableFailed`, and `IndexError` for a bad index."""
         return self.bound(given, sizes)()
 
     def bound(self, given: Mapping[str, Array], sizes: Mapping[Symbol, int]) -> "BoundCall":
-        """A call that can be made again. It reads those arrays in place that are contiguous and of its dtype."""
+        """A call that can be repeated. Arrays that are contiguous and of its dtype are read in place."""
         results = {
             name: aligned_empty([sizes[n] if isinstance(n, Symbol) else n for n in shape], self.dtype)
             for name, shape in self.shapes.items()
@@ -169,7 +169,7 @@ def _as_c_array(values: Array, dtype: np.dtype) -> Array:
 
 
 def _units(kernels: Kernels, walks: str, extra: str) -> list[Unit]:
-    """The library is the same for every model. The kernels are dealt out, longest first, to compile side by side."""
+    """The library is the same for every model. Kernels are dealt out, to be compiled side by side."""
     start = _LINKAGE + headers(kernels.real_bytes)
     definitions = sorted(kernels.definitions(), key=len, reverse=True)
     count = min(toolchain.cores(), 1 + sum(map(len, definitions)) // _UNIT_LENGTH)

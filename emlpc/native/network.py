@@ -91,7 +91,7 @@ class NativeNetwork:
         return iter(counts if counts and self._tabulated else ())
 
     def _run(self, form: Form, arrays: dict[str, Array], sizes: dict[Symbol, int]) -> dict[str, Array]:
-        """Edges must be sorted by target. Listed ones may not be, and their results go back to their order."""
+        """Listed edges are sorted by target for the call, and their results put back in order."""
         function = form.function
         for name in self.graph.sets:
             if Symbol(f"{name}.pair") in function.listing.sets:

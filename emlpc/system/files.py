@@ -39,7 +39,7 @@ def cache_folder() -> Path:
 
 
 def trim_cache(folder: Path, capacity: int) -> None:
-    """Keep that many bytes. The oldest files go first, and with them what killed processes left half written."""
+    """Keep that many bytes. The oldest files go first, and so what killed processes left half written."""
     files = [(file.stat(), file) for file in folder.rglob("*") if file.is_file()]
     for status, old in sorted(files, key=lambda entry: -entry[0].st_mtime):
         if (capacity := capacity - status.st_size) < 0:

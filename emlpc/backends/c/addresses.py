@@ -1,4 +1,4 @@
-"""Accesses as C addresses. A kernel's row is `r`, of `n` in the tile, and its other indices `i0`, `i1`, ..."""
+"""Accesses as C addresses. A kernel's row is `r`, of `n` in the tile, and its indices `i0`, `i1`, ..."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -20,6 +20,10 @@ def summed(terms: Iterable[tuple[str, int]]) -> str:
     """Such as `a0 + r * 32 + i0`. An empty name makes a term a plain number."""
     texts = [f"{name} * {step}" if name and step != 1 else name or str(step) for name, step in terms if step]
     return " + ".join(texts) or "0"
+
+
+def pointer_type(buffer: Buffer, is_written: bool) -> str:
+    return f"{'' if is_written else 'const '}{'int32_t' if buffer.is_index else 'real'} *"
 
 
 @dataclass
@@ -44,7 +48,7 @@ class Parameters:
         row_step, step = steps_of(x.buffer, self.tiles)
         terms = [(self.name(x, writes), 1), ("r", 0 if x.picks_row else row_step)]
         if x.pick:
-            index = x.pick.index
+            index = x.pick.place
             place = summed([(self.address(index), 1), ("", self.offset(index))])
             picked = f"(ptrdiff_t)*({place})"
             if x.pick.stride is not None:
@@ -58,6 +62,6 @@ class Parameters:
 
     def declarations(self) -> list[str]:
         return [
-            f"{'' if name in self.written else 'const '}{'int32_t' if buffer.is_index else 'real'} *restrict {name}"
+            f"{pointer_type(buffer, name in self.written)}restrict {name}"
             for (buffer, _), name in self.names.items()
         ]

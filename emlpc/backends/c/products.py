@@ -34,7 +34,7 @@ def product_lines(
     ]
     lanes = None if product.form == "across rows" else axes.pop()
     if rows and lanes:
-        axes.append(_Axis(1, *row_steps, of_rows=True) if tiles[rows] > 1 else _NONE)
+        axes.append(_Axis(1, *row_steps)._replace(of_rows=True) if tiles[rows] > 1 else _NONE)
     axes = _merged([axis for axis in axes if axis.size > 1 or axis.of_rows])
     while lanes and (outer := next((axis for axis in axes if _follows(axis, lanes)), None)):
         axes.remove(outer)

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from importlib.resources import files
 
-from emlpc.backends.c.addresses import Parameters, steps_of, summed
+from emlpc.backends.c.addresses import Parameters, pointer_type, steps_of, summed
 from emlpc.backends.c.loops import loop_body
 from emlpc.backends.c.products import product_lines
 from emlpc.ir.sizes import Symbol
@@ -101,10 +101,11 @@ class _Printer:
             [widths.get(rows, 0) for rows in self.sets] for widths in (memory.shared, memory.copies)
         )
         tile = -(-memory.tile // 16) * 16
+        needs = f"{len(shared)}, {name}_shared, {name}_copies, {tile}"
         lines = [
             f"static const ptrdiff_t {name}_shared[] = {{{', '.join(map(str, shared))}}};",
             f"static const ptrdiff_t {name}_copies[] = {{{', '.join(map(str, copies))}}};",
-            f"static const struct needs {name}_needs = {{{len(shared)}, {name}_shared, {name}_copies, {tile}}};",
+            f"static const struct needs {name}_needs = {{{needs}}};",
         ]
         run = []
         for number, region in enumerate(self.plan.regions):
@@ -147,8 +148,9 @@ class _Printer:
         else:
             rows, tile = self._rows(region.rows), self.plan.tiles[region.rows]
             body += [
+                f"const ptrdiff_t start = share_start({rows}, thread, call->threads);",
                 f"const ptrdiff_t stop = share_start({rows}, thread + 1, call->threads);",
-                f"for (ptrdiff_t first = share_start({rows}, thread, call->threads); first < stop; first += {tile}) {{",
+                f"for (ptrdiff_t first = start; first < stop; first += {tile}) {{",
                 f"const ptrdiff_t n = least({tile}, stop - first);",
                 "(void)n;",
                 *steps,
@@ -177,7 +179,7 @@ class _Printer:
         """The address of its first row, or of the tile's."""
         needs = f"&{self.name}_needs, call->sizes"
         if buffer.scope == "given":
-            kind = f"{'' if buffer in self.plan.results.values() else 'const '}{'int32_t' if buffer.is_index else 'real'} *"
+            kind = pointer_type(buffer, buffer in self.plan.results.values())
             number = self.arrays[buffer]
             return self._local(f"{kind}const", f"array{number}", f"({kind})call->arrays[{number}]")
         if buffer.scope == "tile":
