@@ -1,0 +1,63 @@
+"""Which engine runs a model: native code, or JAX."""
+
+import logging
+import os
+import sys
+from functools import cache
+from importlib import import_module
+from importlib.metadata import entry_points
+from importlib.util import find_spec
+from typing import Literal, TypeAlias
+
+from emlpc.diagnostics import Code, Fault
+from emlpc.ir import blocks
+from emlpc.ir.blocks import BlockGraph
+from emlpc.native.toolchain import find_compiler, required_compiler
+
+Engine: TypeAlias = Literal["jax", "native"]
+
+ENGINES = ("auto", "jax", "native")
+
+
+def chosen_engine(engine: str, native_is_faster: bool) -> Engine:
+    """`auto` is native where that is faster, on one CPU device with a C compiler."""
+    if engine not in ENGINES:
+        raise Fault(Code.TRAINING, f"there is no engine {engine!r}", "choose `auto`, `jax` or `native`")
+    if engine == "native":
+        required_compiler()
+        return "native"
+    if engine == "jax" or not native_is_faster or not _has_one_cpu_device():
+        return "jax"
+    if find_compiler() is None:
+        _say_that_there_is_no_compiler()
+        return "jax"
+    return "native"
+
+
+def predicts_faster_natively(graph: BlockGraph) -> bool:
+    """XLA keeps the models with convolutions."""
+    return not any(isinstance(block.op, blocks.Windows) for block in graph.blocks)
+
+
+@cache
+def _say_that_there_is_no_compiler() -> None:
+    message = "no C compiler was found, so JAX is used; with gcc or clang, the native engine would be faster"
+    logging.getLogger("emlpc").warning("%s", message)
+
+
+def _has_one_cpu_device() -> bool:
+    """JAX is slow to import, so it is asked only if it is loaded already, or could have other devices."""
+    if "jax" not in sys.modules and not _may_have_other_devices():
+        return True
+    devices = import_module("jax").devices()
+    return len(devices) == 1 and devices[0].platform == "cpu"
+
+
+def _may_have_other_devices() -> bool:
+    if "device_count" in os.environ.get("XLA_FLAGS", "") or "JAX_NUM_CPU_DEVICES" in os.environ:
+        return True
+    if os.environ.get("JAX_PLATFORMS") == "cpu":
+        return False
+    if "PJRT_NAMES_AND_LIBRARY_PATHS" in os.environ or find_spec("jax_plugins") or find_spec("libtpu"):
+        return True
+    return bool(entry_points(group="jax_plugins"))
