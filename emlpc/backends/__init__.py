@@ -6,6 +6,8 @@ layer, and `package.py` puts those into the target's template (`*_package.py.in`
 `onnx_printer.py` builds a graph instead, after `onnx_rewrites.py` has replaced the ops that ONNX lacks.
 All three multiply as `lower/contractions.py` plans: see `products.py`, and `jax_products.py` for JAX.
 
-The compiler never imports the runtimes, `jax_products.py` or `jax_tiles.py`. It copies them into
+A JAX package also has a form for GPUs: `jax_platforms.py` chooses it, and `jax_stages.py` prints its stages.
+
+The compiler never imports the runtimes, or any other file here that imports JAX. It copies them into
 packages, which run without emlpc. `loader.py` imports such a package from memory, for `Model.apply`.
 """

@@ -1,7 +1,8 @@
 """`einsum` as a JAX primitive, so that each of its derivatives is again one well-arranged kernel.
 
 Left to itself, autodiff transposes large arrays, and XLA's CPU backend fuses short sums into every loop
-that reads them, computing each many times over. Other devices get the plain `jnp.einsum`.
+that reads them, computing each many times over. Other devices get the plain `jnp.einsum`,
+and the form for GPUs uses `fused_einsum`.
 `stored` keeps XLA from computing a value twice, where the two results must be equal.
 """
 

@@ -7,5 +7,6 @@ written on `named.py`'s tensors, whose axes have names, so they need not know th
 `linear/`       linear blocks: matrix products, convolutions and means
 `couplings.py`  products of two blocks
 `reverse.py`    `grad`
+`packing/`, `stages.py`   for GPUs: many small blocks as one array, and large batches in chunks
 `narrow.py`, `regroup.py`, `schedule.py`   rewrites that save work
 """
