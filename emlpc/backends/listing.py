@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import groupby, pairwise
 from textwrap import shorten
 from typing import Protocol, TypeAlias, assert_never
@@ -62,6 +63,7 @@ class Listing:
     constants: dict[str, Array]
 
 
+@lru_cache(maxsize=256)
 def comment(text: str, width: int = 100) -> str:
     """Any text, made safe to stand in a comment or a docstring."""
     plain = "".join(c if c.isprintable() and c != "\\" else " " for c in text).replace('"', "'")

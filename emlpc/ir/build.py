@@ -37,11 +37,11 @@ def is_number(x: Tensor, number: float) -> bool:
 
 
 def reshape(x: Tensor, shape: Sequence[Size]) -> Tensor:
-    assert (per_row(shape), symbols(shape)) == (per_row(x.shape), symbols(x.shape)), (x.shape, shape)
     if isinstance(x.op, t.Reshape):
         x = x.inputs[0]
     if tuple(shape) == x.shape:
         return x
+    assert (per_row(shape), symbols(shape)) == (per_row(x.shape), symbols(x.shape)), (x.shape, shape)
     if x.value is not None:
         return _like(x, x.value.reshape([known(size) for size in shape]))
     return Tensor(t.Reshape(), (x,), tuple(shape), x.dtype)

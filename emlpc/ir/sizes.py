@@ -21,12 +21,12 @@ BATCH = Symbol("batch")  # the number of samples
 
 
 def symbols(shape: Iterable[Size]) -> tuple[Symbol, ...]:
-    return tuple(size for size in shape if isinstance(size, Symbol))
+    return tuple([size for size in shape if isinstance(size, Symbol)])
 
 
 def per_row(shape: Iterable[Size]) -> int:
     """The product of the known sizes: 12 for (3, batch, 4)."""
-    return prod(size for size in shape if isinstance(size, int))
+    return prod([size for size in shape if isinstance(size, int)])
 
 
 def known(size: Size) -> int:

@@ -62,5 +62,5 @@ class _Schedule:
         if old.op == t.Reshape() == inputs[0].op:  # the first of two reshapes is skipped
             made = build.reshape(inputs[0], old.shape)
         else:
-            made = replace(old, inputs=inputs)
+            made = Tensor(old.op, inputs, old.shape, old.dtype)
         return self._by_content.setdefault((made.op, made.inputs, made.shape), made)

@@ -10,6 +10,7 @@ the group's tolerance. A constant matrix may have entries of any size, and each 
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 from typing import assert_never
 
@@ -57,11 +58,10 @@ class Reach:
         self.graph, self.tolerance = graph, tolerance
         self.floor = min(_MARGIN * max(tolerance, DEFAULT_TOLERANCE), 0.1)
         self._images: dict[tuple[MapFactor, bool, bytes | None, float], Subspace] = {}
+        self._sums: dict[tuple[Subspace, ...], Subspace] = {}
         self.span: dict[Block, Subspace] = {}
-        self.moving: dict[Block, Subspace] = {}
         for block in graph.blocks:
             self.span[block] = self._forward(block, self.span)
-            self.moving[block] = self._forward(block, self.moving)
 
         readers = {block: [EVERYTHING] for outputs in graph.results.values() for block in outputs}
         self.read: dict[Block, Subspace] = {}
@@ -70,6 +70,14 @@ class Reach:
             if self.is_live(block):
                 for k, source in enumerate(block.inputs):
                     readers.setdefault(source, []).append(self._backward(block, k))
+
+    @cached_property
+    def moving(self) -> dict[Block, Subspace]:
+        """Only the warnings need it."""
+        moving: dict[Block, Subspace] = {}
+        for block in self.graph.blocks:
+            moving[block] = self._forward(block, moving)
+        return moving
 
     def is_live(self, block: Block) -> bool:
         return self._meet(self.span[block], self.read[block])
@@ -220,8 +228,10 @@ class Reach:
         some = [part for part in dict.fromkeys(parts) if part]
         if len(some) <= 1 or EVERYTHING in some:
             return EVERYTHING if len(some) > 1 else next(iter(some), NOTHING)
-        rows = np.concatenate([part.rows for part in some if part.rows is not None])
-        return self._span(rows, max(part.error for part in some))
+        if (key := tuple(some)) not in self._sums:
+            rows = np.concatenate([part.rows for part in some if part.rows is not None])
+            self._sums[key] = self._span(rows, max(part.error for part in some))
+        return self._sums[key]
 
     def _meet(self, vectors: Subspace, covectors: Subspace) -> bool:
         if not (vectors and covectors) or vectors.rows is None or covectors.rows is None:

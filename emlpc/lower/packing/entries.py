@@ -115,11 +115,10 @@ def _basis_entries(basis: Sequence[MapFactor], source: Array, target: Array) -> 
         written = [*factor.outputs, *[target.ndim - 1] * factor.fibre]
         unread = [axis for axis in unread if axis not in read]
         unwritten = [axis for axis in unwritten if axis not in written]
-        dense = factor.dense()
-        element, row, column = np.nonzero(abs(dense) > _ROUNDING * abs(dense).max((1, 2), keepdims=True))
+        element, row, column, value = _nonzeros(factor)
         ins.append(_offsets(source, read)[column])
         outs.append(_offsets(target, written)[row])
-        values.append(dense[element, row, column])
+        values.append(value)
         elements = np.add.outer(elements * factor.dimension, element).ravel()
 
     # The other axes pass through, in order.
@@ -128,6 +127,15 @@ def _basis_entries(basis: Sequence[MapFactor], source: Array, target: Array) -> 
     values.append(np.ones(len(outs[-1])))
     reads, writes = (reduce(np.add.outer, offsets).ravel() for offsets in (ins, outs))
     return reads, writes, np.repeat(elements, len(outs[-1])), reduce(np.multiply.outer, values).ravel()
+
+
+@lru_cache(maxsize=64)
+def _nonzeros(factor: MapFactor) -> tuple[Array, ...]:
+    """Their elements, rows, columns and values. A model's layers share their factors."""
+    dense = factor.dense()
+    sizes = abs(dense)
+    places = np.nonzero(sizes > _ROUNDING * sizes.max((1, 2), keepdims=True))
+    return *places, dense[places]
 
 
 def _offsets(numbers: Array, axes: Sequence[int]) -> Array:

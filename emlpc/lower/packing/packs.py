@@ -65,7 +65,8 @@ class Packs:
 
     def _runs(self, entries: Array) -> list[range]:
         """The entries in order, as runs of neighbours in a pack."""
-        breaks = np.flatnonzero((np.diff(entries) != 1) | np.isin(entries[1:], self._starts)) + 1
+        packs = np.searchsorted(self._starts, entries, "right")
+        breaks = np.flatnonzero((np.diff(entries) != 1) | (np.diff(packs) != 0)) + 1
         return [
             range(int(entries[a]), int(entries[b - 1]) + 1) for a, b in pairwise([0, *breaks, len(entries)])
         ]
@@ -135,16 +136,20 @@ def summed(terms: Terms, read: Callable[[Array], Named], axis: Callable[[int], A
 def _in_tables(terms: Terms) -> tuple[Terms, dict[int, Array]]:
     """The tables' terms, row by row; and for each length, the targets of that table's columns.
 
-    A short column starts over at its first term, with the coefficient 0.
+    A short column is filled with its first term, with the coefficient 0.
     """
-    counts = terms.counts
-    firsts, targets = np.cumsum(counts) - counts, np.flatnonzero(counts)
-    lengths = 2 ** np.ceil(np.log2(counts[targets])).astype(int)
-    groups = {int(length): targets[lengths == length] for length in np.flatnonzero(np.bincount(lengths))}
-    places, real = [], []
-    for length, own in groups.items():
-        row = np.arange(length)[:, None]
-        places.append((firsts[own] + row % counts[own]).ravel())
-        real.append((row < counts[own]).ravel())
-    padded = terms.chosen(terms.by_target[np.concatenate(places)])
+    order = terms.by_target
+    targets = terms.targets[order]
+    firsts = np.flatnonzero(np.diff(targets, prepend=-1))
+    counts = np.diff(firsts, append=len(order))
+    powers = np.frexp(counts - 1)[1]  # the least for which 2**power holds the sum
+    groups, places, real = {}, [], []
+    for power in np.flatnonzero(np.bincount(powers)).tolist():
+        own = np.flatnonzero(powers == power)
+        rows = np.arange(2**power)[:, None]
+        is_real = rows < counts[own]
+        groups[2**power] = targets[firsts[own]]
+        places.append((firsts[own] + rows * is_real).ravel())
+        real.append(is_real.ravel())
+    padded = terms.chosen(order[np.concatenate(places)])
     return replace(padded, coefficients=padded.coefficients * np.concatenate(real)), groups
