@@ -19,9 +19,11 @@ from emlpc.cli.outputs import add_outputs_flag, chosen_outputs
 from emlpc.cli.reading import read_saved
 from emlpc.diagnostics import Code, Fault
 from emlpc.model import Model, from_checkpoint
+from emlpc.native.choice import ENGINES
 from emlpc.system.files import atomic_file
 from emlpc.training.data import TABLES, count_rows
 from emlpc.training.fields import Arrays, Columns
+from emlpc.training.prediction import predict, prediction_engine, run_samples
 from emlpc.training.samples.dataset import has_sets, read_samples
 from emlpc.training.samples.result_files import check_writable, write_results
 from emlpc.training.table_output import with_label_names, write_table
@@ -37,6 +39,8 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--steps", metavar="N", type=count, help="roll out a model that was trained with --ode"
     )
+    text = "what runs the model; `auto` is native code where that is faster"
+    parser.add_argument("--engine", choices=ENGINES, default="auto", help=text)
     add_json_flag(parser)
     add_source_flags(parser)
 
@@ -71,8 +75,8 @@ def run(args: Namespace) -> int:
     left_out = whole.outputs.keys() - model.outputs.keys()
     columns = {name: keys for name, keys in chosen_columns(args).items() if name not in left_out}
 
-    predict = _predict_samples if has_sets(model) and not args.steps else _predict_rows
-    summary = predict(args, model, saved.weights, columns)
+    write = _predict_samples if has_sets(model) and not args.steps else _predict_rows
+    summary = write(args, model, saved.weights, columns)
     if args.json:
         print_json({"path": str(args.output), **summary})
     else:
@@ -87,9 +91,9 @@ def _holds_arrays(path: Path) -> bool:
 def _predict_rows(args: Namespace, model: Model, weights: Arrays, columns: Columns) -> dict[str, object]:
     if not _holds_arrays(args.output) and not has_sets(model):
         args.parser.error("OUT must end in .npz or .csv")
-    from emlpc.training.prediction import predict  # JAX is imported only for a checkpoint that loads
-
-    found = predict(model, weights, args.data, columns=columns, steps=args.steps, sample=args.sample)
+    found = predict(
+        model, weights, args.data, columns=columns, steps=args.steps, sample=args.sample, engine=args.engine
+    )
     is_rollout = found.keys() == model.inputs.keys()
     found = with_label_names(found, interface_of(model.network.graph).outputs)
     with atomic_file(args.output) as temporary:
@@ -104,9 +108,7 @@ def _predict_samples(args: Namespace, model: Model, weights: Arrays, columns: Co
     interface = interface_of(model.network.graph)
     dataset = read_samples(args.data, model, columns, sample_column=args.sample, outputs=False)
     check_writable(args.output, interface, dataset, columns)
-    from emlpc.training.prediction import run_samples  # JAX is imported only for data that reads
-
-    results = run_samples(model, weights, dataset)
+    results = run_samples(model, weights, dataset, prediction_engine(model, args.engine))
     with atomic_file(args.output) as temporary:
         write_results(temporary, interface, dataset, results, columns, args.sample or "sample")
     return {"samples": len(results), "arrays": list(results[0])}

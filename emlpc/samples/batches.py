@@ -105,6 +105,24 @@ def join(interface: Interface, samples: Sequence[Sample], sizes: Mapping[str, in
     return arrays
 
 
+def unpadded(interface: Interface, samples: Sequence[Sample]) -> dict[str, Array]:
+    """The arrays without padding. A lone sample's are not copied, and it has no tables."""
+    if len(samples) != 1:
+        return join(interface, samples, totals(samples))
+    [sample] = samples
+    arrays = {"batch.real": np.ones(1)} | {name: sample.inputs[name] for name in interface.inputs}
+    for name, definition in interface.sets.items():
+        if not isinstance(definition, Edges):
+            arrays[f"{name}.sample"] = np.zeros(sample.counts[name], np.int32)
+            continue
+        source, target, shift = sample.edges[name]
+        arrays[f"{name}.source"] = source.astype(np.int32, copy=False)
+        arrays[f"{name}.target"] = target.astype(np.int32, copy=False)
+        if shift is not None:
+            arrays[f"{name}.shift"] = shift
+    return arrays
+
+
 def pad_rows(parts: Sequence[Array], size: int, fill: float = 0) -> Array:
     """The parts one after another, and then `fill`, up to `size` rows."""
     rows = np.concatenate(parts)
@@ -121,11 +139,12 @@ def split(
     """An output per a computed set comes with that set's edges, as (edges, 2) under the set's name."""
     count = int(np.sum(arrays["batch.real"]))
     owners: dict[str, Array] = {}  # of each row; padding has a number past the last sample's
+    with_outputs = {interface.outputs[output].per or "" for output in outputs}
     for name, definition in interface.sets.items():
-        if isinstance(definition, Edges):
-            owners[name] = np.append(owners[definition.target], count)[np.asarray(arrays[f"{name}.target"])]
-        else:
+        if not isinstance(definition, Edges):
             owners[name] = np.minimum(np.asarray(arrays[f"{name}.sample"]), count)
+        elif name in with_outputs:
+            owners[name] = np.append(owners[definition.target], count)[np.asarray(arrays[f"{name}.target"])]
     starts = {name: np.searchsorted(rows, np.arange(count + 1)) for name, rows in owners.items()}
 
     samples: list[dict[str, Array]] = [{} for _ in range(count)]
@@ -134,7 +153,7 @@ def split(
         for k, sample in enumerate(samples):
             sample[name] = value[starts[per][k] : starts[per][k + 1]] if per else value[k]
 
-    for name in {interface.outputs[output].per or "" for output in outputs}:
+    for name in with_outputs:
         edges = interface.sets.get(name)
         if isinstance(edges, Edges) and not isinstance(edges, Listed):
             ends = np.stack([arrays[f"{name}.source"], arrays[f"{name}.target"]], 1)

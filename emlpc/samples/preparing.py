@@ -1,7 +1,7 @@
 """Checking one sample against a model's interface, and finding its edges."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, assert_never
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias, assert_never
 
 import numpy as np
 
@@ -22,6 +22,14 @@ class Sample(NamedTuple):
     edges: Mapping[str, EdgeList]
 
 
+# From a set, the positions, the cell's vectors and the limit, to the set's edges.
+Search: TypeAlias = Callable[[Neighbours, Array, Array | None, int], EdgeList]
+
+
+def search_afresh(definition: Neighbours, position: Array, cell: Array | None, limit: int) -> EdgeList:
+    return neighbours(position, definition.cutoff, cell, limit)
+
+
 def prepare_all(interface: Interface, samples: Iterable[Any], limit: int = MOST_EDGES) -> list[Sample]:
     if isinstance(samples, Mapping) or hasattr(samples, "get_chemical_symbols"):
         raise SampleError("this is one sample, where a list of them is wanted", "write `[sample]`")
@@ -34,7 +42,9 @@ def prepare_all(interface: Interface, samples: Iterable[Any], limit: int = MOST_
     return prepared
 
 
-def prepare(interface: Interface, sample: Any, limit: int = MOST_EDGES) -> Sample:
+def prepare(
+    interface: Interface, sample: Any, limit: int = MOST_EDGES, search: Search = search_afresh
+) -> Sample:
     """`sample` is a dict or an `ase.Atoms`. `limit` bounds the edges of each computed set."""
     sample = as_dict(sample, interface)
     if not isinstance(sample, Mapping):
@@ -59,7 +69,7 @@ def prepare(interface: Interface, sample: Any, limit: int = MOST_EDGES) -> Sampl
         if isinstance(definition, Plain):
             counts[name] = _count(name, own, sample.get(f"{name}_count"))
         else:
-            edges[name] = _edges(name, definition, sample, inputs, counts, limit)
+            edges[name] = _edges(name, definition, sample, inputs, counts, limit, search)
             counts[name] = _count(name, {name: len(edges[name].source)} | own, None)
         add_defaults(name, counts[name])
         if not counts[name] and name in interface.nonempty:
@@ -100,9 +110,11 @@ def _indices(name: str, port: Port, array: Array, labels: Sequence[Label]) -> Ar
     """Labels are matched as text, so that 6, 6.0 and "6" are one label."""
     if array.dtype.kind in "fb" and np.isfinite(array).all() and (array == array.astype(int)).all():
         array = array.astype(int)
-    texts, inverse = np.unique(array.astype(str), return_inverse=True)
+    # A structure has few kinds of atom, and whole numbers sort many times faster than text.
+    values = array if array.dtype.kind in "iu" else array.astype(str, copy=False)
+    kinds = np.unique(values)
     numbers = {str(label): k for k, label in enumerate(labels)}
-    found = np.array([numbers.get(text, -1) for text in texts], np.int32)[inverse].reshape(array.shape)
+    found = np.array([numbers.get(str(kind), -1) for kind in kinds], np.int32)[np.searchsorted(kinds, values)]
     if (found < 0).any():
         unknown = str(array[found < 0].astype(str)[0])
         known = ", ".join(map(str, labels[:20])) + (", ..." if len(labels) > 20 else "")
@@ -134,6 +146,7 @@ def _edges(
     inputs: Mapping[str, Array],
     counts: Mapping[str, int],
     limit: int,
+    search: Search,
 ) -> EdgeList:
     match definition:
         case Listed():
@@ -142,9 +155,9 @@ def _edges(
             return pairs(counts[elements], loops, limit)
         case Nearest(_, position, k):
             return nearest(inputs[position], k, limit)
-        case Neighbours(_, position, cutoff, cell):
+        case Neighbours(_, position, _, cell):
             vectors = None if cell is None else inputs[cell].reshape(-1, inputs[position].shape[1])
-            return neighbours(inputs[position], cutoff, vectors, limit)
+            return search(definition, inputs[position], vectors, limit)
         case Plain() | Lattice():
             raise AssertionError(f"{definition} has no edges")
     assert_never(definition)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import emlpc
+from emlpc.native.toolchain import find_compiler
 from emlpc.training.samples.running import Runner
 from tests.training.with_sets import PAIR, with_weights
 
@@ -36,19 +37,21 @@ STRUCTURES = {
 }
 
 
-@pytest.fixture(scope="module")
-def calculator():
-    return emlpc.Calculator(*with_weights(PAIR))
+@pytest.fixture(scope="module", params=["jax", "native"])
+def calculator(request):
+    if request.param == "native" and find_compiler() is None:
+        pytest.skip("there is no C compiler")
+    return emlpc.Calculator(*with_weights(PAIR), engine=request.param)
 
 
 @pytest.fixture
 def calls(monkeypatch):
-    """The outputs of each run of a network, and how many shapes its function has compiled by then."""
+    """The outputs of each run of a network, and the padded sizes of its batch."""
     found, run = [], Runner._run
 
     def recorded(self, samples, sizes):
         result = run(self, samples, sizes)
-        found.append((set(self.model.outputs), self._apply._cache_size()))
+        found.append((set(self.model.outputs), str(sizes)))
         return result
 
     monkeypatch.setattr(Runner, "_run", recorded)
@@ -71,14 +74,14 @@ def test_a_crystal_melts_at_one_energy_and_compiles_at_most_twice(calls):
     atoms = bulk("Ar", "fcc", a=1.61, cubic=True).repeat(2)  # a shell of 48 lies just beyond the cutoff
     atoms.set_masses(np.ones(len(atoms)))
     atoms.set_velocities(np.random.default_rng(0).normal(size=(len(atoms), 3)) * 2)
-    atoms.calc = emlpc.Calculator(*with_weights(PAIR))
+    atoms.calc = emlpc.Calculator(*with_weights(PAIR), engine="jax")
     dynamics = VelocityVerlet(atoms, 0.002)
     energies = np.array(
         [(atoms.get_potential_energy(), atoms.get_total_energy()) for _ in dynamics.irun(150)]
     )
     assert np.ptp(energies[:, 1]) < 0.005 * np.ptp(energies[:, 0])
     assert len(calls) == 151 and all(outputs == {"energy", "forces"} for outputs, _ in calls)
-    assert calls[-1][1] <= 2
+    assert len({sizes for _, sizes in calls}) <= 2
 
 
 def test_a_cell_relaxes_with_one_call_a_step(calculator, calls):

@@ -12,15 +12,17 @@ from emlpc.backends.interface import interface_of
 from emlpc.diagnostics.limits import Limit
 from emlpc.ir.sets import Neighbours
 from emlpc.model import Model, checked_weights, load
+from emlpc.native.choice import chosen_engine, predicts_faster_natively
+from emlpc.native.skin import Skins
 from emlpc.samples.batches import padded_size
 from emlpc.samples.edges import TooManyEdges
 from emlpc.samples.interface import SampleError
-from emlpc.samples.preparing import Sample, prepare
+from emlpc.samples.preparing import Sample, Search, prepare, search_afresh
 from emlpc.samples.structures import Structure, given_ports, same_key
 from emlpc.system.extras import require_extra
 from emlpc.training.samples.dataset import located
 from emlpc.training.samples.periodicity import warn_of_lost_images
-from emlpc.training.samples.running import Runner, Sizes
+from emlpc.training.samples.running import Runner, Sizes, samples_dtype
 from emlpc.training.samples.structure_output import as_ase_has_it
 from emlpc.training.table_output import with_label_names
 
@@ -43,11 +45,16 @@ class Calculator(AseCalculator):
     """`Calculator(checkpoint)` or `Calculator(model, params)`: each output of the model is a property.
 
     It computes in the weights' type. The energy and the forces come together; any other output is computed
-    when it is asked for, or when it was for the structure before.
+    when it is asked for, or when it was for the structure before. `engine` is `native`, `jax`, or `auto` for
+    the faster of them.
     """
 
     def __init__(
-        self, model: Model | str | os.PathLike[str], params: Mapping[str, Any] | None = None
+        self,
+        model: Model | str | os.PathLike[str],
+        params: Mapping[str, Any] | None = None,
+        *,
+        engine: str = "auto",
     ) -> None:
         require_extra("ase", "ase")
         super().__init__()
@@ -67,6 +74,10 @@ class Calculator(AseCalculator):
             self._outputs.setdefault("free_energy", self._outputs["energy"])
         self.implemented_properties = list(self._outputs)
 
+        self.engine = chosen_engine(engine, predicts_faster_natively(model.network.graph))
+        self._search: Search = (
+            Skins(samples_dtype(self._params)) if self.engine == "native" else search_afresh
+        )
         self._runners: dict[frozenset[str], Runner] = {}
         self._shapes: list[Sizes] = []
         self._asked: set[str] = set()  # the outputs, for the present structure
@@ -139,21 +150,33 @@ class Calculator(AseCalculator):
                 self.results[own] = as_ase_has_it(own, found[name], self._interface.outputs[name])
 
     def _compute(self, outputs: frozenset[str]) -> dict[str, Array]:
-        if outputs not in self._runners:
-            ordered = [name for name in self.model.outputs if name in outputs]
-            self._runners[outputs] = Runner(self.model.only(*ordered), self._params)
-        runner = self._runners[outputs]
-        sample = prepare(self._interface, self.atoms, Limit.EDGES.current)
+        stress = self._outputs.get("stress")
+        runner = self._runner(outputs)
+        sample = prepare(self._interface, self.atoms, Limit.EDGES.current, self._search)
         if not self._has_warned:
             self._has_warned = warn_of_lost_images(self.atoms, self._interface, "the structure")
-        sizes = self._sizes(sample)
+        sizes = self._sizes(sample) if self.engine == "jax" else None
         [found] = runner([sample], sizes)
+        if stress in found and stress not in outputs and not self._is_stress_of_the_box(found[stress]):
+            del found[stress]
         runner.warn_of_not_finite([sample], [found], lambda _: "the structure")
 
-        stress = self._outputs.get("stress")
         if stress in outputs and not self.atoms.pbc.all():
             found[stress] = runner([self._in_its_box(sample)], sizes)[0][stress]
         return found
+
+    def _runner(self, outputs: frozenset[str]) -> Runner:
+        """In native code the stress adds little to the forces, so one program has both."""
+        if self.engine == "native" and "stress" in self._outputs and self._outputs.get("forces") in outputs:
+            outputs |= {self._outputs["stress"]}
+        if outputs not in self._runners:
+            ordered = [name for name in self.model.outputs if name in outputs]
+            self._runners[outputs] = Runner(self.model.only(*ordered), self._params, self.engine, often=True)
+        return self._runners[outputs]
+
+    def _is_stress_of_the_box(self, stress: Array) -> bool:
+        """Whether one that nobody asked for can be kept as it is, with no second run and no warning."""
+        return bool(self.atoms.pbc.all() and self.atoms.cell.rank == 3 and np.isfinite(stress).all())
 
     def _in_its_box(self, sample: Sample) -> Sample:
         """The model's cell has no volume for a slab, whose stress ASE takes over its box, vacuum and all."""

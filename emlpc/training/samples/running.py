@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
-import jax
 import numpy as np
 
 from emlpc.algebra.matrices import Array
@@ -12,12 +11,13 @@ from emlpc.backends.interface import interface_of
 from emlpc.diagnostics import Code
 from emlpc.ir.block_rules import block_sets
 from emlpc.model import Model, checked_weights
-from emlpc.samples.batches import Batch, join, padded_size, split, totals
+from emlpc.native.choice import Engine
+from emlpc.samples.batches import join, padded_size, split, totals, unpadded
 from emlpc.samples.preparing import Sample
 from emlpc.samples.tables import padded_slots
 from emlpc.tracing.causes import Cause
 from emlpc.tracing.trace import explained, find_cause
-from emlpc.training.objective import unscaled
+from emlpc.training.forward import forward, working_dtype
 from emlpc.training.samples.units import result_in_data_units, sample_in_network_units
 
 Sizes: TypeAlias = Mapping[str, int]
@@ -28,28 +28,35 @@ _MOST_SAMPLES = 1024
 _GROWTH = 4  # from one shape to the next, for samples that do not fit
 
 
-class Runner:
-    """A model with its weights, which stay on the device."""
+def samples_dtype(weights: Mapping[str, Array]) -> str:
+    """Without weights nothing else sets the precision, and the data has float64."""
+    return working_dtype(weights) if weights else "float64"
 
-    def __init__(self, model: Model, params: Mapping[str, Any]) -> None:
-        self.model = model
+
+class Runner:
+    """A model with its weights, which stay on the device. `often` is that of `forward`."""
+
+    def __init__(
+        self, model: Model, params: Mapping[str, Any], engine: Engine = "jax", often: bool = False
+    ) -> None:
+        self.model, self.engine = model, engine
         self.interface = interface_of(model.network.graph)
         self.weights = checked_weights(model, params)
-        self.dtype = np.result_type(np.float32, *{value.dtype for value in self.weights.values()}).name
-        if not self.weights:  # nothing else sets the precision, and the data has float64
-            self.dtype = "float64"
-        self._apply = unscaled(model.network.graph).apply
-        with jax.enable_x64(self.dtype == "float64"):
-            self._placed = jax.device_put({name: w.astype(self.dtype) for name, w in self.weights.items()})
+        self.dtype = samples_dtype(self.weights)
+        self._forward = forward(model.network.graph, self.weights, self.dtype, engine, often)
 
     def __call__(self, samples: Sequence[Sample], sizes: Sizes | None = None) -> list[dict[str, Array]]:
         """Each sample's outputs, in float64. An output per computed edges comes with those edges.
 
         `sizes` gives the padded size of `batch` and of each set. A sample that does not fit gets larger ones.
+        Native code takes the same batches without their padding.
         """
+        if self.engine == "native" and len(samples) == 1:
+            return self._run(samples, None)
         results: list[dict[str, Array]] = [{} for _ in samples]
         for numbers, shape in _batches(samples, sizes or self._sizes(samples), trim=sizes is None):
-            for k, result in zip(numbers, self._run([samples[k] for k in numbers], shape), strict=True):
+            found = self._run([samples[k] for k in numbers], shape if self.engine == "jax" else None)
+            for k, result in zip(numbers, found, strict=True):
                 results[k] = result
         return results
 
@@ -64,17 +71,18 @@ class Runner:
         typical = {name: total.get(name, 0) // max(len(samples), 1) for name in self.interface.tabled}
         return sizes | {f"{name}.slot": padded_slots(2 * count) for name, count in typical.items()}
 
-    def _arrays(self, samples: Sequence[Sample], sizes: Sizes) -> dict[str, Array]:
+    def _arrays(self, samples: Sequence[Sample], sizes: Sizes | None) -> dict[str, Array]:
         scaled = [sample_in_network_units(sample, self.model.network.scalers) for sample in samples]
-        arrays = join(self.interface, scaled, sizes)
+        arrays = unpadded(self.interface, scaled) if sizes is None else join(self.interface, scaled, sizes)
         with np.errstate(over="ignore"):
-            return {name: x.astype(self.dtype) if x.dtype.kind == "f" else x for name, x in arrays.items()}
+            return {
+                name: x.astype(self.dtype, copy=False) if x.dtype.kind == "f" else x
+                for name, x in arrays.items()
+            }
 
-    def _run(self, samples: Sequence[Sample], sizes: Sizes) -> list[dict[str, Array]]:
+    def _run(self, samples: Sequence[Sample], sizes: Sizes | None) -> list[dict[str, Array]]:
         arrays = self._arrays(samples, sizes)
-        with jax.enable_x64(self.dtype == "float64"):
-            found = self._apply(self._placed, Batch(arrays))
-            outputs = {name: np.asarray(found[name], np.float64) for name in self.model.outputs}
+        outputs = self._forward(arrays)
         results = split(self.interface, arrays, outputs)
         scalers = self.model.network.scalers
         for sample, result in zip(samples, results, strict=True):
@@ -87,7 +95,11 @@ class Runner:
     ) -> None:
         """Trace each output's first sample that is not finite to its layer."""
         for name in self.model.outputs:
-            bad = [k for k, result in enumerate(results) if not np.isfinite(result[name]).all()]
+            bad = [
+                k
+                for k, result in enumerate(results)
+                if name in result and not np.isfinite(result[name]).all()
+            ]
             if not bad:
                 continue
             cause = self._cause(samples[bad[0]], name)

@@ -1,0 +1,129 @@
+"""The neighbours of a structure that moves, without a search at each step.
+
+A search lists the pairs within the cutoff and a skin. Each step then keeps those of them that are closer than
+the cutoff, for as long as no other pair can have come that close. So the edges are always exact.
+"""
+
+import ctypes
+from functools import cache
+from importlib.resources import files
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from emlpc.algebra.matrices import Array
+from emlpc.ir.sets import Neighbours
+from emlpc.native import toolchain
+from emlpc.samples.edges import COINCIDENT, EdgeList, neighbours, pairs_within
+from emlpc.samples.interface import SampleError
+
+_SKIN = 0.1  # as a share of the cutoff
+_ROUNDING = 1e-6  # of the cutoff, which is held back from the skin
+
+
+class _Candidates(ctypes.Structure):
+    """`struct candidates` of `skin.c`."""
+
+    _fields_ = (
+        ("elements", ctypes.c_ssize_t),
+        ("vectors", ctypes.c_ssize_t),
+        ("starts", ctypes.c_void_p),
+        ("source", ctypes.c_void_p),
+        ("turns", ctypes.c_void_p),
+    )
+
+
+class Skins:
+    """A `Search` for `prepare`. Its edges are int32, with shifts in `dtype`. The next call overwrites them."""
+
+    def __init__(self, dtype: DTypeLike) -> None:
+        self._dtype = np.dtype(dtype)
+        self._lists: dict[Neighbours, VerletList] = {}
+
+    def __call__(self, definition: Neighbours, position: Array, cell: Array | None, limit: int) -> EdgeList:
+        position = np.ascontiguousarray(position, np.float64)
+        vectors = np.zeros((0, position.shape[1])) if cell is None else np.ascontiguousarray(cell, np.float64)
+        if definition in self._lists and not self._lists[definition].is_complete(position, vectors):
+            del self._lists[definition]
+        try:
+            if definition not in self._lists:
+                self._lists[definition] = VerletList(position, vectors, definition.cutoff, limit, self._dtype)
+            edges = self._lists[definition].edges(position, vectors)
+        except SampleError:
+            edges = None
+        if edges is None:  # the plain search names the fault, unless it lay only in the skin
+            return neighbours(position, definition.cutoff, cell, limit)
+        return edges if cell is not None else edges._replace(shift=None)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {"_dtype": self._dtype, "_lists": {}}
+
+
+class VerletList:
+    """The candidates of one search. `cell` has no rows if nothing repeats."""
+
+    def __init__(self, position: Array, cell: Array, cutoff: float, limit: int, dtype: np.dtype) -> None:
+        self._position, self._cell, self._cutoff = position.copy(), cell.copy(), cutoff
+        self._library = _library(dtype)
+        pairs = [
+            np.ascontiguousarray(part, np.int32)
+            for part in pairs_within(position, (1 + _SKIN) * cutoff, cell, limit, both_ways=False)
+        ]
+        elements, count = len(position), 2 * len(pairs[0])
+        self._arrays = (
+            np.empty(elements + 1, np.intp),
+            np.empty(count, np.int32),
+            np.empty((count, len(cell)), np.int32),
+        )
+        self._list = ctypes.pointer(_Candidates(elements, len(cell), *_addresses(*self._arrays)))
+        scratch = np.empty(elements, np.intp), np.empty(count, np.intp)
+        self._library.list_both_ways(self._list, count // 2, *_addresses(*pairs, *scratch))
+        self._edges = (
+            np.empty(count, np.int32),
+            np.empty(count, np.int32),
+            np.empty((count, len(cell)), dtype),
+        )
+
+    def is_complete(self, position: Array, cell: Array) -> bool:
+        """Whether every pair that is not listed is still as far apart as the cutoff.
+
+        If the cell has been deformed by F, and each element has also moved by u, then an offset r has become
+        rF + u[source] − u[target]. That is at least |r| times F's least singular value, less 2 max |u|.
+        """
+        if position.shape != self._position.shape:
+            return False
+        carried, shrinking = self._position, 1.0
+        if not np.array_equal(cell, self._cell):
+            if not np.array_equal(cell.any(1), self._cell.any(1)):
+                return False
+            deformation = np.eye(position.shape[1]) + np.linalg.pinv(self._cell) @ (cell - self._cell)
+            carried = carried @ deformation
+            shrinking = np.linalg.svd(deformation, compute_uv=False).min()
+        moves = position - carried
+        furthest = np.sqrt(np.einsum("ax,ax->a", moves, moves).max(initial=0))
+        return bool(2 * furthest <= (shrinking * (1 + _SKIN) - 1 - _ROUNDING) * self._cutoff)
+
+    def edges(self, position: Array, cell: Array) -> EdgeList | None:
+        """None if two elements are at one place."""
+        geometry = position.shape[1], *_addresses(position, cell)
+        distances = COINCIDENT * self._cutoff, self._cutoff
+        count = self._library.select_edges(self._list, *geometry, *distances, *_addresses(*self._edges))
+        return None if count < 0 else EdgeList(*(part[:count] for part in self._edges))
+
+
+def _addresses(*arrays: Array) -> list[int]:
+    return [array.ctypes.data for array in arrays]
+
+
+@cache
+def _library(dtype: np.dtype) -> ctypes.CDLL:
+    source = (files("emlpc.native") / "skin.c").read_text("utf-8")
+    real = "double" if dtype == np.float64 else "float"
+    flags = (*toolchain.THOROUGHLY, "-funroll-loops", "-ffp-contract=off")
+    library = toolchain.library([toolchain.Unit(f"typedef {real} real;\n{source}", flags)])
+    address, count, number = ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_double
+    library.list_both_ways.argtypes = address, count, *[address] * 5
+    library.list_both_ways.restype = None
+    library.select_edges.argtypes = address, count, address, address, number, number, *[address] * 3
+    library.select_edges.restype = count
+    return library
