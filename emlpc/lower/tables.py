@@ -32,6 +32,7 @@ KNOTS = "knots"
 KNOT = Symbol("Knot.")  # no set has such a name
 
 _KNOT_COUNTS = 96, 160, 256, 416, 672, 1088
+_USUALLY_ENOUGH = 256
 _POINTS = 6  # of the polynomial through which an edge interpolates
 _WORTH = 24  # a part must cost this many multiply-adds for each number that it gives
 
@@ -42,8 +43,12 @@ _SLOPE_ERROR, _SLOPE_TOLERANCE = 1 / 60, 1e-4
 
 
 def knot_counts(edges: int) -> list[int]:
-    """The sizes of table to try in turn. With under two edges for each knot, a table saves too little."""
-    return [count for count in _KNOT_COUNTS if 2 * count <= edges]
+    """The sizes of table to try in turn. With under two edges for each knot, a table saves too little.
+
+    A table that fails has cost a pass over the edges, so many edges do not try the smallest.
+    """
+    fewest = _USUALLY_ENOUGH if edges >= 16 * _USUALLY_ENOUGH else 0
+    return [count for count in _KNOT_COUNTS if fewest <= count <= edges // 2]
 
 
 def tabulated_blocks(graph: BlockGraph) -> dict[Block, Block]:

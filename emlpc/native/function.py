@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Mapping, Sequence
 from importlib.resources import files
+from math import prod
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -56,7 +57,7 @@ def most_threads() -> int:
 
 def aligned_empty(shape: Sequence[int], dtype: DTypeLike) -> Array:
     """An array that starts at a whole vector, where loads are quickest."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = prod(shape) * np.dtype(dtype).itemsize
     raw = np.empty(size + _ALIGNMENT, np.uint8)
     start = -raw.ctypes.data % _ALIGNMENT
     return raw[start : start + size].view(dtype).reshape(shape)
@@ -162,6 +163,8 @@ class BoundCall:
 
 def _as_c_array(values: Array, dtype: np.dtype) -> Array:
     values = np.asarray(values)
+    if values.dtype == dtype and values.flags.c_contiguous and values.flags.aligned:
+        return values
     if dtype.kind == "i" and values.dtype != dtype:  # a cast must not wrap an index round into its set
         values = np.where((values >= 0) & (values < 2**31) & (values == np.floor(values)), values, -1)
     with np.errstate(over="ignore"):

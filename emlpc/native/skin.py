@@ -34,7 +34,7 @@ class _Candidates(ctypes.Structure):
 
 
 class Skins:
-    """A `Search` for `prepare`. Its edges are int32, with shifts in `dtype`. The next call overwrites them."""
+    """A `Search` for `prepare`. Its edges are int32, with shifts in `dtype`, until the next call."""
 
     def __init__(self, dtype: DTypeLike) -> None:
         self._dtype = np.dtype(dtype)
