@@ -50,9 +50,11 @@ class Tiling:
         }
         return Tiling(tiles, defaultdict(list, kept), len(widest) > 1)
 
+    def has_lanes_of(self, rows: Symbol | None) -> bool:
+        return rows is not None and self.tiles[rows] >= MOST_LANES
+
     def is_across_rows(self, y: Tensor) -> bool:
-        rows = rows_of(y)
-        if rows is None or self.tiles[rows] < MOST_LANES or pools_rows(y) or isinstance(y.op, t.Segment):
+        if not self.has_lanes_of(rows_of(y)) or pools_rows(y) or isinstance(y.op, t.Segment):
             return False
         if any(x.dtype is DType.INDEX for x in y.inputs):
             return False

@@ -46,7 +46,7 @@ class _Walk:
 
     def _for_loop(self, x: Access, loop: Loop) -> Access:
         if loop.lanes == "rows":
-            return self._with_rows_inner(x)
+            return x if x.buffer.size == 1 and not x.buffer.is_index else self._with_rows_inner(x)
         is_vector = loop.lanes == "last" and x.strides[-1] != 0
         return self._with_rows_outer(x) if is_vector else x
 

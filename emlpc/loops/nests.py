@@ -67,7 +67,8 @@ class Nests:
 
     def copy(self, sizes: Sequence[int], target: Access, source: Access) -> None:
         if prod(sizes):
-            across = target.buffer.rows_inner
+            is_a_column = target.buffer.size == source.buffer.size == 1 and not source.pick
+            across = target.buffer.rows_inner or (is_a_column and self.tiling.has_lanes_of(self.rows))
             nest = unroll.arranged(sizes, [target, source], 0, 1, across, self.tiling.grains[self.rows], ())
             self._store(nest, unroll.pointwise(nest, lambda x: x), None)
 

@@ -71,7 +71,7 @@ class _Planner:
                 if turns[0].rows is None:
                     tensors = self.work.stages[turns[0]]
                     self._compute(once, turns[0], tensors, [], [])
-                    guards = [self.kept[y] for y in tensors if y.op == t.Map("guard")]
+                    guards = [self.kept[y.inputs[0]] for y in tensors if y.op == t.Map("guard")]
                 else:
                     walks.append(self._walk(home, turns, once))
             if phase > max((stage.phase for stage in stages), default=0):

@@ -38,13 +38,23 @@ def transformed(results: Results, rule: Callable[[Tensor], Tensor]) -> dict[str,
 
 def simplified(results: Results, noisy: bool) -> dict[str, Tensor]:
     """With `noisy`, each dropout mask becomes the argument `noise_name(op)`. Otherwise it is all ones."""
-    results = transformed(results, _Zeros().fold)
+    results = transformed(_with_one_guard(results), _Zeros().fold)
     results = transformed(results, lambda y: _plainer(y, noisy))
     return transformed(results, lambda y: y)
 
 
 def noise_name(op: t.Noise) -> str:
     return f"noise.{op.stream}"
+
+
+def _with_one_guard(results: Results) -> Results:
+    """Tables over one scalar then share their indices and weights. No guard depends on another."""
+    guard = t.Map("guard")
+    excesses = [build.reshape(y.inputs[0], [1]) for y in in_order(results.values()) if y.op == guard]
+    if len(excesses) < 2:
+        return results
+    common = build.apply("guard", build.reduce(build.concat(excesses, 0), [0], "max"))
+    return transformed(results, lambda y: common if y.op == guard else y)
 
 
 class _Zeros:

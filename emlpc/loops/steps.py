@@ -92,7 +92,7 @@ class Region:
     """The steps, for each tile of `rows`. Threads share out the rows, and meet at the end.
 
     `pools` are shared buffers that any row may join a value to. Each thread fills a copy of its own, and
-    the copies are pooled in a fixed order. The call ends after the region if one of its `guards` is NaN.
+    the copies are pooled in a fixed order. The call ends after the region unless its `guards` are at most 1.
     """
 
     rows: Symbol | None

@@ -8,14 +8,14 @@ and as it reads only x, the model stays exactly equivariant. Its argument is
 
 Every call measures its table: each knot is predicted from its six neighbours, and compared with its value.
 The `guard` function gives NaN unless the values and slopes are good to rounding. Native code stops there,
-and its caller tries more knots, or the program without tables.
+and says by how much they miss. Its caller then tries more knots, or the program without tables.
 """
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
-from math import comb, prod
+from math import ceil, comb, prod
 from operator import add, mul
 
 from emlpc.ir import blocks, build
@@ -31,8 +31,8 @@ from emlpc.lower.reverse import gradients
 KNOTS = "knots"
 KNOT = Symbol("Knot.")  # no set has such a name
 
-_KNOT_COUNTS = 96, 160, 256, 416, 672, 1088
-_USUALLY_ENOUGH = 256
+_FEWEST_KNOTS, _USUALLY_ENOUGH, _MOST_KNOTS = 96, 272, 1280
+_MARGIN = 1.1  # on the estimated number of knots, which is rounded up to a multiple of 16
 _POINTS = 6  # of the polynomial through which an edge interpolates
 _WORTH = 24  # a part must cost this many multiply-adds for each number that it gives
 
@@ -40,15 +40,26 @@ _WORTH = 24  # a part must cost this many multiply-adds for each number that it 
 # its slope by Δ⁶/60 for each step. Both are held to float32's rounding in a network of a few layers.
 _VALUE_ERROR, _VALUE_TOLERANCE = 1 / 205, 1e-6
 _SLOPE_ERROR, _SLOPE_TOLERANCE = 1 / 60, 1e-4
+_TINY = 1e-36  # so that a column of zeros passes
+
+
+def next_knot_count(edges: int, tried: int = 0, excess: float = 1.0) -> int | None:
+    """The size of table to try after one whose error was `excess` times its tolerance, if any is worth it.
+
+    The error falls as the sixth power of the step. With under two edges for each knot, a table saves little.
+    A table that fails has cost a pass over the edges, so many edges start with a larger one.
+    """
+    first = min(max(_FEWEST_KNOTS, edges // 16), _USUALLY_ENOUGH)
+    count = 16 * ceil(max(first, _MARGIN * tried * excess ** (1 / _POINTS)) / 16)
+    return count if count <= min(_MOST_KNOTS, edges // 2) else None
 
 
 def knot_counts(edges: int) -> list[int]:
-    """The sizes of table to try in turn. With under two edges for each knot, a table saves too little.
-
-    A table that fails has cost a pass over the edges, so many edges do not try the smallest.
-    """
-    fewest = _USUALLY_ENOUGH if edges >= 16 * _USUALLY_ENOUGH else 0
-    return [count for count in _KNOT_COUNTS if fewest <= count <= edges // 2]
+    """Sizes to try in turn, for a caller that does not look at the excess."""
+    counts: list[int] = []
+    while count := next_knot_count(edges, counts[-1] if counts else 0, excess=8):
+        counts.append(count)
+    return counts
 
 
 def tabulated_blocks(graph: BlockGraph) -> dict[Block, Block]:
@@ -190,14 +201,14 @@ class _Grid:
 
 
 def _excess(table: Tensor, numbers: Formula, last: Formula) -> Formula:
-    """By how much the worst column's error passes its tolerance. It is not positive for a good table."""
+    """The worst column's error, over its tolerance."""
     table = build.apply("stop_gradient", table)
     first = _at_most(numbers, last - _POINTS)
     knots = [_rows_at(table, first + k) for k in range(_POINTS + 1)]
     sixth = reduce(add, [(-1) ** k * comb(_POINTS, k) * knot for k, knot in enumerate(knots)])
     error, size, rise = (_largest(x.apply("abs")) for x in (sixth, Formula(table), knots[1] - knots[0]))
     allowed = _at_most(_VALUE_TOLERANCE / _VALUE_ERROR * size, _SLOPE_TOLERANCE / _SLOPE_ERROR * rise)
-    excess = (error - allowed).tensor
+    excess = (error * (allowed + _TINY) ** -1).tensor
     return Formula(build.reduce(excess, range(len(excess.shape)), "max"))
 
 

@@ -33,7 +33,11 @@ _ALIGNMENT = 64
 
 
 class TableFailed(Exception):
-    """A table was not good to rounding, and the results are not written."""
+    """A table's error was `excess` times its tolerance, and the results are not written."""
+
+    def __init__(self, excess: int) -> None:
+        super().__init__(excess)
+        self.excess = excess
 
 
 class Call(ctypes.Structure):
@@ -156,8 +160,8 @@ class BoundCall:
             buffer, size, ascending = self.function.plan.bounds[failed - 1]
             order = ", or is not sorted" if ascending else ""
             raise IndexError(f"`{buffer.name}` has an index outside the size `{size}`{order}")
-        if library.run_in_team(library.model_run, call):
-            raise TableFailed
+        if excess := library.run_in_team(library.model_run, call):
+            raise TableFailed(excess)
         return self.results
 
 

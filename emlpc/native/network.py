@@ -3,8 +3,7 @@
 A batch is the arrays of `samples/batches.py`, without padding; or, without sets, the inputs as (rows, size).
 """
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
@@ -19,7 +18,7 @@ from emlpc.ir.program import Program
 from emlpc.ir.sets import Edges, Listed, Plain
 from emlpc.ir.sizes import BATCH, Symbol
 from emlpc.loops.simplify import Results, simplified
-from emlpc.lower.tables import KNOT, KNOTS, knot_counts, tabulated_blocks
+from emlpc.lower.tables import KNOT, KNOTS, next_knot_count, tabulated_blocks
 from emlpc.native.function import Function, TableFailed, aligned
 
 FEW_ROWS = 6  # a model without sets takes up to so many one by one
@@ -58,10 +57,15 @@ class NativeNetwork:
 
     def __call__(self, batch: Mapping[str, Array]) -> dict[str, Array]:
         arrays, sizes = dict(batch), row_counts(self.graph, batch)
-        for knots in self._knot_counts(sizes):
-            with suppress(TableFailed):
-                numbers = {KNOTS: np.arange(knots, dtype=self.dtype)}
+        counts = (sizes[Symbol(name)] for name, one in self.graph.sets.items() if isinstance(one, Edges))
+        edges = max(counts, default=0)
+        knots = next_knot_count(edges)
+        while knots and self._tabulated:
+            numbers = {KNOTS: np.arange(knots, dtype=self.dtype)}
+            try:
                 return self._run(self.form(tabulated=True), arrays | numbers, sizes | {KNOT: knots})
+            except TableFailed as failure:
+                knots = next_knot_count(edges, knots, failure.excess)
         one_row = len(sizes) == 1 and sizes[BATCH] <= FEW_ROWS
         return self._run(self.form(one_row=one_row), arrays, sizes)
 
@@ -84,11 +88,6 @@ class NativeNetwork:
             return None
         program = native_program(self.graph, self._scalers, True)
         return program if any(s.tensor.op == t.Argument(KNOTS) for s in program.statements) else None
-
-    def _knot_counts(self, sizes: Mapping[Symbol, int]) -> Iterator[int]:
-        edges = [sizes[Symbol(name)] for name, one in self.graph.sets.items() if isinstance(one, Edges)]
-        counts = knot_counts(max(edges, default=0))
-        return iter(counts if counts and self._tabulated else ())
 
     def _run(self, form: Form, arrays: dict[str, Array], sizes: dict[Symbol, int]) -> dict[str, Array]:
         """Listed edges are sorted by target for the call, and their results put back in order."""

@@ -57,6 +57,9 @@ LIBRARY ptrdiff_t tile_start(const struct needs *needs, const ptrdiff_t *sizes, 
 
 INLINE ptrdiff_t least(ptrdiff_t a, ptrdiff_t b) { return a < b ? a : b; }
 
+/* 0 for a ratio of at most 1. Otherwise the ratio, rounded up; NaN counts as very large. */
+INLINE int excess(real ratio) { return ratio <= 1 ? 0 : ratio < (real)1e9 ? (int)ratio + 1 : 1000000000; }
+
 /* A set's rows, rounded up so that each shared buffer starts at a whole vector. */
 INLINE ptrdiff_t padded_rows(const ptrdiff_t *sizes, int set) { return set ? (sizes[set] + 15) / 16 * 16 : 1; }
 

@@ -131,11 +131,12 @@ class _Body:
 
     def _stored(self, store: Store, value: str, place: str) -> str:
         if self._is_vector(store.target):
-            held = self._vector_at(place)
+            held = self._vector_at(store.target, place)
             value = {None: value, "sum": f"{held} + {value}", "max": f"larger({held}, {value})"}[
                 store.pooling
             ]
-            return f"store_part({place}, {value}, live);" if self.is_ragged else f"STORE({place}, {value});"
+            is_whole = self._fills_vectors(store.target)
+            return f"STORE({place}, {value});" if is_whole else f"store_part({place}, {value}, live);"
         if store.pooling is None:
             return f"*({place}) = LANE({value}, 0);"
         of_lanes = "sum_of_lanes({})" if store.pooling == "sum" else "largest_lane({})"
@@ -144,8 +145,12 @@ class _Body:
             return f"*({place}) += {number};"
         return f"*({place}) = larger_number(*({place}), {number});"
 
-    def _vector_at(self, place: str) -> str:
-        return f"load_part({place}, live)" if self.is_ragged else f"LOAD({place})"
+    def _fills_vectors(self, x: Access) -> bool:
+        """Across the rows, only a tile has room past the last one."""
+        return x.buffer.scope == "tile" if self.vector == _ROWS else not self.is_ragged
+
+    def _vector_at(self, x: Access, place: str) -> str:
+        return f"LOAD({place})" if self._fills_vectors(x) else f"load_part({place}, live)"
 
     def _pointer(self, x: Access, writes: bool = False) -> str:
         kind = "real *const" if writes else f"const {'int32_t' if x.buffer.is_index else 'real'} *const"
@@ -172,7 +177,7 @@ class _Body:
         match value.op:
             case v.Load(access):
                 place = self._pointer(access)
-                return self._vector_at(place) if self._is_vector(access) else f"SPLAT(*({place}))"
+                return self._vector_at(access, place) if self._is_vector(access) else f"SPLAT(*({place}))"
             case v.Number(number):
                 return f"NUMBER({literal(number, self.real_bytes)})"
             case v.Sum(coefficients):

@@ -1,6 +1,6 @@
 """A plan as C functions: a kernel for each distinct loop, a walk for each region, and three entry points.
 
-    int NAME_run(const struct call *, int thread)       0, or 1 if a table fails its guard
+    int NAME_run(const struct call *, int thread)       0, or a table's error over its tolerance
     int NAME_bad_index(const struct call *)             0, or 1 + the number of the first bound that fails
     ptrdiff_t NAME_workspace(const ptrdiff_t *sizes, int threads)      in numbers
 
@@ -110,9 +110,9 @@ class _Printer:
         run = []
         for number, region in enumerate(self.plan.regions):
             lines += ["", *self._region(region, f"{name}_walk{number}")]
-            run.append(f"if ({name}_walk{number}(call, thread)) return 1;")
+            run.append(f"if (!failed) failed = {name}_walk{number}(call, thread);")
         lines += ["", f"{linkage}int {name}_run(const struct call *call, int thread) {{"]
-        lines += [*(run or ["(void)call, (void)thread;"]), "return 0;", "}"]
+        lines += ["int failed = 0;", *(run or ["(void)call, (void)thread;"]), "return failed;", "}"]
         lines += [
             "",
             f"{linkage}int {name}_bad_index(const struct call *call) {{",
@@ -162,7 +162,7 @@ class _Printer:
             place = f"{self.sets[pool.buffer.rows]}, {self.memory.copy_offsets[pool.buffer]}"
             whole = f"{self._base(pool.buffer)}, {self._count(pool.buffer)}, {int(pool.pooling == 'max')}"
             body.append(f"join_copies(&{self.name}_needs, call, thread, {place}, {whole});")
-        failed = " || ".join(f"isnan(*({self._start(guard, '')}))" for guard in region.guards)
+        failed = " | ".join(f"excess(*({self._start(guard, '')}))" for guard in region.guards)
         body.append(f"const int failed = {failed or 0};")
         body += ["meet(call);"] * bool(region.pools or region.guards)
         opening = f"static APART int {name}(const struct call *call, int thread) {{"
