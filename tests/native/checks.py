@@ -1,4 +1,4 @@
-"""Comparing native code with the oracle, and with the NumPy interpreter on batches too large for the oracle."""
+"""Comparing native code with the oracle, and on larger batches with the NumPy interpreter."""
 
 from unittest.mock import patch
 
