@@ -1,6 +1,6 @@
 """The way through the compiler.
 
-text → typed graph → block graph → tensor program → JAX | PyTorch | ONNX
+text → typed graph → block graph → tensor program → JAX | PyTorch | ONNX | C
        `typed_graph` `analyse`     `tensor_program` `emit`
 
 `build` runs them all. Inside `with timed() as seconds`, each stage adds its time to that dict.
@@ -29,9 +29,11 @@ from emlpc.passes.warn import warnings
 from emlpc.solve import spans_only
 
 if TYPE_CHECKING:
+    from emlpc.backends.c.standalone import Library
     from emlpc.ir.program import Program
 
-TARGETS = ("jax", "torch", "onnx")
+TARGETS = ("jax", "torch", "onnx", "c", "lammps")
+C_TARGETS = ("c", "lammps")
 
 _seconds: ContextVar[dict[str, float] | None] = ContextVar("seconds", default=None)
 
@@ -86,10 +88,26 @@ def emit(
     **options: bool,
 ) -> dict[str, bytes]:
     """The files of a target's package. `options` are the target's own, such as ONNX's `named`."""
+    if target in C_TARGETS:
+        return c_library(graph, target, scalers, trained).files
     program = tensor_program(graph, target, scalers)
     more = {"for_gpu": gpu_program(program, scalers)} if target == "jax" else {}
     with _stage("print"):
         return _printer(target).emit(program, trained, **options, **more)
+
+
+def c_library(
+    graph: BlockGraph,
+    target: str = "c",
+    scalers: Mapping[str, Scaler] | None = None,
+    trained: Mapping[str, Array] | None = None,
+    name: str = "model",
+    dtype: str = "float32",
+) -> "Library":
+    """The files of one of `C_TARGETS`, and the memory that they need. Each lowers the graph for itself."""
+    module = "c.standalone" if target == "c" else "lammps.potential"
+    with _stage("lower and print"):
+        return import_module(f"emlpc.backends.{module}").library(graph, scalers, trained, name, dtype)
 
 
 def gpu_program(program: "Program", scalers: Mapping[str, Scaler] | None = None) -> "Program":

@@ -4,7 +4,6 @@ Weights are stored under their own names. A runtime folds the work on them alone
 """
 
 import json
-import zlib
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, assert_never
 
@@ -17,11 +16,10 @@ from emlpc.backends.onnx_accuracy import hidden_activations
 from emlpc.backends.onnx_graph import DOUBLE, FLOAT, Graph
 from emlpc.backends.onnx_ports import FlatPorts, NamedPorts
 from emlpc.backends.onnx_rewrites import Flat, Fourier, from_flat, rewritten, wrapped
-from emlpc.backends.package import title
+from emlpc.backends.package import initial_weights, title
 from emlpc.backends.products import plan
 from emlpc.ir import build
 from emlpc.ir import tensors as t
-from emlpc.ir.blocks import Weight
 from emlpc.ir.program import Program
 from emlpc.ir.sizes import BATCH, Size, Symbol, known, merged, per_row, symbols
 from emlpc.ir.tensors import Tensor
@@ -39,7 +37,7 @@ def emit(
     """The package's one file. A model with sets has `named` inputs and outputs in any case."""
     graph, interface = program.graph, interface_of(program.graph)
     ports = (NamedPorts if named or interface.sets else FlatPorts)(Graph(), interface)
-    weights = {name: _initial(name, w) for name, w in graph.weights.items()} if trained is None else trained
+    weights = initial_weights(graph) if trained is None else trained
     printer = _Printer(program, weights, ports)
     scopes = [*(layer.name for layer in graph.layers), "y"]
     for statement in program.statements:
@@ -61,12 +59,6 @@ def emit(
 
 def _about(name: str, port: Port) -> dict[str, object]:
     return {"name": name} | {key: value for key, value in port._asdict().items() if value is not None}
-
-
-def _initial(name: str, weight: Weight) -> Array:
-    """What the JAX package's `init` draws from `jax.random.key(0)`."""
-    normal = np.random.RandomState([zlib.crc32(name.encode()), 0, 0]).standard_normal(weight.shape)
-    return weight.mean + float(f"{weight.scale:.4g}") * normal
 
 
 class _Value(NamedTuple):

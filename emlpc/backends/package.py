@@ -3,6 +3,7 @@
 import keyword
 import re
 import sys
+import zlib
 from collections.abc import Mapping
 from importlib.resources import files
 from io import BytesIO
@@ -49,6 +50,15 @@ def title(graph: BlockGraph) -> str:
         "approximately equivariant" if any(w.penalised for w in graph.weights.values()) else "equivariant"
     )
     return comment(f"{graph.name}, {symmetry} under {graph.group}.")
+
+
+def initial_weights(graph: BlockGraph) -> dict[str, Array]:
+    """What the JAX package's `init` draws from `jax.random.key(0)`."""
+    weights = {}
+    for name, weight in graph.weights.items():
+        normal = np.random.RandomState([zlib.crc32(name.encode()), 0, 0]).standard_normal(weight.shape)
+        weights[name] = weight.mean + float(f"{weight.scale:.4g}") * normal
+    return weights
 
 
 def tables(graph: BlockGraph) -> str:

@@ -46,6 +46,7 @@ class Code(StrEnum):
     UNPACK = "E0312"
     SETS = "E0320"
     POINT = "E0321"
+    NOT_A_POTENTIAL = "E0322"
 
     # Data, checkpoints and training
     DATA = "E0401"

@@ -1,4 +1,4 @@
-"""The three targets compute the same function. They share one file so that they share JAX's results."""
+"""The targets compute the same function. They share one file so that they share JAX's results."""
 
 from typing import get_args
 
@@ -8,8 +8,9 @@ import pytest
 from emlpc.backends import onnx_printer, torch_printer
 from emlpc.ir import tensors as tensor
 from emlpc.lower.program import lower
+from tests.targets.c_programs import CProgram
 from tests.targets.cases import EVERY, case, flat, relative
-from tests.targets.programs import SOURCES
+from tests.targets.programs import MODELS, SOURCES
 
 
 @pytest.mark.parametrize(("name", "full"), EVERY)
@@ -44,6 +45,20 @@ def test_onnx_passes_the_checker_and_agrees_with_jax_at_any_batch_size(name, ful
 
     assert c.error(run(c.x)) < 1e-5
     assert c.error(np.concatenate([run(x) for x in np.split(c.x, [0, 1, 3])])) < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("name", "full"),
+    [
+        *((name, False) for name in ("functions", "actor", "ethanol")),
+        *(pytest.param(name, name in MODELS, marks=pytest.mark.slow) for name in [*MODELS, *SOURCES]),
+    ],
+)
+def test_c_compiles_without_warnings_and_agrees_with_jax_row_by_row_and_in_tiles(name, full, tmp_path):
+    c = case(name, full)
+    program = CProgram(tmp_path, c.model, c.params, flags=("-O1", "-march=native"))
+    assert c.error(program(c.x)) < 1e-5
+    assert c.error(program(np.tile(c.x, (7, 1)))[-5:]) < 1e-5
 
 
 @pytest.mark.parametrize("printer", [torch_printer, onnx_printer], ids=["torch", "onnx"])

@@ -40,6 +40,11 @@ typedef int64_t real_bits;
 #endif
 
 /* The sanitizers see only plain loads and stores. */
+#ifdef __has_feature
+#if __has_feature(address_sanitizer) && !defined(PLAIN_MEMORY)
+#define PLAIN_MEMORY
+#endif
+#endif
 #if defined(__SANITIZE_ADDRESS__) || defined(PLAIN_MEMORY) || !defined(__GNUC__)
 #define MASKED_BYTES 0
 #elif (VECTOR_BYTES == 64 && defined(__AVX512F__)) || (VECTOR_BYTES == 32 && defined(__AVX2__))

@@ -1,0 +1,142 @@
+"""The public functions of a model without sets, which take rows in the flat layout."""
+
+from collections.abc import Mapping
+from itertools import accumulate
+
+import numpy as np
+
+from emlpc.algebra.matrices import Array
+from emlpc.backends.c.descriptions import about_port, real_type
+from emlpc.backends.c.forms import ALIGNMENT, Forms, prepared
+from emlpc.backends.c.names import Scope, comment
+from emlpc.backends.c.program import indented
+from emlpc.backends.interface import interface_of
+from emlpc.ir import build
+from emlpc.ir import tensors as t
+from emlpc.ir.program import Program
+from emlpc.ir.sizes import BATCH, known
+from emlpc.ir.tensors import DType, Tensor
+from emlpc.loops.simplify import Results, transformed
+from emlpc.samples.ports import Port
+
+_X, _Y = "flat:x", "flat:y"  # no input has such a name
+_FEW_ROWS = 6  # up to so many are taken one by one
+_MOST_ROWS = 256  # at a time, so that the workspace stays small
+_PADDED_ROWS = 16  # `padded_rows` of one row
+
+
+class FlatEntries:
+    """The form `single` takes one row. The form `many`, if it differs, takes tiles of rows."""
+
+    def __init__(self, program: Program, weights: Mapping[str, Array], name: str, dtype: np.dtype) -> None:
+        self.name, self.interface = name, interface_of(program.graph)
+        inputs = self.interface.inputs
+        self.starts = _starts(inputs)
+        self.width = sum(port.size for port in inputs.values())
+        self.outputs = sum(port.size for port in self.interface.outputs.values())
+        self.labels = {name: port for name, port in inputs.items() if port.labels}
+        self.forms = Forms(dtype, {}, [_X, _Y, *self.labels], [BATCH])
+        flat = prepared(self._flat_results(program), weights)
+        self.forms.add("single", flat, one_row=True)
+        self.forms.add("many", flat)
+
+    def _flat_results(self, program: Program) -> Results:
+        x = Tensor(t.Argument(_X), (), (BATCH, self.width))
+
+        def from_x(y: Tensor) -> Tensor:
+            if not isinstance(y.op, t.Argument) or y.dtype is DType.INDEX:
+                return y
+            start = self.starts[y.op.name]
+            return build.part(x, 1, start, start + known(y.shape[1]))
+
+        return {_Y: build.concat(list(transformed(program.outputs, from_x).values()), 1)}
+
+    @property
+    def one_row_bytes(self) -> int:
+        """Of the workspace for one row. A header cannot call `single_bytes`, so this repeats its sum."""
+        single = self.forms.listings[0]
+        numbers = single.shared[0] + _PADDED_ROWS * sum(single.shared[1:]) + single.tile
+        labels = sum(ALIGNMENT + 4 * port.size for port in self.labels.values())
+        return ALIGNMENT + labels + numbers * self.forms.dtype.itemsize
+
+    def declarations(self) -> str:
+        prefix, real, scope = self.name.upper(), real_type(self.forms.dtype), Scope()
+        parts = [
+            comment("The numbers in one row of x, and of y.")
+            + f"\n#define {prefix}_INPUT_SIZE {self.width}\n#define {prefix}_OUTPUT_SIZE {self.outputs}"
+        ]
+        for side, array, ports in ("IN", "x", self.interface.inputs), ("OUT", "y", self.interface.outputs):
+            lines = [comment(f"Where each {side.lower()}put starts in a row of {array}, and its size.")]
+            for name, start in _starts(ports).items():
+                macro = scope.new(f"{side}_{name}".upper())
+                lines += [
+                    comment(about_port(name, ports[name], side == "IN")),
+                    f"#define {prefix}_{macro} {start}",
+                    f"#define {prefix}_{scope.new(f'{macro}_SIZE')} {ports[name].size}",
+                ]
+            parts.append("\n".join(lines))
+        bad_label = " A row with an index that is no label's gets NaN for every output." * bool(self.labels)
+        return "\n\n".join(
+            [
+                *parts,
+                comment("The workspace for one row, as a constant for a static array.")
+                + f"\n#define {prefix}_WORKSPACE_BYTES {self.one_row_bytes}",
+                comment("The workspace for calls with up to this many rows.")
+                + f"\nsize_t {self.name}_workspace_bytes(size_t rows);",
+                comment(
+                    f"From x[rows][{self.width}] to y[rows][{self.outputs}], which must not overlap."
+                    f"{bad_label} The workspace may have any alignment and contents. Calls that run at"
+                    " the same time need one each."
+                )
+                + f"\nvoid {self.name}_apply(const {real} *x, {real} *y, size_t rows, void *workspace);",
+            ]
+        )
+
+    def definitions(self) -> str:
+        one_row = f"{self.name.upper()}_WORKSPACE_BYTES"
+        label_bytes = sum(4 * port.size for port in self.labels.values())
+        beside = f"{ALIGNMENT * (1 + len(self.labels))} + {label_bytes} * (size_t)n"
+        columns = [
+            f"x + {self.starts[name]}, n, {self.width}, {port.size}, {len(port.labels or ())}"
+            for name, port in self.labels.items()
+        ]
+        return indented(
+            [
+                "/* How many of the rows that are left to take next. */",
+                "static ptrdiff_t next_rows(size_t rows) {",
+                f"if (!FAST_FORMS || rows <= {_FEW_ROWS}) return 1;",
+                f"return rows < {_MOST_ROWS} ? (ptrdiff_t)rows : {_MOST_ROWS};",
+                "}",
+                "",
+                f"size_t {self.name}_workspace_bytes(size_t rows) {{",
+                "#if FAST_FORMS",
+                "const ptrdiff_t n = next_rows(rows);",
+                f"if (n > 1) return most_bytes({one_row}, {beside} + many_bytes(&n));",
+                "#endif",
+                "(void)rows;",
+                f"return {one_row};",
+                "}",
+                "",
+                f"void {self.name}_apply(const real *x, real *y, size_t rows, void *workspace) {{",
+                "while (rows > 0) {",
+                "const ptrdiff_t n = next_rows(rows);",
+                "void *rest = workspace;",
+                f"void *given[{2 + len(columns)}] = {{(void *)x, y}};",
+                *(f"given[{k}] = read_labels({where}, &rest);" for k, where in enumerate(columns, 2)),
+                "#if FAST_FORMS",
+                "(n > 1 ? many_call : single_call)(given, &n, taken(&rest, 0));",
+                "#else",
+                "single_call(given, &n, taken(&rest, 0));",
+                "#endif",
+                *(f"spoil_bad_rows({where}, y, {self.outputs});" for where in columns),
+                f"x += n * {self.width};",
+                f"y += n * {self.outputs};",
+                "rows -= (size_t)n;",
+                "}",
+                "}",
+            ]
+        )
+
+
+def _starts(ports: Mapping[str, Port]) -> dict[str, int]:
+    return dict(zip(ports, accumulate((port.size for port in ports.values()), initial=0), strict=False))

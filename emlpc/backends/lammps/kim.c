@@ -1,0 +1,177 @@
+/* The routines of the KIM API, version 2. Each gives 0 if it succeeds. */
+
+struct model {
+  double angstroms, electron_volt; /* in one of the simulator's lengths; in the simulator's energies */
+  double reach, cutoff;            /* in the simulator's lengths */
+  int skips_ghosts;                /* whether it needs no ghost's neighbours */
+};
+
+/* What the simulator asks for. Each may be NULL. */
+struct results {
+  double *energy, *forces, *atom_energies, *virial, *atom_virials;
+};
+
+static void clear(double *numbers, size_t count) {
+  for (size_t i = 0; numbers && i < count; i++) numbers[i] = 0;
+}
+
+static void add_energies(const struct work *work, double unit, const struct results *out) {
+  for (size_t atom = 0; atom < work->shell_sizes[0]; atom++) {
+    const double energy = (work->energies[atom] + LABEL_ENERGY[work->labels[atom]]) * unit;
+    if (out->energy) *out->energy += energy;
+    if (out->atom_energies) out->atom_energies[work->particle_of[atom]] = energy;
+  }
+}
+
+/* An edge's offset is its source minus its target. Its virial is shared equally between the two. */
+static void add_forces(const struct work *work, const struct edges *list, const struct model *model,
+                       const struct results *out) {
+  static const int ROW[6] = {0, 1, 2, 1, 0, 0}, COLUMN[6] = {0, 1, 2, 2, 2, 1};
+  const double force_unit = model->electron_volt * model->angstroms;
+  for (size_t edge = 0; edge < list->count; edge++) {
+    const size_t source = (size_t)work->particle_of[list->sources[edge]];
+    const size_t target = (size_t)work->particle_of[list->targets[edge]];
+    const real *const offset = list->offsets + 3 * edge, *const slope = list->slopes + 3 * edge;
+    for (int i = 0; out->forces && i < 3; i++) {
+      out->forces[3 * source + i] -= slope[i] * force_unit;
+      out->forces[3 * target + i] += slope[i] * force_unit;
+    }
+    for (int k = 0; (out->virial || out->atom_virials) && k < 6; k++) {
+      const double both = (double)offset[ROW[k]] * slope[COLUMN[k]] + (double)offset[COLUMN[k]] * slope[ROW[k]];
+      const double virial = both / 2 * model->electron_volt;
+      if (out->virial) out->virial[k] += virial;
+      if (out->atom_virials) out->atom_virials[6 * source + k] += virial / 2;
+      if (out->atom_virials) out->atom_virials[6 * target + k] += virial / 2;
+    }
+  }
+}
+
+static const char *step(struct work *work, const struct model *model, const struct particles *given,
+                        const struct results *out) {
+  const char *const problem = fill_shells(work, given);
+  if (problem) return problem;
+  for (size_t atom = 0; atom < work->atoms; atom++) {
+    if ((size_t)work->labels[atom] >= sizeof LABEL_ENERGY / sizeof(double)) return "an atom has no species";
+  }
+  const potential_batch batch = batch_of(work);
+  const size_t bytes = potential_workspace_bytes(&batch);
+  if (!bytes) return "too many edges for one rank";
+  if (!make_workspace(work, bytes)) return "out of memory";
+  if (potential_apply(&batch, work->workspace)) return "the model refused its lists of edges";
+
+  const size_t count = (size_t)given->count;
+  clear(out->energy, 1), clear(out->atom_energies, count), clear(out->forces, 3 * count);
+  clear(out->virial, 6), clear(out->atom_virials, 6 * count);
+  add_energies(work, model->electron_volt, out);
+  for (int n = 0; n < LISTS; n++) add_forces(work, &work->lists[n], model, out);
+  return NULL;
+}
+
+static int compute(const KIM_ModelCompute *handle, const KIM_ModelComputeArguments *arguments) {
+#define GET(Type, name, place) \
+  KIM_ModelComputeArguments_GetArgumentPointer##Type(arguments, KIM_COMPUTE_ARGUMENT_NAME_##name, place)
+  int *count, *labels, *contributes;
+  double *positions;
+  struct results out;
+  if (GET(Integer, numberOfParticles, &count) || GET(Integer, particleSpeciesCodes, &labels) ||
+      GET(Integer, particleContributing, &contributes) || GET(Double, coordinates, &positions) ||
+      GET(Double, partialEnergy, &out.energy) || GET(Double, partialForces, &out.forces) ||
+      GET(Double, partialParticleEnergy, &out.atom_energies) || GET(Double, partialVirial, &out.virial) ||
+      GET(Double, partialParticleVirial, &out.atom_virials)) {
+    return 1;
+  }
+  void *buffer, *work;
+  KIM_ModelCompute_GetModelBufferPointer(handle, &buffer);
+  KIM_ModelComputeArguments_GetModelBufferPointer(arguments, &work);
+  const struct model *const model = buffer;
+  const struct particles given = {arguments, *count, labels, contributes, positions, model->angstroms};
+  const char *const problem = step(work, model, &given, &out);
+  if (problem) KIM_ModelCompute_LogEntry(handle, KIM_LOG_VERBOSITY_error, problem, __LINE__, __FILE__);
+  return problem != NULL;
+}
+
+static int create_arguments(const KIM_ModelCompute *handle, KIM_ModelComputeArgumentsCreate *arguments) {
+#define OFFER(name)                                                                                    \
+  KIM_ModelComputeArgumentsCreate_SetArgumentSupportStatus(arguments, KIM_COMPUTE_ARGUMENT_NAME_##name, \
+                                                           KIM_SUPPORT_STATUS_optional)
+  (void)handle;
+  if (OFFER(partialEnergy) || OFFER(partialForces) || OFFER(partialParticleEnergy) || OFFER(partialVirial) ||
+      OFFER(partialParticleVirial)) {
+    return 1;
+  }
+  struct work *const work = calloc(1, sizeof *work);
+  KIM_ModelComputeArgumentsCreate_SetModelBufferPointer(arguments, work);
+  return !work;
+}
+
+static int destroy_arguments(const KIM_ModelCompute *handle, KIM_ModelComputeArgumentsDestroy *arguments) {
+  void *work;
+  (void)handle;
+  KIM_ModelComputeArgumentsDestroy_GetModelBufferPointer(arguments, &work);
+  free_work(work);
+  free(work);
+  return 0;
+}
+
+static int destroy(KIM_ModelDestroy *handle) {
+  void *model;
+  KIM_ModelDestroy_GetModelBufferPointer(handle, &model);
+  free(model);
+  return 0;
+}
+
+static int create(KIM_ModelCreate *handle, KIM_LengthUnit length, KIM_EnergyUnit energy,
+                  KIM_ChargeUnit charge, KIM_TemperatureUnit temperature, KIM_TimeUnit time) {
+#define CONVERT(lengths, energies, factor)                                                              \
+  KIM_ModelCreate_ConvertUnit(KIM_LENGTH_UNIT_A, KIM_ENERGY_UNIT_eV, charge, temperature, time, length, \
+                              energy, charge, temperature, time, lengths, energies, 0, 0, 0, factor)
+#define ROUTINE(name, function)                                                                       \
+  KIM_ModelCreate_SetRoutinePointer(handle, KIM_MODEL_ROUTINE_NAME_##name, KIM_LANGUAGE_NAME_c, 1, \
+                                    (KIM_Function *)function)
+  charge = KIM_CHARGE_UNIT_unused, temperature = KIM_TEMPERATURE_UNIT_unused, time = KIM_TIME_UNIT_unused;
+  struct model own = {.skips_ghosts = SHELLS == 2};
+  int failed = CONVERT(-1, 0, &own.angstroms) || CONVERT(0, 1, &own.electron_volt) ||
+               KIM_ModelCreate_SetUnits(handle, length, energy, charge, temperature, time) ||
+               KIM_ModelCreate_SetModelNumbering(handle, KIM_NUMBERING_zeroBased) ||
+               ROUTINE(ComputeArgumentsCreate, create_arguments) || ROUTINE(Compute, compute) ||
+               ROUTINE(ComputeArgumentsDestroy, destroy_arguments) || ROUTINE(Destroy, destroy);
+  for (int k = 0; k < SPECIES && !failed; k++) {
+    const KIM_SpeciesName name = KIM_SpeciesName_FromString(SPECIES_LABEL[k].name);
+    failed = KIM_ModelCreate_SetSpeciesCode(handle, name, SPECIES_LABEL[k].label);
+  }
+  struct model *const model = failed ? NULL : malloc(sizeof *model);
+  if (!model) return 1;
+
+  *model = own;
+  model->reach = REACH / own.angstroms;
+  for (int n = 0; n < LISTS; n++) {
+    if (LIST[n].cutoff / own.angstroms > model->cutoff) model->cutoff = LIST[n].cutoff / own.angstroms;
+  }
+  KIM_ModelCreate_SetModelBufferPointer(handle, model);
+  KIM_ModelCreate_SetInfluenceDistancePointer(handle, &model->reach);
+  KIM_ModelCreate_SetNeighborListPointers(handle, 1, &model->cutoff, &model->skips_ghosts);
+  return 0;
+}
+
+/* What the KIM API looks up in a library: `SharedLibrarySchemaV2` of its KIM_SharedLibrarySchema.hpp. */
+#pragma GCC visibility push(default)
+int kim_shared_library_schema_version = 2;
+struct schema {
+  KIM_CollectionItemType item_type;
+  const char *item_name;
+  KIM_LanguageName language;
+  KIM_Function *create;
+  const char *driver_name;
+  const void *specification_file;
+  int parameter_file_count;
+  const void *parameter_files;
+  int metadata_file_count;
+  const void *metadata_files;
+} kim_shared_library_schema = {.item_name = "emlpc", .create = (KIM_Function *)create};
+#pragma GCC visibility pop
+
+/* The API's constants are variables, which C cannot put in an initialiser. */
+__attribute__((constructor)) static void complete_schema(void) {
+  kim_shared_library_schema.item_type = KIM_COLLECTION_ITEM_TYPE_portableModel;
+  kim_shared_library_schema.language = KIM_LANGUAGE_NAME_c;
+}
