@@ -6,20 +6,21 @@ This is what a checkpoint stores, so a change here needs a new format version.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from math import prod
 from typing import Literal, TypeAlias
 
 from emlpc.algebra.matrices import Array
 from emlpc.ir.bases import MapBasis
+from emlpc.ir.records import record
 from emlpc.ir.sets import End, Label, Lattice, Set
 from emlpc.ir.sizes import Reduction
 from emlpc.ir.typed import in_order
 from emlpc.ir.windows import Window
 
 
-@dataclass(frozen=True)
+@record
 class Shape:
     copies: int
     sites: tuple[int, ...] = ()
@@ -30,7 +31,7 @@ class Shape:
         return self.copies * prod(self.sites) * self.fibre
 
 
-@dataclass(frozen=True)
+@record
 class Weight:
     """An array of shape (copies in, basis elements, copies out), drawn from N(mean, scale²).
 
@@ -44,7 +45,7 @@ class Weight:
     kept: tuple[tuple[int, int], ...] = ()
 
 
-@dataclass(frozen=True)
+@record
 class Slot:
     """`weight[:, start : start + count]`, reshaped to what its term needs."""
 
@@ -53,7 +54,7 @@ class Slot:
     count: int
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Term:
     """`y[o] = Σ mixing[i, k, o] · basis[k] · x[i]`, over copies i and basis elements k.
 
@@ -64,7 +65,7 @@ class Term:
     basis: MapBasis = ()
 
 
-@dataclass(frozen=True)
+@record
 class Read:
     """A piece of an input."""
 
@@ -72,14 +73,14 @@ class Read:
     piece: int
 
 
-@dataclass(frozen=True)
+@record
 class Linear:
     """A sum with one term for each input. With no terms, it is zero."""
 
     terms: tuple[Term, ...]
 
 
-@dataclass(frozen=True)
+@record
 class Labels:
     """Names for a block's axes: one for each site axis, and any number, row-major, for the other two."""
 
@@ -95,7 +96,7 @@ class Labels:
 TENSOR_LABELS = ("path", "out", "left", "right")
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Couple:
     """`scale` times an einsum of up to two blocks and, if given, a `tensor` with `TENSOR_LABELS`.
 
@@ -110,7 +111,7 @@ class Couple:
     tensor: Array | None = None
 
 
-@dataclass(frozen=True)
+@record
 class Pointwise:
     """A function of `ir/functions.py`, on each coordinate. Only the powers have an `exponent`."""
 
@@ -118,19 +119,19 @@ class Pointwise:
     exponent: float = 0.0
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Take:
     """Some of the copies."""
 
     copies: range | Array
 
 
-@dataclass(frozen=True)
+@record
 class Join:
     """The inputs' copies, one input after the other."""
 
 
-@dataclass(frozen=True)
+@record
 class Reduce:
     """Over some of the site axes, and over the copies if `copies` is set."""
 
@@ -139,7 +140,7 @@ class Reduce:
     copies: bool = False
 
 
-@dataclass(frozen=True)
+@record
 class Gather:
     """For each element of the set `per`, the input at one end of it."""
 
@@ -147,7 +148,7 @@ class Gather:
     end: End
 
 
-@dataclass(frozen=True)
+@record
 class Pool:
     """An input per the set `per`, reduced into each element's parent. A parent without elements gets 0."""
 
@@ -155,7 +156,7 @@ class Pool:
     how: Reduction
 
 
-@dataclass(frozen=True)
+@record
 class Attend:
     """For each element of a plain set or a lattice, Σ softmax(q · k) v over its sample's elements.
 
@@ -165,14 +166,14 @@ class Attend:
     per: str
 
 
-@dataclass(frozen=True)
+@record
 class Shifts:
     """For each edge of `per`, how many of each lattice vector lie between its source and the image meant."""
 
     per: str
 
 
-@dataclass(frozen=True)
+@record
 class Windows:
     """For each cell of the lattice `per`, its window on the lattice `source`. The two have one centre.
 
@@ -189,7 +190,7 @@ class Windows:
 Resampling: TypeAlias = Literal["mean", "max", "repeat"]
 
 
-@dataclass(frozen=True)
+@record
 class Resample:
     """From the lattice `source` to `per`. A cell of the coarser one is a block of cells of the finer."""
 
@@ -198,7 +199,7 @@ class Resample:
     how: Resampling
 
 
-@dataclass(frozen=True)
+@record
 class Noise:
     """For each row and copy, 0 with probability `rate` and else 1 / (1 - rate). Without a key, 1."""
 
@@ -207,14 +208,14 @@ class Noise:
     per: str | None = None
 
 
-@dataclass(frozen=True)
+@record
 class Watch:
     """The identity. It gives a `Grad` a variable of its own, with an entry for each element of `per`."""
 
     per: str | None = None
 
 
-@dataclass(frozen=True)
+@record
 class Grad:
     """Of the first input, a scalar, with respect to the second, a `Watch`."""
 
@@ -239,7 +240,7 @@ BlockOp: TypeAlias = (
 )
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Block:
     """`layer` indexes the graph's layers, and is never less than an input's. `rep` is for comments."""
 
@@ -250,7 +251,7 @@ class Block:
     rep: str = ""
 
 
-@dataclass(frozen=True)
+@record
 class Piece:
     """`flat[start:]`, read with the shape `dims` and transposed by `order`, is a block of this `shape`."""
 
@@ -260,7 +261,7 @@ class Piece:
     shape: Shape
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Port:
     """An input or output. Its pieces lie in the written coordinates, or if given in `written[shuffle]`.
 
@@ -282,7 +283,7 @@ class Port:
         return sum(piece.shape.size for piece in self.pieces)
 
 
-@dataclass(frozen=True)
+@record
 class Layer:
     """A node of the typed graph, as text: its place, its layer and the rep of its result."""
 
@@ -291,7 +292,7 @@ class Layer:
     rep: str
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Scaler:
     """Data is `shift + scale * value`, for the network's value. Each is a number or one a coordinate.
 
@@ -305,7 +306,7 @@ class Scaler:
     biases: Mapping[str, Array] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class BlockGraph:
     """`results` holds a block for each piece of each output.
 

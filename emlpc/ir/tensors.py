@@ -5,12 +5,13 @@ so each can be sharded. `build.py` makes tensors, `verifier.py` checks them, and
 what each op computes.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import Enum
 from functools import cached_property
 from typing import Literal, TypeAlias
 
 from emlpc.algebra.matrices import Array
+from emlpc.ir.records import record
 from emlpc.ir.sizes import Reduction, Size
 from emlpc.ir.windows import Window
 
@@ -20,7 +21,7 @@ class DType(Enum):
     INDEX = "index"
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Data:
     """An array that is compared by value."""
 
@@ -41,36 +42,36 @@ class Data:
         return hash(self._key)
 
 
-@dataclass(frozen=True)
+@record
 class Argument:
     """An array that the caller gives. An input has the shape (rows, size)."""
 
     name: str
 
 
-@dataclass(frozen=True)
+@record
 class Parameter:
     name: str
 
 
-@dataclass(frozen=True)
+@record
 class Constant:
     """Indices, or float64 to be cast to the precision of the run."""
 
     data: Data
 
 
-@dataclass(frozen=True)
+@record
 class Blank:
     """Zeros along one symbolic axis. Adding them is how a tensor is broadcast to such an axis."""
 
 
-@dataclass(frozen=True)
+@record
 class Eye:
     pass
 
 
-@dataclass(frozen=True)
+@record
 class Noise:
     """Each entry is 0 with probability `rate`, and else 1 / (1 - rate). Outside training, 1."""
 
@@ -78,22 +79,22 @@ class Noise:
     stream: int
 
 
-@dataclass(frozen=True)
+@record
 class Reshape:
     pass
 
 
-@dataclass(frozen=True)
+@record
 class Transpose:
     axes: tuple[int, ...]
 
 
-@dataclass(frozen=True)
+@record
 class Broadcast:
     """Axes of size 1 grow to the result's known sizes."""
 
 
-@dataclass(frozen=True)
+@record
 class Reduce:
     """Along some axes. Entries that tie for a maximum share its derivative equally."""
 
@@ -101,14 +102,14 @@ class Reduce:
     axes: tuple[int, ...]
 
 
-@dataclass(frozen=True)
+@record
 class Slice:
     axis: int
     start: int
     stop: int
 
 
-@dataclass(frozen=True)
+@record
 class Pad:
     """With zeros."""
 
@@ -117,12 +118,12 @@ class Pad:
     after: int
 
 
-@dataclass(frozen=True)
+@record
 class Concat:
     axis: int
 
 
-@dataclass(frozen=True)
+@record
 class Gather:
     """`y[j] = x[indices[j]]` along an axis, which the axes of `indices` replace.
 
@@ -132,7 +133,7 @@ class Gather:
     axis: int
 
 
-@dataclass(frozen=True)
+@record
 class Segment:
     """`y[k]` is the sum or the maximum of the `x[j]` with `indices[j] = k`, and 0 if there are none.
 
@@ -143,22 +144,22 @@ class Segment:
     axis: int
 
 
-@dataclass(frozen=True)
+@record
 class Add:
     """Like `Multiply`, it takes two tensors of one rank, or one of rank 0, and broadcasts."""
 
 
-@dataclass(frozen=True)
+@record
 class Multiply:
     pass
 
 
-@dataclass(frozen=True)
+@record
 class Scale:
     factor: float
 
 
-@dataclass(frozen=True)
+@record
 class Map:
     """A function of `functions.py`, on each entry."""
 
@@ -166,14 +167,14 @@ class Map:
     exponent: float = 0.0
 
 
-@dataclass(frozen=True)
+@record
 class Einsum:
     """Of two tensors; every letter is in at least two of the three places, and once in each."""
 
     spec: str
 
 
-@dataclass(frozen=True)
+@record
 class Coupling:
     """An einsum of a constant, usually sparse, with two tensors: a Clebsch–Gordan product.
 
@@ -187,7 +188,7 @@ class Coupling:
     order: str
 
 
-@dataclass(frozen=True)
+@record
 class Convolve:
     """`y[..., p, o] = Σ x[..., p + w - window // 2, i] kernel[w, i, o]`, periodic in the cell p.
 
@@ -197,7 +198,7 @@ class Convolve:
     spectral: bool
 
 
-@dataclass(frozen=True)
+@record
 class Correlate:
     """`y[..., p, o] = Σ x[..., stride·p + dilation·w - margins, i] kernel[w, i, o]`, with zeros outside x.
 
@@ -209,7 +210,7 @@ class Correlate:
     margins: tuple[int, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Variable:
     """The identity, to differentiate with respect to. No finished program holds one."""
 
@@ -242,7 +243,7 @@ TensorOp: TypeAlias = (
 )
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Tensor:
     op: TensorOp
     inputs: tuple["Tensor", ...] = field(repr=False)

@@ -1,7 +1,7 @@
 """`bilinear`, the EMLP paper's product: some of a value's summands act as matrices on the others."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product
 from math import prod
 
@@ -12,6 +12,7 @@ from emlpc.algebra.reps.rep import Rep
 from emlpc.algebra.reps.summand import Summand
 from emlpc.expansion.builder import Builder, Value
 from emlpc.ir.blocks import Block, Labels, Term, Weight
+from emlpc.ir.records import record
 from emlpc.ir.typed import Node, Place
 from emlpc.layers.op import LayerOp, layer
 from emlpc.layers.reference import Reference, Vector, dimensions
@@ -28,7 +29,7 @@ def bilinear(place: Place, x: Node) -> Node:
     return Bilinear().node(place, [x], x.rep)
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Partnership:
     """One term of `bilinear`: the first `count` copies of `partner` act as matrices from source to target.
 
@@ -43,7 +44,7 @@ class Partnership:
     count: int
 
 
-@dataclass(frozen=True)
+@record
 class Bilinear(LayerOp):
     def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
         [x] = xs

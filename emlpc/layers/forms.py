@@ -1,6 +1,6 @@
 """A fibre's form: the one invariant inner product by which `rmsnorm` and `attention` measure it."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 import numpy as np
 
@@ -11,11 +11,12 @@ from emlpc.algebra.reps.summand import Summand
 from emlpc.diagnostics import Code, Fault
 from emlpc.expansion.builder import Builder, labels_of
 from emlpc.ir.blocks import Block
+from emlpc.ir.records import record
 from emlpc.layers import hints
 from emlpc.layers.pairing import pairings
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Form:
     """⟨x, y⟩ = xᵀ · matrix · y, on balanced coordinates. No matrix stands for the identity."""
 

@@ -1,7 +1,6 @@
 """Images and volumes: `lattice`, and `downsample` and `upsample`, which change a lattice's size."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from math import prod
 
 import numpy as np
@@ -12,6 +11,7 @@ from emlpc.diagnostics import Code, Fault
 from emlpc.diagnostics.limits import Limit
 from emlpc.expansion.builder import Builder, Value
 from emlpc.ir import blocks, sets
+from emlpc.ir.records import record
 from emlpc.ir.typed import Elements, Node, Place
 from emlpc.layers import checks, joining
 from emlpc.layers.op import SetOp, layer
@@ -138,7 +138,7 @@ def _blocks_of_cells(fine: Node, coarse: Node, factor: int) -> Vector:
     return np.ravel_multi_index(tuple(places // factor), require_lattice(coarse, ""))
 
 
-@dataclass(frozen=True)
+@record
 class Downsample(SetOp):
     factor: int
     how: blocks.Resampling
@@ -152,7 +152,7 @@ class Downsample(SetOp):
         return ref.reduced(xs[0][members], (1,), "max" if self.how == "max" else "mean")
 
 
-@dataclass(frozen=True)
+@record
 class Upsample(SetOp):
     factor: int
 

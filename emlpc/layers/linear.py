@@ -1,7 +1,6 @@
 """`linear` and `param`: a learned sum over a basis of the equivariant maps, for each pair of kinds."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from math import isfinite, prod
 
 import numpy as np
@@ -17,6 +16,7 @@ from emlpc.expansion.ports import shape_of
 from emlpc.expansion.scales import basis_gain
 from emlpc.ir.bases import MapBasis, Orbits, Partitions
 from emlpc.ir.blocks import Block, Shape, Term, Weight
+from emlpc.ir.records import record
 from emlpc.ir.typed import Node, Place
 from emlpc.layers import checks, hints
 from emlpc.layers.fixed import Constant, invariant_column
@@ -70,7 +70,7 @@ def _require_same_sites(x: Rep, result: Rep) -> None:
         raise Fault(Code.SITES, message, hint)
 
 
-@dataclass(frozen=True)
+@record
 class Linear(LayerOp):
     """A bias is a map from the constant 1. `relax` adds an unconstrained map beside each equivariant one.
 
@@ -169,7 +169,7 @@ def param(place: Place, R: Rep, init: float | None = None) -> Node:
     )
 
 
-@dataclass(frozen=True)
+@record
 class Param(LayerOp):
     """With a `start`, the weights hold the change from it, and so begin at 0."""
 

@@ -2,11 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from emlpc.algebra.reps.rep import Rep
 from emlpc.expansion.builder import Builder, Value
+from emlpc.ir.records import record
 from emlpc.ir.typed import Elements, Node, Op, Place
 from emlpc.layers import joining
 from emlpc.layers.reference import Reference, Vector
@@ -31,7 +31,7 @@ def layer(name: str) -> Callable[[Rule], Rule]:
 
 
 class LayerOp(Op, ABC):
-    """What a node computes. A subclass is a frozen dataclass that holds the layer's options.
+    """What a node computes. A subclass is a `record` that holds the layer's options.
 
     It acts on each element of a set alone, and so needs no code for sets, unless it is a `SetOp`.
     """
@@ -74,7 +74,7 @@ def spread(place: Place, x: Node, per: Elements | None) -> Node:
     return Node(Spread(), (x,), x.rep, place, per, x.point, x.labels) if per and not x.per else x
 
 
-@dataclass(frozen=True)
+@record
 class Spread(SetOp):
     def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
         assert node.per

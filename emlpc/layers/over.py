@@ -4,7 +4,7 @@ The three give `softmax` and `layernorm` one way to take a statistic and hand it
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from emlpc.algebra.reps.rep import Rep
 from emlpc.algebra.reps.summand import Summand
@@ -12,6 +12,7 @@ from emlpc.diagnostics import Code, Fault
 from emlpc.expansion.builder import Builder, labels_of
 from emlpc.ir import sets
 from emlpc.ir.blocks import Block
+from emlpc.ir.records import record
 from emlpc.ir.sizes import Reduction
 from emlpc.ir.typed import Elements, Node, Place
 from emlpc.layers import checks, hints, joining
@@ -47,7 +48,7 @@ def resolved(place: Place, x: Node, over: Rep | Elements, layer: str) -> tuple[N
     return x, sites
 
 
-@dataclass(frozen=True)
+@record
 class OverSet(Over):
     """The elements of one parent."""
 
@@ -71,7 +72,7 @@ class OverSet(Over):
         return self.pooled(ref, x, how)[ref.parents(self.elements)[0]]
 
 
-@dataclass(frozen=True)
+@record
 class OverSites(Over):
     """A product of permutation reps, among each summand's sites."""
 
@@ -101,7 +102,7 @@ class OverSites(Over):
         return ref.xp.broadcast_to(ref.xp.expand_dims(ref.reduced(x, axes, how), axes), x.shape)
 
 
-@dataclass(frozen=True)
+@record
 class OverCopies(Over):
     """The copies of a kind with `Scalar` fibres, at each site."""
 

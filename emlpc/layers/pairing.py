@@ -1,7 +1,6 @@
 """Which summands the products pair up, and by which invariant forms and couplings."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import combinations_with_replacement, product
 from typing import TypeGuard
 
@@ -15,6 +14,7 @@ from emlpc.algebra.reps.rep import Rep
 from emlpc.algebra.reps.summand import Summand
 from emlpc.diagnostics import Code, Fault
 from emlpc.diagnostics.limits import Limit
+from emlpc.ir.records import record
 from emlpc.solve.linalg import cleaned
 
 WRITTEN_FORMS_UP_TO = 2.0**30  # the ratio of the units of a form's entries
@@ -52,7 +52,7 @@ def require_pairs(x: Rep, y: Rep, result: Rep, layer: str) -> None:
             )
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Pairing:
     """Scalars `xᵢ · form · yⱼ`, ordered by (i, j), then by form. `forms` is (P, left fibre, right fibre).
 

@@ -1,7 +1,7 @@
 """`polynomial`: a learned equivariant polynomial of each channel. MACE calls it the symmetric contraction."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain
 from math import comb, prod
 
@@ -14,6 +14,7 @@ from emlpc.expansion.fibres import with_sites
 from emlpc.expansion.monomials import evaluate
 from emlpc.expansion.ports import shape_of
 from emlpc.ir.blocks import Block, Labels, Shape, Term, Weight
+from emlpc.ir.records import record
 from emlpc.ir.typed import Node, Place
 from emlpc.layers import checks
 from emlpc.layers.op import LayerOp, layer
@@ -80,7 +81,7 @@ def _channel_part(kind: Summand, shared: int) -> Summand:
     return Summand(kind.atoms[shared:])
 
 
-@dataclass(frozen=True)
+@record
 class Polynomial(LayerOp):
     """There is a weight of shape (labels, polynomials, channels) for each degree and kind of the result."""
 

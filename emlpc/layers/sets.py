@@ -1,13 +1,14 @@
 """Sets, and the layers that read along edges: `source`, `target` and `offsets`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import isfinite
 
 from emlpc.diagnostics import Code, Fault
 from emlpc.expansion.builder import Builder, Value, labels_of
 from emlpc.ir import blocks, sets
 from emlpc.ir.blocks import Labels, Shape
+from emlpc.ir.records import record
 from emlpc.ir.sizes import BATCH
 from emlpc.ir.typed import Elements, Node, Place
 from emlpc.layers import checks, joining
@@ -118,7 +119,7 @@ def offsets(place: Place, Edges: Elements) -> Node:
     return Edges.offsets[0]
 
 
-@dataclass(frozen=True)
+@record
 class Offsets(SetOp):
     """position[source] − position[target] + shift · cell, where the shift counts whole lattice vectors."""
 
@@ -169,7 +170,7 @@ def _at_end(place: Place, x: Node, edges: Elements, end: sets.End) -> Node:
     return Node(AtEnd(end), (x,), x.rep, place, edges, x.point, x.labels)
 
 
-@dataclass(frozen=True)
+@record
 class AtEnd(SetOp):
     end: sets.End
 

@@ -1,7 +1,7 @@
 """`differences`, between every two of a group's own sites."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from emlpc.algebra.groups.group import Group
 from emlpc.algebra.reps.atom import Atom
@@ -9,6 +9,7 @@ from emlpc.algebra.reps.rep import Rep
 from emlpc.algebra.reps.summand import Summand
 from emlpc.diagnostics import Code, Fault
 from emlpc.expansion.builder import Builder, Value, labels_of
+from emlpc.ir.records import record
 from emlpc.ir.typed import Node, Place
 from emlpc.layers.op import LayerOp, layer
 from emlpc.layers.reference import Reference, Vector
@@ -36,7 +37,7 @@ def _has_a_lone_site(group: Group) -> bool:
     return any(base.is_trivial for base in bases)
 
 
-@dataclass(frozen=True)
+@record
 class Differences(LayerOp):
     """Along the first site axis, which the result has twice."""
 

@@ -1,7 +1,6 @@
 """Geometry of plain vectors: the `harmonics` of one, and the `volume` that several span."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from math import comb, prod
 
 import numpy as np
@@ -19,6 +18,7 @@ from emlpc.expansion.builder import Builder, Value
 from emlpc.expansion.fibres import coupled_fibres, with_sites
 from emlpc.expansion.ports import shape_of
 from emlpc.ir.blocks import Shape
+from emlpc.ir.records import record
 from emlpc.ir.typed import Node, Place
 from emlpc.layers.op import LayerOp, layer
 from emlpc.layers.reference import Reference, Vector
@@ -52,7 +52,7 @@ def harmonics(place: Place, x: Node, l: int) -> Node:  # noqa: E741 (the degree'
     return Harmonics(summands).node(place, [x], Rep.of(x.rep.group, ((1, s) for s in summands)))
 
 
-@dataclass(frozen=True)
+@record
 class Harmonics(LayerOp):
     """`summands` has one for each degree from 0. On a line, the degrees above 1 are empty and left out."""
 
@@ -112,7 +112,7 @@ def _require_unit_determinants(atom: Atom) -> None:
             )
 
 
-@dataclass(frozen=True)
+@record
 class Volume(LayerOp):
     def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
         """The wedge product, one vector after another: in three dimensions, (a × b) · c.

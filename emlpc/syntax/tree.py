@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, fields
+from dataclasses import field, fields
 
 from emlpc.diagnostics import Source, Span
+from emlpc.ir.records import record
 
 
-@dataclass(frozen=True, slots=True)
+@record(slots=True)
 class Syntax:
     span: Span = field(compare=False, repr=False, kw_only=True)
 
@@ -20,41 +21,41 @@ class Syntax:
                     yield child
 
 
-@dataclass(frozen=True, slots=True)
+@record(slots=True)
 class Word(Syntax):
     """A keyword, an operator or a bracket."""
 
     text: str
 
 
-@dataclass(frozen=True, slots=True)
+@record(slots=True)
 class Name(Syntax):
     text: str
 
 
-@dataclass(frozen=True, slots=True)
+@record(slots=True)
 class Literal(Syntax):
     value: bool | int | float | complex | str
 
 
-@dataclass(frozen=True, slots=True)
+@record(slots=True)
 class Parenthesised(Syntax):
     inner: Expr
 
 
-@dataclass(frozen=True, slots=True)
+@record(slots=True)
 class Items(Syntax):
     items: tuple[Expr, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record(slots=True)
 class Listing(Syntax):
     """A list without brackets, as in `return a, b`."""
 
     items: tuple[Expr, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record(slots=True)
 class Clause(Syntax):
     """`for name in value`, or, without a name, `if value`."""
 
@@ -62,19 +63,19 @@ class Clause(Syntax):
     value: Expr
 
 
-@dataclass(frozen=True, slots=True)
+@record(slots=True)
 class Comprehension(Syntax):
     item: Expr
     clauses: tuple[Clause, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record(slots=True)
 class Unary(Syntax):
     operator: Word
     operand: Expr
 
 
-@dataclass(frozen=True, slots=True)
+@record(slots=True)
 class Chain(Syntax):
     """Operands with operators of one precedence between them. `**` has just two operands."""
 
@@ -82,7 +83,7 @@ class Chain(Syntax):
     operators: tuple[Word, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record(slots=True)
 class Conditional(Syntax):
     """`values[0] if conditions[0] else values[1] if ... else values[-1]`."""
 
@@ -90,66 +91,66 @@ class Conditional(Syntax):
     conditions: tuple[Expr, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record(slots=True)
 class Argument(Syntax):
     keyword: Name | None
     value: Expr
 
 
-@dataclass(frozen=True, slots=True)
+@record(slots=True)
 class Call(Syntax):
     callee: Name
     arguments: tuple[Argument, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record(slots=True)
 class Slice(Syntax):
     start: Expr | None
     stop: Expr | None
     step: Expr | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@record(slots=True)
 class Index(Syntax):
     base: Expr
     subscripts: tuple[Expr | Slice, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record(slots=True)
 class Attribute(Syntax):
     base: Expr
     name: Name
 
 
-@dataclass(frozen=True, slots=True)
+@record(slots=True)
 class Repeat(Syntax):
     count: Expr
     stages: tuple[Stage, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record(slots=True)
 class Residual(Syntax):
     stages: tuple[Stage, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record(slots=True)
 class Shared(Syntax):
     stages: tuple[Stage, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record(slots=True)
 class Pipeline(Syntax):
     head: Expr
     stages: tuple[Stage, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record(slots=True)
 class Parameter(Syntax):
     name: Name
     default: Expr | None
 
 
-@dataclass(frozen=True, slots=True)
+@record(slots=True)
 class Named(Syntax):
     """What most declarations share. `parameters` is empty if there are none."""
 
@@ -157,7 +158,7 @@ class Named(Syntax):
     parameters: tuple[Parameter, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record(slots=True)
 class Alias(Named):
     """`let`, `rep` or `group`, then `name = value`."""
 
@@ -165,26 +166,26 @@ class Alias(Named):
     value: Expr
 
 
-@dataclass(frozen=True, slots=True)
+@record(slots=True)
 class Image(Syntax):
     generator: Name
     value: Expr
 
 
-@dataclass(frozen=True, slots=True)
+@record(slots=True)
 class RepImages(Named):
     size: Expr
     images: tuple[Image, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record(slots=True)
 class RepFunction(Named):
     size: Expr
     element: Name
     value: Expr
 
 
-@dataclass(frozen=True, slots=True)
+@record(slots=True)
 class GroupDeclaration(Named):
     """`relation` is `on`, and `base` a size; or `extends`, and `base` a group."""
 
@@ -193,24 +194,24 @@ class GroupDeclaration(Named):
     body: tuple[Member, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record(slots=True)
 class Layer(Named):
     body: tuple[Member, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record(slots=True)
 class Model(Named):
     group: Expr
     body: tuple[Member, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record(slots=True)
 class Import(Syntax):
     module: Name
     names: tuple[Name, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record(slots=True)
 class Statement(Syntax):
     """`discrete` or `lie`, with or without a name; or `tolerance`, `grid` or `return`, without."""
 
@@ -219,7 +220,7 @@ class Statement(Syntax):
     value: Expr
 
 
-@dataclass(frozen=True, slots=True)
+@record(slots=True)
 class Unpack(Syntax):
     """`let a, b = value`. The name `_` stands for an item that is not wanted."""
 
@@ -227,7 +228,7 @@ class Unpack(Syntax):
     value: Expr
 
 
-@dataclass(frozen=True, slots=True)
+@record(slots=True)
 class SetDeclaration(Syntax):
     """`set name`, `set name from source to target`, or `set name = value`."""
 
@@ -237,7 +238,7 @@ class SetDeclaration(Syntax):
     value: Expr | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@record(slots=True)
 class Input(Syntax):
     """`input name: type per set = value`. The value is a default."""
 
@@ -247,7 +248,7 @@ class Input(Syntax):
     value: Expr | None
 
 
-@dataclass(frozen=True, slots=True)
+@record(slots=True)
 class Output(Syntax):
     """`output name: type per set = value`."""
 
@@ -257,14 +258,14 @@ class Output(Syntax):
     value: Expr
 
 
-@dataclass(frozen=True, slots=True)
+@record(slots=True)
 class Broken(Syntax):
     """A statement with a syntax error, and the names that it may have been meant to declare."""
 
     names: tuple[Name, ...]
 
 
-@dataclass(frozen=True)
+@record
 class Module:
     """`comments` are in order; each runs from its `#` to the end of its line."""
 
