@@ -10,7 +10,7 @@ from emlpc.elaborate.names.arguments import signature_of
 from emlpc.elaborate.names.index import usage
 from emlpc.elaborate.names.lookup import LAYERS, Callee, Members
 from emlpc.elaborate.state.scopes import Context, Definition, Scope, Stack, Variable
-from emlpc.lsp.descriptions import documentation
+from emlpc.lsp.descriptions import WARNING_LINES, documentation
 from emlpc.lsp.document import Document, declarations_of
 from emlpc.syntax import tree
 from emlpc.syntax.mistakes import DECLARATIONS, MEMBERS
@@ -26,11 +26,15 @@ def completions(document: Document, position: types.Position) -> list[types.Comp
     offset = document.offset(position)
     line = document.source.text[:offset].rpartition("\n")[2]
     code = re.sub(r"\"[^\"]*\"|'[^']*'", "0", line)
+    if re.fullmatch(r"[^\"'#]*#\s*allow([\s,]+W\d{4})*[\s,]+\w*", code):
+        return [types.CompletionItem(str(w), kind=Kind.Value, detail=s) for w, s in WARNING_LINES.items()]
     if any(mark in code for mark in "#\"'"):
         return []
     before = re.sub(r"\w+$", "", code).rstrip()
     if before.endswith("."):
         return [types.CompletionItem("T", kind=Kind.Property, detail="the dual or the transpose")]
+    if declaring := re.fullmatch(r"\s*set\s+\w+(\s+from\s+\w+)?", before):
+        return [types.CompletionItem("to" if declaring[1] else "from", kind=Kind.Keyword)]
     if importing := re.match(r"\s*from\s+(\w+)\s+import\b", before):
         return _importable(document, importing[1])
     names = document.index.names(offset)

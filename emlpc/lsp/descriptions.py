@@ -1,7 +1,8 @@
-"""What an editor says about a name: a line for each built-in, and the comment above a declaration."""
+"""What an editor says: a line for each built-in and each warning, and the comment above a declaration."""
 
 from itertools import takewhile
 
+from emlpc.diagnostics import Code
 from emlpc.elaborate.functions import type_functions
 from emlpc.elaborate.functions.builtins import Builtin
 from emlpc.elaborate.names.lookup import Callee
@@ -55,6 +56,18 @@ BUILTIN_LINES = {
     "range": "Integers, as in Python.",
     "len": "The number of items of a list, rows of a matrix or characters of a string.",
     "error": "Stops the compiler with this message.",
+}
+
+# The warnings that point at a line, and which `# allow` can therefore silence.
+WARNING_LINES: dict[str, str] = {
+    Code.CONSTANT_OUTPUT: "An output cannot depend on the inputs.",
+    Code.ZERO_PART: "A part of an output is always zero.",
+    Code.UNUSED_INPUT: "An input reaches no output.",
+    Code.TRIVIAL_ACTION: "The group acts trivially on all inputs and outputs.",
+    Code.UNUSED_PART: "Some summands of an input reach no output.",
+    Code.SINGULAR: "A division, a root or a logarithm meets 0 on every input.",
+    Code.HOMOGENEOUS: "Only the last coordinate of homogeneous points is read.",
+    Code.PERIODIC: "Positions that have a `cell` are subtracted.",
 }
 
 

@@ -1,5 +1,6 @@
 """One version of an open file, and what the compiler knows of it, in the protocol's terms."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,8 +13,9 @@ from pygls.workspace import PositionCodec
 from emlpc.diagnostics import CompileError, Diagnostic, Label, Source, Span
 from emlpc.elaborate import Index, elaborate_all, source_path
 from emlpc.elaborate.state.files import File, Files
-from emlpc.lsp.descriptions import documentation
+from emlpc.lsp.descriptions import WARNING_LINES, documentation
 from emlpc.syntax import parse_leniently, text_source, tree
+from emlpc.syntax.allowances import ALLOW
 from emlpc.syntax.formatter import format_source
 
 _SYMBOLS = {
@@ -145,11 +147,19 @@ class Document:
 
     def hover(self, position: types.Position) -> types.Hover | None:
         offset = self.offset(position)
-        if not (found := self.index.hover(offset)):
+        if not (found := self._allowed_warning(offset) or self.index.hover(offset)):
             return None
         callee = self.index.use(offset)
         text = "\n\n".join(filter(None, (found[1], documentation(callee) if callee else "")))
         return types.Hover(types.MarkupContent(types.MarkupKind.Markdown, text), self.range(found[0]))
+
+    def _allowed_warning(self, offset: int) -> tuple[Span, str] | None:
+        """The code there, in a comment such as `# allow W0001`, and its meaning."""
+        for allowance in ALLOW.finditer(self.source.text):
+            for code in re.compile(r"W\d+").finditer(self.source.text, *allowance.span(1)):
+                if code.start() <= offset <= code.end() and code[0] in WARNING_LINES:
+                    return Span(self.source, *code.span()), f"Silences {code[0]}. {WARNING_LINES[code[0]]}"
+        return None
 
     def definition(self, position: types.Position) -> types.Location | None:
         offset = self.offset(position)

@@ -8,7 +8,7 @@ from emlpc.diagnostics import Diagnostic, Source, Span
 from emlpc.syntax import tree
 from emlpc.syntax.parser import parse_leniently
 
-_ALLOW = re.compile(r"#\s*allow((?:[\s,]+W\d{4}\b)+)")
+ALLOW = re.compile(r"#\s*allow((?:[\s,]+W\d{4}\b)+)")
 
 
 def without_allowed(diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
@@ -32,7 +32,7 @@ def _allowances(source: Source) -> list[tuple[str, int, int]]:
 
     The formatter leaves a comment at the end of a statement that it wraps, so there it covers all of it.
     """
-    if not _ALLOW.search(source.text):
+    if not ALLOW.search(source.text):
         return []
     module, _ = parse_leniently(source)
     first_lines: dict[int, int] = {}  # by the statement's last line
@@ -41,7 +41,7 @@ def _allowances(source: Source) -> list[tuple[str, int, int]]:
     found = []
     for comment in module.comments:
         line = _line(comment, comment.start)
-        codes = " ".join(_ALLOW.findall(comment.text)).replace(",", " ").split()
+        codes = " ".join(ALLOW.findall(comment.text)).replace(",", " ").split()
         found += [(code, first_lines.get(line, line), line) for code in codes]
     return found
 

@@ -6,6 +6,7 @@ from pygments.lexer import RegexLexer, bygroups, words
 from pygments.token import Comment, Keyword, Name, Number, Operator, Punctuation, String, Whitespace
 
 _NAME = r"[^\W\d]\w*"
+_ALLOWANCE = r"allow(?:[ \t,]+W\d{4}\b)+"
 _BUILTIN_REPS = ("V", "Scalar", "Det", "Adjoint", "Regular", "T", "Sym", "Alt", "Harmonic", "Point", "OneOf")
 _CONTEXTUAL = (
     *("discrete", "extends", "grid", "import", "input", "lie"),
@@ -23,6 +24,7 @@ class EmlpLexer(RegexLexer):
     tokens: ClassVar[dict[str, list[Any]]] = {
         "root": [
             (r"\s+", Whitespace),
+            (rf"(#[ \t]*)({_ALLOWANCE})(.*)", bygroups(Comment.Single, Comment.Preproc, Comment.Single)),
             (r"#.*", Comment.Single),
             (r"\"[^\"\n]*\"|'[^'\n]*'", String),
             (r"(?:\d+(?:_\d+)*(?:\.\d+(?:_\d+)*)?|\.\d+)(?:[eE][+-]?\d+)?j?", Number),

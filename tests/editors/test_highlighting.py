@@ -8,6 +8,7 @@ from pygments.lexers import get_lexer_for_filename
 from pygments.token import Comment, Keyword, Number, Operator, String
 
 from emlpc.syntax import parse, text_source, tree
+from emlpc.syntax.allowances import ALLOW
 from emlpc.syntax.parser import scan
 
 ROOT = Path(__file__).parents[2]
@@ -21,8 +22,11 @@ model Sets(per = 2, to = [set, per]) over G {
   set Near = nearest(to, per*2)
   input set: Point(V) per Atom
   let to, per = set - 1, f(set)
-  output y: OneOf(per) per lattice(to, to) = set |> per
+  input beam: 2*V per Atom = [1, 0]  # allow W0003, W0005 since "a" is let be
+  let head, tail = set[:per], set[to:-1]  #allow W0001
+  output y: OneOf(per) per lattice(to, to) = set |> per  # allow me, W0001
 }
+layer both(set, to) { return set, to }
 """
 FILES = [*sorted(ROOT.glob("examples/*.emlp")), *sorted(ROOT.glob("stdlib_groups/*.emlp"))]
 TEXT = AWKWARD + "".join(path.read_text(encoding="utf-8") for path in FILES)
@@ -45,10 +49,11 @@ def assert_agrees_with_the_parser(kinds):
         wanted = "keyword" if text.isidentifier() and start not in names else "other"
         if re.match(r"\.?\d|[#'\"]", text):
             wanted = {"#": "comment", "'": "string", '"': "string"}.get(text[0], "number")
-        assert set(kinds[start : word.span.end]) == {wanted}, (
-            text,
-            source.lines[source.position(start)[0] - 1],
-        )
+        expected = [wanted] * len(text)
+        if wanted == "comment" and (found := ALLOW.match(text)):
+            first = text.index("allow")
+            expected[first : found.end()] = ["allow"] * (found.end() - first)
+        assert kinds[start : word.span.end] == expected, (text, source.lines[source.position(start)[0] - 1])
 
 
 def kind_of(name, table):
@@ -59,6 +64,7 @@ def test_the_pygments_lexer():
     table = {
         Keyword: "keyword",
         Operator.Word: "keyword",
+        Comment.Preproc: "allow",
         Comment: "comment",
         String: "string",
         Number: "number",
@@ -83,7 +89,7 @@ def test_the_textmate_grammar():
         scopes += [rule.get("name", "")] * (len(found[0]) if found else 1)
         for group, capture in rule.get("captures", {}).items():
             scopes[slice(*found.span(int(group)))] = [capture["name"]] * len(found[int(group)])
-    table = dict.fromkeys(
+    table = {"keyword.other.directive": "allow"} | dict.fromkeys(
         ("keyword.operator.word", "keyword.control", "keyword.other", "constant.language"), "keyword"
     )
     table |= {"comment": "comment", "string": "string", "constant.numeric": "number"}
@@ -101,6 +107,6 @@ def test_the_neovim_syntax(neovim, tmp_path):
       end
       return groups
     """
-    table = {f"emlp{kind.title()}": kind for kind in ("keyword", "comment", "string", "number")}
+    table = {f"emlp{kind.title()}": kind for kind in ("keyword", "comment", "allow", "string", "number")}
     groups = neovim("all.emlp", script)
     assert_agrees_with_the_parser([kind_of(group, table | {"emlpBoolean": "keyword"}) for group in groups])

@@ -7,10 +7,11 @@ pytest.importorskip("pygls")
 from lsprotocol import types
 from pygls.workspace import PositionCodec
 
+from emlpc.diagnostics import Code
 from emlpc.diagnostics.limits import limits
 from emlpc.elaborate.names.lookup import BUILTINS
 from emlpc.lsp.completion import completions
-from emlpc.lsp.descriptions import BUILTIN_LINES
+from emlpc.lsp.descriptions import BUILTIN_LINES, WARNING_LINES
 from emlpc.lsp.document import Document, Settings
 from tests.elaborate.test_fuzz import ROOT, TIGHT, mutated
 
@@ -43,8 +44,11 @@ MOLECULE = """model M over O(3) {
   input position: Point(V) per Atom
   set Bond = neighbours(position, 2.0)
   let arm, kind = offsets(Bond), source(species, Bond)
+  input field: 2*V = [1, 0, 0, 0, 1, 0]  # allow W0003, W0005
+  let near, far = halves(concat(arm, arm), Bond)
   output y: V per Atom = sum(arm, Bond)
 }
+layer halves(x, Edges) { return sum(x[:3], Edges), x[3:] }
 """
 
 
@@ -64,6 +68,13 @@ def molecule(marked):
         ("arm, ^kind", 'a value of `OneOf(["H", "C"]) per Bond`'),
         ("sum(arm, ^Bond", "the set `Bond`"),
         ("^Point", "the type `Point(V)`"),
+        ("input ^field", "a value of `2*V`"),
+        ("let ^near", "a value of `V per Atom`"),
+        ("= ^halves", "a list of values: `V per Atom`, `V per Bond`"),
+        ("halves(^x", "a value of `2*V per Bond`"),
+        ("(x, ^Edges", "the set `Bond`"),
+        ("x[3^:]", "a value of `V per Bond`"),
+        ("W0003, W0^005", "Silences W0005. Some summands"),
     ],
 )
 def test_hover_spells_a_type_as_a_declaration_does(marked, shown):
@@ -86,6 +97,29 @@ def test_only_sets_are_offered_after_per():
     assert not offered & {"Bond", "species", "linear", "V"}
 
 
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("set Link ", ["from"]),
+        ("set Link from Atom t", ["to"]),
+        ("let y = x  # allow ", list(WARNING_LINES)),
+        ("let y = x  # allow W0001, W0", list(WARNING_LINES)),
+        ("let y = x  # allow W0001 since ", []),
+        ('let y = "# allow ', []),
+    ],
+)
+def test_only_one_kind_of_word_can_follow(typed, offered):
+    text = f"model M over O(3) {{\n  set Atom\n{typed}\n}}"
+    document = Document("file:///m.emlp", "m.emlp", text, PositionCodec(), Settings({}, []))
+    assert [item.label for item in completions(document, types.Position(2, len(typed)))] == offered
+
+
+def test_every_warning_about_a_line_is_described():
+    about_runs = {Code.NOT_FINITE_ROWS, Code.CHANGED_PARAMETER}
+    assert set(WARNING_LINES) == {code for code in Code if code.startswith("W")} - about_runs
+
+
 def test_the_outline_has_sets_and_unpacked_names():
-    (model,) = molecule("^model")[0].symbols()
-    assert [s.name for s in model.children] == ["Atom", "species", "position", "Bond", "arm", "kind", "y"]
+    model, _ = molecule("^model")[0].symbols()
+    later = "field", "near", "far", "y"
+    assert [s.name for s in model.children] == ["Atom", "species", "position", "Bond", "arm", "kind", *later]

@@ -7,7 +7,8 @@ syntax match emlpOperator "|>\|[=!<>]=\|[-+*/%@<>=]"
 syntax match emlpFunction "\<\K\k*\ze("
 syntax match emlpNumber "\v(<\d+(_\d+)*(\.\d+(_\d+)*)?|\.\d+)([eE][+-]?\d+)?j?"
 syntax match emlpString /"[^"]*"\|'[^']*'/
-syntax match emlpComment "#.*" contains=@Spell
+syntax match emlpComment "#.*" contains=@Spell,emlpAllow
+syntax match emlpAllow "\v(#\s*)@<=allow([ \t,]+W\d{4}>)+" contained
 syntax keyword emlpRep V Scalar Det Adjoint Regular T Sym Alt Harmonic Point OneOf
 syntax keyword emlpBoolean true false
 syntax keyword emlpKeyword and else for from if in let not or return shared
@@ -22,6 +23,7 @@ highlight default link emlpFunction Function
 highlight default link emlpNumber Number
 highlight default link emlpString String
 highlight default link emlpComment Comment
+highlight default link emlpAllow SpecialComment
 highlight default link emlpRep Type
 highlight default link emlpBoolean Boolean
 highlight default link emlpKeyword Keyword

@@ -164,6 +164,8 @@ def _bind(
         else:
             values.append(run.evaluate(parameter.default, inner))
         inner.scope.names[parameter.name.text] = [Variable(parameter.name, values[-1])]
+        if run.index:
+            run.index.record_value(parameter.name.span, values[-1])
     return values
 
 
