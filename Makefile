@@ -27,9 +27,24 @@ lint: $(VENV)/has-dev
 benchmark: $(VENV)/has-bench
 	$(BIN)/python -m benchmarks
 
-# The tests of agreement and the times of a step, on a GPU. MLIP may name an interpreter that has that peer.
-benchmark-gpu: $(VENV)/has-dev
-	$(BIN)/python -m benchmarks.gpu $(if $(MLIP),--mlip $(MLIP))
+# The tests of agreement and the times of a step, on an NVIDIA card. It has environments of its own, so that
+# `make test` stays on the CPU. CUDA names an extra of JAX and of mlip; an empty MLIP leaves that peer out.
+CUDA ?= cuda12
+ON_GPU = $(VENV)/$(CUDA)
+MLIP ?= $(ON_GPU)/mlip/bin/python
+
+benchmark-gpu: $(ON_GPU)/emlpc/ready $(if $(filter $(ON_GPU)/%,$(MLIP)),$(ON_GPU)/mlip/ready)
+	$(ON_GPU)/emlpc/bin/python -m benchmarks.gpu $(if $(MLIP),--mlip $(MLIP)) $(FLAGS)
+
+$(ON_GPU)/emlpc/ready: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --editable ".[test,ase]" "jax[$(CUDA)]"
+	touch $@
+
+$(ON_GPU)/mlip/ready:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet "mlip[$(CUDA)]==0.2.5"
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

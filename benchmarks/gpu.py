@@ -1,6 +1,6 @@
 """On a GPU: the tests of agreement with the oracle, and then the time of an Adam step beside the peers'.
 
-    make benchmark-gpu [MLIP=PYTHON]
+    make benchmark-gpu [CUDA=cuda13] [MLIP=] [FLAGS="--only mace"]
     python -m benchmarks.gpu [--mlip PYTHON] [--rehearse]
 
 mlip needs an environment of its own, whose interpreter is named here; without one it is left out. So is emlp,
@@ -20,7 +20,7 @@ from benchmarks.paper import TASKS
 from benchmarks.timing import duration, print_table, ratio, run_python
 
 NO_GPU = """JAX finds no GPU here, so there is nothing to time.
-If this machine has one, install JAX for it, as by `pip install "jax[cuda12]"` in this environment.
+If this machine has one, check its driver with `nvidia-smi`. `make benchmark-gpu` installs JAX for it.
 Without one, `python -m benchmarks.launches` compiles for an H100,
 and `python -m benchmarks.gpu --rehearse` tries this script on the CPU."""
 
@@ -43,20 +43,23 @@ def _peers(task: str, args: Namespace) -> dict[str, dict[str, str]]:
 
 
 def _seconds(form: str, python: str = sys.executable, **job: Any) -> float:
-    job["measure"] = "time"
-    return run_python("-m", "benchmarks.gpu_jobs", json.dumps(job), python=python, EMLPC_FORM=form).result[
-        "seconds"
-    ]
+    order = json.dumps(job | {"measure": "time"})
+    done = run_python("-m", "benchmarks.gpu_jobs", order, python=python, EMLPC_FORM=form)
+    return done.result["seconds"]
 
 
 def _rows(task: str, args: Namespace) -> Iterator[list[str]]:
     job = {"task": task} | (_SMALL[task] if args.rehearse else {})
-    ours = _seconds("gpu", who="emlpc", **job)
+    ours = _seconds("gpu" if args.rehearse else "", who="emlpc", **job)  # a card picks the form itself
     yield [task, "emlpc", duration(ours), ratio(1)]
     others = {"emlpc, the CPU's form": {"who": "emlpc"}} | _peers(task, args)
     for name, contender in others.items():
-        seconds = _seconds("cpu", **contender, **job)
-        yield [task, name, duration(seconds), ratio(seconds / ours)]
+        try:
+            seconds = _seconds("cpu", **contender, **job)
+        except SystemExit:  # as when it runs out of memory; its own message is on standard error
+            yield [task, name, "failed", ""]
+        else:
+            yield [task, name, duration(seconds), ratio(seconds / ours)]
 
 
 def main() -> None:
@@ -76,6 +79,8 @@ def main() -> None:
     platform, card, version = run_python("-c", _DEVICE).result
     if platform != "gpu" and not args.rehearse:
         raise SystemExit(NO_GPU)
+    if args.mlip and "mace" in parts and run_python("-c", _DEVICE, python=args.mlip).result[0] != platform:
+        raise SystemExit(f"the JAX of {args.mlip} finds no GPU, so its times could not be compared")
     print(f"{'A rehearsal on the CPU' if args.rehearse else card}, with JAX {version}\n", flush=True)
     if "tests" in parts:
         chosen = _TESTS if args.rehearse else (*_TESTS, *_MORE_TESTS, "-m", "")

@@ -72,8 +72,5 @@ def test_the_benchmark_for_gpus_says_when_there_is_none_and_can_be_rehearsed():
     refused = run()
     assert refused.returncode == 1 and refused.stderr.strip() == gpu.NO_GPU
     rehearsed = run("--rehearse", "--only", "O(5)")
-    assert (
-        rehearsed.returncode == 0
-        and "rehearsal" in rehearsed.stdout
-        and "mlp, batch last" in rehearsed.stdout
-    )
+    assert rehearsed.returncode == 0 and "failed" not in rehearsed.stdout
+    assert "rehearsal" in rehearsed.stdout and "mlp, batch last" in rehearsed.stdout
