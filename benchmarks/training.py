@@ -21,24 +21,23 @@ PAPER, SMALL = [EXAMPLES / "invariant.emlp"], [EXAMPLES / "paper" / "best.emlp",
 
 def timed_train(*args):
     """Run the command in this process, and print its times."""
-    import jax
-
     from emlpc.cli.main import main
-    from emlpc.training.steps import Stepper
+    from emlpc.training.engines.jax_steps import JaxStepper
+    from emlpc.training.engines.native_steps import NativeStepper
 
-    calls, make = [], Stepper.__init__
+    calls = []
 
-    def make_timed(stepper, *parts):
-        def timed(*arrays):
-            jax.block_until_ready(arrays)
-            start, result = perf_counter(), jax.block_until_ready(jitted(*arrays))
+    def timed(train):
+        def waited_for(*arguments):
+            start, (state, losses) = perf_counter(), train(*arguments)
+            losses = np.asarray(losses)
             calls.append((start, perf_counter()))
-            return result
+            return state, losses
 
-        make(stepper, *parts)
-        jitted, stepper._train = stepper._train, timed
+        return waited_for
 
-    Stepper.__init__ = make_timed
+    for stepper in JaxStepper, NativeStepper:
+        stepper.train = timed(stepper.train)
     status = main(["train", *args])
     stepping = sum(end - start for start, end in calls[1:])
     print(json.dumps({"stepping": stepping, "total": perf_counter() - calls[0][1]}))
@@ -83,7 +82,9 @@ def main():
 
     print_table(["example", "a step of `fit`", "of a plain loop", "ratio"], fit_steps.rows())
     with TemporaryDirectory() as folder:
-        print_table(["model", "rows", "time after compilation", "in the jitted step"], shares(Path(folder)))
+        print_table(
+            ["model", "rows", "time after compilation", "in the compiled steps"], shares(Path(folder))
+        )
         header = [
             "rows",
             "file",

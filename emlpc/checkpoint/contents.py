@@ -33,6 +33,7 @@ class Settings:
     delta: float = 0.01
     average: float = 0.0
     minutes: float | None = None
+    engine: str = "jax"
 
 
 @dataclass(frozen=True)

@@ -156,6 +156,7 @@ ROWS: Mapping[str, Row] = {
         delta=added(POSITIVE, default=0.01),
         average=added(NUMBER, default=0.0),
         minutes=added(optional(POSITIVE), default=None),
+        engine=added(one_of("jax", "native"), default="jax"),
     ),
     "Report": row(contents.Report),
 }

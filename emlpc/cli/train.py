@@ -17,6 +17,7 @@ from emlpc.cli.predict import add_columns_flag, add_sample_flag, chosen_columns
 from emlpc.cli.reading import read_model
 from emlpc.cli.train_plots import draw_losses, draw_parity
 from emlpc.cli.train_report import print_report
+from emlpc.native.choice import ENGINES
 from emlpc.system.extras import require_extra
 from emlpc.training.samples.dataset import has_sets
 from emlpc.training.settings import DEFAULTS, SET_DEFAULTS, checked
@@ -73,6 +74,7 @@ def configure(parser: ArgumentParser) -> None:
         "ode", "inputs have a time axis of this step; outputs are their derivatives", metavar="DT", type=float
     )
     setting("dtype", "of the weights", choices=DTYPES)
+    setting("engine", "native code, JAX, or whichever is faster", choices=ENGINES)
 
     hosts = parser.add_argument_group("several hosts")
     hosts.add_argument("--coordinator", metavar="ADDRESS:PORT", help="where host 0 listens")
@@ -85,15 +87,15 @@ def run(args: Namespace) -> int:
     given = _settings(args)
     _check_call(args)
     model, weights = read_model(args)
-    # JAX is imported only for a file that compiles.
+    # These are imported only for a file that compiles.
     from emlpc.cli.train_progress import Progress
-    from emlpc.training.devices import is_first_host, joined
     from emlpc.training.fitting import Job
+    from emlpc.training.hosts import is_first_host, joined
     from emlpc.training.loop import Listener, Stopped
     from emlpc.training.task import Reading
 
     reading = Reading(chosen_columns(args), args.sample, args.skip_missing)
-    job = Job(model, weights, reading, args.output, args.resume, given)
+    job = Job(model, weights, reading, args.output, args.resume, given, with_hosts=bool(args.coordinator))
     data, test = job.read(args.data), job.read(args.test) if args.test else None
     history: list[Report] = [*job.saved.run.history] if job.saved and job.saved.run else []
     with ExitStack() as stack:
@@ -117,7 +119,7 @@ def run(args: Namespace) -> int:
     if first:  # the other hosts have left, so they need not wait for the test
         validated = job.compare(model, params) if has_sets(model) or (args.parity and not test) else {}
         tested = job.compare(model, params, test) if test else {}
-        print_report(args, history, validated if has_sets(model) else None, tested)
+        print_report(args, job.engine, history, validated if has_sets(model) else None, tested)
         if args.plot:
             draw_losses(args.plot, history, model.name)
         if args.parity:

@@ -12,13 +12,13 @@ Outputs = Mapping[str, Compared]
 
 
 def print_report(
-    args: Namespace, history: Sequence[Report], validated: Outputs | None, tested: Outputs
+    args: Namespace, engine: str, history: Sequence[Report], validated: Outputs | None, tested: Outputs
 ) -> None:
     best = best_report(history)
     if args.json:
         summary = {"steps": history[-1].step, "best_step": best.step, "validation": best.validation}
         errors = {} if validated is None else {"validation_errors": _table(validated)}
-        print_json({"path": args.output, **summary, **errors, "test": _table(tested)})
+        print_json({"path": args.output, "engine": engine, **summary, **errors, "test": _table(tested)})
         return
     loss = "" if best.validation is None else f", validation loss {best.validation:.3g}"
     print(f"{args.output}: the weights of step {best.step:,} of {history[-1].step:,}{loss}")

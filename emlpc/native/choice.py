@@ -11,6 +11,7 @@ from typing import Literal, TypeAlias
 
 from emlpc.diagnostics import Code, Fault
 from emlpc.ir import blocks
+from emlpc.ir.bases import Stencil
 from emlpc.ir.blocks import BlockGraph
 from emlpc.native.toolchain import find_compiler, required_compiler
 
@@ -37,6 +38,18 @@ def chosen_engine(engine: str, native_is_faster: bool) -> Engine:
 def predicts_faster_natively(graph: BlockGraph) -> bool:
     """XLA keeps the models with convolutions."""
     return not any(isinstance(block.op, blocks.Windows) for block in graph.blocks)
+
+
+def trains_faster_natively(graph: BlockGraph) -> bool:
+    """XLA keeps the models with convolutions."""
+    return not has_convolution(graph)
+
+
+def has_convolution(graph: BlockGraph) -> bool:
+    if any(isinstance(block.op, blocks.Windows) for block in graph.blocks):
+        return True
+    linears = (block.op for block in graph.blocks if isinstance(block.op, blocks.Linear))
+    return any(isinstance(factor, Stencil) for op in linears for term in op.terms for factor in term.basis)
 
 
 @cache

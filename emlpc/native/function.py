@@ -90,7 +90,7 @@ class Function:
         self.listing = listing(self.plan, "model", kernels, "EXPORTED ")
         self.library = toolchain.library(_units(kernels, self.listing.text, extra))
         self.library.model_workspace.restype = ctypes.c_ssize_t
-        self._constants = {
+        self.constants = {
             buffer: aligned(buffer.constant, np.int32 if buffer.is_index else self.dtype)
             for buffer in self.listing.arrays
             if buffer.constant is not None
@@ -113,8 +113,8 @@ class Function:
         }
         arrays = []
         for buffer in self.listing.arrays:
-            if buffer in self._constants:
-                array = self._constants[buffer]
+            if buffer in self.constants:
+                array = self.constants[buffer]
             elif self.plan.results.get(buffer.name) is buffer:
                 array = results[buffer.name]
             else:

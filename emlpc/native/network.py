@@ -5,7 +5,7 @@ A batch is the arrays of `samples/batches.py`, without padding; or, without sets
 
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -20,6 +20,8 @@ from emlpc.ir.sizes import BATCH, Symbol
 from emlpc.loops.simplify import Results, simplified
 from emlpc.lower.tables import KNOT, KNOTS, next_knot_count, tabulated_blocks
 from emlpc.native.function import Function, TableFailed, aligned
+
+T = TypeVar("T")
 
 FEW_ROWS = 6  # a model without sets takes up to so many one by one
 
@@ -56,18 +58,31 @@ class NativeNetwork:
         self._forms: dict[tuple[bool, bool], Form] = {}
 
     def __call__(self, batch: Mapping[str, Array]) -> dict[str, Array]:
-        arrays, sizes = dict(batch), row_counts(self.graph, batch)
+        def attempt(form: Form, knots: dict[str, Array], sizes: dict[Symbol, int]) -> dict[str, Array]:
+            return self._run(form, {**batch, **knots}, sizes)
+
+        return self.first_to_pass(attempt, row_counts(self.graph, batch))
+
+    def first_to_pass(
+        self,
+        attempt: Callable[[Form, dict[str, Array], dict[Symbol, int]], T],
+        sizes: Mapping[Symbol, int],
+        knots: int | None = None,
+    ) -> T:
+        """`attempt(form, its knots, all sizes)`, with ever larger tables while it raises `TableFailed`.
+
+        `knots` is the size of the first table, or 0 for none. The last resort has no table.
+        """
         counts = (sizes[Symbol(name)] for name, one in self.graph.sets.items() if isinstance(one, Edges))
         edges = max(counts, default=0)
-        knots = next_knot_count(edges)
+        knots = next_knot_count(edges) if knots is None else knots
         while knots and self._tabulated:
             numbers = {KNOTS: np.arange(knots, dtype=self.dtype)}
             try:
-                return self._run(self.form(tabulated=True), arrays | numbers, sizes | {KNOT: knots})
+                return attempt(self.form(tabulated=True), numbers, {**sizes, KNOT: knots})
             except TableFailed as failure:
                 knots = next_knot_count(edges, knots, failure.excess)
-        one_row = len(sizes) == 1 and sizes[BATCH] <= FEW_ROWS
-        return self._run(self.form(one_row=one_row), arrays, sizes)
+        return attempt(self.form(one_row=len(sizes) == 1 and sizes[BATCH] <= FEW_ROWS), {}, dict(sizes))
 
     def form(self, tabulated: bool = False, one_row: bool = False) -> Form:
         if (tabulated, one_row) not in self._forms:

@@ -3,7 +3,7 @@
 The loop knows only `Batches` and `Chunk`. `RowBatches` serves data whose samples are rows of one size.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from math import ceil, prod
 from typing import Any, NamedTuple, Protocol
 
@@ -28,6 +28,16 @@ class Chunk(NamedTuple):
 
     stacked: Any
     used: int
+
+
+def map_arrays(function: Callable[..., Any], *trees: Any) -> Any:
+    """`jax.tree.map` for dicts and named tuples, without importing JAX."""
+    first = trees[0]
+    if isinstance(first, dict):
+        return {name: map_arrays(function, *(tree[name] for tree in trees)) for name in first}
+    if isinstance(first, tuple):
+        return type(first)(*(map_arrays(function, *parts) for parts in zip(*trees, strict=True)))
+    return function(*trees)
 
 
 class Batches(Protocol):

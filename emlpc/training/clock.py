@@ -6,7 +6,7 @@ changes. A checkpoint keeps the time that was used, and a resumed run has the re
 
 from time import monotonic
 
-from emlpc.training.devices import from_first_host
+from emlpc.training.hosts import from_first_host
 
 _TIMED_STEPS = 8  # in the round that first measures the speed
 _ROUNDS = 20  # at least, so that no round runs far past the limit

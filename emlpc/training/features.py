@@ -13,17 +13,23 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from emlpc.algebra.matrices import Array
 from emlpc.checkpoint.contents import Weights
-from emlpc.ir import blocks
+from emlpc.ir import blocks, build
+from emlpc.ir import tensors as t
 from emlpc.ir.block_rules import block_sets
 from emlpc.ir.blocks import Block, BlockGraph, Piece, Port
+from emlpc.ir.interpreter import Interpreter
 from emlpc.ir.learned import Wiring, bias_names, weight_names
+from emlpc.ir.sizes import known
+from emlpc.ir.tensors import Tensor
+from emlpc.ir.typed import in_order
+from emlpc.lower.program import lower
+from emlpc.lower.reverse import gradients
 from emlpc.training.fields import Arrays
-from emlpc.training.objective import unscaled
+from emlpc.training.initial import drawn_weights
 from emlpc.training.scalers.outer_layers import PASSING
 
 _MOST_ROWS, _MOST_NUMBERS = 256, 2**24  # from which the features' moments are estimated
@@ -77,19 +83,19 @@ def standardising(graph: BlockGraph, inputs: Arrays, dtype: str) -> dict[str, Ch
         if not np.isfinite(y).all():  # the first loss will report it
             continue
         bias = wiring.invariant_bias(block)
-        centred, gradients = y, []
+        centred, slopes = y, []
         if bias and graph.weights[bias].shape[1] <= _MOST_BIASES:
             vectors = probe.bias_vectors(name, bias)
             duals = np.linalg.pinv(vectors).T
             centred = y - y.mean(0) @ duals.T @ vectors
-            gradients = [probe.gradient_of_mean(name, dual) for dual in duals]
+            slopes = [probe.gradient_of_mean(name, dual) for dual in duals]
         spread, size = _rms(centred), _rms(y)
         if not (np.isfinite(size) and spread > _LEAST_SPREAD * size):
             continue
         for weight in weight_names(block):
             if weight in bias_names(block):
                 continue
-            responses = [np.asarray(gradient[weight])[:, :, 0] for gradient in gradients]
+            responses = [slope[weight][:, :, 0] for slope in slopes]
             if responses:
                 changes[weight] = Change(1 / spread, bias, np.stack(responses, -1))
             else:
@@ -136,41 +142,46 @@ class _Probe:
         activations = sum(block.shape.size for block in front.blocks)
         count = min(_MOST_ROWS, 2 + _MOST_NUMBERS // activations, total)
         rows = np.linspace(0, total - 1, count).astype(int)
-        package = unscaled(front)
-        self._layers, self._apply = layers, package.apply
-        self._x = {name: inputs[name][rows] for name in graph.inputs}
-        self._weights = {name: np.asarray(w) for name, w in package.init(jax.random.key(0), dtype).items()}
-        self._outputs = {name: np.asarray(y) for name, y in self._apply(self._weights, self._x).items()}
-        self._pull_back = jax.jit(self._weight_gradients)
+        program = lower(front)
+        self._layers, self._outputs, self._dtype = layers, program.outputs, dtype
+        self._x = {name: inputs[name][rows].reshape(-1, inputs[name].shape[-1]) for name in graph.inputs}
+        self._weights = drawn_weights(front, 0, dtype)
+        self._machine = Interpreter(self._weights, self._x, dtype)
 
     def values(self, layer: str) -> Array:
         """(samples, copies, the size of a copy). Each time of a trajectory is a sample."""
-        return self._by_copy(layer, self._outputs[layer]).astype(float)
+        return self._by_copy(layer, _computed(self._machine, self._outputs[layer])).astype(float)
 
     def bias_vectors(self, layer: str, bias: str) -> Array:
         """(basis elements, the size of a copy): what each element of a bias adds, alike to every copy."""
-        vectors = []
+        vectors, first_row = [], {name: x[:1] for name, x in self._x.items()}
         for element in range(self._weights[bias].shape[1]):
             weights = _zeros(self._weights)
             weights[bias][:, element] = 1
-            y = np.asarray(self._apply(weights, self._x)[layer])
+            y = _computed(Interpreter(weights, first_row, self._dtype), self._outputs[layer])
             vectors.append(self._by_copy(layer, y)[0, 0])
         return np.array(vectors, float)
 
-    def gradient_of_mean(self, layer: str, dual: Array) -> Mapping[str, jax.Array]:
+    def gradient_of_mean(self, layer: str, dual: Array) -> Mapping[str, Array]:
         """By the weights, of the mean of `dual` · the layer's first copy, which is linear in them."""
-        cotangent = _zeros(self._outputs)
-        samples = self._by_copy(layer, cotangent[layer])
-        samples[:, 0] = dual / len(samples)
-        return self._pull_back(self._x, cotangent)
-
-    def _weight_gradients(self, x: Arrays, cotangent: Arrays) -> Any:
-        _, pull_back = jax.vjp(lambda weights: self._apply(weights, x), self._weights)
-        return pull_back(cotangent)[0]
+        y = self._outputs[layer]
+        cotangent = np.zeros((1, known(y.shape[1])))
+        self._by_copy(layer, cotangent)[:, 0] = dual / len(self.values(layer))
+        weights = {x: x.op.name for x in in_order([y]) if isinstance(x.op, t.Parameter)}
+        slopes = gradients(build.multiply(y, build.constant(cotangent)), list(weights))
+        found = _zeros(self._weights)
+        for name, slope in zip(weights.values(), slopes, strict=True):
+            found[name] += _computed(self._machine, slope)
+        return found
 
     def _by_copy(self, layer: str, y: Array) -> Array:
         shape = self._layers[layer].shape
         return y.reshape(-1, shape.copies, shape.size // shape.copies)
+
+
+def _computed(machine: Interpreter, y: Tensor) -> Array:
+    machine.run(x for x in in_order([y]) if x not in machine.values)
+    return machine.values[y]
 
 
 def _rms(values: Array) -> float:

@@ -2,13 +2,14 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
 
-import jax
 import numpy as np
 
 from emlpc.algebra.matrices import Array
@@ -17,20 +18,24 @@ from emlpc.checkpoint.file import is_checkpoint, read_checkpoint
 from emlpc.diagnostics import Code, Fault
 from emlpc.ir.typed import Origin
 from emlpc.model import Model, checked_weights, from_checkpoint, with_network
+from emlpc.native.choice import chosen_engine, trains_faster_natively
+from emlpc.native.toolchain import find_compiler, required_compiler
 from emlpc.system.files import writing
 from emlpc.training import settings as options
 from emlpc.training.backup import backed_up
 from emlpc.training.data import Data
-from emlpc.training.devices import Devices, is_first_host, require_agreement
+from emlpc.training.engines.native_steps import NativeStepper
+from emlpc.training.engines.stepper import Stepper
 from emlpc.training.features import from_model
 from emlpc.training.fields import Columns
+from emlpc.training.hosts import host_count, is_first_host, require_agreement
+from emlpc.training.initial import drawn_weights
 from emlpc.training.loop import Listener, Loop
 from emlpc.training.row_task import RowTask
 from emlpc.training.samples.dataset import SampleData, has_sets
 from emlpc.training.scalers import choose_scaling, initial_biases, shortfalls
 from emlpc.training.scoring import Compared
 from emlpc.training.sets.task import SampleTask
-from emlpc.training.steps import Stepper
 from emlpc.training.task import Place, Prepared, Reading, Task
 
 
@@ -60,18 +65,20 @@ def fit(
     augment: bool | None = None,
     ode: float | None = None,
     dtype: str | None = None,
+    engine: str = "auto",
 ) -> tuple[Model, dict[str, Array]]:
     """Train as `emlpc train` does. Returns the model with its scalers, and the weights that validated best.
 
     `data` is a file, or a dict of arrays; for a model with sets, also a list of dicts or of `ase.Atoms`.
     With `params` to start from, the model keeps its scalers.
+    `engine` is `native`, `jax`, or `auto` for the faster of them.
     `callback` gets each report, with `.step`, `.steps` and the losses `.training` and `.validation`.
     Bad data raises `CompileError`. So does a loss that diverges, with the best `.model` and `.params`.
     """
     given: dict[str, Any] = {"epochs": epochs, "batch": batch, "lr": lr, "seed": seed, "loss": loss}
     given |= {"weight": weight, "penalty": penalty, "augment": augment, "ode": ode}
     given |= {"init": init, "dtype": dtype, "validation": validation}
-    given |= {"minutes": minutes, "delta": delta, "average": average}
+    given |= {"minutes": minutes, "delta": delta, "average": average, "engine": engine}
     job = Job(model, params, Reading(columns or {}, sample, skip_missing), checkpoint, resume, given)
     return job.run(job.read(data), Listener(callback) if callback else Listener())
 
@@ -86,12 +93,15 @@ class Job:
     path: Place | None
     resume: bool
     given: Mapping[str, Any]
+    with_hosts: bool = False  # whether other hosts will have joined by the time that it runs
 
     def __post_init__(self) -> None:
         given, validation = dict(self.given), self.given.get("validation")
         is_data = isinstance(validation, os.PathLike | Iterable)
         self.held_out = validation if is_data else None
         given = options.checked(given if self.held_out is None else {**given, "validation": 0.0})
+        if given.get("engine") == "auto":  # it is no choice, so a run to resume keeps its own
+            del given["engine"]
         if not self.model.network.graph.weights:
             raise Fault(Code.TRAINING, f"`{self.model.name}` has no weights to train")
         self.saved = self._saved()
@@ -102,6 +112,7 @@ class Job:
             self.chosen = options.resumed(given, self.saved.run.settings)
         self.options = {**options.DEFAULTS, **self.chosen}
         options.check_against(self.model, self.options)
+        self._check_engine()
         kind = SampleTask if has_sets(self.model) else RowTask
         self.task: Task[Any] = kind(self.model, self.options, self.reading)
 
@@ -121,10 +132,9 @@ class Job:
             logging.getLogger("emlpc").warning("%s", note)
 
         model = self._scaled(*training)
-        with jax.enable_x64(settings.dtype == "float64"):
-            devices = Devices()
-            prepared = self.task.prepare(model, settings, training, self._validation, devices.count)
-            stepper = Stepper(prepared.objective, devices, prepared.changes)
+        with _engine(settings) as (devices, make_stepper):
+            prepared = self.task.prepare(model, settings, training, self._validation, devices)
+            stepper = make_stepper(prepared.objective, prepared.changes)
             loop = Loop(stepper, prepared.batches, digest, self.path, listener)
             done = self.saved.run.history[-1].step if self.saved and self.saved.run else 0
             require_agreement(repr((_program(model.network.origin), settings, digest, done)))
@@ -138,12 +148,35 @@ class Job:
     def compare(self, model: Model, params: Weights, data: Any = None) -> dict[str, Compared]:
         """The results beside this data; without any, beside the validation data of the last `run`."""
         data, rows = self._validation if data is None else (data, np.arange(self.task.count(data)))
-        return self.task.compare(model, params, data, rows) if len(rows) else {}
+        return self.task.compare(model, params, data, rows, self.engine) if len(rows) else {}
 
     def _settings(self, data: Any, samples: int) -> Settings:
         values = {**options.DEFAULTS, **self.task.defaults(data), **self.chosen}
         epochs = options.default_epochs(samples, values["batch"], timed=values["minutes"] is not None)
-        return Settings(**{"epochs": epochs, **values})
+        is_faster = not self._needs_jax() and trains_faster_natively(self.model.network.graph)
+        self.engine = chosen_engine(values["engine"], is_faster)
+        return Settings(**{"epochs": epochs, **values, "engine": self.engine})
+
+    def _check_engine(self) -> None:
+        """Before the data is read, refuse the native engine where it cannot serve."""
+        if self.options["engine"] != "native":
+            return
+        hint = "choose the engine `jax`"
+        if self.saved:
+            hint = "to start a new run from its weights, give it as FILE"
+            if find_compiler() is None:
+                message = (
+                    f"`{self.path}` began on the native engine, and no C compiler was found to resume it"
+                )
+                raise Fault(Code.NO_COMPILER, message, f"install gcc or clang; or {hint}")
+        if obstacle := self._needs_jax():
+            raise Fault(Code.TRAINING, f"the native engine cannot train with {obstacle}", hint)
+        required_compiler()
+
+    def _needs_jax(self) -> str | None:
+        if self.options["ode"]:
+            return "`--ode`"
+        return "several hosts" if self.with_hosts or host_count() > 1 else None
 
     def _saved(self) -> Checkpoint | None:
         """The checkpoint to resume, if there is one yet. Also see that one can be written."""
@@ -198,12 +231,28 @@ class Job:
         settings = prepared.objective.settings
         if self.params is not None:
             return from_model(prepared.changes, checked_weights(self.model, self.params))
-        drawn = prepared.objective.package.init(jax.random.key(settings.seed), settings.dtype)
+        drawn = drawn_weights(self.model.network.graph, settings.seed, settings.dtype)
         table = self.model.network.graph.weights.items()
-        weights = {name: w.mean + settings.init * (np.asarray(drawn[name]) - w.mean) for name, w in table}
+        weights = {name: w.mean + settings.init * (drawn[name] - w.mean) for name, w in table}
         for name, change in initial_biases(prepared.objective.model, prepared.observe()).items():
             weights[name] = weights[name] + change
         return weights
+
+
+@contextmanager
+def _engine(settings: Settings) -> Iterator[tuple[int, Callable[..., Stepper]]]:
+    """The number of devices, and what makes a stepper of an objective and its changes."""
+    if settings.engine == "native":
+        yield 1, NativeStepper
+        return
+    import jax
+
+    from emlpc.training.engines.devices import Devices
+    from emlpc.training.engines.jax_steps import JaxStepper
+
+    with jax.enable_x64(settings.dtype == "float64"):
+        devices = Devices()
+        yield devices.count, partial(JaxStepper, devices=devices)
 
 
 def _program(origin: Origin) -> object:

@@ -20,10 +20,10 @@ from emlpc.tracing.causes import Cause
 from emlpc.tracing.trace import explained
 from emlpc.training.batches import Batches, Chunk
 from emlpc.training.clock import Clock
-from emlpc.training.devices import is_first_host, on_any_host
+from emlpc.training.engines.stepper import State, Stepper
 from emlpc.training.features import from_model, to_model
+from emlpc.training.hosts import is_first_host, on_any_host
 from emlpc.training.not_finite import cause_in_loss, cause_in_steps
-from emlpc.training.steps import State, Stepper
 
 _FEWEST_ROUNDS, _MOST_ROUNDS = 10, 100
 _ROWS_PER_VALIDATED = 10  # so that validation takes a few percent of the time
@@ -104,15 +104,17 @@ class Loop:
             raise Fault(Code.TRAINING, message, "to start a new run from its weights, give it as FILE")
 
     def finish(self, run: Run, best: Weights) -> Weights:
-        """Go on from `run`, and return the weights that had the least validation loss."""
-        state = self.stepper.restore(run)
+        """Go on from `run`, and return the weights that had the least validation loss.
+
+        Each round starts from the snapshot before it, so it cannot tell whether the run was resumed.
+        """
         clock = self._clock(run)
         kept = run, best  # one variable, so that an interrupt never finds half of it updated
         next_save = 0.0
         try:
             while (step := run.history[-1].step) < self.batches.steps:
                 stop = min(self._round_end(step, clock), self.batches.steps)
-                state, losses = self._round(state, range(step, stop))
+                state, losses = self._round(self.stepper.restore(run), range(step, stop))
                 if _has_diverged(state, losses, run.history[0].training):
                     cause = None
                     if not _is_finite(state, losses):

@@ -1,17 +1,17 @@
 """The cause of a loss that is not finite: finding the weights and the batch to trace."""
 
 from collections.abc import Iterable
+from typing import Any
 
-import jax
 import numpy as np
 
 from emlpc.algebra.matrices import Array
 from emlpc.checkpoint.contents import Run, Weights
 from emlpc.tracing.causes import Cause
 from emlpc.tracing.trace import find_cause
-from emlpc.training.batches import Batches, Chunk
+from emlpc.training.batches import Batches, Chunk, map_arrays
+from emlpc.training.engines.stepper import State, Stepper
 from emlpc.training.features import to_model
-from emlpc.training.steps import State, Stepper
 
 
 def cause_in_loss(stepper: Stepper, state: State, chunks: Iterable[Chunk]) -> Cause | None:
@@ -53,14 +53,14 @@ def _replayed(
     raise AssertionError(f"{step} is not in {steps}")
 
 
-def _weights(stepper: Stepper, vector: jax.Array) -> Weights:
+def _weights(stepper: Stepper, vector: Any) -> Weights:
     with np.errstate(all="ignore"):
         return to_model(stepper.changes, stepper.fetch(vector))
 
 
 def _cause_in_batch(stepper: Stepper, weights: Weights, chunk: Chunk, k: int, training: bool) -> Cause | None:
     objective = stepper.objective
-    for inputs, outputs in objective.traced(jax.tree.map(lambda values: values[k], chunk.stacked)):
+    for inputs, outputs in objective.traced(map_arrays(lambda values: values[k], chunk.stacked)):
         model = objective.model.only(*outputs)
         if cause := find_cause(model, weights, inputs, objective.settings.dtype, outputs, training=training):
             return cause

@@ -10,11 +10,12 @@ from emlpc.algebra.matrices import Array
 from emlpc.checkpoint.contents import Settings, Weights
 from emlpc.diagnostics import Code, Fault
 from emlpc.model import Model
+from emlpc.native.choice import Engine
 from emlpc.training.batches import RowBatches
 from emlpc.training.data import count_rows, describe, read_data
 from emlpc.training.features import standardising
 from emlpc.training.fields import Arrays, bad_data, listed
-from emlpc.training.objective import Objective
+from emlpc.training.objective import Objective, Scored
 from emlpc.training.prediction import run_model
 from emlpc.training.scalers import Observed, in_network_units, observe_rows
 from emlpc.training.scoring import Compared
@@ -106,7 +107,9 @@ class RowTask:
     ) -> Prepared:
         data = in_network_units(*training, model.network.scalers, settings.dtype)
         validation = in_network_units(*held, model.network.scalers, settings.dtype)
-        objective = Objective(model, settings, self.logits(data))
+        weights = {name: settings.weight.get(name, 1.0) for name in model.outputs if name in data}
+        scored = {name: Scored(settings.loss.get(name, "mse"), w) for name, w in weights.items() if w}
+        objective = Objective(model, settings, self.logits(data), model.network.graph, scored)
         changes = standardising(model.network.graph, data, settings.dtype)
         batches = RowBatches(objective, data, validation, devices)
         rows = np.arange(count_rows(data))
@@ -114,13 +117,15 @@ class RowTask:
             objective, batches, changes, lambda: observe_rows(model, data, rows, objective.logits)
         )
 
-    def compare(self, model: Model, params: Weights, data: Arrays, rows: Array) -> dict[str, Compared]:
+    def compare(
+        self, model: Model, params: Weights, data: Arrays, rows: Array, engine: Engine
+    ) -> dict[str, Compared]:
         """A rollout's first state is given, and does not count."""
         if len(rows) < count_rows(data):
             data = {name: values[rows] for name, values in data.items()}
         logits, first = self.logits(data), int(bool(self.options["ode"]))
         compared = {}
-        for name, found in run_model(model, params, data).items():
+        for name, found in run_model(model, params, data, engine=engine).items():
             if name in data and found.size:
                 compared[name] = Compared(found[:, first:], data[name][:, first:], logits.get(name))
         return compared

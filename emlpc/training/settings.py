@@ -14,6 +14,7 @@ from emlpc.checkpoint.contents import DTYPES, LOSSES, Settings
 from emlpc.diagnostics import Code, Fault
 from emlpc.ir.sets import Lattice
 from emlpc.model import Model
+from emlpc.native.choice import ENGINES
 from emlpc.training.fields import Columns, Field, listed, port_field, quoted
 
 DEFAULTS: Mapping[str, Any] = {
@@ -31,6 +32,7 @@ DEFAULTS: Mapping[str, Any] = {
     "delta": 0.01,
     "average": 0.0,
     "minutes": None,
+    "engine": "auto",
 }
 SET_DEFAULTS: Mapping[str, Any] = {"lr": 5e-3, "average": 0.99}  # for a model with sets
 ODE_INIT = 0.5  # at 1, a random field with products in it can reach infinity within a few time steps
@@ -65,6 +67,7 @@ _RULES: Mapping[str, tuple[Callable[[Any], bool], str]] = {
     "ode": (_number(1e-300, inf), "a positive time step"),
     "validation": (_number(0, 1), "data, or a fraction from 0 to less than 1"),
     "dtype": (DTYPES.__contains__, " or ".join(DTYPES)),
+    "engine": (ENGINES.__contains__, f"one of {', '.join(ENGINES)}"),
 }
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from emlpc.algebra.matrices import Array
 from emlpc.checkpoint.contents import Settings, Weights
 from emlpc.model import Model
+from emlpc.native.choice import Engine
 from emlpc.training.batches import Batches
 from emlpc.training.features import Change
 from emlpc.training.fields import Columns
@@ -68,7 +69,9 @@ class Task(Protocol[D]):
         self, model: Model, settings: Settings, training: tuple[D, Array], held: tuple[D, Array], devices: int
     ) -> Prepared: ...
 
-    def compare(self, model: Model, params: Weights, data: D, rows: Array) -> dict[str, Compared]:
+    def compare(
+        self, model: Model, params: Weights, data: D, rows: Array, engine: Engine
+    ) -> dict[str, Compared]:
         """Each result that has data, beside that data."""
 
 

@@ -43,7 +43,7 @@ model Sets over D(4) {
 
 def write_flat(path, rng):
     data = {"x": 2 * rng.normal(size=(20, 12)), "energy": 50 + rng.normal(size=(20, 1))}
-    model, params = emlpc.fit(emlpc.compile_source(SOURCE), data, checkpoint=path, epochs=3)
+    model, params = emlpc.fit(emlpc.compile_source(SOURCE), data, checkpoint=path, epochs=3, engine="jax")
     x, resized_x = rng.normal(size=(2, 12)), rng.normal(size=(2, 18))
     np.savez(
         path.with_suffix(".npz"),

@@ -5,15 +5,16 @@ from itertools import groupby
 from math import ceil
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from emlpc.algebra.matrices import Array
 from emlpc.backends.interface import interface_of
 from emlpc.ir.block_rules import block_sets
-from emlpc.samples.batches import join, pad_rows
+from emlpc.ir.sets import Listed
+from emlpc.samples.batches import join, pad_rows, totals
+from emlpc.samples.edges import EdgeList
 from emlpc.samples.preparing import Sample
-from emlpc.training.batches import Chunk
+from emlpc.training.batches import Chunk, map_arrays
 from emlpc.training.fields import Arrays
 from emlpc.training.samples.dataset import Dataset
 from emlpc.training.sets.objective import SampleBatch, SampleObjective, Target
@@ -34,13 +35,19 @@ class _Bin(NamedTuple):
 
 
 class SampleBatches:
-    """The data is in the network's units. Training has one padded shape or two, and validation has one."""
+    """The data is in the network's units. Training has one padded shape or two, and validation has one.
+
+    For the native engine nothing is padded, a chunk is one batch, and listed edges are sorted by target.
+    """
 
     def __init__(self, objective: SampleObjective, data: Dataset, held_out: Dataset, devices: int) -> None:
         self.objective, self.devices = objective, devices
         self.interface = interface_of(objective.graph)
         self.data: list[Pair] = list(zip(data.samples, data.targets, strict=True))
         self.held_out: list[Pair] = list(zip(held_out.samples, held_out.targets, strict=True))
+        self._is_padded = objective.settings.engine == "jax"
+        if not self._is_padded:
+            self.data, self.held_out = (list(map(self._by_target, own)) for own in (self.data, self.held_out))
         self._slots = {  # every batch's table has room for the largest sample
             f"{name}.slot": max(sample.counts[name] for sample in [*data.samples, *held_out.samples]) or 1
             for name in self.interface.tabled
@@ -83,7 +90,23 @@ class SampleBatches:
         samples = ceil(packing.table.shape[1] / self.devices)
         return {"batch": samples} | dict(zip(self.interface.sets, budget, strict=True)) | self._slots
 
+    def _by_target(self, pair: Pair) -> Pair:
+        sample, targets = pair
+        inputs, targets, edges = dict(sample.inputs), dict(targets), dict(sample.edges)
+        for name, definition in self.interface.sets.items():
+            if not isinstance(definition, Listed):
+                continue
+            order = np.argsort(edges[name].target, kind="stable")
+            edges[name] = EdgeList(edges[name].source[order], edges[name].target[order])
+            for values, ports in (inputs, self.interface.inputs), (targets, self.interface.outputs):
+                values.update(
+                    {key: values[key][order] for key in values if key in ports and ports[key].per == name}
+                )
+        return sample._replace(inputs=inputs, edges=edges), targets
+
     def _chunk_length(self, shape: Sizes) -> int:
+        if not self._is_padded:
+            return 1
         sets = block_sets(self.objective.graph)
         work = sum(block.shape.size * shape.get(per or "", shape["batch"]) for block, per in sets.items())
         return min(max(_WORK // work, 1), _MOST_STEPS)
@@ -134,10 +157,12 @@ class SampleBatches:
         parts = []
         for device in range(self.devices):
             own = [pairs[k] for k in members[device :: self.devices].tolist() if k in pairs]
-            arrays = join(self.interface, [sample for sample, _ in own], shape)
+            samples = [sample for sample, _ in own]
+            shape = shape if self._is_padded else totals(samples) | self._slots
+            arrays = join(self.interface, samples, shape)
             targets = {name: self._target(name, own, shape, share) for name, share in shares.items()}
             parts.append(SampleBatch(arrays, targets))
-        return jax.tree.map(lambda *arrays: self._rounded(np.stack(arrays)), *parts)
+        return map_arrays(lambda *arrays: self._rounded(np.stack(arrays)), *parts)
 
     def _target(self, name: str, pairs: Sequence[Pair], shape: Sizes, share: float) -> Target:
         port, summed = self.interface.outputs[name], self.objective.scored[name].summed
@@ -171,4 +196,4 @@ class SampleBatches:
 
 def _chunk(batches: Sequence[SampleBatch], length: int) -> Chunk:
     unused = [batches[0]] * (length - len(batches))
-    return Chunk(jax.tree.map(lambda *arrays: np.stack(arrays), *batches, *unused), len(batches))
+    return Chunk(map_arrays(lambda *arrays: np.stack(arrays), *batches, *unused), len(batches))

@@ -1,23 +1,15 @@
 """What kind of quantity each output of a model with sets is, and the loss that suits it."""
 
 from collections.abc import Collection, Mapping
-from typing import NamedTuple
 
 from emlpc.checkpoint.contents import Settings
 from emlpc.ir import blocks
 from emlpc.ir.blocks import Block, BlockGraph
 from emlpc.ir.sets import Plain
 from emlpc.ir.typed import in_order
+from emlpc.training.objective import Scored
 
 _ENERGY_WEIGHT, _STRESS_WEIGHT = 4.0, 10.0  # beside forces of weight 1, for lengths in about ångströms
-
-
-class Scored(NamedTuple):
-    """An output's part in the loss. If it is a sum over the set `summed`, its error is per element."""
-
-    loss: str
-    weight: float
-    summed: str | None
 
 
 def scored_outputs(graph: BlockGraph, with_data: Collection[str], settings: Settings) -> dict[str, Scored]:

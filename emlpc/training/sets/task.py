@@ -13,6 +13,7 @@ from emlpc.checkpoint.contents import Settings, Weights
 from emlpc.diagnostics import Code, Fault
 from emlpc.ir.sets import Listed, Plain
 from emlpc.model import Model
+from emlpc.native.choice import Engine
 from emlpc.samples.batches import totals
 from emlpc.training.fields import bad_data, listed
 from emlpc.training.prediction import run_samples
@@ -139,12 +140,14 @@ class SampleTask:
         batches = SampleBatches(objective, data, validation, devices)
         return Prepared(objective, batches, {}, partial(observe_samples, model.network.graph, data))
 
-    def compare(self, model: Model, params: Weights, data: Dataset, rows: Array) -> dict[str, Compared]:
+    def compare(
+        self, model: Model, params: Weights, data: Dataset, rows: Array, engine: Engine
+    ) -> dict[str, Compared]:
         data = _some(data, rows)
         names, sums, logits = self._with_data(data), summed_sets(model.network.graph), self.logits(data)
         if not names:
             return {}
-        results = run_samples(model.only(*names), params, data)
+        results = run_samples(model.only(*names), params, data, engine)
         compared = {}
         for name in names:
             own = [k for k, targets in enumerate(data.targets) if name in targets]
