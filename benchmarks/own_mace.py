@@ -41,7 +41,7 @@ def training_step(frames: Sequence[Atoms], setting: str) -> Call:
 
 def calculator(atoms: Atoms, setting: str) -> Calculator:
     model = compile(_SOURCE, elements=sorted(set(atoms.symbols)))
-    return Calculator(model, model.init(jax.random.key(0)))
+    return Calculator(model, model.init(jax.random.key(0)), engine="jax")
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import json
 import resource
 import sys
 from collections.abc import Callable, Sequence
+from itertools import cycle
 from statistics import median
 from time import perf_counter, process_time
 from typing import Any, TypeAlias
@@ -40,7 +41,8 @@ def molecules(path: str | None) -> list[Atoms]:
 
 def crystal(atoms: int, elements: int) -> Atoms:
     """Silicon's lattice, rattled, with a multiple of 200 atoms. Several elements take its sites in turn."""
-    made = bulk("Si", cubic=True).repeat((5, 5, atoms // 200))
+    side = 25 if atoms % 50_000 == 0 else 5
+    made = bulk("Si", cubic=True).repeat((side, side, atoms // (8 * side**2)))
     made.rattle(0.05)
     if elements > 1:
         made.symbols = np.resize(chemical_symbols[1 : 1 + elements], len(made))
@@ -48,19 +50,20 @@ def crystal(atoms: int, elements: int) -> Atoms:
 
 
 def measure(
-    training_step: Callable[[Sequence[Atoms], str], Call], calculator: Callable[[Atoms, str], Any]
+    training_step: Callable[[Sequence[Atoms], str], Call] | None, calculator: Callable[..., Any]
 ) -> None:
     """Do the job on the command line, and print its figures as JSON. Call it once all is imported.
 
     Both functions also take the name of one of the contender's settings. A step is taken on the mean squared
     energy and force; the frames' edges are found beforehand. A call finds its edges, as the atoms have moved.
+    A job's `options` go to the calculator. With a `jump`, all atoms move that far, to defeat a skin.
     """
     job = json.loads(sys.argv[1])
     imports, start = _peak_bytes(), perf_counter()
     if "atoms" in job:
         atoms = crystal(job["atoms"], job["elements"])
-        atoms.calc = calculator(atoms, job["setting"])
-        call = _moving(atoms)
+        atoms.calc = calculator(atoms, job["setting"], **job.get("options", {}))
+        call = _moving(atoms, job.get("jump", 0.0))
     else:
         call = training_step(molecules(job["frames"]), job["setting"])
     call()
@@ -69,20 +72,22 @@ def measure(
         call()
 
     walls, cpus = [], []
-    while len(walls) < _FEWEST_CALLS or sum(walls) < _SECONDS:
+    while len(walls) < _FEWEST_CALLS or sum(walls) < job.get("seconds", _SECONDS):
         wall, cpu = perf_counter(), process_time()
         call()
         walls.append(perf_counter() - wall)
         cpus.append(process_time() - cpu)
     figures = {"wall": median(walls), "cpu": median(cpus), "first": first, "bytes": _peak_bytes() - imports}
-    print(json.dumps(figures))
+    print(json.dumps(figures | {"peak": _peak_bytes()}))
 
 
-def _moving(atoms: Atoms) -> Call:
-    rng = np.random.default_rng(0)
+def _moving(atoms: Atoms, jump: float) -> Call:
+    """The atoms go to and fro, so that no random numbers are timed."""
+    step = 1e-4 * np.random.default_rng(0).normal(size=atoms.positions.shape) + [jump, 0, 0]
+    steps = cycle([step, -step])
 
     def call() -> None:
-        atoms.positions += 1e-4 * rng.normal(size=atoms.positions.shape)
+        atoms.positions += next(steps)
         forces = atoms.get_forces()
         if not (np.isfinite(atoms.get_potential_energy()) and np.isfinite(forces).all()):
             raise SystemExit("the potential is not finite")

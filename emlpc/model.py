@@ -30,12 +30,14 @@ class Network:
     """What the compiler made of a model, for emlpc's own commands. It is no part of the public interface.
 
     `time_step` is set if the outputs are the inputs' time derivatives.
+    With `native`, `apply` calls native code.
     """
 
     graph: BlockGraph
     origin: Origin
     scalers: Mapping[str, Scaler] = field(default_factory=dict)
     time_step: float | None = None
+    native: bool = False
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -89,12 +91,47 @@ class Model:
     @property
     def apply(self) -> Callable[..., Any]:
         """`apply(params, x, key=None)`, jitted: from (..., size) to (..., size), or from a dict to a dict."""
-        return self._package.apply
+        return self._native_apply if self.network.native else self._package.apply
+
+    @cached_property
+    def _native_apply(self) -> Callable[..., Any]:
+        from emlpc.native.in_jax import native_apply
+
+        return native_apply(self._package, self.network.graph, self.network.scalers)
+
+    def native(self) -> "Model":
+        """The same model, whose `apply` calls native code from inside `jax.jit`, on a CPU.
+
+        It needs a C compiler. Derivatives are native code too, which is compiled when they are first taken.
+        """
+        from emlpc.native.toolchain import required_compiler
+
+        required_compiler()
+        return self if self.network.native else self._as_native
+
+    @cached_property
+    def _as_native(self) -> "Model":
+        return with_network(self, native=True)
 
     @property
     def penalty(self) -> Callable[..., Any]:
         """`penalty(params)`: the squared norm of the weights that `relax` adds."""
         return self._package.penalty
+
+    def bind(self, params: Mapping[str, Any]) -> Callable[[Any], Any]:
+        """For a model without sets: `apply` with these weights, in native code on NumPy arrays, without JAX.
+
+        The work on the weights is done once, so a call on one row takes microseconds.
+        """
+        from emlpc.backends.interface import interface_of
+        from emlpc.native.bound import BoundModel
+        from emlpc.native.toolchain import required_compiler
+
+        if interface_of(self.network.graph).sets:
+            raise ValueError(f"{self.name} has sets: use `emlpc.predict`, or `emlpc.Calculator`")
+        required_compiler()
+        weights = {name: value.copy() for name, value in checked_weights(self, params).items()}
+        return BoundModel(self.network.graph, self.network.scalers, weights, working_dtype(weights))
 
     def batch(self, samples: Iterable[Any]) -> Any:
         """For a model with sets: dicts or `ase.Atoms`, joined and padded for `apply`, with their edges."""
@@ -153,6 +190,11 @@ def checked_weights(model: Model, params: Mapping[str, Any]) -> dict[str, Array]
             raise ValueError(f"the weight {name!r} is not real and finite")
         weights[name] = value.astype(np.float64 if value.dtype == np.float64 else np.float32, copy=False)
     return weights
+
+
+def working_dtype(weights: Mapping[str, Array]) -> str:
+    """Of `checked_weights`."""
+    return np.result_type(np.float32, *{value.dtype for value in weights.values()}).name
 
 
 def to_checkpoint(model: Model, params: Mapping[str, Any], run: Run | None = None) -> Checkpoint:

@@ -32,7 +32,7 @@ FRAMEWORKS = {
     "jax": (
         *("backends/jax_runtime", "backends/jax_products", "backends/jax_tiles", "backends/jax_primitives"),
         *("backends/jax_platforms", "backends/jax_gathers", "backends/jax_chunks", "backends/jax_couplings"),
-        *("training", "verify"),
+        *("native/in_jax", "native/xla_call", "training", "verify"),
     ),
     "torch": ("backends/torch_runtime", "backends/torch_sets"),
 }

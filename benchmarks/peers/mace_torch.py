@@ -16,9 +16,11 @@ from e3nn.util import jit
 from benchmarks.structures import CUTOFF, LEARNING_RATE, Call, measure
 
 
-def _model(numbers: list[int], setting: str) -> torch.nn.Module:
+def network(numbers: list[int], setting: str, width: int = 32) -> torch.nn.Module:
     torch.manual_seed(0)
-    model = modules.MACE(
+    model = modules.ScaleShiftMACE(
+        atomic_inter_scale=1.0,
+        atomic_inter_shift=0.0,
         r_max=CUTOFF,
         num_bessel=8,
         num_polynomial_cutoff=5,
@@ -27,7 +29,7 @@ def _model(numbers: list[int], setting: str) -> torch.nn.Module:
         interaction_cls_first=modules.RealAgnosticResidualInteractionBlock,
         num_interactions=2,
         num_elements=len(numbers),
-        hidden_irreps=o3.Irreps("32x0e + 32x1o"),
+        hidden_irreps=o3.Irreps(f"{width}x0e + {width}x1o"),
         MLP_irreps=o3.Irreps("16x0e"),
         atomic_energies=np.zeros(len(numbers)),
         avg_num_neighbors=20.0,
@@ -44,7 +46,7 @@ def training_step(frames: Sequence[Atoms], setting: str) -> Call:
     table = tools.AtomicNumberTable(numbers)
     graphs = [data.AtomicData.from_config(data.config_from_atoms(frame), table, CUTOFF) for frame in frames]
     batch = torch_geometric.Batch.from_data_list(graphs)
-    model = _model(numbers, setting)
+    model = network(numbers, setting)
     optimiser = torch.optim.Adam(model.parameters(), LEARNING_RATE, fused=True)
 
     def step() -> None:
@@ -56,8 +58,8 @@ def training_step(frames: Sequence[Atoms], setting: str) -> Call:
     return step
 
 
-def calculator(atoms: Atoms, setting: str) -> MACECalculator:
-    model = _model(sorted(set(atoms.numbers.tolist())), setting)
+def calculator(atoms: Atoms, setting: str, width: int = 32) -> MACECalculator:
+    model = network(sorted(set(atoms.numbers.tolist())), setting, width)
     mode = "default" if setting == "compile" else None
     return MACECalculator(models=model, default_dtype="float32", compile_mode=mode)
 

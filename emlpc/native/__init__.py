@@ -2,5 +2,12 @@
 
 Its input is a block graph with weights, and its output is arrays. Start at `network.py`. `function.py` calls
 one compiled program, `toolchain.py` compiles and caches, and `team.c` shares a call among threads.
-Nothing here imports JAX but `in_jax.py`.
+
+    choice.py                    which engine `auto` is
+    skin.py, skin.c              the edges of a moving structure, without a search at each step
+    bound.py                     `model.bind`, for single rows
+    in_jax.py                    `model.native()`: a JAX primitive, whose rules are in `derivatives.py`
+    xla_call.py, xla_call.c      one such program, called through XLA's foreign function interface
+
+Only `in_jax.py` and `xla_call.py` import JAX.
 """

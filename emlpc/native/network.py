@@ -38,7 +38,7 @@ class NativeNetwork:
 
     With `weights`, their own work is done once. Otherwise each call has them, under `weight_name`.
     With `noisy`, it also has dropout's masks, under `noise_name`. `tables` must be false if the results are
-    derivatives by the data.
+    derivatives by the data. `extra` is that of `Function`.
     """
 
     def __init__(
@@ -51,10 +51,12 @@ class NativeNetwork:
         results: Callable[[Program], Results] = lambda program: program.outputs,
         noisy: bool = False,
         tables: bool = True,
+        extra: str = "",
     ) -> None:
         self.graph, self.dtype = graph, np.dtype(dtype)
         self._weights, self._scalers, self._results, self._noisy = weights, scalers, results, noisy
         self._may_tabulate = tables and self.dtype == np.float32  # no table is good to float64's rounding
+        self._extra = extra
         self._forms: dict[tuple[bool, bool], Form] = {}
 
     def __call__(self, batch: Mapping[str, Array]) -> dict[str, Array]:
@@ -93,9 +95,13 @@ class NativeNetwork:
                 without_weights = folded(results)
                 fixed = {k: aligned(x, self.dtype) for k, x in without_weights.values(self._weights).items()}
                 results = dict(without_weights.results)
-            function = Function(results, homes_of(self.graph), self.dtype, one_row)
+            function = Function(results, homes_of(self.graph), self.dtype, one_row, self._extra)
             self._forms[tabulated, one_row] = Form(function, fixed)
         return self._forms[tabulated, one_row]
+
+    @property
+    def has_tables(self) -> bool:
+        return self._tabulated is not None
 
     @cached_property
     def _tabulated(self) -> Program | None:

@@ -1,6 +1,6 @@
 """A model's forward pass on either engine, without its scalers. JAX is imported only if it is the engine."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import lru_cache
 from typing import TypeAlias
 
@@ -18,10 +18,6 @@ from emlpc.training.fields import Arrays
 
 # From a batch's arrays to the outputs, in float64. Only JAX takes padding.
 Forward: TypeAlias = Callable[[Arrays], dict[str, Array]]
-
-
-def working_dtype(weights: Mapping[str, Array]) -> str:
-    return np.result_type(np.float32, *{value.dtype for value in weights.values()}).name
 
 
 def forward(graph: BlockGraph, weights: Arrays, dtype: str, engine: Engine, often: bool = False) -> Forward:

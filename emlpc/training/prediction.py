@@ -12,13 +12,13 @@ from emlpc.algebra.matrices import Array
 from emlpc.backends.interface import interface_of
 from emlpc.diagnostics import Code, Fault
 from emlpc.diagnostics.limits import Limit
-from emlpc.model import Model, checked_weights
+from emlpc.model import Model, checked_weights, working_dtype
 from emlpc.native.choice import Engine, chosen_engine, predicts_faster_natively
 from emlpc.samples.ports import Port
 from emlpc.tracing.trace import explained, find_cause
 from emlpc.training.data import Data, count_rows, read_data
 from emlpc.training.fields import Arrays, Columns
-from emlpc.training.forward import forward, working_dtype
+from emlpc.training.forward import forward
 from emlpc.training.samples.dataset import Dataset, SampleData, has_sets, read_samples
 from emlpc.training.samples.running import Runner
 from emlpc.training.scalers import IDENTITY, in_data_units, in_network_units

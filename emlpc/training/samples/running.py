@@ -10,14 +10,14 @@ from emlpc.algebra.matrices import Array
 from emlpc.backends.interface import interface_of
 from emlpc.diagnostics import Code
 from emlpc.ir.block_rules import block_sets
-from emlpc.model import Model, checked_weights
+from emlpc.model import Model, checked_weights, working_dtype
 from emlpc.native.choice import Engine
 from emlpc.samples.batches import join, padded_size, split, totals, unpadded
 from emlpc.samples.preparing import Sample
 from emlpc.samples.tables import padded_slots
 from emlpc.tracing.causes import Cause
 from emlpc.tracing.trace import explained, find_cause
-from emlpc.training.forward import forward, working_dtype
+from emlpc.training.forward import forward
 from emlpc.training.samples.units import result_in_data_units, sample_in_network_units
 
 Sizes: TypeAlias = Mapping[str, int]

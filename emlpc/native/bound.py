@@ -1,0 +1,108 @@
+"""A model without sets, bound to its weights: a function of NumPy arrays that is quick to call on one row."""
+
+import ctypes
+import threading
+from collections.abc import Mapping
+from functools import partial
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+
+from emlpc.algebra.matrices import Array
+from emlpc.backends.interface import interface_of
+from emlpc.ir import build
+from emlpc.ir.blocks import BlockGraph, Scaler
+from emlpc.ir.program import Program
+from emlpc.ir.sizes import BATCH
+from emlpc.loops.simplify import Results
+from emlpc.native.function import aligned_empty
+from emlpc.native.network import NativeNetwork
+from emlpc.samples.ports import Port
+
+
+class BoundModel:
+    """From (..., size) to (..., size), or from a dict to a dict, as `apply`. Threads may share it."""
+
+    def __init__(
+        self, graph: BlockGraph, scalers: Mapping[str, Scaler], weights: Mapping[str, Array], dtype: str
+    ) -> None:
+        interface = interface_of(graph)
+        self._inputs, self._dtype = interface.inputs, np.dtype(dtype)
+        self._input_columns, self._output_columns = _columns(interface.inputs), _columns(interface.outputs)
+        self._size = sum(port.size for port in interface.inputs.values())
+        self._network = NativeNetwork(graph, dtype, weights=weights, scalers=scalers, results=_side_by_side)
+        has_labels = any(port.labels for port in interface.inputs.values())
+        self._one_row_shapes = () if has_labels else ((self._size,), (1, self._size))
+        self._own = threading.local()
+
+    def __call__(self, x: Any) -> Any:
+        if type(x) is np.ndarray and x.shape in self._one_row_shapes and x.dtype.kind == "f":
+            try:
+                row, run, results = self._own.call
+            except AttributeError:
+                row, run, results = self._own.call = self._one_row_call()
+            row[...] = x
+            run()
+            return results[x.ndim].copy()
+        if isinstance(x, Mapping):
+            y = self(self._flat(x))
+            return {name: y[..., columns] for name, columns in self._output_columns.items()}
+        return self._rows(_real(x))
+
+    def _one_row_call(self) -> tuple[Array, partial[int], dict[int, Array]]:
+        """The array that it reads, the call itself, and its result with one axis and with two."""
+        function, fixed = self._network.form(one_row=True)
+        row = aligned_empty([1, self._size], self._dtype)
+        inputs = {name: row[:, columns] for name, columns in self._input_columns.items()}  # read in place
+        self._own.bound = bound = function.bound({**inputs, **fixed}, {BATCH: 1})  # it owns the memory
+        run = partial(function.library.run_in_team, function.library.model_run, ctypes.byref(bound.call))
+        return row, run, {1: bound.results["y"][0], 2: bound.results["y"]}
+
+    def _rows(self, x: Array) -> Array:
+        """A row whose label is not an index of one gives NaN."""
+        if x.shape[-1:] != (self._size,):
+            reps = " + ".join(port.rep for port in self._inputs.values())
+            raise ValueError(f"the input is `{reps}`, of size {self._size}, but x has the shape {x.shape}")
+        count = int(np.prod(x.shape[:-1]))
+        rows = x.reshape(count, self._size)
+        inputs = {name: rows[:, columns] for name, columns in self._input_columns.items()}
+        is_valid = np.ones(count, bool)
+        for name, port in self._inputs.items():
+            if port.labels:
+                known = np.isin(inputs[name], np.arange(len(port.labels)))
+                inputs[name] = np.where(known, inputs[name], 0)
+                is_valid &= known.all(1)
+        y = self._network({"batch.real": is_valid, **inputs})["y"]
+        y[~is_valid] = np.nan
+        return y.reshape(*x.shape[:-1], y.shape[1])
+
+    def _flat(self, x: Mapping[str, Any]) -> Array:
+        defaults = {name: port.default for name, port in self._inputs.items() if port.default}
+        if {*x, *defaults} != self._inputs.keys():
+            raise ValueError(f"the inputs are {list(self._inputs)}, but x has {list(x)}")
+        parts = [_real(x[name] if name in x else defaults[name]) for name in self._inputs]
+        for part, (name, port) in zip(parts, self._inputs.items(), strict=True):
+            if part.shape[-1:] != (port.size,):
+                wanted = f"the input {name!r} is `{port.rep}`, of size {port.size}"
+                raise ValueError(f"{wanted}, but has the shape {part.shape}")
+        if len({part.shape[:-1] for part in parts}) > 1:
+            leading = np.broadcast_shapes(*(part.shape[:-1] for part in parts))
+            parts = [np.broadcast_to(part, (*leading, part.shape[-1])) for part in parts]
+        return np.concatenate(parts, -1) if parts else np.zeros(0)
+
+
+def _real(values: Any) -> Array:
+    array = np.asarray(values)
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"inputs are real numbers, not {array.dtype}")
+    return array
+
+
+def _columns(ports: Mapping[str, Port]) -> dict[str, slice]:
+    ends = pairwise([0, *accumulate(port.size for port in ports.values())])
+    return {name: slice(*pair) for name, pair in zip(ports, ends, strict=True)}
+
+
+def _side_by_side(program: Program) -> Results:
+    return {"y": build.concat(list(program.outputs.values()), 1)}
