@@ -35,7 +35,7 @@ static void order_images(const struct candidates *list, ptrdiff_t first, ptrdiff
   }
 }
 
-/* List each pair in both directions, by target, source and turns. With that fixed order, a structure's results
+/* List each pair in both directions, by target, source and turns. With that fixed order, the results
    do not depend on where the list was last made. `next` has room for the elements, and `by_source` for the
    candidates. Each element is a source as often as it is a target, so both counting sorts use `starts`. */
 EXPORTED void list_both_ways(const struct candidates *list, ptrdiff_t pairs, const int32_t *source,

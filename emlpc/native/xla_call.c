@@ -31,7 +31,8 @@ static XLA_FFI_Error *failure(const XLA_FFI_CallFrame *frame, XLA_FFI_Error_Code
 }
 
 static XLA_FFI_Error *execute(const XLA_FFI_CallFrame *frame) {
-  XLA_FFI_Buffer **operands = (XLA_FFI_Buffer **)frame->args.args, **results = (XLA_FFI_Buffer **)frame->rets.rets;
+  XLA_FFI_Buffer **operands = (XLA_FFI_Buffer **)frame->args.args;
+  XLA_FFI_Buffer **results = (XLA_FFI_Buffer **)frame->rets.rets;
   const ptrdiff_t sets = operands[0]->dims[0] - 1, written = frame->rets.size - 1;
   const int32_t *header = operands[0]->data;
   ptrdiff_t sizes[sets];
@@ -44,8 +45,8 @@ static XLA_FFI_Error *execute(const XLA_FFI_CallFrame *frame) {
   struct call call = {arrays, sizes, NULL, header[0], NULL, NULL};
   if (!is_in_order || model_bad_index(&call))
     return failure(frame, XLA_FFI_Error_Code_INVALID_ARGUMENT,
-                   "native code needs a batch as `model.batch` makes it: each index and label within its range, "
-                   "computed edges sorted by target, and the padding last");
+                   "native code needs a batch as `model.batch` makes it: each index and label within its "
+                   "range, computed edges sorted by target, and the padding last");
 
   struct workspace *held = taken_workspace(model_workspace(sizes, call.threads) * sizeof(real));
   if (!held) return failure(frame, XLA_FFI_Error_Code_RESOURCE_EXHAUSTED, "native code is out of memory");
@@ -56,7 +57,8 @@ static XLA_FFI_Error *execute(const XLA_FFI_CallFrame *frame) {
 }
 
 EXPORTED XLA_FFI_Error *xla_handler(XLA_FFI_CallFrame *frame) {
-  if (!frame->extension_start || frame->extension_start->type != XLA_FFI_Extension_Metadata) return execute(frame);
+  if (!frame->extension_start || frame->extension_start->type != XLA_FFI_Extension_Metadata)
+    return execute(frame);
   /* XLA only asks which version of the interface this is. */
   XLA_FFI_Metadata *metadata = ((XLA_FFI_Metadata_Extension *)frame->extension_start)->metadata;
   metadata->api_version =
