@@ -2,6 +2,8 @@
 
 from unittest.mock import patch
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -18,7 +20,7 @@ from emlpc.native.network import NativeNetwork, pairs_within_samples, row_counts
 from emlpc.samples.batches import join, totals
 from emlpc.samples.preparing import prepare_all
 from emlpc.symmetries import as_given, random_sample
-from tests.compiler.harness import relative
+from tests.compiler.harness import quickly, relative
 from tests.compiler.with_sets import SetCase
 
 needs_a_compiler = pytest.mark.skipif(not toolchain.find_compiler(), reason="there is no C compiler")
@@ -109,36 +111,31 @@ def worst(found, wanted):
 
 
 def oracle_errors(case, found):
-    """Of the values; and of the slope along a random change of the weights, against a central difference."""
+    """Of the values, and of the gradient by the weights."""
     outputs = {name: found[name] for name in case.model.outputs}
     has_sets = isinstance(case, SetCase)
     if has_sets:
         value_error = np.max(case.compared(outputs))
     else:
         value_error = relative(np.hstack(list(outputs.values())), case.oracle(case.params, case.x))
-    if case._nests_gradients():
-        return value_error, 0.0  # the oracle needs JAX for those; the interpreter checks their slopes
 
-    direction = {name: case.rng.normal(size=w.shape) * np.abs(w).mean() for name, w in case.params.items()}
-
-    def loss(step):
-        params = {name: w + step * direction[name] for name, w in case.params.items()}
+    def loss(params):
         if has_sets:
-            return loss_of(y for x in case.samples for y in case.reference(params, x).values())
-        return loss_of([case.oracle(params, case.x)])
+            return loss_of((y for x in case.samples for y in case.reference(params, x, xp=jnp).values()), jnp)
+        return loss_of([case.oracle(params, case.x, jnp)], jnp)
 
-    parts = [np.sum(found.get(f"by {weight_name(name)}", 0) * d) for name, d in direction.items()]
-    slope = (loss(1e-7) - loss(-1e-7)) / 2e-7
-    return value_error, abs(sum(parts) - slope) / (1 + np.abs(parts).sum())
+    wanted = quickly(jax.grad(loss))(case.params)
+    gradient = {name: found.get(f"by {weight_name(name)}", 0 * w) for name, w in case.params.items()}
+    return value_error, worst(gradient, wanted) if wanted else 0.0
 
 
 def assert_agrees(case, one_row=False):
     """In float64: with the oracle; and at odd sizes, with no rows and on several threads, with NumPy."""
     native = NativeNetwork(case.model.network.graph, np.float64, results=with_gradients)
     with patch.object(network, "FEW_ROWS", np.inf if one_row else -1):
-        value_error, slope_error = oracle_errors(case, run(native, case, own_batch(case)))
+        value_error, gradient_error = oracle_errors(case, run(native, case, own_batch(case)))
         assert value_error < 1e-9
-        assert slope_error < 1e-5
+        assert gradient_error < 1e-8
         sizes = [(7, 0, 1, 13, 2, 11, 5), (1,), (0, 0), ()] if isinstance(case, SetCase) else [37, 1, 0]
         for rows, threads in zip(sizes, [3, 1, 2, 1], strict=False):
             batch = random_batch(case, rows)
