@@ -340,6 +340,7 @@ FUNCTIONS = {
         torch="torch.where({0} == -torch.inf, 0, {0})",
         c="WHERE({0} == NUMBER(-INFINITY), NUMBER(0), {0})",
         onnx=lambda g, x: g.node("Where", g.node("Equal", x, g.floats(-inf)), g.floats(0), x),
+        odd=True,
         keeps_zero=True,
         public=False,
     ),
@@ -382,7 +383,8 @@ def _power_in_c(exponent: float) -> str:
     if 2 * exponent not in range(-16, 17):
         return f"each_power({{0}}, (real){exponent!r}, live)"
     whole, half = divmod(int(2 * abs(exponent)), 2)
-    product = " * ".join(["{0}"] * whole + ["square_root({0})"] * half) or "NUMBER(1)"
+    x = "base_of_root({0})" if half and exponent != 0.5 else "{0}"
+    product = " * ".join([x] * whole + [f"square_root({x})"] * half) or "NUMBER(1)"
     return f"1 / ({product})" if exponent < 0 else product
 
 

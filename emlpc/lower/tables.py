@@ -4,7 +4,7 @@ Such a part y = f(x) is computed at a few knots that span the batch's own range 
 interpolates between six of them. The table is made of ordinary ops, so training differentiates through it,
 and as it reads only x, the model stays exactly equivariant. Its argument is
 
-    knots   real (Knot): 0, 1, 2, ...
+    Knot.number   real (Knot): 0, 1, 2, ...
 
 Every call measures its table: each knot is predicted from its six neighbours, and compared with its value.
 The `guard` function gives NaN unless the values and slopes are good to rounding. Native code stops there,
@@ -28,7 +28,7 @@ from emlpc.ir.tensors import DType, Tensor
 from emlpc.lower.named import Named
 from emlpc.lower.reverse import gradients
 
-KNOTS = "knots"
+KNOTS = "Knot.number"
 KNOT = Symbol("Knot.")  # no set has such a name
 
 _FEWEST_KNOTS, _USUALLY_ENOUGH, _MOST_KNOTS = 96, 272, 1280

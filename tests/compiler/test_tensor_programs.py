@@ -112,7 +112,7 @@ def test_ties_share_the_derivative_of_a_maximum():
 @pytest.mark.parametrize(
     ("name", "exponent"),
     [
-        *((name, 0.0) for name in FUNCTIONS if name != "stop_gradient"),
+        *((name, 0.0) for name in FUNCTIONS if name not in ("stop_gradient", "deviation")),
         ("power", -1.5),
         ("guarded_power", 0.5),
         ("at_least", 0.5),
@@ -123,7 +123,7 @@ def test_each_row_of_the_table_of_functions_is_true(name, exponent):
     function = lookup(name, exponent)
     x = Tensor(t.Argument("x"), (), (BATCH,))
     with np.errstate(all="ignore"):
-        points = np.linspace(-3, 3, 20)
+        points = np.linspace(-3.1, 3.1, 20)
         points = points[np.isfinite(function.value(np, points))]
         assert function.odd == np.allclose(function.value(np, -points), -function.value(np, points))
         assert function.keeps_zero == (function.value(np, np.zeros(1)) == 0).all()

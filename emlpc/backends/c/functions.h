@@ -24,6 +24,9 @@ INLINE vec absolute(vec x) { return (vec)((bits)x & ~(bits)NUMBER(-0.0)); }
 INLINE vec absolute(vec x) { return LIBM(fabs)(x); }
 #endif
 
+/* To `pow` with a half exponent, minus infinity and minus 0 are positive. */
+INLINE vec base_of_root(vec x) { return WHERE(x == -(real)INFINITY, -x, x + 0); }
+
 INLINE vec square_root(vec x) {
 #if MASKED_BYTES && REAL_BYTES == 4
   __asm__("vsqrtps %1, %0" : "=v"(x) : "v"(x));

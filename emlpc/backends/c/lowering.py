@@ -22,7 +22,7 @@ _MANY_SITES = 32
 
 
 def native_program(graph: BlockGraph, scalers: Mapping[str, Scaler] | None, tables: bool) -> Program:
-    """With `tables`, it has the argument `knots` if any part is worth a table.
+    """With `tables`, it has the argument `KNOTS` if any part is worth a table.
 
     Channels are stored last, unless the model has an axis of many sites, which vectors can run along.
     """
