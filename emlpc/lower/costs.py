@@ -32,6 +32,7 @@ class Costs:
     gpu: bool = False  # the backend then spells some ops in another way
     pack: bool = False  # a layer's small blocks, side by side in one array, where that saves kernels
     tables: bool = False  # interpolate the costly functions of one number of an edge
+    quick_tables: bool = False  # without tables of their derivatives
     attend_by_pairs: bool = False  # for a backend whose tensors have at most one symbolic axis
 
 

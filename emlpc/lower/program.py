@@ -58,7 +58,7 @@ class _Lowering:
         self.operands = Operands(self.values, self.rows, costs)
         self.linear = LinearLowering(self.layout, costs, graph.weights, self.operands)
         self.convolutions = Convolutions(graph, self.values, self.rows, self.linear)
-        self.tables = Tables(graph, costs.tables)
+        self.tables = Tables(graph, costs.tables, costs.quick_tables)
         self.by_pairs = costs.attend_by_pairs
         self.ways: dict[int, set[str]] = defaultdict(set)
 

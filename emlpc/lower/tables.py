@@ -6,7 +6,10 @@ and as it reads only x, the model stays exactly equivariant. Its argument is
 
     Knot.number   real (Knot): 0, 1, 2, ...
 
-Every call measures its table: each knot is predicted from its six neighbours, and compared with its value.
+A derivative by x, as in forces, has a table of its own. For training, whose batches have few edges for each
+knot, tables are *quick* instead: the derivative is that of the interpolant, which magnifies the rounding.
+
+Every call measures its tables: each knot is predicted from its six neighbours, and compared with its value.
 The `guard` function gives NaN unless the values and slopes are good to rounding. Native code stops there,
 and says by how much they miss. Its caller then tries more knots, or the program without tables.
 """
@@ -31,15 +34,16 @@ from emlpc.lower.reverse import gradients
 KNOTS = "Knot.number"
 KNOT = Symbol("Knot.")  # no set has such a name
 
-_FEWEST_KNOTS, _USUALLY_ENOUGH, _MOST_KNOTS = 96, 272, 1280
+_FEWEST_KNOTS, _USUALLY_ENOUGH, _MOST_KNOTS = 96, 256, 4096
 _MARGIN = 1.1  # on the estimated number of knots, which is rounded up to a multiple of 16
 _POINTS = 6  # of the polynomial through which an edge interpolates
 _WORTH = 24  # a part must cost this many multiply-adds for each number that it gives
 
 # With Δ⁶ the sixth difference of the knots, the interpolant between the middle two is off by Δ⁶/205, and
-# its slope by Δ⁶/60 for each step. Both are held to float32's rounding in a network of a few layers.
-_VALUE_ERROR, _VALUE_TOLERANCE = 1 / 205, 1e-6
-_SLOPE_ERROR, _SLOPE_TOLERANCE = 1 / 60, 1e-4
+# its slope by Δ⁶/60 for each step. Tolerances are shares of a column's largest entry. Without any table,
+# MACE's radial network is off by 2e-6 to 3e-6 of that in float32.
+_VALUE_ERROR, _SLOPE_ERROR = 1 / 205, 1 / 60
+_VALUE_TOLERANCE, _SLOPE_TOLERANCE, _QUICK_SLOPE_TOLERANCE = 3e-6, 1e-5, 3e-4
 _TINY = 1e-36  # so that a column of zeros passes
 
 
@@ -127,7 +131,8 @@ def _cost(result: Block, scalar: Block) -> int:
 class Tables:
     """The lowering passes each block's value through `value`, in order."""
 
-    def __init__(self, graph: BlockGraph, wanted: bool) -> None:
+    def __init__(self, graph: BlockGraph, wanted: bool, quick: bool) -> None:
+        self._has_slopes = not quick and _order_of_derivatives(graph) > 0
         self._scalar_of = tabulated_blocks(graph) if wanted else {}
         self._edges = {Symbol(name) for name, one in graph.sets.items() if isinstance(one, Edges)}
         self._grids: dict[Block, _Grid] = {}
@@ -136,7 +141,7 @@ class Tables:
         shape = exact.tensor.shape
         if block in self._scalar_of.values() and len(shape) == 1 and shape[0] in self._edges:
             marked = Tensor(t.Variable(), (exact.tensor,), shape)  # so that no rewrite reaches past it
-            self._grids[block] = _Grid(marked)
+            self._grids[block] = _Grid(marked, self._has_slopes)
             return Named(marked, exact.axes)
         grid = self._grids.get(self._scalar_of[block]) if block in self._scalar_of else None
         if grid is None or shape[:1] != grid.x.shape:
@@ -145,10 +150,13 @@ class Tables:
 
 
 class _Grid:
-    """Evenly spaced knots over the range of x, and each edge's place among them."""
+    """Evenly spaced knots over the range of x, and each edge's place among them.
 
-    def __init__(self, x: Tensor) -> None:
-        self.x = x
+    With `has_slopes`, each function's derivative has a table too.
+    """
+
+    def __init__(self, x: Tensor, has_slopes: bool) -> None:
+        self.x, self.has_slopes = x, has_slopes
         self.fixed = Formula(x).apply("stop_gradient")
         self.numbers = Formula(Tensor(t.Argument(KNOTS), (), (KNOT,)))
         self.last = _largest(self.numbers)
@@ -164,7 +172,8 @@ class _Grid:
         if table is None:
             return y
         per_step = self.step**-1
-        passed = (_excess(table, self.numbers, self.last) + 0 * per_step).apply("guard")
+        slope_table = _derivative(table, self.at_knots[self.x]) if self.has_slopes else None
+        passed = (self._excess(table, slope_table) + 0 * per_step).apply("guard")
         # Each edge waits for the guard, so that a table that fails wastes no work on the edges.
         place = (self.fixed - (self.low + passed)) * per_step
         first = _at_most((place - (_POINTS // 2 - 1)).apply("relu").apply("floor"), self.last - (_POINTS - 1))
@@ -173,14 +182,36 @@ class _Grid:
         for k in range(_POINTS):
             others = [j for j in range(_POINTS) if j != k]
             lagrange = reduce(mul, [within - j for j in others]) * (1 / prod(k - j for j in others))
-            [slope] = gradients(lagrange.tensor, [within.tensor])
             knot = _rows_at(table, first + k)
             values.append(knot * _as_column(lagrange, y))
-            slopes.append(knot * _as_column(Formula(slope) * per_step, y))
+            if slope_table:
+                slopes.append(_rows_at(slope_table, first + k) * _as_column(lagrange, y))
+            else:
+                [slope] = gradients(lagrange.tensor, [within.tensor])
+                slopes.append(knot * _as_column(Formula(slope) * per_step, y))
         deviation = _as_column(Formula(self.x).apply("deviation"), y)
         result = (reduce(add, values) + deviation * reduce(add, slopes)).tensor
         self.at_knots[result] = table
         return result
+
+    def _excess(self, table: Tensor, slope_table: Tensor | None) -> Formula:
+        """The largest error of any column, over its tolerance."""
+        sixth, size, rise = self._measured(table)
+        ratios = [_ratio(_VALUE_ERROR * sixth, _VALUE_TOLERANCE * size)]
+        if slope_table:
+            sixth, size, _ = self._measured(slope_table)
+            ratios.append(_ratio(_VALUE_ERROR * sixth, _SLOPE_TOLERANCE * size))
+        else:
+            ratios.append(_ratio(_SLOPE_ERROR * sixth, _QUICK_SLOPE_TOLERANCE * rise))
+        return _largest(Formula(build.concat(ratios, 0)))
+
+    def _measured(self, table: Tensor) -> list[Formula]:
+        """For each column, its largest sixth difference, entry and first difference."""
+        table = build.apply("stop_gradient", table)
+        first = _at_most(self.numbers, self.last - _POINTS)
+        knots = [_rows_at(table, first + k) for k in range(_POINTS + 1)]
+        sixth = reduce(add, [(-1) ** k * comb(_POINTS, k) * knot for k, knot in enumerate(knots)])
+        return [_largest(x.apply("abs")) for x in (sixth, Formula(table), knots[1] - knots[0])]
 
     def _at_knots(self, y: Tensor) -> Tensor | None:
         """The same ops, with a row for each knot. None if they read more of an edge than x."""
@@ -200,16 +231,17 @@ class _Grid:
         return self.at_knots[y]
 
 
-def _excess(table: Tensor, numbers: Formula, last: Formula) -> Formula:
-    """The worst column's error, over its tolerance."""
-    table = build.apply("stop_gradient", table)
-    first = _at_most(numbers, last - _POINTS)
-    knots = [_rows_at(table, first + k) for k in range(_POINTS + 1)]
-    sixth = reduce(add, [(-1) ** k * comb(_POINTS, k) * knot for k, knot in enumerate(knots)])
-    error, size, rise = (_largest(x.apply("abs")) for x in (sixth, Formula(table), knots[1] - knots[0]))
-    allowed = _at_most(_VALUE_TOLERANCE / _VALUE_ERROR * size, _SLOPE_TOLERANCE / _SLOPE_ERROR * rise)
-    excess = (error * (allowed + _TINY) ** -1).tensor
-    return Formula(build.reduce(excess, range(len(excess.shape)), "max"))
+def _derivative(y: Tensor, x: Tensor) -> Tensor:
+    """Of each entry of y, by its row's x. Reverse mode is linear in its cotangent, so twice gives this."""
+    cotangent = Tensor(t.Variable(), (build.filled(1.0, y.shape),), y.shape)
+    [pulled_back] = gradients(build.multiply(cotangent, y), [x])
+    return gradients(pulled_back, [cotangent])[0]
+
+
+def _ratio(error: Formula, allowed: Formula) -> Tensor:
+    """The largest over the columns, with the shape (1,)."""
+    ratios = (error * (allowed + _TINY) ** -1).tensor
+    return build.reshape(build.reduce(ratios, range(len(ratios.shape)), "max"), [1])
 
 
 def _largest(x: Formula) -> Formula:

@@ -38,7 +38,8 @@ class NativeNetwork:
 
     With `weights`, their own work is done once. Otherwise each call has them, under `weight_name`.
     With `noisy`, it also has dropout's masks, under `noise_name`. `tables` must be false if the results are
-    derivatives by the data. `extra` is that of `Function`.
+    derivatives by the data. `quick_tables` are for a step of training: see `lower/tables.py`.
+    `extra` is that of `Function`.
     """
 
     def __init__(
@@ -51,12 +52,13 @@ class NativeNetwork:
         results: Callable[[Program], Results] = lambda program: program.outputs,
         noisy: bool = False,
         tables: bool = True,
+        quick_tables: bool = False,
         extra: str = "",
     ) -> None:
         self.graph, self.dtype = graph, np.dtype(dtype)
         self._weights, self._scalers, self._results, self._noisy = weights, scalers, results, noisy
         self._may_tabulate = tables and self.dtype == np.float32  # no table is good to float64's rounding
-        self._extra = extra
+        self._quick_tables, self._extra = quick_tables, extra
         self._forms: dict[tuple[bool, bool], Form] = {}
 
     def __call__(self, batch: Mapping[str, Array]) -> dict[str, Array]:
@@ -107,7 +109,7 @@ class NativeNetwork:
     def _tabulated(self) -> Program | None:
         if not (self._may_tabulate and tabulated_blocks(self.graph)):
             return None
-        program = native_program(self.graph, self._scalers, True)
+        program = native_program(self.graph, self._scalers, True, self._quick_tables)
         return program if any(s.tensor.op == t.Argument(KNOTS) for s in program.statements) else None
 
     def _run(self, form: Form, arrays: dict[str, Array], sizes: dict[Symbol, int]) -> dict[str, Array]:

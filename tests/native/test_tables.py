@@ -9,6 +9,7 @@ from emlpc.backends.c.lowering import weight_name
 from emlpc.lower.tables import KNOT, next_knot_count, tabulated_blocks
 from emlpc.native.function import Function
 from emlpc.native.network import NativeNetwork
+from tests.compiler.harness import relative
 from tests.compiler.with_sets import SetCase
 from tests.native.checks import interpreted, needs_a_compiler, run, unpadded, with_gradients, worst
 
@@ -32,9 +33,9 @@ def by_the_weights(program):
 
 
 class Potential:
-    def __init__(self, source):
+    def __init__(self, source, quick=False):
         self.case = SetCase(source, sizes=(2,))
-        self.native = NativeNetwork(self.case.graph, np.float32, results=by_the_weights)
+        self.native = NativeNetwork(self.case.graph, np.float32, results=by_the_weights, quick_tables=quick)
 
     def batch(self, position):
         position = np.asarray(position, np.float32).astype(float)
@@ -66,6 +67,18 @@ def test_energies_forces_and_their_gradients_are_right_to_rounding(smooth, threa
     error, tries = smooth.error(points(50, 2), threads)
     assert len(tries) == 1 and tries[0] > 0
     assert error < 3e-5
+
+
+def test_forces_are_as_good_with_a_table_as_without(smooth):
+    batch = smooth.batch(points(70, 2))
+    found, tries = smooth(batch)
+    wanted = interpreted(smooth.case, batch, by_the_weights)
+    assert tries[-1] > 0 and relative(found["forces"], wanted["forces"]) < 2e-6
+
+
+def test_quick_tables_give_a_gradient_that_is_good_for_training():
+    error, tries = Potential(SMOOTH, quick=True).error(points(50, 2))
+    assert tries[-1] > 0 and error < 3e-5
 
 
 def test_a_wider_range_gets_more_knots_and_one_too_wide_gets_none(smooth):

@@ -26,14 +26,14 @@ struct product {
 INLINE void multiply_tile(const int tall, const int wide, int live, const struct product *p, const real *a,
                           const real *b, real *c) {
   const ptrdiff_t a_m = p->a_m, a_k = p->a_k, b_k = p->b_k, c_m = p->c_m;
-  vec sums[8][WIDEST];
+  vec sums[8][8];
   WRITTEN_OUT for (int y = 0; y < tall; y++) {
     WRITTEN_OUT for (int x = 0; x < wide; x++) sums[y][x] = NUMBER(0);
   }
   for (ptrdiff_t j = 0; j < p->j; j++) {
     const real *left = a + j * p->a_j, *right = b + j * p->b_j;
     for (ptrdiff_t k = p->k; k > 0; k--, left += a_k, right += b_k) {
-      vec row[WIDEST];
+      vec row[8];
       WRITTEN_OUT for (int x = 0; x < wide; x++) {
         row[x] = x < wide - 1 ? LOAD(right + x * LANES) : load_part(right + x * LANES, live);
       }
@@ -56,13 +56,16 @@ INLINE void multiply_tile(const int tall, const int wide, int live, const struct
   }
 }
 
-/* All m rows of a panel that is `wide` vectors wide. */
+/* All m rows of a panel that is `wide` vectors wide. A tile of one row has too few sums to keep the
+   arithmetic busy, so the last rows are dealt out in fours and threes. */
 #define PANEL(wide)                                                                                       \
   static APART void panel##wide(ptrdiff_t m, int live, const struct product *p, const real *a,           \
                                 const real *b, real *c) {                                                 \
     ptrdiff_t y = 0;                                                                                      \
-    for (; y + TALLEST(wide) <= m; y += TALLEST(wide))                                                    \
+    for (; y + TALLEST(wide) == m || y + TALLEST(wide) + 3 <= m; y += TALLEST(wide))                      \
       multiply_tile(TALLEST(wide), wide, live, p, a + y * p->a_m, b, c + y * p->c_m);                     \
+    for (; LANES > 1 && (y + 4 == m || y + 7 <= m); y += 4)                                               \
+      multiply_tile(4, wide, live, p, a + y * p->a_m, b, c + y * p->c_m);                                 \
     for (; y + 3 <= m; y += 3) multiply_tile(3, wide, live, p, a + y * p->a_m, b, c + y * p->c_m);        \
     for (; y < m; y++) multiply_tile(1, wide, live, p, a + y * p->a_m, b, c + y * p->c_m);                \
   }
@@ -77,7 +80,12 @@ LIBRARY void multiply(ptrdiff_t m, ptrdiff_t n, ptrdiff_t j, ptrdiff_t k, const 
                       ptrdiff_t a_j, ptrdiff_t a_k, const real *b, ptrdiff_t b_j, ptrdiff_t b_k, real *c,
                       ptrdiff_t c_m, int adds) {
   const struct product p = {j, k, a_m, a_j, a_k, b_j, b_k, c_m, adds};
-  for (ptrdiff_t x = 0; x < n;) {
+  ptrdiff_t x = 0;
+#if LANES > 1
+  for (; m == 1 && x + 8 * LANES <= n; x += 8 * LANES) multiply_tile(1, 8, LANES, &p, a, b + x, c + x);
+  for (; m == 2 && x + 4 * LANES <= n; x += 4 * LANES) multiply_tile(2, 4, LANES, &p, a, b + x, c + x);
+#endif
+  while (x < n) {
     const ptrdiff_t left = (n - x + LANES - 1) / LANES;
     const ptrdiff_t wide = left == WIDEST + 1 && WIDEST > 2 ? WIDEST - 1 : least(left, WIDEST);
     const int live = (int)least(LANES, n - x - (wide - 1) * LANES);

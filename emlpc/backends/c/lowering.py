@@ -21,7 +21,9 @@ from emlpc.lower.program import lower
 _MANY_SITES = 32
 
 
-def native_program(graph: BlockGraph, scalers: Mapping[str, Scaler] | None, tables: bool) -> Program:
+def native_program(
+    graph: BlockGraph, scalers: Mapping[str, Scaler] | None, tables: bool, quick_tables: bool = False
+) -> Program:
     """With `tables`, it has the argument `KNOTS` if any part is worth a table.
 
     Channels are stored last, unless the model has an axis of many sites, which vectors can run along.
@@ -35,6 +37,7 @@ def native_program(graph: BlockGraph, scalers: Mapping[str, Scaler] | None, tabl
         batch_last=has_many_sites,
         expand_couplings=False,
         tables=tables,
+        quick_tables=quick_tables,
         attend_by_pairs=True,
     )
     return lower(graph, scalers, costs)

@@ -64,7 +64,7 @@ class NativeStepper(Stepper):
         super().__init__(objective, changes, _WIDEST_VECTOR)
         graph, results = objective.graph, partial(loss_results, objective, changes)
         self._training = NativeNetwork(
-            graph, self.dtype, results=partial(results, with_gradient=True), noisy=True
+            graph, self.dtype, results=partial(results, with_gradient=True), noisy=True, quick_tables=True
         )
         self._scoring = NativeNetwork(graph, self.dtype, results=partial(results, with_gradient=False))
         self._gradient = self._placed(np.zeros(self.size))
