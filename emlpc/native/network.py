@@ -4,7 +4,7 @@ A batch is the arrays of `samples/batches.py`, without padding; or, without sets
 """
 
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -90,7 +90,8 @@ class NativeNetwork:
 
     def form(self, tabulated: bool = False, one_row: bool = False) -> Form:
         if (tabulated, one_row) not in self._forms:
-            program = self._tabulated if tabulated else native_program(self.graph, self._scalers, False)
+            exact = partial(native_program, self.graph, self._scalers, False, one_row=one_row)
+            program = self._tabulated if tabulated else exact()
             assert program is not None
             results, fixed = simplified(self._results(program), self._noisy), {}
             if self._weights is not None:

@@ -1,7 +1,7 @@
 """From a block graph to the tensors that native code computes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from emlpc.algebra.matrices import Array
 from emlpc.ir import tensors as t
@@ -22,10 +22,15 @@ _MANY_SITES = 32
 
 
 def native_program(
-    graph: BlockGraph, scalers: Mapping[str, Scaler] | None, tables: bool, quick_tables: bool = False
+    graph: BlockGraph,
+    scalers: Mapping[str, Scaler] | None,
+    tables: bool,
+    quick_tables: bool = False,
+    one_row: bool = False,
 ) -> Program:
     """With `tables`, it has the argument `KNOTS` if any part is worth a table.
 
+    For `one_row`, reading the weights costs most, so they are seldom multiplied out into kernels.
     Channels are stored last, unless the model has an axis of many sites, which vectors can run along.
     """
     has_many_sites = any(size >= _MANY_SITES for block in graph.blocks for size in block.shape.sites)
@@ -40,6 +45,8 @@ def native_program(
         quick_tables=quick_tables,
         attend_by_pairs=True,
     )
+    if one_row:
+        costs = replace(costs, batch=1, operation=500.0)
     return lower(graph, scalers, costs)
 
 
