@@ -8,11 +8,13 @@ import numpy as np
 from emlpc.algebra.matrices import Array
 from emlpc.backends.c.descriptions import about_port, real_type
 from emlpc.backends.c.forms import ALIGNMENT, Forms, prepared
+from emlpc.backends.c.lowering import native_program
 from emlpc.backends.c.names import Scope, comment
 from emlpc.backends.c.program import indented
 from emlpc.backends.interface import interface_of
 from emlpc.ir import build
 from emlpc.ir import tensors as t
+from emlpc.ir.blocks import BlockGraph, Scaler
 from emlpc.ir.program import Program
 from emlpc.ir.sizes import BATCH, known
 from emlpc.ir.tensors import DType, Tensor
@@ -28,17 +30,24 @@ _PADDED_ROWS = 16  # `padded_rows` of one row
 class FlatEntries:
     """The form `single` takes one row. The form `many`, if it differs, takes tiles of rows."""
 
-    def __init__(self, program: Program, weights: Mapping[str, Array], name: str, dtype: np.dtype) -> None:
-        self.name, self.interface = name, interface_of(program.graph)
+    def __init__(
+        self,
+        graph: BlockGraph,
+        scalers: Mapping[str, Scaler] | None,
+        weights: Mapping[str, Array],
+        name: str,
+        dtype: np.dtype,
+    ) -> None:
+        self.name, self.interface = name, interface_of(graph)
         inputs = self.interface.inputs
         self.starts = _starts(inputs)
         self.width = sum(port.size for port in inputs.values())
         self.outputs = sum(port.size for port in self.interface.outputs.values())
         self.labels = {name: port for name, port in inputs.items() if port.labels}
         self.forms = Forms(dtype, {}, [_X, _Y, *self.labels], [BATCH])
-        flat = prepared(self._flat_results(program), weights)
-        self.forms.add("single", flat, one_row=True)
-        self.forms.add("many", flat)
+        for form, one_row in ("single", True), ("many", False):
+            program = native_program(graph, scalers, False, one_row=one_row)
+            self.forms.add(form, prepared(self._flat_results(program), weights), one_row)
 
     def _flat_results(self, program: Program) -> Results:
         x = Tensor(t.Argument(_X), (), (BATCH, self.width))

@@ -12,7 +12,6 @@ from numpy.typing import DTypeLike
 from emlpc.algebra.matrices import Array
 from emlpc.backends.c.batch_entries import BatchEntries
 from emlpc.backends.c.flat_entries import FlatEntries
-from emlpc.backends.c.lowering import native_program
 from emlpc.backends.c.names import comment, library_name
 from emlpc.backends.c.program import headers, source_of
 from emlpc.backends.interface import interface_of
@@ -41,7 +40,7 @@ def library(
     if interface.sets:
         entries = BatchEntries(graph, scalers, weights, name, real)
     else:
-        entries = FlatEntries(native_program(graph, scalers, False), weights, name, real)
+        entries = FlatEntries(graph, scalers, weights, name, real)
     files = file_pair(entries, about(graph, trained))
     one_row = entries.one_row_bytes if isinstance(entries, FlatEntries) else None
     return Library(files, entries.forms.constant_bytes, one_row)
