@@ -4,7 +4,7 @@ Beside the model's own arguments, each scored output has up to three, which `los
 
     NAME/values     its data, with 0 for what is missing
     NAME/factors    on each entry's error: 0 if it is missing, and 1 / elements for a sum over a set
-    NAME/shares     each entry's part in the loss. For labels, that of each logit: 0 but at the right class
+    NAME/shares     each entry's part in the loss, with the output's weight. A logit's is 0 for a wrong class
 """
 
 from collections.abc import Iterator, Mapping
@@ -58,6 +58,7 @@ def change_arguments(changes: Mapping[str, Change]) -> dict[str, Array]:
     return arrays | {f"/response/{name}": x for name, x in responses.items() if x is not None}
 
 
+@np.errstate(over="ignore", invalid="ignore")  # the loss will show it
 def loss_arguments(objective: Objective, stacked: Any) -> dict[str, Array]:
     """The arrays of a chunk as the program names them, with a first axis that counts batches."""
     if not isinstance(objective, SampleObjective):
@@ -65,6 +66,7 @@ def loss_arguments(objective: Objective, stacked: Any) -> dict[str, Array]:
     arrays = {name: x[:, 0] for name, x in stacked.arrays.items()}  # of the only device
     for name, target in stacked.targets.items():
         values, shares, elements = (x[:, 0] for x in target)
+        shares = shares * objective.scored[name].weight
         if name in objective.logits:
             positions = objective.logits[name]
             chosen = positions[np.arange(len(positions)), values.astype(np.intp)]
@@ -78,9 +80,8 @@ def loss_arguments(objective: Objective, stacked: Any) -> dict[str, Array]:
 
 def _row_arguments(objective: Objective, stacked: Mapping[str, Array]) -> dict[str, Array]:
     arrays = {name: stacked[name] for name in objective.model.inputs}
-    row_shares = stacked[SHARE][..., None]
-    for name in objective.scored:
-        wanted = stacked[name]
+    for name, scored in objective.scored.items():
+        wanted, row_shares = stacked[name], stacked[SHARE][..., None] * scored.weight
         if name in objective.logits:  # `wanted` is one-hot already
             arrays[f"{name}/shares"] = wanted * (row_shares / len(objective.logits[name]))
         else:
@@ -104,7 +105,7 @@ def _to_model(changes: Mapping[str, Change], weights: Mapping[str, Tensor]) -> d
 
 
 def _output_losses(objective: Objective, outputs: Results) -> Iterator[Formula]:
-    for name, (loss, weight, _) in objective.scored.items():
+    for name, (loss, _, _) in objective.scored.items():
         found = outputs[name]
         if not found.shape[1]:
             continue
@@ -113,10 +114,10 @@ def _output_losses(objective: Objective, outputs: Results) -> Iterator[Formula]:
             for part in ("values", "factors", "shares")
         )
         if name in objective.logits:
-            yield weight * _cross_entropy(found, shares.tensor, objective.logits[name])
+            yield _cross_entropy(found, shares.tensor, objective.logits[name])
         else:
             miss = (Formula(found) - values) * factors
-            yield weight * shares * _errors(objective.port(name), loss, miss, objective.settings.delta)
+            yield shares * _errors(objective.port(name), loss, miss, objective.settings.delta)
 
 
 def _cross_entropy(found: Tensor, shares: Tensor, positions: Array) -> Formula:
