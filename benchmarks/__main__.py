@@ -13,6 +13,7 @@ NAMES = (
     "solving",
     "dimensions",
     "training",
+    "native_steps",
     "torch_target",
     "onnx_target",
 )

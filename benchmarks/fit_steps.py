@@ -1,4 +1,4 @@
-"""A step of `emlpc.fit` on every example, beside a plain jitted optax loop on the same model.
+"""A step of `emlpc.fit` in JAX on every example, beside a plain jitted optax loop on the same model.
 
 Both take clipped Adam steps on the mean squared error of random data. The plain loop keeps one batch on the
 device, and never waits for a step; the time of `fit` includes shuffling, copying batches and its snapshots.
@@ -17,13 +17,12 @@ import numpy as np
 import optax
 
 import emlpc
+from benchmarks.fit_turns import random_data
 from benchmarks.steps import EXAMPLES
 from benchmarks.timing import duration, ratio
 from emlpc.backends.interface import interface_of
-from emlpc.symmetries import as_given, random_sample
 
 BATCH, ROWS = 32, 256
-_ELEMENTS = 8  # in each set of a sample
 _SECONDS = 0.15  # of one turn, as far as a hundredth of a run allows
 _FEWEST_STEPS = 4  # in one turn
 _TURNS = 7  # of which the first is not counted
@@ -60,30 +59,21 @@ class Enough(Exception):
     pass
 
 
-def random_data(model: emlpc.Model) -> tuple[Any, Any]:
-    """Data for `fit`, and one batch of its inputs for `apply`."""
-    rng, graph = np.random.default_rng(0), model.network.graph
-    interface = interface_of(graph)
-    drawn = [random_sample(model, rng, _ELEMENTS) for _ in range(ROWS)]
-    samples = [as_given(graph, sample) for sample in drawn]
-    for name, port in interface.outputs.items():
-        for sample in samples:
-            rows = (_ELEMENTS,) if port.per else ()
-            if port.labels:
-                sample[name] = rng.choice(port.labels, (*rows, port.size // len(port.labels)))
-            else:
-                sample[name] = rng.normal(size=(*rows, port.size))
-    if interface.sets:
-        return samples, model.batch(samples[:BATCH])
-    data = {name: np.stack([sample[name] for sample in samples]) for name in (*model.inputs, *model.outputs)}
-    return data, {
-        name: np.stack([x[name] for x in drawn[:BATCH]]).astype(np.float32) for name in model.inputs
-    }
+def first_batch(model: emlpc.Model, data: Any) -> Any:
+    """Inputs for `apply`."""
+    if isinstance(data, list):
+        return model.batch(data[:BATCH])
+    ports = interface_of(model.network.graph).inputs
+    indices = {name: {label: k for k, label in enumerate(port.labels or ())} for name, port in ports.items()}
+    inputs = {name: data[name][:BATCH] for name in ports}
+    inputs |= {name: np.vectorize(table.get)(inputs[name]) for name, table in indices.items() if table}
+    return {name: values.reshape(BATCH, -1).astype(np.float32) for name, values in inputs.items()}
 
 
 def step_times(model: emlpc.Model, clock: Callable[[], float] = perf_counter) -> tuple[float, float]:
     """The median seconds of a step: of `fit`, and of the plain loop."""
-    data, inputs = random_data(model)
+    data = random_data(model, ROWS)
+    inputs = first_batch(model, data)
     shapes = jax.eval_shape(model.apply, model.init(jax.random.key(0)), inputs)
     plain = PlainLoop(model, inputs, {name: np.ones(y.shape, np.float32) for name, y in shapes.items()})
     plain.take(1)
@@ -104,7 +94,9 @@ def step_times(model: emlpc.Model, clock: Callable[[], float] = perf_counter) ->
 
     epochs = 100 * steps * BATCH // ROWS  # without validation, a run reports 100 times
     try:
-        emlpc.fit(model, data, batch=BATCH, epochs=epochs, lr=1e-6, validation=0, callback=take_turn)
+        emlpc.fit(
+            model, data, batch=BATCH, epochs=epochs, lr=1e-6, validation=0, callback=take_turn, engine="jax"
+        )
     except Enough:
         return median(ours[1:]), median(theirs[1:])
     raise AssertionError("the run ended early")
