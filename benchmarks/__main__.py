@@ -16,6 +16,7 @@ NAMES = (
     "native_steps",
     "torch_target",
     "onnx_target",
+    "c_target",
 )
 
 failed = []

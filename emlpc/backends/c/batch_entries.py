@@ -4,7 +4,6 @@ They check the batch, and make what the program needs beside it: the samples of 
 attention's pairs, and a table's knots. Those lie at the start of the workspace.
 """
 
-from bisect import bisect_left
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -96,17 +95,15 @@ class BatchEntries:
 
     def _ladder(self) -> list[str]:
         sizes = knot_counts(_MOST_ROWS)
-        starts = [bisect_left(range(_MOST_ROWS), True, key=lambda n: k in knot_counts(n)) for k in sizes]
         edges = [self._count(key) for key, one in self.interface.sets.items() if isinstance(one, Edges)]
         return self._with_table(
             [
-                "/* The sizes of table to try in turn, and the number of edges from which each pays. */",
+                "/* The sizes of table to try in turn. One pays from two edges for each knot on. */",
                 f"static const ptrdiff_t table_knots[] = {{{', '.join(map(str, sizes))}}};",
-                f"static const ptrdiff_t table_edges[] = {{{', '.join(map(str, starts))}}};",
                 "",
                 "static int is_worth_trying(size_t table, const ptrdiff_t *counts) {",
                 f"if (table >= {len(sizes)}) return 0;",
-                f"return {' || '.join(f'{count} >= table_edges[table]' for count in edges)};",
+                f"return {' || '.join(f'{count} >= 2 * table_knots[table]' for count in edges)};",
                 "}",
             ]
         )
@@ -182,13 +179,17 @@ class BatchEntries:
             )
         knots = self._count(KNOT)
         tables = [
+            "double too_few = 0;",
             "for (size_t table = 0; is_worth_trying(table, counts); table++) {",
+            "if (table_knots[table] <= too_few) continue;",
             f"{knots} = table_knots[table];",
             "void *rest = workspace;",
             f"real *const knots = taken(&rest, (size_t){knots} * sizeof(real));",
             f"for (ptrdiff_t k = 0; k < {knots}; k++) knots[k] = (real)k;",
             f"given[{len(self.forms.given) - 1}] = knots;",
-            f"if (!tabulated_call(given, counts, taken(&rest, 0))) return {layout.prefix}_OK;",
+            "const int missed_by = tabulated_call(given, counts, taken(&rest, 0));",
+            f"if (!missed_by) return {layout.prefix}_OK;",
+            f"too_few = {knots} * pow(missed_by, 1.0 / 6); /* the error falls as the step's sixth power */",
             "}",
         ]
         last = ["exact_call(given, counts, taken(&workspace, 0));", f"return {layout.prefix}_OK;", "}"]

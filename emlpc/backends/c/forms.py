@@ -3,7 +3,7 @@
 A form called NAME is two functions. `given` has the caller's arrays, and `counts` each set's rows:
 
     size_t NAME_bytes(const ptrdiff_t *counts)                                    of its workspace
-    int NAME_call(void *const *given, const ptrdiff_t *counts, void *workspace)   1 if a table fails
+    int NAME_call(void *const *given, const ptrdiff_t *counts, void *workspace)   0, unless a table fails
 
 Every form but the first is only there for speed, and is compiled only if `FAST_FORMS` is 1.
 """
