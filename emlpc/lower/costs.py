@@ -18,6 +18,7 @@ class Costs:
 
     machine: Machine = XLA_CPU  # the costs by which each single product is planned
     batch: int = NOMINAL_SIZE  # the samples over which work on the weights alone is spread
+    fixed_weights: bool = False  # whether kernels are expanded beforehand, and so cost nothing
     element: float = 20.0  # reading or writing one number
     operation: float = 1e6  # starting one kernel
     gather: float = 100.0  # placing one weight by index, and adding up its gradient

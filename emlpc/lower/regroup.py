@@ -31,7 +31,7 @@ def folded_products(statements: Sequence[Statement], costs: Costs) -> dict[Tenso
         # U is (few, many). Folding a reader saves work on each row, and costs the product WU.
         few, many = map(known, first.inputs[0].shape)
         rows = estimate(wide.shape, costs.batch) / many
-        per_output = rows * (many - few) - few * many
+        per_output = rows * (many - few) - (0 if costs.fixed_weights else few * many)
         gains = {y: per_row(y.inputs[0].shape[1:]) * per_output - costs.operation for y in ys}
         # If every reader is folded, Ux is never made. That may pay for those that lose.
         unmade = rows * many * (few + costs.element * (1 + len(ys)))

@@ -18,8 +18,6 @@ from tests.targets.programs import EXAMPLES
 SMALL = MODELS | {f"attention, {name}": on_sets(*arguments) for name, arguments in CASES.items()}
 WITH_SETS = [path.stem for path in sorted(EXAMPLES.glob("*.emlp")) if "\n  set " in path.read_text("utf-8")]
 
-TABLE_SLOPES = 1e-4  # what `lower/tables.py` holds a table to
-
 # It has all that the entry points make or check: a table, attention's pairs, labels and a mean of points.
 EVERYTHING = """model M over O(3) {
   set Atom
@@ -68,10 +66,8 @@ def test_batches_with_many_edges_and_with_none_agree_with_jax(everything):
     wanted = by_jax(model, params, samples)
     assert "tabulated_call" in (program.path.parent / "model.c").read_text()
     assert [program.batch(part)[0]["Bond_count"] > 0 for part in (samples[:1], samples)] == [False, True]
-    for part in slice(0, 1), slice(0, 2):
+    for part in slice(0, 1), slice(0, 2), slice(2, 3), slice(None):
         assert worst_error(program, samples[part], wanted[part]) < 2e-5
-    for part in slice(2, 3), slice(None):
-        assert worst_error(program, samples[part], wanted[part]) < TABLE_SLOPES
     assert program.apply(program.batch([])[0])[0] == "OK"
 
 
@@ -88,7 +84,7 @@ def test_nan_stays_in_its_sample_though_a_table_spans_them_all(everything):
     members["in_position"][0, 0] = np.nan
     status, after = program.apply(members)
     assert status == "OK" and np.isnan(after["energy"][0]).all()
-    assert relative(after["forces"][40:], before["forces"][40:]) < TABLE_SLOPES
+    assert relative(after["forces"][40:], before["forces"][40:]) < 2e-5
 
 
 def changed(place, value):

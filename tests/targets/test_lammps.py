@@ -127,6 +127,7 @@ class Lammps:
     def __call__(self, atoms, ranks=1, units="metal", before=""):
         """The energy, the stress in the order of ASE, and each atom's force, energy and virial."""
         (x, _, _), (xy, y, _), (xz, yz, z) = atoms.cell
+        pressures = " ".join(f"$(c_p[{k}]:%.17g)" for k in (1, 2, 3, 6, 5, 4))
         lines = [
             f"units {units}\n{before}\nboundary {' '.join('p' if repeats else 'f' for repeats in atoms.pbc)}",
             f"region box prism 0 {x} 0 {y} 0 {z} {xy} {xz} {yz}\ncreate_box {len(TYPES)} box\nmass * 1",
@@ -138,7 +139,7 @@ class Lammps:
             "compute e all pe/atom\ncompute s all stress/atom NULL pair\ncompute p all pressure NULL pair",
             "thermo_style custom pe c_p[*]\ndump out all custom 1 atoms.txt fx fy fz c_e c_s[*]",
             "dump_modify out sort id format float %.17g\nrun 0",
-            f'print "$(pe:%.17g) {" ".join(f"$(c_p[{k}]:%.17g)" for k in (1, 2, 3, 6, 5, 4))}" file total.txt',
+            f'print "$(pe:%.17g) {pressures}" file total.txt',
         ]
         (self.folder / "in").write_text("\n".join(lines) + "\n")
         mpi = [self.prefix / "bin" / "mpirun", "-n", str(ranks)] if ranks > 1 else []

@@ -58,7 +58,7 @@ class BatchEntries:
 
         add("exact", native_program(graph, scalers, False))
         self.has_table = False
-        if dtype == np.float32 and tabulated_blocks(graph) and KNOTS not in graph.inputs:
+        if dtype == np.float32 and tabulated_blocks(graph):
             program = native_program(graph, scalers, True)
             self.has_table = any(s.tensor.op == t.Argument(KNOTS) for s in program.statements)
             if self.has_table:

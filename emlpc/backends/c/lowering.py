@@ -46,7 +46,7 @@ def native_program(
         attend_by_pairs=True,
     )
     if one_row:
-        costs = replace(costs, batch=1, operation=500.0)
+        costs = replace(costs, batch=1, operation=500.0, fixed_weights=True)
     return lower(graph, scalers, costs)
 
 

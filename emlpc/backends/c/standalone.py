@@ -36,11 +36,7 @@ def library(
 ) -> Library:
     name, real, interface = library_name(name), np.dtype(dtype), interface_of(graph)
     weights = initial_weights(graph) if trained is None else trained
-    entries: BatchEntries | FlatEntries
-    if interface.sets:
-        entries = BatchEntries(graph, scalers, weights, name, real)
-    else:
-        entries = FlatEntries(graph, scalers, weights, name, real)
+    entries = (BatchEntries if interface.sets else FlatEntries)(graph, scalers, weights, name, real)
     files = file_pair(entries, about(graph, trained))
     one_row = entries.one_row_bytes if isinstance(entries, FlatEntries) else None
     return Library(files, entries.forms.constant_bytes, one_row)
