@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from emlpc.algebra.matrices import Array
-from emlpc.backends.c.program import Kernels, headers, listing, source_of
+from emlpc.backends.c.kernels import Kernels
+from emlpc.backends.c.program import headers, listing, source_of
 from emlpc.ir.sizes import Symbol
 from emlpc.ir.typed import in_order
 from emlpc.loops.planner import planned

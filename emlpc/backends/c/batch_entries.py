@@ -11,9 +11,9 @@ import numpy as np
 from emlpc.algebra.matrices import Array
 from emlpc.backends.c.batch_layout import BatchLayout, output_name
 from emlpc.backends.c.forms import ALIGNMENT, Forms, prepared
+from emlpc.backends.c.kernels import indented
 from emlpc.backends.c.lowering import homes_of, native_program
 from emlpc.backends.c.names import comment
-from emlpc.backends.c.program import indented
 from emlpc.backends.interface import interface_of
 from emlpc.ir import tensors as t
 from emlpc.ir.blocks import BlockGraph, Scaler

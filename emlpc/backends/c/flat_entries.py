@@ -8,9 +8,9 @@ import numpy as np
 from emlpc.algebra.matrices import Array
 from emlpc.backends.c.descriptions import about_port, real_type
 from emlpc.backends.c.forms import ALIGNMENT, Forms, prepared
+from emlpc.backends.c.kernels import indented
 from emlpc.backends.c.lowering import native_program
 from emlpc.backends.c.names import Scope, comment
-from emlpc.backends.c.program import indented
 from emlpc.backends.interface import interface_of
 from emlpc.ir import build
 from emlpc.ir import tensors as t

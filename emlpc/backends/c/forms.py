@@ -15,9 +15,10 @@ from typing import NamedTuple
 import numpy as np
 
 from emlpc.algebra.matrices import Array
+from emlpc.backends.c.kernels import Kernels, indented
 from emlpc.backends.c.loops import literal
 from emlpc.backends.c.lowering import folded
-from emlpc.backends.c.program import Kernels, Listing, indented, listing
+from emlpc.backends.c.program import Listing, listing
 from emlpc.diagnostics import Code, Fault
 from emlpc.ir.sizes import Symbol
 from emlpc.loops.buffers import Buffer

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from emlpc.backends.c.addresses import Tiles, steps_of, summed
 from emlpc.ir.sizes import Symbol
-from emlpc.loops.buffers import Access
 from emlpc.loops.steps import Product
 
 
@@ -23,9 +22,9 @@ _NONE = _Axis(1)
 
 
 def product_lines(
-    product: Product, rows: Symbol | None, count: str, tiles: Tiles, start: Callable[[Access], str]
+    product: Product, rows: Symbol | None, count: str, tiles: Tiles, starts: Sequence[str]
 ) -> list[str]:
-    """`count` names the number of rows in the tile, and `start` gives an access's first address."""
+    """`count` names the number of rows in the tile, and `starts` are the first addresses of a, b and c."""
     operands = product.left, product.right, product.target
     row_steps, steps = zip(*(steps_of(x.buffer, tiles) for x in operands), strict=True)
     axes = [
@@ -66,7 +65,7 @@ def product_lines(
 
     # What is left of the axes is looped over. Each step along a summed one but the first adds to the result.
     moves = [[(f"i{k}", axis[1 + which]) for k, axis in enumerate(axes)] for which in range(3)]
-    places = (summed([(start(x), 1), *own]) for x, own in zip(operands, moves, strict=True))
+    places = (summed([(start, 1), *own]) for start, own in zip(starts, moves, strict=True))
     adds = "1" if product.adds else " || ".join(f"i{k}" for k, axis in enumerate(axes) if axis.c == 0) or "0"
     headers = [f"for (ptrdiff_t i{k} = 0; i{k} < {size(axis)}; i{k}++) {{" for k, axis in enumerate(axes)]
     return [*headers, call.format(*places, adds), *"}" * len(axes)]

@@ -10,8 +10,8 @@ from numpy.typing import DTypeLike
 from emlpc.algebra.matrices import Array
 from emlpc.backends.c.batch_entries import BatchEntries
 from emlpc.backends.c.descriptions import real_type
+from emlpc.backends.c.kernels import indented
 from emlpc.backends.c.names import comment
-from emlpc.backends.c.program import indented
 from emlpc.backends.c.standalone import Library, about, file_pair
 from emlpc.backends.interface import interface_of
 from emlpc.backends.lammps.locality import LocalEnergy, refuse
