@@ -333,6 +333,17 @@ FUNCTIONS = {
         keeps_zero=True,
         public=False,
     ),
+    "zero_if_nan": Function(
+        value=lambda xp, x: xp.where(xp.isnan(x), 0, x),
+        slope=lambda x, y: y.apply("step") * 0 + 1,
+        jax="jnp.where(jnp.isnan({0}), 0, {0})",
+        torch="torch.where(torch.isnan({0}), 0, {0})",
+        c="WHERE({0} != {0}, NUMBER(0), {0})",
+        onnx=lambda g, x: g.node("Where", g.node("IsNaN", x), g.floats(0), x),
+        odd=True,
+        keeps_zero=True,
+        public=False,
+    ),
     "zero_if_lowest": Function(
         value=lambda xp, x: xp.where(x.real == -inf, 0, x),
         slope=lambda x, y: 1 + 0 * y,

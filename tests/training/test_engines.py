@@ -22,10 +22,11 @@ ROWS = """
     model Rows over C(4) {
       input kind: OneOf(["a", "b", "c"])
       input x: 2*V
+      input limit: 2*Scalar
       input image: Scalar per lattice(2, 2)
       let h = exp(-norm(x)/50) |> linear(3*Scalar) |> tanh
       output mixed: Scalar + 2*V = linear(concat(h, x), Scalar + 2*V, relax=0.1)
-      output size: 2*Scalar = linear(concat(kind, h), 2*Scalar)
+      output size: 2*Scalar = linear(concat(kind, h), 2*Scalar) + log(limit)
       output level: Scalar per lattice(2, 2) = linear(image, Scalar)
       output sort: OneOf(3) per lattice(2, 2) = linear(image, 3*Scalar)
       output unused: Scalar = linear(h, Scalar)
@@ -60,6 +61,7 @@ def rows():
     data |= {"kind": rng.choice(["a", "b", "c"], 45), "sort": rng.integers(3, size=(45, 4)).astype(float)}
     for name in "mixed", "size", "sort":
         data[name][rng.random(data[name].shape) < 0.2] = np.nan
+    data["limit"] = np.where(np.isnan(data["size"]), -1, 2)  # so `size` is NaN where it has no data
     return data
 
 

@@ -66,7 +66,8 @@ def _loss_of_rows(
 def _each_row(objective: Objective, name: str, found: jax.Array, wanted: jax.Array) -> jax.Array:
     if name in objective.logits:  # `wanted` is one-hot, in the output's layout
         positions = objective.logits[name]
-        return -(wanted[:, positions] * jax.nn.log_softmax(found[:, positions])).sum(-1).mean(-1)
+        logs = jax.nn.log_softmax(found[:, positions])
+        return -jnp.where(wanted[:, positions] > 0, logs, 0).sum(-1).mean(-1)
     miss = jnp.where(jnp.isnan(wanted), 0, found - wanted)
     errors = _errors(objective, name, objective.settings.loss.get(name, "mse"), miss)
     return errors.sum(range(1, errors.ndim)) / max(1, np.prod(errors.shape[1:]).item())

@@ -116,8 +116,15 @@ def _output_losses(objective: Objective, outputs: Results) -> Iterator[Formula]:
         if name in objective.logits:
             yield _cross_entropy(found, shares.tensor, objective.logits[name])
         else:
-            miss = (Formula(found) - values) * factors
+            miss = _masked(Formula(found) - values, factors)
             yield shares * _errors(objective.port(name), loss, miss, objective.settings.delta)
+
+
+def _masked(x: Formula, factors: Formula) -> Formula:
+    """x · factors, but 0 where a factor is 0, even if x is not finite there."""
+    is_finite = (1 + 0 * x).apply("zero_if_nan")
+    nan_if_counted = ((is_finite - 1) * factors).apply("sqrt").apply("stop_gradient")
+    return (x * factors).apply("zero_if_nan") + nan_if_counted
 
 
 def _cross_entropy(found: Tensor, shares: Tensor, positions: Array) -> Formula:
@@ -129,9 +136,10 @@ def _cross_entropy(found: Tensor, shares: Tensor, positions: Array) -> Formula:
     def over_classes(x: Formula, how: t.Reduction) -> Formula:
         return Formula(build.reshape(build.reduce(x.tensor, [2], how), (*x.tensor.shape[:2], 1)))
 
-    logits = by_label(found)
+    own_shares = by_label(shares)
+    logits = _masked(by_label(found), over_classes(own_shares, "sum").apply("step"))
     below_largest = logits - over_classes(logits, "max").apply("stop_gradient")
-    return by_label(shares) * (over_classes(below_largest.apply("exp"), "sum").apply("log") - below_largest)
+    return own_shares * (over_classes(below_largest.apply("exp"), "sum").apply("log") - below_largest)
 
 
 def _errors(port: Port, loss: str, miss: Formula, delta: float) -> Formula:
