@@ -22,7 +22,7 @@ from emlpc.loops.values import Value
 
 _MOST_PIECES = 64  # that an op is cut into, along the channels
 _MOST_PIECES_ACROSS = 9  # the same across the rows, where a loop of any size is efficient
-_FEW = 16  # so few entries, across the rows, need no loop at all
+_FEW = 4  # so few entries, across the rows, need no loop at all
 _MOST_TERMS = 3000  # in one body
 
 

@@ -20,7 +20,7 @@ from emlpc.loops.shapes import multiply_adds, walked_rows
 from emlpc.loops.simplify import Results
 from emlpc.loops.stages import Homes
 from emlpc.native import toolchain
-from emlpc.native.toolchain import QUICKLY, THOROUGHLY, Unit
+from emlpc.native.toolchain import AT_ONCE, QUICKLY, THOROUGHLY, Unit
 
 _LINKAGE = """\
 #define LIBRARY
@@ -89,7 +89,7 @@ class Function:
         self.plan = planned(results, homes, one_row)
         kernels = Kernels(self.dtype.itemsize)
         self.listing = listing(self.plan, "model", kernels, "EXPORTED ")
-        self.library = toolchain.library(_units(kernels, self.listing.text, extra))
+        self.library = toolchain.library(_units(kernels, self.listing.text, extra, one_row))
         self.library.model_workspace.restype = ctypes.c_ssize_t
         self.constants = {
             buffer: aligned(buffer.constant, np.int32 if buffer.is_index else self.dtype)
@@ -176,7 +176,7 @@ def _as_c_array(values: Array, dtype: np.dtype) -> Array:
         return np.require(values, dtype, ["C_CONTIGUOUS", "ALIGNED"])
 
 
-def _units(kernels: Kernels, walks: str, extra: str) -> list[Unit]:
+def _units(kernels: Kernels, walks: str, extra: str, one_row: bool) -> list[Unit]:
     """The library is the same for every model. Kernels are dealt out, to be compiled side by side."""
     start = _LINKAGE + headers(kernels.real_bytes)
     definitions = sorted(kernels.definitions(), key=len, reverse=True)
@@ -188,5 +188,5 @@ def _units(kernels: Kernels, walks: str, extra: str) -> list[Unit]:
     return [
         *(Unit(start + part, QUICKLY) for part in parts),
         Unit(start + source_of("library.c") + team + extra, THOROUGHLY),
-        Unit(start + kernels.prototypes() + walks, QUICKLY),
+        Unit(start + kernels.prototypes() + walks, QUICKLY if one_row else AT_ONCE),
     ]

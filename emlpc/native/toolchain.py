@@ -27,6 +27,7 @@ _CAPACITY = 2**30  # bytes
 
 # Generated loops are already vectorised and scheduled, so a compiler's slower passes gain nothing on them.
 QUICKLY = ("-O1", "-fexpensive-optimizations", "-w")
+AT_ONCE = ("-O0", "-w")  # for code that only calls kernels, each on a whole tile
 THOROUGHLY = ("-O2",)
 
 
