@@ -1,6 +1,7 @@
 """The LAMMPS target. The slow tests need an `lmp` with KIM on the PATH, and the KIM API's headers."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -117,15 +118,25 @@ def test_labels_become_the_names_of_species():
 class Lammps:
     """A model that is built and compiled in `folder`."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, name="built"):
         self.folder, self.prefix = folder, Path(tool("lmp")).resolve().parents[1]
         if not (self.prefix / "include" / "kim-api").is_dir():
             pytest.skip("the KIM API's headers are not beside lmp")
         strict = " ".join(["CFLAGS=-O1", "-march=native", *STRICT])
-        run(tool("make"), "-C", folder / "built", f"KIM={self.prefix}", strict)
+        run(tool("make"), "-C", folder / name, f"KIM={self.prefix}", strict)
 
-    def __call__(self, atoms, ranks=1, units="metal", before=""):
-        """The energy, the stress in the order of ASE, and each atom's force, energy and virial."""
+    def run(self, *mpi):
+        """What it prints for the file `in`."""
+        command = [*mpi, tool("lmp"), "-in", "in"]
+        done = subprocess.run(command, cwd=self.folder, env=os.environ | _MPI, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout[-2000:] + done.stderr
+        return done.stdout
+
+    def __call__(self, atoms, ranks=1, units="metal", before="", steps=0):
+        """The energy, the stress in the order of ASE, and each atom's force, energy and virial.
+
+        With `steps`, they are those after that much hot dynamics, which moves `atoms` too.
+        """
         (x, _, _), (xy, y, _), (xz, yz, z) = atoms.cell
         pressures = " ".join(f"$(c_p[{k}]:%.17g)" for k in (1, 2, 3, 6, 5, 4))
         lines = [
@@ -137,18 +148,20 @@ class Lammps:
             ),
             f"pair_style kim built\npair_coeff * * {' '.join(TYPES)}",
             "compute e all pe/atom\ncompute s all stress/atom NULL pair\ncompute p all pressure NULL pair",
-            "thermo_style custom pe c_p[*]\ndump out all custom 1 atoms.txt fx fy fz c_e c_s[*]",
-            "dump_modify out sort id format float %.17g\nrun 0",
+            "thermo_style custom pe c_p[*]\ndump out all custom 1 atoms.txt fx fy fz c_e c_s[*] x y z",
+            "dump_modify out sort id format float %.17g",
+            f"velocity all create 5000 1\nfix move all nve\nrun {steps}" if steps else "run 0",
             f'print "$(pe:%.17g) {pressures}" file total.txt',
         ]
         (self.folder / "in").write_text("\n".join(lines) + "\n")
         mpi = [self.prefix / "bin" / "mpirun", "-n", str(ranks)] if ranks > 1 else []
-        command = [*mpi, tool("lmp"), "-in", "in"]
-        done = subprocess.run(command, cwd=self.folder, env=os.environ | _MPI, capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout[-2000:] + done.stderr
-        assert f"on {ranks} procs" in done.stdout
+        printed = self.run(*mpi)
+        assert f"on {ranks} procs" in printed
+        assert not steps or "Neighbor list builds = 0" not in printed
         energy, *pressure = np.loadtxt(self.folder / "total.txt")
-        each = np.loadtxt(self.folder / "atoms.txt", skiprows=9, ndmin=2)
+        each = np.loadtxt((self.folder / "atoms.txt").read_text().splitlines()[-len(atoms) :], ndmin=2)
+        if steps:
+            atoms.positions = each[:, -3:]
         unit = _PRESSURE_UNITS[units]
         virials = each[:, [4, 5, 6, 9, 8, 7]] / unit
         return energy, -np.array(pressure) / unit, each[:, :3], each[:, 3], virials
@@ -229,6 +242,27 @@ def test_three_layers_agree_with_ase_on_any_number_of_ranks(deep, name):
 
 
 @pytest.mark.slow
+def test_it_still_agrees_after_atoms_have_changed_ranks(deep):
+    model, params, lammps = deep
+    atoms = structure("triclinic")
+    found = lammps(atoms, 2, before="neigh_modify delay 0", steps=40)
+    assert np.abs(atoms.positions - structure("triclinic").positions).mean() > 1
+    require_agreement(found, by_ase(model, params, atoms), atoms.get_volume(), 1e-9)
+
+
+@pytest.mark.slow
+def test_the_manuals_input_runs(tmp_path):
+    tool("lmp")
+    page = (EXAMPLES.parent / "docs" / "lammps.md").read_text("utf-8")
+    [source], [script] = (
+        re.findall(rf"^```{kind}\n(.*?)^```", page, re.S | re.M) for kind in ("emlp", "lammps")
+    )
+    write(tmp_path / "alloy", pipeline.emit(emlpc.compile_source(source).network.graph, "lammps"))
+    (tmp_path / "in").write_text(script)
+    assert "for 100 steps with 864 atoms" in Lammps(tmp_path, "alloy").run()
+
+
+@pytest.mark.slow
 def test_other_units_and_newton_off_give_the_same(deep):
     *_, lammps = deep
     atoms, kcal_per_mol = structure("triclinic"), ase.units.kcal / ase.units.mol
@@ -237,7 +271,7 @@ def test_other_units_and_newton_off_give_the_same(deep):
 
 
 @pytest.mark.slow
-def test_one_layer_needs_no_neighbours_of_ghosts(tmp_path):
+def test_one_layer_agrees_with_ase_in_float32(tmp_path):
     tool("lmp")
     model, atoms = potential(ONE_LAYER), structure("triclinic")
     params = perturbed(model, np.random.default_rng(0), np.float32)
