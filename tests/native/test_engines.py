@@ -125,8 +125,10 @@ def test_each_number_of_threads_gives_the_same_bits_every_time(radial, monkeypat
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("cells", "origin"), [((67, 3, 3), 0), ((6, 6, 6), 1000)], ids=["long", "far away"])
-def test_float32_is_as_accurate_as_on_jax(radial, cells, origin):
-    model, params = radial
+def test_float32_positions_are_as_accurate_as_on_jax(cells, origin):
+    """The positions' rounding. The radial function is too cheap for a table, which has its own."""
+    pytest.importorskip("vesin")
+    model, params = with_weights(RADIAL.replace("mlp(d/3, 32)", "sin(d)"), np.float32)
     samples = [crystal(cells, origin)]
     [exact] = emlpc.predict(
         model, {name: w.astype(float) for name, w in params.items()}, samples, engine="jax"
