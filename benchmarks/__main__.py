@@ -16,6 +16,8 @@ NAMES = (
     "native_steps",
     "torch_target",
     "onnx_target",
+    "native_calls",
+    "engines",
     "c_target",
 )
 

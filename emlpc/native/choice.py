@@ -7,17 +7,23 @@ from functools import cache
 from importlib import import_module
 from importlib.metadata import entry_points
 from importlib.util import find_spec
+from math import prod
 from typing import Literal, TypeAlias
 
 from emlpc.diagnostics import Code, Fault
 from emlpc.ir import blocks
-from emlpc.ir.bases import Stencil
-from emlpc.ir.blocks import BlockGraph
+from emlpc.ir.bases import Dense, Orbits, Stencil
+from emlpc.ir.blocks import Block, BlockGraph
+from emlpc.ir.sets import Edges
 from emlpc.native.toolchain import find_compiler, required_compiler
 
 Engine: TypeAlias = Literal["jax", "native"]
 
 ENGINES = ("auto", "jax", "native")
+
+_MOST_MATRIX = 2**19  # numbers of one product's matrix; XLA's kernel cuts larger ones to fit the cache
+_MOST_KERNEL = 2**14  # likewise, of a convolution
+_MOST_WINDOW = 32  # cells; the JAX target takes wider windows by FFT
 
 
 def chosen_engine(engine: str, native_is_faster: bool) -> Engine:
@@ -36,8 +42,37 @@ def chosen_engine(engine: str, native_is_faster: bool) -> Engine:
 
 
 def predicts_faster_natively(graph: BlockGraph) -> bool:
-    """XLA keeps the models with convolutions."""
-    return not any(isinstance(block.op, blocks.Windows) for block in graph.blocks)
+    """XLA keeps attention, all but small convolutions, and large products unless there are edges to fuse.
+
+    `benchmarks/engines.py` times both.
+    """
+    has_edges = any(isinstance(one, Edges) for one in graph.sets.values())
+    for block in graph.blocks:
+        if isinstance(block.op, blocks.Windows | blocks.Attend):
+            return False
+        if not isinstance(block.op, blocks.Linear):
+            continue
+        sizes = [_matrix_size(term, x, block) for term, x in zip(block.op.terms, block.inputs, strict=True)]
+        windows = [prod(f.window) for term in block.op.terms for f in term.basis if isinstance(f, Stencil)]
+        if windows and (max(windows) > _MOST_WINDOW or sum(sizes) > _MOST_KERNEL):
+            return False
+        if sum(sizes) > _MOST_MATRIX and not has_edges:
+            return False
+    return True
+
+
+def _matrix_size(term: blocks.Term, x: Block, y: Block) -> int:
+    """The numbers by which a term multiplies, once its weights are expanded."""
+    size = x.shape.copies * y.shape.copies if isinstance(term.mixing, blocks.Slot) else 0
+    for factor in term.basis:
+        match factor.kernel if isinstance(factor, Stencil) else factor:
+            case Orbits(index=index):
+                size *= index.size
+            case Dense(elements=elements):
+                size *= prod(elements.shape[1:])
+            case _:
+                size *= factor.dimension
+    return size
 
 
 def trains_faster_natively(graph: BlockGraph) -> bool:

@@ -11,6 +11,7 @@ import pytest
 import emlpc
 from emlpc.model import with_network
 from emlpc.native import function
+from emlpc.native.choice import predicts_faster_natively
 from tests.native.engines import LABELLED, LINKED, RADIAL, ROWS, crystal, graphs, needs_compiler, scaled
 from tests.training.with_sets import PAIR, with_weights
 
@@ -125,10 +126,8 @@ def test_each_number_of_threads_gives_the_same_bits_every_time(radial, monkeypat
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("cells", "origin"), [((67, 3, 3), 0), ((6, 6, 6), 1000)], ids=["long", "far away"])
-def test_float32_positions_are_as_accurate_as_on_jax(cells, origin):
-    """The positions' rounding. The radial function is too cheap for a table, which has its own."""
-    pytest.importorskip("vesin")
-    model, params = with_weights(RADIAL.replace("mlp(d/3, 32)", "sin(d)"), np.float32)
+def test_float32_positions_are_as_accurate_as_on_jax(radial, cells, origin):
+    model, params = radial
     samples = [crystal(cells, origin)]
     [exact] = emlpc.predict(
         model, {name: w.astype(float) for name, w in params.items()}, samples, engine="jax"
@@ -172,3 +171,19 @@ def test_auto_is_native_and_imports_no_jax(rows, tmp_path, monkeypatch):
     assert json.loads(done.stdout.splitlines()[-1]) == [pytest.approx(-4 * (3.0**-12 - 3.0**-6)), False]
     with np.load(tmp_path / "y.npz") as found:
         assert_same(dict(found), emlpc.predict(*rows, {"x": normal(20, 4)}, engine="jax"))
+
+
+@pytest.mark.parametrize(
+    ("group", "body", "is_native"),
+    [
+        ("Trivial(1)", "input x: 64*Scalar  output y: 64*Scalar = mlp(x, 64)", True),
+        ("Trivial(1)", "input x: 1024*Scalar  output y: 1024*Scalar = linear(x, 1024*Scalar)", False),
+        ("Z(64)", "input x: 8*V  output y: 8*V = linear(x, 8*V, support=3)", True),
+        ("Z(64)", "input x: 8*V  output y: 8*V = linear(x, 8*V)", False),
+        ("Z(64)", "input x: 128*V  output y: 128*V = linear(x, 128*V, support=3)", False),
+        ("O(2)", "set A  input x: V per A  output y: V per A = attention(x, x, x, A)", False),
+    ],
+)
+def test_auto_leaves_large_products_and_convolutions_to_xla(group, body, is_native):
+    model = emlpc.compile_source(f"model M over {group} {{ {body} }}")
+    assert predicts_faster_natively(model.network.graph) == is_native
