@@ -15,6 +15,8 @@ from emlpc.cli.reading import read_model
 from emlpc.model import Model
 from emlpc.system.folders import write_package
 
+_KIM_LIBRARY = "libkim-api-portable-model.so"  # which the Makefile of the LAMMPS target makes
+
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", help="a .emlp file, or a checkpoint")
@@ -40,7 +42,7 @@ def run(args: Namespace) -> int:
         files, memory = _built(model, trained, folder, args)
     if args.timings:
         print(*(f"{stage}: {time:.3f} s" for stage, time in seconds.items()), sep="\n", file=sys.stderr)
-    write_package(folder, files)
+    write_package(folder, files, [_KIM_LIBRARY] if args.target == "lammps" else [])
     if trained is None and args.target in ("onnx", *pipeline.C_TARGETS):
         note = f"{next(iter(files))} holds initial, untrained weights; build a checkpoint for trained ones"
         print(f"note: {note}", file=sys.stderr)

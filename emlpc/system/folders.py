@@ -1,7 +1,7 @@
 """Writing a built package: the whole folder at once, with the user's own files in it kept."""
 
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from random import Random
@@ -15,8 +15,11 @@ _MANIFEST = ".emlpc"  # lists the files that emlpc wrote in a folder
 _PATIENCE_SECONDS = 10.0  # for another run that is writing the same folder
 
 
-def write_package(folder: Path, contents: Mapping[str, bytes]) -> None:
-    """Swap in the whole folder at once. Files that a user added to an earlier build are kept."""
+def write_package(folder: Path, contents: Mapping[str, bytes], products: Sequence[str] = ()) -> None:
+    """Swap in the whole folder at once. Files that a user added to an earlier build are kept.
+
+    `products` are what the user will compile there. The next build removes them, as they would be stale.
+    """
     with writing(folder):
         target = folder.resolve()
         _refuse_working_directory(folder, target)
@@ -24,7 +27,7 @@ def write_package(folder: Path, contents: Mapping[str, bytes]) -> None:
         while monotonic() < deadline:
             with staging(target, folder=True) as staged:
                 if not staged.is_contested:
-                    _swap(folder, target, contents, staged)
+                    _swap(folder, target, contents, products, staged)
                     return
             sleep(Random().uniform(0.02, 0.2))  # two runs that each gave way must not meet again
     hint = "wait for it to finish, or choose another folder with `-o`"
@@ -41,9 +44,11 @@ def _refuse_working_directory(folder: Path, target: Path) -> None:
             raise Fault(Code.UNWRITABLE_OUTPUT, message, hint)
 
 
-def _swap(folder: Path, target: Path, contents: Mapping[str, bytes], staged: Staging) -> None:
+def _swap(
+    folder: Path, target: Path, contents: Mapping[str, bytes], products: Sequence[str], staged: Staging
+) -> None:
     added = _added_files(folder, target, contents) if target.exists() else []
-    manifest = "".join(f"{name}\n" for name in contents)
+    manifest = "".join(f"{name}\n" for name in (*contents, *products))
     for name, content in {**contents, _MANIFEST: manifest.encode()}.items():
         (staged.new / name).write_bytes(content)
     for path in added:

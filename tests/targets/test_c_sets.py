@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import emlpc
+from emlpc.ir.sets import Listed
 from emlpc.samples.batches import split
 from emlpc.symmetries import as_given, random_sample, with_sorted_edges
 from emlpc.verify import perturbed
@@ -40,9 +41,18 @@ def cluster(count, rng):
 
 def worst_error(program, samples, wanted):
     members, arrays = program.batch(samples)
+    interface = program.interface
+    listed = [name for name, one in interface.sets.items() if isinstance(one, Listed)]
+    orders = {name: np.argsort(arrays[f"{name}.target"]) for name in listed}  # a caller must sort them
+    for name, order in orders.items():
+        inputs = [f"in_{key}" for key, port in interface.inputs.items() if port.per == name]
+        members |= {key: members[key][order] for key in (f"{name}_source", f"{name}_target", *inputs)}
     status, outputs = program.apply(members)
     assert status == "OK"
-    found = [with_sorted_edges(program.graph, y) for y in split(program.interface, arrays, outputs)]
+    for name, port in interface.outputs.items():
+        if port.per in orders:
+            outputs[name] = outputs[name][np.argsort(orders[port.per])]
+    found = [with_sorted_edges(program.graph, y) for y in split(interface, arrays, outputs)]
     return np.max([relative(*([y[k] for y in side] for side in (found, wanted))) for k in outputs])
 
 

@@ -104,6 +104,17 @@ def test_forces_that_are_not_the_gradient_are_refused():
     assert "kim_model.c" in pipeline.emit(model.only("energy").network.graph, "lammps")
 
 
+def test_a_new_build_removes_the_library_that_was_compiled_from_the_old_one(tmp_path):
+    model, saved, folder = potential(ONE_LAYER), tmp_path / "saved.safetensors", tmp_path / "built"
+    model.save(saved, perturbed(model, np.random.default_rng(0), np.float32))
+    command = ["build", str(saved), "--target", "lammps", "-o", str(folder)]
+    assert main(command) == 0
+    [library] = re.findall(r"^(\S+):", (folder / "Makefile").read_text(), re.M)
+    write(folder, {library: b"old weights", "notes.txt": b"mine"})
+    assert main(command) == 0
+    assert (folder / "notes.txt").exists() and not (folder / library).exists()
+
+
 def test_labels_become_the_names_of_species():
     def codes(labels):
         return species_codes(LocalEnergy(potential(ONE_LAYER, labels=labels).network.graph, "energy"))
