@@ -52,21 +52,24 @@ def _calls(args: Namespace, width: int, jump: float) -> Iterator[list[str]]:
         )
         return [name, *times, duration(figures["first"])]
 
+    def peer(name: str, module: str, setting: str, **options: float) -> list[str]:
+        try:
+            return row(
+                name, _measured(args, f"peers.{module}", args.mace, setting=setting, options=options, **job)
+            )
+        except SystemExit:  # symmetrix-xl gives up on a build that takes ten minutes
+            return [name, "failed", *[""] * 4]
+
     yield row("emlpc", ours)
     if not args.mace:
         return
-    for profile in "speed", "capacity":
+    for profile in args.profiles:
         for skin in [0.0] if jump else [0.5, 0.05]:
-            options = {"width": width, "skin": skin}
-            theirs = _measured(
-                args, "peers.symmetrix_mace", args.mace, setting=profile, options=options, **job
+            yield peer(
+                f"symmetrix-xl, {profile}, skin {skin} Å", "symmetrix_mace", profile, width=width, skin=skin
             )
-            yield row(f"symmetrix-xl, {profile}, skin {skin} Å", theirs)
     for setting in args.torch if jump else []:  # it searches at every call
-        theirs = _measured(
-            args, "peers.mace_torch", args.mace, setting=setting, options={"width": width}, **job
-        )
-        yield row(f"mace-torch, {setting}", theirs)
+        yield peer(f"mace-torch, {setting}", "mace_torch", setting, width=width)
 
 
 def _large(args: Namespace) -> Iterator[list[str]]:
@@ -117,7 +120,8 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", help=f"some of {', '.join(_PARTS)}; by default all")
     parser.add_argument("--mace", help="an interpreter that has mace-torch and symmetrix-xl")
     parser.add_argument("--widths", nargs="+", type=int, default=[32, 128], help="MACE's copies")
-    parser.add_argument("--torch", nargs="*", default=["eager", "script", "compile"], help="its settings")
+    parser.add_argument("--profiles", nargs="*", default=["speed", "capacity"], help="of symmetrix-xl")
+    parser.add_argument("--torch", nargs="*", default=["eager", "script", "compile"], help="of mace-torch")
     parser.add_argument("--seconds", type=float, default=5.0, help="for each measurement")
     args = parser.parse_args()
     if unknown := set(args.parts) - set(_PARTS):

@@ -15,7 +15,7 @@ from emlpc.ir import blocks
 from emlpc.ir.bases import Dense, Orbits, Stencil
 from emlpc.ir.blocks import Block, BlockGraph
 from emlpc.ir.sets import Edges
-from emlpc.native.toolchain import find_compiler, required_compiler
+from emlpc.native.toolchain import Compiler, Unit, find_compiler, library, required_compiler
 
 Engine: TypeAlias = Literal["jax", "native"]
 
@@ -35,10 +35,7 @@ def chosen_engine(engine: str, native_is_faster: bool) -> Engine:
         return "native"
     if engine == "jax" or not native_is_faster or not _has_one_cpu_device():
         return "jax"
-    if find_compiler() is None:
-        _say_that_there_is_no_compiler()
-        return "jax"
-    return "native"
+    return "native" if _can_build(find_compiler()) else "jax"
 
 
 def predicts_faster_natively(graph: BlockGraph) -> bool:
@@ -88,9 +85,15 @@ def has_convolution(graph: BlockGraph) -> bool:
 
 
 @cache
-def _say_that_there_is_no_compiler() -> None:
-    message = "no C compiler was found, so JAX is used; with gcc or clang, the native engine would be faster"
-    logging.getLogger("emlpc").warning("%s", message)
+def _can_build(compiler: Compiler | None) -> bool:
+    """Whether a trivial library links and loads. If not, that is said once."""
+    try:
+        library([Unit("int works;", ())])
+    except Fault as fault:
+        problem = "no C compiler was found" if compiler is None else fault.diagnostics[0].message
+        logging.getLogger("emlpc").warning("%s; so JAX is used, where native code would be faster", problem)
+        return False
+    return True
 
 
 def _has_one_cpu_device() -> bool:

@@ -1,6 +1,7 @@
 """`predict`, `Calculator` and `bind` give the same on both engines, and `auto` chooses between them."""
 
 import json
+import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -147,6 +148,8 @@ def test_a_calculator_has_one_program_and_forgets_its_history():
     np.testing.assert_array_equal(atoms.get_stress(), fresh.get_stress(atoms))
     np.testing.assert_array_equal(atoms.get_forces(), fresh.get_forces(atoms))
     assert len(calculator._runners) == 1
+    atoms.rattle(0.01)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(atoms)).get_forces(), atoms.get_forces())
 
 
 WITHOUT_JAX = """

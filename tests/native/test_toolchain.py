@@ -52,12 +52,12 @@ def test_a_cache_that_cannot_be_written_is_done_without(runs, tmp_path):
 
 def test_without_a_compiler_auto_is_jax_and_says_so_once(monkeypatch, caplog):
     monkeypatch.setenv("CC", "no-such-compiler")
-    choice._say_that_there_is_no_compiler.cache_clear()
+    choice._can_build.cache_clear()
     model, params = with_weights(SOURCE)
     for _ in range(2):
         np.testing.assert_array_equal(emlpc.predict(model, params, DATA)["y"], 2 * DATA["x"])
     [message] = caplog.messages
-    assert "no C compiler was found, so JAX is used" in message
+    assert "no C compiler was found; so JAX is used" in message
     for call in (
         model.native,
         lambda: model.bind(params),
@@ -68,7 +68,7 @@ def test_without_a_compiler_auto_is_jax_and_says_so_once(monkeypatch, caplog):
 
 
 @needs_compiler
-def test_a_compiler_that_fails_is_quoted(monkeypatch, tmp_path):
+def test_a_compiler_that_fails_is_quoted_and_auto_does_without(monkeypatch, tmp_path, caplog):
     script = tmp_path / "cc"
     real = shlex.quote(toolchain.required_compiler().command[0])
     answers_questions = f'case "$*" in *-dM*) exec {real} "$@";; esac'
@@ -77,3 +77,6 @@ def test_a_compiler_that_fails_is_quoted(monkeypatch, tmp_path):
     monkeypatch.setenv("CC", shlex.quote(str(script)))
     with pytest.raises(emlpc.CompileError, match=r"(?s)E0405.*error: the disk is full.*the engine `jax`"):
         emlpc.predict(*with_weights(SOURCE), DATA, engine="native")
+    assert choice.chosen_engine("auto", True) == choice.chosen_engine("auto", True) == "jax"
+    [message] = caplog.messages
+    assert "the disk is full; so JAX is used" in message

@@ -202,7 +202,7 @@ def test_a_run_resumes_on_the_engine_that_began_it(tmp_path):
 def test_without_a_compiler(tmp_path, monkeypatch, caplog):
     run_of(tmp_path / "begun", LINE, lines(20), epochs=2, engine="native")
     monkeypatch.setenv("CC", str(tmp_path / "absent"))
-    choice._say_that_there_is_no_compiler.cache_clear()
+    choice._can_build.cache_clear()
     for _ in range(2):
         assert run_of(tmp_path / "auto", LINE, lines(20), epochs=2).settings.engine == "jax"
     assert caplog.text.count("no C compiler") == 1

@@ -18,7 +18,7 @@ from emlpc.samples.batches import padded_size
 from emlpc.samples.edges import TooManyEdges
 from emlpc.samples.interface import SampleError
 from emlpc.samples.preparing import Sample, Search, prepare, search_afresh
-from emlpc.samples.structures import Structure, given_ports, same_key
+from emlpc.samples.structures import Structure, given_ports, periodic_cell, same_key
 from emlpc.system.extras import require_extra
 from emlpc.training.samples.dataset import located
 from emlpc.training.samples.periodicity import warn_of_lost_images
@@ -84,6 +84,10 @@ class Calculator(AseCalculator):
         self._asked_before: set[str] = set()
         self._other_inputs: dict[str, Array] = {}
         self._has_warned = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Compiled code cannot be pickled."""
+        return self.__dict__ | {"_runners": {}}
 
     def _get_name(self) -> str:
         return "emlpc"
@@ -176,7 +180,7 @@ class Calculator(AseCalculator):
 
     def _is_stress_of_the_box(self, stress: Array) -> bool:
         """Whether one that nobody asked for can be kept as it is, with no second run and no warning."""
-        return bool(self.atoms.pbc.all() and self.atoms.cell.rank == 3 and np.isfinite(stress).all())
+        return bool(periodic_cell(self.atoms).any(1).all() and np.isfinite(stress).all())
 
     def _in_its_box(self, sample: Sample) -> Sample:
         """The model's cell has no volume for a slab, whose stress ASE takes over its box, vacuum and all."""
