@@ -16,6 +16,7 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from typing import Any
 
+from benchmarks.launches import MLIP_SETTINGS
 from benchmarks.paper import TASKS
 from benchmarks.timing import duration, print_table, ratio, run_python
 
@@ -26,7 +27,9 @@ and `python -m benchmarks.gpu --rehearse` tries this script on the CPU."""
 
 _TESTS = "tests/compiler/test_gpu_form.py", "tests/targets/test_platforms.py"
 _MORE_TESTS = "tests/compiler/test_examples.py", "tests/targets/test_jax_tools.py"
-_SMALL = {"mace": {"width": 2, "frames": 1}, "tagger": {"depth": 1}} | {task: {"width": 12} for task in TASKS}
+# For a rehearsal. Much narrower, and the paper's models would lose parts of their outputs.
+_SMALL = {"O(5)": {"width": 12}, "inertia": {"width": 128}, "Lorentz": {"width": 32}}
+_SMALL |= {"mace": {"width": 2, "frames": 1}, "tagger": {"depth": 1}}
 _DEVICE = (
     "import jax, json; d = jax.devices()[0]; print(json.dumps([d.platform, d.device_kind, jax.__version__]))"
 )
@@ -35,7 +38,7 @@ _DEVICE = (
 def _peers(task: str, args: Namespace) -> dict[str, dict[str, str]]:
     """Each one's name in the job, and its interpreter if it has its own."""
     if task == "mace":
-        return {f"mlip, {k}": {"who": k, "python": args.mlip} for k in ("e3j", "e3nn") if args.mlip}
+        return {f"mlip, {k}": {"who": k, "python": args.mlip} for k in MLIP_SETTINGS if args.mlip}
     if task == "tagger":
         return {f"by hand, {layout}": {"who": layout} for layout in ("padded", "joined")}
     names = ["mlp, batch first", "mlp, batch last", *["emlp"] * bool(find_spec("emlp"))]

@@ -16,6 +16,7 @@ from benchmarks import h100
 from benchmarks.paper import TASKS
 from benchmarks.timing import print_table, ratio, run_python
 
+MLIP_SETTINGS = "e3nn", "e3nn_symmetric", "e3j"  # its ways to take the symmetric contraction
 _PARTS = "paper", "tagger", "mace", "crystal"
 _HEADER = ["launches", "over the last row's", "GFLOP", "over", "temporary memory", "over"]
 
@@ -64,7 +65,7 @@ def main() -> None:
         print_table(["one attention layer", *_HEADER], _rows(ways))
     if "mace" in parts:
         costs = _forms(task="mace")
-        for setting in ("e3nn", "e3j") if args.mlip else ():
+        for setting in MLIP_SETTINGS if args.mlip else ():
             costs[f"mlip, {setting}"] = compiled(python=args.mlip, task="mace", who=setting)
         print_table(["MACE at 128 copies, 32 molecules", *_HEADER], _rows(costs))
     if "crystal" in parts:
