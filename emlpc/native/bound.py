@@ -89,7 +89,7 @@ class BoundModel:
         if len({part.shape[:-1] for part in parts}) > 1:
             leading = np.broadcast_shapes(*(part.shape[:-1] for part in parts))
             parts = [np.broadcast_to(part, (*leading, part.shape[-1])) for part in parts]
-        return np.concatenate(parts, -1) if parts else np.zeros(0)
+        return np.concatenate(parts, -1)
 
 
 def _real(values: Any) -> Array:

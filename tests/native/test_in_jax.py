@@ -150,3 +150,43 @@ def test_it_refuses_to_be_lowered_for_a_gpu(rows):
     model, params = rows
     with pytest.raises(NotImplementedError, match="runs only on a CPU"):
         model.native().apply.trace(params, normal(9, 5)).lower(lowering_platforms=("cuda",))
+
+
+RARE = {
+    "lattice": """model M over C(4) {
+      set Pixel = lattice(4, 4)
+      input x: Scalar per Pixel
+      let h = convolve(x, 2*Regular, 3) |> tanh |> dropout(0.3)
+      output y: Scalar per Pixel = linear(h, Scalar)
+      output z: Scalar = linear(mean(h, Pixel), Scalar)
+    }""",
+    "constant": "model M over O(2) { input x: V  output y: 2*Scalar = tanh(param(2*Scalar, init=0.3)) }",
+    "unused input": "model M over O(2) { input x: V  input w: V  output y: V = 2*x  output z: V = 2*x }",
+    "many sites": """model M over S(40) {
+      input x: 2*V
+      output y: V = x |> linear(3*V) |> tanh |> dropout(0.3) |> linear(V)
+    }""",
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", RARE)
+def test_rarer_shapes_of_model(name, x64):
+    model, params = with_weights(RARE[name])
+
+    def gradients(apply):
+        return jax.value_and_grad(lambda *args: loss(apply(*args, key=jax.random.key(KEY))), (0, 1))
+
+    for count in 9, 1, 0:
+        x = normal(count, model.input_rep.size)
+        assert_agree(lambda apply, x=x: gradients(apply)(params, x), model)
+        np.testing.assert_allclose(model.bind(params)(x), model.apply(params, x), atol=1e-5)
+
+
+@pytest.mark.slow
+def test_half_precision_and_no_jit(rows):
+    model, params = rows
+    half = {name: jnp.asarray(w, jnp.bfloat16) for name, w in params.items()}
+    assert model.native().apply(half, normal(9, 5)).dtype == jnp.bfloat16
+    with jax.disable_jit():
+        assert_agree(lambda apply: apply(params, normal(9, 5)), model, 1e-5)
