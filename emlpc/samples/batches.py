@@ -126,6 +126,8 @@ def unpadded(interface: Interface, samples: Sequence[Sample]) -> dict[str, Array
 def pad_rows(parts: Sequence[Array], size: int, fill: float = 0) -> Array:
     """The parts one after another, and then `fill`, up to `size` rows."""
     rows = np.concatenate(parts)
+    if len(rows) == size:
+        return rows
     return np.concatenate([rows, np.full((size - len(rows), *rows.shape[1:]), fill, rows.dtype)])
 
 

@@ -104,17 +104,15 @@ class Loop:
             raise Fault(Code.TRAINING, message, "to start a new run from its weights, give it as FILE")
 
     def finish(self, run: Run, best: Weights) -> Weights:
-        """Go on from `run`, and return the weights that had the least validation loss.
-
-        Each round starts from the snapshot before it, so it cannot tell whether the run was resumed.
-        """
+        """Go on from `run`, and return the weights that had the least validation loss."""
+        state = self.stepper.restore(run)
         clock = self._clock(run)
         kept = run, best  # one variable, so that an interrupt never finds half of it updated
         next_save = 0.0
         try:
             while (step := run.history[-1].step) < self.batches.steps:
                 stop = min(self._round_end(step, clock), self.batches.steps)
-                state, losses = self._round(self.stepper.restore(run), range(step, stop))
+                state, losses = self._round(state, range(step, stop))
                 if _has_diverged(state, losses, run.history[0].training):
                     cause = None
                     if not _is_finite(state, losses):

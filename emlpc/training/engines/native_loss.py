@@ -1,6 +1,6 @@
 """The loss and its gradient as tensors, so that they fuse with the model. It equals that of `jax_loss.py`.
 
-Beside the model's own arguments, each scored output has up to three, which `loss_arguments` makes:
+Beside the model's own arguments, each scored output has up to three, which `native_arguments.py` makes:
 
     NAME/values     its data, with 0 for what is missing
     NAME/factors    on each entry's error: 0 if it is missing, and 1 / elements for a sum over a set
@@ -9,7 +9,6 @@ Beside the model's own arguments, each scored output has up to three, which `los
 
 from collections.abc import Iterator, Mapping
 from functools import reduce
-from typing import Any
 
 import numpy as np
 
@@ -24,8 +23,7 @@ from emlpc.ir.tensors import Tensor
 from emlpc.loops.simplify import Results, transformed
 from emlpc.lower.reverse import gradients
 from emlpc.training.features import Change
-from emlpc.training.objective import SHARE, Objective, fibres_of
-from emlpc.training.sets.objective import SampleObjective
+from emlpc.training.objective import Objective, fibres_of
 
 LOSS = "/loss"  # among the results. No port or weight has a name that starts so.
 
@@ -49,46 +47,6 @@ def loss_results(
     total = loss + objective.settings.penalty * _sum(w * w for w in relaxed) if relaxed else loss
     slopes = gradients(total.tensor, list(weights.values()))
     return {LOSS: loss.tensor} | dict(zip(map(gradient_name, weights), slopes, strict=True))
-
-
-def change_arguments(changes: Mapping[str, Change]) -> dict[str, Array]:
-    """They depend on the data. As arguments, they leave the compiled code the same."""
-    arrays = {f"/gain/{name}": np.array(change.gain) for name, change in changes.items()}
-    responses = {name: change.response for name, change in changes.items()}
-    return arrays | {f"/response/{name}": x for name, x in responses.items() if x is not None}
-
-
-@np.errstate(over="ignore", invalid="ignore")  # the loss will show it
-def loss_arguments(objective: Objective, stacked: Any) -> dict[str, Array]:
-    """The arrays of a chunk as the program names them, with a first axis that counts batches."""
-    if not isinstance(objective, SampleObjective):
-        return _row_arguments(objective, stacked)
-    arrays = {name: x[:, 0] for name, x in stacked.arrays.items()}  # of the only device
-    for name, target in stacked.targets.items():
-        values, shares, elements = (x[:, 0] for x in target)
-        shares = shares * objective.scored[name].weight
-        if name in objective.logits:
-            positions = objective.logits[name]
-            chosen = positions[np.arange(len(positions)), values.astype(np.intp)]
-            arrays[f"{name}/shares"] = np.zeros((*values.shape[:-1], positions.size), shares.dtype)
-            np.put_along_axis(arrays[f"{name}/shares"], chosen, shares, -1)
-        else:
-            arrays[f"{name}/values"], arrays[f"{name}/shares"] = values, shares
-            arrays[f"{name}/factors"] = (shares > 0) / elements
-    return arrays
-
-
-def _row_arguments(objective: Objective, stacked: Mapping[str, Array]) -> dict[str, Array]:
-    arrays = {name: stacked[name] for name in objective.model.inputs}
-    for name, scored in objective.scored.items():
-        wanted, row_shares = stacked[name], stacked[SHARE][..., None] * scored.weight
-        if name in objective.logits:  # `wanted` is one-hot already
-            arrays[f"{name}/shares"] = wanted * (row_shares / len(objective.logits[name]))
-        else:
-            present = ~np.isnan(wanted)
-            arrays[f"{name}/values"], arrays[f"{name}/factors"] = np.where(present, wanted, 0), present
-            arrays[f"{name}/shares"] = np.broadcast_to(row_shares / max(wanted.shape[-1], 1), wanted.shape)
-    return arrays
 
 
 def _to_model(changes: Mapping[str, Change], weights: Mapping[str, Tensor]) -> dict[str, Tensor]:

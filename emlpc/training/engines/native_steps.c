@@ -6,8 +6,8 @@ typedef uint32_t words __attribute__((vector_size(8 * sizeof(uint32_t))));
 
 /* One dropout layer. An entry is dropped if its hash is below `threshold`, and is otherwise `kept`. */
 struct mask {
-  real *values; /* with room for whole `words` */
-  ptrdiff_t count;
+  real *values;         /* with room for whole `words` */
+  ptrdiff_t set, width; /* its rows' place among the call's sizes, and the entries of one row */
   uint32_t stream, threshold;
   double kept;
 };
@@ -20,8 +20,10 @@ struct schedule {
 struct chunk {
   int (*run)(const struct call *, int thread);
   int (*bad_index)(const struct call *);
-  void *const *arrays; /* for each batch, the `width` arrays of the program's call */
-  ptrdiff_t width, batches;
+  void *const *arrays;    /* for each batch, the `array_count` arrays of the program's call, */
+  const ptrdiff_t *sizes; /* and its `size_count` sizes */
+  ptrdiff_t array_count, size_count;
+  ptrdiff_t batches, done;
   const struct mask *masks;
   ptrdiff_t mask_count;
   uint32_t seed, first_step;
@@ -35,11 +37,13 @@ struct chunk {
 #define MIX(x) (x ^= x >> 16, x *= 0x85ebca6bu, x ^= x >> 13, x *= 0xc2b2ae35u, x ^= x >> 16)
 
 /* An entry depends only on the seed, the step, the layer and its own place. */
-static void draw(const struct mask *mask, uint32_t seed, uint32_t step, int thread, int threads) {
+static void draw(const struct mask *mask, const struct call *call, uint32_t seed, uint32_t step, int thread) {
+  const int threads = call->threads;
   uint32_t inner = seed + 1, outer = step + 1;
   MIX(inner), inner += mask->stream, MIX(inner), MIX(outer);
   inner += outer, MIX(inner), outer += inner, MIX(outer);
-  const ptrdiff_t blocks = (mask->count + 7) / 8, stop = 8 * share_start(blocks, thread + 1, threads);
+  const ptrdiff_t blocks = (call->sizes[mask->set] * mask->width + 7) / 8;
+  const ptrdiff_t stop = 8 * share_start(blocks, thread + 1, threads);
   typedef real reals __attribute__((vector_size(8 * sizeof(real)), aligned(sizeof(real)), may_alias));
   for (ptrdiff_t at = 8 * share_start(blocks, thread, threads); at < stop; at += 8) {
     words hash = ((words){0, 1, 2, 3, 4, 5, 6, 7} + (uint32_t)at) ^ inner;
@@ -81,20 +85,24 @@ static void update(const struct chunk *chunk, struct schedule now, int thread, i
   }
 }
 
-/* The team's `arrays` is the chunk. It gives -1 for a bad index, or the status of a table that failed;
-   the weights are then as they were before that batch. */
+/* The team's `arrays` is the chunk. It goes on from the batch `done`, and stops before one that fails:
+   it then gives -1 for a bad index, or the program's status for a table. */
 __attribute__((visibility("default"))) int take_steps(const struct call *team, int thread) {
-  const struct chunk *chunk = (const struct chunk *)team->arrays;
+  struct chunk *chunk = (struct chunk *)team->arrays;
   struct call call = *team;
-  for (ptrdiff_t k = 0; k < chunk->batches; k++) {
-    call.arrays = chunk->arrays + k * chunk->width;
+  const ptrdiff_t first = chunk->done;
+  meet(team);
+  for (ptrdiff_t k = first; k < chunk->batches; k++) {
+    call.arrays = chunk->arrays + k * chunk->array_count;
+    call.sizes = chunk->sizes + k * chunk->size_count;
     if (chunk->bad_index(&call)) return -1;
     for (ptrdiff_t m = 0; m < chunk->mask_count; m++)
-      draw(&chunk->masks[m], chunk->seed, chunk->first_step + (uint32_t)k, thread, team->threads);
+      draw(&chunk->masks[m], &call, chunk->seed, chunk->first_step + (uint32_t)k, thread);
     if (chunk->mask_count) meet(team);
     const int status = chunk->run(&call, thread);
     if (status) return status;
     if (chunk->schedule) update(chunk, chunk->schedule[k], thread, team->threads);
+    if (thread == 0) chunk->done = k + 1;
     meet(team);
   }
   return 0;

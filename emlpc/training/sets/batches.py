@@ -10,9 +10,7 @@ import numpy as np
 from emlpc.algebra.matrices import Array
 from emlpc.backends.interface import interface_of
 from emlpc.ir.block_rules import block_sets
-from emlpc.ir.sets import Listed
-from emlpc.samples.batches import join, pad_rows, totals
-from emlpc.samples.edges import EdgeList
+from emlpc.samples.batches import join, pad_rows
 from emlpc.samples.preparing import Sample
 from emlpc.training.batches import Chunk, map_arrays
 from emlpc.training.fields import Arrays
@@ -35,19 +33,13 @@ class _Bin(NamedTuple):
 
 
 class SampleBatches:
-    """The data is in the network's units. Training has one padded shape or two, and validation has one.
-
-    For the native engine nothing is padded, a chunk is one batch, and listed edges are sorted by target.
-    """
+    """The data is in the network's units. Training has one padded shape or two, and validation has one."""
 
     def __init__(self, objective: SampleObjective, data: Dataset, held_out: Dataset, devices: int) -> None:
         self.objective, self.devices = objective, devices
         self.interface = interface_of(objective.graph)
         self.data: list[Pair] = list(zip(data.samples, data.targets, strict=True))
         self.held_out: list[Pair] = list(zip(held_out.samples, held_out.targets, strict=True))
-        self._is_padded = objective.settings.engine == "jax"
-        if not self._is_padded:
-            self.data, self.held_out = (list(map(self._by_target, own)) for own in (self.data, self.held_out))
         self._slots = {  # every batch's table has room for the largest sample
             f"{name}.slot": max(sample.counts[name] for sample in [*data.samples, *held_out.samples]) or 1
             for name in self.interface.tabled
@@ -90,26 +82,12 @@ class SampleBatches:
         samples = ceil(packing.table.shape[1] / self.devices)
         return {"batch": samples} | dict(zip(self.interface.sets, budget, strict=True)) | self._slots
 
-    def _by_target(self, pair: Pair) -> Pair:
-        sample, targets = pair
-        inputs, targets, edges = dict(sample.inputs), dict(targets), dict(sample.edges)
-        for name, definition in self.interface.sets.items():
-            if not isinstance(definition, Listed):
-                continue
-            order = np.argsort(edges[name].target, kind="stable")
-            edges[name] = EdgeList(edges[name].source[order], edges[name].target[order])
-            for values, ports in (inputs, self.interface.inputs), (targets, self.interface.outputs):
-                values.update(
-                    {key: values[key][order] for key in values if key in ports and ports[key].per == name}
-                )
-        return sample._replace(inputs=inputs, edges=edges), targets
-
     def _chunk_length(self, shape: Sizes) -> int:
-        if not self._is_padded:
-            return 1
+        return min(max(_WORK // self._activations(shape), 1), _MOST_STEPS)
+
+    def _activations(self, shape: Sizes) -> int:
         sets = block_sets(self.objective.graph)
-        work = sum(block.shape.size * shape.get(per or "", shape["batch"]) for block, per in sets.items())
-        return min(max(_WORK // work, 1), _MOST_STEPS)
+        return sum(block.shape.size * shape.get(per or "", shape["batch"]) for block, per in sets.items())
 
     def _bin(self, step: int) -> _Bin:
         epoch, place = divmod(step, self.steps_per_epoch)
@@ -120,12 +98,14 @@ class SampleBatches:
         return self._epoch[1][place]
 
     def _training_batch(self, step: int, shape: Sizes) -> SampleBatch:
-        members = self._bin(step).members
-        pairs = {k: self.data[k] for k in members.tolist() if k != EMPTY}
+        return self._batch(self._bin(step).members, self._training_pairs(step), shape, self._shares)
+
+    def _training_pairs(self, step: int) -> dict[int, Pair]:
+        pairs = {k: self.data[k] for k in self._bin(step).members.tolist() if k != EMPTY}
         if self.objective.settings.augment:
             rng = np.random.default_rng([self.objective.settings.seed, 2, step])
             pairs = {k: self._moved(pair, rng) for k, pair in pairs.items()}
-        return self._batch(members, pairs, shape, self._shares)
+        return pairs
 
     def _each_once(self, numbers: range) -> Iterator[Chunk]:
         """Chunks that hold each of these measured samples once. Their losses add up to the mean."""
@@ -157,9 +137,7 @@ class SampleBatches:
         parts = []
         for device in range(self.devices):
             own = [pairs[k] for k in members[device :: self.devices].tolist() if k in pairs]
-            samples = [sample for sample, _ in own]
-            shape = shape if self._is_padded else totals(samples) | self._slots
-            arrays = join(self.interface, samples, shape)
+            arrays = join(self.interface, [sample for sample, _ in own], shape)
             targets = {name: self._target(name, own, shape, share) for name, share in shares.items()}
             parts.append(SampleBatch(arrays, targets))
         return map_arrays(lambda *arrays: self._rounded(np.stack(arrays)), *parts)

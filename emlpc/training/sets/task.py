@@ -22,6 +22,7 @@ from emlpc.training.samples.units import sample_in_network_units, target_in_netw
 from emlpc.training.scalers import IDENTITY, Observed
 from emlpc.training.scoring import Compared
 from emlpc.training.sets.batches import SampleBatches
+from emlpc.training.sets.joined import JoinedBatches
 from emlpc.training.sets.objective import SampleObjective
 from emlpc.training.sets.observing import observe_samples
 from emlpc.training.sets.outputs import scored_outputs, summed_sets
@@ -137,7 +138,8 @@ class SampleTask:
             raise Fault(Code.TRAINING, message, "give `--validation` a larger fraction, or 0, or a file")
         cut = model.only(*scored).network.graph
         objective = SampleObjective(model, settings, self.logits(data), cut, scored)
-        batches = SampleBatches(objective, data, validation, devices)
+        kind = JoinedBatches if settings.engine == "native" else SampleBatches
+        batches = kind(objective, data, validation, devices)
         return Prepared(objective, batches, {}, partial(observe_samples, model.network.graph, data))
 
     def compare(
