@@ -8,6 +8,8 @@ NAMES = (
     "layers",
     "attention",
     "images",
+    "graphs",
+    "potentials",
     "sweep",
     "checking",
     "solving",
@@ -17,6 +19,7 @@ NAMES = (
     "torch_target",
     "onnx_target",
     "native_calls",
+    "kernels",
     "engines",
     "c_target",
 )

@@ -37,18 +37,23 @@ sys.exit("no step was taken")
 """
 
 
-def mace(args: Namespace) -> Iterator[list[object]]:
+def mace_turns(path: str | None) -> Iterator[int]:
     import emlpc
-    from benchmarks.fit_turns import fit_turns, step_times
+    from benchmarks.fit_turns import fit_turns
     from benchmarks.structures import MOLECULE_ELEMENTS, molecules
 
     model = emlpc.compile(EXAMPLES / "mace.emlp", elements=MOLECULE_ELEMENTS).only("energy", "forces")
-    frames, rng = molecules(args.frames), np.random.default_rng(0)
+    frames, rng = molecules(path), np.random.default_rng(0)
     for frame in frames:
         frame.info["energy"], frame.arrays["forces"] = rng.normal(), rng.normal(size=(len(frame), 3))
     loss = {"energy": "mse", "forces": "mse"}
-    turns = fit_turns(model, frames, "native", batch=len(frames), loss=loss)
-    [ours] = step_times([turns], args.clock, turns=20)
+    return fit_turns(model, frames, "native", batch=len(frames), loss=loss)
+
+
+def mace(args: Namespace) -> Iterator[list[object]]:
+    from benchmarks.fit_turns import step_times
+
+    [ours] = step_times([mace_turns(args.frames)], args.clock, turns=20)
     yield ["emlpc, native", duration(ours), ""]
     for setting in ("eager", "script") if args.mace else ():
         job = json.dumps({"frames": args.frames, "setting": setting})

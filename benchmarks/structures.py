@@ -63,7 +63,7 @@ def measure(
     if "atoms" in job:
         atoms = crystal(job["atoms"], job["elements"])
         atoms.calc = calculator(atoms, job["setting"], **job.get("options", {}))
-        call = _moving(atoms, job.get("jump", 0.0))
+        call = moving(atoms, job.get("jump", 0.0))
     else:
         call = training_step(molecules(job["frames"]), job["setting"])
     call()
@@ -81,7 +81,7 @@ def measure(
     print(json.dumps(figures | {"peak": _peak_bytes()}))
 
 
-def _moving(atoms: Atoms, jump: float) -> Call:
+def moving(atoms: Atoms, jump: float) -> Call:
     """The atoms go to and fro, so that no random numbers are timed."""
     step = 1e-4 * np.random.default_rng(0).normal(size=atoms.positions.shape) + [jump, 0, 0]
     steps = cycle([step, -step])
