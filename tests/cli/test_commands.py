@@ -153,7 +153,13 @@ def test_verify_tells_an_equivariant_model_from_a_relaxed_one(capsys):
 
 @pytest.mark.parametrize(
     "call",
-    [[], ["compile"], ["build"], ["build", "m.emlp", "--target", "c"], ["check", "m.emlp", "-D", "width"]],
+    [
+        [],
+        ["compile"],
+        ["build"],
+        ["build", "m.emlp", "--target", "fortran"],
+        ["check", "m.emlp", "-D", "width"],
+    ],
 )
 def test_a_wrong_call_has_the_status_2(call):
     with pytest.raises(SystemExit, match="2"):
