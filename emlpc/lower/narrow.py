@@ -148,10 +148,11 @@ def _coupling(op: Couple, sources: list[Frame | None], target: Frame | None) -> 
 
 def _with_tensor(op: Couple, tensor: Array) -> Couple:
     sizes = dict(zip(blocks.TENSOR_LABELS, tensor.shape, strict=True))
+    taken = set(sizes) if op.tensor is None else set(sizes) - {"path"}
 
     def spelt(labels: tuple[str, ...]) -> tuple[str, ...]:
-        """`out` may have named the copies."""
-        names = tuple("outputs" if label == "out" else label for label in labels)
+        """Copies or sites that had one of the tensor's labels, such as `out`, get another."""
+        names = tuple(f"other_{label}" if label in taken else label for label in labels)
         sizes.update(zip(names, (op.sizes[label] for label in labels), strict=True))
         return names
 

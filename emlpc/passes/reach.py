@@ -213,6 +213,9 @@ class Reach:
             weights = rng.normal(size=(count, len(peaks))) / np.where(peaks, peaks, 1)
             mixed = np.tensordot(weights, op.tensor, 1)
             operands += [mixed, [0, *(numbers[k] for k in blocks.TENSOR_LABELS[1:])]]
+        for label in fibres[wanted]:  # the result is constant along a label that nothing else has
+            if op.tensor is None and sum(label in labels for labels in fibres) == 1:
+                operands += [np.ones(op.sizes[label]), [numbers[label]]]
         found = np.einsum(*operands, [0, *(numbers[k] for k in fibres[wanted])], optimize=max(sizes) > 32)  # type: ignore[call-overload]
         return self._span(found.reshape(count, -1), self.floor)
 

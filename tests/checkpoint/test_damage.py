@@ -148,6 +148,19 @@ def test_mutated_files_build_or_are_refused(name, rounds, traced, tmp_path):
     assert outcomes == {"error", "built"}
 
 
+def test_a_coupling_without_its_tensor_sums_and_broadcasts_fibres(tmp_path):
+    description, arrays, version = unpack(save("tensors", path := tmp_path / "m"))
+    couplings = [op for op, key in places(description) if key == "tensor" and op[key] is not None]
+    assert couplings
+    for op in couplings:
+        tensor, op["tensor"] = op["tensor"], None
+        path.write_bytes(pack(description, arrays, version))
+        op["tensor"] = tensor
+        model, params = emlpc.load(path)
+        result = jax.eval_shape(model.apply, params, np.zeros((2, model.input_rep.size)))
+        assert result.shape == (2, model.output_rep.size)
+
+
 def test_no_text_in_a_file_becomes_code(tmp_path):
     content, built = save("sets", path := tmp_path / "m").read_bytes(), 0
     texts = {c[k] for c, k in places(unpack(path)[0]) if isinstance(c[k], str)}
