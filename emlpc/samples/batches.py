@@ -78,7 +78,7 @@ def join(interface: Interface, samples: Sequence[Sample], sizes: Mapping[str, in
     counts = {name: np.array([sample.counts[name] for sample in samples], int) for name in interface.sets}
     arrays = {"batch.real": pad_rows([np.ones(len(samples))], sizes["batch"])}
     for name, port in interface.inputs.items():
-        empty = np.zeros((0, port.size), np.int32 if port.labels else float)
+        empty = np.zeros((0, port.size), np.int32 if port.labels else np.float32)  # it widens no sample's
         arrays[name] = pad_rows(
             [empty, *(sample.inputs[name] for sample in samples)], sizes[port.per or "batch"]
         )
@@ -125,10 +125,9 @@ def unpadded(interface: Interface, samples: Sequence[Sample]) -> dict[str, Array
 
 def pad_rows(parts: Sequence[Array], size: int, fill: float = 0) -> Array:
     """The parts one after another, and then `fill`, up to `size` rows."""
-    rows = np.concatenate(parts)
-    if len(rows) == size:
-        return rows
-    return np.concatenate([rows, np.full((size - len(rows), *rows.shape[1:]), fill, rows.dtype)])
+    dtype = np.result_type(*{part.dtype for part in parts})
+    padding = np.full((size - sum(map(len, parts)), *parts[0].shape[1:]), fill, dtype)
+    return np.concatenate([*parts, padding])
 
 
 def _indices(parts: Sequence[Array], size: int, past_the_end: int) -> Array:

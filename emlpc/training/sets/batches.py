@@ -20,6 +20,7 @@ from emlpc.training.sets.packing import EMPTY, Packing, pack, pack_evenly
 
 _WORK = 2**24  # activations that a chunk should pass, to outweigh the time that its dispatch takes
 _MOST_STEPS = 32  # in one chunk
+_MOST_NUMBERS = 2**22  # of one chunk's inputs; copying more into one array costs more than a dispatch
 
 Sizes = Mapping[str, int]
 Pair = tuple[Sample, Arrays]  # a sample and its targets
@@ -38,7 +39,9 @@ class SampleBatches:
     def __init__(self, objective: SampleObjective, data: Dataset, held_out: Dataset, devices: int) -> None:
         self.objective, self.devices = objective, devices
         self.interface = interface_of(objective.graph)
-        self.data: list[Pair] = list(zip(data.samples, data.targets, strict=True))
+        # Rounding once spares each step a copy. Samples that will be moved are rounded after that.
+        samples = data.samples if objective.settings.augment else map(self._rounded_sample, data.samples)
+        self.data: list[Pair] = list(zip(samples, data.targets, strict=True))
         self.held_out: list[Pair] = list(zip(held_out.samples, held_out.targets, strict=True))
         self._slots = {  # every batch's table has room for the largest sample
             f"{name}.slot": max(sample.counts[name] for sample in [*data.samples, *held_out.samples]) or 1
@@ -83,7 +86,12 @@ class SampleBatches:
         return {"batch": samples} | dict(zip(self.interface.sets, budget, strict=True)) | self._slots
 
     def _chunk_length(self, shape: Sizes) -> int:
-        return min(max(_WORK // self._activations(shape), 1), _MOST_STEPS)
+        affordable = min(_WORK // self._activations(shape), _MOST_NUMBERS // self._input_numbers(shape))
+        return min(max(affordable, 1), _MOST_STEPS)
+
+    def _input_numbers(self, shape: Sizes) -> int:
+        ports = self.interface.inputs.values()
+        return sum(shape.values()) + sum(port.size * shape[port.per or "batch"] for port in ports)
 
     def _activations(self, shape: Sizes) -> int:
         sets = block_sets(self.objective.graph)
@@ -140,7 +148,7 @@ class SampleBatches:
             arrays = join(self.interface, [sample for sample, _ in own], shape)
             targets = {name: self._target(name, own, shape, share) for name, share in shares.items()}
             parts.append(SampleBatch(arrays, targets))
-        return map_arrays(lambda *arrays: self._rounded(np.stack(arrays)), *parts)
+        return map_arrays(lambda *arrays: self._rounded(_stacked(*arrays)), *parts)
 
     def _target(self, name: str, pairs: Sequence[Pair], shape: Sizes, share: float) -> Target:
         port, summed = self.interface.outputs[name], self.objective.scored[name].summed
@@ -158,7 +166,11 @@ class SampleBatches:
 
     def _rounded(self, values: Array) -> Array:
         with np.errstate(over="ignore"):
-            return values.astype(self.objective.settings.dtype) if values.dtype.kind == "f" else values
+            is_real = values.dtype.kind == "f"
+            return values.astype(self.objective.settings.dtype, copy=False) if is_real else values
+
+    def _rounded_sample(self, sample: Sample) -> Sample:
+        return sample._replace(inputs={name: self._rounded(x) for name, x in sample.inputs.items()})
 
     def _moved(self, pair: Pair, rng: np.random.Generator) -> Pair:
         """Under a random group element. Edges stay, since a search needs a group that keeps lengths."""
@@ -174,4 +186,9 @@ class SampleBatches:
 
 def _chunk(batches: Sequence[SampleBatch], length: int) -> Chunk:
     unused = [batches[0]] * (length - len(batches))
-    return Chunk(map_arrays(lambda *arrays: np.stack(arrays), *batches, *unused), len(batches))
+    return Chunk(map_arrays(_stacked, *batches, *unused), len(batches))
+
+
+def _stacked(*arrays: Array) -> Array:
+    """A lone array is not copied."""
+    return np.stack(arrays) if len(arrays) > 1 else arrays[0][None]

@@ -61,9 +61,9 @@ class JoinedBatches(SampleBatches):
             yield self._joined(batches[start : start + self._length], shares)
 
     def _joined_length(self) -> int:
-        shape, inputs = self.shapes[0], self.interface.inputs.values()
-        numbers = sum(shape.values()) + sum(port.size * shape[port.per or "batch"] for port in inputs)
-        return max(min(_WORK // self._activations(shape), _MOST_NUMBERS // numbers, _MOST_STEPS), 1)
+        shape = self.shapes[0]
+        affordable = min(_WORK // self._activations(shape), _MOST_NUMBERS // self._input_numbers(shape))
+        return min(max(affordable, 1), _MOST_STEPS)
 
     def _joined(self, batches: Sequence[Sequence[Pair]], shares: Mapping[str, float]) -> Chunk:
         pairs = [pair for batch in batches for pair in batch]
