@@ -1,4 +1,4 @@
-"""`emlpc train` as a whole: a step beside a plain loop's, the share of time in steps, and memory.
+"""`emlpc train` as a whole: the share of time in steps, memory, and a step beside a plain loop's.
 
 The share counts from the end of compilation to the end of the command. To time the step, each call is
 waited for, so the host cannot prepare a batch meanwhile as it otherwise does: the share is a lower bound.
@@ -78,9 +78,6 @@ def memory(folder):
 
 
 def main():
-    from benchmarks import fit_steps  # here, so that the timed commands import JAX as late as they do
-
-    print_table(["example", "a step of `fit`", "of a plain loop", "ratio"], fit_steps.rows())
     with TemporaryDirectory() as folder:
         print_table(
             ["model", "rows", "time after compilation", "in the compiled steps"], shares(Path(folder))
@@ -94,6 +91,11 @@ def main():
             "one epoch, whole process",
         ]
         print_table(header, memory(Path(folder)))
+
+    # This comes last: it imports JAX, and a child's peak memory starts from its parent's.
+    from benchmarks import fit_steps
+
+    print_table(["example", "a step of `fit`", "of a plain loop", "ratio"], fit_steps.rows())
 
 
 if __name__ == "__main__":

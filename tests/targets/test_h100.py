@@ -70,7 +70,8 @@ def test_the_benchmark_for_gpus_says_when_there_is_none_and_can_be_rehearsed():
         )
 
     refused = run()
-    assert refused.returncode == 1 and refused.stderr.strip() == gpu.NO_GPU
+    assert refused.returncode == 1
+    assert refused.stderr.strip().endswith(gpu.NO_GPU)  # the plugin for CUDA may log its own lines first
     rehearsed = run("--rehearse", "--only", "O(5)")
     assert rehearsed.returncode == 0 and "failed" not in rehearsed.stdout
     assert "rehearsal" in rehearsed.stdout and "mlp, batch last" in rehearsed.stdout

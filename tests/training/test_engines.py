@@ -132,9 +132,9 @@ def test_the_engines_take_the_same_steps(source, data, options, tmp_path):
 @pytest.mark.slow
 def test_tables_change_only_the_rounding_and_a_resumed_run_has_the_same_bits(tmp_path):
     options = {"epochs": 14, "batch": 1, "validation": 0.25, "loss": {"energy": "mse", "forces": "mse"}}
-    native, wanted = (
-        run_of(tmp_path / name, RADIAL, clusters(), engine=name, **options) for name in ("native", "jax")
-    )
+    native = run_of(tmp_path / "native", RADIAL, clusters(), engine="native", **options)
+    # JAX's own float32 run is as far from this one as the native run is, so it cannot be the reference.
+    wanted = run_of(tmp_path / "jax", RADIAL, clusters(), engine="jax", dtype="float64", **options)
     assert_same_runs(native, wanted, 1e-3)
 
     def interrupt(report):
