@@ -179,3 +179,11 @@ def test_a_function_may_describe_a_cover():
 )
 def test_a_function_that_is_no_homomorphism_is_refused(group, declaration):
     assert refusal(*arguments(group, declaration)).code == Code.BROKEN_RELATION
+
+
+def test_an_image_that_rounding_makes_singular_is_refused():
+    source = """group G on 4 {
+      discrete perm([2, 3, 0, 1], signs=[-1, 1, -2**64, 1])
+      rep Square on 16 from g = kron(g, g)
+    }"""
+    assert "singular to within rounding" in refusal("G", "Square", source).message

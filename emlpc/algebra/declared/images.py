@@ -12,7 +12,7 @@ from emlpc.algebra.declared.brackets import check_brackets
 from emlpc.algebra.declared.relations import FINEST, check_factors_commute, check_relations
 from emlpc.algebra.groups.cayley import Word, letter_error, multiply, spelling
 from emlpc.algebra.groups.group import Group
-from emlpc.algebra.invertible import check_matrix
+from emlpc.algebra.invertible import check_matrix, is_invertible
 from emlpc.algebra.matrices import (
     Array,
     Matrix,
@@ -92,6 +92,11 @@ def _checked(atom: Atom) -> Rep:
     if atom.size < 1:
         message = f"`{atom}` would have {atom.size} coordinates"
         raise Fault(Code.BAD_VALUE, message, hint="`0*Scalar` is empty")
+    for generator, image in zip(atom.group.generators, atom.images, strict=True):
+        if image is not None and not generator.lie and not is_invertible(image):
+            message = f"the image of `{generator.name}` in `{atom}` is singular to within rounding"
+            hint = "its entries differ too much in size, in any units; choose a generator nearer the identity"
+            raise Fault(Code.IMAGES, message, hint=hint)
     for factor in sorted(atom.support):
         check_brackets(atom, factor)
         check_relations(atom, factor)
