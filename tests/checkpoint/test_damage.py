@@ -123,6 +123,8 @@ def mutate(description, arrays, rng):
             container[key] = json.loads(json.dumps(rng.choice([c[k] for c, k in spots if k == key])))
 
 
+# An exponent of -1e308 makes a valid model, and JAX warns as it rounds that to float32.
+@pytest.mark.filterwarnings("ignore:overflow encountered in cast:RuntimeWarning:jax.*")
 @pytest.mark.parametrize("name", [*SOURCES, "trained"])
 @pytest.mark.parametrize(
     ("rounds", "traced"), [(30, False), pytest.param(3000, True, marks=pytest.mark.slow)]
