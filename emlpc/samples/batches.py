@@ -78,7 +78,8 @@ def join(interface: Interface, samples: Sequence[Sample], sizes: Mapping[str, in
     counts = {name: np.array([sample.counts[name] for sample in samples], int) for name in interface.sets}
     arrays = {"batch.real": pad_rows([np.ones(len(samples))], sizes["batch"])}
     for name, port in interface.inputs.items():
-        empty = np.zeros((0, port.size), np.int32 if port.labels else np.float32)  # it widens no sample's
+        # float32, so that joining it to the samples leaves their dtype as it is.
+        empty = np.zeros((0, port.size), np.int32 if port.labels else np.float32)
         arrays[name] = pad_rows(
             [empty, *(sample.inputs[name] for sample in samples)], sizes[port.per or "batch"]
         )

@@ -123,7 +123,7 @@ def mutate(description, arrays, rng):
             container[key] = json.loads(json.dumps(rng.choice([c[k] for c, k in spots if k == key])))
 
 
-# An exponent of -1e308 makes a valid model, and JAX warns as it rounds that to float32.
+# A model with -1e308 as an exponent, a scale or a constant is valid. JAX warns as it rounds that to float32.
 @pytest.mark.filterwarnings("ignore:overflow encountered in cast:RuntimeWarning:jax.*")
 @pytest.mark.parametrize("name", [*SOURCES, "trained"])
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ from emlpc.training.sets.packing import EMPTY, Packing, pack, pack_evenly
 
 _WORK = 2**24  # activations that a chunk should pass, to outweigh the time that its dispatch takes
 _MOST_STEPS = 32  # in one chunk
-_MOST_NUMBERS = 2**22  # of one chunk's inputs; copying more into one array costs more than a dispatch
+_MOST_NUMBERS = 2**22  # of one chunk's inputs, which bounds its memory
 
 Sizes = Mapping[str, int]
 Pair = tuple[Sample, Arrays]  # a sample and its targets
