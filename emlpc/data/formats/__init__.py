@@ -1,0 +1,1 @@
+"""The formats of data files: each reader turns one into chunks of raw columns."""
