@@ -7,10 +7,10 @@ Each layer states its own `meaning`.
 """
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
-from emlpc.ir.records import record
 from emlpc.ir.typed import Node
 from emlpc.layers.derivatives import Grad
 from emlpc.layers.op import op_of
@@ -27,7 +27,7 @@ def complex_step(function: Callable[[Vector], Vector]) -> Callable[[Vector], Vec
     return gradient
 
 
-@record
+@dataclass(frozen=True)
 class Oracle(Reference):
     """With `jax.numpy` as `xp` and `jax.grad` as `gradient`, it can be differentiated any number of times."""
 

@@ -10,7 +10,7 @@ from math import prod
 import numpy as np
 
 from emlpc.algebra.matrices import Array
-from emlpc.algebra.reps.lattices import axis_atoms, source_cells
+from emlpc.algebra.reps.lattices import axis_legs, source_cells
 from emlpc.algebra.reps.rep import Rep
 from emlpc.algebra.reps.summand import Summand
 from emlpc.ir import sets
@@ -118,9 +118,9 @@ class Symmetry:
     def _cells(self, lattice: sets.Lattice) -> Array:
         """For each cell p, the cell g⁻¹p that it takes its value from. The lattice turns about its centre."""
         group = self.model.group
-        atoms = axis_atoms(group, len(lattice.sizes))
-        assert atoms
-        axes = Rep.of(group, [(1, Summand.of([atom])) for atom in atoms])
+        legs = axis_legs(group, len(lattice.sizes))
+        assert legs
+        axes = Rep.of(group, [(1, Summand.of([leg])) for leg in legs])
         matrix = axes.act(self.element, np.eye(axes.size)).T
         return source_cells(np.rint(matrix), lattice.sizes)
 

@@ -23,7 +23,7 @@ ORDER = [
     ),
     *("elaborate", "passes", "lower", "loops", "backends", "native"),
     *("pipeline", "checkpoint", "bases", "model", "explain", "tracing", "symmetries", "verify"),
-    *("training", "lsp", "cli"),
+    *("data", "inference", "training", "lsp", "cli"),
     *("__init__", "__main__"),
 ]
 
@@ -32,7 +32,7 @@ FRAMEWORKS = {
     "jax": (
         *("backends/jax_runtime", "backends/jax_products", "backends/jax_tiles", "backends/jax_primitives"),
         *("backends/jax_platforms", "backends/jax_gathers", "backends/jax_chunks", "backends/jax_couplings"),
-        *("native/in_jax", "native/xla_call", "training", "verify"),
+        *("native/in_jax", "native/xla_call", "inference", "training", "verify"),
     ),
     "torch": ("backends/torch_runtime", "backends/torch_sets"),
 }

@@ -1,7 +1,7 @@
 """Results remembered by the exact values of their arguments.
 
-`functools.cache` will not do: atoms are equal within a tolerance, so it would make a result depend on
-which of two nearly equal atoms came first. Names are no part of a value, so a result must not depend on them.
+`functools.cache` will not do: legs are equal within a tolerance, so it would make a result depend on
+which of two nearly equal legs came first. Names are no part of a value, so a result must not depend on them.
 """
 
 from collections.abc import Callable

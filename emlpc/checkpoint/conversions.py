@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from emlpc.algebra import Atom, Factor, Generator, Group, Rep, Summand
+from emlpc.algebra import Factor, Generator, Group, Leg, Rep, Summand
 from emlpc.algebra.matrices import Array, Matrix
 from emlpc.algebra.reps.rep import Multiple, WrittenOrder
 from emlpc.checkpoint.contents import Checkpoint
@@ -19,7 +19,7 @@ from emlpc.ir.blocks import Block, BlockGraph
 
 
 def read_checkpoint(group: Group, inputs: dict[str, Any], outputs: dict[str, Any], **rest: Any) -> Checkpoint:
-    """Reps stay plain data until here, because each of their atoms needs the group."""
+    """Reps stay plain data until here, because each of their legs needs the group."""
     inputs = {name: _rep(group, **rep) for name, rep in inputs.items()}
     outputs = {name: _rep(group, **rep) for name, rep in outputs.items()}
     return Checkpoint(group, inputs, outputs, **rest)
@@ -28,17 +28,17 @@ def read_checkpoint(group: Group, inputs: dict[str, Any], outputs: dict[str, Any
 def _rep(group: Group, terms: Sequence[dict[str, Any]], **rest: Any) -> Rep:
     made = []
     for term in terms:
-        atoms = tuple(_atom(group, stored) for stored in term["summand"]["atoms"])
-        made.append(Multiple(term["copies"], Summand(atoms)))
+        legs = tuple(_leg(group, stored) for stored in term["summand"]["atoms"])
+        made.append(Multiple(term["copies"], Summand(legs)))
     return Rep(group, tuple(made), **rest)
 
 
-def _atom(group: Group, stored: dict[str, Any]) -> Atom:
+def _leg(group: Group, stored: dict[str, Any]) -> Leg:
     shapes = {image.shape for image in stored["images"] if image is not None}
     require(len(stored["images"]) == len(group.generators), "a rep lacks a generator's image")
     require(shapes <= {(stored["size"], stored["size"])}, "a generator's image has the wrong size")
     check_units(stored.get("units"), stored["size"])
-    return Atom(group, **stored)
+    return Leg(group, **stored)
 
 
 def check_units(units: Array | None, size: int) -> None:

@@ -11,6 +11,7 @@ A row has the fields that `format1.RECORDS` lists under its name, if any, and th
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any, get_args
 
 import numpy as np
@@ -82,7 +83,7 @@ ROWS: Mapping[str, Row] = {
     "Sparse": row(conversions.read_sparse, to_sparse),
     "Rep": row(dict),
     "RepTerm": row(dict),
-    "Summand": row(dict),
+    "Summand": row(dict, lambda summand: SimpleNamespace(atoms=summand.legs)),
     "Atom": row(dict, units=_UNITS),
     "Layout": row(conversions.read_layout, conversions.stored_layout),
     # The block graph

@@ -80,7 +80,7 @@ def sharing(basis: Basis) -> tuple[Array, Array]:
 
 def _matrix_shape(rep: Rep) -> tuple[int, int]:
     """A tensor product is cut between the factors nearest its middle. A sum is one row."""
-    sizes = [atom.size for atom in rep.terms[0].summand.atoms] if rep.copies == 1 else []
+    sizes = [leg.size for leg in rep.terms[0].summand.legs] if rep.copies == 1 else []
     rows = min((prod(sizes[:k]) for k in range(len(sizes) + 1)), key=lambda n: max(n, rep.size // n))
     return rows, rep.size // rows
 
@@ -89,11 +89,11 @@ def _filters(rep: Rep, rows: int) -> Array | None:
     """For maps from an image to an image, the entries of each filter: (inputs, outputs, height, width)."""
     banks = []
     for (copies, summand), positions in rep.term_positions():
-        cells = [k for k, atom in enumerate(summand.atoms) if len(grid_of(atom) or ()) == 2]
-        if len(cells) != 2 or summand.atoms[cells[0]] != summand.atoms[cells[1]]:
+        cells = [k for k, leg in enumerate(summand.legs) if len(grid_of(leg) or ()) == 2]
+        if len(cells) != 2 or summand.legs[cells[0]] != summand.legs[cells[1]]:
             continue
-        height, width = grid_of(summand.atoms[cells[0]]) or ()
-        positions = positions.reshape(copies, *(atom.size for atom in summand.atoms))
+        height, width = grid_of(summand.legs[cells[0]]) or ()
+        positions = positions.reshape(copies, *(leg.size for leg in summand.legs))
         positions = np.moveaxis(positions, [k + 1 for k in cells], [0, -1])[height // 2 * width + width // 2]
         banks.append(positions.reshape(-1, height, width))
     if not banks or len({bank.shape[1:] for bank in banks}) > 1:

@@ -28,13 +28,13 @@ def port(rep: Rep) -> Port:
 
 
 def _dims(term: Multiple) -> list[int]:
-    return [term.copies, *(atom.size for atom in term.summand.atoms if atom.size > 1)]
+    return [term.copies, *(leg.size for leg in term.summand.legs if leg.size > 1)]
 
 
 def _piece(term: Multiple, start: int, stored: list[int]) -> Piece:
-    """`stored` lists the term's axes (copies, *atoms), from the slowest to the fastest."""
+    """`stored` lists the term's axes (copies, *legs), from the slowest to the fastest."""
     dims = _dims(term)
-    is_fibre = [False, *(not atom.is_permutation for atom in term.summand.atoms if atom.size > 1)]
+    is_fibre = [False, *(not leg.is_permutation for leg in term.summand.legs if leg.size > 1)]
     order = tuple(stored.index(axis) for axis in sorted(range(len(dims)), key=is_fibre.__getitem__))
     return Piece(start, tuple(dims[axis] for axis in stored), order, shape_of(*term))
 

@@ -6,23 +6,23 @@ A basis is a Kronecker product of factors on disjoint axes, its elements numbere
 Every `dense()` has the shape (dimension, outputs' size, inputs' size).
 """
 
+from dataclasses import dataclass
 from math import prod
 from typing import TypeAlias
 
 import numpy as np
 
 from emlpc.algebra.matrices import Array
-from emlpc.ir.records import record
 
 
-@record(eq=False)
+@dataclass(frozen=True, eq=False)
 class Axes:
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
     fibre: bool
 
 
-@record(eq=False)
+@dataclass(frozen=True, eq=False)
 class Dense(Axes):
     """Any maps at all, listed."""
 
@@ -36,7 +36,7 @@ class Dense(Axes):
         return self.elements
 
 
-@record(eq=False)
+@dataclass(frozen=True, eq=False)
 class Irreducible(Axes):
     """The maps through one irreducible, of size d: element (e, i, o) is `onto[o].T @ ends[e] @ into[i]`.
 
@@ -57,7 +57,7 @@ class Irreducible(Axes):
         return elements.reshape(self.dimension, *elements.shape[-2:])
 
 
-@record(eq=False)
+@dataclass(frozen=True, eq=False)
 class Orbits(Axes):
     """Maps with disjoint supports: entry (o, i) is `values[o, i]` in element `index[o, i]`.
 
@@ -75,7 +75,7 @@ class Orbits(Axes):
         return (self.index == np.arange(self.dimension)[:, None, None]) * self.values
 
 
-@record(eq=False)
+@dataclass(frozen=True, eq=False)
 class Partitions(Axes):
     """Means, diagonals, transposes and broadcasts, on axes that all have `size` sites.
 
@@ -101,7 +101,7 @@ class Partitions(Axes):
         return np.reshape(elements, (self.dimension, self.size**split, -1))
 
 
-@record(eq=False)
+@dataclass(frozen=True, eq=False)
 class Stencil(Axes):
     """Periodic convolutions: `y[p] = Σ_w kernel[w] x[p + w - window // 2]`, for w in the window.
 

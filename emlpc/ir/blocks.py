@@ -6,21 +6,20 @@ This is what a checkpoint stores, so a change here needs a new format version.
 """
 
 from collections.abc import Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
 from typing import Literal, TypeAlias
 
 from emlpc.algebra.matrices import Array
 from emlpc.ir.bases import MapBasis
-from emlpc.ir.records import record
 from emlpc.ir.sets import End, Label, Lattice, Set
 from emlpc.ir.sizes import Reduction
 from emlpc.ir.typed import in_order
 from emlpc.ir.windows import Window
 
 
-@record
+@dataclass(frozen=True)
 class Shape:
     copies: int
     sites: tuple[int, ...] = ()
@@ -31,7 +30,7 @@ class Shape:
         return self.copies * prod(self.sites) * self.fibre
 
 
-@record
+@dataclass(frozen=True)
 class Weight:
     """An array of shape (copies in, basis elements, copies out), drawn from N(mean, scale²).
 
@@ -45,7 +44,7 @@ class Weight:
     kept: tuple[tuple[int, int], ...] = ()
 
 
-@record
+@dataclass(frozen=True)
 class Slot:
     """`weight[:, start : start + count]`, reshaped to what its term needs."""
 
@@ -54,7 +53,7 @@ class Slot:
     count: int
 
 
-@record(eq=False)
+@dataclass(frozen=True, eq=False)
 class Term:
     """`y[o] = Σ mixing[i, k, o] · basis[k] · x[i]`, over copies i and basis elements k.
 
@@ -65,7 +64,7 @@ class Term:
     basis: MapBasis = ()
 
 
-@record
+@dataclass(frozen=True)
 class Read:
     """A piece of an input."""
 
@@ -73,14 +72,14 @@ class Read:
     piece: int
 
 
-@record
+@dataclass(frozen=True)
 class Linear:
     """A sum with one term for each input. With no terms, it is zero."""
 
     terms: tuple[Term, ...]
 
 
-@record
+@dataclass(frozen=True)
 class Labels:
     """Names for a block's axes: one for each site axis, and any number, row-major, for the other two."""
 
@@ -96,7 +95,7 @@ class Labels:
 TENSOR_LABELS = ("path", "out", "left", "right")
 
 
-@record(eq=False)
+@dataclass(frozen=True, eq=False)
 class Couple:
     """`scale` times an einsum of up to two blocks and, if given, a `tensor` with `TENSOR_LABELS`.
 
@@ -111,7 +110,7 @@ class Couple:
     tensor: Array | None = None
 
 
-@record
+@dataclass(frozen=True)
 class Pointwise:
     """A function of `ir/functions.py`, on each coordinate. Only the powers have an `exponent`."""
 
@@ -119,19 +118,19 @@ class Pointwise:
     exponent: float = 0.0
 
 
-@record(eq=False)
+@dataclass(frozen=True, eq=False)
 class Take:
     """Some of the copies."""
 
     copies: range | Array
 
 
-@record
+@dataclass(frozen=True)
 class Join:
     """The inputs' copies, one input after the other."""
 
 
-@record
+@dataclass(frozen=True)
 class Reduce:
     """Over some of the site axes, and over the copies if `copies` is set."""
 
@@ -140,7 +139,7 @@ class Reduce:
     copies: bool = False
 
 
-@record
+@dataclass(frozen=True)
 class Gather:
     """For each element of the set `per`, the input at one end of it."""
 
@@ -148,7 +147,7 @@ class Gather:
     end: End
 
 
-@record
+@dataclass(frozen=True)
 class Pool:
     """An input per the set `per`, reduced into each element's parent. A parent without elements gets 0."""
 
@@ -156,7 +155,7 @@ class Pool:
     how: Reduction
 
 
-@record
+@dataclass(frozen=True)
 class Attend:
     """For each element of a plain set or a lattice, Σ softmax(q · k) v over its sample's elements.
 
@@ -166,14 +165,14 @@ class Attend:
     per: str
 
 
-@record
+@dataclass(frozen=True)
 class Shifts:
     """For each edge of `per`, how many of each lattice vector lie between its source and the image meant."""
 
     per: str
 
 
-@record
+@dataclass(frozen=True)
 class Windows:
     """For each cell of the lattice `per`, its window on the lattice `source`. The two have one centre.
 
@@ -190,7 +189,7 @@ class Windows:
 Resampling: TypeAlias = Literal["mean", "max", "repeat"]
 
 
-@record
+@dataclass(frozen=True)
 class Resample:
     """From the lattice `source` to `per`. A cell of the coarser one is a block of cells of the finer."""
 
@@ -199,7 +198,7 @@ class Resample:
     how: Resampling
 
 
-@record
+@dataclass(frozen=True)
 class Noise:
     """For each row and copy, 0 with probability `rate` and else 1 / (1 - rate). Without a key, 1."""
 
@@ -208,14 +207,14 @@ class Noise:
     per: str | None = None
 
 
-@record
+@dataclass(frozen=True)
 class Watch:
     """The identity. It gives a `Grad` a variable of its own, with an entry for each element of `per`."""
 
     per: str | None = None
 
 
-@record
+@dataclass(frozen=True)
 class Grad:
     """Of the first input, a scalar, with respect to the second, a `Watch`."""
 
@@ -240,7 +239,7 @@ BlockOp: TypeAlias = (
 )
 
 
-@record(eq=False)
+@dataclass(frozen=True, eq=False)
 class Block:
     """`layer` indexes the graph's layers, and is never less than an input's. `rep` is for comments."""
 
@@ -251,7 +250,7 @@ class Block:
     rep: str = ""
 
 
-@record
+@dataclass(frozen=True)
 class Piece:
     """`flat[start:]`, read with the shape `dims` and transposed by `order`, is a block of this `shape`."""
 
@@ -261,7 +260,7 @@ class Piece:
     shape: Shape
 
 
-@record(eq=False)
+@dataclass(frozen=True, eq=False)
 class Port:
     """An input or output. Its pieces lie in the written coordinates, or if given in `written[shuffle]`.
 
@@ -283,7 +282,7 @@ class Port:
         return sum(piece.shape.size for piece in self.pieces)
 
 
-@record
+@dataclass(frozen=True)
 class Layer:
     """A node of the typed graph, as text: its place, its layer and the rep of its result."""
 
@@ -292,7 +291,7 @@ class Layer:
     rep: str
 
 
-@record(eq=False)
+@dataclass(frozen=True, eq=False)
 class Scaler:
     """Data is `shift + scale * value`, for the network's value. Each is a number or one a coordinate.
 
@@ -306,7 +305,7 @@ class Scaler:
     biases: Mapping[str, Array] = field(default_factory=dict)
 
 
-@record(eq=False)
+@dataclass(frozen=True, eq=False)
 class BlockGraph:
     """`results` holds a block for each piece of each output.
 

@@ -5,13 +5,12 @@ so each can be sharded. `build.py` makes tensors, `verifier.py` checks them, and
 what each op computes.
 """
 
-from dataclasses import field
+from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
 from typing import Literal, TypeAlias
 
 from emlpc.algebra.matrices import Array
-from emlpc.ir.records import record
 from emlpc.ir.sizes import Reduction, Size
 from emlpc.ir.windows import Window
 
@@ -21,7 +20,7 @@ class DType(Enum):
     INDEX = "index"
 
 
-@record(eq=False)
+@dataclass(frozen=True, eq=False)
 class Data:
     """An array that is compared by value."""
 
@@ -42,36 +41,36 @@ class Data:
         return hash(self._key)
 
 
-@record
+@dataclass(frozen=True)
 class Argument:
     """An array that the caller gives. An input has the shape (rows, size)."""
 
     name: str
 
 
-@record
+@dataclass(frozen=True)
 class Parameter:
     name: str
 
 
-@record
+@dataclass(frozen=True)
 class Constant:
     """Indices, or float64 to be cast to the precision of the run."""
 
     data: Data
 
 
-@record
+@dataclass(frozen=True)
 class Blank:
     """Zeros along one symbolic axis. Adding them is how a tensor is broadcast to such an axis."""
 
 
-@record
+@dataclass(frozen=True)
 class Eye:
     pass
 
 
-@record
+@dataclass(frozen=True)
 class Noise:
     """Each entry is 0 with probability `rate`, and else 1 / (1 - rate). Outside training, 1."""
 
@@ -79,22 +78,22 @@ class Noise:
     stream: int
 
 
-@record
+@dataclass(frozen=True)
 class Reshape:
     pass
 
 
-@record
+@dataclass(frozen=True)
 class Transpose:
     axes: tuple[int, ...]
 
 
-@record
+@dataclass(frozen=True)
 class Broadcast:
     """Axes of size 1 grow to the result's known sizes."""
 
 
-@record
+@dataclass(frozen=True)
 class Reduce:
     """Along some axes. Entries that tie for a maximum share its derivative equally."""
 
@@ -102,14 +101,14 @@ class Reduce:
     axes: tuple[int, ...]
 
 
-@record
+@dataclass(frozen=True)
 class Slice:
     axis: int
     start: int
     stop: int
 
 
-@record
+@dataclass(frozen=True)
 class Pad:
     """With zeros."""
 
@@ -118,12 +117,12 @@ class Pad:
     after: int
 
 
-@record
+@dataclass(frozen=True)
 class Concat:
     axis: int
 
 
-@record
+@dataclass(frozen=True)
 class Gather:
     """`y[j] = x[indices[j]]` along an axis, which the axes of `indices` replace.
 
@@ -133,7 +132,7 @@ class Gather:
     axis: int
 
 
-@record
+@dataclass(frozen=True)
 class Segment:
     """`y[k]` is the sum or the maximum of the `x[j]` with `indices[j] = k`, and 0 if there are none.
 
@@ -144,22 +143,22 @@ class Segment:
     axis: int
 
 
-@record
+@dataclass(frozen=True)
 class Add:
     """Like `Multiply`, it takes two tensors of one rank, or one of rank 0, and broadcasts."""
 
 
-@record
+@dataclass(frozen=True)
 class Multiply:
     pass
 
 
-@record
+@dataclass(frozen=True)
 class Scale:
     factor: float
 
 
-@record
+@dataclass(frozen=True)
 class Map:
     """A function of `functions.py`, on each entry."""
 
@@ -167,14 +166,14 @@ class Map:
     exponent: float = 0.0
 
 
-@record
+@dataclass(frozen=True)
 class Einsum:
     """Of two tensors; every letter is in at least two of the three places, and once in each."""
 
     spec: str
 
 
-@record
+@dataclass(frozen=True)
 class Coupling:
     """An einsum of a constant, usually sparse, with two tensors: a Clebsch–Gordan product.
 
@@ -188,7 +187,7 @@ class Coupling:
     order: str
 
 
-@record
+@dataclass(frozen=True)
 class Convolve:
     """`y[..., p, o] = Σ x[..., p + w - window // 2, i] kernel[w, i, o]`, periodic in the cell p.
 
@@ -198,7 +197,7 @@ class Convolve:
     spectral: bool
 
 
-@record
+@dataclass(frozen=True)
 class Correlate:
     """`y[..., p, o] = Σ x[..., stride·p + dilation·w - margins, i] kernel[w, i, o]`, with zeros outside x.
 
@@ -210,7 +209,7 @@ class Correlate:
     margins: tuple[int, ...]
 
 
-@record(eq=False)
+@dataclass(frozen=True, eq=False)
 class Variable:
     """The identity, to differentiate with respect to. No finished program holds one."""
 
@@ -243,7 +242,7 @@ TensorOp: TypeAlias = (
 )
 
 
-@record(eq=False)
+@dataclass(frozen=True, eq=False)
 class Tensor:
     op: TensorOp
     inputs: tuple["Tensor", ...] = field(repr=False)

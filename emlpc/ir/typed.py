@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, count
 from typing import TYPE_CHECKING, Protocol, Self, TypeVar
@@ -13,14 +13,13 @@ from emlpc.algebra.reps.rep import Rep
 from emlpc.algebra.reps.summand import SCALAR, Summand
 from emlpc.diagnostics import Label, Source, Span
 from emlpc.ir import sets
-from emlpc.ir.records import record
 from emlpc.ir.sizes import BATCH
 
 if TYPE_CHECKING:
     import networkx as nx
 
 
-@record
+@dataclass(frozen=True)
 class Place:
     """Where a layer is applied. `name`, such as `inertia/emlp0/linear0`, prefixes its weights' names.
 
@@ -41,7 +40,7 @@ class Op:
         return type(self).__name__.lower()
 
 
-@record
+@dataclass(frozen=True)
 class Elements:
     """A set, as a program holds it. Sets with one definition are the same set, whatever they are called.
 
@@ -65,7 +64,7 @@ class Elements:
         return self.name
 
 
-@record
+@dataclass(frozen=True)
 class PortType:
     """The declared type of an input or output. With `labels`, the rep has a `Scalar` for each."""
 
@@ -75,7 +74,7 @@ class PortType:
     labels: tuple[sets.Label, ...] | None = None
 
 
-@record(eq=False)
+@dataclass(frozen=True, eq=False)
 class Node:
     """A value of the type `rep` for each element of the set `per`, or else for each sample.
 
@@ -91,7 +90,7 @@ class Node:
     labels: tuple[sets.Label, ...] | None = None
 
 
-@record
+@dataclass(frozen=True)
 class Origin:
     """All that a model was made from. `files` holds what it imported (text) or loaded (bytes)."""
 
@@ -101,7 +100,7 @@ class Origin:
     files: Mapping[str, str | bytes] = field(default_factory=dict)
 
 
-@record(eq=False)
+@dataclass(frozen=True, eq=False)
 class TypedGraph:
     """A model. `inputs` come from `model_input`, and `outputs` from `model_output`."""
 

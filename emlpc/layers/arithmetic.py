@@ -1,13 +1,13 @@
 """`+ - * / **` where an operand is a model's value, and `residual`."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from math import isfinite
 
 from emlpc.algebra.reps.rep import Rep
 from emlpc.algebra.reps.summand import Summand
 from emlpc.diagnostics import Code, Fault
 from emlpc.expansion.builder import Builder, Cursor, Value
-from emlpc.ir.records import record
 from emlpc.ir.typed import Node, Place
 from emlpc.layers import checks, hints, joining
 from emlpc.layers.op import LayerOp
@@ -78,7 +78,7 @@ def _added(place: Place, x: Node, sign: float, y: Node) -> Node:
     return Combination((1.0, sign)).node(place, [x, y], x.rep, point=moves == 1)
 
 
-@record
+@dataclass(frozen=True)
 class Combination(LayerOp):
     """`shift` plus the inputs times their `coefficients`."""
 
@@ -106,7 +106,7 @@ class Combination(LayerOp):
         return y
 
 
-@record
+@dataclass(frozen=True)
 class Scale(LayerOp):
     """The first input times, or over, the second: one factor for all its copies, or one for each."""
 

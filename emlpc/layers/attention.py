@@ -5,6 +5,7 @@ summands go through one product. With 4 heads, `32*Scalar + 8*V` of size 4 gives
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from math import gcd, prod
 
 import numpy as np
@@ -16,7 +17,6 @@ from emlpc.expansion.builder import Builder, Value
 from emlpc.expansion.heads import from_heads, to_heads
 from emlpc.ir import blocks, sets
 from emlpc.ir.blocks import Block, Labels
-from emlpc.ir.records import record
 from emlpc.ir.typed import Elements, Node, Place
 from emlpc.layers import checks, joining
 from emlpc.layers.forms import Form, form_of
@@ -98,7 +98,7 @@ def _pairs_of(elements: Elements, bias: Node) -> Elements:
     raise Fault(Code.SETS, f"`bias` has a value for each edge, and `{elements}` is not a set of edges", hint)
 
 
-@record
+@dataclass(frozen=True)
 class Attention(LayerOp):
     """Of q, k, v and perhaps a bias. Along edges, each of them is per the edges or per its own end."""
 
@@ -122,7 +122,7 @@ class Attention(LayerOp):
             return ()
         free = list(self.over.axes(kind))
         chosen = []
-        for wanted in self.over.sites.atoms:
+        for wanted in self.over.sites.legs:
             chosen.append(next(axis for axis in free if kind.sites[axis] == wanted))
             free.remove(chosen[-1])
         return tuple(chosen)

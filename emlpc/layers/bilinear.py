@@ -1,18 +1,17 @@
 """`bilinear`, the EMLP paper's product: some of a value's summands act as matrices on the others."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
 
 import numpy as np
 
-from emlpc.algebra.reps.atom import Atom
+from emlpc.algebra.reps.leg import Leg
 from emlpc.algebra.reps.rep import Rep
 from emlpc.algebra.reps.summand import Summand
 from emlpc.expansion.builder import Builder, Value
 from emlpc.ir.blocks import Block, Labels, Term, Weight
-from emlpc.ir.records import record
 from emlpc.ir.typed import Node, Place
 from emlpc.layers.op import LayerOp, layer
 from emlpc.layers.reference import Reference, Vector, dimensions
@@ -29,11 +28,11 @@ def bilinear(place: Place, x: Node) -> Node:
     return Bilinear().node(place, [x], x.rep)
 
 
-@record(eq=False)
+@dataclass(frozen=True, eq=False)
 class Partnership:
     """One term of `bilinear`: the first `count` copies of `partner` act as matrices from source to target.
 
-    The partner is target ⊗ source*, with its atoms in another order: its atom k is atom `order[k]` of that.
+    The partner is target ⊗ source*, with its legs in another order: its leg k is leg `order[k]` of that.
     Under O(3), say, `V**2` is the partner from `V` to `V`, and `V` the partner from `Scalar` to `V`.
     """
 
@@ -44,7 +43,7 @@ class Partnership:
     count: int
 
 
-@record
+@dataclass(frozen=True)
 class Bilinear(LayerOp):
     def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
         [x] = xs
@@ -57,7 +56,7 @@ class Bilinear(LayerOp):
         x = ref.blocks(xs[0], node.rep)
         y = {kind: ref.xp.zeros((len(block), kind.size)) for kind, block in x.items()}
         for p in partnerships(node.rep):
-            partners = x[p.partner][: p.count].reshape(p.count, *(atom.size for atom in p.partner.atoms))
+            partners = x[p.partner][: p.count].reshape(p.count, *(leg.size for leg in p.partner.legs))
             partners = partners.transpose(0, *(1 + np.argsort(p.order)).tolist())
             maps = partners.reshape(p.count, p.target.size, -1) / prod(dimensions(p.source)[:-1])
             source = x[p.source].reshape(-1, p.source.size)
@@ -72,18 +71,18 @@ def partnerships(x: Rep) -> Iterator[Partnership]:
         by_size.setdefault(kind.size, []).append(kind)
     for target, source in product(x.kinds, repeat=2):
         for partner in by_size.get(target.size * source.size, ()):
-            order = _match(partner.atoms, target.atoms + source.dual.atoms)
+            order = _match(partner.legs, target.legs + source.dual.legs)
             if order is not None and not partner.is_scalar:
                 yield Partnership(source, target, partner, order, min(x.kinds[partner], partner.size))
                 break
 
 
-def _match(atoms: tuple[Atom, ...], wanted: tuple[Atom, ...]) -> tuple[int, ...] | None:
-    """Where each atom stands in `wanted`. Atoms of size 1 may be left over if they cancel (`Det*Det`)."""
+def _match(legs: tuple[Leg, ...], wanted: tuple[Leg, ...]) -> tuple[int, ...] | None:
+    """Where each leg stands in `wanted`. Legs of size 1 may be left over if they cancel (`Det*Det`)."""
     free = dict(enumerate(wanted))
     order = []
-    for atom in atoms:
-        found = next((k for k, other in free.items() if other == atom), None)
+    for leg in legs:
+        found = next((k for k, other in free.items() if other == leg), None)
         if found is None:
             return None
         order.append(found)
@@ -96,12 +95,12 @@ def _term(b: Builder, x: Value, p: Partnership) -> tuple[Block, Term]:
     source, copies = x[p.source], x[p.target].shape.copies
     partners = b.take(x[p.partner], range(p.count))
 
-    # As a matrix, a partner has a row axis for each atom of the target, and a column axis for the source's.
-    atoms = p.target.atoms + p.source.atoms
-    names = [f"axis{k}" for k in range(len(atoms))]
+    # As a matrix, a partner has a row axis for each leg of the target, and a column axis for the source's.
+    legs = p.target.legs + p.source.legs
+    names = [f"axis{k}" for k in range(len(legs))]
     sizes = {"partner": p.count, "out": copies}
-    sizes |= {name: atom.size for name, atom in zip(names, atoms, strict=True)}
-    rows, columns = names[: len(p.target.atoms)], names[len(p.target.atoms) :]
+    sizes |= {name: leg.size for name, leg in zip(names, legs, strict=True)}
+    rows, columns = names[: len(p.target.legs)], names[len(p.target.legs) :]
     matrix = partners, _labels(p.partner, [names[k] for k in p.order], "partner")
     scale = _SCALE / prod(source.shape.sites)
 
@@ -125,5 +124,5 @@ def _mixes_first(p: Partnership, inputs: int, outputs: int) -> bool:
     return before <= after
 
 
-def _labels(kind: Summand, atoms: list[str], *copies: str) -> Labels:
-    return Labels(copies, tuple(atoms[: len(kind.sites)]), tuple(atoms[len(kind.sites) :]))
+def _labels(kind: Summand, legs: list[str], *copies: str) -> Labels:
+    return Labels(copies, tuple(legs[: len(kind.sites)]), tuple(legs[len(kind.sites) :]))

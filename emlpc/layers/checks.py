@@ -1,7 +1,7 @@
 """Conditions that several typing rules share. Each raises a `Fault` that offers the fix."""
 
-from emlpc.algebra.reps.atom import Atom
 from emlpc.algebra.reps.homogeneous import is_homogeneous
+from emlpc.algebra.reps.leg import Leg
 from emlpc.algebra.reps.rep import Rep
 from emlpc.algebra.reps.summand import Summand
 from emlpc.diagnostics import Code, Fault
@@ -44,7 +44,7 @@ def require_scalar_fibres(rep: Rep, what: str, odd: bool = False, instead: str =
     """`what` works coordinate by coordinate, so the group may only move coordinates (and negate, if odd)."""
     for _, summand in rep.terms:
         fibre = summand.fibre
-        signed = all(atom.permutations is not None for atom in fibre.atoms)
+        signed = all(leg.permutations is not None for leg in fibre.legs)
         if fibre.is_scalar or (odd and signed):
             continue
         hint = f"write `linear(gated({rep})) |> gate({rep})`"
@@ -62,11 +62,11 @@ def require_scalar_fibres(rep: Rep, what: str, odd: bool = False, instead: str =
 
 
 def _movers(fibre: Summand) -> str:
-    atom = next(atom for atom in fibre.atoms if atom.permutations is None)
-    if not atom.is_orthogonal:
+    leg = next(leg for leg in fibre.legs if leg.permutations is None)
+    if not leg.is_orthogonal:
         return "the group mixes or rescales"
     turns = any(
-        g.lie and image is not None for g, image in zip(atom.group.generators, atom.images, strict=True)
+        g.lie and image is not None for g, image in zip(leg.group.generators, leg.images, strict=True)
     )
     return "rotations mix" if turns else "the group mixes"
 
@@ -74,7 +74,7 @@ def _movers(fibre: Summand) -> str:
 def require_orthogonal(rep: Rep, layer: str) -> None:
     for _, summand in rep.terms:
         fibre = summand.fibre
-        if all(atom.is_orthogonal for atom in fibre.atoms) or fibre == fibre.dual:
+        if all(leg.is_orthogonal for leg in fibre.legs) or fibre == fibre.dual:
             continue
         message = f"`{layer}` needs Euclidean lengths, which {rep.group} does not keep on `{fibre}`"
         hint = "use `inner`, which pairs fibres under the group's own metric"
@@ -83,7 +83,7 @@ def require_orthogonal(rep: Rep, layer: str) -> None:
 
 def require_window(support: int, *reps: Rep) -> None:
     group = reps[0].group
-    grids = [(Atom.base(group, k), factor.grid) for k, factor in enumerate(group.factors) if factor.grid]
+    grids = [(Leg.base(group, k), factor.grid) for k, factor in enumerate(group.factors) if factor.grid]
     if not grids:
         hint = "declare `grid [n, n]` in the group, or use one that has it, such as `p4(n)` or `Z(n)`"
         raise Fault(Code.SUPPORT, f"`support` needs a grid, and {group} has none", hint)

@@ -6,7 +6,7 @@ No window is ever copied out: `lower/convolutions.py` runs the two steps togethe
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from math import prod
 
 import numpy as np
@@ -18,7 +18,6 @@ from emlpc.diagnostics.limits import Limit
 from emlpc.expansion.builder import Builder, Value
 from emlpc.expansion.ports import shape_of
 from emlpc.ir import blocks
-from emlpc.ir.records import record
 from emlpc.ir.typed import Node, Place
 from emlpc.ir.windows import Window
 from emlpc.layers import checks, joining
@@ -100,12 +99,12 @@ def _around(number: int) -> list[int]:
     return sorted(near, key=lambda other: abs(other - number))
 
 
-@record
+@dataclass(frozen=True)
 class Convolve(Linear):
     """The linear map of the windows."""
 
 
-@record
+@dataclass(frozen=True)
 class Windows(SetOp):
     """Each kind of summand gains the cells of the window, as its first sites."""
 

@@ -1,7 +1,7 @@
 """`couple`: every Clebsch–Gordan product of two values, with no weights and no mixing of copies."""
 
 from collections.abc import Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,6 @@ from emlpc.algebra.reps.summand import Summand
 from emlpc.diagnostics import Code, Fault
 from emlpc.expansion.builder import Builder, Value
 from emlpc.expansion.fibres import coupled_fibres
-from emlpc.ir.records import record
 from emlpc.ir.typed import Node, Place
 from emlpc.layers import checks
 from emlpc.layers.op import LayerOp, layer
@@ -50,7 +49,7 @@ def couple(place: Place, x: Node, y: Node, R: Rep) -> Node:
     return Couple(tuple(paths)).node(place, [x, y], Rep.of(R.group, terms))
 
 
-@record(eq=False)
+@dataclass(frozen=True, eq=False)
 class Couple(LayerOp):
     """The result's copies go path by path, then coupling by coupling, then by the factors' copies."""
 

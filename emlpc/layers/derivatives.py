@@ -1,7 +1,7 @@
 """Derivatives of one value with respect to another, and `stop_gradient`."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from emlpc.algebra.reps.rep import Rep
 from emlpc.diagnostics import Code, Fault
@@ -10,7 +10,6 @@ from emlpc.expansion.builder import Builder, Value, labels_of
 from emlpc.expansion.outer import in_outer_order
 from emlpc.ir import blocks
 from emlpc.ir.blocks import Block, Labels
-from emlpc.ir.records import record
 from emlpc.ir.typed import Node, Place, in_order
 from emlpc.layers import joining
 from emlpc.layers.op import LayerOp, layer
@@ -42,7 +41,7 @@ def stop_gradient(place: Place, x: Node) -> Node:
     return Pointwise("stop_gradient").node(place, [x], x.rep, point=x.point)
 
 
-@record
+@dataclass(frozen=True)
 class Grad(LayerOp):
     """Of the first input with respect to the second, whose blocks `split` has wrapped in `Watch`."""
 

@@ -1,7 +1,7 @@
 """`fixed` and `constant`: a matrix or a vector from the program, which is checked to be equivariant."""
 
 from collections.abc import Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from math import isfinite
 
 import numpy as np
@@ -18,7 +18,6 @@ from emlpc.expansion.builder import Builder, Value, all_axes
 from emlpc.expansion.ports import shape_of
 from emlpc.ir.bases import Dense
 from emlpc.ir.blocks import Term
-from emlpc.ir.records import record
 from emlpc.ir.typed import Node, Place
 from emlpc.layers import checks
 from emlpc.layers.op import LayerOp, layer
@@ -41,7 +40,7 @@ def fixed(place: Place, x: Node, M: Matrix, R: Rep) -> Node:
     return Fixed(equivariant_map(matrix, x.rep, R)).node(place, [x], R)
 
 
-@record(eq=False)
+@dataclass(frozen=True, eq=False)
 class Fixed(LayerOp):
     """`matrix` is between balanced coordinates."""
 
@@ -80,7 +79,7 @@ def invariant_column(rep: Rep, values: float | Sequence[float], what: str, hint:
         raise Fault(Code.NOT_EQUIVARIANT, message, hint, f"{rep.group} moves it") from None
 
 
-@record(eq=False)
+@dataclass(frozen=True, eq=False)
 class Constant(LayerOp):
     column: Matrix = field(repr=False)
 

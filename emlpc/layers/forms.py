@@ -1,6 +1,6 @@
 """A fibre's form: the one invariant inner product by which `rmsnorm` and `attention` measure it."""
 
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -11,12 +11,11 @@ from emlpc.algebra.reps.summand import Summand
 from emlpc.diagnostics import Code, Fault
 from emlpc.expansion.builder import Builder, labels_of
 from emlpc.ir.blocks import Block
-from emlpc.ir.records import record
 from emlpc.layers import hints
 from emlpc.layers.pairing import pairings
 
 
-@record(eq=False)
+@dataclass(frozen=True, eq=False)
 class Form:
     """⟨x, y⟩ = xᵀ · matrix · y, on balanced coordinates. No matrix stands for the identity."""
 
@@ -45,9 +44,9 @@ def form_of(fibre: Summand, layer: str, otherwise: str = "") -> Form:
 
     `otherwise` is the hint for a fibre that has none, or several.
     """
-    if all(atom.is_orthogonal for atom in fibre.atoms) or fibre == fibre.dual:
+    if all(leg.is_orthogonal for leg in fibre.legs) or fibre == fibre.dual:
         return Form()
-    one = Rep.of(fibre.atoms[0].group, [(1, fibre)])
+    one = Rep.of(fibre.legs[0].group, [(1, fibre)])
     forms = [form for pairing in pairings(one, one) for form in pairing.forms]
     if len(forms) == 1:
         return Form(forms[0])

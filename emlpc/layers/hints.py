@@ -2,7 +2,7 @@
 
 import re
 
-from emlpc.algebra.reps.atom import Atom
+from emlpc.algebra.reps.leg import Leg
 from emlpc.algebra.reps.rep import Rep
 from emlpc.algebra.reps.summand import Summand
 from emlpc.ir.typed import Node
@@ -15,15 +15,15 @@ POINT_HINT = (
 
 def unsigned_hint(fibre: Summand) -> str:
     """For a spread or a size of each coordinate of a signed permutation, such as a robot's joints."""
-    atom = fibre.multiplied
-    permutations = [permutation[0] for permutation in atom.permutations or () if permutation]
-    if all((index == range(atom.size)).all() for index in permutations):
-        return f"for a size for each coordinate, compute it as `{atom.size}*Scalar` in place of `{fibre}`"
+    leg = fibre.multiplied
+    permutations = [permutation[0] for permutation in leg.permutations or () if permutation]
+    if all((index == range(leg.size)).all() for index in permutations):
+        return f"for a size for each coordinate, compute it as `{leg.size}*Scalar` in place of `{fibre}`"
     hint = "for a size for each coordinate, declare the same permutations without their signs"
-    if len(atom.group.factors) == 1 and atom == Atom.base(atom.group, 0):
-        hint += f", `rep Unsigned on {atom.size} from g = [[abs(a) for a in row] for row in g]`,"
+    if len(leg.group.factors) == 1 and leg == Leg.base(leg.group, 0):
+        hint += f", `rep Unsigned on {leg.size} from g = [[abs(a) for a in row] for row in g]`,"
     else:
-        hint += f", as a rep `Unsigned` on {atom.size},"
+        hint += f", as a rep `Unsigned` on {leg.size},"
     return f"{hint} and compute it as `Unsigned` in place of `{fibre}`"
 
 

@@ -1,6 +1,7 @@
 """A model's inputs and outputs, and `concat`. They move values, and compute nothing."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from emlpc.algebra.matrices import Array
 from emlpc.algebra.reps.rep import Rep
@@ -8,7 +9,6 @@ from emlpc.diagnostics import Code, Fault
 from emlpc.expansion.builder import Builder, Value
 from emlpc.expansion.ports import port
 from emlpc.ir import blocks, sets
-from emlpc.ir.records import record
 from emlpc.ir.typed import Node, Place, PortType
 from emlpc.layers import checks, hints, joining
 from emlpc.layers.op import LayerOp, layer, spread
@@ -28,7 +28,7 @@ def model_input(place: Place, declared: PortType, default: Array | None = None) 
     return Node(Input(default), (), rep, place, per, declared.point, declared.labels)
 
 
-@record(eq=False)
+@dataclass(frozen=True, eq=False)
 class Input(LayerOp):
     """The input that has its place's name."""
 
@@ -69,7 +69,7 @@ def concat(place: Place, *xs: Node) -> Node:
     return Concat().node(place, xs, rep, point=all(x.point for x in xs) or None)
 
 
-@record
+@dataclass(frozen=True)
 class Concat(LayerOp):
     """With one input, it only gives the value an equal type, which may be laid out otherwise.
 

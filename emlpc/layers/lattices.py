@@ -1,17 +1,17 @@
 """Images and volumes: `lattice`, and `downsample` and `upsample`, which change a lattice's size."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from math import prod
 
 import numpy as np
 
 from emlpc.algebra.groups.group import Group
-from emlpc.algebra.reps.lattices import axis_atoms, axis_matrix
+from emlpc.algebra.reps.lattices import axis_legs, axis_matrix
 from emlpc.diagnostics import Code, Fault
 from emlpc.diagnostics.limits import Limit
 from emlpc.expansion.builder import Builder, Value
 from emlpc.ir import blocks, sets
-from emlpc.ir.records import record
 from emlpc.ir.typed import Elements, Node, Place
 from emlpc.layers import checks, joining
 from emlpc.layers.op import SetOp, layer
@@ -35,8 +35,8 @@ def _require_symmetric(group: Group, sizes: Sequence[int]) -> None:
     """The group maps the lattice to itself: it only swaps axes of equal sizes, and reverses axes."""
     axes = len(sizes)
     suitable = f"{_GROUPS[axes]}, or `Trivial({axes})`" if axes in _GROUPS else f"`Trivial({axes})`"
-    atoms = axis_atoms(group, axes)
-    if atoms is None:
+    legs = axis_legs(group, axes)
+    if legs is None:
         found = ", ".join(str(factor.size) for factor in group.factors)
         message = f"`{spelt(sizes)}` needs a coordinate for each of its axes, but `V` of {group} has {found}"
         hint = f"give one size for each coordinate, or use a group such as {suitable}"
@@ -44,14 +44,14 @@ def _require_symmetric(group: Group, sizes: Sequence[int]) -> None:
             message = f"the first factors of {group} must have the {axes} axes, but their sizes are {found}"
             hint = "put the factors that move the cells first, as in `D(4) * S(3)`"
         raise Fault(Code.SETS, message, hint)
-    for atom in atoms:
-        if atom.permutations is None:
-            [factor] = atom.support or {0}
+    for leg in legs:
+        if leg.permutations is None:
+            [factor] = leg.support or {0}
             message = f"{group.factors[factor].name} does not map a lattice to itself"
             label = "it takes cells to places between cells"
             raise Fault(Code.SETS, message, f"use a group such as {suitable}", label)
     for k in range(len(group.generators)):
-        for first, second in np.argwhere(axis_matrix(atoms, k)):
+        for first, second in np.argwhere(axis_matrix(legs, k)):
             if sizes[first] != sizes[second]:
                 message = f"{group} does not map `{spelt(sizes)}` to itself"
                 label = f"it takes an axis of {sizes[first]} cells to one of {sizes[second]}"
@@ -138,7 +138,7 @@ def _blocks_of_cells(fine: Node, coarse: Node, factor: int) -> Vector:
     return np.ravel_multi_index(tuple(places // factor), require_lattice(coarse, ""))
 
 
-@record
+@dataclass(frozen=True)
 class Downsample(SetOp):
     factor: int
     how: blocks.Resampling
@@ -152,7 +152,7 @@ class Downsample(SetOp):
         return ref.reduced(xs[0][members], (1,), "max" if self.how == "max" else "mean")
 
 
-@record
+@dataclass(frozen=True)
 class Upsample(SetOp):
     factor: int
 

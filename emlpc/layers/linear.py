@@ -1,6 +1,7 @@
 """`linear` and `param`: a learned sum over a basis of the equivariant maps, for each pair of kinds."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from math import isfinite, prod
 
 import numpy as np
@@ -16,7 +17,6 @@ from emlpc.expansion.ports import shape_of
 from emlpc.expansion.scales import basis_gain
 from emlpc.ir.bases import MapBasis, Orbits, Partitions
 from emlpc.ir.blocks import Block, Shape, Term, Weight
-from emlpc.ir.records import record
 from emlpc.ir.typed import Node, Place
 from emlpc.layers import checks, hints
 from emlpc.layers.fixed import Constant, invariant_column
@@ -70,7 +70,7 @@ def _require_same_sites(x: Rep, result: Rep) -> None:
         raise Fault(Code.SITES, message, hint)
 
 
-@record
+@dataclass(frozen=True)
 class Linear(LayerOp):
     """A bias is a map from the constant 1. `relax` adds an unconstrained map beside each equivariant one.
 
@@ -162,14 +162,14 @@ def param(place: Place, R: Rep, init: float | None = None) -> Node:
         return Param().node(place, [], R)
     hint = "leave `init` out, or write `init=0`"
     for kind in R.kinds:
-        if kind.fibre.atoms and all(atom.permutations is not None for atom in kind.fibre.atoms):
+        if kind.fibre.legs and all(leg.permutations is not None for leg in kind.fibre.legs):
             hint = hints.unsigned_hint(kind.fibre)
     return Param(Constant(invariant_column(R, init, f"{init:g} in every coordinate", hint))).node(
         place, [], R
     )
 
 
-@record
+@dataclass(frozen=True)
 class Param(LayerOp):
     """With a `start`, the weights hold the change from it, and so begin at 0."""
 

@@ -1,7 +1,7 @@
 """The layers that measure lengths: `norm`, `layernorm` and `rmsnorm`."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,7 +10,6 @@ from emlpc.algebra.reps.summand import Summand
 from emlpc.diagnostics import Code, Fault
 from emlpc.expansion.builder import Builder, Cursor, Value, labels_of
 from emlpc.ir.blocks import Block, Labels, Shape
-from emlpc.ir.records import record
 from emlpc.ir.typed import Elements, Node, Place
 from emlpc.layers import checks
 from emlpc.layers.forms import Form, form_of
@@ -29,7 +28,7 @@ def norm(place: Place, x: Node) -> Node:
     return Norm().node(place, [x], Rep.of(x.rep.group, lengths))
 
 
-@record
+@dataclass(frozen=True)
 class Norm(LayerOp):
     def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
         lengths = {}
@@ -58,7 +57,7 @@ def layernorm(place: Place, x: Node, over: Rep | Elements | None = None) -> Node
     return LayerNorm(resolution).node(place, [x], x.rep)
 
 
-@record
+@dataclass(frozen=True)
 class LayerNorm(LayerOp):
     """Each kind alone. Scalars are centred first, and get a learned shift at the end."""
 
@@ -126,7 +125,7 @@ def rmsnorm(place: Place, x: Node) -> Node:
     return RmsNorm(forms).node(place, [x], x.rep)
 
 
-@record
+@dataclass(frozen=True)
 class RmsNorm(LayerOp):
     """`forms` has one for each kind."""
 

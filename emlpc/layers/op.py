@@ -2,11 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from emlpc.algebra.reps.rep import Rep
 from emlpc.expansion.builder import Builder, Value
-from emlpc.ir.records import record
 from emlpc.ir.typed import Elements, Node, Op, Place
 from emlpc.layers import joining
 from emlpc.layers.reference import Reference, Vector
@@ -74,7 +74,7 @@ def spread(place: Place, x: Node, per: Elements | None) -> Node:
     return Node(Spread(), (x,), x.rep, place, per, x.point, x.labels) if per and not x.per else x
 
 
-@record
+@dataclass(frozen=True)
 class Spread(SetOp):
     def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
         assert node.per

@@ -4,7 +4,7 @@ The three give `softmax` and `layernorm` one way to take a statistic and hand it
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from emlpc.algebra.reps.rep import Rep
 from emlpc.algebra.reps.summand import Summand
@@ -12,7 +12,6 @@ from emlpc.diagnostics import Code, Fault
 from emlpc.expansion.builder import Builder, labels_of
 from emlpc.ir import sets
 from emlpc.ir.blocks import Block
-from emlpc.ir.records import record
 from emlpc.ir.sizes import Reduction
 from emlpc.ir.typed import Elements, Node, Place
 from emlpc.layers import checks, hints, joining
@@ -41,14 +40,14 @@ def resolved(place: Place, x: Node, over: Rep | Elements, layer: str) -> tuple[N
         raise Fault(Code.SITES, message, "name one factor, such as `V[0]`; `linear` mixes copies and fibres")
     sites = OverSites(over.terms[0].summand)
     for _, summand in x.rep.terms:
-        if len(sites.axes(summand)) < len(sites.sites.atoms):
+        if len(sites.axes(summand)) < len(sites.sites.legs):
             hint = "pool the values that have these sites, and `concat` the others afterwards"
             message = f"`{summand}` has no factor `{over}` to pool"
             raise Fault(Code.SITES, message, hints.pooled_hint(x, over) or hint)
     return x, sites
 
 
-@record
+@dataclass(frozen=True)
 class OverSet(Over):
     """The elements of one parent."""
 
@@ -72,7 +71,7 @@ class OverSet(Over):
         return self.pooled(ref, x, how)[ref.parents(self.elements)[0]]
 
 
-@record
+@dataclass(frozen=True)
 class OverSites(Over):
     """A product of permutation reps, among each summand's sites."""
 
@@ -81,15 +80,15 @@ class OverSites(Over):
     def axes(self, summand: Summand) -> tuple[int, ...]:
         """The site axes that are pooled: the last that match. A missing factor is left out."""
         axes: list[int] = []
-        for wanted in reversed(self.sites.atoms):
+        for wanted in reversed(self.sites.legs):
             axes += [k for k, site in enumerate(summand.sites) if site == wanted and k not in axes][-1:]
         return tuple(sorted(axes))
 
     def remainder(self, summand: Summand) -> Summand:
         """What is left of a summand after pooling."""
-        places = [k for k, atom in enumerate(summand.atoms) if atom.is_permutation]
+        places = [k for k, leg in enumerate(summand.legs) if leg.is_permutation]
         gone = [places[axis] for axis in self.axes(summand)]
-        return Summand.of(atom for k, atom in enumerate(summand.atoms) if k not in gone)
+        return Summand.of(leg for k, leg in enumerate(summand.legs) if k not in gone)
 
     def statistic(self, b: Builder, kind: Summand, x: Block, how: Reduction) -> Block:
         labels, axes = labels_of(x.shape), self.axes(kind)
@@ -102,7 +101,7 @@ class OverSites(Over):
         return ref.xp.broadcast_to(ref.xp.expand_dims(ref.reduced(x, axes, how), axes), x.shape)
 
 
-@record
+@dataclass(frozen=True)
 class OverCopies(Over):
     """The copies of a kind with `Scalar` fibres, at each site."""
 

@@ -1,6 +1,7 @@
 """Which summands the products pair up, and by which invariant forms and couplings."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import combinations_with_replacement, product
 from typing import TypeGuard
 
@@ -9,12 +10,11 @@ import numpy as np
 from emlpc import solve
 from emlpc.algebra.echelon import echelon
 from emlpc.algebra.matrices import Array
-from emlpc.algebra.reps.atom import product_units
+from emlpc.algebra.reps.leg import product_units
 from emlpc.algebra.reps.rep import Rep
 from emlpc.algebra.reps.summand import Summand
 from emlpc.diagnostics import Code, Fault
 from emlpc.diagnostics.limits import Limit
-from emlpc.ir.records import record
 from emlpc.solve.linalg import cleaned
 
 WRITTEN_FORMS_UP_TO = 2.0**30  # the ratio of the units of a form's entries
@@ -52,7 +52,7 @@ def require_pairs(x: Rep, y: Rep, result: Rep, layer: str) -> None:
             )
 
 
-@record(eq=False)
+@dataclass(frozen=True, eq=False)
 class Pairing:
     """Scalars `xᵢ · form · yⱼ`, ordered by (i, j), then by form. `forms` is (P, left fibre, right fibre).
 
@@ -97,7 +97,7 @@ def pairings(x: Rep, y: Rep | None) -> Iterator[Pairing]:
             parts = [(forms + transposed, symmetric, 0), (forms - transposed, len(forms) - symmetric, 1)]
         for spanning, count, above in parts:
             if count:
-                reduced = _in_echelon_form(spanning, count, product_units(a.fibre.atoms + b.fibre.atoms))
+                reduced = _in_echelon_form(spanning, count, product_units(a.fibre.legs + b.fibre.legs))
                 if (pairing := Pairing(a, b, sites, reduced, (m, n), above)).copies:
                     yield pairing
 
@@ -114,7 +114,7 @@ def _count_symmetric(forms: Array) -> int:
 
 def normalised_couplings(spanning: Array, left: Summand, right: Summand, result: Summand) -> Array:
     """A basis (couplings, result, left, right) in the forms' order and signs, scaled as `couple` promises."""
-    units = product_units(result.fibre.dual.atoms + left.fibre.atoms + right.fibre.atoms)
+    units = product_units(result.fibre.dual.legs + left.fibre.legs + right.fibre.legs)
     reduced = _in_echelon_form(spanning, len(spanning), units)
     written = reduced.reshape(len(reduced), -1) / (units if _are_near(units) else 1.0)
     factors = np.sqrt(result.fibre.size) / np.linalg.norm(written, axis=1)

@@ -1,6 +1,7 @@
 """The nonlinearities: functions of each coordinate, `clip`, `gate` and `dropout`."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from emlpc import algebra
 from emlpc.algebra.reps.rep import Rep
@@ -10,7 +11,6 @@ from emlpc.expansion.builder import Builder, Cursor, Value
 from emlpc.ir import blocks
 from emlpc.ir.blocks import Shape
 from emlpc.ir.functions import FUNCTIONS
-from emlpc.ir.records import record
 from emlpc.ir.typed import Node, Place
 from emlpc.layers import checks
 from emlpc.layers.op import LayerOp, layer
@@ -32,7 +32,7 @@ for _name, _function in FUNCTIONS.items():
         _enter_function(_name, _function.odd)
 
 
-@record
+@dataclass(frozen=True)
 class Pointwise(LayerOp):
     """A function of `ir/functions.py`."""
 
@@ -63,7 +63,7 @@ def clip(place: Place, x: Node, low: float, high: float) -> Node:
     return Clip(float(low), float(high)).node(place, [x], x.rep)
 
 
-@record
+@dataclass(frozen=True)
 class Clip(LayerOp):
     low: float
     high: float
@@ -86,7 +86,7 @@ def gate(place: Place, x: Node, R: Rep) -> Node:
     return Gate().node(place, [x], R)
 
 
-@record
+@dataclass(frozen=True)
 class Gate(LayerOp):
     def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
         cursor = Cursor(b, xs[0])
@@ -118,7 +118,7 @@ def dropout(place: Place, x: Node, p: float) -> Node:
     return Dropout(float(p)).node(place, [x], x.rep)
 
 
-@record
+@dataclass(frozen=True)
 class Dropout(LayerOp):
     rate: float
 

@@ -1,7 +1,7 @@
 """`polynomial`: a learned equivariant polynomial of each channel. MACE calls it the symmetric contraction."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import chain
 from math import comb, prod
 
@@ -14,7 +14,6 @@ from emlpc.expansion.fibres import with_sites
 from emlpc.expansion.monomials import evaluate
 from emlpc.expansion.ports import shape_of
 from emlpc.ir.blocks import Block, Labels, Shape, Term, Weight
-from emlpc.ir.records import record
 from emlpc.ir.typed import Node, Place
 from emlpc.layers import checks
 from emlpc.layers.op import LayerOp, layer
@@ -73,15 +72,15 @@ def _shared_sites(x: Rep, R: Rep) -> int:
     count = 0
     while all(len(kind.sites) > count and kind.sites[count] == kinds[0].sites[count] for kind in kinds):
         count += 1
-    only_numbers = all(len(kind.atoms) == count for kind in kinds)
+    only_numbers = all(len(kind.legs) == count for kind in kinds)
     return 0 if only_numbers and len(x.group.factors) == 1 else count
 
 
 def _channel_part(kind: Summand, shared: int) -> Summand:
-    return Summand(kind.atoms[shared:])
+    return Summand(kind.legs[shared:])
 
 
-@record
+@dataclass(frozen=True)
 class Polynomial(LayerOp):
     """There is a weight of shape (labels, polynomials, channels) for each degree and kind of the result."""
 

@@ -1,6 +1,7 @@
 """`sum`, `mean`, `max`, `count` and `softmax`, over a set or over a group's own sites."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from emlpc.algebra.groups.group import Group
 from emlpc.algebra.reps.rep import Rep
@@ -9,7 +10,6 @@ from emlpc.diagnostics import Code, Fault
 from emlpc.expansion.builder import Builder, Cursor, Value
 from emlpc.ir import sets
 from emlpc.ir.blocks import Block
-from emlpc.ir.records import record
 from emlpc.ir.sizes import Reduction
 from emlpc.ir.typed import Elements, Node, Place
 from emlpc.layers import checks, joining
@@ -58,7 +58,7 @@ def pool(place: Place, x: Node, over: Rep | Elements, how: Reduction) -> Node:
     return Node(PoolSet(resolution, how), (x,), x.rep, place, resolution.elements.parent, x.point)
 
 
-@record
+@dataclass(frozen=True)
 class One(LayerOp):
     def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
         return dict.fromkeys(node.rep.kinds, b.one)
@@ -67,7 +67,7 @@ class One(LayerOp):
         return ref.xp.ones(1)
 
 
-@record
+@dataclass(frozen=True)
 class PoolSet(SetOp):
     """A parent without elements gets 0."""
 
@@ -86,7 +86,7 @@ class PoolSet(SetOp):
         return pooled if node.per else pooled[0]
 
 
-@record
+@dataclass(frozen=True)
 class PoolSites(LayerOp):
     over: OverSites
     how: Reduction
@@ -116,7 +116,7 @@ def softmax(place: Place, x: Node, S: Rep | Elements | None = None) -> Node:
     return Softmax(over).node(place, [x], x.rep)
 
 
-@record
+@dataclass(frozen=True)
 class Softmax(LayerOp):
     over: Over
 

@@ -1,6 +1,7 @@
 """`product`, `inner` and `outer`: the layers that multiply two values."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import product as pairs_of
 
 import numpy as np
@@ -15,7 +16,6 @@ from emlpc.expansion.builder import Builder, Value, labels_of
 from emlpc.expansion.outer import in_outer_order
 from emlpc.expansion.ports import shape_of
 from emlpc.ir.blocks import Block, Labels, Term, Weight
-from emlpc.ir.records import record
 from emlpc.ir.typed import Node, Place
 from emlpc.layers import checks
 from emlpc.layers.op import LayerOp, layer
@@ -31,7 +31,7 @@ def product(place: Place, x: Node, y: Node, R: Rep, by: Node | None = None) -> N
     return Product().node(place, checks.with_labels([x, y], by), R)
 
 
-@record
+@dataclass(frozen=True)
 class Product(LayerOp):
     def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
         result = {}
@@ -96,7 +96,7 @@ def inner(place: Place, x: Node, y: Node | None = None) -> Node:
     return Inner().node(place, [x, y] if y else [x], rep)
 
 
-@record
+@dataclass(frozen=True)
 class Inner(LayerOp):
     """Of two inputs, or of one with itself."""
 
@@ -134,7 +134,7 @@ def outer(place: Place, x: Node, y: Node) -> Node:
     return Outer().node(place, [x, y], x.rep * y.rep)
 
 
-@record
+@dataclass(frozen=True)
 class Outer(LayerOp):
     def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
         left, right = (source.rep for source in node.inputs)

@@ -1,7 +1,7 @@
 """Functions of a distance, for message passing: `bessel` and `envelope`."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from math import factorial, inf, pi
 
 import numpy as np
@@ -11,7 +11,6 @@ from emlpc.diagnostics import Code, Fault
 from emlpc.diagnostics.limits import Limit
 from emlpc.expansion.builder import Builder, Value, labels_of
 from emlpc.ir.blocks import Block, Shape, Term
-from emlpc.ir.records import record
 from emlpc.ir.typed import Node, Place
 from emlpc.layers import checks
 from emlpc.layers.op import LayerOp, layer
@@ -40,7 +39,7 @@ def bessel(place: Place, d: Node, count: int, cutoff: float) -> Node:
     return Bessel(count, float(cutoff)).node(place, [d], rep)
 
 
-@record
+@dataclass(frozen=True)
 class Bessel(LayerOp):
     """Each copy of d gives `count` copies in a row."""
 
@@ -106,7 +105,7 @@ def envelope(place: Place, d: Node, cutoff: float) -> Node:
     return Envelope(float(cutoff)).node(place, [d], d.rep)
 
 
-@record
+@dataclass(frozen=True)
 class Envelope(LayerOp):
     cutoff: float
 

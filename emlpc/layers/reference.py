@@ -1,7 +1,7 @@
 """The tools with which a layer states its meaning. They use dense arrays, and no part of the compiler."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from functools import lru_cache
 from math import prod
 from types import ModuleType
@@ -15,14 +15,13 @@ from emlpc.algebra.reps.rep import Rep
 from emlpc.algebra.reps.summand import Summand
 from emlpc.ir import functions, sets
 from emlpc.ir.bases import MapBasis
-from emlpc.ir.records import record
 from emlpc.ir.sizes import Reduction
 from emlpc.ir.typed import Elements, Node, TypedGraph
 
 Vector = Any  # an array of `Reference.xp`
 
 
-@record
+@dataclass(frozen=True)
 class Members:
     """A set in one sample: its size and, for edges, their ends and the periodic images that they reach."""
 
@@ -32,7 +31,7 @@ class Members:
     shift: Array = field(default_factory=lambda: np.zeros((0, 0)))
 
 
-@record
+@dataclass(frozen=True)
 class Reference:
     """`weight(name, shape)` gives every weight, with the elements that the compiler drops as dead.
 
@@ -101,7 +100,7 @@ class Reference:
         return functions.lookup(name, exponent).value(self.xp, x)
 
 
-@record(eq=False)
+@dataclass(frozen=True, eq=False)
 class _Same:
     """A key for this very object, since equal reps may differ in layout and basis.
 

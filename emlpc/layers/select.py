@@ -1,11 +1,11 @@
 """`select`: the part of a value that has certain summands."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from emlpc.algebra.reps.rep import Rep
 from emlpc.diagnostics import Code, Fault
 from emlpc.expansion.builder import Builder, Value
-from emlpc.ir.records import record
 from emlpc.ir.typed import Node, Place
 from emlpc.layers import checks
 from emlpc.layers.op import LayerOp, layer
@@ -23,7 +23,7 @@ def select(place: Place, x: Node, A: Rep) -> Node:
     return Select().node(place, [x], Rep.of(x.rep.group, terms), point=x.point)
 
 
-@record
+@dataclass(frozen=True)
 class Select(LayerOp):
     def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
         return {kind: xs[0][kind] for kind in node.rep.kinds}

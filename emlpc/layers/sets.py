@@ -1,14 +1,13 @@
 """Sets, and the layers that read along edges: `source`, `target` and `offsets`."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from math import isfinite
 
 from emlpc.diagnostics import Code, Fault
 from emlpc.expansion.builder import Builder, Value, labels_of
 from emlpc.ir import blocks, sets
 from emlpc.ir.blocks import Labels, Shape
-from emlpc.ir.records import record
 from emlpc.ir.sizes import BATCH
 from emlpc.ir.typed import Elements, Node, Place
 from emlpc.layers import checks, joining
@@ -119,7 +118,7 @@ def offsets(place: Place, Edges: Elements) -> Node:
     return Edges.offsets[0]
 
 
-@record
+@dataclass(frozen=True)
 class Offsets(SetOp):
     """position[source] − position[target] + shift · cell, where the shift counts whole lattice vectors."""
 
@@ -170,7 +169,7 @@ def _at_end(place: Place, x: Node, edges: Elements, end: sets.End) -> Node:
     return Node(AtEnd(end), (x,), x.rep, place, edges, x.point, x.labels)
 
 
-@record
+@dataclass(frozen=True)
 class AtEnd(SetOp):
     end: sets.End
 

@@ -1,15 +1,14 @@
 """`differences`, between every two of a group's own sites."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from emlpc.algebra.groups.group import Group
-from emlpc.algebra.reps.atom import Atom
+from emlpc.algebra.reps.leg import Leg
 from emlpc.algebra.reps.rep import Rep
 from emlpc.algebra.reps.summand import Summand
 from emlpc.diagnostics import Code, Fault
 from emlpc.expansion.builder import Builder, Value, labels_of
-from emlpc.ir.records import record
 from emlpc.ir.typed import Node, Place
 from emlpc.layers.op import LayerOp, layer
 from emlpc.layers.reference import Reference, Vector
@@ -26,18 +25,18 @@ def differences(place: Place, x: Node) -> Node:
         if not summand.sites:
             hint = "give the points a permutation factor, as in `V[0] * V[1]` under `S(n) * O(3)`"
             raise Fault(Code.SITES, f"`differences` compares sites, and `{summand}` has none", hint)
-        first = summand.atoms.index(summand.sites[0])
-        terms.append((copies, Summand.of(summand.atoms[: first + 1] + summand.atoms[first:])))
+        first = summand.legs.index(summand.sites[0])
+        terms.append((copies, Summand.of(summand.legs[: first + 1] + summand.legs[first:])))
     return Differences().node(place, [x], Rep.of(x.rep.group, terms), point=False)
 
 
 def _has_a_lone_site(group: Group) -> bool:
     """Under S(1) the one site is a factor of size 1 that nothing moves, which a summand does not record."""
-    bases = (Atom.base(group, k) for k, factor in enumerate(group.factors) if factor.size == 1)
+    bases = (Leg.base(group, k) for k, factor in enumerate(group.factors) if factor.size == 1)
     return any(base.is_trivial for base in bases)
 
 
-@record
+@dataclass(frozen=True)
 class Differences(LayerOp):
     """Along the first site axis, which the result has twice."""
 
@@ -53,7 +52,7 @@ class Differences(LayerOp):
             sizes = dict.fromkeys(pairs.sites[:2], x.shape.sites[0])
             first = b.couple([(x, rows)], pairs, sizes)
             second = b.couple([(x, columns)], pairs, sizes)
-            parts.append((Summand((kind.atoms[0], *kind.atoms)), b.combine((1.0, first), (-1.0, second))))
+            parts.append((Summand((kind.legs[0], *kind.legs)), b.combine((1.0, first), (-1.0, second))))
         return b.collect(parts)
 
     def meaning(self, ref: Reference, node: Node, xs: Sequence[Vector]) -> Vector:

@@ -1,13 +1,13 @@
 """`x[i:j]` and `split`: some consecutive copies of a value."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from emlpc.algebra.reps.rep import Rep
 from emlpc.diagnostics import Code, Fault
 from emlpc.expansion.builder import Builder, Cursor, Value
-from emlpc.ir.records import record
 from emlpc.ir.typed import Node, Place
 from emlpc.layers import checks
 from emlpc.layers.op import LayerOp, layer
@@ -75,7 +75,7 @@ def _runs(rep: Rep, start: int, stop: int) -> tuple[range, ...]:
     return tuple(runs)
 
 
-@record
+@dataclass(frozen=True)
 class Slice(LayerOp):
     """`runs` holds the copies that it takes from each term of its input.
 

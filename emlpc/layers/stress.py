@@ -1,13 +1,13 @@
 """`stress`: the derivative of an energy by a symmetric strain, over the volume."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import reduce
 
 from emlpc.algebra.reps.rep import Rep
 from emlpc.diagnostics import Code, Fault
 from emlpc.expansion.builder import Builder, Value, labels_of
 from emlpc.ir.blocks import Labels
-from emlpc.ir.records import record
 from emlpc.ir.typed import Elements, Node, Place, in_order
 from emlpc.layers import checks
 from emlpc.layers.arithmetic import binary
@@ -69,7 +69,7 @@ def _strained(energy: Node, geometry: Sequence[Node]) -> list[Node]:
     return [node for node in sources if node in inputs]
 
 
-@record
+@dataclass(frozen=True)
 class Virial(LayerOp):
     """½ Σ (x ⊗ g + g ⊗ x), over the copies of vectors x and of the energy's gradient g by them."""
 

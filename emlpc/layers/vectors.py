@@ -1,13 +1,14 @@
 """Geometry of plain vectors: the `harmonics` of one, and the `volume` that several span."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from math import comb, prod
 
 import numpy as np
 
 from emlpc import algebra
 from emlpc.algebra import matrices
-from emlpc.algebra.reps.atom import Atom
+from emlpc.algebra.reps.leg import Leg
 from emlpc.algebra.reps.powers import projections
 from emlpc.algebra.reps.rep import Rep
 from emlpc.algebra.reps.solid_harmonics import harmonic_coefficients, harmonic_recurrence
@@ -18,7 +19,6 @@ from emlpc.expansion.builder import Builder, Value
 from emlpc.expansion.fibres import coupled_fibres, with_sites
 from emlpc.expansion.ports import shape_of
 from emlpc.ir.blocks import Shape
-from emlpc.ir.records import record
 from emlpc.ir.typed import Node, Place
 from emlpc.layers.op import LayerOp, layer
 from emlpc.layers.reference import Reference, Vector
@@ -31,8 +31,8 @@ def _sites_and_vector(rep: Rep) -> tuple[Summand, Rep]:
     leaves no fibre, and the last factor of sites is then the vector.
     """
     [kind] = rep.kinds
-    count = len(kind.sites) if kind.fibre.atoms else max(len(kind.sites) - 1, 0)
-    return Summand(kind.atoms[:count]), Rep.of(rep.group, [(1, Summand(kind.atoms[count:]))])
+    count = len(kind.sites) if kind.fibre.legs else max(len(kind.sites) - 1, 0)
+    return Summand(kind.legs[:count]), Rep.of(rep.group, [(1, Summand(kind.legs[count:]))])
 
 
 @layer("harmonics")
@@ -52,7 +52,7 @@ def harmonics(place: Place, x: Node, l: int) -> Node:  # noqa: E741 (the degree'
     return Harmonics(summands).node(place, [x], Rep.of(x.rep.group, ((1, s) for s in summands)))
 
 
-@record
+@dataclass(frozen=True)
 class Harmonics(LayerOp):
     """`summands` has one for each degree from 0. On a line, the degrees above 1 are empty and left out."""
 
@@ -99,20 +99,20 @@ def volume(place: Place, cell: Node) -> Node:
     return Volume().node(place, [cell], Rep.of(cell.rep.group, [(1, sites)]))
 
 
-def _require_unit_determinants(atom: Atom) -> None:
-    for k, generator in enumerate(atom.group.generators):
-        image = matrices.to_dense(atom.image(k))
+def _require_unit_determinants(leg: Leg) -> None:
+    for k, generator in enumerate(leg.group.generators):
+        image = matrices.to_dense(leg.image(k))
         growth = np.trace(image) if generator.lie else np.linalg.slogdet(image)[1]
-        if abs(growth) > atom.size * atom.slack(k):
+        if abs(growth) > leg.size * leg.slack(k):
             raise Fault(
                 Code.NOT_EQUIVARIANT,
-                f"`volume` needs determinants of ±1, but {atom.group} changes volumes in `{atom}`",
+                f"`volume` needs determinants of ±1, but {leg.group} changes volumes in `{leg}`",
                 hint="use a group that keeps volumes, such as `SL(n)` or `O(n)`",
                 label=f"`{generator.name}` changes them",
             )
 
 
-@record
+@dataclass(frozen=True)
 class Volume(LayerOp):
     def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
         """The wedge product, one vector after another: in three dimensions, (a × b) · c.

@@ -48,9 +48,9 @@ class Ports:
         if port.shuffle is not None:
             x = build.gather(x, len(rows), port.shuffle)
         piece = port.pieces[number]
-        written, atoms, fibre = _piece_axes(piece, self.layout)
+        written, legs, fibre = _piece_axes(piece, self.layout)
         columns = build.part(x, len(rows), piece.start, piece.start + prod(piece.dims))
-        value = Named.of(columns, [*rows, *written]).regrouped(atoms, [fibre])
+        value = Named.of(columns, [*rows, *written]).regrouped(legs, [fibre])
         return self.rows.from_given(value, port.per)
 
     def result(self, name: str, values: Sequence[Named]) -> Tensor:
@@ -61,9 +61,9 @@ class Ports:
             return build.part(build.filled(0.0, (rows[0].size, 1)), 1, 0, 0)
         parts = []
         for piece, value in sorted(zip(port.pieces, values, strict=True), key=lambda pair: pair[0].start):
-            written, atoms, fibre = _piece_axes(piece, self.layout)
+            written, legs, fibre = _piece_axes(piece, self.layout)
             given = self.rows.to_given(value, port.per)
-            columns = given.regrouped([fibre], atoms).full([*rows, *written])
+            columns = given.regrouped([fibre], legs).full([*rows, *written])
             parts.append(build.reshape(columns, [*(axis.size for axis in rows), prod(piece.dims)]))
         y = build.concat(parts, len(rows))
         if port.shuffle is not None:
@@ -121,6 +121,6 @@ def _last(values: Array, x: Tensor) -> Tensor:
 def _piece_axes(piece: Piece, layout: Layout) -> tuple[list[Axis], list[Axis], Axis]:
     """The axes of a piece as it is written; those that make up its fibre; and the fibre."""
     axes = layout.axes(piece.shape)
-    atoms = axes.fibre.split(*((f"atom{k}", piece.dims[k]) for k in piece.order[1 + len(axes.sites) :]))
-    written = dict(zip(piece.order, [axes.copy, *axes.sites, *atoms], strict=True))
-    return [written[k] for k in range(len(written))], atoms, axes.fibre
+    legs = axes.fibre.split(*((f"leg{k}", piece.dims[k]) for k in piece.order[1 + len(axes.sites) :]))
+    written = dict(zip(piece.order, [axes.copy, *axes.sites, *legs], strict=True))
+    return [written[k] for k in range(len(written))], legs, axes.fibre

@@ -6,7 +6,7 @@ from math import isqrt
 import numpy as np
 
 from emlpc.algebra.matrices import Array
-from emlpc.algebra.reps.atom import Atom
+from emlpc.algebra.reps.leg import Leg
 from emlpc.algebra.reps.rep import Rep
 from emlpc.algebra.reps.summand import Summand
 from emlpc.diagnostics import Code, Diagnostic
@@ -54,13 +54,13 @@ def _sources(node: Node) -> list[Node]:
 
 def _acting(rep: Rep) -> set[int]:
     """The factors of the group that act on a rep."""
-    atoms = (atom for _, summand in rep.terms for atom in summand.atoms if not atom.is_trivial)
-    return {factor for atom in atoms for factor in atom.support}
+    legs = (leg for _, summand in rep.terms for leg in summand.legs if not leg.is_trivial)
+    return {factor for leg in legs for factor in leg.support}
 
 
 def _trivial_action(graph: TypedGraph) -> Iterator[Diagnostic]:
     group, nodes = graph.group, [*graph.inputs.values(), *graph.outputs.values()]
-    meant = all(Atom.base(group, k).is_trivial for k in range(len(group.factors)))
+    meant = all(Leg.base(group, k).is_trivial for k in range(len(group.factors)))
     on_lattices = any(node.per and isinstance(node.per.definition, sets.Lattice) for node in nodes)
     if meant or on_lattices or any(_acting(node.rep) for node in nodes):
         return
@@ -125,9 +125,9 @@ def _zero_part(graph: TypedGraph, reach: Reach, name: str) -> Diagnostic | None:
 
 def _are_the_symmetric_matrices(rows: Array, fibre: Summand, floor: float) -> bool:
     """Whether the fibre is some `A**2`, and they span just its symmetric part, as a stress is meant to."""
-    atoms = [atom for atom in fibre.atoms if atom.size > 1]
-    half = len(atoms) // 2
-    if not half or atoms[:half] != atoms[half:]:
+    legs = [leg for leg in fibre.legs if leg.size > 1]
+    half = len(legs) // 2
+    if not half or legs[:half] != legs[half:]:
         return False
     side = isqrt(fibre.size)
     if len(rows) != side * (side + 1) // 2:

@@ -12,7 +12,7 @@ from itertools import product
 from math import prod
 from typing import TypeAlias
 
-from emlpc.algebra.reps.atom import Atom
+from emlpc.algebra.reps.leg import Leg
 from emlpc.algebra.reps.summand import Summand
 from emlpc.diagnostics import Fault
 from emlpc.diagnostics.limits import Limit
@@ -21,22 +21,22 @@ from emlpc.solve.invariants import check_size, solve_summand
 SMALL = 800  # coordinates: up to here, a solve takes milliseconds and its basis takes no room
 MOST_CUTS = 1000  # of one product, that are tried
 
-Powers: TypeAlias = tuple[int, ...]  # how often each of some atoms is a factor
+Powers: TypeAlias = tuple[int, ...]  # how often each of some legs is a factor
 
 
-def check_dense_bases(products: Iterable[tuple[Atom, ...]], what: str) -> None:
+def check_dense_bases(products: Iterable[tuple[Leg, ...]], what: str) -> None:
     """Refuse `what` as soon as it is sure that the invariants of these tensor products cannot be listed.
 
     The products are solved from the smallest up, and each answer tightens the bounds on those that are left.
     """
-    large = sorted((atoms for atoms in products if _size(atoms) > SMALL), key=_size)
-    for atoms in large:
-        check_size(atoms)
-    if sum(8 * _size(atoms) ** 2 for atoms in large) <= Limit.DENSE_BYTES.current:
+    large = sorted((legs for legs in products if _size(legs) > SMALL), key=_size)
+    for legs in large:
+        check_size(legs)
+    if sum(8 * _size(legs) ** 2 for legs in large) <= Limit.DENSE_BYTES.current:
         return
-    bounds = _Bounds([atom for atoms in large for atom in atoms])
+    bounds = _Bounds([leg for legs in large for leg in legs])
     counts = Counter(map(bounds.powers, large))
-    examples = {bounds.powers(atoms): atoms for atoms in large}
+    examples = {bounds.powers(legs): legs for legs in large}
 
     def check_total() -> None:
         needed = sum(8 * count * _size(examples[p]) * bounds.least(p) for p, count in counts.items())
@@ -49,19 +49,19 @@ def check_dense_bases(products: Iterable[tuple[Atom, ...]], what: str) -> None:
 
 
 class _Bounds:
-    """Lower bounds on the numbers of invariants of the tensor products of some atoms."""
+    """Lower bounds on the numbers of invariants of the tensor products of some legs."""
 
-    def __init__(self, atoms: Sequence[Atom]) -> None:
-        self.atoms = {atom.digest: atom for atom in atoms}
+    def __init__(self, legs: Sequence[Leg]) -> None:
+        self.legs = {leg.digest: leg for leg in legs}
         self.exact: dict[Powers, int] = {}
         self.derived: dict[Powers, int] = {}
 
-    def powers(self, atoms: Sequence[Atom]) -> Powers:
-        counts = Counter(atom.digest for atom in atoms)
-        return tuple(counts[digest] for digest in self.atoms)
+    def powers(self, legs: Sequence[Leg]) -> Powers:
+        counts = Counter(leg.digest for leg in legs)
+        return tuple(counts[digest] for digest in self.legs)
 
-    def solve(self, atoms: tuple[Atom, ...]) -> None:
-        self.exact[self.powers(atoms)] = solve_summand(Summand(atoms), "auto").space.dimension
+    def solve(self, legs: tuple[Leg, ...]) -> None:
+        self.exact[self.powers(legs)] = solve_summand(Summand(legs), "auto").space.dimension
         self.derived.clear()
 
     def least(self, powers: Powers) -> int:
@@ -72,11 +72,11 @@ class _Bounds:
         return self.derived[powers]
 
     def _derive(self, powers: Powers) -> int:
-        factors = zip(self.atoms.values(), powers, strict=True)
-        atoms = tuple(atom for atom, power in factors for _ in range(power))
-        if _size(atoms) <= SMALL:
+        factors = zip(self.legs.values(), powers, strict=True)
+        legs = tuple(leg for leg, power in factors for _ in range(power))
+        if _size(legs) <= SMALL:
             with suppress(Fault):  # nobody asked for this solve, so its failure only weakens the bound
-                self.solve(atoms)
+                self.solve(legs)
             return self.exact.setdefault(powers, 0)
         if prod(power + 1 for power in powers) > MOST_CUTS:
             return 0
@@ -88,5 +88,5 @@ class _Bounds:
         return best
 
 
-def _size(atoms: Sequence[Atom]) -> int:
-    return prod(atom.size for atom in atoms)
+def _size(legs: Sequence[Leg]) -> int:
+    return prod(leg.size for leg in legs)

@@ -8,7 +8,7 @@ import numpy as np
 
 from emlpc.algebra.groups.group import DEFAULT_TOLERANCE
 from emlpc.algebra.matrices import Array
-from emlpc.algebra.reps.atom import Atom
+from emlpc.algebra.reps.leg import Leg
 from emlpc.diagnostics import Code, Fault
 from emlpc.solve.prepare.action import action
 from emlpc.solve.prepare.constraints import Constraints
@@ -31,15 +31,15 @@ class Margins:
     tolerance: float
 
     @staticmethod
-    def of(atoms: Sequence[Atom], growth: float = 1.0) -> "Margins":
+    def of(legs: Sequence[Leg], growth: float = 1.0) -> "Margins":
         """`growth` is how much a product of discrete generators can magnify an error."""
-        factors = [atom.group.factors[index] for atom in atoms for index in atom.support]
+        factors = [leg.group.factors[index] for leg in legs for index in leg.support]
         for factor in factors:
             if error := bracket_error(factor):
                 message = f"the Lie generators of {factor.name} are closed under brackets only to {error:.1e}"
                 raise Fault(Code.UNCERTIFIED, message, _hint(error / 5, DEFAULT_TOLERANCE))
-        noise = growth * sum(action(atom).noise for atom in atoms) or DEFAULT_TOLERANCE
-        rank = sum(atom.rank for atom in atoms) or 1
+        noise = growth * sum(action(leg).noise for leg in legs) or DEFAULT_TOLERANCE
+        rank = sum(leg.rank for leg in legs) or 1
         places = [place for place in map(rounding, factors) if place is not None]
         doubt = max(DOUBT, min(0.05, rank * max(places))) if places else 0.0
         tolerance = max([DEFAULT_TOLERANCE, *(factor.tolerance for factor in factors)])
@@ -81,17 +81,17 @@ def _hint(error: float, tolerance: float) -> str:
     )
 
 
-def certified_residual(atoms: Sequence[Atom], vector: Array) -> float:
+def certified_residual(legs: Sequence[Leg], vector: Array) -> float:
     """How far the generators, as given, move a generic solution, relative to it and to themselves."""
     if not vector.any():
         return 0.0
-    constraints = Constraints.given(atoms)
+    constraints = Constraints.given(legs)
     moved = max(
         (np.linalg.norm(constraints.apply(k, vector)) / scale for k, scale in enumerate(constraints.scales)),
         default=0.0,
     )
     residual = float(moved / np.linalg.norm(vector))
-    if residual > 1e-12 and residual > max(1e-9, 4 * Margins.of(atoms).noise):
+    if residual > 1e-12 and residual > max(1e-9, 4 * Margins.of(legs).noise):
         raise Fault(
             Code.UNCERTIFIED,
             f"the generators move the solution by {residual:.1e} of its length, which is more than their "

@@ -12,7 +12,7 @@ import numpy as np
 
 from emlpc.algebra.matrices import Array
 from emlpc.algebra.memo import memoised
-from emlpc.algebra.reps.atom import Atom
+from emlpc.algebra.reps.leg import Leg
 from emlpc.algebra.reps.summand import SCALAR, Summand
 from emlpc.diagnostics import Code, Fault
 from emlpc.ir.bases import Dense, Irreducible, MapBasis, Orbits, Partitions, Stencil
@@ -59,24 +59,24 @@ def check_maps(sources: Sequence[Summand], targets: Sequence[Summand]) -> None:
         if source.fibre.size * target.fibre.size <= SMALL:
             continue
         piece = _Part.whole(source, target).pieces()[-1]  # the one with the fibres
-        atoms = piece.writes + tuple(atom.dual for atom in piece.reads)
-        if are_signed(atoms) or any(map(grids.grid_of, atoms)):
+        legs = piece.writes + tuple(leg.dual for leg in piece.reads)
+        if are_signed(legs) or any(map(grids.grid_of, legs)):
             continue
-        if not all(action(atom).normal for atom in piece.writes + piece.reads):
-            dense.append(atoms)
+        if not all(action(leg).normal for leg in piece.writes + piece.reads):
+            dense.append(legs)
     check_dense_bases(dense, "listing all the maps of this layer")
 
 
 @memoised
 def couplings(a: Summand, b: Summand, c: Summand) -> Array:
     """The bilinear maps from fibres a and b to c: (maps, c, a, b), sparse, each of squared norm `c.size`."""
-    elements = _listed(a.atoms + b.atoms, c.atoms)
+    elements = _listed(a.legs + b.legs, c.legs)
     return elements.reshape(len(elements), c.size, a.size, b.size)
 
 
 def forms(a: Summand, b: Summand) -> Array:
     """Some basis of the invariant bilinear forms on the fibres a and b: (forms, a, b)."""
-    if len(a.atoms) == 1 and is_plainly_irreducible(a.atoms[0]) and a.atoms == b.dual.atoms:
+    if len(a.legs) == 1 and is_plainly_irreducible(a.legs[0]) and a.legs == b.dual.legs:
         return np.eye(a.size)[None] / np.sqrt(a.size)
     return couplings(a, b, SCALAR)[:, 0]
 
@@ -113,7 +113,7 @@ def _all_couplings(lefts: _Summands, rights: _Summands, targets: _Summands, any_
             continue
         a, b, c = fibres[0][i], fibres[1][j], fibres[2][k]
         alike = solved.get((most[i, j, k], c.size, a.size, b.size), [])[-MOST_TRIED:] if any_basis else []
-        if (tensor := fitting(alike, c.atoms + a.dual.atoms + b.dual.atoms)) is None:
+        if (tensor := fitting(alike, c.legs + a.dual.legs + b.dual.legs)) is None:
             tensor = couplings(a, b, c)
             solved.setdefault(tensor.shape, []).append(tensor)
         if len(tensor):
@@ -140,12 +140,12 @@ class _Part:
         return self.inputs, self.outputs, self.fibre
 
     @property
-    def reads(self) -> tuple[Atom, ...]:
-        return tuple(self.source.sites[k] for k in self.inputs) + self.source.fibre.atoms * self.fibre
+    def reads(self) -> tuple[Leg, ...]:
+        return tuple(self.source.sites[k] for k in self.inputs) + self.source.fibre.legs * self.fibre
 
     @property
-    def writes(self) -> tuple[Atom, ...]:
-        return tuple(self.target.sites[k] for k in self.outputs) + self.target.fibre.atoms * self.fibre
+    def writes(self) -> tuple[Leg, ...]:
+        return tuple(self.target.sites[k] for k in self.outputs) + self.target.fibre.legs * self.fibre
 
     def without(self, inputs: list[int], outputs: list[int]) -> "_Part":
         kept_inputs = tuple(k for k in self.inputs if k not in inputs)
@@ -241,8 +241,8 @@ def _padded(kernel: Orbits | Dense, places: Array, cells: int) -> Orbits | Dense
     return replace(kernel, index=pad(kernel.index), values=pad(kernel.values))
 
 
-def _orbits(axes: _Axes, reads: tuple[Atom, ...], writes: tuple[Atom, ...]) -> list[Orbits]:
-    index, signs = (a.reshape(prod(atom.size for atom in writes), -1) for a in orbits(writes + reads))
+def _orbits(axes: _Axes, reads: tuple[Leg, ...], writes: tuple[Leg, ...]) -> list[Orbits]:
+    index, signs = (a.reshape(prod(leg.size for leg in writes), -1) for a in orbits(writes + reads))
     if not signs.any():
         return []
     # The rows that an orbit meets are one orbit of rows, so it has equally many entries in each. Count them
@@ -255,17 +255,17 @@ def _orbits(axes: _Axes, reads: tuple[Atom, ...], writes: tuple[Atom, ...]) -> l
     return [Orbits(*axes, index, values)]
 
 
-def _dense(axes: _Axes, reads: tuple[Atom, ...], writes: tuple[Atom, ...]) -> list[Dense]:
+def _dense(axes: _Axes, reads: tuple[Leg, ...], writes: tuple[Leg, ...]) -> list[Dense]:
     elements = _listed(reads, writes)
     return [Dense(*axes, elements)] if len(elements) else []
 
 
-def _listed(reads: tuple[Atom, ...], writes: tuple[Atom, ...]) -> Array:
+def _listed(reads: tuple[Leg, ...], writes: tuple[Leg, ...]) -> Array:
     """Every map as a sparse matrix whose rows have a mean squared length of 1."""
-    rows, columns = prod(atom.size for atom in writes), prod(atom.size for atom in reads)
-    atoms = tuple(atom.balanced for atom in writes) + tuple(atom.dual.balanced for atom in reads)
-    check_dense_bases([atoms], f"a dense basis of {rows:,}×{columns:,} maps")
-    basis = solve_summand(Summand(atoms), "auto").space.rows()
+    rows, columns = prod(leg.size for leg in writes), prod(leg.size for leg in reads)
+    legs = tuple(leg.balanced for leg in writes) + tuple(leg.dual.balanced for leg in reads)
+    check_dense_bases([legs], f"a dense basis of {rows:,}×{columns:,} maps")
+    basis = solve_summand(Summand(legs), "auto").space.rows()
     used = np.flatnonzero(basis.any(axis=0))  # often a tiny share, on which the work is done in place
     basis[:, used] = cleaned(sparsest(basis[:, used], rows * columns) * np.sqrt(rows))
     basis += 0.0  # no -0.0

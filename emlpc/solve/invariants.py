@@ -9,7 +9,7 @@ import numpy as np
 
 from emlpc.algebra.matrices import Array
 from emlpc.algebra.memo import memoised
-from emlpc.algebra.reps.atom import Atom
+from emlpc.algebra.reps.leg import Leg
 from emlpc.algebra.reps.rep import Rep
 from emlpc.algebra.reps.summand import Summand
 from emlpc.diagnostics.limits import Limit
@@ -56,18 +56,18 @@ def solve_rep(rep: Rep, solver: Solver) -> Solution:
 @memoised
 def solve_summand(summand: Summand, solver: Solver) -> Solution:
     """The invariants, in the summand's written coordinates."""
-    atoms = summand.atoms
-    if any(atom.units is not None for atom in atoms):
-        found = solve_summand(Summand(tuple(atom.balanced for atom in atoms)), solver)
+    legs = summand.legs
+    if any(leg.units is not None for leg in legs):
+        found = solve_summand(Summand(tuple(leg.balanced for leg in legs)), solver)
         return replace(found, space=InUnits(found.space, summand)) if found.space.dimension else found
-    if not atoms:
+    if not legs:
         return Solution(Listed(np.ones((1, 1))), 0.0, frozenset())
-    groups = clusters([atom.support for atom in atoms])
+    groups = clusters([leg.support for leg in legs])
     if solver != "auto" or len(groups) == 1:
-        return _solve_cluster(atoms, solver)
-    solutions = [solve_summand(Summand(tuple(atoms[k] for k in axes)), solver) for axes in groups]
+        return _solve_cluster(legs, solver)
+    solutions = [solve_summand(Summand(tuple(legs[k] for k in axes)), solver) for axes in groups]
     order = [axis for axes in groups for axis in axes]
-    space: Space = Product([s.space for s in solutions], [atom.size for atom in atoms], order)
+    space: Space = Product([s.space for s in solutions], [leg.size for leg in legs], order)
     return _together(space if space.dimension else _nothing(space.size, space.dtype), solutions)
 
 
@@ -80,34 +80,34 @@ def _nothing(size: int, dtype: np.dtype | type) -> Space:
     return scattered(size, (), dtype)
 
 
-def _solve_cluster(atoms: tuple[Atom, ...], solver: Solver) -> Solution:
-    size = prod(atom.size for atom in atoms)
-    dtype = np.dtype(complex if any(atom.is_complex for atom in atoms) else float)
+def _solve_cluster(legs: tuple[Leg, ...], solver: Solver) -> Solution:
+    size = prod(leg.size for leg in legs)
+    dtype = np.dtype(complex if any(leg.is_complex for leg in legs) else float)
     space: Space | None
-    if solver == "auto" and are_signed(atoms):
-        if are_symmetric(atoms):
-            shape = len(atoms), atoms[0].size
+    if solver == "auto" and are_signed(legs):
+        if are_symmetric(legs):
+            shape = len(legs), legs[0].size
             space = Labelled(size, count_patterns(*shape), lambda: ties(*shape))
             return Solution(space, 0.0, frozenset(["partitions"]))
-        if space := _on_grid(atoms):
+        if space := _on_grid(legs):
             return Solution(space, 0.0, frozenset(["stencil"]))
-        labels = orbits(atoms)
+        labels = orbits(legs)
         name, space = "orbits", Labelled(size, _count(*labels), lambda: labels)
     else:
-        check_size(atoms)
-        splits = solver == "auto" and not _suits_weights(atoms)
-        name, space = "irreducibles", _paired(atoms, dtype) if splits else None
+        check_size(legs)
+        splits = solver == "auto" and not _suits_weights(legs)
+        name, space = "irreducibles", _paired(legs, dtype) if splits else None
         if space is None:
-            name, space = _null_space(atoms, solver, dtype)
-            space = _in_own_coordinates(space, atoms, [action(atom).back for atom in atoms])
+            name, space = _null_space(legs, solver, dtype)
+            space = _in_own_coordinates(space, legs, [action(leg).back for leg in legs])
     space = space if space.dimension else _nothing(size, dtype)
-    return Solution(space, certified_residual(atoms, space.sample()), frozenset([name]))
+    return Solution(space, certified_residual(legs, space.sample()), frozenset([name]))
 
 
-def check_size(atoms: tuple[Atom, ...]) -> None:
+def check_size(legs: tuple[Leg, ...]) -> None:
     """For any solver that computes with vectors, and does not only count orbits."""
-    size = prod(atom.size for atom in atoms)
-    itemsize = 16 if any(atom.is_complex for atom in atoms) else 8
+    size = prod(leg.size for leg in legs)
+    itemsize = 16 if any(leg.is_complex for leg in legs) else 8
     Limit.DENSE_BYTES.check(WORKING * itemsize * size, f"solving on {size:,} coordinates")
 
 
@@ -115,67 +115,67 @@ def _count(index: Array, signs: Array) -> int:
     return int(index.max()) + 1 if signs.any() else 0
 
 
-def _on_grid(atoms: tuple[Atom, ...]) -> Space | None:
+def _on_grid(legs: tuple[Leg, ...]) -> Space | None:
     """Shifts can take any one cell to the origin, so only the other axes have orbits to find."""
-    origin = next((axis for axis, atom in enumerate(atoms) if grids.grid_of(atom)), None)
-    if origin is None or not grids.is_convolution(cells := atoms[origin], [a for a in atoms if a != cells]):
+    origin = next((axis for axis, leg in enumerate(legs) if grids.grid_of(leg)), None)
+    if origin is None or not grids.is_convolution(cells := legs[origin], [a for a in legs if a != cells]):
         return None
     offsets, _ = grids.offsets(cells, grids.grid_of(cells) or (), centred=False)
-    index, signs = orbits(tuple(offsets if a == cells else a for a in atoms[:origin] + atoms[origin + 1 :]))
+    index, signs = orbits(tuple(offsets if a == cells else a for a in legs[:origin] + legs[origin + 1 :]))
 
     def labels() -> tuple[Array, Array]:
-        numbers = grids.relative(cells, atoms, origin)
+        numbers = grids.relative(cells, legs, origin)
         return index[numbers], signs[numbers]
 
-    size = prod(atom.size for atom in atoms)
+    size = prod(leg.size for leg in legs)
     return Labelled(size, _count(index, signs), labels) if signs.any() else _nothing(size, float)
 
 
-def _paired(atoms: tuple[Atom, ...], dtype: np.dtype) -> Space | None:
+def _paired(legs: tuple[Leg, ...], dtype: np.dtype) -> Space | None:
     """Cut the product in the middle, and split each half into irreducibles."""
-    sizes = [atom.size for atom in atoms]
-    cut = min(range(len(atoms) + 1), key=lambda k: max(prod(sizes[:k]), prod(sizes[k:])))
+    sizes = [leg.size for leg in legs]
+    cut = min(range(len(legs) + 1), key=lambda k: max(prod(sizes[:k]), prod(sizes[k:])))
     if 1 in (prod(sizes[:cut]), prod(sizes[cut:])):
         return None
-    duals = tuple(atom.dual for atom in atoms[cut:])
-    pairs = shared(atoms[0].group, duals, atoms[:cut])
+    duals = tuple(leg.dual for leg in legs[cut:])
+    pairs = shared(legs[0].group, duals, legs[:cut])
     if not pairs:
         return None if pairs is None else _nothing(prod(sizes), dtype)
     changes = (action(dual).change for dual in duals)
-    backs = [action(atom).back for atom in atoms[:cut]] + [None if c is None else c.T for c in changes]
-    return _in_own_coordinates(Paired(pairs), atoms, backs)
+    backs = [action(leg).back for leg in legs[:cut]] + [None if c is None else c.T for c in changes]
+    return _in_own_coordinates(Paired(pairs), legs, backs)
 
 
-def _suits_weights(atoms: tuple[Atom, ...]) -> bool:
+def _suits_weights(legs: tuple[Leg, ...]) -> bool:
     """Whether there are few tuples of weight 0, and splitting would meet a large irreducible."""
-    *_, second, widest = sorted([1, *(atom.size for atom in atoms)])
-    rest = (sum(atom.size > 1 for atom in atoms) - 1) // 2  # of the larger half, before its last factor
+    *_, second, widest = sorted([1, *(leg.size for leg in legs)])
+    rest = (sum(leg.size > 1 for leg in legs) - 1) // 2  # of the larger half, before its last factor
     if second == 1 or comb(second + rest - 1, rest) * widest < LARGE_STEP:
         return False
-    problem = weights.reduced(atoms)
+    problem = weights.reduced(legs)
     if problem is None or len(problem.tuples) > FEW_TUPLES:
         return False
     # Discrete generators are checked on whole vectors: only Lie ones leave few enough for that.
-    return not problem.others or not kappas(atoms[0].group).all()
+    return not problem.others or not kappas(legs[0].group).all()
 
 
-def _null_space(atoms: tuple[Atom, ...], solver: Solver, dtype: np.dtype) -> tuple[str, Space]:
+def _null_space(legs: tuple[Leg, ...], solver: Solver, dtype: np.dtype) -> tuple[str, Space]:
     """In unitarised coordinates. For `auto`, iterate for as long as an SVD would take, and no longer."""
-    size, problem = prod(atom.size for atom in atoms), None
+    size, problem = prod(leg.size for leg in legs), None
     budget = inf if solver == "krylov" else 0.0
     if solver == "auto":
-        constraints = Constraints.unitarised(atoms)
+        constraints = Constraints.unitarised(legs)
         if size > svd.SMALL or constraints.growth > STEEP:
-            problem = weights.reduced(atoms)
+            problem = weights.reduced(legs)
         budget = _direct_cost(constraints, problem)
-        if budget == inf and (space := orbit_sums.null_space(atoms)):
+        if budget == inf and (space := orbit_sums.null_space(legs)):
             return "orbit sums", space
     if budget:
         with suppress(krylov.OverBudget):
-            return "krylov", Listed(*krylov.null_rows(atoms, budget))
+            return "krylov", Listed(*krylov.null_rows(legs, budget))
     if problem:
         return "weights", weights.null_space(problem)
-    return "svd", scattered(size, svd.null_blocks(atoms), dtype)
+    return "svd", scattered(size, svd.null_blocks(legs), dtype)
 
 
 def _direct_cost(constraints: Constraints, problem: weights.Reduced | None) -> float:
@@ -194,5 +194,5 @@ def _direct_cost(constraints: Constraints, problem: weights.Reduced | None) -> f
     return cost if cost > 200 else 0.0
 
 
-def _in_own_coordinates(space: Space, atoms: tuple[Atom, ...], backs: list[Array | None]) -> Space:
-    return space if all(back is None for back in backs) else Skewed(space, atoms, backs)
+def _in_own_coordinates(space: Space, legs: tuple[Leg, ...], backs: list[Array | None]) -> Space:
+    return space if all(back is None for back in backs) else Skewed(space, legs, backs)

@@ -15,7 +15,7 @@ from emlpc.algebra.echelon import echelon
 from emlpc.algebra.matrices import Array
 from emlpc.algebra.memo import memoised
 from emlpc.algebra.monomials import all_monomials, normal_mean_squares, power_coordinates
-from emlpc.algebra.reps.atom import Atom
+from emlpc.algebra.reps.leg import Leg
 from emlpc.algebra.reps.powers import power_images
 from emlpc.algebra.reps.summand import SCALAR, Summand
 from emlpc.solve.equivariant import couplings
@@ -45,7 +45,7 @@ def polynomials(sources: tuple[Summand, ...], target: Summand, degree: int) -> l
     found = []
     for factors in combinations_with_replacement(range(len(sources)), degree):
         counts = Counter(factors)
-        powers = tuple(_power(sources[k], count) for k, count in counts.items() if sources[k].atoms)
+        powers = tuple(_power(sources[k], count) for k, count in counts.items() if sources[k].legs)
         maps = couplings(Summand.of(powers), SCALAR, target)[..., 0]
         if len(maps):
             parts = [starts[k] + all_monomials(sources[k].size, count) for k, count in counts.items()]
@@ -53,14 +53,14 @@ def polynomials(sources: tuple[Summand, ...], target: Summand, degree: int) -> l
     return found
 
 
-def _power(summand: Summand, degree: int) -> Atom:
+def _power(summand: Summand, degree: int) -> Leg:
     """`Sym(degree, summand)` of the balanced coordinates."""
-    atom = summand.multiplied.balanced
+    leg = summand.multiplied.balanced
     if degree == 1:
-        return atom
-    images = power_images(atom, degree, False)
-    size = len(all_monomials(atom.size, degree))
-    return Atom.of(atom.group, f"Sym({degree}, {summand})", size, images, degree * atom.rank)
+        return leg
+    images = power_images(leg, degree, False)
+    size = len(all_monomials(leg.size, degree))
+    return Leg.of(leg.group, f"Sym({degree}, {summand})", size, images, degree * leg.rank)
 
 
 def _products(left: Array, right: Array) -> Array:

@@ -11,7 +11,7 @@ from math import prod
 import numpy as np
 
 from emlpc.algebra.matrices import Array, to_dense
-from emlpc.algebra.reps.atom import Atom
+from emlpc.algebra.reps.leg import Leg
 from emlpc.algebra.reps.summand import Summand
 from emlpc.solve.certify import Margins
 from emlpc.solve.linalg import ROUNDING, generic
@@ -30,16 +30,16 @@ def most_invariants(*sides: Sequence[Summand]) -> Array:
     if it moves by more than a solver would have doubts about.
     """
     most = np.full([len(side) for side in sides], np.inf)
-    atoms = [atom for side in sides for summand in side for atom in summand.atoms]
+    legs = [leg for side in sides for summand in side for leg in summand.legs]
     count = prod(sum(summand.size for summand in side) for side in sides)
-    if most.size <= FEW_TRIPLES or count > MOST_EIGENVALUES or not atoms:
+    if most.size <= FEW_TRIPLES or count > MOST_EIGENVALUES or not legs:
         return most
-    if not all(action(atom).normal for atom in atoms):
+    if not all(action(leg).normal for leg in legs):
         return most
-    group, floor = atoms[0].group, Margins.of(atoms).floor
+    group, floor = legs[0].group, Margins.of(legs).floor
     for k in np.flatnonzero(torus(group)).tolist():
         kappa = kappas(group)[k]
-        spectra = [np.concatenate([_spectrum(summand.atoms, k, kappa) for summand in side]) for side in sides]
+        spectra = [np.concatenate([_spectrum(summand.legs, k, kappa) for summand in side]) for side in sides]
         vanishes = np.abs(_on_product(spectra, kappa)) <= 2 * floor
         for axis, side in enumerate(sides):
             starts = np.cumsum([0, *(summand.size for summand in side[:-1])])
@@ -48,11 +48,11 @@ def most_invariants(*sides: Sequence[Summand]) -> Array:
     return most
 
 
-def fitting(known: Sequence[Array], atoms: Sequence[Atom]) -> Array | None:
+def fitting(known: Sequence[Array], legs: Sequence[Leg]) -> Array | None:
     """The first of some bases that the generators fix, to rounding, as vectors of this tensor product."""
-    if not known or not atoms:
+    if not known or not legs:
         return None
-    constraints = Constraints.given(atoms)
+    constraints = Constraints.given(legs)
     samples = np.array([generic(len(basis)) @ basis.reshape(len(basis), -1) for basis in known])
     fixed = np.ones(len(known), bool)
     for k, scale in enumerate(constraints.scales):
@@ -60,12 +60,12 @@ def fitting(known: Sequence[Array], atoms: Sequence[Atom]) -> Array | None:
     return known[int(fixed.argmax())] if fixed.any() else None
 
 
-def _spectrum(atoms: Sequence[Atom], k: int, kappa: float) -> Array:
+def _spectrum(legs: Sequence[Leg], k: int, kappa: float) -> Array:
     """The eigenvalues of operator k on a tensor product."""
     spectra = []
-    for atom in atoms:
-        operator = action(atom).operators[k]
-        spectra.append(np.zeros(atom.size) if operator is None else np.linalg.eigvals(to_dense(operator)))
+    for leg in legs:
+        operator = action(leg).operators[k]
+        spectra.append(np.zeros(leg.size) if operator is None else np.linalg.eigvals(to_dense(operator)))
     return _on_product(spectra, kappa).ravel()
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from emlpc.algebra.echelon import echelon, orthonormal_in_units
 from emlpc.algebra.matrices import Array, Matrix
-from emlpc.algebra.reps.atom import Atom
+from emlpc.algebra.reps.leg import Leg
 from emlpc.algebra.reps.summand import Summand
 from emlpc.diagnostics.limits import Limit
 from emlpc.solve.certify import certified_residual
@@ -121,19 +121,19 @@ class Paired(Space):
 
 
 class Skewed(Space):
-    """A space solved in unitarised coordinates, taken back to the atoms' own and made orthonormal."""
+    """A space solved in unitarised coordinates, taken back to the legs' own and made orthonormal."""
 
-    def __init__(self, inner: Space, atoms: Sequence[Atom], backs: Sequence[Array | None]) -> None:
+    def __init__(self, inner: Space, legs: Sequence[Leg], backs: Sequence[Array | None]) -> None:
         super().__init__(inner.size, inner.dimension, inner.dtype)
-        self.inner, self.atoms, self.backs = inner, atoms, backs
-        self.sizes = [atom.size for atom in atoms]
+        self.inner, self.legs, self.backs = inner, legs, backs
+        self.sizes = [leg.size for leg in legs]
 
     @cached_property
     def _listed(self) -> Listed:
         what = f"making {self.dimension:,} vectors orthonormal in these skew coordinates"
         Limit.DENSE_BYTES.check(self.dimension * self.size * self.dtype.itemsize, what)
         listed = Listed(np.linalg.qr(along_axes(self.backs, self.sizes, self.inner.rows()).T)[0].T)
-        certified_residual(self.atoms, listed.sample())  # nearly parallel vectors lose digits on the way
+        certified_residual(self.legs, listed.sample())  # nearly parallel vectors lose digits on the way
         return listed
 
     def expand(self, coefficients: Array) -> Array:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import field, fields
+from dataclasses import dataclass, field, fields
 
 from emlpc.diagnostics import Source, Span
-from emlpc.ir.records import record
 
 
-@record(slots=True)
+@dataclass(frozen=True, slots=True)
 class Syntax:
     span: Span = field(compare=False, repr=False, kw_only=True)
 
@@ -21,41 +20,41 @@ class Syntax:
                     yield child
 
 
-@record(slots=True)
+@dataclass(frozen=True, slots=True)
 class Word(Syntax):
     """A keyword, an operator or a bracket."""
 
     text: str
 
 
-@record(slots=True)
+@dataclass(frozen=True, slots=True)
 class Name(Syntax):
     text: str
 
 
-@record(slots=True)
+@dataclass(frozen=True, slots=True)
 class Literal(Syntax):
     value: bool | int | float | complex | str
 
 
-@record(slots=True)
+@dataclass(frozen=True, slots=True)
 class Parenthesised(Syntax):
     inner: Expr
 
 
-@record(slots=True)
+@dataclass(frozen=True, slots=True)
 class Items(Syntax):
     items: tuple[Expr, ...]
 
 
-@record(slots=True)
+@dataclass(frozen=True, slots=True)
 class Listing(Syntax):
     """A list without brackets, as in `return a, b`."""
 
     items: tuple[Expr, ...]
 
 
-@record(slots=True)
+@dataclass(frozen=True, slots=True)
 class Clause(Syntax):
     """`for name in value`, or, without a name, `if value`."""
 
@@ -63,19 +62,19 @@ class Clause(Syntax):
     value: Expr
 
 
-@record(slots=True)
+@dataclass(frozen=True, slots=True)
 class Comprehension(Syntax):
     item: Expr
     clauses: tuple[Clause, ...]
 
 
-@record(slots=True)
+@dataclass(frozen=True, slots=True)
 class Unary(Syntax):
     operator: Word
     operand: Expr
 
 
-@record(slots=True)
+@dataclass(frozen=True, slots=True)
 class Chain(Syntax):
     """Operands with operators of one precedence between them. `**` has just two operands."""
 
@@ -83,7 +82,7 @@ class Chain(Syntax):
     operators: tuple[Word, ...]
 
 
-@record(slots=True)
+@dataclass(frozen=True, slots=True)
 class Conditional(Syntax):
     """`values[0] if conditions[0] else values[1] if ... else values[-1]`."""
 
@@ -91,66 +90,66 @@ class Conditional(Syntax):
     conditions: tuple[Expr, ...]
 
 
-@record(slots=True)
+@dataclass(frozen=True, slots=True)
 class Argument(Syntax):
     keyword: Name | None
     value: Expr
 
 
-@record(slots=True)
+@dataclass(frozen=True, slots=True)
 class Call(Syntax):
     callee: Name
     arguments: tuple[Argument, ...]
 
 
-@record(slots=True)
+@dataclass(frozen=True, slots=True)
 class Slice(Syntax):
     start: Expr | None
     stop: Expr | None
     step: Expr | None = None
 
 
-@record(slots=True)
+@dataclass(frozen=True, slots=True)
 class Index(Syntax):
     base: Expr
     subscripts: tuple[Expr | Slice, ...]
 
 
-@record(slots=True)
+@dataclass(frozen=True, slots=True)
 class Attribute(Syntax):
     base: Expr
     name: Name
 
 
-@record(slots=True)
+@dataclass(frozen=True, slots=True)
 class Repeat(Syntax):
     count: Expr
     stages: tuple[Stage, ...]
 
 
-@record(slots=True)
+@dataclass(frozen=True, slots=True)
 class Residual(Syntax):
     stages: tuple[Stage, ...]
 
 
-@record(slots=True)
+@dataclass(frozen=True, slots=True)
 class Shared(Syntax):
     stages: tuple[Stage, ...]
 
 
-@record(slots=True)
+@dataclass(frozen=True, slots=True)
 class Pipeline(Syntax):
     head: Expr
     stages: tuple[Stage, ...]
 
 
-@record(slots=True)
+@dataclass(frozen=True, slots=True)
 class Parameter(Syntax):
     name: Name
     default: Expr | None
 
 
-@record(slots=True)
+@dataclass(frozen=True, slots=True)
 class Named(Syntax):
     """What most declarations share. `parameters` is empty if there are none."""
 
@@ -158,7 +157,7 @@ class Named(Syntax):
     parameters: tuple[Parameter, ...]
 
 
-@record(slots=True)
+@dataclass(frozen=True, slots=True)
 class Alias(Named):
     """`let`, `rep` or `group`, then `name = value`."""
 
@@ -166,26 +165,26 @@ class Alias(Named):
     value: Expr
 
 
-@record(slots=True)
+@dataclass(frozen=True, slots=True)
 class Image(Syntax):
     generator: Name
     value: Expr
 
 
-@record(slots=True)
+@dataclass(frozen=True, slots=True)
 class RepImages(Named):
     size: Expr
     images: tuple[Image, ...]
 
 
-@record(slots=True)
+@dataclass(frozen=True, slots=True)
 class RepFunction(Named):
     size: Expr
     element: Name
     value: Expr
 
 
-@record(slots=True)
+@dataclass(frozen=True, slots=True)
 class GroupDeclaration(Named):
     """`relation` is `on`, and `base` a size; or `extends`, and `base` a group."""
 
@@ -194,24 +193,24 @@ class GroupDeclaration(Named):
     body: tuple[Member, ...]
 
 
-@record(slots=True)
+@dataclass(frozen=True, slots=True)
 class Layer(Named):
     body: tuple[Member, ...]
 
 
-@record(slots=True)
+@dataclass(frozen=True, slots=True)
 class Model(Named):
     group: Expr
     body: tuple[Member, ...]
 
 
-@record(slots=True)
+@dataclass(frozen=True, slots=True)
 class Import(Syntax):
     module: Name
     names: tuple[Name, ...]
 
 
-@record(slots=True)
+@dataclass(frozen=True, slots=True)
 class Statement(Syntax):
     """`discrete` or `lie`, with or without a name; or `tolerance`, `grid` or `return`, without."""
 
@@ -220,7 +219,7 @@ class Statement(Syntax):
     value: Expr
 
 
-@record(slots=True)
+@dataclass(frozen=True, slots=True)
 class Unpack(Syntax):
     """`let a, b = value`. The name `_` stands for an item that is not wanted."""
 
@@ -228,7 +227,7 @@ class Unpack(Syntax):
     value: Expr
 
 
-@record(slots=True)
+@dataclass(frozen=True, slots=True)
 class SetDeclaration(Syntax):
     """`set name`, `set name from source to target`, or `set name = value`."""
 
@@ -238,7 +237,7 @@ class SetDeclaration(Syntax):
     value: Expr | None = None
 
 
-@record(slots=True)
+@dataclass(frozen=True, slots=True)
 class Input(Syntax):
     """`input name: type per set = value`. The value is a default."""
 
@@ -248,7 +247,7 @@ class Input(Syntax):
     value: Expr | None
 
 
-@record(slots=True)
+@dataclass(frozen=True, slots=True)
 class Output(Syntax):
     """`output name: type per set = value`."""
 
@@ -258,14 +257,14 @@ class Output(Syntax):
     value: Expr
 
 
-@record(slots=True)
+@dataclass(frozen=True, slots=True)
 class Broken(Syntax):
     """A statement with a syntax error, and the names that it may have been meant to declare."""
 
     names: tuple[Name, ...]
 
 
-@record
+@dataclass(frozen=True)
 class Module:
     """`comments` are in order; each runs from its `#` to the end of its line."""
 

@@ -22,7 +22,7 @@ def written_axes(rep: Rep) -> tuple[int, ...]:
         return ()
     if rep.layout is None and len(rep.terms) == 1:
         copies, summand = rep.terms[0]
-        return _above_one([copies, *(atom.size for atom in summand.atoms)])
+        return _above_one([copies, *(leg.size for leg in summand.legs)])
     if rep.layout is None:  # such as 5*(Scalar + V)
         count = len(rep.terms)
         period = next(k for k in range(1, count + 1) if rep.terms == rep.terms[:k] * (count // k))
@@ -31,7 +31,7 @@ def written_axes(rep: Rep) -> tuple[int, ...]:
     # An axis of n entries that lie s apart cuts the coordinates into runs of s, and of n·s.
     cuts_of_terms = []
     for (_, summand), positions in rep.term_positions():
-        sizes = _above_one([atom.size for atom in summand.atoms])
+        sizes = _above_one([leg.size for leg in summand.legs])
         strides = [int(positions[0, prod(sizes[k + 1 :])] - positions[0, 0]) for k in range(len(sizes))]
         cuts_of_terms.append({*strides, *np.multiply(strides, sizes).tolist()})
     cuts = sorted({1, rep.size} | set.intersection(*cuts_of_terms), reverse=True)

@@ -145,9 +145,9 @@ def test_harmonics_have_the_documented_coordinates():
 
 
 def test_high_harmonics_are_orthogonal_and_sparse():
-    atom = rep("SO(3)", "Harmonic(20)").multiplied
-    assert atom.is_orthogonal
-    assert all(np.count_nonzero(image) < atom.size**2 / 3 for image in atom.images)
+    leg = rep("SO(3)", "Harmonic(20)").multiplied
+    assert leg.is_orthogonal
+    assert all(np.count_nonzero(image) < leg.size**2 / 3 for image in leg.images)
 
 
 @pytest.mark.parametrize(
@@ -236,7 +236,7 @@ def test_regular_tells_elements_apart_on_every_orbit():
 
 def test_an_index_picks_the_factor():
     value = rep("S(3) * O(2)", "Regular[0] + Det[1] + Adjoint[1]")
-    assert [sorted(summand.atoms[0].support) for _, summand in value.terms] == [[0], [1]]
+    assert [sorted(summand.legs[0].support) for _, summand in value.terms] == [[0], [1]]
     assert value.size == 8
 
 

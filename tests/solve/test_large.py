@@ -19,8 +19,8 @@ from tests.algebra.spelled import rep
 from tests.solve.reference import null_projector, projector
 
 
-def atoms_of(group, text):
-    return rep(group, text).terms[0].summand.atoms
+def legs_of(group, text):
+    return rep(group, text).terms[0].summand.legs
 
 
 @pytest.mark.parametrize(
@@ -35,11 +35,11 @@ def atoms_of(group, text):
     ],
 )
 def test_orbits_row_by_row_are_those_found_at_once(group, text, monkeypatch):
-    atoms = atoms_of(group, text)
-    at_once = orbits.orbits(atoms)
+    legs = legs_of(group, text)
+    at_once = orbits.orbits(legs)
     monkeypatch.setattr(orbits, "LONG_ROW", 1)
     monkeypatch.setattr(orbits, "_all_at_once", None)
-    for found, wanted in zip(orbits.orbits.__wrapped__(atoms), at_once, strict=True):
+    for found, wanted in zip(orbits.orbits.__wrapped__(legs), at_once, strict=True):
         np.testing.assert_array_equal(found, wanted)
 
 
@@ -53,11 +53,11 @@ def test_orbits_row_by_row_are_those_found_at_once(group, text, monkeypatch):
     ],
 )
 def test_orbit_sums_give_the_span_of_the_svd_and_the_basis_of_krylov(group, text, dimension):
-    atoms = atoms_of(group, text)
-    rows = orbit_sums.null_space(atoms).rows()
+    legs = legs_of(group, text)
+    rows = orbit_sums.null_space(legs).rows()
     assert len(rows) == dimension
     np.testing.assert_allclose(projector(rows), null_projector(rep(group, text)), atol=1e-12)
-    [iterated] = krylov.null_rows(atoms, np.inf)
+    [iterated] = krylov.null_rows(legs, np.inf)
     size = rows.shape[1]
     np.testing.assert_allclose(sparsest(rows, size), sparsest(iterated, size), atol=1e-12)
 

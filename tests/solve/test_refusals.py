@@ -64,9 +64,9 @@ def test_errors_that_outgrow_the_constraints():
 
 
 def test_a_vector_that_one_generator_of_many_moves_is_no_solution():
-    atoms = rep("SO(30)", "V**2").terms[0].summand.atoms
-    assert certified_residual(atoms, np.eye(30).ravel()) < 1e-15
-    assert refusal(certified_residual, atoms, np.diag([1.0] * 29 + [0.0]).ravel()).code == "E0207"
+    legs = rep("SO(30)", "V**2").terms[0].summand.legs
+    assert certified_residual(legs, np.eye(30).ravel()) < 1e-15
+    assert refusal(certified_residual, legs, np.diag([1.0] * 29 + [0.0]).ravel()).code == "E0207"
 
 
 def test_generators_thinned_too_far_are_caught(monkeypatch, unremembered):

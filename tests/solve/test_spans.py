@@ -82,7 +82,7 @@ def test_all_solvers_have_the_span_of_the_svd(group, spelling):
 )
 def test_nothing_lies_outside_weight_zero(group, spelling):
     value = rep(group, spelling)
-    problem = weights.reduced(value.terms[0].summand.atoms)
+    problem = weights.reduced(value.terms[0].summand.legs)
     assert len(problem.tuples) < value.size
     space, expected = weights.null_space(problem), null_projector(value)
     rows = space.rows()
@@ -115,8 +115,8 @@ def test_a_large_block_loses_no_null_vector(nullity):
 
 @pytest.mark.parametrize(("size", "rank"), [(2, 1), (2, 7), (3, 5), (6, 4)])
 def test_partitions_are_the_orbits_of_the_symmetric_group(size, rank):
-    atoms = rep(f"S({size})", f"V**{rank}").terms[0].summand.atoms
-    assert np.array_equal(ties(rank, size), orbits(atoms))
+    legs = rep(f"S({size})", f"V**{rank}").terms[0].summand.legs
+    assert np.array_equal(ties(rank, size), orbits(legs))
 
 
 def test_empty_reps_and_batches():

@@ -17,29 +17,29 @@ from emlpc.algebra.groups.closure import (
 )
 from emlpc.algebra.groups.group import Factor
 from emlpc.algebra.matrices import Array, Matrix, inverse, largest, to_dense
-from emlpc.algebra.reps.atom import Atom
+from emlpc.algebra.reps.leg import Leg
 
 CHECKED_DIMENSIONS = 256
 
 
-def check_brackets(atom: Atom, factor: int) -> None:
+def check_brackets(leg: Leg, factor: int) -> None:
     """Write each Lie generator, and each generator's action on the algebra, in the algebra's own elements.
 
     The same combination must hold among the images. They are compared on a few probe vectors.
     """
-    own = atom.group.factors[factor]
-    indices = atom.group.generators_of(factor)
-    if all(atom.images[k] is None for k in indices if atom.group.generators[k].lie):
+    own = leg.group.factors[factor]
+    indices = leg.group.generators_of(factor)
+    if all(leg.images[k] is None for k in indices if leg.group.generators[k].lie):
         return
-    images = [atom.image(k) for k in indices]
+    images = [leg.image(k) for k in indices]
     for generator, image in zip(own.generators, images, strict=True):
         if generator.lie and largest(generator.matrix) == 0 and largest(image) > own.tolerance:
-            raise broken(atom, f"{generator.name} = 0", largest(image))
+            raise broken(leg, f"{generator.name} = 0", largest(image))
     algebra = lie_algebra(own, CHECKED_DIMENSIONS).clear_part()
     if not algebra.derivations:
         return
 
-    vectors = probes(atom.size)
+    vectors = probes(leg.size)
     elements = stacked(_element_images(own, algebra, images))
     known = (elements @ vectors).reshape(len(algebra.derivations), -1)
     to_elements = np.linalg.inv(to_dense(algebra.coordinates(algebra.elements)))
@@ -51,8 +51,8 @@ def check_brackets(atom: Atom, factor: int) -> None:
             1.0, largest(known)
         )
         misses = np.abs(found - weights @ known).max(axis=1) / sizes
-        for row in np.flatnonzero(inside & ~(misses <= atom.rank * algebra.threshold))[:1]:
-            raise broken(atom, _equation(own, algebra, sources[row], weights[row], scale), misses[row])
+        for row in np.flatnonzero(inside & ~(misses <= leg.rank * algebra.threshold))[:1]:
+            raise broken(leg, _equation(own, algebra, sources[row], weights[row], scale), misses[row])
 
 
 def _element_images(factor: Factor, algebra: Algebra, images: list[Matrix]) -> list[Matrix]:

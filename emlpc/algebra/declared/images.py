@@ -24,7 +24,7 @@ from emlpc.algebra.matrices import (
     tidy,
     to_dense,
 )
-from emlpc.algebra.reps.atom import Atom
+from emlpc.algebra.reps.leg import Leg
 from emlpc.algebra.reps.rep import Rep
 from emlpc.algebra.scaling import EVEN
 from emlpc.algebra.units import balanced, to_balanced, to_written
@@ -43,14 +43,14 @@ def rep_from_images(group: Group, factor: int | None, name: str, size: int, imag
         hint = "a generator that does nothing has the identity as its image"
         check_matrix(image, size, what, Code.IMAGES, not generator.lie, hint)
     given = dict(zip(own, images, strict=True))
-    return _checked(Atom.from_written(group, name, size, map(given.get, range(len(group.generators)))))
+    return _checked(Leg.from_written(group, name, size, map(given.get, range(len(group.generators)))))
 
 
 def rep_from_function(
     group: Group, factor: int | None, name: str, size: int, function: Callable[[Matrix], Matrix]
 ) -> Rep:
     """The rep g ↦ function(g) of the base matrices. Lie images are its derivatives at the identity."""
-    base = Rep.base(group).multiplied if factor is None else Atom.base(group, factor)
+    base = Rep.base(group).multiplied if factor is None else Leg.base(group, factor)
     own = _generators(group, factor)
     rho = _Function(name, size, function, base.units)
     if distance(rho(identity(base.size)), identity(size)) > FINEST:
@@ -61,7 +61,7 @@ def rep_from_function(
     return _from_function(rho, base, own)
 
 
-def _rough_units(rho: "_Function", base: Atom, own: range) -> Array | None:
+def _rough_units(rho: "_Function", base: Leg, own: range) -> Array | None:
     """The units of the function's values, from one element for each generator, unless they hardly matter."""
     elements = []
     for k in own:
@@ -72,37 +72,37 @@ def _rough_units(rho: "_Function", base: Atom, own: range) -> Array | None:
     return None if units is None or units.max() <= EVEN * units.min() else units
 
 
-def _from_function(rho: "_Function", base: Atom, own: range) -> Rep:
+def _from_function(rho: "_Function", base: Leg, own: range) -> Rep:
     group = base.group
     images = {
         k: rho.derivative(base.image(k)) if group.generators[k].lie else rho(base.image(k)) for k in own
     }
     rank = 1 if all(factor.is_exact for factor in group.factors) else rho.sensitivity(base)
     _check_products(rho, base, images, max(rank * group.tolerance, FINEST))
-    draft = Atom.of(group, rho.name, rho.size, map(images.get, range(len(group.generators))), rank, rho.units)
+    draft = Leg.of(group, rho.name, rho.size, map(images.get, range(len(group.generators))), rank, rho.units)
     written = draft.without_errors(rounding_only=rank * group.tolerance > FINEST and rho.units is None)
-    return _checked(Atom.from_written(group, rho.name, rho.size, written.written_images(), rank))
+    return _checked(Leg.from_written(group, rho.name, rho.size, written.written_images(), rank))
 
 
 def _generators(group: Group, factor: int | None) -> range:
     return range(len(group.generators)) if factor is None else group.generators_of(factor)
 
 
-def _checked(atom: Atom) -> Rep:
-    if atom.size < 1:
-        message = f"`{atom}` would have {atom.size} coordinates"
+def _checked(leg: Leg) -> Rep:
+    if leg.size < 1:
+        message = f"`{leg}` would have {leg.size} coordinates"
         raise Fault(Code.BAD_VALUE, message, hint="`0*Scalar` is empty")
-    for generator, image in zip(atom.group.generators, atom.images, strict=True):
+    for generator, image in zip(leg.group.generators, leg.images, strict=True):
         if image is not None and not generator.lie and not is_invertible(image):
-            message = f"the image of `{generator.name}` in `{atom}` is singular to within rounding"
+            message = f"the image of `{generator.name}` in `{leg}` is singular to within rounding"
             hint = "its entries differ too much in size, in any units; choose a generator nearer the identity"
             raise Fault(Code.IMAGES, message, hint=hint)
-    for factor in sorted(atom.support):
-        check_brackets(atom, factor)
-        check_relations(atom, factor)
-    if len(atom.support) > 1:
-        check_factors_commute(atom)
-    return Rep.atom(atom)
+    for factor in sorted(leg.support):
+        check_brackets(leg, factor)
+        check_relations(leg, factor)
+    if len(leg.support) > 1:
+        check_factors_commute(leg)
+    return Rep.leg(leg)
 
 
 @dataclass(frozen=True)
@@ -144,13 +144,13 @@ class _Function:
         unit = largest(generator) * max(1, round(largest(series) / time / largest(generator)))
         return snapped(series / time, unit)
 
-    def sensitivity(self, base: Atom) -> int:
+    def sensitivity(self, base: Leg) -> int:
         """By how much it multiplies an error in the base matrix's entries."""
         nudge = 1e-6 * np.random.default_rng(0).choice([-1.0, 1.0], (base.size, base.size))
         return max(1, ceil(distance(self(np.eye(base.size) + nudge), identity(self.size)) / 1e-6))
 
 
-def _check_products(rho: _Function, base: Atom, images: dict[int, Matrix], tolerance: float) -> None:
+def _check_products(rho: _Function, base: Leg, images: dict[int, Matrix], tolerance: float) -> None:
     """The function must agree with its images on short words. Lie steps are short too: covers are allowed."""
     generators, rng = base.group.generators, np.random.default_rng(0)
     names, letters, values = [], [], []

@@ -12,7 +12,7 @@ from emlpc.algebra.groups.cayley import Word
 from emlpc.algebra.groups.group import Factor
 from emlpc.algebra.matrices import ROUNDING, Array, Matrix, blocks, distance, exponential, inverse, largest
 from emlpc.algebra.memo import memoised
-from emlpc.algebra.reps.atom import Atom
+from emlpc.algebra.reps.leg import Leg
 from emlpc.diagnostics import Code, Fault
 
 SEARCH_STEPS = 3000  # products of a generator and an element, on a small rep
@@ -80,13 +80,13 @@ class _Letters:
         return distance(relation.remainder(self.all) @ self.probes, self.probes)
 
 
-def check_relations(atom: Atom, factor: int) -> None:
-    group, own = atom.group, atom.group.factors[factor]
+def check_relations(leg: Leg, factor: int) -> None:
+    group, own = leg.group, leg.group.factors[factor]
     discrete = [k for k in group.generators_of(factor) if not group.generators[k].lie]
-    if all(atom.images[k] is None for k in discrete):
+    if all(leg.images[k] is None for k in discrete):
         return
     base = _base_letters(own)
-    images = _Letters([atom.image(k) for k in discrete], atom.rank * own.tolerance)
+    images = _Letters([leg.image(k) for k in discrete], leg.rank * own.tolerance)
     with np.errstate(all="ignore"):
         for relation in _suspects(own, images):
             miss = images.miss(relation)
@@ -94,28 +94,28 @@ def check_relations(atom: Atom, factor: int) -> None:
                 not miss <= relation.length * images.error
                 and not miss <= images.rounding(relation)
                 and base.miss(relation) <= min(relation.length * base.error, 0.1)
-                and not _is_full_turn(relation.remainder(images.all), atom, factor)
+                and not _is_full_turn(relation.remainder(images.all), leg, factor)
             ):
-                raise broken(atom, relation.spelling([group.generators[k].name for k in discrete]), miss)
+                raise broken(leg, relation.spelling([group.generators[k].name for k in discrete]), miss)
 
 
-def check_factors_commute(atom: Atom) -> None:
-    group, probes = atom.group, cayley.probes(atom.size)
-    moving = [(k, image) for k, image in enumerate(atom.images) if image is not None]
+def check_factors_commute(leg: Leg) -> None:
+    group, probes = leg.group, cayley.probes(leg.size)
+    moving = [(k, image) for k, image in enumerate(leg.images) if image is not None]
     for (j, a), (k, b) in combinations(moving, 2):
         if group.owners[j] != group.owners[k]:
             scale = largest(a) * largest(b)
             miss = distance(a @ (b @ probes), b @ (a @ probes)) / scale
-            if miss > max(4 * atom.size * atom.rank * group.tolerance, FINEST):
+            if miss > max(4 * leg.size * leg.rank * group.tolerance, FINEST):
                 first, second = group.generators[j].name, group.generators[k].name
-                raise broken(atom, f"{first} @ {second} = {second} @ {first}", miss)
+                raise broken(leg, f"{first} @ {second} = {second} @ {first}", miss)
 
 
-def broken(atom: Atom, relation: str, miss: float) -> Fault:
+def broken(leg: Leg, relation: str, miss: float) -> Fault:
     hint = "the images must multiply as the generators do"
     if miss < 0.02:
         hint = f"they miss it by only {miss:.0e}: give more digits, or give the group a `tolerance`"
-    message = f"`{atom}` is not a rep of {atom.group}: its images break the relation `{relation}`"
+    message = f"`{leg}` is not a rep of {leg.group}: its images break the relation `{relation}`"
     return Fault(Code.BROKEN_RELATION, message, hint=hint)
 
 
@@ -154,21 +154,21 @@ def _search(factor: Factor) -> tuple[cayley.Walk, list[Relation]]:
     return walk, [Relation(word, power=order) for word, order in orders if order]
 
 
-def _is_full_turn(remainder: Matrix, atom: Atom, factor: int) -> bool:
+def _is_full_turn(remainder: Matrix, leg: Leg, factor: int) -> bool:
     """Whether the remainder is the image of full turns, which are the identity on V but −1 on spinors.
 
     A rep of a covering group keeps the relations only up to such elements.
     """
-    group, turns = atom.group, []
-    tolerance = max(atom.rank * group.factors[factor].tolerance, FINEST)
+    group, turns = leg.group, []
+    tolerance = max(leg.rank * group.factors[factor].tolerance, FINEST)
     for k in group.generators_of(factor):
         generator = group.generators[k]
-        if generator.lie and atom.images[k] is not None:
+        if generator.lie and leg.images[k] is not None:
             rate = max(
                 largest(np.linalg.eigvals(stack).imag) for _, _, stack in blocks(generator.matrix, True)
             )
             if rate > 1e-3 * generator.scale:
                 count = cayley.order(exponential(2 * np.pi / rate * generator.matrix), 8 * tolerance, 12)
                 if count:
-                    turns.append(exponential(2 * np.pi * count / rate * atom.image(k)))
-    return cayley.first_elements(turns, atom.size, 16 * tolerance, 64).candidate(remainder) is not None
+                    turns.append(exponential(2 * np.pi * count / rate * leg.image(k)))
+    return cayley.first_elements(turns, leg.size, 16 * tolerance, 64).candidate(remainder) is not None

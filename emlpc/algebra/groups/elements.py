@@ -28,7 +28,7 @@ from emlpc.algebra.matrices import (
     to_dense,
 )
 from emlpc.algebra.memo import memoised
-from emlpc.algebra.reps.atom import Atom
+from emlpc.algebra.reps.leg import Leg
 from emlpc.diagnostics.limits import Limit
 
 FEWEST_LETTERS = 24
@@ -73,19 +73,19 @@ class Element:
     def random(group: Group, rng: np.random.Generator) -> "Element":
         return Element(group, tuple(_alphabet(factor).draw(rng) for factor in group.factors))
 
-    def act(self, atom: Atom, x: Array) -> Array:
-        """The element applied along the middle axis of x, which is (any, size of the atom, any)."""
-        if atom.digest not in self._values:
-            letters = [_letters(atom, k)[letter] for k in sorted(atom.support) for letter in self.words[k]]
+    def act(self, leg: Leg, x: Array) -> Array:
+        """The element applied along the middle axis of x, which is (any, size of the leg, any)."""
+        if leg.digest not in self._values:
+            letters = [_letters(leg, k)[letter] for k in sorted(leg.support) for letter in self.words[k]]
             if not letters:
                 return x
-            self._values[atom.digest] = reduce(_times, letters)
-        value = self._values[atom.digest]
+            self._values[leg.digest] = reduce(_times, letters)
+        value = self._values[leg.digest]
         if value.ndim == 1:
             sources = value[::2]
             return x[:, sources >> 1] * (1 - 2 * (sources & 1))[:, None]
-        columns = x.swapaxes(0, 1).reshape(atom.size, -1)
-        return (value @ columns).reshape(atom.size, len(x), x.shape[2]).swapaxes(0, 1)
+        columns = x.swapaxes(0, 1).reshape(leg.size, -1)
+        return (value @ columns).reshape(leg.size, len(x), x.shape[2]).swapaxes(0, 1)
 
 
 def _times(left: Matrix, right: Matrix) -> Matrix:
@@ -97,9 +97,9 @@ def _times(left: Matrix, right: Matrix) -> Matrix:
 
 
 @memoised
-def _letters(atom: Atom, factor: int) -> list[Matrix]:
-    alphabet, own = _alphabet(atom.group.factors[factor]), atom.group.generators_of(factor)
-    return _mixed([_seed(atom, own[k], amount) for k, amount in alphabet.seeds], alphabet.mixes)
+def _letters(leg: Leg, factor: int) -> list[Matrix]:
+    alphabet, own = _alphabet(leg.group.factors[factor]), leg.group.generators_of(factor)
+    return _mixed([_seed(leg, own[k], amount) for k, amount in alphabet.seeds], alphabet.mixes)
 
 
 def _mixed(seeds: list[Matrix], mixes: tuple[tuple[int, int], ...]) -> list[Matrix]:
@@ -110,20 +110,20 @@ def _mixed(seeds: list[Matrix], mixes: tuple[tuple[int, int], ...]) -> list[Matr
     return letters
 
 
-def _seed(atom: Atom, k: int, amount: float) -> Matrix:
-    if atom.permutations is not None:
-        index, signs = atom.permutations[k] or (np.arange(atom.size), np.ones(atom.size))
+def _seed(leg: Leg, k: int, amount: float) -> Matrix:
+    if leg.permutations is not None:
+        index, signs = leg.permutations[k] or (np.arange(leg.size), np.ones(leg.size))
         targets = cayley.on_signed_points(index, signs)
         return targets if amount < 0 else np.argsort(targets).astype(targets.dtype)
-    if atom.group.generators[k].lie:
-        return exponential(amount * atom.image(k))
-    return inverse(atom.image(k)) if amount < 0 else atom.image(k)
+    if leg.group.generators[k].lie:
+        return exponential(amount * leg.image(k))
+    return inverse(leg.image(k)) if amount < 0 else leg.image(k)
 
 
 @memoised
 def _alphabet(factor: Factor) -> Alphabet:
     rng = np.random.default_rng(0)
-    base = Atom.base(Group(factor.name, (factor,)), 0)
+    base = Leg.base(Group(factor.name, (factor,)), 0)
     moving = [k for k, image in enumerate(base.images) if image is not None]
     if not moving:
         return Alphabet((), ())
@@ -176,7 +176,7 @@ def _reach(generator: Generator, tolerance: float) -> float:
     return OPEN_STEP / (float(norm) * generator.scale)
 
 
-def _mixing_length(factor: Factor, base: Atom) -> float:
+def _mixing_length(factor: Factor, base: Leg) -> float:
     """The length of word that mixes the group, and no more: an image's error grows in proportion."""
     moving = [own for own, image in zip(factor.generators, base.images, strict=True) if image is not None]
     discrete = [own.matrix for own in moving if not own.lie]

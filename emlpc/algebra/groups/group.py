@@ -83,7 +83,7 @@ class Group:
 
     @cached_property
     def generators(self) -> tuple[Generator, ...]:
-        """Every factor's generators, in order. An atom's images follow this order."""
+        """Every factor's generators, in order. A leg's images follow this order."""
         return tuple(generator for factor in self.factors for generator in factor.generators)
 
     @cached_property
@@ -106,7 +106,7 @@ class Group:
 
     def sample(self, rng: "np.random.Generator") -> Any:
         """A random `Element`: close to uniform in a compact group, and of moderate norm in any other."""
-        from emlpc.algebra.groups.elements import Element  # it builds on groups and atoms
+        from emlpc.algebra.groups.elements import Element  # it builds on groups and legs
 
         return Element.random(self, rng)
 

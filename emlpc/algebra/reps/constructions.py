@@ -9,7 +9,7 @@ import numpy as np
 
 from emlpc.algebra.invertible import check_matrix
 from emlpc.algebra.matrices import Array, Matrix, kron, largest, tidy, to_dense
-from emlpc.algebra.reps.atom import Atom
+from emlpc.algebra.reps.leg import Leg
 from emlpc.algebra.reps.rep import Rep, WrittenOrder
 from emlpc.algebra.reps.summand import Summand
 from emlpc.algebra.scaling import exact_product, inverse
@@ -23,22 +23,22 @@ TIMES_I = np.array([[0.0, -1.0], [1.0, 0.0]])  # on (re, im)
 def rebase(rep: Rep, change: Matrix, spelling: str | None = None) -> Rep:
     """The rep in the coordinates M·x, as one summand. `spelling` is source text for M."""
     check_matrix(change, rep.size, f"the change of coordinates for `{rep}`", Code.BAD_VALUE, invertible=True)
-    change, atom = tidy(change), rep.multiplied
+    change, leg = tidy(change), rep.multiplied
     back = inverse(change)
-    keeps_sizes = atom.units is None and largest(change) * largest(back) <= ORDINARY
-    images = atom.without_errors(rounding_only=keeps_sizes).written_images()
+    keeps_sizes = leg.units is None and largest(change) * largest(back) <= ORDINARY
+    images = leg.without_errors(rounding_only=keeps_sizes).written_images()
     images = [None if g is None else exact_product(exact_product(change, g), back) for g in images]
     name = f"rebase({rep}, {spelling or to_dense(change).tolist()})"
-    return Rep.atom(Atom.from_written(rep.group, name, rep.size, images, atom.rank))
+    return Rep.leg(Leg.from_written(rep.group, name, rep.size, images, leg.rank))
 
 
-def in_basis(atom: Atom, basis: Array) -> Atom:
-    """The atom in the coordinates of another basis, given as rows whose lengths may differ hugely."""
+def in_basis(leg: Leg, basis: Array) -> Leg:
+    """The leg in the coordinates of another basis, given as rows whose lengths may differ hugely."""
     lengths = np.abs(basis).max(axis=1)
     columns = (basis / lengths[:, None]).T
     back = inverse(columns)
-    images = (None if image is None else back @ image @ columns for image in atom.images)
-    return Atom.of(atom.group, atom.name, atom.size, images, atom.rank).in_units(1 / lengths)
+    images = (None if image is None else back @ image @ columns for image in leg.images)
+    return Leg.of(leg.group, leg.name, leg.size, images, leg.rank).in_units(1 / lengths)
 
 
 def real(rep: Rep) -> Rep:
@@ -53,28 +53,28 @@ def real(rep: Rep) -> Rep:
 
 
 def _realified(summand: Summand) -> tuple[Summand, list[int]]:
-    """The real summand, and the order in which it holds the atoms: the complex part of the fibre is last."""
-    atoms = summand.atoms
-    first = next((k for k, atom in enumerate(atoms) if atom.is_complex), len(atoms))
-    merged = [k for k in range(first, len(atoms)) if not atoms[k].is_permutation]
-    kept = [k for k in range(len(atoms)) if k not in merged]
+    """The real summand, and the order in which it holds the legs: the complex part of the fibre is last."""
+    legs = summand.legs
+    first = next((k for k, leg in enumerate(legs) if leg.is_complex), len(legs))
+    merged = [k for k in range(first, len(legs)) if not legs[k].is_permutation]
+    kept = [k for k in range(len(legs)) if k not in merged]
     if not merged:
         return summand, kept
-    fibre = Summand(tuple(atoms[k] for k in merged))
-    atom = fibre.multiplied
-    images, size, units = list(atom.images), atom.size, atom.units
-    if atom.is_complex:
+    fibre = Summand(tuple(legs[k] for k in merged))
+    leg = fibre.multiplied
+    images, size, units = list(leg.images), leg.size, leg.units
+    if leg.is_complex:
         images = [g if g is None else kron(g.real, np.eye(2)) + kron(g.imag, TIMES_I) for g in images]
         size, units = 2 * size, None if units is None else np.repeat(units, 2)
-    last = Atom.of(atom.group, f"real({fibre})", size, images, atom.rank).in_units(units)
-    return Summand.of([*(atoms[k] for k in kept), last]), kept + merged
+    last = Leg.of(leg.group, f"real({fibre})", size, images, leg.rank).in_units(units)
+    return Summand.of([*(legs[k] for k in kept), last]), kept + merged
 
 
 def _real_positions(rep: Rep, found: Sequence[tuple[Summand, list[int]]]) -> Array:
     widths, parts = np.empty(rep.size, np.intp), []
     for ((copies, summand), positions), (realified, axes) in zip(rep.term_positions(), found, strict=True):
         widths[positions] = width = realified.size // summand.size
-        positions = positions.reshape(copies, *(atom.size for atom in summand.atoms))
+        positions = positions.reshape(copies, *(leg.size for leg in summand.legs))
         parts.append((positions.transpose(0, *(axis + 1 for axis in axes)).reshape(-1, 1), width))
     starts = np.cumsum(widths) - widths
     return np.concatenate([starts[positions] + np.arange(width) for positions, width in parts], axis=None)
@@ -118,5 +118,5 @@ def _binomial_shares(count: int, rank: int) -> list[int]:
 
 def gated(rep: Rep) -> Rep:
     """The rep, then one copy of the sites for each copy of a summand whose fibre is not `Scalar`."""
-    gates = [(copies, Summand(summand.sites)) for copies, summand in rep.terms if summand.fibre.atoms]
+    gates = [(copies, Summand(summand.sites)) for copies, summand in rep.terms if summand.fibre.legs]
     return rep + Rep.of(rep.group, gates) if gates else rep

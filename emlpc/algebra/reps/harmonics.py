@@ -19,8 +19,8 @@ from emlpc.algebra.matrices import (
     to_dense,
 )
 from emlpc.algebra.memo import memoised
-from emlpc.algebra.reps.atom import Atom
 from emlpc.algebra.reps.constructions import in_basis
+from emlpc.algebra.reps.leg import Leg
 from emlpc.algebra.reps.powers import check_degree, power_images, power_units, projections
 from emlpc.algebra.reps.rep import Rep
 from emlpc.diagnostics import Code, Fault
@@ -35,18 +35,18 @@ def harmonic(degree: int, rep: Rep) -> Rep:
     check_degree(degree, name)
     for k in (2, degree):
         Limit.TUPLES.check(comb(rep.size + k, k) * k, f"`{name}`")
-    atom, units = rep.multiplied.without_units
-    if not _keeps_lengths(atom):
-        _check_form(atom, name, f"`Sym({degree}, {rep})` keeps the traces, and needs no form")
+    leg, units = rep.multiplied.without_units
+    if not _keeps_lengths(leg):
+        _check_form(leg, name, f"`Sym({degree}, {rep})` keeps the traces, and needs no form")
     if degree <= 1:
         return rep**degree
-    basis, images = _harmonic_images(atom, degree)
+    basis, images = _harmonic_images(leg, degree)
     if basis.shape[0] == 0:
         return 0 * rep
-    traceless = Atom.of(rep.group, name, basis.shape[0], images, degree * atom.rank)
+    traceless = Leg.of(rep.group, name, basis.shape[0], images, degree * leg.rank)
     if (units := power_units(units, degree, antisymmetric=False)) is not None:
         traceless = in_basis(traceless, written_basis(to_dense(basis), units))
-    return Rep.atom(traceless)
+    return Rep.leg(traceless)
 
 
 def written_basis(basis: Array, units: Array) -> Array:
@@ -56,35 +56,35 @@ def written_basis(basis: Array, units: Array) -> Array:
     return mixing[::-1, ::-1]
 
 
-def _keeps_lengths(atom: Atom) -> bool:
+def _keeps_lengths(leg: Leg) -> bool:
     """Whether the Euclidean form is invariant. It is then the one that is used, whatever others exist."""
-    return atom.size > 0 and not atom.is_complex and atom.is_orthogonal
+    return leg.size > 0 and not leg.is_complex and leg.is_orthogonal
 
 
-def _check_form(atom: Atom, name: str, hint: str) -> None:
-    count = len(_symmetric_forms(atom))
+def _check_form(leg: Leg, name: str, hint: str) -> None:
+    count = len(_symmetric_forms(leg))
     if count != 1:
         problem = "has several" if count else "has none"
     else:
-        values = np.linalg.svd(_symmetric_forms(atom)[0], compute_uv=False)
-        if values[-1] > atom.size * atom.group.tolerance * values[0]:
+        values = np.linalg.svd(_symmetric_forms(leg)[0], compute_uv=False)
+        if values[-1] > leg.size * leg.group.tolerance * values[0]:
             return
         problem = "has only a degenerate one"
-    message = f"`{name}` needs one invariant symmetric form, but `{atom}` {problem} under {atom.group}"
+    message = f"`{name}` needs one invariant symmetric form, but `{leg}` {problem} under {leg.group}"
     raise Fault(Code.NO_SUCH_REP, message, hint=hint)
 
 
 @memoised
-def _symmetric_forms(atom: Atom) -> Array:
+def _symmetric_forms(leg: Leg) -> Array:
     """A basis of the symmetric η with gᵀηg = η, of shape (count, size, size)."""
-    if atom.size == 0:
+    if leg.size == 0:
         return np.zeros((0, 0, 0))
-    size = comb(atom.size + 1, 2)
-    threshold = 4 * atom.rank * atom.size * atom.group.tolerance
+    size = comb(leg.size + 1, 2)
+    threshold = 4 * leg.rank * leg.size * leg.group.tolerance
     parts = [entries(np.zeros((0, 0)))]
-    for k, image in enumerate(power_images(atom, 2, False)):
+    for k, image in enumerate(power_images(leg, 2, False)):
         if image is not None:
-            generator = atom.group.generators[k]
+            generator = leg.group.generators[k]
             constraint = image.T if generator.lie else image.T - identity(size)
             rows, columns, values = entries(constraint / max(largest(constraint), generator.scale))
             parts.append((rows + k * size, columns, values))
@@ -96,16 +96,16 @@ def _symmetric_forms(atom: Atom) -> Array:
     free[columns[alone]] = False
     kept = free[columns]
     null = _nullspace(_gathered(rows[kept], columns[kept], values[kept], np.flatnonzero(free)), threshold)
-    Limit.DENSE_BYTES.check(16 * len(null) * atom.size**2, "the search for a symmetric form")
+    Limit.DENSE_BYTES.check(16 * len(null) * leg.size**2, "the search for a symmetric form")
     forms = np.zeros((len(null), size), null.dtype)
     forms[:, free] = null
-    _, pairs = projections(atom.size, 2, antisymmetric=False)
-    return (forms @ pairs).reshape(len(null), atom.size, atom.size)
+    _, pairs = projections(leg.size, 2, antisymmetric=False)
+    return (forms @ pairs).reshape(len(null), leg.size, leg.size)
 
 
-def invariant_form(atom: Atom) -> Array:
+def invariant_form(leg: Leg) -> Array:
     """The symmetric form by which traces are taken, scaled so that its largest entry is 1."""
-    form = np.eye(atom.size) if _keeps_lengths(atom) else _symmetric_forms(atom)[0]
+    form = np.eye(leg.size) if _keeps_lengths(leg) else _symmetric_forms(leg)[0]
     return to_dense(snapped(form / form.flat[np.abs(form).argmax()]))
 
 
@@ -117,17 +117,17 @@ def trace_map(form: Array, degree: int) -> Matrix:
 
 
 @memoised
-def traceless_basis(atom: Atom, degree: int) -> Matrix:
-    return _ordered_kernel(trace_map(invariant_form(atom), degree))
+def traceless_basis(leg: Leg, degree: int) -> Matrix:
+    return _ordered_kernel(trace_map(invariant_form(leg), degree))
 
 
 @memoised
-def _harmonic_images(atom: Atom, degree: int) -> tuple[Matrix, tuple[Matrix | None, ...]]:
+def _harmonic_images(leg: Leg, degree: int) -> tuple[Matrix, tuple[Matrix | None, ...]]:
     """The orthonormal basis, as rows on the coordinates of the symmetric power, and the images on it."""
-    basis = traceless_basis(atom, degree)
+    basis = traceless_basis(leg, degree)
     images = (
         None if image is None else snapped(basis.conj() @ image @ basis.T, generator.scale)
-        for generator, image in zip(atom.group.generators, power_images(atom, degree, False), strict=True)
+        for generator, image in zip(leg.group.generators, power_images(leg, degree, False), strict=True)
     )
     return basis, tuple(images)
 

@@ -13,7 +13,7 @@ from emlpc.algebra.matrices import (
     largest,
     tidy,
 )
-from emlpc.algebra.reps.atom import Atom
+from emlpc.algebra.reps.leg import Leg
 from emlpc.algebra.reps.rep import Rep
 from emlpc.algebra.scaling import reciprocal, scaled
 from emlpc.diagnostics import Code, Fault
@@ -72,12 +72,12 @@ def _peaks(sizes: Array, labels: Array) -> Array:
     return peaks[members]
 
 
-def _allowance(before: Atom, after: Atom, k: int) -> float:
+def _allowance(before: Leg, after: Leg, k: int) -> float:
     """By how much a block whose largest entry is 1 may miss commuting with generator k."""
     group, slack = before.group, max(before.slack(k), after.slack(k))
     if group.factors[group.owners[k]].is_exact:
         return MOST_SPREAD * slack
-    widest = max(np.bincount(atom.mixed_sets).max() for atom in (before, after))
+    widest = max(np.bincount(leg.mixed_sets).max() for leg in (before, after))
     allowance = min(MOST_SPREAD, sqrt(widest)) * slack
     # Any matrix nearly commutes with a generator that is near the identity, though not with its powers.
     step = max(before.step(k), after.step(k))

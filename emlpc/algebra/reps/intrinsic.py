@@ -12,8 +12,8 @@ from emlpc.algebra.groups.closure import acted, lie_algebra
 from emlpc.algebra.groups.group import Factor, Group
 from emlpc.algebra.matrices import Matrix, from_permutation, largest, snapped
 from emlpc.algebra.memo import memoised
-from emlpc.algebra.reps.atom import Atom
 from emlpc.algebra.reps.constructions import in_basis
+from emlpc.algebra.reps.leg import Leg
 from emlpc.algebra.reps.rep import Rep
 from emlpc.diagnostics import Code, Fault
 from emlpc.diagnostics.limits import Limit
@@ -28,7 +28,7 @@ def determinant(group: Group, factor: int | None = None) -> Rep:
     ):
         message = f"`{name}` of {group} is beyond the range of float64"
         raise Fault(Code.BAD_VALUE, message, hint="scale the generators towards determinant 1")
-    return Rep.atom(factor_atom(group, factor, name, 1, images))
+    return Rep.leg(factor_leg(group, factor, name, 1, images))
 
 
 def adjoint(group: Group, factor: int | None = None) -> Rep:
@@ -43,14 +43,14 @@ def adjoint(group: Group, factor: int | None = None) -> Rep:
     if size == 0:
         message = f"{own.name} has no Lie algebra, so `{name}` would be empty"
         raise Fault(Code.NO_SUCH_REP, message, hint="`V >> V` is the action by conjugation on all matrices")
-    atom = factor_atom(group, factor, name, size, images, rank=2)
+    leg = factor_leg(group, factor, name, size, images, rank=2)
     if own.units is not None:  # the basis is orthonormal in the written coordinates
         rows = np.ascontiguousarray(matrices.to_dense(algebra.basis))
         units = np.outer(own.units, 1 / own.units).ravel()
         real_units = np.repeat(units, 2) if np.iscomplexobj(rows) else units
         mixing, _ = orthonormal_in_units(rows.view(np.float64), real_units)
-        atom = in_basis(atom, mixing)
-    return Rep.atom(atom)
+        leg = in_basis(leg, mixing)
+    return Rep.leg(leg)
 
 
 def regular(group: Group, factor: int | None = None) -> Rep:
@@ -80,15 +80,15 @@ def regular(group: Group, factor: int | None = None) -> Rep:
             f"`{name}` needs a finite group of at most {most:,} elements, but {own.name} has more",
             hint=f"if it is finite, raise the limit with `{Limit.ELEMENTS.flag} N`; {hint}",
         )
-    return Rep.atom(factor_atom(group, factor, name, *found))
+    return Rep.leg(factor_leg(group, factor, name, *found))
 
 
-def factor_atom(
+def factor_leg(
     group: Group, factor: int, name: str, size: int, images: Sequence[Matrix | None], rank: int = 1
-) -> Atom:
-    """The atom with these images of one factor's generators, on which the other factors act trivially."""
+) -> Leg:
+    """The leg with these images of one factor's generators, on which the other factors act trivially."""
     own = dict(zip(group.generators_of(factor), images, strict=True))
-    return Atom.of(group, name, size, map(own.get, range(len(group.generators))), rank)
+    return Leg.of(group, name, size, map(own.get, range(len(group.generators))), rank)
 
 
 def _chosen(group: Group, factor: int | None, name: str) -> tuple[int, str]:

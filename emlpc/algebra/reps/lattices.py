@@ -7,11 +7,11 @@ import numpy as np
 
 from emlpc.algebra.groups.group import Group
 from emlpc.algebra.matrices import Array, from_permutation
-from emlpc.algebra.reps.atom import Atom
+from emlpc.algebra.reps.leg import Leg
 from emlpc.algebra.reps.summand import Summand
 
 
-def axis_atoms(group: Group, axes: int) -> list[Atom] | None:
+def axis_legs(group: Group, axes: int) -> list[Leg] | None:
     """The base reps whose coordinates are a lattice's axes, in order; None if they cannot number `axes`.
 
     Those are `V`, or in a product of groups the first factors' `V[0]`, `V[1]`, ...: as many as it takes.
@@ -20,20 +20,20 @@ def axis_atoms(group: Group, axes: int) -> list[Atom] | None:
     totals = list(accumulate(factor.size for factor in group.factors))
     if axes not in totals:
         return None
-    return [Atom.base(group, k) for k in range(totals.index(axes) + 1)]
+    return [Leg.base(group, k) for k in range(totals.index(axes) + 1)]
 
 
-def axis_matrix(atoms: list[Atom], generator: int) -> Array:
-    """One generator on all the axes, as integers. The atoms must be signed permutations."""
-    matrix = np.eye(sum(atom.size for atom in atoms), dtype=int)
+def axis_matrix(legs: list[Leg], generator: int) -> Array:
+    """One generator on all the axes, as integers. The legs must be signed permutations."""
+    matrix = np.eye(sum(leg.size for leg in legs), dtype=int)
     start = 0
-    for atom in atoms:
-        assert atom.permutations is not None
-        own = slice(start, start + atom.size)
-        if (permutation := atom.permutations[generator]) is not None:
+    for leg in legs:
+        assert leg.permutations is not None
+        own = slice(start, start + leg.size)
+        if (permutation := leg.permutations[generator]) is not None:
             index, signs = permutation
-            matrix[own, own] = signs[:, None] * np.eye(atom.size, dtype=int)[index]
-        start += atom.size
+            matrix[own, own] = signs[:, None] * np.eye(leg.size, dtype=int)[index]
+        start += leg.size
     return matrix
 
 
@@ -50,10 +50,10 @@ def source_cells(matrix: Array, sizes: tuple[int, ...]) -> Array:
 
 def cells_as_sites(group: Group, sizes: tuple[int, ...], name: str) -> Summand:
     """The permutation rep on the cells of a lattice, or of a window, that the group maps to itself."""
-    atoms = axis_atoms(group, len(sizes))
-    assert atoms
+    legs = axis_legs(group, len(sizes))
+    assert legs
     images = []
     for k, generator in enumerate(group.generators):
-        moved = None if generator.lie else from_permutation(source_cells(axis_matrix(atoms, k), sizes))
+        moved = None if generator.lie else from_permutation(source_cells(axis_matrix(legs, k), sizes))
         images.append(moved)
-    return Summand.of([Atom.of(group, name, prod(sizes), images)])
+    return Summand.of([Leg.of(group, name, prod(sizes), images)])

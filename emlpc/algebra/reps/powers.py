@@ -9,7 +9,7 @@ import numpy as np
 from emlpc.algebra import matrices
 from emlpc.algebra.matrices import Array, Matrix, from_entries, from_permutation, identity, kron
 from emlpc.algebra.memo import memoised
-from emlpc.algebra.reps.atom import Atom
+from emlpc.algebra.reps.leg import Leg
 from emlpc.algebra.reps.rep import Rep
 from emlpc.diagnostics import Code, Fault
 from emlpc.diagnostics.limits import Limit
@@ -40,9 +40,9 @@ def _power(k: int, rep: Rep, antisymmetric: bool) -> Rep:
     if size == 0 or all(summand.is_scalar for _, summand in rep.terms):
         return size * Rep.scalar(rep.group)
     Limit.TUPLES.check(size * k, f"`{name}`")
-    atom, units = rep.multiplied.without_units
-    power = Atom.of(rep.group, name, size, power_images(atom, k, antisymmetric), k * atom.rank)
-    return Rep.atom(power.in_units(power_units(units, k, antisymmetric)))
+    leg, units = rep.multiplied.without_units
+    power = Leg.of(rep.group, name, size, power_images(leg, k, antisymmetric), k * leg.rank)
+    return Rep.leg(power.in_units(power_units(units, k, antisymmetric)))
 
 
 def power_units(units: Array | None, k: int, antisymmetric: bool) -> Array | None:
@@ -55,27 +55,27 @@ def power_units(units: Array | None, k: int, antisymmetric: bool) -> Array | Non
 
 
 @memoised
-def power_images(atom: Atom, k: int, antisymmetric: bool) -> tuple[Matrix | None, ...]:
-    by_duality = antisymmetric and 2 * k > atom.size  # the powers in between would be far larger
-    degree = atom.size - k if by_duality else k
-    Limit.TUPLES.check(_work(atom, degree, antisymmetric), f"power {k} of `{atom}`")
-    steps = list(projections(atom.size, degree, antisymmetric))
+def power_images(leg: Leg, k: int, antisymmetric: bool) -> tuple[Matrix | None, ...]:
+    by_duality = antisymmetric and 2 * k > leg.size  # the powers in between would be far larger
+    degree = leg.size - k if by_duality else k
+    Limit.TUPLES.check(_work(leg, degree, antisymmetric), f"power {k} of `{leg}`")
+    steps = list(projections(leg.size, degree, antisymmetric))
     images: list[Matrix | None] = []
-    for generator, image in zip(atom.group.generators, atom.images, strict=True):
+    for generator, image in zip(leg.group.generators, leg.images, strict=True):
         if image is not None:
             image = (_dual_power if by_duality else _raised)(image, generator.lie, steps)
         images.append(image)
     return tuple(images)
 
 
-def _work(atom: Atom, k: int, antisymmetric: bool) -> int:
+def _work(leg: Leg, k: int, antisymmetric: bool) -> int:
     """About how many entries the last step's Kronecker products have, over all generators."""
-    lower = _power_size(atom.size, max(k - 1, 0), antisymmetric)
+    lower = _power_size(leg.size, max(k - 1, 0), antisymmetric)
     total = 0.0
-    for generator, image in zip(atom.group.generators, atom.images, strict=True):
+    for generator, image in zip(leg.group.generators, leg.images, strict=True):
         if image is not None:
             filled = matrices.count_entries(image)
-            total += lower * filled * (k if generator.lie else min(lower, (filled / atom.size) ** (k - 1)))
+            total += lower * filled * (k if generator.lie else min(lower, (filled / leg.size) ** (k - 1)))
     return int(total)
 
 

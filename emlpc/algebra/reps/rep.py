@@ -9,7 +9,7 @@ import numpy as np
 
 from emlpc.algebra.groups.group import Group
 from emlpc.algebra.matrices import Array, Matrix, entries, from_entries
-from emlpc.algebra.reps.atom import Atom, product_image
+from emlpc.algebra.reps.leg import Leg, product_image
 from emlpc.algebra.reps.summand import SCALAR, Summand
 from emlpc.diagnostics.limits import Limit
 
@@ -65,13 +65,13 @@ class Rep:
         return Rep.of(group, [(1, SCALAR)])
 
     @staticmethod
-    def atom(atom: Atom) -> "Rep":
-        return Rep.of(atom.group, [(1, Summand.of([atom]))])
+    def leg(leg: Leg) -> "Rep":
+        return Rep.of(leg.group, [(1, Summand.of([leg]))])
 
     @staticmethod
     def base(group: Group) -> "Rep":
         """`V`: the tensor product of the factors' base reps."""
-        return Rep.of(group, [(1, Summand.of(Atom.base(group, k) for k in range(len(group.factors))))])
+        return Rep.of(group, [(1, Summand.of(Leg.base(group, k) for k in range(len(group.factors))))])
 
     @staticmethod
     def sum(group: Group, reps: Sequence["Rep"]) -> "Rep":
@@ -113,9 +113,9 @@ class Rep:
         """Each kind with its written positions, of shape (copies, *sites, fibre)."""
         found: dict[Summand, list[Array]] = {kind: [] for kind in self.kinds}
         for (copies, summand), positions in self.term_positions():
-            atoms = [atom for atom in summand.atoms if atom.size > 1]
-            sites_first = sorted(range(len(atoms)), key=lambda k: not atoms[k].is_permutation)
-            positions = positions.reshape(copies, *(atom.size for atom in atoms))
+            legs = [leg for leg in summand.legs if leg.size > 1]
+            sites_first = sorted(range(len(legs)), key=lambda k: not legs[k].is_permutation)
+            positions = positions.reshape(copies, *(leg.size for leg in legs))
             positions = positions.transpose(0, *(k + 1 for k in sites_first))
             found[summand.kind].append(positions.reshape(copies, *(site.size for site in summand.sites), -1))
         return {kind: np.concatenate(parts) for kind, parts in found.items()}
@@ -143,18 +143,18 @@ class Rep:
         labels = np.empty(self.size, np.intp)
         for (_, summand), positions in self.term_positions():
             firsts = np.zeros(1, np.intp)  # the first coordinate of each one's set, within one copy
-            for atom in summand.atoms:
-                firsts = np.add.outer(firsts * atom.size, atom.mixed_sets).ravel()
+            for leg in summand.legs:
+                firsts = np.add.outer(firsts * leg.size, leg.mixed_sets).ravel()
             labels[positions] = positions[:, firsts]
         return np.unique(labels, return_inverse=True)[1]
 
     def image(self, k: int) -> Matrix | None:
         """Generator k on the balanced coordinates, in the written layout; None if it acts trivially."""
-        if all(atom.images[k] is None for _, summand in self.terms for atom in summand.atoms):
+        if all(leg.images[k] is None for _, summand in self.terms for leg in summand.legs):
             return None
         parts = []
         for (copies, summand), positions in self.term_positions():
-            image = product_image(self.group, summand.atoms, k)
+            image = product_image(self.group, summand.legs, k)
             if image is not None:
                 rows, columns, values = entries(image)
                 Limit.TUPLES.check(copies * len(values), f"a matrix of `{self}`")
@@ -165,13 +165,13 @@ class Rep:
         return from_entries(rows, columns, values, (self.size, self.size))
 
     @cached_property
-    def multiplied(self) -> Atom:
-        """The whole rep as one atom, in the written layout."""
-        if self.copies == 1 and len(atoms := self.terms[0].summand.atoms) == 1 and not self.layout:
-            return atoms[0]
-        rank = max((sum(atom.rank for atom in summand.atoms) for _, summand in self.terms), default=1)
+    def multiplied(self) -> Leg:
+        """The whole rep as one leg, in the written layout."""
+        if self.copies == 1 and len(legs := self.terms[0].summand.legs) == 1 and not self.layout:
+            return legs[0]
+        rank = max((sum(leg.rank for leg in summand.legs) for _, summand in self.terms), default=1)
         images = map(self.image, range(len(self.group.generators)))
-        return Atom.of(self.group, f"({self})", self.size, images, max(rank, 1), self.units)
+        return Leg.of(self.group, f"({self})", self.size, images, max(rank, 1), self.units)
 
     def act(self, element: "Element", x: "ArrayLike") -> Array:
         """A group element applied to written vectors of shape (..., size), one tensor factor at a time."""
@@ -185,9 +185,9 @@ class Rep:
         moved = np.empty(x.shape, np.result_type(x, np.complex128 if is_complex else np.float64))
         for (_, summand), positions in self.term_positions():
             block, inner = x[..., positions], summand.size
-            for atom in summand.atoms:
-                inner //= atom.size
-                block = element.act(atom, block.reshape(-1, atom.size, inner))
+            for leg in summand.legs:
+                inner //= leg.size
+                block = element.act(leg, block.reshape(-1, leg.size, inner))
             moved[..., positions] = block.reshape(*x.shape[:-1], *positions.shape)
         return self.to_written(moved)
 
@@ -196,19 +196,19 @@ class Rep:
         Limit.DENSE_BYTES.check(8 * self.size**2, f"a matrix of `{self}`")
         return self.act(element, np.eye(self.size)).T
 
-    def map_atoms(self, change: Callable[[Atom], Atom], spelling: str, group: Group | None = None) -> "Rep":
-        """Replace each atom by one of the same size, of `group` if given. `spelling` has `{}` for self."""
-        terms = ((copies, Summand.of(map(change, summand.atoms))) for copies, summand in self.terms)
+    def map_legs(self, change: Callable[[Leg], Leg], spelling: str, group: Group | None = None) -> "Rep":
+        """Replace each leg by one of the same size, of `group` if given. `spelling` has `{}` for self."""
+        terms = ((copies, Summand.of(map(change, summand.legs))) for copies, summand in self.terms)
         layout = self.layout and replace(self.layout, spelling=spelling.format(self))
         return Rep.of(group or self.group, terms, layout)
 
     @property
     def dual(self) -> "Rep":
-        return self.map_atoms(lambda atom: atom.dual, "({}).T")
+        return self.map_legs(lambda leg: leg.dual, "({}).T")
 
     @property
     def conjugate(self) -> "Rep":
-        return self.map_atoms(lambda atom: atom.conjugate, "conj({})")
+        return self.map_legs(lambda leg: leg.conjugate, "conj({})")
 
     def __add__(self, other: "Rep") -> "Rep":
         return Rep.sum(self.group, (self, other))

@@ -12,13 +12,13 @@ import numpy as np
 from emlpc.algebra.matrices import Array, kron, snapped, to_dense
 from emlpc.algebra.memo import memoised
 from emlpc.algebra.monomials import all_monomials, normal_mean_squares, power_coordinates
-from emlpc.algebra.reps.atom import Atom
 from emlpc.algebra.reps.harmonics import harmonic, invariant_form, trace_map, traceless_basis, written_basis
+from emlpc.algebra.reps.leg import Leg
 from emlpc.algebra.reps.powers import power_units, projections
 from emlpc.algebra.reps.rep import Rep
 
 
-def harmonic_coefficients(vector: Atom, degree: int) -> tuple[Array, Array]:
+def harmonic_coefficients(vector: Leg, degree: int) -> tuple[Array, Array]:
     """The monomials of a degree, and their coefficients in each harmonic: (harmonics, monomials)."""
     monomials = all_monomials(vector.size, degree)
     part = _traceless_part(vector, degree)
@@ -27,7 +27,7 @@ def harmonic_coefficients(vector: Atom, degree: int) -> tuple[Array, Array]:
 
 
 @memoised
-def harmonic_recurrence(vector: Atom, degree: int) -> Array:
+def harmonic_recurrence(vector: Leg, degree: int) -> Array:
     """C of shape (harmonics, those of the degree below, vector), such that hₗ = C · (hₗ₋₁ ⊗ x).
 
     xˡ⁻¹ and its traceless part differ by a multiple of the form, which the next projection removes.
@@ -55,32 +55,32 @@ class _TracelessPart:
 
 
 @memoised
-def _traceless_part(vector: Atom, degree: int) -> _TracelessPart:
-    atom, units = vector.without_units
+def _traceless_part(vector: Leg, degree: int) -> _TracelessPart:
+    leg, units = vector.without_units
     if degree == 0:
         return _TracelessPart(np.eye(1), np.eye(1), np.eye(1))
     power = power_units(units, degree, antisymmetric=False)
     if degree == 1:
-        basis = projection = np.eye(atom.size)
-        written = np.diag(_or_ones(units, atom.size))
+        basis = projection = np.eye(leg.size)
+        written = np.diag(_or_ones(units, leg.size))
     else:
         # The rest of a tensor is a multiple of the inverse form. It is orthogonal only to a Euclidean trace.
-        basis = to_dense(traceless_basis(atom, degree))
-        multiples = to_dense(trace_map(np.linalg.inv(invariant_form(atom)), degree))
+        basis = to_dense(traceless_basis(leg, degree))
+        multiples = to_dense(trace_map(np.linalg.inv(invariant_form(leg)), degree))
         projection = np.linalg.inv(np.concatenate([basis, multiples]).T)[: len(basis)]
         written = np.eye(len(basis)) if power is None else np.linalg.inv(written_basis(basis, power)).T
     projection = to_dense(snapped(projection))
 
-    monomials = all_monomials(atom.size, degree)
+    monomials = all_monomials(leg.size, degree)
     coefficients = written @ projection * (power_coordinates(monomials) / _or_ones(power, len(monomials)))
     largest = np.abs(coefficients).max()
-    radial_part = prod(range(atom.size, atom.size + 2 * degree, 2))  # E|x|²ˡ for a standard normal x
+    radial_part = prod(range(leg.size, leg.size + 2 * degree, 2))  # E|x|²ˡ for a standard normal x
     rms = largest * np.sqrt(normal_mean_squares(monomials, coefficients / largest).mean() / radial_part)
-    result_units = _or_ones(harmonic(degree, Rep.atom(vector)).units, len(basis))
+    result_units = _or_ones(harmonic(degree, Rep.leg(vector)).units, len(basis))
     return _TracelessPart(basis, projection, written / rms / result_units[:, None])
 
 
-def _rescaling(vector: Atom) -> Array:
+def _rescaling(vector: Leg) -> Array:
     """From a vector's balanced coordinates to those without its ordinary units either."""
     return _or_ones(vector.units, vector.size) / _or_ones(vector.without_units[1], vector.size)
 

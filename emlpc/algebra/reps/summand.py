@@ -1,4 +1,4 @@
-"""A summand: a tensor product of atoms, seen as sites and a fibre."""
+"""A summand: a tensor product of legs, seen as sites and a fibre."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,80 +8,80 @@ from itertools import groupby
 from math import prod
 
 from emlpc.algebra.matrices import Array
-from emlpc.algebra.reps.atom import Atom, product_units
+from emlpc.algebra.reps.leg import Leg, product_units
 from emlpc.diagnostics.limits import Limit
 
-COMPARED_UP_TO = 4096  # larger fibres are compared atom by atom, and never multiplied out
+COMPARED_UP_TO = 4096  # larger fibres are compared leg by leg, and never multiplied out
 
 
 @dataclass(frozen=True, eq=False)
 class Summand:
-    """Coordinates are row-major over `atoms`. No atoms at all is `Scalar`. Build one with `Summand.of`."""
+    """Coordinates are row-major over `legs`. No legs at all is `Scalar`. Build one with `Summand.of`."""
 
-    atoms: tuple[Atom, ...] = ()
+    legs: tuple[Leg, ...] = ()
 
     @staticmethod
-    def of(atoms: Iterable[Atom]) -> "Summand":
-        """Drop the atoms of size 1 that act trivially, alone or together (`Det*Det` under O(3))."""
-        atoms = tuple(atoms)
-        Limit.RANK.check(len(atoms), "this tensor product")
-        for support in dict.fromkeys(atom.support for atom in atoms if atom.size == 1):
-            lines = [atom for atom in atoms if atom.size == 1 and atom.support == support]
-            if Atom.product(lines[0].group, "", lines).is_trivial:
-                atoms = tuple(atom for atom in atoms if atom.size > 1 or atom.support != support)
-        return Summand(atoms)
+    def of(legs: Iterable[Leg]) -> "Summand":
+        """Drop the legs of size 1 that act trivially, alone or together (`Det*Det` under O(3))."""
+        legs = tuple(legs)
+        Limit.RANK.check(len(legs), "this tensor product")
+        for support in dict.fromkeys(leg.support for leg in legs if leg.size == 1):
+            lines = [leg for leg in legs if leg.size == 1 and leg.support == support]
+            if Leg.product(lines[0].group, "", lines).is_trivial:
+                legs = tuple(leg for leg in legs if leg.size > 1 or leg.support != support)
+        return Summand(legs)
 
     @cached_property
     def size(self) -> int:
-        return prod(atom.size for atom in self.atoms)
+        return prod(leg.size for leg in self.legs)
 
     @cached_property
-    def sites(self) -> tuple[Atom, ...]:
-        return tuple(atom for atom in self.atoms if atom.is_permutation)
+    def sites(self) -> tuple[Leg, ...]:
+        return tuple(leg for leg in self.legs if leg.is_permutation)
 
     @cached_property
     def fibre(self) -> "Summand":
-        return Summand(tuple(atom for atom in self.atoms if not atom.is_permutation)) if self.sites else self
+        return Summand(tuple(leg for leg in self.legs if not leg.is_permutation)) if self.sites else self
 
     @cached_property
     def kind(self) -> "Summand":
         """The same summand with its sites first. Summands of one kind share a block."""
-        return Summand(self.sites + self.fibre.atoms)
+        return Summand(self.sites + self.fibre.legs)
 
     @property
     def is_scalar(self) -> bool:
-        return not self.atoms
+        return not self.legs
 
     @property
     def is_complex(self) -> bool:
-        return any(atom.is_complex for atom in self.atoms)
+        return any(leg.is_complex for leg in self.legs)
 
     @cached_property
     def units(self) -> Array | None:
         """Written coordinates are `units * balanced`. None stands for ones."""
-        return product_units(self.atoms)
+        return product_units(self.legs)
 
     @cached_property
     def dual(self) -> "Summand":
-        return Summand(tuple(atom.dual for atom in self.atoms))
+        return Summand(tuple(leg.dual for leg in self.legs))
 
     @cached_property
-    def multiplied(self) -> Atom:
-        """The whole product as one atom. Not for `Scalar`, which knows no group."""
-        return Atom.product(self.atoms[0].group, f"({self})", self.atoms)
+    def multiplied(self) -> Leg:
+        """The whole product as one leg. Not for `Scalar`, which knows no group."""
+        return Leg.product(self.legs[0].group, f"({self})", self.legs)
 
     @cached_property
     def digest(self) -> bytes:
-        return sha256(b"".join(atom.digest for atom in self.atoms)).digest()
+        return sha256(b"".join(leg.digest for leg in self.legs)).digest()
 
     @cached_property
     def _outline(self) -> tuple[int, ...]:
         """The size, and the stride of each site."""
-        sizes = [atom.size for atom in self.atoms]
-        return self.size, *(prod(sizes[k:]) for k, atom in enumerate(self.atoms) if atom.is_permutation)
+        sizes = [leg.size for leg in self.legs]
+        return self.size, *(prod(sizes[k:]) for k, leg in enumerate(self.legs) if leg.is_permutation)
 
     def __mul__(self, other: "Summand") -> "Summand":
-        return Summand.of(self.atoms + other.atoms)
+        return Summand.of(self.legs + other.legs)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Summand) or self.size != other.size:
@@ -95,7 +95,7 @@ class Summand:
     @cached_property
     def _identity(self) -> bytes:
         """All that a comparison depends on."""
-        return self.digest + repr([atom.rank for atom in self.atoms]).encode()
+        return self.digest + repr([leg.rank for leg in self.legs]).encode()
 
     @cached_property
     def _verdicts(self) -> dict[bytes, bool]:
@@ -104,12 +104,12 @@ class Summand:
     def _equals(self, other: "Summand") -> bool:
         if self._outline != other._outline:
             return False
-        if self.atoms == other.atoms:
+        if self.legs == other.legs:
             return True
         a, b = self.fibre, other.fibre
         if self.sites != other.sites or a.is_scalar != b.is_scalar:
             return False
-        if a.atoms == b.atoms:
+        if a.legs == b.legs:
             return True
         return a.size <= COMPARED_UP_TO and a.multiplied == b.multiplied
 
@@ -117,7 +117,7 @@ class Summand:
         return hash(self._outline)
 
     def __repr__(self) -> str:
-        powers = [(name, len(list(run))) for name, run in groupby(atom.name for atom in self.atoms)]
+        powers = [(name, len(list(run))) for name, run in groupby(leg.name for leg in self.legs)]
         return "*".join(name if power == 1 else f"{name}**{power}" for name, power in powers) or "Scalar"
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from emlpc import algebra
 from emlpc.algebra.groups.group import Generator
 from emlpc.algebra.matrices import Matrix, identity
-from emlpc.algebra.reps.atom import Atom
+from emlpc.algebra.reps.leg import Leg
 from emlpc.algebra.reps.rep import Rep
 from emlpc.diagnostics import Code, Fault, Span
 from emlpc.elaborate.evaluation.evaluator import STEPS_PER_CALL, STEPS_PER_REP, Evaluator
@@ -49,14 +49,14 @@ def _embedded(rep: Rep, name: str, view: View) -> Rep:
     if len(own) != len(rep.group.generators):
         message = f"`{name}` is a rep of {rep.group}, and {group} has further generators"
         raise Fault(Code.NO_SUCH_REP, message, f"declare `{name}` again, with an image for every generator")
-    alone = rep.copies == 1 and len(rep.terms[0].summand.atoms) == 1
+    alone = rep.copies == 1 and len(rep.terms[0].summand.legs) == 1
 
-    def carry(atom: Atom) -> Atom:
-        images = dict(zip(own, atom.images, strict=True))
+    def carry(leg: Leg) -> Leg:
+        images = dict(zip(own, leg.images, strict=True))
         padded = tuple(map(images.get, range(len(group.generators))))
-        return replace(atom, group=group, name=name if alone else atom.name, images=padded)
+        return replace(leg, group=group, name=name if alone else leg.name, images=padded)
 
-    return rep.map_atoms(carry, "{}", group)
+    return rep.map_legs(carry, "{}", group)
 
 
 def declare(
@@ -85,7 +85,7 @@ def alias(run: Evaluator, declaration: tree.Alias, name: str, context: Context) 
     if rep is POISON or not (isinstance(written, tree.Call) and written.callee.text == "rebase"):
         return rep
     name = _indexed(name, declaration, run.view(context, name))
-    return rep.map_atoms(lambda atom: replace(atom, name=name) if atom.size == rep.size else atom, "{}")
+    return rep.map_legs(lambda leg: replace(leg, name=name) if leg.size == rep.size else leg, "{}")
 
 
 def _indexed(name: str, declaration: tree.Named, view: View) -> str:

@@ -4,7 +4,7 @@ import re
 
 from emlpc import algebra
 from emlpc.algebra.matrices import Matrix
-from emlpc.algebra.reps.atom import Atom
+from emlpc.algebra.reps.leg import Leg
 from emlpc.algebra.reps.rep import Rep
 from emlpc.algebra.reps.summand import Summand
 from emlpc.elaborate.functions import linalg
@@ -15,7 +15,7 @@ from emlpc.ir.typed import Node
 
 def base(site: Site) -> Rep:
     view = site.view
-    return Rep.of(view.group, [(1, Summand.of(Atom.base(view.group, k) for k in view.factors))])
+    return Rep.of(view.group, [(1, Summand.of(Leg.base(view.group, k) for k in view.factors))])
 
 
 def scalar(site: Site) -> Rep:

@@ -10,7 +10,7 @@ import numpy as np
 from emlpc.algebra.groups.group import Group
 from emlpc.algebra.matrices import Array, to_dense
 from emlpc.algebra.memo import memoised
-from emlpc.algebra.reps.atom import Atom
+from emlpc.algebra.reps.leg import Leg
 from emlpc.diagnostics.limits import Limit
 from emlpc.solve.cache import stored
 from emlpc.solve.certify import Margins
@@ -31,13 +31,13 @@ class Isotypic(NamedTuple):
 
 
 def shared(
-    group: Group, source: tuple[Atom, ...], target: tuple[Atom, ...]
+    group: Group, source: tuple[Leg, ...], target: tuple[Leg, ...]
 ) -> list[tuple[Isotypic, Isotypic]] | None:
     """The irreducibles that two tensor products have in common; None if they cannot be split."""
     margins = Margins.of(source + target)
-    if margins.noise > NOISE_UP_TO or not all(action(atom).normal for atom in source + target):
+    if margins.noise > NOISE_UP_TO or not all(action(leg).normal for leg in source + target):
         return None
-    field = complex if any(atom.is_complex for atom in source + target) else float
+    field = complex if any(leg.is_complex for leg in source + target) else float
     try:
         left, right = decompose(group, source, field), decompose(group, target, field)
         return [(a, b) for a in left for b in right if a.irrep.matches(b.irrep, margins)]
@@ -46,20 +46,20 @@ def shared(
 
 
 @memoised
-def decompose(group: Group, atoms: tuple[Atom, ...], field: type) -> tuple[Isotypic, ...]:
+def decompose(group: Group, legs: tuple[Leg, ...], field: type) -> tuple[Isotypic, ...]:
     """Smallest irreducible first. All the copies' rows together make a unitary matrix."""
-    arrays = iter(_decomposed(group, atoms, field))
+    arrays = iter(_decomposed(group, legs, field))
     triples = zip(arrays, arrays, arrays, strict=True)
     return tuple(Isotypic(Irrep(operators, ends), copies) for operators, ends, copies in triples)
 
 
 @stored
-def _decomposed(group: Group, atoms: tuple[Atom, ...], field: type) -> tuple[Array, ...]:
-    margins = Margins.of(atoms)
-    if np.dtype(field).itemsize * prod(atom.size for atom in atoms) ** 2 > Limit.DENSE_BYTES.current // 2:
+def _decomposed(group: Group, legs: tuple[Leg, ...], field: type) -> tuple[Array, ...]:
+    margins = Margins.of(legs)
+    if np.dtype(field).itemsize * prod(leg.size for leg in legs) ** 2 > Limit.DENSE_BYTES.current // 2:
         raise Unsplit
     found: dict[Irrep, list[Array]] = {}
-    for irrep, copies in _pieces(group, atoms, field, margins):
+    for irrep, copies in _pieces(group, legs, field, margins):
         first = next((known for known in found if known.matches(irrep, margins)), irrep)
         found.setdefault(first, []).append(copies)
     irreps = sorted(found, key=lambda irrep: irrep.size)
@@ -67,23 +67,23 @@ def _decomposed(group: Group, atoms: tuple[Atom, ...], field: type) -> tuple[Arr
 
 
 def _pieces(
-    group: Group, atoms: tuple[Atom, ...], field: type, margins: Margins
+    group: Group, legs: tuple[Leg, ...], field: type, margins: Margins
 ) -> Iterator[tuple[Irrep, Array]]:
     kappa = kappas(group)
-    if len(atoms) <= 1:
-        size = atoms[0].size if atoms else 1
+    if len(legs) <= 1:
+        size = legs[0].size if legs else 1
         _check_step(size, len(kappa), field)
         operators: Array = np.zeros((len(kappa), size, size), field)
-        for k, operator in enumerate(action(atoms[0]).operators if atoms else ()):
+        for k, operator in enumerate(action(legs[0]).operators if legs else ()):
             if operator is not None:
                 operators[k] = to_dense(operator)
         yield from split(operators, torus(group), margins)
         return
-    head, last = decompose(group, atoms[:-1], field), decompose(group, atoms[-1:], field)
+    head, last = decompose(group, legs[:-1], field), decompose(group, legs[-1:], field)
     _check_step(head[-1].irrep.size * last[-1].irrep.size, len(kappa), field)
     pairs = list(product(head, last))
     for done, (a, b) in enumerate(pairs):
-        report(f"splitting tensors of rank {len(atoms)}", done / len(pairs))
+        report(f"splitting tensors of rank {len(legs)}", done / len(pairs))
         for irrep, coupling in split(_product(a.irrep, b.irrep, kappa), torus(group), margins):
             yield irrep, _nested(coupling, a.copies, b.copies)
 

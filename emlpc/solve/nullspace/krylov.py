@@ -10,7 +10,7 @@ from math import log
 import numpy as np
 
 from emlpc.algebra.matrices import Array
-from emlpc.algebra.reps.atom import Atom
+from emlpc.algebra.reps.leg import Leg
 from emlpc.diagnostics import Code, Fault
 from emlpc.diagnostics.limits import Limit
 from emlpc.solve.cache import stored
@@ -29,10 +29,10 @@ class OverBudget(Exception):
 
 
 @stored
-def null_rows(atoms: tuple[Atom, ...], budget: float) -> tuple[Array]:
+def null_rows(legs: tuple[Leg, ...], budget: float) -> tuple[Array]:
     """Orthonormal rows that span the invariants, within `budget` products of CᴴC with a vector."""
-    constraints = Constraints.unitarised(atoms)
-    margins = Margins.of(atoms, constraints.growth)
+    constraints = Constraints.unitarised(legs)
+    margins = Margins.of(legs, constraints.growth)
     margins.check_separable()
     return (_Search(constraints, margins, budget).run(),)
 

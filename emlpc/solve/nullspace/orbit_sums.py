@@ -8,7 +8,7 @@ are then constraints on that many unknowns.
 import numpy as np
 
 from emlpc.algebra.matrices import Array, Matrix, entries, identity, signed_permutation, to_sparse
-from emlpc.algebra.reps.atom import Atom
+from emlpc.algebra.reps.leg import Leg
 from emlpc.diagnostics.limits import Limit
 from emlpc.solve.certify import Margins
 from emlpc.solve.linalg import ROUNDING, generic
@@ -22,22 +22,22 @@ from emlpc.solve.structure.orbits import AxisPermutations, tuple_orbits
 ORBITS_UP_TO = 20_000
 
 
-def null_space(atoms: tuple[Atom, ...]) -> Space | None:
+def null_space(legs: tuple[Leg, ...]) -> Space | None:
     """The invariants, in unitarised coordinates; None if the permutations leave too much."""
-    permutations = _permutations(atoms)
+    permutations = _permutations(legs)
     if not permutations:
         return None
-    others = [k for k in range(len(kappas(atoms[0].group))) if k not in permutations]
-    constraints = Constraints.unitarised(atoms, others)
+    others = [k for k in range(len(kappas(legs[0].group))) if k not in permutations]
+    constraints = Constraints.unitarised(legs, others)
     if constraints.size > Limit.TUPLES.current or 24 * constraints.entries > Limit.DENSE_BYTES.current:
         return None
-    index, signs = tuple_orbits([atom.size for atom in atoms], list(permutations.values()))
+    index, signs = tuple_orbits([leg.size for leg in legs], list(permutations.values()))
     if not signs.any():
         return scattered(constraints.size, (), constraints.dtype)
     sums = Labelled(constraints.size, int(index.max()) + 1, lambda: (index, signs))
     if sums.dimension > ORBITS_UP_TO:
         return None
-    margins = Margins.of(atoms, constraints.growth)
+    margins = Margins.of(legs, constraints.growth)
     margins.check_separable()
     matrix = _on_sums(constraints, sums)
     parts = svd.linked(matrix)
@@ -48,11 +48,11 @@ def null_space(atoms: tuple[Atom, ...]) -> Space | None:
     return Within(sums, Listed(_as_krylov_would(rows, sums)))
 
 
-def _permutations(atoms: tuple[Atom, ...]) -> dict[int, AxisPermutations]:
-    """The operators whose generators are exactly signed permutations, on every atom."""
+def _permutations(legs: tuple[Leg, ...]) -> dict[int, AxisPermutations]:
+    """The operators whose generators are exactly signed permutations, on every leg."""
     found: dict[int, AxisPermutations] = {}
-    for k in np.flatnonzero(kappas(atoms[0].group) == 1).tolist():
-        operators = [action(atom).operators[k] for atom in atoms]
+    for k in np.flatnonzero(kappas(legs[0].group) == 1).tolist():
+        operators = [action(leg).operators[k] for leg in legs]
         images = [None if m is None else signed_permutation(m + identity(m.shape[0]), 0.0) for m in operators]
         if all(
             operator is None or image is not None for operator, image in zip(operators, images, strict=True)

@@ -7,7 +7,7 @@ import numpy as np
 
 from emlpc.algebra.components import components
 from emlpc.algebra.matrices import Array, Matrix, to_dense, to_sparse
-from emlpc.algebra.reps.atom import Atom
+from emlpc.algebra.reps.leg import Leg
 from emlpc.diagnostics.limits import Limit
 from emlpc.solve.cache import stored
 from emlpc.solve.certify import Margins
@@ -48,9 +48,9 @@ def workspace(matrix: Matrix, parts: list[Array]) -> int:
 
 
 @stored
-def null_blocks(atoms: tuple[Atom, ...]) -> tuple[Array, ...]:
-    constraints = Constraints.unitarised(atoms)
-    margins = Margins.of(atoms, constraints.growth)
+def null_blocks(legs: tuple[Leg, ...]) -> tuple[Array, ...]:
+    constraints = Constraints.unitarised(legs)
+    margins = Margins.of(legs, constraints.growth)
     margins.check_separable()
     return solved(*blocks(constraints), margins)
 

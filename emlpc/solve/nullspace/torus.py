@@ -1,4 +1,4 @@
-"""A torus of the group, and the coordinates on each atom in which it is diagonal.
+"""A torus of the group, and the coordinates on each leg in which it is diagonal.
 
 The torus is a generic skew element of the Lie algebra, a Hermitian one that commutes with it, and the normal
 discrete generators that commute with both. It need not be maximal: a larger one only saves more work.
@@ -11,7 +11,7 @@ import numpy as np
 
 from emlpc.algebra.components import components
 from emlpc.algebra.matrices import Array, entries, largest, to_dense
-from emlpc.algebra.reps.atom import Atom
+from emlpc.algebra.reps.leg import Leg
 from emlpc.solve.linalg import ROUNDING, adjoint, commute, generic, hermitian, is_normal
 from emlpc.solve.prepare.action import action
 from emlpc.solve.prepare.generators import kappas
@@ -25,7 +25,7 @@ class WeightBasis(NamedTuple):
     """`vectors` has orthonormal columns. In a real problem, column `partner[i]` is the conjugate of column i.
 
     `weights` is (elements of the torus, size): a Lie element's eigenvalues, or the logarithms of a
-    discrete one's. `operators` are the atom's, in these coordinates.
+    discrete one's. `operators` are the leg's, in these coordinates.
     """
 
     vectors: Array
@@ -35,15 +35,15 @@ class WeightBasis(NamedTuple):
 
 
 class Torus(NamedTuple):
-    """Its last elements are the operators `discrete`. `bases` is by the atoms' digests."""
+    """Its last elements are the operators `discrete`. `bases` is by the legs' digests."""
 
     discrete: list[int]
     bases: dict[bytes, WeightBasis]
 
 
-def find_torus(atoms: Sequence[Atom]) -> Torus | None:
-    kappa, distinct = kappas(atoms[0].group), {atom.digest: atom for atom in atoms}
-    stacks = [_stack(atom) for atom in distinct.values()]
+def find_torus(legs: Sequence[Leg]) -> Torus | None:
+    kappa, distinct = kappas(legs[0].group), {leg.digest: leg for leg in legs}
+    stacks = [_stack(leg) for leg in distinct.values()]
     elements = _lie_elements([stack[kappa == 0] for stack in stacks])
     discrete = []
     for k in np.flatnonzero(kappa).tolist():
@@ -56,7 +56,7 @@ def find_torus(atoms: Sequence[Atom]) -> Torus | None:
         return None
 
     bases, lie_count = {}, len(elements) - len(discrete)
-    is_real = not any(atom.is_complex for atom in atoms)
+    is_real = not any(leg.is_complex for leg in legs)
     for digest, stack, own in zip(distinct, stacks, map(np.array, zip(*elements, strict=True)), strict=True):
         vectors, partner = _eigenvectors(own, is_real)
         diagonal = adjoint(vectors) @ own @ vectors
@@ -71,9 +71,9 @@ def find_torus(atoms: Sequence[Atom]) -> Torus | None:
     return Torus(discrete, bases)
 
 
-def _stack(atom: Atom) -> Array:
-    zero = np.zeros((atom.size, atom.size))
-    return np.array([zero if operator is None else to_dense(operator) for operator in action(atom).operators])
+def _stack(leg: Leg) -> Array:
+    zero = np.zeros((leg.size, leg.size))
+    return np.array([zero if operator is None else to_dense(operator) for operator in action(leg).operators])
 
 
 def _snapped(stack: Array) -> Array:
@@ -81,7 +81,7 @@ def _snapped(stack: Array) -> Array:
 
 
 def _lie_elements(stacks: list[Array]) -> list[list[Array]]:
-    """Each element's image on each atom, scaled so that the largest eigenvalue is near 1."""
+    """Each element's image on each leg, scaled so that the largest eigenvalue is near 1."""
     signs = [{parity(m, EXACT) for m in images if m.any()} for images in zip(*stacks, strict=True)]
     skew, stretching = ([k for k, found in enumerate(signs) if found == {sign}] for sign in (-1, 1))
     # Brackets make the element regular even where the operators span little of their algebra.

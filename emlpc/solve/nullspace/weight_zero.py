@@ -13,7 +13,7 @@ import numpy as np
 
 from emlpc.algebra.matrices import Array, Matrix, entries
 from emlpc.algebra.memo import memoised
-from emlpc.algebra.reps.atom import Atom
+from emlpc.algebra.reps.leg import Leg
 from emlpc.diagnostics.limits import Limit
 from emlpc.solve.cache import stored
 from emlpc.solve.certify import LEAST_FLOOR, Margins
@@ -24,7 +24,7 @@ from emlpc.solve.prepare.generators import kappas
 from emlpc.solve.progress import report
 from emlpc.solve.spaces import Listed, Space, Turned, Within, scattered
 
-ATOM_UP_TO = 2000  # coordinates: the torus is diagonalised densely
+LEG_UP_TO = 2000  # coordinates: the torus is diagonalised densely
 ENTRIES_UP_TO = 10**7
 KEPT_UP_TO = 1e-4  # a weight this near to 0 is left to the SVD, which keeps the eigenvectors' errors harmless
 
@@ -33,30 +33,30 @@ KEPT_UP_TO = 1e-4  # a weight this near to 0 is left to the SVD, which keeps the
 class Reduced:
     """A tensor product's weight-zero `tuples`, by their row-major numbers, and the constraints on them."""
 
-    atoms: tuple[Atom, ...]
+    legs: tuple[Leg, ...]
     torus: Torus
     tuples: Array
 
     @property
     def bases(self) -> list[WeightBasis]:
-        return [self.torus.bases[atom.digest] for atom in self.atoms]
+        return [self.torus.bases[leg.digest] for leg in self.legs]
 
     @property
     def others(self) -> tuple[int, ...]:
         """The discrete operators outside the torus. They are dense here, so they come second."""
-        discrete = np.flatnonzero(kappas(self.atoms[0].group)).tolist()
+        discrete = np.flatnonzero(kappas(self.legs[0].group)).tolist()
         return tuple(k for k in discrete if k not in self.torus.discrete)
 
     @cached_property
     def strides(self) -> list[int]:
-        return [prod(atom.size for atom in self.atoms[axis + 1 :]) for axis in range(len(self.atoms))]
+        return [prod(leg.size for leg in self.legs[axis + 1 :]) for axis in range(len(self.legs))]
 
     def indices(self, axis: int) -> Array:
-        return self.tuples // self.strides[axis] % self.atoms[axis].size
+        return self.tuples // self.strides[axis] % self.legs[axis].size
 
     @cached_property
     def columns(self) -> Matrix:
-        """An orthonormal basis of the tuples' span. In a real problem, it is real in the atoms' own bases."""
+        """An orthonormal basis of the tuples' span. In a real problem, it is real in the legs' own bases."""
         from scipy.sparse import csr_array
 
         own, shape = np.arange(len(self.tuples)), (len(self.tuples),) * 2
@@ -71,13 +71,13 @@ class Reduced:
         """As `svd.blocks`, on `columns`, for the Lie operators and the torus."""
         from scipy.sparse import csr_array, diags_array, vstack
 
-        kappa, count = kappas(self.atoms[0].group), len(self.tuples)
+        kappa, count = kappas(self.legs[0].group), len(self.tuples)
         parts = [csr_array((1, count)), *map(self._lie_operator, np.flatnonzero(kappa == 0).tolist())]
         for element, k in enumerate(self.torus.discrete, -len(self.torus.discrete)):
             total = sum(basis.weights[element, self.indices(axis)] for axis, basis in enumerate(self.bases))
             parts.append(diags_array(_wrapped(np.asarray(total)) / kappa[k]))
         matrix = vstack(parts, format="csr") @ self.columns
-        if not any(atom.is_complex for atom in self.atoms):
+        if not any(leg.is_complex for leg in self.legs):
             matrix = vstack([matrix.real, matrix.imag])
         matrix = matrix.tocsc()
         matrix.eliminate_zeros()
@@ -107,25 +107,25 @@ class Reduced:
 
 
 @memoised
-def reduced(atoms: tuple[Atom, ...]) -> Reduced | None:
+def reduced(legs: tuple[Leg, ...]) -> Reduced | None:
     """None if there is no exact torus, or it leaves too much."""
-    kappa, margins, widest = kappas(atoms[0].group), Margins.of(atoms), max(atom.size for atom in atoms)
-    if widest > ATOM_UP_TO or len(kappa) * widest**2 > ENTRIES_UP_TO or margins.noise > LEAST_FLOOR / 3:
+    kappa, margins, widest = kappas(legs[0].group), Margins.of(legs), max(leg.size for leg in legs)
+    if widest > LEG_UP_TO or len(kappa) * widest**2 > ENTRIES_UP_TO or margins.noise > LEAST_FLOOR / 3:
         return None
-    torus = find_torus(atoms)
+    torus = find_torus(legs)
     # A vector that rounded generators nearly fix may lie outside the tuples, where nothing would notice it.
     if torus is None or (margins.floor > LEAST_FLOOR and len(torus.discrete) < len(kappa)):
         return None
-    bases = [torus.bases[atom.digest] for atom in atoms]
+    bases = [torus.bases[leg.digest] for leg in legs]
     if prod(int((~basis.weights.any(axis=0)).sum()) for basis in bases) > ENTRIES_UP_TO:
         return None  # the coordinates that the torus does not move make too many tuples by themselves
-    kept = np.ones(prod(atom.size for atom in atoms), bool)
+    kept = np.ones(prod(leg.size for leg in legs), bool)
     for weights in zip(*(basis.weights for basis in bases), strict=True):
         kept &= np.abs(_wrapped(reduce(np.add.outer, weights).ravel())) <= max(KEPT_UP_TO, margins.floor)
     per_tuple = sum(np.count_nonzero(basis.operators[kappa == 0]) / len(basis.vectors) for basis in bases)
     if np.count_nonzero(kept) * max(1.0, per_tuple) > ENTRIES_UP_TO:
         return None
-    return Reduced(atoms, torus, np.flatnonzero(kept))
+    return Reduced(legs, torus, np.flatnonzero(kept))
 
 
 def _wrapped(weights: Array) -> Array:
@@ -135,16 +135,16 @@ def _wrapped(weights: Array) -> Array:
 
 def null_space(problem: Reduced) -> Space:
     """The invariants, in unitarised coordinates."""
-    atoms = problem.atoms
-    dtype = complex if any(atom.is_complex for atom in atoms) else float
+    legs = problem.legs
+    dtype = complex if any(leg.is_complex for leg in legs) else float
     if not len(problem.tuples):
-        return scattered(prod(atom.size for atom in atoms), (), dtype)
-    inner = scattered(len(problem.tuples), _null_blocks(atoms), dtype)
+        return scattered(prod(leg.size for leg in legs), (), dtype)
+    inner = scattered(len(problem.tuples), _null_blocks(legs), dtype)
     space = Turned(inner, problem.columns, problem.tuples, [basis.vectors for basis in problem.bases])
     if not problem.others or not space.dimension:
         return space
-    constraints = Constraints.unitarised(atoms, problem.others)
-    margins = Margins.of(atoms, constraints.growth)
+    constraints = Constraints.unitarised(legs, problem.others)
+    margins = Margins.of(legs, constraints.growth)
     margins.check_separable()
     return (
         Within(space, Listed(_null_within(space, constraints, margins))) if constraints.operators else space
@@ -171,7 +171,7 @@ def _null_within(space: Space, constraints: Constraints, margins: Margins) -> Ar
 
 
 @stored
-def _null_blocks(atoms: tuple[Atom, ...]) -> tuple[Array, ...]:
-    problem = reduced(atoms)
+def _null_blocks(legs: tuple[Leg, ...]) -> tuple[Array, ...]:
+    problem = reduced(legs)
     assert problem
-    return svd.solved(*problem.blocks, Margins.of(atoms))
+    return svd.solved(*problem.blocks, Margins.of(legs))

@@ -8,7 +8,7 @@ from math import prod
 import numpy as np
 
 from emlpc.algebra.matrices import Array, Matrix, identity, kron, largest, to_sparse
-from emlpc.algebra.reps.atom import Atom
+from emlpc.algebra.reps.leg import Leg
 from emlpc.solve.linalg import along_axis
 from emlpc.solve.prepare.action import action
 from emlpc.solve.prepare.generators import kappas
@@ -27,16 +27,16 @@ class Constraints:
     kappa: tuple[float, ...]
 
     @staticmethod
-    def unitarised(atoms: Sequence[Atom], chosen: Sequence[int] | None = None) -> "Constraints":
-        """From the `chosen` operators of each atom's action, or from them all."""
-        kappa, actions = kappas(atoms[0].group), [action(atom) for atom in atoms]
+    def unitarised(legs: Sequence[Leg], chosen: Sequence[int] | None = None) -> "Constraints":
+        """From the `chosen` operators of each leg's action, or from them all."""
+        kappa, actions = kappas(legs[0].group), [action(leg) for leg in legs]
         chosen = range(len(kappa)) if chosen is None else chosen
-        return _merged(atoms, [([own.operators[k] for own in actions], kappa[k]) for k in chosen])
+        return _merged(legs, [([own.operators[k] for own in actions], kappa[k]) for k in chosen])
 
     @staticmethod
-    def given(atoms: Sequence[Atom]) -> "Constraints":
+    def given(legs: Sequence[Leg]) -> "Constraints":
         """From the generators as given. A generic combination of many Lie generators stands for them all."""
-        generators = atoms[0].group.generators
+        generators = legs[0].group.generators
         lie = [k for k, generator in enumerate(generators) if generator.lie]
         units = np.array([1 / generators[k].scale for k in lie])
         if len(lie) <= MANY:
@@ -44,15 +44,15 @@ class Constraints:
         else:  # these numbers must have nothing to do with the generic ones that the solvers use
             weights = np.random.default_rng(1).standard_normal((1, len(lie))) * units
         step = Step((), tuple(map(combination, weights)))
-        distinct = {atom.digest: atom for atom in atoms}
-        combined = {digest: step([atom.image(k) for k in lie]) for digest, atom in distinct.items()}
-        operators = [([combined[atom.digest][k] for atom in atoms], 0.0) for k in range(len(step.rows))]
+        distinct = {leg.digest: leg for leg in legs}
+        combined = {digest: step([leg.image(k) for k in lie]) for digest, leg in distinct.items()}
+        operators = [([combined[leg.digest][k] for leg in legs], 0.0) for k in range(len(step.rows))]
         for k, generator in enumerate(generators):
             if not generator.lie:
-                operators.append(([atom.image(k) - identity(atom.size) for atom in atoms], 1.0))
-        sizes = tuple(atom.size for atom in atoms)
+                operators.append(([leg.image(k) - identity(leg.size) for leg in legs], 1.0))
+        sizes = tuple(leg.size for leg in legs)
         if prod(sizes) > MERGED_UP_TO:
-            return _merged(atoms, operators)
+            return _merged(legs, operators)
         # One tiny vector is checked sooner than the axes are multiplied out.
         return Constraints(
             sizes, tuple(tuple(parts) for parts, _ in operators), tuple(k for _, k in operators)
@@ -148,20 +148,20 @@ def _multiplied(sizes: Sequence[int], operator: Sequence[Matrix | None], kappa: 
     return total
 
 
-def _merged(atoms: Sequence[Atom], operators: Sequence[tuple[Sequence[Matrix | None], float]]) -> Constraints:
+def _merged(legs: Sequence[Leg], operators: Sequence[tuple[Sequence[Matrix | None], float]]) -> Constraints:
     """Multiply out runs of small axes, and drop the operators that do nothing."""
     runs: list[list[int]] = [[]]
-    for axis in reversed(range(len(atoms))):  # from the end, so that no stride is short
-        size = prod(atoms[k].size for k in runs[0])
-        if size > 1 and size * atoms[axis].size > MERGED_UP_TO:
+    for axis in reversed(range(len(legs))):  # from the end, so that no stride is short
+        size = prod(legs[k].size for k in runs[0])
+        if size > 1 and size * legs[axis].size > MERGED_UP_TO:
             runs.insert(0, [])
         runs[0].insert(0, axis)
 
     def merge(operator: Sequence[Matrix | None], kappa: float, run: list[int]) -> Matrix | None:
-        total = _multiplied([atoms[k].size for k in run], [operator[k] for k in run], kappa)
+        total = _multiplied([legs[k].size for k in run], [operator[k] for k in run], kappa)
         return total if largest(total) else None
 
     merged = [(tuple(merge(operator, kappa, run) for run in runs), kappa) for operator, kappa in operators]
     kept = [(operator, kappa) for operator, kappa in merged if any(m is not None for m in operator)]
-    sizes = tuple(prod(atoms[k].size for k in run) for run in runs)
+    sizes = tuple(prod(legs[k].size for k in run) for run in runs)
     return Constraints(sizes, tuple(operator for operator, _ in kept), tuple(kappa for _, kappa in kept))

@@ -7,23 +7,23 @@ import numpy as np
 
 from emlpc.algebra.matrices import Array, distance, from_permutation, identity
 from emlpc.algebra.memo import memoised
-from emlpc.algebra.reps.atom import Atom
+from emlpc.algebra.reps.leg import Leg
 from emlpc.diagnostics.limits import Limit
 
 
 @memoised
-def grid_of(atom: Atom) -> tuple[int, ...] | None:
+def grid_of(leg: Leg) -> tuple[int, ...] | None:
     """The shape of the grid whose cells these are, if they are."""
-    if len(atom.support) != 1 or not atom.is_permutation:
+    if len(leg.support) != 1 or not leg.is_permutation:
         return None
-    [index] = atom.support
-    factor = atom.group.factors[index]
-    is_base = factor.grid and factor.size == atom.size and atom == Atom.base(atom.group, index)
+    [index] = leg.support
+    factor = leg.group.factors[index]
+    is_base = factor.grid and factor.size == leg.size and leg == Leg.base(leg.group, index)
     return factor.grid if is_base else None
 
 
 @memoised
-def turns(cells: Atom) -> tuple[Array | None, ...] | None:
+def turns(cells: Leg) -> tuple[Array | None, ...] | None:
     """Each generator's linear part, as a permutation of offsets (None for a shift), if all are affine."""
     grid = grid_of(cells)
     assert grid
@@ -46,8 +46,8 @@ def turns(cells: Atom) -> tuple[Array | None, ...] | None:
 
 
 @memoised
-def ignores_shifts(cells: Atom, atom: Atom) -> bool:
-    """Whether the cells' factor acts on `atom` through the linear parts alone.
+def ignores_shifts(cells: Leg, leg: Leg) -> bool:
+    """Whether the cells' factor acts on `leg` through the linear parts alone.
 
     Walk the group of linear parts: any two ways to one of them must give the same image.
     """
@@ -55,30 +55,30 @@ def ignores_shifts(cells: Atom, atom: Atom) -> bool:
     assert linear is not None
     group = cells.group
     own = [k for k, owner in enumerate(group.owners) if owner in cells.support]
-    if any(group.generators[k].lie and atom.images[k] is not None for k in own):
+    if any(group.generators[k].lie and leg.images[k] is not None for k in own):
         return False
     grid = grid_of(cells) or ()
     steps = np.ravel_multi_index(tuple(np.eye(len(grid), dtype=int)), grid, mode="wrap")
-    seen = {steps.tobytes(): identity(atom.size)}
+    seen = {steps.tobytes(): identity(leg.size)}
     waiting = [(steps, 1)]
     for steps, length in waiting:  # a linear part is known by where it sends the unit steps
         Limit.ELEMENTS.check(len(seen), "the grid's point group")
         for k in (k for k in own if not group.generators[k].lie):
             turn = linear[k]
-            moved, image = steps if turn is None else turn[steps], seen[steps.tobytes()] @ atom.image(k)
+            moved, image = steps if turn is None else turn[steps], seen[steps.tobytes()] @ leg.image(k)
             if moved.tobytes() not in seen:
                 seen[moved.tobytes()] = image
                 waiting.append((moved, length + 1))
-            elif distance(image, seen[moved.tobytes()]) > 2 * length * atom.slack(k):
+            elif distance(image, seen[moved.tobytes()]) > 2 * length * leg.slack(k):
                 return False
     return True
 
 
-def is_convolution(cells: Atom, others: Sequence[Atom]) -> bool:
-    return turns(cells) is not None and all(ignores_shifts(cells, atom) for atom in others)
+def is_convolution(cells: Leg, others: Sequence[Leg]) -> bool:
+    return turns(cells) is not None and all(ignores_shifts(cells, leg) for leg in others)
 
 
-def offsets(cells: Atom, window: tuple[int, ...], centred: bool = True) -> tuple[Atom, Array]:
+def offsets(cells: Leg, window: tuple[int, ...], centred: bool = True) -> tuple[Leg, Array]:
     """The offsets that no element takes out of the window, as sites, and their places in the window."""
     grid, linear = grid_of(cells), turns(cells)
     assert grid and linear is not None
@@ -93,21 +93,21 @@ def offsets(cells: Atom, window: tuple[int, ...], centred: bool = True) -> tuple
             if turn is not None:
                 kept = kept[number[turn[inside[kept]]] >= 0]
     images = (None if turn is None else from_permutation(number[turn[inside[kept]]]) for turn in linear)
-    return Atom.of(cells.group, "offsets", count, images), kept
+    return Leg.of(cells.group, "offsets", count, images), kept
 
 
-def relative(cells: Atom, atoms: Sequence[Atom], origin: int) -> Array:
+def relative(cells: Leg, legs: Sequence[Leg], origin: int) -> Array:
     """Each index tuple's number once its cells are measured from that of axis `origin`, which is dropped."""
     grid = grid_of(cells)
     assert grid
-    Limit.TUPLES.check(prod(atom.size for atom in atoms), "listing the orbits")
-    shape = [atom.size for atom in atoms if atom.size > 1]
+    Limit.TUPLES.check(prod(leg.size for leg in legs), "listing the orbits")
+    shape = [leg.size for leg in legs if leg.size > 1]
     axes = iter(np.indices(shape, np.int32, sparse=True))
-    indices = [next(axes) if atom.size > 1 else np.zeros((), np.int32) for atom in atoms]
+    indices = [next(axes) if leg.size > 1 else np.zeros((), np.int32) for leg in legs]
     number = np.zeros((), np.int32)
-    for axis, (atom, index) in enumerate(zip(atoms, indices, strict=True)):
-        if atom != cells:
-            number = number * atom.size + index
+    for axis, (leg, index) in enumerate(zip(legs, indices, strict=True)):
+        if leg != cells:
+            number = number * leg.size + index
         elif axis != origin:
             for k, length in enumerate(grid):
                 stride = prod(grid[k + 1 :])

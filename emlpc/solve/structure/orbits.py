@@ -8,26 +8,26 @@ import numpy as np
 
 from emlpc.algebra.components import merged, orbit_labels
 from emlpc.algebra.matrices import Array
-from emlpc.algebra.reps.atom import Atom
+from emlpc.algebra.reps.leg import Leg
 from emlpc.diagnostics.limits import Limit
 from emlpc.solve.cache import stored
 from emlpc.solve.progress import report
 
-AxisPermutations: TypeAlias = Sequence[tuple[Array, Array] | None]  # for each axis, as in `Atom.permutations`
+AxisPermutations: TypeAlias = Sequence[tuple[Array, Array] | None]  # for each axis, as in `Leg.permutations`
 Link: TypeAlias = tuple[Array, Array]  # where a generator takes each tuple, and whether it flips the sign
 
 LONG_ROW = 512  # tuples: with shorter rows, a Python loop over them costs more than it saves
 
 
-def are_signed(atoms: Sequence[Atom]) -> bool:
-    return all(atom.permutations is not None for atom in atoms)
+def are_signed(legs: Sequence[Leg]) -> bool:
+    return all(leg.permutations is not None for leg in legs)
 
 
 @stored
-def orbits(atoms: tuple[Atom, ...]) -> tuple[Array, Array]:
+def orbits(legs: tuple[Leg, ...]) -> tuple[Array, Array]:
     """Each tuple's orbit, numbered by first tuple, and its sign there; both 0 where the signs clash."""
-    generators = list(zip(*(atom.permutations or () for atom in atoms), strict=True))
-    return tuple_orbits([atom.size for atom in atoms], generators)
+    generators = list(zip(*(leg.permutations or () for leg in legs), strict=True))
+    return tuple_orbits([leg.size for leg in legs], generators)
 
 
 def tuple_orbits(sizes: Sequence[int], generators: Sequence[AxisPermutations]) -> tuple[Array, Array]:

@@ -9,17 +9,17 @@ import numpy as np
 from emlpc.algebra.components import orbit_labels
 from emlpc.algebra.matrices import Array
 from emlpc.algebra.memo import memoised
-from emlpc.algebra.reps.atom import Atom
+from emlpc.algebra.reps.leg import Leg
 from emlpc.diagnostics.limits import Limit
 
 WORDS = 40  # most elements of a symmetric group have a power that is a cycle of prime length
 
 
-def are_symmetric(atoms: Sequence[Atom]) -> bool:
+def are_symmetric(legs: Sequence[Leg]) -> bool:
     """Whether these are one set of sites, and any tuple of them goes to any other with the same ties."""
-    first = atoms[0]
-    same = first.is_permutation and all(atom == first for atom in atoms)
-    return same and _transitivity(first) >= min(len(atoms), first.size)
+    first = legs[0]
+    same = first.is_permutation and all(leg == first for leg in legs)
+    return same and _transitivity(first) >= min(len(legs), first.size)
 
 
 def count_patterns(rank: int, size: int) -> int:
@@ -61,18 +61,18 @@ def ties(rank: int, size: int) -> tuple[Array, Array]:
 
 
 @memoised
-def _transitivity(atom: Atom) -> int:
+def _transitivity(leg: Leg) -> int:
     """n for S(n), n - 2 for A(n), and 0 for a group not proved to be either.
 
     By Jordan's theorem, a primitive group with a cycle of prime length p ≤ max(3, n - 3) contains A(n).
     """
-    generators = [image[0] for image in atom.permutations or () if image is not None]
+    generators = [image[0] for image in leg.permutations or () if image is not None]
     for word in _words(generators):
         if (point := _prime_cycle(word)) is not None:
             if not _is_primitive(generators, point, int(word[point])):
                 return 0
-            odd = any((atom.size - len(np.unique(orbit_labels(atom.size, [g])))) % 2 for g in generators)
-            return atom.size if odd else atom.size - 2
+            odd = any((leg.size - len(np.unique(orbit_labels(leg.size, [g])))) % 2 for g in generators)
+            return leg.size if odd else leg.size - 2
     return 0
 
 

@@ -11,20 +11,20 @@ import numpy as np
 from emlpc.algebra.components import components
 from emlpc.algebra.matrices import entries
 from emlpc.algebra.memo import memoised
-from emlpc.algebra.reps.atom import Atom
+from emlpc.algebra.reps.leg import Leg
 
 WORTH_IT_FROM = 64  # coordinates
 CLEAR = 0.1  # of its generator's scale: the proof rests on no smaller entry
 
 
 @memoised
-def is_plainly_irreducible(atom: Atom) -> bool:
+def is_plainly_irreducible(leg: Leg) -> bool:
     """True proves that the rep's only self-maps are scalars, and that it and its dual have no invariant."""
-    if atom.size < WORTH_IT_FROM or not all(atom.group.factors[k].is_exact for k in atom.support):
+    if leg.size < WORTH_IT_FROM or not all(leg.group.factors[k].is_exact for k in leg.support):
         return False
-    movers: list[list[int]] = [[] for _ in range(atom.size)]  # the generators that move each coordinate
+    movers: list[list[int]] = [[] for _ in range(leg.size)]  # the generators that move each coordinate
     links = []
-    for k, (generator, image) in enumerate(zip(atom.group.generators, atom.images, strict=True)):
+    for k, (generator, image) in enumerate(zip(leg.group.generators, leg.images, strict=True)):
         if not generator.lie or image is None:
             continue
         rows, columns, values = entries(image)
@@ -33,7 +33,7 @@ def is_plainly_irreducible(atom: Atom) -> bool:
             links.append([rows, columns])
             for coordinate in rows.tolist():
                 movers[coordinate].append(k)
-    if not all(movers) or len(set(map(tuple, movers))) < atom.size:
+    if not all(movers) or len(set(map(tuple, movers))) < leg.size:
         return False
     rows, columns = np.concatenate(links, axis=1)
-    return not components(atom.size, rows, columns).any()
+    return not components(leg.size, rows, columns).any()

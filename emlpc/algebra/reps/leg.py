@@ -1,4 +1,4 @@
-"""An atom: a representation given by its generators' images, and not written as a sum or a product."""
+"""A leg: a representation given by its generators' images, and not written as a sum or a product."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -26,16 +26,16 @@ from emlpc.diagnostics.limits import Limit
 
 
 @dataclass(frozen=True, eq=False)
-class Atom:
+class Leg:
     """`images` follows `group.generators`; None stands for a generator that acts trivially.
 
     The images are in balanced coordinates. The written ones are `units * balanced`, and None stands for
     ordinary units, which stay in the images (see `units.py`).
 
-    Atoms are equal when their images and units are, within tolerance. `digest` tells exact values apart.
-    `name` is source text for the atom. `rank` counts the generator entries multiplied in an entry of
-    an image, and so how many times their error it may hold. Build one with `Atom.from_written`
-    from a program's own matrices, and with `Atom.of` from other atoms' images.
+    Legs are equal when their images and units are, within tolerance. `digest` tells exact values apart.
+    `name` is source text for the leg. `rank` counts the generator entries multiplied in an entry of
+    an image, and so how many times their error it may hold. Build one with `Leg.from_written`
+    from a program's own matrices, and with `Leg.of` from other legs' images.
     """
 
     group: Group
@@ -53,7 +53,7 @@ class Atom:
         images: Iterable[Matrix | None],
         rank: int = 1,
         units: Array | None = None,
-    ) -> "Atom":
+    ) -> "Leg":
         """Tidy the images, dropping those that are trivial and imaginary parts that are rounding."""
         kept: list[Matrix | None] = []
         for generator, image in zip(group.generators, images, strict=True):
@@ -64,18 +64,18 @@ class Atom:
                 change = largest(image) if generator.lie else distance(image, identity(size))
                 image = tidy(image) if change > rounding else None
             kept.append(image)
-        return Atom(group, name, size, tuple(kept), rank, units)
+        return Leg(group, name, size, tuple(kept), rank, units)
 
     @staticmethod
     def from_written(
         group: Group, name: str, size: int, images: Iterable[Matrix | None], rank: int = 1
-    ) -> "Atom":
+    ) -> "Leg":
         """From images in the written coordinates, whatever their units."""
-        draft = Atom(group, name, size, tuple(images), rank)
+        draft = Leg(group, name, size, tuple(images), rank)
         return draft._with(balanced(*draft._to_balance()))
 
-    def in_units(self, units: Array | None) -> "Atom":
-        """The atom with the same images, whose written coordinates are `units` times theirs."""
+    def in_units(self, units: Array | None) -> "Leg":
+        """The leg with the same images, whose written coordinates are `units` times theirs."""
         return self if units is None else self._with(normalised(self._to_balance()[0], units))
 
     def _to_balance(self) -> tuple[list[Matrix], list[float | None], float]:
@@ -84,28 +84,28 @@ class Atom:
         scales: list[float | None] = [self.group.generators[k].scale for k, _ in moving]
         return [image for _, image in moving], scales, self.rank * self.group.tolerance
 
-    def _with(self, found: Balanced) -> "Atom":
+    def _with(self, found: Balanced) -> "Leg":
         remaining = iter(found.matrices)
         images = [None if image is None else next(remaining) for image in self.images]
-        return Atom.of(self.group, self.name, self.size, images, self.rank, found.units)
+        return Leg.of(self.group, self.name, self.size, images, self.rank, found.units)
 
     @staticmethod
-    def base(group: Group, factor: int) -> "Atom":
+    def base(group: Group, factor: int) -> "Leg":
         """The rep by which a factor is declared."""
         name = "V" if len(group.factors) == 1 else f"V[{factor}]"
         owned = zip(group.generators, group.owners, strict=True)
         images = (generator.matrix if owner == factor else None for generator, owner in owned)
         own = group.factors[factor]
-        return Atom.of(group, name, own.size, images, units=own.units)
+        return Leg.of(group, name, own.size, images, units=own.units)
 
     @staticmethod
-    def product(group: Group, name: str, atoms: Sequence["Atom"]) -> "Atom":
+    def product(group: Group, name: str, legs: Sequence["Leg"]) -> "Leg":
         """The tensor product, multiplied out."""
-        if len(atoms) == 1:
-            return atoms[0]
-        images = (product_image(group, atoms, k) for k in range(len(group.generators)))
-        size, rank = prod(atom.size for atom in atoms), sum(atom.rank for atom in atoms)
-        return Atom.of(group, name, size, images, max(rank, 1), product_units(atoms))
+        if len(legs) == 1:
+            return legs[0]
+        images = (product_image(group, legs, k) for k in range(len(group.generators)))
+        size, rank = prod(leg.size for leg in legs), sum(leg.rank for leg in legs)
+        return Leg.of(group, name, size, images, max(rank, 1), product_units(legs))
 
     def image(self, k: int) -> Matrix:
         """Generator k's image, written out even if it is trivial."""
@@ -117,8 +117,8 @@ class Atom:
     def written_images(self) -> list[Matrix | None]:
         return [None if image is None else to_written(image, self.units) for image in self.images]
 
-    def without_errors(self, rounding_only: bool = False) -> "Atom":
-        """The atom with 0 for the entries that may be 0, so that no change of units can magnify them."""
+    def without_errors(self, rounding_only: bool = False) -> "Leg":
+        """The leg with 0 for the entries that may be 0, so that no change of units can magnify them."""
         images = list(self.images)
         for k, image in self._moving():
             rounding = matrices.ROUNDING * max(self.group.generators[k].scale, largest(image))
@@ -126,18 +126,18 @@ class Atom:
         return replace(self, images=tuple(images))
 
     @cached_property
-    def balanced(self) -> "Atom":
+    def balanced(self) -> "Leg":
         """The same rep, written in its balanced coordinates."""
         return self if self.units is None else replace(self, units=None)
 
     @cached_property
-    def without_units(self) -> tuple["Atom", Array | None]:
+    def without_units(self) -> tuple["Leg", Array | None]:
         """As `balanced` and `units`, but with ordinary units taken out too, as a high power needs."""
         units = exact_units(*self._to_balance()) if self.units is None else None
         if units is None:
             return self.balanced, self.units
         images = (None if image is None else to_balanced(image, units) for image in self.images)
-        return Atom.of(self.group, self.name, self.size, images, self.rank), units
+        return Leg.of(self.group, self.name, self.size, images, self.rank), units
 
     @cached_property
     def mixed_sets(self) -> Array:
@@ -169,7 +169,7 @@ class Atom:
 
     @cached_property
     def support(self) -> frozenset[int]:
-        """The factors of the group that act on this atom."""
+        """The factors of the group that act on this leg."""
         return frozenset(self.group.owners[k] for k, _ in self._moving())
 
     @cached_property
@@ -208,11 +208,11 @@ class Atom:
 
     @cached_property
     def is_orthogonal(self) -> bool:
-        """Whether the group keeps lengths (so: unitary, if the atom is complex)."""
+        """Whether the group keeps lengths (so: unitary, if the leg is complex)."""
         return self.dual == self.conjugate
 
     @cached_property
-    def dual(self) -> "Atom":
+    def dual(self) -> "Leg":
         if self.permutations is not None:
             return self
         images = (
@@ -220,15 +220,15 @@ class Atom:
             for generator, image in zip(self.group.generators, self.images, strict=True)
         )
         name = self.name.removesuffix(".T") if self.name.endswith(".T") else f"{self.name}.T"
-        dual = Atom.of(self.group, name, self.size, images, self.rank, reciprocal(self.units))
+        dual = Leg.of(self.group, name, self.size, images, self.rank, reciprocal(self.units))
         return self if dual == self else dual
 
     @cached_property
-    def conjugate(self) -> "Atom":
+    def conjugate(self) -> "Leg":
         if not self.is_complex:
             return self
         images = (None if image is None else image.conj() for image in self.images)
-        return Atom.of(self.group, f"conj({self.name})", self.size, images, self.rank, self.units)
+        return Leg.of(self.group, f"conj({self.name})", self.size, images, self.rank, self.units)
 
     @cached_property
     def digest(self) -> bytes:
@@ -237,7 +237,7 @@ class Atom:
         return sha256(self.group.digest + str(self.size).encode() + values + units).digest()
 
     def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Atom) or self.size != other.size or self.group != other.group:
+        if not isinstance(other, Leg) or self.size != other.size or self.group != other.group:
             return False
         if self.digest == other.digest:
             return True
@@ -245,7 +245,7 @@ class Atom:
             self._has_image_of(other, k) for k in range(len(self.images))
         )
 
-    def _has_image_of(self, other: "Atom", k: int) -> bool:
+    def _has_image_of(self, other: "Leg", k: int) -> bool:
         if self.images[k] is other.images[k]:
             return True
         apart, slack = distance(self.image(k), other.image(k)), max(self.slack(k), other.slack(k))
@@ -255,7 +255,7 @@ class Atom:
         step = max(self.step(k), other.step(k))
         return apart <= step / 4 or step <= slack / 2
 
-    def _has_units_of(self, other: "Atom") -> bool:
+    def _has_units_of(self, other: "Leg") -> bool:
         if self.units is None and other.units is None:
             return True
         ratios = (1.0 if self.units is None else self.units) / (1.0 if other.units is None else other.units)
@@ -268,27 +268,27 @@ class Atom:
         return self.name
 
 
-def product_units(atoms: Sequence[Atom]) -> Array | None:
+def product_units(legs: Sequence[Leg]) -> Array | None:
     """The unit of each coordinate of a tensor product; None if all are ordinary."""
-    if all(atom.units is None for atom in atoms):
+    if all(leg.units is None for leg in legs):
         return None
-    Limit.TUPLES.check(prod(atom.size for atom in atoms), "the units of this tensor product")
-    factors = (np.ones(atom.size) if atom.units is None else atom.units for atom in atoms)
+    Limit.TUPLES.check(prod(leg.size for leg in legs), "the units of this tensor product")
+    factors = (np.ones(leg.size) if leg.units is None else leg.units for leg in legs)
     return reduce(lambda left, right: in_range(np.kron(left, right)), factors)
 
 
-def product_image(group: Group, atoms: Sequence[Atom], k: int) -> Matrix | None:
+def product_image(group: Group, legs: Sequence[Leg], k: int) -> Matrix | None:
     """Generator k on a tensor product: ⊗ of the images, or their Kronecker sum for a Lie generator."""
-    if all(atom.images[k] is None for atom in atoms):
+    if all(leg.images[k] is None for leg in legs):
         return None
-    if (size := prod(atom.size for atom in atoms)) > matrices.DENSE_UP_TO:
-        per_row = [matrices.count_entries(atom.image(k)) / atom.size for atom in atoms]
+    if (size := prod(leg.size for leg in legs)) > matrices.DENSE_UP_TO:
+        per_row = [matrices.count_entries(leg.image(k)) / leg.size for leg in legs]
         fill = sum(per_row) if group.generators[k].lie else prod(per_row)
         Limit.TUPLES.check(size * ceil(fill), "multiplying out this tensor product")
-    total = atoms[0].image(k)
-    for atom in atoms[1:]:
+    total = legs[0].image(k)
+    for leg in legs[1:]:
         if group.generators[k].lie:
-            total = kron(total, identity(atom.size)) + kron(identity(total.shape[0]), atom.image(k))
+            total = kron(total, identity(leg.size)) + kron(identity(total.shape[0]), leg.image(k))
         else:
-            total = kron(total, atom.image(k))
+            total = kron(total, leg.image(k))
     return total
