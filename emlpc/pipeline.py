@@ -130,7 +130,7 @@ def jax_package(graph: BlockGraph, scalers: Mapping[str, Scaler] | None = None) 
 
 def _printer(target: str) -> ModuleType:
     """Each has `COSTS` and `emit`."""
-    return import_module(f"emlpc.backends.{target}_printer")
+    return import_module(f"emlpc.backends.{target}.printer")
 
 
 def check(

@@ -108,7 +108,7 @@ def python_package(
     Weights are saved by their place.
     """
     face = interface_of(graph)
-    text = Template(resource(f"{target}_package.py.in")).substitute(
+    text = Template(resource(f"{target}/package.py.in")).substitute(
         fields,
         title=title(graph),
         imports=_imports_for_sets(face),
@@ -117,7 +117,7 @@ def python_package(
         input_size=sum(port.size for port in face.inputs.values()),
         output_size=sum(port.size for port in face.outputs.values()),
     )
-    sources = {"__init__.py": text.rstrip() + "\n", "_runtime.py": resource(f"{target}_runtime.py")}
+    sources = {"__init__.py": text.rstrip() + "\n", "_runtime.py": resource(f"{target}/runtime.py")}
     contents = self_contained({**sources, **(others or {})}) | {"constants.npz": archive(code.constants)}
     if weights is not None:
         contents["weights.npz"] = archive({str(k): weights[name] for k, name in enumerate(graph.weights)})

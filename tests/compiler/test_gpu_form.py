@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from emlpc.backends import jax_printer
+from emlpc.backends.jax import printer as jax_printer
 from emlpc.backends.loader import import_package
 from emlpc.ir import tensors as t
 from emlpc.ir.interpreter import interpret

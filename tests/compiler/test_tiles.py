@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from emlpc.backends.jax_tiles import tiles
+from emlpc.backends.jax.tiles import tiles
 from emlpc.ir.sizes import Symbol, per_row
 from tests.compiler import test_sets
 from tests.compiler.harness import quickly, relative

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from emlpc.backends import jax_printer
-from emlpc.backends.jax_tiles import tiles
+from emlpc.backends.jax import printer as jax_printer
+from emlpc.backends.jax.tiles import tiles
 from emlpc.ir import sets
 from emlpc.ir.interpreter import interpret
 from emlpc.layers.reference import Members

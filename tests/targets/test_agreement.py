@@ -5,7 +5,8 @@ from typing import get_args
 import numpy as np
 import pytest
 
-from emlpc.backends import onnx_printer, torch_printer
+from emlpc.backends.onnx import printer as onnx_printer
+from emlpc.backends.torch import printer as torch_printer
 from emlpc.ir import tensors as tensor
 from emlpc.lower.program import lower
 from tests.targets.c_programs import CProgram

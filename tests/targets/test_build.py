@@ -11,8 +11,8 @@ import pytest
 
 import emlpc
 from emlpc import pipeline
-from emlpc.backends import onnx_graph
 from emlpc.backends.loader import import_package
+from emlpc.backends.onnx import graph as onnx_graph
 from emlpc.cli.main import main
 from emlpc.ir.blocks import Scaler
 from emlpc.model import with_network

@@ -13,8 +13,8 @@ import pytest
 from jax.experimental.jet import jet
 
 import emlpc
-from emlpc.backends import jax_runtime
-from emlpc.backends.jax_products import einsum
+from emlpc.backends.jax import runtime as jax_runtime
+from emlpc.backends.jax.products import einsum
 from tests.compiler.harness import quickly, relative
 from tests.targets.cases import Case, case
 

@@ -13,7 +13,9 @@ from jax.experimental.jet import jet
 
 import emlpc
 from emlpc import pipeline
-from emlpc.backends import jax_couplings, jax_gathers, jax_platforms
+from emlpc.backends.jax import couplings as jax_couplings
+from emlpc.backends.jax import gathers as jax_gathers
+from emlpc.backends.jax import platforms as jax_platforms
 from emlpc.backends.loader import import_package
 from emlpc.system.folders import write_package
 from tests.compiler.harness import program, quickly, relative

@@ -57,7 +57,7 @@ def test_every_plan_for_an_interpreter_equals_the_einsum(samples):
 
 
 def test_every_plan_for_xla_equals_the_einsum():
-    from emlpc.backends.jax_products import einsum
+    from emlpc.backends.jax.products import einsum
     from tests.compiler.harness import quickly
 
     rng, specs, operands, methods = np.random.default_rng(0), [], [], Counter()

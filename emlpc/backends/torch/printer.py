@@ -23,7 +23,7 @@ COSTS = Costs(machine=PYTORCH, batch_last=False)
 
 _BATCH = '''
 
-from emlpc.backends.torch_sets import Batch, Joined
+from emlpc.backends.torch.joined import Batch, Joined
 
 
 def _joined(x, dtype, device):

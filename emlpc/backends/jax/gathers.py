@@ -14,7 +14,7 @@ from jax.experimental import jet
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from emlpc.backends.jax_primitives import LazyPrimitive, under_mesh
+from emlpc.backends.jax.primitives import LazyPrimitive, under_mesh
 
 Array = jax.Array
 

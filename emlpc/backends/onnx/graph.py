@@ -59,7 +59,7 @@ class Graph:
         return self._known[key]
 
     def apply(self, function: str, x: str, exponent: float = 0.0, quick: bool = False) -> str:
-        """A pointwise function. If `quick`, its smallest values may be lost; see `onnx_accuracy.py`."""
+        """A pointwise function. If `quick`, its smallest values may be lost; see `accuracy.py`."""
         row = functions.lookup(function, exponent)
         spelling = row.onnx_quick if quick and row.onnx_quick else row.onnx
         return self.node(spelling, x) if isinstance(spelling, str) else spelling(self, x)

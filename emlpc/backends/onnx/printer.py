@@ -1,4 +1,4 @@
-"""The ONNX target: `model.onnx`, in float32. `onnx_ports.py` describes its inputs and outputs.
+"""The ONNX target: `model.onnx`, in float32. `ports.py` describes its inputs and outputs.
 
 Weights are stored under their own names. A runtime folds the work on them alone when it loads the file.
 """
@@ -12,10 +12,10 @@ import numpy as np
 from emlpc.algebra.matrices import Array
 from emlpc.backends.interface import interface_of
 from emlpc.backends.listing import kept_shape
-from emlpc.backends.onnx_accuracy import hidden_activations
-from emlpc.backends.onnx_graph import DOUBLE, FLOAT, Graph
-from emlpc.backends.onnx_ports import FlatPorts, NamedPorts
-from emlpc.backends.onnx_rewrites import Flat, Fourier, from_flat, rewritten, wrapped
+from emlpc.backends.onnx.accuracy import hidden_activations
+from emlpc.backends.onnx.graph import DOUBLE, FLOAT, Graph
+from emlpc.backends.onnx.ports import FlatPorts, NamedPorts
+from emlpc.backends.onnx.rewrites import Flat, Fourier, from_flat, rewritten, wrapped
 from emlpc.backends.package import initial_weights, title
 from emlpc.backends.products import plan
 from emlpc.ir import build

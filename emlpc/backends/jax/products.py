@@ -19,7 +19,7 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from emlpc.backends.jax_primitives import LazyPrimitive, taylor_of_product, under_mesh
+from emlpc.backends.jax.primitives import LazyPrimitive, taylor_of_product, under_mesh
 from emlpc.lower.contractions import NOMINAL_SIZE, XLA_CPU, Contraction, fused_order, plan, sides
 
 Array = jax.Array

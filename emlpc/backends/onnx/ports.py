@@ -14,7 +14,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from emlpc.backends.onnx_graph import FLOAT, INT64, Graph, Signature
+from emlpc.backends.onnx.graph import FLOAT, INT64, Graph, Signature
 from emlpc.diagnostics import Code, Fault
 from emlpc.ir import sets
 from emlpc.ir.sizes import BATCH, Symbol, unmerged

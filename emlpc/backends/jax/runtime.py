@@ -13,8 +13,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from emlpc.backends.jax_platforms import by_platform, forced_form
-from emlpc.backends.jax_tiles import tiles
+from emlpc.backends.jax.platforms import by_platform, forced_form
+from emlpc.backends.jax.tiles import tiles
 from emlpc.samples.ports import Port
 
 Array = jax.Array

@@ -1,0 +1,1 @@
+"""The JAX target. Start at `printer.py`."""

@@ -1,0 +1,1 @@
+"""The ONNX target. Start at `printer.py`."""

@@ -1,0 +1,1 @@
+"""The PyTorch target. Start at `printer.py`."""
