@@ -29,12 +29,8 @@ ORDER = [
 
 # Emitted code is copied into packages, and never imported from here.
 FRAMEWORKS = {
-    "jax": (
-        *("backends/jax_runtime", "backends/jax_products", "backends/jax_tiles", "backends/jax_primitives"),
-        *("backends/jax_platforms", "backends/jax_gathers", "backends/jax_chunks", "backends/jax_couplings"),
-        *("native/in_jax", "native/xla_call", "inference", "training", "verify"),
-    ),
-    "torch": ("backends/torch_runtime", "backends/torch_sets"),
+    "jax": ("backends/jax/", "native/in_jax", "native/xla_call", "inference", "training", "verify"),
+    "torch": ("backends/torch/",),
 }
 
 

@@ -1,11 +1,6 @@
-"""Slow results, kept on disk under a hash of their arguments and of the solver's own source.
-
-An entry is a checksum and then an `.npz` archive. It appears by one rename, so other processes see all
-of it or none. Whatever goes wrong with the cache, the result is simply computed.
-"""
+"""Slow solves, kept on disk under a hash of their arguments and of the solver's own source."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache, wraps
 from hashlib import sha256
 from io import BytesIO
@@ -17,12 +12,11 @@ import numpy as np
 
 from emlpc.algebra.matrices import Array
 from emlpc.algebra.memo import fingerprint
-from emlpc.diagnostics import Fault
-from emlpc.system.files import atomic_file, cache_folder, trim_cache
+from emlpc.system.cache import Cache
 
 SLOW = 0.1  # seconds
 BYTES_PER_SECOND = 100e6  # a result that is computed faster than this is not worth reading back
-CAPACITY = 2 * 2**30  # bytes
+SOLVES = Cache("solves", capacity=2 * 2**30)
 
 Function = TypeVar("Function", bound=Callable[..., tuple[Array, ...]])
 
@@ -33,16 +27,16 @@ def stored(function: Function) -> Function:
     @wraps(function)
     def remembered(*arguments: Any) -> tuple[Array, ...]:
         key = fingerprint((_version(), function.__name__, arguments))
-        path = cache_folder() / "solves" / key.hex()
-        if (arrays := _read(path, key)) is not None:
-            return arrays
+        if archive := SOLVES.get(key):
+            with np.load(BytesIO(archive), allow_pickle=False) as saved:
+                return tuple(saved.values())
         start = perf_counter()
         # Stored or not, the layout is the same: products with it then round in the same way.
         arrays = tuple(map(np.ascontiguousarray, function(*arguments)))
         seconds, size = perf_counter() - start, sum(array.nbytes for array in arrays)
-        if seconds >= SLOW and size <= min(BYTES_PER_SECOND * seconds, CAPACITY / 4):
-            with suppress(OSError, Fault):
-                _write(path, key, arrays)
+        if seconds >= SLOW and size <= min(BYTES_PER_SECOND * seconds, SOLVES.capacity / 4):
+            np.savez(buffer := BytesIO(), *arrays)
+            SOLVES.put(key, buffer.getvalue())
         return arrays
 
     return cast(Function, remembered)
@@ -52,28 +46,3 @@ def stored(function: Function) -> Function:
 def _version() -> bytes:
     sources = sorted(Path(__file__).parent.rglob("*.py"))
     return sha256(b"".join(path.read_bytes() for path in sources)).digest()
-
-
-def _checksum(key: bytes, archive: bytes) -> bytes:
-    return sha256(key + sha256(archive).digest()).digest()
-
-
-def _read(path: Path, key: bytes) -> tuple[Array, ...] | None:
-    try:
-        with path.open("rb") as file:
-            checksum, archive = file.read(sha256().digest_size), file.read()
-    except OSError:
-        return None
-    if checksum != _checksum(key, archive):
-        return None
-    with np.load(BytesIO(archive), allow_pickle=False) as arrays:
-        return tuple(arrays.values())
-
-
-def _write(path: Path, key: bytes, arrays: tuple[Array, ...]) -> None:
-    buffer = BytesIO()
-    np.savez(buffer, *arrays)
-    archive = buffer.getvalue()
-    with atomic_file(path) as temporary, temporary.open("wb") as file:
-        file.writelines([_checksum(key, archive), archive])
-    trim_cache(path.parent, CAPACITY)

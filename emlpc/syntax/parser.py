@@ -17,7 +17,7 @@ from emlpc.diagnostics.limits import Limit
 from emlpc.syntax import tree
 from emlpc.syntax.builder import BUILDER, Piece
 from emlpc.syntax.mistakes import DECLARATIONS, MEMBERS, begins, explain, probably_declared, stands_alone
-from emlpc.system.files import cache_folder
+from emlpc.system.cache import cache_folder
 
 MOST_ERRORS = 50
 STACK_PER_LEVEL = 40  # more than the parser ever stacks between two levels of nesting

@@ -5,5 +5,6 @@ Output: the whole file or folder in its place, or the earlier one untouched; or 
 Whatever the system refuses becomes a diagnostic.
 
 Start at `files.py`, which writes one file. `folders.py` writes a built package. Both prepare their output in
-a hidden folder from `staging.py`, which also mends what killed runs left. `extras.py` imports an extra.
+a hidden folder from `staging.py`, which also mends what killed runs left.
+`cache.py` keeps what is slow to compute again, and `extras.py` imports an extra.
 """

@@ -1,4 +1,4 @@
-"""Writing a file without ever leaving half of it, and where to keep caches."""
+"""Writing a file without ever leaving half of it."""
 
 import os
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from platformdirs import user_cache_path
 
 from emlpc.diagnostics.codes import Code
 from emlpc.diagnostics.records import Fault
-from emlpc.system.staging import staging
+from emlpc.system.staging import keep_access, staging
 
 
 @contextmanager
@@ -26,10 +26,13 @@ def atomic_file(path: str | os.PathLike[str]) -> Iterator[Path]:
     """A temporary path of the same name, which replaces `path` if the block ends without an error."""
     with writing(path):
         target = Path(path).resolve()
+        if target.exists() and not target.is_file():  # a rename would replace a device such as /dev/null
+            raise Fault(Code.UNWRITABLE_OUTPUT, f"cannot write `{path}`: it is not an ordinary file")
         with staging(target) as staged:
             yield staged.new
             with staged.new.open("rb+") as written:
                 os.fsync(written.fileno())
+            keep_access(target, staged.new)
             staged.new.replace(target)
 
 

@@ -9,7 +9,7 @@ from time import monotonic, sleep
 
 from emlpc.diagnostics import Code, Fault
 from emlpc.system.files import writing
-from emlpc.system.staging import Staging, staging
+from emlpc.system.staging import Staging, keep_access, staging
 
 _MANIFEST = ".emlpc"  # lists the files that emlpc wrote in a folder
 _PATIENCE_SECONDS = 10.0  # for another run that is writing the same folder
@@ -51,11 +51,13 @@ def _swap(
     manifest = "".join(f"{name}\n" for name in (*contents, *products))
     for name, content in {**contents, _MANIFEST: manifest.encode()}.items():
         (staged.new / name).write_bytes(content)
+        keep_access(target / name, staged.new / name)
     for path in added:
         if path.is_dir() and not path.is_symlink():
             shutil.copytree(path, staged.new / path.name, symlinks=True)
         else:
             shutil.copy2(path, staged.new, follow_symlinks=False)
+    keep_access(target, staged.new)
     if target.exists():
         target.rename(staged.old)
     staged.new.rename(target)

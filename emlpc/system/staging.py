@@ -12,13 +12,11 @@ import logging
 import os
 import re
 import shutil
-import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from time import time
-from typing import BinaryIO
 
 _NAME = re.compile(r"\.emlpc-[0-9a-f]{16}")
 _SETUP_SECONDS = 60  # far longer than a live run takes from making its folder to locking it
@@ -45,13 +43,15 @@ def staging(target: Path, *, folder: bool = False) -> Iterator[Staging]:
     new, old = own / "new" / target.name, own / "old" / target.name
     own.mkdir()
     try:
-        with open(own / "lock", "wb") as lock:
-            with suppress(OSError):  # on a file system with no locks, other runs leave this folder alone
-                _try_lock(lock)
+        with ExitStack() as held:
+            with suppress(OSError, NotImplementedError):  # with no locks, other runs leave this folder alone
+                held.enter_context(_lock(own))
             old.parent.mkdir()
             new.parent.mkdir()
             if folder:
                 new.mkdir()
+            if target.exists():  # it may be private, and the output gets its mode only when whole
+                own.chmod(0o700)
             alive = _mend_abandoned(own)
             try:
                 yield Staging(new, old, any((other / "new" / target.name).exists() for other in alive))
@@ -61,23 +61,42 @@ def staging(target: Path, *, folder: bool = False) -> Iterator[Staging]:
         _remove(own)
 
 
+def keep_access(earlier: Path, new: Path) -> None:
+    """Give an output the owner, mode and access list of the one that it replaces, as far as is allowed."""
+    with suppress(OSError):  # there may be no earlier one, or a file system without modes
+        shutil.copystat(earlier, new)
+        os.utime(new)
+        if (status := earlier.stat()).st_gid != new.stat().st_gid:
+            shutil.chown(new, group=status.st_gid)
+        if status.st_uid != new.stat().st_uid:
+            shutil.chown(new, user=status.st_uid)
+
+
+def _lock(staged: Path) -> AbstractContextManager[object]:
+    """A staging folder's lock. Entering it raises `TimeoutError` at once if a live run holds it."""
+    from filelock import FileLock  # slow to import, and most commands write nothing
+
+    return FileLock(staged / "lock", blocking=False)
+
+
 def _mend_abandoned(own: Path) -> list[Path]:
     """Mend and remove the abandoned folders beside this one, and return those of live runs."""
     alive = []
     for staged in list(own.parent.glob(".emlpc-*")):
         if staged == own or not _NAME.fullmatch(staged.name) or staged.is_symlink():
             continue
-        with suppress(OSError):  # it may be another user's, have no locks, or vanish meanwhile
+        with suppress(OSError, NotImplementedError):  # it may be another user's, have no locks, or vanish
             if not (staged / "new").is_dir():  # its run has yet to take the lock, or died just then
                 if time() - staged.stat().st_mtime > _SETUP_SECONDS:
                     shutil.rmtree(staged)
                 continue
-            with open(staged / "lock", "ab") as lock:
-                if not _try_lock(lock):
-                    alive.append(staged)
-                    continue
-                _put_back(staged)
-            _remove(staged)
+            try:
+                with _lock(staged):
+                    _put_back(staged)
+            except TimeoutError:
+                alive.append(staged)
+            else:
+                _remove(staged)
     return alive
 
 
@@ -106,19 +125,3 @@ def _remove(staged: Path) -> None:
     if not _displaced(staged):
         shutil.rmtree(staged / "old", ignore_errors=True)  # the slow part, while `new` still marks the folder
         shutil.rmtree(staged, ignore_errors=True)
-
-
-def _try_lock(file: BinaryIO) -> bool:
-    """Without waiting. It lasts until the file is closed. Importing `filelock` would slow every command."""
-    try:
-        if sys.platform == "win32":
-            import msvcrt
-
-            msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
-        else:
-            import fcntl
-
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except (BlockingIOError, PermissionError):  # how POSIX and Windows say that it is held
-        return False
-    return True

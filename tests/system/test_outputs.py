@@ -144,3 +144,41 @@ def test_outputs_are_prepared_in_an_ordinary_folder():
         temporary.write_text("text")
         modes = {stat.S_IMODE(folder.stat().st_mode) for folder in temporary.parents[:2]}
     assert modes == {stat.S_IMODE(Path("out/notes").stat().st_mode)}
+
+
+def mode(path):
+    return stat.S_IMODE(os.stat(path).st_mode)
+
+
+@pytest.mark.parametrize("kept", [0o600, 0o444, 0o664])
+def test_a_file_that_is_written_again_keeps_its_mode(kept):
+    write_file("other")
+    os.chmod("other", kept)
+    os.utime("other", (0, 0))
+    with atomic_file("other") as temporary:
+        temporary.write_text("secret")
+        assert mode(temporary.parents[1]) == 0o700  # nobody else can read it meanwhile
+    assert mode("other") == kept
+    assert os.stat("other").st_mtime > 0 and Path("other").read_text() == "secret"
+
+
+def test_a_package_that_is_built_again_keeps_its_modes():
+    os.chmod("out", 0o750)
+    os.chmod("out/model.py", 0o600)
+    write_package(Path("out"), {"model.py": b"second"})
+    assert (mode("out"), mode("out/model.py")) == (0o750, 0o600)
+    assert_holds(b"second")
+
+
+def test_only_an_ordinary_file_is_replaced():
+    os.mkfifo("pipe")
+    with pytest.raises(CompileError, match="not an ordinary file"):
+        write_file("pipe")
+    assert Path("pipe").is_fifo()
+
+
+def test_one_run_can_prepare_two_outputs_at_once():
+    with atomic_file("first") as temporary:
+        temporary.write_text("text")
+        write_file("second")
+    assert_holds(b"first", "first", "second")
