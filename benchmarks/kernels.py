@@ -29,8 +29,8 @@ from benchmarks.paper import BATCH, TASKS
 from benchmarks.timing import print_table
 from emlpc.backends.c import walks
 from emlpc.backends.c.program import source_of
-from emlpc.loops import values
-from emlpc.loops.steps import EdgeWalk, Loop, Product, Step
+from emlpc.loops.cpu import values
+from emlpc.loops.cpu.steps import EdgeWalk, Loop, Matmul, Step
 from emlpc.native import toolchain
 
 _MOST_KERNELS = 1 << 16
@@ -40,7 +40,7 @@ _OUTSIDE = "outside the kernels"
 
 def _flops(step: Step) -> int:
     """For one row."""
-    if isinstance(step, Product):
+    if isinstance(step, Matmul):
         return 2 * prod(step.sizes)
     if not isinstance(step, Loop):
         return 0
@@ -57,7 +57,7 @@ def _flops(step: Step) -> int:
 def _kind(step: Step, rows: object) -> str:
     if not _flops(step):
         return "copies, transposes and fills"
-    work = "matrix products" if isinstance(step, Product) else "fused loops"
+    work = "matrix products" if isinstance(step, Matmul) else "fused loops"
     return f"{work}, per `{str(rows).rstrip('.')}`" if rows else "work on the weights alone"
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from emlpc.ir.sizes import Symbol
-from emlpc.loops.buffers import Access, Buffer
+from emlpc.loops.cpu.buffers import Access, Buffer
 
 Tiles = Mapping[Symbol, int]
 

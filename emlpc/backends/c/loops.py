@@ -6,11 +6,11 @@ from typing import assert_never
 
 from emlpc.backends.c.addresses import Parameters, summed
 from emlpc.ir import functions
-from emlpc.loops import values as v
-from emlpc.loops.buffers import Access
-from emlpc.loops.lanes import MOST_LANES
-from emlpc.loops.steps import Loop, Store
-from emlpc.loops.values import Value
+from emlpc.loops.cpu import values as v
+from emlpc.loops.cpu.buffers import Access
+from emlpc.loops.cpu.steps import Loop, Store
+from emlpc.loops.cpu.tiling import MOST_LANES
+from emlpc.loops.cpu.values import Value
 
 _ROWS = -1  # stands for the rows among a loop's axes
 _FLOAT32_MAX = 3.4028234e38

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 from emlpc.backends.c.addresses import pointer_type, steps_of, summed
 from emlpc.ir.sizes import Symbol
-from emlpc.loops.buffers import Access, Buffer
-from emlpc.loops.memory import Memory
-from emlpc.loops.steps import Plan
+from emlpc.loops.cpu.buffers import Access, Buffer
+from emlpc.loops.cpu.memory import Memory
+from emlpc.loops.cpu.steps import Schedule
 
 
 @dataclass
@@ -18,7 +18,7 @@ class Places:
     While a buffer is among the `pools`, each thread but the first finds a copy of its own.
     """
 
-    plan: Plan
+    schedule: Schedule
     memory: Memory
     needs: str
     arrays: Mapping[Buffer, int]
@@ -36,7 +36,7 @@ class Places:
     def base(self, buffer: Buffer) -> str:
         """The address of its first row, or of the tile's."""
         if buffer.scope == "given":
-            kind = pointer_type(buffer, buffer in self.plan.results.values())
+            kind = pointer_type(buffer, buffer in self.schedule.results.values())
             number = self.arrays[buffer]
             return self._local(f"{kind}const", f"array{number}", f"({kind})call->arrays[{number}]")
         offset = self.memory.offsets[buffer]
@@ -57,7 +57,7 @@ class Places:
         return summed([(self.base(buffer), 1), (first, buffer.size if is_for_all_rows else 0)])
 
     def start(self, x: Access, first: str) -> str:
-        _, step = steps_of(x.buffer, self.plan.tiles)
+        _, step = steps_of(x.buffer, self.schedule.tiles)
         return summed([(self.at_tile(x.buffer, first), 1), ("", x.offset * step)])
 
     def _in_arena(self, rows: Symbol | None, kind: str, thread: str, offset: int) -> str:

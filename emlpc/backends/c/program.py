@@ -1,4 +1,4 @@
-"""A plan as C functions: a kernel for each distinct loop, a walk for each region, and three entry points.
+"""A schedule as C functions: a kernel for each distinct loop, a walk for each region, and three entry points.
 
     int NAME_run(const struct call *, int thread)       0, or a table's error over its tolerance
     int NAME_bad_index(const struct call *)             0, or 1 + the number of the first bound that fails
@@ -15,10 +15,10 @@ from emlpc.backends.c.kernels import Kernels, indented
 from emlpc.backends.c.places import Places
 from emlpc.backends.c.walks import walk_lines
 from emlpc.ir.sizes import Symbol
-from emlpc.loops.buffers import Buffer
-from emlpc.loops.lanes import MOST_LANES
-from emlpc.loops.memory import planned_memory
-from emlpc.loops.steps import Plan, buffers_of
+from emlpc.loops.cpu.buffers import Buffer
+from emlpc.loops.cpu.memory import planned_memory
+from emlpc.loops.cpu.steps import Schedule, buffers_of
+from emlpc.loops.cpu.tiling import MOST_LANES
 
 
 def source_of(name: str) -> str:
@@ -49,17 +49,17 @@ class Listing:
     tile: int
 
 
-def listing(plan: Plan, name: str, kernels: Kernels, linkage: str = "") -> Listing:
+def listing(schedule: Schedule, name: str, kernels: Kernels, linkage: str = "") -> Listing:
     """`name` is the compiler's own. `linkage` comes before each entry point."""
-    memory = planned_memory(plan)
-    arrays = {buffer: k for k, buffer in enumerate(_given_buffers(plan))}
-    sets = {rows: k for k, rows in enumerate([None, *sorted(plan.tiles)])}
+    memory = planned_memory(schedule)
+    arrays = {buffer: k for k, buffer in enumerate(_given_buffers(schedule))}
+    sets = {rows: k for k, rows in enumerate([None, *sorted(schedule.tiles)])}
     shared = [memory.shared.get(rows, 0) for rows in sets]
     copies = [memory.copies.get(rows, 0) for rows in sets]
     tile = -(-memory.tile // MOST_LANES) * MOST_LANES
 
     def places() -> Places:
-        return Places(plan, memory, f"{name}_needs", arrays, sets)
+        return Places(schedule, memory, f"{name}_needs", arrays, sets)
 
     def function(signature: str, body: Sequence[str]) -> list[str]:
         return ["", f"{linkage}{signature} {{", *body, "}"]
@@ -70,7 +70,7 @@ def listing(plan: Plan, name: str, kernels: Kernels, linkage: str = "") -> Listi
         f"static const struct needs {name}_needs = {{{len(sets)}, {name}_shared, {name}_copies, {tile}}};",
     ]
     run = []
-    for number, region in enumerate(plan.regions):
+    for number, region in enumerate(schedule.regions):
         lines += ["", *walk_lines(region, f"{name}_walk{number}", places(), kernels)]
         run.append(f"if (!failed) failed = {name}_walk{number}(call, thread);")
     run = ["int failed = 0;", *(run or ["(void)call, (void)thread;"]), "return failed;"]
@@ -78,19 +78,19 @@ def listing(plan: Plan, name: str, kernels: Kernels, linkage: str = "") -> Listi
     lines += function(f"int {name}_bad_index(const struct call *call)", _index_checks(places()))
     end = f"return tile_start(&{name}_needs, sizes, threads, threads);"
     lines += function(f"ptrdiff_t {name}_workspace(const ptrdiff_t *sizes, int threads)", [end])
-    return Listing(indented(lines), list(arrays), sorted(plan.tiles), shared, copies, tile)
+    return Listing(indented(lines), list(arrays), sorted(schedule.tiles), shared, copies, tile)
 
 
-def _given_buffers(plan: Plan) -> list[Buffer]:
+def _given_buffers(schedule: Schedule) -> list[Buffer]:
     """The results come first."""
-    used = [buffer for region in plan.regions for step in region.steps for buffer in buffers_of(step)]
-    every = dict.fromkeys([*plan.results.values(), *(bound.buffer for bound in plan.bounds), *used])
+    used = [buffer for region in schedule.regions for step in region.steps for buffer in buffers_of(step)]
+    every = dict.fromkeys([*schedule.results.values(), *(bound.buffer for bound in schedule.bounds), *used])
     return [buffer for buffer in every if buffer.scope == "given"]
 
 
 def _index_checks(places: Places) -> list[str]:
     lines = ["(void)call;"]
-    for number, (buffer, size, ascending) in enumerate(places.plan.bounds, 1):
+    for number, (buffer, size, ascending) in enumerate(places.schedule.bounds, 1):
         indices = f"(const int32_t *)call->arrays[{places.arrays[buffer]}], {places.count(buffer)}"
         limit = places.rows(size) if isinstance(size, Symbol) else size
         lines.append(f"if (!are_within({indices}, {limit}, {int(ascending)})) return {number};")

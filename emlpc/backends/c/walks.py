@@ -6,10 +6,10 @@ from typing import NamedTuple, assert_never
 from emlpc.backends.c.addresses import Parameters, summed
 from emlpc.backends.c.kernels import Kernels
 from emlpc.backends.c.loops import loop_body
+from emlpc.backends.c.matmuls import matmul_lines
 from emlpc.backends.c.places import Places
-from emlpc.backends.c.products import product_lines
 from emlpc.ir.sizes import Symbol
-from emlpc.loops.steps import Clear, EdgeWalk, Flip, Loop, Product, Region, Step
+from emlpc.loops.cpu.steps import Clear, EdgeWalk, Loop, Matmul, Region, Relayout, Step
 
 _LOWEST = {"sum": "0", "max": "-INFINITY"}
 
@@ -44,7 +44,7 @@ def walk_lines(region: Region, name: str, places: Places, kernels: Kernels) -> l
 
 
 def _for_each_tile(rows: Symbol, places: Places, steps: Sequence[str]) -> list[str]:
-    count, size = places.rows(rows), places.plan.tiles[rows]
+    count, size = places.rows(rows), places.schedule.tiles[rows]
     return [
         f"const ptrdiff_t start = share_start({count}, thread, call->threads);",
         f"const ptrdiff_t stop = share_start({count}, thread + 1, call->threads);",
@@ -64,7 +64,7 @@ def _joining(pool: Clear, places: Places) -> str:
 
 class _Steps:
     def __init__(self, places: Places, kernels: Kernels) -> None:
-        self.places, self.kernels, self.tiles = places, kernels, places.plan.tiles
+        self.places, self.kernels, self.tiles = places, kernels, places.schedule.tiles
 
     def lines(self, steps: Sequence[Step], tile: _Tile) -> list[str]:
         return [line for step in steps for line in self._step(step, tile)]
@@ -73,13 +73,13 @@ class _Steps:
         match step:
             case Loop():
                 return [self._loop(step, tile)]
-            case Product():
+            case Matmul():
                 starts = [self.places.start(x, tile.first) for x in (step.left, step.right, step.target)]
-                return product_lines(step, tile.rows, tile.n, self.tiles, starts)
+                return matmul_lines(step, tile.rows, tile.n, self.tiles, starts)
             case Clear():
                 return [self._clear(step, tile)]
-            case Flip():
-                return [self._flip(step, tile)]
+            case Relayout():
+                return [self._relayout(step, tile)]
             case EdgeWalk():
                 return self._edges(step)
         assert_never(step)
@@ -107,13 +107,13 @@ class _Steps:
             count = summed([(tile.n, buffer.size)])
         return f"fill({self.places.base(buffer)}, {count}, {_LOWEST[clear.pooling]});"
 
-    def _flip(self, flip: Flip, tile: _Tile) -> str:
+    def _relayout(self, relayout: Relayout, tile: _Tile) -> str:
         assert tile.rows is not None
         ends = [
             f"{self.places.at_tile(x, tile.first)}, {self.tiles[tile.rows] if x.rows_inner else x.size}"
-            for x in (flip.source, flip.target)
+            for x in (relayout.source, relayout.target)
         ]
-        width, to_rows_inner = flip.source.size, flip.target.rows_inner
+        width, to_rows_inner = relayout.source.size, relayout.target.rows_inner
         sizes = f"{tile.n}, {width}" if to_rows_inner else f"{width}, {tile.n}"
         return f"transpose({sizes}, {', '.join(ends)}, {int(to_rows_inner)});"
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from emlpc.algebra.matrices import Array
 from emlpc.backends.interface import interface_of
-from emlpc.backends.jax_stages import staged_listing
+from emlpc.backends.jax.stages import staged_listing
 from emlpc.backends.listing import DialectOp, Listing, axes_text, kept_shape, listing, size_text
 from emlpc.backends.package import archive, python_package, resource, title
 from emlpc.ir import functions
@@ -107,7 +107,7 @@ def _fields(program: Program) -> dict[str, str]:
         modules.append("from emlpc.backends.jax.couplings import couple")
         modules.append("from emlpc.backends.jax.gathers import end_to_end, pick, place")
     if _has_stages(program):
-        modules.append("from emlpc.backends.jax_chunks import by_size, in_chunks")
+        modules.append("from emlpc.backends.jax.chunks import by_size, in_chunks")
         network = "by_size(_network, _network_in_stages, _numbers)"
     tiled = f", {found!r}" if (found := tiled_sets(program)) else ""
     return {"modules": "\n".join(modules), "network": network, "tiled": tiled}

@@ -14,11 +14,11 @@ from math import prod
 import numpy as np
 
 from emlpc.algebra.matrices import Array
-from emlpc.loops import values, views
-from emlpc.loops.buffers import Access
-from emlpc.loops.shapes import LONG_SUM
-from emlpc.loops.steps import Lanes
-from emlpc.loops.values import Value
+from emlpc.loops.cpu import values, views
+from emlpc.loops.cpu.buffers import Access
+from emlpc.loops.cpu.steps import Lanes
+from emlpc.loops.cpu.values import Value
+from emlpc.loops.plan.shapes import LONG_SUM
 
 _MOST_PIECES = 64  # that an op is cut into, along the channels
 _MOST_PIECES_ACROSS = 9  # the same across the rows, where a loop of any size is efficient
@@ -72,7 +72,7 @@ def arranged(
     own: int,
     terms: int,
     across: bool,
-    grains: Sequence[int],
+    widths: Sequence[int],
     like: Sequence[int],
 ) -> Nest:
     """The first `own` axes are a coupling's, with `terms` non-zeros. The loops `like` made an operand."""
@@ -90,11 +90,11 @@ def arranged(
     entries = prod(loop[0] for loop in loops)
     room = min(_MOST_TERMS // terms, _MOST_PIECES_ACROSS if across else _MOST_PIECES)
 
-    grain = next((g for g in grains if last and last[0] % g == 0 and entries // g <= room), None)
+    width = next((g for g in widths if last and last[0] % g == 0 and entries // g <= room), None)
     if lanes != "last" and entries <= min(_FEW, max(_MOST_TERMS // 8 // terms, 1)):
         written, looped = loops, []
-    elif last and grain:
-        written, looped = [*others, (last[0] // grain, last[1], grain)], [(grain, last[1], 1)]
+    elif last and width:
+        written, looped = [*others, (last[0] // width, last[1], width)], [(width, last[1], 1)]
     elif len(loops) == 1 and last and like and last[0] == prod(like):
         written, looped = [], [(size, last[1], prod(like[k + 1 :])) for k, size in enumerate(like)]
     else:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from emlpc.backends.c.addresses import Tiles, steps_of, summed
 from emlpc.ir.sizes import Symbol
-from emlpc.loops.steps import Product
+from emlpc.loops.cpu.steps import Matmul
 
 
 class _Axis(NamedTuple):
@@ -21,8 +21,8 @@ class _Axis(NamedTuple):
 _NONE = _Axis(1)
 
 
-def product_lines(
-    product: Product, rows: Symbol | None, count: str, tiles: Tiles, starts: Sequence[str]
+def matmul_lines(
+    product: Matmul, rows: Symbol | None, count: str, tiles: Tiles, starts: Sequence[str]
 ) -> list[str]:
     """`count` names the number of rows in the tile, and `starts` are the first addresses of a, b and c."""
     operands = product.left, product.right, product.target

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from emlpc.ir import tensors as t
 from emlpc.ir.sizes import per_row
 from emlpc.ir.tensors import Tensor
-from emlpc.loops.shapes import is_leaf, is_view, multiply_adds, picks_rows, rows_of
-from emlpc.loops.simplify import Results
-from emlpc.loops.stages import Schedule, Stage
+from emlpc.loops.plan.shapes import is_leaf, is_view, multiply_adds, picks_rows, rows_of
+from emlpc.loops.plan.simplify import Results
+from emlpc.loops.plan.stages import Placement, Stage
 
 # In multiply-adds.
 _LOAD = 8  # of one number from beyond the cache
@@ -32,8 +32,8 @@ class Work:
     stored: set[Tensor]
 
 
-def divided_work(results: Results, schedule: Schedule) -> Work:
-    demand = _Demand(schedule)
+def divided_work(results: Results, placement: Placement) -> Work:
+    demand = _Demand(placement)
     for y in results.values():
         demand.store(y)
     stages = {}
@@ -44,28 +44,28 @@ def divided_work(results: Results, schedule: Schedule) -> Work:
 
 
 class _Demand:
-    def __init__(self, schedule: Schedule) -> None:
-        self.schedule = schedule
+    def __init__(self, placement: Placement) -> None:
+        self.placement = placement
         self.wanted: dict[Stage, set[Tensor]] = defaultdict(set)
         self.stored: set[Tensor] = set()
-        self.position = {x: k for k, x in enumerate(schedule.tensors)}
+        self.position = {x: k for k, x in enumerate(placement.tensors)}
 
     def store(self, x: Tensor) -> None:
-        if x in self.schedule.scattered:
-            self.wanted[self.schedule.stage[x]].add(x)
+        if x in self.placement.scattered:
+            self.wanted[self.placement.stage[x]].add(x)
         elif not is_leaf(x):
             self.stored.add(x)
-            self.wanted[self.schedule.complete(x)].add(x)
+            self.wanted[self.placement.complete(x)].add(x)
 
     def settle(self, stage: Stage) -> list[Tensor]:
         """All that the stage computes. What that reads is asked of earlier stages."""
-        schedule = self.schedule
+        placement = self.placement
         own: set[Tensor] = set()
         needed: set[Tensor] = set()
         stack = list(self.wanted[stage])
         while stack:
             x = stack.pop()
-            if schedule.stage.get(x) != stage:
+            if placement.stage.get(x) != stage:
                 needed.add(x)
             elif x not in own:
                 own.add(x)
@@ -75,8 +75,8 @@ class _Demand:
         for x in needed.union(*map(self._read_in_step, again)) - again - own:
             self._ask(x, stage)
         for y in filter(picks_rows, own | again):
-            if schedule.is_by_target(y):
-                self.wanted[stage.home_stage(stage.turn - 1)].add(y.inputs[0])
+            if placement.is_by_target(y):
+                self.wanted[stage.outer_stage(stage.turn - 1)].add(y.inputs[0])
             else:
                 self.store(y.inputs[0])
         del self.wanted[stage]
@@ -89,22 +89,22 @@ class _Demand:
 
     def _in_tile(self, x: Tensor, stage: Stage) -> bool:
         """Whether an earlier turn of the same region leaves it in the tile."""
-        if is_leaf(x) or x in self.schedule.scattered or stage.rows != stage.home:
+        if is_leaf(x) or x in self.placement.scattered or stage.rows != stage.outer:
             return False
-        return self.schedule.stage[x].region == stage.region
+        return self.placement.stage[x].region == stage.region
 
     def _ask(self, x: Tensor, stage: Stage) -> None:
         if self._in_tile(x, stage):
-            self.wanted[self.schedule.stage[x]].add(x)
+            self.wanted[self.placement.stage[x]].add(x)
         else:
             self.store(x)
 
     def _cheaper_again(self, needed: Collection[Tensor], stage: Stage) -> set[Tensor]:
         """Those of the needed tensors, and of their ancestors, that are better computed again."""
-        schedule = self.schedule
+        placement = self.placement
 
         def is_choice(x: Tensor) -> bool:
-            is_there = is_leaf(x) or x in schedule.scattered or self._in_tile(x, stage)
+            is_there = is_leaf(x) or x in placement.scattered or self._in_tile(x, stage)
             return stage.rows is not None and rows_of(x) == stage.rows and not is_there
 
         found: set[Tensor] = set()
@@ -112,11 +112,11 @@ class _Demand:
         while stack:
             if (x := stack.pop()) not in found:
                 found.add(x)
-                stack += [] if x in schedule.nested else filter(is_choice, self._read_in_step(x))
+                stack += [] if x in placement.nested else filter(is_choice, self._read_in_step(x))
         choices = sorted(found, key=self.position.__getitem__)
-        computing = {x: _NEVER if x in schedule.nested else _cost(x) for x in choices}
+        computing = {x: _NEVER if x in placement.nested else _cost(x) for x in choices}
         loading = {x: per_row(x.shape) * (_LOAD + _STORE * (x not in self.stored)) + _OP for x in choices}
-        inputs = {x: [] if x in schedule.nested else self._read_in_step(x) for x in choices}
+        inputs = {x: [] if x in placement.nested else self._read_in_step(x) for x in choices}
         return _minimum_cut(computing, loading, inputs, needed) if choices else set()
 
 

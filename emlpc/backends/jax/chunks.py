@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from emlpc.backends.jax_primitives import under_mesh
+from emlpc.backends.jax.primitives import under_mesh
 
 Array = jax.Array
 Network = Callable[[Any, Any, Any], Any]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from math import prod
 
-from emlpc.loops.buffers import Access, Pick
+from emlpc.loops.cpu.buffers import Access, Pick
 
 
 def aligned(access: Access, own: Sequence[object], axes: Sequence[object]) -> Access:

@@ -8,10 +8,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from emlpc.loops import values
-from emlpc.loops.buffers import Access, Buffer
-from emlpc.loops.steps import Clear, EdgeWalk, Loop, Step, Store, reads, touched, writes
-from emlpc.loops.values import Load, Value
+from emlpc.loops.cpu import values
+from emlpc.loops.cpu.buffers import Access, Buffer
+from emlpc.loops.cpu.steps import Clear, EdgeWalk, Loop, Step, Store, reads, touched, writes
+from emlpc.loops.cpu.values import Load, Value
 
 _MOST_VALUES = 2500  # in one body; a C compiler's time grows faster than a body's length
 

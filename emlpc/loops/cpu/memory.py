@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from emlpc.ir.sizes import Symbol
-from emlpc.loops.buffers import Buffer
-from emlpc.loops.lanes import MOST_LANES
-from emlpc.loops.steps import EdgeWalk, Plan, Step, buffers_of
+from emlpc.loops.cpu.buffers import Buffer
+from emlpc.loops.cpu.steps import EdgeWalk, Schedule, Step, buffers_of
+from emlpc.loops.cpu.tiling import MOST_LANES
 
 Rows = Symbol | None
 
@@ -28,17 +28,17 @@ class Memory:
     tile: int = 0
 
 
-def planned_memory(plan: Plan) -> Memory:
+def planned_memory(schedule: Schedule) -> Memory:
     memory = Memory()
     moments: list[list[Buffer]] = []  # the buffers that are in use at each moment, in order
-    for region in plan.regions:
+    for region in schedule.regions:
         used = [buffers_of(step) for step in region.steps]
         if region.rows is None:
             moments += used
         else:  # the tiles take turns, so all of a region's shared buffers are in use together
             moments.append([buffer for some in used for buffer in some])
             in_tile = _packed(
-                _tile_moments(region.steps), "tile", lambda b: _size_in_tile(b, plan), memory.offsets
+                _tile_moments(region.steps), "tile", lambda b: _size_in_tile(b, schedule), memory.offsets
             )
             memory.tile = max(memory.tile, in_tile)
         moments.append([*(pool.buffer for pool in region.pools), *(guard.buffer for guard in region.guards)])
@@ -65,9 +65,9 @@ def _tile_moments(steps: Sequence[Step]) -> list[list[Buffer]]:
     return moments
 
 
-def _size_in_tile(buffer: Buffer, plan: Plan) -> int:
+def _size_in_tile(buffer: Buffer, schedule: Schedule) -> int:
     assert buffer.rows is not None
-    rows = plan.tiles[buffer.rows]
+    rows = schedule.tiles[buffer.rows]
     return buffer.size if rows == 1 else _in_whole_vectors(rows * buffer.size)
 
 

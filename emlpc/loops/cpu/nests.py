@@ -12,13 +12,21 @@ from emlpc.algebra.matrices import Array
 from emlpc.ir import tensors as t
 from emlpc.ir.sizes import Symbol, per_row
 from emlpc.ir.tensors import Tensor
-from emlpc.loops import unroll, values, views
-from emlpc.loops.buffers import Access, Buffer, whole
-from emlpc.loops.lanes import Tiling
-from emlpc.loops.products import as_product
-from emlpc.loops.shapes import axis_in_row, is_view, letter_sizes, picks_rows, pools_rows, rows_of, sizes_of
-from emlpc.loops.steps import Clear, Loop, Pooling, Step, Store
-from emlpc.loops.values import Larger, Value
+from emlpc.loops.cpu import unroll, values, views
+from emlpc.loops.cpu.buffers import Access, Buffer, whole
+from emlpc.loops.cpu.matmuls import as_matmul
+from emlpc.loops.cpu.steps import Clear, Loop, Pooling, Step, Store
+from emlpc.loops.cpu.tiling import Tiling
+from emlpc.loops.cpu.values import Larger, Value
+from emlpc.loops.plan.shapes import (
+    axis_in_row,
+    is_view,
+    letter_sizes,
+    picks_rows,
+    pools_rows,
+    rows_of,
+    sizes_of,
+)
 
 _FEW_NONZEROS = 512  # a constant matrix with so few is written out,
 _SPARSE = 0.4  # if they are at most this share of it
@@ -69,7 +77,7 @@ class Nests:
         if prod(sizes):
             is_a_column = target.buffer.size == source.buffer.size == 1 and not source.pick
             across = target.buffer.rows_inner or (is_a_column and self.tiling.has_lanes_of(self.rows))
-            nest = unroll.arranged(sizes, [target, source], 0, 1, across, self.tiling.grains[self.rows], ())
+            nest = unroll.arranged(sizes, [target, source], 0, 1, across, self.tiling.widths[self.rows], ())
             self._store(nest, unroll.pointwise(nest, lambda x: x), None)
 
     def loop(
@@ -95,7 +103,7 @@ class Nests:
         terms = 1 if callable(body) else max(int(np.count_nonzero(body)), 1)
         like = next((self._nests[x.buffer] for x in operands if x.buffer in self._nests), ())
         nest = unroll.arranged(
-            sizes, [target, *operands], own, terms, across, self.tiling.grains[self.rows], like
+            sizes, [target, *operands], own, terms, across, self.tiling.widths[self.rows], like
         )
         if len(nest.looped) > 1 and prod(nest.looped) == target.buffer.size:
             self._nests[target.buffer] = nest.looped
@@ -235,7 +243,7 @@ class Nests:
 
         is_plain = coefficients.ndim == 0 and coefficients == 1 and len(accesses) == 3
         adds = pools or accesses[0].buffer in self._cleared
-        if is_plain and (product := as_product(sizes, accesses, across, pools, contiguous)):
+        if is_plain and (product := as_matmul(sizes, accesses, across, pools, contiguous)):
             self.steps.append(replace(product, adds=adds))
         else:
             self.loop(sizes, accesses, across, coefficients)

@@ -11,42 +11,42 @@ from dataclasses import dataclass
 from emlpc.ir import tensors as t
 from emlpc.ir.sizes import Symbol, per_row
 from emlpc.ir.tensors import DType, Tensor
-from emlpc.loops.shapes import LONG_SUM, is_view, letter_sizes, pools_rows, rows_of, sizes_of
+from emlpc.loops.plan.shapes import LONG_SUM, is_view, letter_sizes, pools_rows, rows_of, sizes_of
 
 MOST_LANES = 16  # of any machine; a tile that is walked across has a multiple of this many rows
 
 _TILE = 32
 _TARGETS_TILE = 16  # its edges are many more
 _WIDE_ROW = 4096  # numbers; a full tile of wider rows would leave the cache, and one row fills the lanes
-_LEAST_GRAIN = 8
+_LEAST_WIDTH = 8
 
 
 @dataclass(frozen=True)
 class Tiling:
-    """`grains` are the numbers of channels that the products on each set's rows have.
+    """`widths` are the numbers of channels that the products on each set's rows have.
 
-    An op on a multiple of a grain is cut into pieces of that size, so that its loop can fuse with theirs.
+    An op on a multiple of a width is cut into pieces of that size, so that its loop can fuse with theirs.
     """
 
     tiles: dict[Symbol, int]
-    grains: dict[Symbol | None, list[int]]
+    widths: dict[Symbol | None, list[int]]
     has_gathers: bool
 
     @staticmethod
-    def choose(tensors: Iterable[Tensor], homes: Collection[Symbol], one_row: bool) -> "Tiling":
+    def choose(tensors: Iterable[Tensor], target_sets: Collection[Symbol], one_row: bool) -> "Tiling":
         """`one_row` is for calls with a row or two, which would leave most of a tile's lanes empty."""
-        widest: dict[Symbol, int] = dict.fromkeys(homes, 0)
-        grains = defaultdict(set)
+        widest: dict[Symbol, int] = dict.fromkeys(target_sets, 0)
+        widths = defaultdict(set)
         for y in tensors:
             if rows := rows_of(y):
                 widest[rows] = max(widest.get(rows, 0), 0 if is_view(y) else per_row(y.shape))
                 if isinstance(y.op, t.Coupling | t.Einsum) and _is_by_channel(y):
-                    grains[rows].add(_channels(y))
-        tiles = {rows: _TARGETS_TILE if rows in homes else _TILE for rows in widest}
+                    widths[rows].add(_channels(y))
+        tiles = {rows: _TARGETS_TILE if rows in target_sets else _TILE for rows in widest}
         most = _WIDE_ROW * (4 if len(widest) > 1 else 1)  # a set's wide rows are mostly fused away
         tiles |= {rows: 1 for rows, width in widest.items() if width > most or one_row}
         kept: dict[Symbol | None, list[int]] = {
-            rows: sorted(size for size in sizes if size >= _LEAST_GRAIN) for rows, sizes in grains.items()
+            rows: sorted(size for size in sizes if size >= _LEAST_WIDTH) for rows, sizes in widths.items()
         }
         return Tiling(tiles, defaultdict(list, kept), len(widest) > 1)
 

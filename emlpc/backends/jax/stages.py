@@ -1,4 +1,4 @@
-"""A tensor program as JAX functions once more: one for each stage, which `jax_chunks.py` runs in chunks."""
+"""A tensor program as JAX functions once more: one for each stage, which `chunks.py` runs in chunks."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence

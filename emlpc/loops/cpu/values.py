@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from emlpc.loops.buffers import Access
+from emlpc.loops.cpu.buffers import Access
 
 
 @dataclass(frozen=True)

@@ -3,23 +3,23 @@
 from collections.abc import Callable, Sequence
 from math import prod
 
-from emlpc.loops import views
-from emlpc.loops.buffers import Access
-from emlpc.loops.shapes import LONG_SUM
-from emlpc.loops.steps import Product
+from emlpc.loops.cpu import views
+from emlpc.loops.cpu.buffers import Access
+from emlpc.loops.cpu.steps import Matmul
+from emlpc.loops.plan.shapes import LONG_SUM
 
 _LEAST_SUM = 3  # terms, and
 _LEAST_WORK = 48  # multiply-adds for each row: below either, a loop that can fuse is better
 _LONG_DOT = 128
 
 
-def as_product(
+def as_matmul(
     sizes: Sequence[int],
     accesses: Sequence[Access],
     across: bool,
     pools_rows: bool,
     contiguous: Callable[[Access, int], Access],
-) -> Product | None:
+) -> Matmul | None:
     """`accesses` are the target and two operands. `contiguous` copies one so that it runs along an axis."""
     target, left, right = accesses
     axes = [axis for axis, size in enumerate(sizes) if size > 1]
@@ -31,7 +31,7 @@ def as_product(
         left, right = (right, left) if left.moves_with_rows else (left, right)
         if left.moves_with_rows or not right.moves_with_rows or left.pick or right.pick:
             return None
-        return Product(tuple(sizes), "across rows", target, left, right)
+        return Matmul(tuple(sizes), "across rows", target, left, right)
 
     # An axis along which only one operand moves lets the other be used again from registers.
     last = next((axis for axis in axes if target.strides[axis] == 1), None)
@@ -55,8 +55,8 @@ def as_product(
     return _with_last(sizes, "along last", last, (target, left, right), pools_rows)
 
 
-def _with_last(sizes: Sequence[int], form: str, last: int, accesses: Sequence[Access], adds: bool) -> Product:
+def _with_last(sizes: Sequence[int], form: str, last: int, accesses: Sequence[Access], adds: bool) -> Matmul:
     order = [*(axis for axis in range(len(sizes)) if axis != last), last]
     target, left, right = (views.aligned(x, range(len(sizes)), order) for x in accesses)
     counts = tuple(sizes[axis] for axis in order)
-    return Product(counts, "dots" if form == "dots" else "along last", target, left, right, adds)
+    return Matmul(counts, "dots" if form == "dots" else "along last", target, left, right, adds)

@@ -1,0 +1,228 @@
+"""The way from tensors to a `Schedule`."""
+
+from collections import ChainMap
+from collections.abc import MutableMapping, Sequence
+from itertools import groupby
+
+import numpy as np
+
+from emlpc.ir import tensors as t
+from emlpc.ir.sizes import Symbol, per_row
+from emlpc.ir.tensors import DType, Tensor
+from emlpc.loops.cpu.buffers import Access, Buffer, whole
+from emlpc.loops.cpu.fusion import fused, without_dead_stores
+from emlpc.loops.cpu.layouts import with_relayouts
+from emlpc.loops.cpu.nests import Nests
+from emlpc.loops.cpu.steps import Bound, Clear, EdgeWalk, Pooling, Region, Schedule
+from emlpc.loops.cpu.tiling import Tiling
+from emlpc.loops.plan.recompute import divided_work
+from emlpc.loops.plan.shapes import is_leaf, is_long_sum, is_maximum, is_view, picks_rows, rows_of, sizes_of
+from emlpc.loops.plan.simplify import Results
+from emlpc.loops.plan.stages import Placement, Stage, TargetSets, regrouped_sums, targets_name
+
+Places = MutableMapping[Tensor, Access]
+
+
+def scheduled(results: Results, target_sets: TargetSets, one_row: bool = False) -> Schedule:
+    """`results` have been `simplified`. `target_sets` has the targets of each set of edges.
+
+    With `one_row`, a tile is a single row, which is quickest for a call with very few.
+    """
+    results = regrouped_sums(results, target_sets)
+    scheduler = _Scheduler(results, target_sets, one_row)
+    regions = scheduler.regions()
+
+    needed = dict.fromkeys(scheduler.outputs.values(), -1)
+    for region in reversed(regions):
+        needed |= {guard.buffer: -1 for guard in region.guards}
+        region.pools = [pool for pool in region.pools if pool.buffer in needed]
+        region.steps = with_relayouts(without_dead_stores(region.steps, needed), region.rows)
+    regions = [region for region in regions if region.steps or region.pools or region.guards]
+    return Schedule(regions, scheduler.tiling.tiles, scheduler.outputs, scheduler.bounds())
+
+
+class _Scheduler:
+    def __init__(self, results: Results, target_sets: TargetSets, one_row: bool) -> None:
+        self.placement = Placement(results, target_sets)
+        self.work = divided_work(results, self.placement)
+        walked = {stage.outer for stage in self.work.stages if stage.walked != stage.outer}
+        self.tiling = Tiling.choose(self.placement.tensors, walked, one_row)
+        self.given: dict[str, Buffer] = {}
+        self.outputs = {
+            name: Buffer(rows_of(y), per_row(y.shape), "given", name) for name, y in results.items()
+        }
+        self.kept: Places = {x: self._leaf(x) for x in self.placement.tensors if is_leaf(x)}  # for all rows
+        self.sorted_edges: dict[Symbol, Buffer] = {}
+        self.unwritten = dict(results)
+        gathers = filter(picks_rows, self.placement.tensors)
+        self.read_at_targets = {y.inputs[0] for y in gathers if self.placement.is_by_target(y)}
+
+    def regions(self) -> list[Region]:
+        """Before each phase's walks comes its work without rows. A last phase writes the other results."""
+        stages = list(self.work.stages)
+        found = []
+        for phase in range(max((stage.phase for stage in stages), default=0) + 2):
+            once = Nests(None, self.tiling, self.kept, None)
+            walks, guards = [], []
+            for (_, outer), own in groupby(
+                (s for s in stages if s.phase == phase), lambda stage: stage.region
+            ):
+                turns = list(own)
+                if turns[0].rows is None:
+                    tensors = self.work.stages[turns[0]]
+                    self._compute(once, turns[0], tensors, [], [])
+                    guards = [self.kept[y.inputs[0]] for y in tensors if y.op == t.Map("guard")]
+                else:
+                    walks.append(self._walk(outer, turns, once))
+            if phase > max((stage.phase for stage in stages), default=0):
+                walks += self._last_copies(once)
+            found += [Region(None, fused(once.steps), guards=guards), *walks]
+        return found
+
+    def _walk(self, outer: Symbol, stages: Sequence[Stage], once: Nests) -> Region:
+        region = Region(outer, [])
+        in_tile: Places = ChainMap({}, self.kept)
+        nested: list[Tensor] = []  # that the last turn pooled into this tile
+        for turn in range(stages[-1].turn + 2):
+            own = [stage for stage in stages if stage.turn == turn]
+            if turn % 2 == 0:
+                nests = Nests(outer, self.tiling, in_tile, once)
+                for y in nested:
+                    self._finish(nests, y, stages[0].outer_stage(turn))
+                self._compute(
+                    nests,
+                    stages[0].outer_stage(turn),
+                    self.work.stages[own[0]] if own else [],
+                    [],
+                    region.pools,
+                )
+                region.steps += fused(nests.steps)
+                nested = []
+                continue
+            for stage in own:
+                clears: list[Clear] = []
+                nests = Nests(stage.walked, self.tiling, ChainMap({}, in_tile), once)
+                self._compute(nests, stage, self.work.stages[stage], clears, region.pools)
+                pooled = [y for y in self.work.stages[stage] if y in self.placement.nested]
+                in_tile.update({y: nests.at[y] for y in pooled})
+                nested += pooled
+                region.steps += [
+                    *clears,
+                    EdgeWalk(stage.walked, self._targets(stage.walked), fused(nests.steps)),
+                ]
+        return region
+
+    def _compute(
+        self, nests: Nests, stage: Stage, tensors: Sequence[Tensor], clears: list[Clear], pools: list[Clear]
+    ) -> None:
+        """`clears` and `pools` gain the buffers that are pooled into: in the targets' tile, and shared."""
+        placement = self.placement
+        totals = self._totals(tensors)
+        buffers: dict[Tensor, Buffer] = {}
+        for y in tensors:
+            total = totals.get(y)
+            if total is None:
+                inputs = [nests.at[x] for x in y.inputs[picks_rows(y) :]]
+                if picks_rows(y):  # only the targets' rows are sure to be in the tile
+                    inputs.insert(0, (nests.at if placement.is_by_target(y) else self.kept)[y.inputs[0]])
+                nests.add(y, inputs)
+                if y in self.read_at_targets and nests.at[y].pick:
+                    nests.at[y] = nests.dense(nests.at[y], sizes_of(y))
+                self._finish(nests, y, stage)
+                continue
+            if total not in buffers:
+                how: Pooling = "max" if is_maximum(y) else "sum"
+                if total in placement.scattered:
+                    buffers[total] = Buffer(rows_of(y), per_row(y.shape), "shared")
+                    pools.append(Clear(buffers[total], how))
+                elif total in placement.nested:
+                    buffers[total] = Buffer(rows_of(y), per_row(y.shape), "tile")
+                    clears.append(Clear(buffers[total], how))
+                else:
+                    buffers[total] = nests.new(per_row(y.shape))
+                    nests.steps.append(Clear(buffers[total], how))
+            if isinstance(y.op, t.Add):
+                nests.at[y] = whole(buffers[total], sizes_of(y))
+            else:
+                nests.add(y, [nests.at[x] for x in y.inputs], buffers[total])
+            if y in placement.scattered:
+                self.kept[y] = nests.at[y]
+            elif y is total and y not in placement.nested:
+                self._finish(nests, y, stage)
+
+    def _totals(self, tensors: Sequence[Tensor]) -> dict[Tensor, Tensor]:
+        """For each tensor that is pooled into a cleared buffer, the tensor whose buffer that is."""
+        placement = self.placement
+        long_sums: set[Tensor] = set()
+        for y in tensors:
+            terms = (
+                x in long_sums and x not in self.work.stored and placement.is_term(x, y) for x in y.inputs
+            )
+            joins = isinstance(y.op, t.Add) and all(terms)
+            if joins or (is_long_sum(y) and not self.tiling.is_across_rows(y)):
+                long_sums.add(y)
+        totals: dict[Tensor, Tensor] = {}
+        for y in reversed(tensors):
+            if y in long_sums or y in placement.nested or y in placement.scattered:
+                totals.setdefault(y, y)
+                if isinstance(y.op, t.Add):
+                    totals |= dict.fromkeys(y.inputs, totals[y])
+        return totals
+
+    def _finish(self, nests: Nests, y: Tensor, stage: Stage) -> None:
+        """Keep a tensor for later regions, if it is this stage's to keep."""
+        if y not in self.work.stored or self.placement.complete(y) != stage:
+            return
+        at, sizes = nests.at[y], sizes_of(y)
+        names = [name for name, result in self.unwritten.items() if result is y]
+        for name in names:
+            del self.unwritten[name]
+            self.kept[y] = whole(self.outputs[name], sizes)
+            nests.copy(sizes, self.kept[y], at)
+        if at.buffer.scope != "tile" and not at.pick:
+            self.kept[y] = at
+        elif not names:
+            self.kept[y] = whole(Buffer(rows_of(y), per_row(y.shape), "shared"), sizes)
+            nests.copy(sizes, self.kept[y], at)
+
+    def _last_copies(self, once: Nests) -> list[Region]:
+        """Of the results that are leaves, or were pooled."""
+        walks: dict[Symbol | None, Nests] = {None: once}
+        for name, y in self.unwritten.items():
+            nests = walks.setdefault(rows_of(y), Nests(rows_of(y), self.tiling, self.kept, once))
+            nests.copy(sizes_of(y), whole(self.outputs[name], sizes_of(y)), self.kept[y])
+        return [Region(rows, nests.steps) for rows, nests in walks.items() if rows]
+
+    def _leaf(self, x: Tensor) -> Access:
+        size, is_index = per_row(x.shape), x.dtype is DType.INDEX
+        if isinstance(x.op, t.Argument | t.Parameter):
+            name = x.op.name if isinstance(x.op, t.Argument) else f"weight:{x.op.name}"
+            return whole(
+                self.given.setdefault(name, Buffer(rows_of(x), size, "given", name, is_index)), sizes_of(x)
+            )
+        array = np.zeros(1) if x.value is None else x.value
+        if array.size and (array == array.flat[0]).all():
+            return Access(
+                Buffer(None, 1, "given", "", is_index, array.ravel()[:1]), 0, (0,) * len(sizes_of(x))
+            )
+        return whole(Buffer(None, size, "given", "", is_index, array), sizes_of(x))
+
+    def _targets(self, edges: Symbol) -> Buffer:
+        name = targets_name(edges)
+        self.sorted_edges[edges] = self.given.setdefault(name, Buffer(edges, 1, "given", name, is_index=True))
+        return self.sorted_edges[edges]
+
+    def bounds(self) -> list[Bound]:
+        """For every index that the caller gives, the size of each axis that it points into."""
+        found: dict[tuple[Buffer, Symbol | int], bool] = {
+            (b, self.placement.target_sets[edges]): True for edges, b in self.sorted_edges.items()
+        }
+        for y in self.placement.tensors:
+            if isinstance(y.op, t.Gather | t.Segment):
+                size = (y.inputs[0] if isinstance(y.op, t.Gather) else y).shape[y.op.axis]
+                index = y.inputs[1]
+                while is_view(index):
+                    index = index.inputs[0]
+                if isinstance(index.op, t.Argument):
+                    found.setdefault((self.given[index.op.name], size), False)
+        return [Bound(buffer, size, ascending) for (buffer, size), ascending in found.items()]

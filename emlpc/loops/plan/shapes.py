@@ -1,0 +1,94 @@
+"""A tensor as loops see it: its rows, and the sizes of one row."""
+
+from math import prod
+
+import numpy as np
+
+from emlpc.ir import tensors as t
+from emlpc.ir.sizes import Symbol, per_row, symbols
+from emlpc.ir.tensors import Tensor
+
+LONG_SUM = 12  # from this many terms on, a sum is a loop with a running total
+
+_VIEWS = t.Reshape | t.Transpose | t.Slice | t.Broadcast | t.Gather
+_LEAVES = t.Argument | t.Parameter | t.Constant | t.Blank
+
+
+def rows_of(x: Tensor) -> Symbol | None:
+    found = symbols(x.shape)
+    assert len(found) <= 1, f"{x} has two symbolic axes"
+    return found[0] if found else None
+
+
+def sizes_of(x: Tensor) -> tuple[int, ...]:
+    return tuple(size for size in x.shape if isinstance(size, int))
+
+
+def axis_in_row(x: Tensor, axis: int) -> int:
+    """Its number among the axes of known size."""
+    return sum(isinstance(size, int) for size in x.shape[:axis])
+
+
+def is_leaf(x: Tensor) -> bool:
+    return isinstance(x.op, _LEAVES)
+
+
+def is_view(x: Tensor) -> bool:
+    """Whether it only rearranges its first input."""
+    return isinstance(x.op, _VIEWS)
+
+
+def walked_rows(x: Tensor) -> Symbol | None:
+    """The rows that are walked to compute it. They are its input's, if it pools them."""
+    if isinstance(x.op, t.Segment):
+        return rows_of(x.inputs[0])
+    return rows_of(x) or next(filter(None, map(rows_of, x.inputs)), None)
+
+
+def pools_rows(x: Tensor) -> bool:
+    """Whether several rows may add to one of its entries."""
+    if isinstance(x.op, t.Segment) and isinstance(x.shape[x.op.axis], Symbol):
+        return True
+    return rows_of(x) is None and walked_rows(x) is not None
+
+
+def picks_rows(x: Tensor) -> bool:
+    return isinstance(x.op, t.Gather) and isinstance(x.inputs[0].shape[x.op.axis], Symbol)
+
+
+def is_maximum(x: Tensor) -> bool:
+    return isinstance(x.op, t.Segment | t.Reduce) and x.op.how == "max"
+
+
+def letter_sizes(x: Tensor) -> dict[str, int]:
+    """Of an einsum or a coupling, without the letter of its rows."""
+    assert isinstance(x.op, t.Einsum | t.Coupling)
+    places = zip(t.letters(x.op.spec)[-3:], (*x.inputs, x), strict=True)
+    pairs = (pair for letters, tensor in places for pair in zip(letters, tensor.shape, strict=True))
+    return {letter: size for letter, size in pairs if isinstance(size, int)}
+
+
+def is_long_sum(x: Tensor) -> bool:
+    """Whether it sums along the last axis of a row's data, as a dot product of many channels does."""
+    if not isinstance(x.op, t.Einsum | t.Coupling) or pools_rows(x) or not all(map(rows_of, x.inputs)):
+        return False
+    *own, left, right, result = t.letters(x.op.spec)
+    last = left[-1]
+    return (
+        last == right[-1] and last not in "".join([*own, result]) and letter_sizes(x).get(last, 0) >= LONG_SUM
+    )
+
+
+def multiply_adds(x: Tensor) -> int:
+    """For each row that is walked."""
+    if isinstance(x.op, t.Einsum):
+        return prod(letter_sizes(x).values())
+    if isinstance(x.op, t.Coupling):
+        own = t.letters(x.op.spec)[0]
+        others = prod(size for letter, size in letter_sizes(x).items() if letter not in own)
+        return others * int(np.count_nonzero(x.op.coefficients.array))
+    if isinstance(x.op, t.Correlate):
+        return per_row(x.shape[:-1]) * per_row(x.inputs[1].shape)
+    if is_leaf(x) or is_view(x):
+        return 0
+    return max(per_row(y.shape) for y in (x, *x.inputs))

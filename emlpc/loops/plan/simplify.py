@@ -1,0 +1,129 @@
+"""Rewrites of the tensors before they become loops. Nothing is differentiated after them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from emlpc.ir import build
+from emlpc.ir import tensors as t
+from emlpc.ir.build import Formula
+from emlpc.ir.program import Statement
+from emlpc.ir.sizes import known, per_row, symbols
+from emlpc.ir.tensors import Tensor
+from emlpc.ir.typed import in_order
+from emlpc.ir.windows import Window
+from emlpc.loops.plan.shapes import is_view
+from emlpc.lower.costs import Costs
+from emlpc.lower.couplings import expanded_couplings
+
+MOST_WRITTEN_OUT = 2500  # non-zeros of one coupling; with more, compiling them would take too long
+
+Results = Mapping[str, Tensor]
+
+
+def transformed(results: Results, rule: Callable[[Tensor], Tensor]) -> dict[str, Tensor]:
+    """Apply a rule to each tensor, once its inputs have been through it. Equal tensors become one."""
+    new: dict[Tensor, Tensor] = {}
+    by_content: dict[object, Tensor] = {}
+    for old in in_order(results.values()):
+        inputs = tuple(new[x] for x in old.inputs)
+        y = old if inputs == old.inputs else Tensor(old.op, inputs, old.shape, old.dtype)
+        key = y.op, inputs, y.shape, y.dtype
+        if key not in by_content:
+            by_content[key] = rule(y)
+        new[old] = by_content[key]
+    return {name: new[y] for name, y in results.items()}
+
+
+def simplified(results: Results, noisy: bool) -> dict[str, Tensor]:
+    """With `noisy`, each dropout mask becomes the argument `noise_name(op)`. Otherwise it is all ones."""
+    results = transformed(_with_one_guard(results), _Zeros().fold)
+    results = transformed(results, lambda y: _plainer(y, noisy))
+    return transformed(results, lambda y: y)
+
+
+def noise_name(op: t.Noise) -> str:
+    return f"noise.{op.stream}"
+
+
+def _with_one_guard(results: Results) -> Results:
+    """Tables over one scalar then share their indices and weights. No guard depends on another."""
+    guard = t.Map("guard")
+    excesses = [build.reshape(y.inputs[0], [1]) for y in in_order(results.values()) if y.op == guard]
+    if len(excesses) < 2:
+        return results
+    common = build.apply("guard", build.reduce(build.concat(excesses, 0), [0], "max"))
+    return transformed(results, lambda y: common if y.op == guard else y)
+
+
+class _Zeros:
+    """Drops the terms that a table's `deviation` multiplies. Other zeros stay, as 0 · NaN is NaN."""
+
+    def __init__(self) -> None:
+        self.known: set[Tensor] = set()
+
+    def fold(self, y: Tensor) -> Tensor:
+        zero = [x in self.known for x in y.inputs]
+        is_product = isinstance(y.op, t.Multiply | t.Einsum | t.Coupling)
+        is_linear = is_view(y) or isinstance(y.op, t.Scale | t.Reduce | t.Segment | t.Pad)
+        if y.op == t.Map("deviation") or (is_product and any(zero)) or (is_linear and zero[0]):
+            return self._zero_like(y)
+        if isinstance(y.op, t.Add) and any(zero):
+            other = y.inputs[zero[0]]
+            if all(zero):
+                return self._zero_like(y)
+            if other.shape == y.shape:
+                return other
+        return y
+
+    def _zero_like(self, y: Tensor) -> Tensor:
+        zero = build.filled(0.0, y.shape)
+        self.known.add(zero)
+        return zero
+
+
+def _plainer(y: Tensor, noisy: bool) -> Tensor:
+    match y.op:
+        case t.Variable() | t.Map("stop_gradient"):
+            return y.inputs[0]
+        case t.Reshape():
+            return build.reshape(y.inputs[0], y.shape)
+        case t.Eye():
+            return build.constant(np.eye(known(y.shape[0])))
+        case t.Noise():
+            return replace(y, op=t.Argument(noise_name(y.op))) if noisy else build.filled(1.0, y.shape)
+        case t.Reduce("mean", axes):
+            return _mean(y.inputs[0], axes)
+        case t.Segment("max"):  # its loop starts at −∞, and leaves that in an empty segment
+            return build.apply("zero_if_lowest", y)
+        case t.Convolve():
+            return _as_correlation(*y.inputs)
+        case t.Correlate(window, margins) if any(margins):
+            x, kernel = y.inputs
+            for axis, margin in enumerate(margins, len(x.shape) - 1 - len(margins)):
+                x = build.pad(x, axis, margin, margin)
+            return build.correlate(t.Correlate(window, (0,) * len(margins)), x, kernel)
+        case t.Coupling(coefficients) if np.count_nonzero(coefficients.array) > MOST_WRITTEN_OUT:
+            return expanded_couplings([Statement(y, 0)], Costs(), {})[y]
+    return y
+
+
+def _mean(x: Tensor, axes: tuple[int, ...]) -> Tensor:
+    reduced = [x.shape[axis] for axis in axes]
+    summed = Tensor(t.Reduce("sum", axes), (x,), tuple(n for k, n in enumerate(x.shape) if k not in axes))
+    if not symbols(reduced):
+        return build.scale(summed, 1 / per_row(reduced))
+    count = build.reduce(build.filled(1.0, reduced), range(len(reduced)))
+    return (Formula(summed) * Formula(count) ** -1).tensor
+
+
+def _as_correlation(x: Tensor, kernel: Tensor) -> Tensor:
+    """A periodic convolution is a plain one, of the grid with its other end copied to each side."""
+    window = [known(size) for size in kernel.shape[:-2]]
+    for axis, size in enumerate(window, len(x.shape) - 1 - len(window)):
+        cells = known(x.shape[axis])
+        x = build.gather(x, axis, np.arange(-(size // 2), cells + size - 1 - size // 2) % cells)
+    cells_out = [known(x.shape[axis]) - size + 1 for axis, size in enumerate(window, -1 - len(window))]
+    shape = (*x.shape[: -1 - len(window)], *cells_out, kernel.shape[-1])
+    return Tensor(t.Correlate(Window(max(window)), (0,) * len(window)), (x, kernel), shape)

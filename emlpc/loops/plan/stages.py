@@ -1,0 +1,164 @@
+"""Which tensors can be computed in one walk over the rows.
+
+A *region* walks one set, a tile at a time. Edges are sorted by target, so it can also walk the edges that
+end in the tile: it can pool them into the tile, go on with the result, and pass that to the edges again.
+Each of those turns is a *stage*. Anything else that crosses rows, such as reading an edge's source, must
+wait for a whole region to end, and so comes in a later *phase*. Two layers of messages take three phases:
+
+    phase 0   atoms: h = linear(species)
+    phase 1   edges: messages from h at the source     atoms: their sum, h′ = f(sum)
+    phase 2   edges: messages from h′ at the source    atoms: their sum, the energy and its derivative
+              edges: that derivative at the target, and the forces
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from functools import reduce
+from typing import NamedTuple
+
+from emlpc.ir import build
+from emlpc.ir import tensors as t
+from emlpc.ir.sizes import Symbol
+from emlpc.ir.tensors import Tensor
+from emlpc.ir.typed import in_order
+from emlpc.loops.plan.shapes import (
+    is_leaf,
+    is_long_sum,
+    is_maximum,
+    picks_rows,
+    pools_rows,
+    rows_of,
+    walked_rows,
+)
+from emlpc.loops.plan.simplify import Results
+
+_NO_ROWS = Symbol("")  # it sorts first, so work without rows comes first in its phase
+
+TargetSets = Mapping[Symbol, Symbol]  # for each set of edges, the set of its targets
+
+
+class Stage(NamedTuple):
+    """Stages run in this order. The `turn` is even for the region's own rows, and odd for edges."""
+
+    phase: int
+    outer: Symbol
+    turn: int
+    walked: Symbol
+
+    @property
+    def region(self) -> tuple[int, Symbol]:
+        return self.phase, self.outer
+
+    @property
+    def rows(self) -> Symbol | None:
+        return None if self.walked == _NO_ROWS else self.walked
+
+    def outer_stage(self, turn: int) -> "Stage":
+        return Stage(self.phase, self.outer, turn, self.outer)
+
+
+def targets_name(edges: Symbol) -> str:
+    return f"{edges}.target"
+
+
+class Placement:
+    """The earliest stage of each tensor but the leaves.
+
+    A tensor that pools rows is `nested` if it pools edges into their targets, and is then complete in the
+    next turn. Otherwise it is `scattered`, and complete when the region ends. A sum of two such tensors is
+    `joined`: both add to one buffer.
+    """
+
+    def __init__(self, results: Results, target_sets: TargetSets) -> None:
+        self.target_sets = target_sets
+        self.tensors = in_order(results.values())
+        self.uses = Counter([*(x for y in self.tensors for x in y.inputs), *results.values()])
+        self.stage: dict[Tensor, Stage] = {}
+        self.nested: set[Tensor] = set()
+        self.scattered: set[Tensor] = set()
+        self.joined: set[Tensor] = set()
+        for y in self.tensors:
+            if not is_leaf(y):
+                self._place(y)
+
+    def is_by_target(self, y: Tensor) -> bool:
+        """Whether a gather or a segment goes between edges and their targets."""
+        index = y.inputs[1]
+        edges = rows_of(index)
+        return edges in self.target_sets and edges is not None and index.op == t.Argument(targets_name(edges))
+
+    def complete(self, x: Tensor) -> Stage:
+        """The first stage in which its own rows can read it."""
+        stage = self.stage[x]
+        if x in self.scattered:
+            return self._first(stage.phase + 1, rows_of(x))
+        return stage.outer_stage(stage.turn + 1) if x in self.nested else stage
+
+    def _first(self, phase: int, rows: Symbol | None) -> Stage:
+        if rows is None:
+            return Stage(phase, _NO_ROWS, 0, _NO_ROWS)
+        return Stage(phase, self.target_sets.get(rows, rows), int(rows in self.target_sets), rows)
+
+    def _place(self, y: Tensor) -> None:
+        if self._joins(y):
+            first = y.inputs[0]
+            self.stage[y] = self.stage[first]
+            self.joined.add(y)
+            (self.nested if first in self.nested else self.scattered).add(y)
+            return
+        rows = walked_rows(y)
+        waits = [self._after(x, y, k, rows) for k, x in enumerate(y.inputs) if not is_leaf(x)]
+        self.stage[y] = max([self._first(0, rows), *waits])
+        if pools_rows(y):
+            is_nested = isinstance(y.op, t.Segment) and self.is_by_target(y)
+            (self.nested if is_nested else self.scattered).add(y)
+
+    def _after(self, x: Tensor, y: Tensor, k: int, rows: Symbol | None) -> Stage:
+        """The first stage in which y can read x, its input number k."""
+        done = self.complete(x)
+        if x in self.scattered or done.rows is None:
+            return self._first(done.phase, rows)
+        if k > 0 or not picks_rows(y):
+            return done
+        if rows is not None and self.is_by_target(y):
+            return Stage(done.phase, done.outer, done.turn + 1, rows)
+        return self._first(done.phase + 1, rows)
+
+    def _joins(self, y: Tensor) -> bool:
+        if not isinstance(y.op, t.Add) or not all(self.is_term(x, y) for x in y.inputs):
+            return False
+        first, second = map(self.pooling_of, y.inputs)
+        return first == second and first[1] in ("nested", "scattered")
+
+    def is_term(self, x: Tensor, total: Tensor) -> bool:
+        """Whether nothing else reads it, so that it need not be held apart from the sum."""
+        return self.uses[x] == 1 and x.shape == total.shape and not is_leaf(x)
+
+    def pooling_of(self, x: Tensor) -> tuple[Stage, str]:
+        """Terms for which this is equal can add to one buffer."""
+        kind = "nested" if x in self.nested else "scattered" if x in self.scattered else ""
+        return self.stage[x], "" if is_maximum(x) else kind or ("long" if is_long_sum(x) else "")
+
+
+def regrouped_sums(results: Results, target_sets: TargetSets) -> dict[str, Tensor]:
+    """Long sums, with the terms of each stage added up first. A later stage then needs one value of it."""
+    placement = Placement(results, target_sets)
+    terms: dict[Tensor, list[Tensor]] = {}
+    for y in placement.tensors:
+        if isinstance(y.op, t.Add) and all(x.shape == y.shape for x in y.inputs):
+            parts = (terms.pop(x) if x in terms and placement.is_term(x, y) else [x] for x in y.inputs)
+            terms[y] = [term for part in parts for term in part]
+
+    new: dict[Tensor, Tensor] = {}
+    for y in placement.tensors:
+        if y not in terms:
+            new[y] = Tensor(y.op, tuple(new[x] for x in y.inputs), y.shape, y.dtype)
+            continue
+        groups = defaultdict(list)
+        for x in terms[y]:
+            key = (
+                () if is_leaf(x) else (placement.complete(x), *placement.pooling_of(x), placement.uses[x] > 1)
+            )
+            groups[key].append(new[x])
+        new[y] = reduce(build.add, [reduce(build.add, groups[key]) for key in sorted(groups)])
+    return {name: new[y] for name, y in results.items()}
