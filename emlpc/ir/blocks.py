@@ -13,9 +13,9 @@ from typing import Literal, TypeAlias
 
 from emlpc.algebra.matrices import Array
 from emlpc.ir.bases import MapBasis
+from emlpc.ir.graphs import in_order
 from emlpc.ir.sets import End, Label, Lattice, Set
 from emlpc.ir.sizes import Reduction
-from emlpc.ir.typed import in_order
 from emlpc.ir.windows import Window
 
 

@@ -1,9 +1,9 @@
 """Making tensors. Each function finds the shape, and skips or folds what needs no work at run time."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from itertools import pairwise
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -138,10 +138,9 @@ def segment(x: Tensor, axis: int, index: Tensor, size: Size, how: Literal["sum",
     return Tensor(t.Segment(how, axis), (x, index), shape)
 
 
-def common_shape(a: Tensor, b: Tensor) -> tuple[Size, ...]:
-    if not (a.shape and b.shape):
-        return a.shape or b.shape
-    return tuple(n if m == 1 else m for m, n in zip(a.shape, b.shape, strict=True))
+def common_shape(*xs: Tensor) -> tuple[Size, ...]:
+    by_axis = zip(*(x.shape for x in xs if x.shape), strict=True)
+    return tuple(next((size for size in sizes if size != 1), 1) for sizes in by_axis)
 
 
 def add(a: Tensor, b: Tensor) -> Tensor:
@@ -174,6 +173,26 @@ def apply(function: str, x: Tensor, exponent: float = 0.0) -> Tensor:
     return x if (function, exponent) == ("power", 1) else Tensor(t.Map(function, exponent), (x,), x.shape)
 
 
+def select(relation: t.Relation, a: Tensor, b: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    return Tensor(t.Select(relation), (a, b, x, y), common_shape(a, b, x, y))
+
+
+def stored(x: Tensor) -> Tensor:
+    """x, computed only once. Whatever compares x with itself, or subtracts it from itself, must read this.
+
+    A compiler may compute a value again for each reader, and fuse its multiply into one reader's add,
+    so that they see different roundings. A copy needs no storing, so what it was copied from is stored.
+    """
+    source = x
+    while source.op.is_view:
+        source = source.inputs[0]
+    if source.op.is_leaf or source.op.is_stored:
+        return x
+    if x.op.is_view and not isinstance(x.op, t.Slice):
+        return replace(x, inputs=(stored(x.inputs[0]), *x.inputs[1:]))
+    return apply("stored", x)
+
+
 def einsum(spec: str, a: Tensor, b: Tensor) -> Tensor:
     left, right, result = t.letters(spec)
     sizes = dict(zip(left + right, a.shape + b.shape, strict=True))
@@ -199,14 +218,20 @@ def correlate(op: t.Correlate, x: Tensor, kernel: Tensor) -> Tensor:
     return Tensor(op, (x, kernel), (*x.shape[:first], *counts, kernel.shape[-1]))
 
 
-@dataclass(frozen=True)
 class Formula:
-    """A tensor with Python's operators, so that pointwise formulas read as maths: `y * (1 - y)`."""
+    """A tensor with Python's operators, so that pointwise formulas read as maths: `y * (1 - y)`.
 
-    tensor: Tensor
+    A comparison chooses between two formulas: `(x < 0).where(-x, x)`.
+    """
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = tensor
 
     def apply(self, function: str, exponent: float = 0.0) -> "Formula":
         return Formula(apply(function, self.tensor, exponent))
+
+    def stored(self) -> "Formula":
+        return Formula(stored(self.tensor))
 
     def __add__(self, other: "Formula | float") -> "Formula":
         return Formula(add(self.tensor, _operand(other)))
@@ -223,11 +248,44 @@ class Formula:
     def __rsub__(self, other: float) -> "Formula":
         return -self + other
 
+    def __truediv__(self, other: "Formula | float") -> "Formula":
+        return self * other**-1.0
+
+    def __rtruediv__(self, other: float) -> "Formula":
+        return self**-1.0 * other
+
     def __pow__(self, exponent: float) -> "Formula":
         return self.apply("power", float(exponent))
 
+    def __lt__(self, other: "Formula | float") -> "Comparison":
+        return Comparison("<", self.tensor, _operand(other))
+
+    def __le__(self, other: "Formula | float") -> "Comparison":
+        return Comparison("<=", self.tensor, _operand(other))
+
+    def __gt__(self, other: "Formula | float") -> "Comparison":
+        return Comparison("<", _operand(other), self.tensor)
+
+    def __ge__(self, other: "Formula | float") -> "Comparison":
+        return Comparison("<=", _operand(other), self.tensor)
+
+    def equals(self, other: "Formula | float") -> "Comparison":
+        return Comparison("==", self.tensor, _operand(other))
+
     __radd__ = __add__
     __rmul__ = __mul__
+
+
+class Comparison(NamedTuple):
+    relation: t.Relation
+    left: Tensor
+    right: Tensor
+
+    def where(self, if_so: Formula | float, otherwise: Formula | float) -> Formula:
+        return Formula(select(*self, _operand(if_so), _operand(otherwise)))
+
+    def __bool__(self) -> bool:
+        raise TypeError("a comparison of tensors is only known at run time; use `where`")
 
 
 def _operand(x: Formula | float) -> Tensor:

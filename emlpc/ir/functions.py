@@ -27,7 +27,7 @@ class Function:
 
     value        f(x), given NumPy or `jax.numpy` as `xp`. The oracle differentiates it by a complex step,
                  so a branch must look at `x.real` alone.
-    slope        f'(x), from x and y = f(x). It is None where the derivative is 0.
+    derivative   f'(x), from x and y = f(x). It is None where the derivative is 0.
     jax, torch   Python source, with `{}` for the argument, or `{0}` if it is needed twice.
     c            C source for a vector `{0}`, with the macros of `backends/c/vectors.h` and `functions.h`.
                  `EACH(name, {0})` calls any function of libm on each lane.
@@ -41,7 +41,7 @@ class Function:
     """
 
     value: Callable[[ModuleType, Any], Any]
-    slope: Callable[[Formula, Formula], Formula] | None
+    derivative: Callable[[Formula, Formula], Formula | float] | None
     jax: str
     torch: str
     c: str
@@ -100,7 +100,7 @@ def _stopped(xp: ModuleType, x: Any) -> Any:
     return x.real if xp is np else import_module("jax.lax").stop_gradient(x)
 
 
-def _erf_slope(x: Formula) -> Formula:
+def _erf_derivative(x: Formula) -> Formula:
     return 2 / pi**0.5 * (-(x * x)).apply("exp")
 
 
@@ -132,7 +132,7 @@ def _erfc_onnx(g: OnnxGraph, x: str) -> str:
 FUNCTIONS = {
     "silu": Function(
         value=lambda xp, x: x * _sigmoid(xp, x),
-        slope=lambda x, y: x.apply("sigmoid") + y * (1 - x.apply("sigmoid")),
+        derivative=lambda x, y: x.apply("sigmoid") + y * (1 - x.apply("sigmoid")),
         jax="jax.nn.silu({})",
         torch="F.silu({})",
         c="{0} * sigmoid({0})",
@@ -143,7 +143,7 @@ FUNCTIONS = {
     ),
     "relu": Function(
         value=lambda xp, x: xp.where(x.real <= 0, 0, x),
-        slope=lambda x, y: x.apply("step"),
+        derivative=lambda x, y: x.apply("step"),
         jax="rt.relu({})",
         torch="torch.relu({})",
         c="WHERE({0} <= 0, NUMBER(0), {0})",
@@ -153,7 +153,7 @@ FUNCTIONS = {
     ),
     "elu": Function(
         value=lambda xp, x: xp.where(x.real > 0, x, xp.expm1(xp.where(x.real > 0, 0, x))),
-        slope=lambda x, y: (-(-x).apply("relu")).apply("exp"),
+        derivative=lambda x, y: (-(-x).apply("relu")).apply("exp"),
         jax="jax.nn.elu({})",
         torch="F.elu({})",
         c="WHERE({0} > 0, {0}, exp_minus_1({0}))",
@@ -164,7 +164,7 @@ FUNCTIONS = {
     ),
     "gelu": Function(
         value=lambda xp, x: x * _sigmoid(xp, x * (_GELU_A + _GELU_B * x * x)),
-        slope=lambda x, y: _gelu_gate(x) + y * (1 - _gelu_gate(x)) * (_GELU_A + 3 * _GELU_B * (x * x)),
+        derivative=lambda x, y: _gelu_gate(x) + y * (1 - _gelu_gate(x)) * (_GELU_A + 3 * _GELU_B * (x * x)),
         jax="jax.nn.gelu({})",
         torch='F.gelu({}, approximate="tanh")',
         c=f"{{0}} * sigmoid({{0}} * (NUMBER({_GELU_A}) + NUMBER({_GELU_B}) * {{0}} * {{0}}))",
@@ -175,7 +175,7 @@ FUNCTIONS = {
     ),
     "tanh": Function(
         value=lambda xp, x: xp.tanh(x),
-        slope=lambda x, y: 1 - y * y,
+        derivative=lambda x, y: 1 - y * y,
         jax="jnp.tanh({})",
         torch="torch.tanh({})",
         c="hyperbolic_tangent({0})",
@@ -186,7 +186,7 @@ FUNCTIONS = {
     ),
     "sigmoid": Function(
         value=_sigmoid,
-        slope=lambda x, y: y * (1 - y),
+        derivative=lambda x, y: y * (1 - y),
         jax="jax.nn.sigmoid({})",
         torch="torch.sigmoid({})",
         c="sigmoid({0})",
@@ -196,7 +196,7 @@ FUNCTIONS = {
     ),
     "softplus": Function(
         value=lambda xp, x: xp.where(x.real > 0, x, 0) + xp.log1p(_decay(xp, x)),
-        slope=lambda x, y: x.apply("sigmoid"),
+        derivative=lambda x, y: x.apply("sigmoid"),
         jax="rt.softplus({})",
         torch="F.softplus({}, threshold=40)",  # linear from there on; the default, 20, is off by 2e-9
         c="WHERE({0} > 0, {0}, NUMBER(0)) + log_1_plus(exponential(-absolute({0})), live)",
@@ -205,7 +205,7 @@ FUNCTIONS = {
     ),
     "exp": Function(
         value=lambda xp, x: xp.exp(x),
-        slope=lambda x, y: y,
+        derivative=lambda x, y: y,
         jax="jnp.exp({})",
         torch="torch.exp({})",
         c="exponential({0})",
@@ -214,7 +214,7 @@ FUNCTIONS = {
     ),
     "log": Function(
         value=lambda xp, x: xp.log(x),
-        slope=lambda x, y: x**-1.0,
+        derivative=lambda x, y: x**-1.0,
         jax="jnp.log({})",
         torch="torch.log({})",
         c="EACH(log, {0})",
@@ -223,7 +223,7 @@ FUNCTIONS = {
     ),
     "log1p": Function(
         value=lambda xp, x: xp.log1p(x),
-        slope=lambda x, y: (1 + x) ** -1.0,
+        derivative=lambda x, y: (1 + x) ** -1.0,
         jax="jnp.log1p({})",
         torch="torch.log1p({})",
         c="log_1_plus({0}, live)",
@@ -233,7 +233,7 @@ FUNCTIONS = {
     ),
     "asinh": Function(
         value=lambda xp, x: xp.arcsinh(x),
-        slope=lambda x, y: (1 + x * x) ** -0.5,
+        derivative=lambda x, y: (1 + x * x) ** -0.5,
         jax="jnp.arcsinh({})",
         torch="torch.asinh({})",
         c="EACH(asinh, {0})",
@@ -244,7 +244,7 @@ FUNCTIONS = {
     ),
     "erf": Function(
         value=lambda xp, x: _special(xp).erf(x),
-        slope=lambda x, y: _erf_slope(x),
+        derivative=lambda x, y: _erf_derivative(x),
         jax="jax.lax.erf({})",
         torch="torch.erf({})",
         c="EACH(erf, {0})",
@@ -255,7 +255,7 @@ FUNCTIONS = {
     ),
     "erfc": Function(
         value=lambda xp, x: _special(xp).erfc(x),
-        slope=lambda x, y: -_erf_slope(x),
+        derivative=lambda x, y: -_erf_derivative(x),
         jax="jax.lax.erfc({})",
         torch="torch.erfc({})",
         c="EACH(erfc, {0})",
@@ -265,7 +265,7 @@ FUNCTIONS = {
     ),
     "sqrt": Function(
         value=lambda xp, x: xp.sqrt(x),
-        slope=lambda x, y: 0.5 * y**-1.0,
+        derivative=lambda x, y: 0.5 * y**-1.0,
         jax="jnp.sqrt({})",
         torch="torch.sqrt({})",
         c="square_root({0})",
@@ -275,7 +275,7 @@ FUNCTIONS = {
     ),
     "sin": Function(
         value=lambda xp, x: xp.sin(x),
-        slope=lambda x, y: x.apply("cos"),
+        derivative=lambda x, y: x.apply("cos"),
         jax="jnp.sin({})",
         torch="torch.sin({})",
         c="sine({0}, 0, live)",
@@ -286,7 +286,7 @@ FUNCTIONS = {
     ),
     "cos": Function(
         value=lambda xp, x: xp.cos(x),
-        slope=lambda x, y: -x.apply("sin"),
+        derivative=lambda x, y: -x.apply("sin"),
         jax="jnp.cos({})",
         torch="torch.cos({})",
         c="sine({0}, 1, live)",
@@ -295,7 +295,7 @@ FUNCTIONS = {
     ),
     "abs": Function(
         value=lambda xp, x: x * xp.sign(x.real),
-        slope=lambda x, y: x.apply("sign"),
+        derivative=lambda x, y: x.apply("sign"),
         jax="jnp.abs({})",
         torch="torch.abs({})",
         c="absolute({0})",
@@ -304,7 +304,7 @@ FUNCTIONS = {
     ),
     "sign": Function(
         value=lambda xp, x: xp.sign(x.real),
-        slope=None,
+        derivative=None,
         jax="jnp.sign({})",
         torch="torch.sign({})",
         c="sign({0})",
@@ -314,7 +314,7 @@ FUNCTIONS = {
     ),
     "stop_gradient": Function(
         value=_stopped,
-        slope=None,
+        derivative=None,
         jax="jax.lax.stop_gradient({})",
         torch="torch.detach({})",
         c="{0}",
@@ -323,9 +323,20 @@ FUNCTIONS = {
         keeps_zero=True,
         public=False,
     ),
+    "stored": Function(  # the identity, as a barrier to fusion and recomputation: see `build.stored`
+        value=lambda xp, x: x,
+        derivative=lambda x, y: 1.0,
+        jax="stored({})",
+        torch="{}",
+        c="stored({0})",
+        onnx="Identity",
+        odd=True,
+        keeps_zero=True,
+        public=False,
+    ),
     "step": Function(
         value=lambda xp, x: xp.sign(xp.maximum(x.real, 0)),
-        slope=None,
+        derivative=None,
         jax="jnp.sign(rt.relu({}))",
         torch="torch.sign(torch.relu({}))",
         c="WHERE({0} <= 0, NUMBER(0), sign({0}))",
@@ -335,7 +346,7 @@ FUNCTIONS = {
     ),
     "zero_if_nan": Function(
         value=lambda xp, x: xp.where(xp.isnan(x), 0, x),
-        slope=lambda x, y: y.apply("step") * 0 + 1,
+        derivative=lambda x, y: 1.0,
         jax="jnp.where(jnp.isnan({0}), 0, {0})",
         torch="torch.where(torch.isnan({0}), 0, {0})",
         c="WHERE({0} != {0}, NUMBER(0), {0})",
@@ -346,7 +357,7 @@ FUNCTIONS = {
     ),
     "zero_if_lowest": Function(
         value=lambda xp, x: xp.where(x.real == -inf, 0, x),
-        slope=lambda x, y: 1 + 0 * y,
+        derivative=lambda x, y: 1.0,
         jax="jnp.where({0} == -jnp.inf, 0, {0})",
         torch="torch.where({0} == -torch.inf, 0, {0})",
         c="WHERE({0} == NUMBER(-INFINITY), NUMBER(0), {0})",
@@ -358,7 +369,7 @@ FUNCTIONS = {
     # The next three serve `lower/tables.py`. "deviation" is 0 with a slope of 1, as x - x₀ is at x₀.
     "deviation": Function(
         value=lambda xp, x: x - _stopped(xp, x),
-        slope=lambda x, y: y.apply("step") + 1,
+        derivative=lambda x, y: y.apply("step") + 1,
         jax="({0} - jax.lax.stop_gradient({0}))",
         torch="({0} - torch.detach({0}))",
         c="NUMBER(0)",
@@ -367,7 +378,7 @@ FUNCTIONS = {
     ),
     "floor": Function(
         value=lambda xp, x: xp.floor(x.real),
-        slope=None,
+        derivative=None,
         jax="jnp.floor({})",
         torch="torch.floor({})",
         c="rounded_down({0})",
@@ -377,7 +388,7 @@ FUNCTIONS = {
     ),
     "guard": Function(
         value=lambda xp, x: xp.where(x.real <= 1, 0, xp.nan),
-        slope=None,
+        derivative=None,
         jax="jnp.where({} <= 1, 0, jnp.nan)",
         torch="torch.where({} <= 1, 0, torch.nan)",
         c="WHERE({0} <= 1, NUMBER(0), NUMBER(NAN))",
@@ -413,7 +424,7 @@ def _power(exponent: float) -> Function:
 
     return Function(
         value=lambda xp, x: x ** (int(exponent) if whole else exponent),
-        slope=(lambda x, y: exponent * x ** (exponent - 1)) if exponent else None,
+        derivative=(lambda x, y: exponent * x ** (exponent - 1)) if exponent else None,
         jax=f"rt.power({{}}, {exponent!r})",
         torch=f"torch.pow({{}}, {exponent!r})",
         c=_power_in_c(exponent),
@@ -437,7 +448,7 @@ def _guarded_power(exponent: float) -> Function:
 
     return Function(
         value=value,
-        slope=(lambda x, y: exponent * x.apply("guarded_power", exponent - 1)) if exponent else None,
+        derivative=(lambda x, y: exponent * x.apply("guarded_power", exponent - 1)) if exponent else None,
         jax=f"rt.guarded_power({{}}, {exponent!r}, {NORM_FLOOR!r})",
         torch=f"rt.guarded_power({{}}, {exponent!r}, {NORM_FLOOR!r})",
         c=f"WHERE({{0}} <= NUMBER({NORM_FLOOR!r}), NUMBER(0), {_power_in_c(exponent)})",
@@ -451,7 +462,7 @@ def _at_least(bound: float) -> Function:
     """max(x, bound). Its slope at the bound is 1, so that a weight which starts there can leave it."""
     return Function(
         value=lambda xp, x: xp.where(x.real < bound, bound, x),
-        slope=lambda x, y: 1 - (bound - x).apply("step"),
+        derivative=lambda x, y: 1 - (bound - x).apply("step"),
         jax=f"jnp.where({{0}} < {bound!r}, {bound!r}, {{0}})",
         torch=f"torch.clamp({{}}, min={bound!r})",
         c=f"WHERE({{0}} < NUMBER({bound!r}), NUMBER({bound!r}), {{0}})",
@@ -465,7 +476,7 @@ def _at_most(bound: float) -> Function:
     """min(x, bound), likewise."""
     return Function(
         value=lambda xp, x: xp.where(x.real > bound, bound, x),
-        slope=lambda x, y: 1 - (x - bound).apply("step"),
+        derivative=lambda x, y: 1 - (x - bound).apply("step"),
         jax=f"jnp.where({{0}} > {bound!r}, {bound!r}, {{0}})",
         torch=f"torch.clamp({{}}, max={bound!r})",
         c=f"WHERE({{0}} > NUMBER({bound!r}), NUMBER({bound!r}), {{0}})",

@@ -14,6 +14,8 @@ from emlpc.ir.program import Program
 from emlpc.ir.sizes import Symbol
 from emlpc.ir.tensors import DType, Tensor
 
+_RELATIONS = {"<": np.less, "<=": np.less_equal, "==": np.equal}
+
 
 def interpret(
     program: Program, weights: Mapping[str, Array], arguments: Mapping[str, Array], dtype: DTypeLike = float
@@ -74,7 +76,7 @@ class Interpreter:
             case t.Broadcast():
                 return np.broadcast_to(xs[0], shape)
             case t.Reduce(how, axes):
-                return getattr(np, how)(xs[0], axes)
+                return getattr(np, how)(xs[0].astype(float), axes)
             case t.Slice(axis, start, stop):
                 return xs[0].take(range(start, stop), axis)
             case t.Pad(axis, before, after):
@@ -93,6 +95,8 @@ class Interpreter:
                 return factor * xs[0]
             case t.Map(function, exponent):
                 return functions.lookup(function, exponent).value(np, xs[0])
+            case t.Select(relation):
+                return np.where(_RELATIONS[relation](xs[0], xs[1]), xs[2], xs[3])
             case t.Einsum(spec):
                 return np.einsum(spec, *xs, optimize=True)
             case t.Coupling(coefficients, spec):
@@ -112,7 +116,7 @@ def _segment(how: str, x: Array, axis: int, index: Array, size: int) -> Array:
     x = np.moveaxis(x.reshape(*x.shape[:axis], index.size, *x.shape[axis + index.ndim :]), axis, 0)
     real = index.ravel() < size
     x, index = x[real], index.ravel()[real]
-    y = np.zeros((size, *x.shape[1:]), x.dtype)
+    y = np.zeros((size, *x.shape[1:]))
     if how == "max":
         y[index] = -np.inf
     (np.maximum if how == "max" else np.add).at(y, index, x)

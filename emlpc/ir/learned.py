@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from emlpc.ir import blocks
 from emlpc.ir.blocks import Block, BlockGraph, Slot
+from emlpc.ir.graphs import downstream
 
 
 def learned_terms(block: Block) -> Iterator[tuple[Slot, Block]]:
@@ -13,6 +14,11 @@ def learned_terms(block: Block) -> Iterator[tuple[Slot, Block]]:
         for term, source in zip(block.op.terms, block.inputs, strict=True):
             if isinstance(term.mixing, Slot):
                 yield term.mixing, source
+
+
+def depends_on_weights(graph: BlockGraph) -> set[Block]:
+    """The blocks whose value changes with some weight."""
+    return downstream(graph.blocks, weight_names)
 
 
 def weight_names(block: Block) -> list[str]:

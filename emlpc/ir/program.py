@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from emlpc.ir import tensors as t
 from emlpc.ir.blocks import BlockGraph
+from emlpc.ir.graphs import downstream
 from emlpc.ir.tensors import Tensor
 
 
@@ -37,14 +37,8 @@ class Program:
     @cached_property
     def on_data(self) -> tuple[Statement, ...]:
         """The work that must be done for each batch."""
-        found: dict[Tensor, Statement] = {}
-        for statement in self.statements:
-            tensor = statement.tensor
-            if isinstance(tensor.op, t.Argument | t.Blank | t.Noise) or not found.keys().isdisjoint(
-                tensor.inputs
-            ):
-                found[tensor] = statement
-        return tuple(found.values())
+        found = downstream((statement.tensor for statement in self.statements), lambda y: y.op.is_data)
+        return tuple(statement for statement in self.statements if statement.tensor in found)
 
     @cached_property
     def on_weights(self) -> tuple[Statement, ...]:

@@ -8,10 +8,10 @@ what each op computes.
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
-from typing import Literal, TypeAlias
+from typing import ClassVar, Literal, TypeAlias
 
 from emlpc.algebra.matrices import Array
-from emlpc.ir.sizes import Reduction, Size
+from emlpc.ir.sizes import Reduction, Size, per_row, symbols
 from emlpc.ir.windows import Window
 
 
@@ -41,37 +41,96 @@ class Data:
         return hash(self._key)
 
 
+class Op:
+    """What passes need to know of an op. Each op states those properties that hold for it."""
+
+    is_leaf: ClassVar[bool] = False  # it has no inputs
+    is_data: ClassVar[bool] = False  # a leaf that changes from batch to batch
+    is_view: ClassVar[bool] = False  # each entry is a copy of one of its first input's
+    is_elementwise: ClassVar[bool] = False  # each entry comes from its inputs' at that place; they broadcast
+    is_product: ClassVar[bool] = False  # it is linear in each of its two inputs
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether it is a fixed linear map of its first input. A second input holds indices."""
+        return self.is_view
+
+    @property
+    def is_maximum(self) -> bool:
+        return False
+
+    @property
+    def is_stored(self) -> bool:
+        """Whether it must be computed only once, so that all who read it see the same bits."""
+        return False
+
+
+class _Leaf(Op):
+    is_leaf = True
+
+
+class _DataLeaf(_Leaf):
+    is_data = True
+
+
+class _View(Op):
+    is_view = True
+
+
+class _Elementwise(Op):
+    is_elementwise = True
+
+
+class _Product(Op):
+    is_product = True
+
+
 @dataclass(frozen=True)
-class Argument:
+class _Reduction(Op):
+    """A sum or mean over a set keeps its digits at any size: see `is_long_sum`."""
+
+    how: Reduction
+
+    @property
+    def is_maximum(self) -> bool:
+        return self.how == "max"
+
+    @property
+    def is_linear(self) -> bool:
+        return not self.is_maximum
+
+
+@dataclass(frozen=True)
+class Argument(_DataLeaf):
     """An array that the caller gives. An input has the shape (rows, size)."""
 
     name: str
 
 
 @dataclass(frozen=True)
-class Parameter:
+class Parameter(_Leaf):
     name: str
 
 
 @dataclass(frozen=True)
-class Constant:
+class Constant(_Leaf):
     """Indices, or float64 to be cast to the precision of the run."""
 
     data: Data
 
 
 @dataclass(frozen=True)
-class Blank:
+class Blank(_DataLeaf):
     """Zeros along one symbolic axis. Adding them is how a tensor is broadcast to such an axis."""
 
 
 @dataclass(frozen=True)
-class Eye:
+class Eye(_Leaf):
     pass
 
 
 @dataclass(frozen=True)
-class Noise:
+class Noise(_DataLeaf):
     """Each entry is 0 with probability `rate`, and else 1 / (1 - rate). Outside training, 1."""
 
     rate: float
@@ -79,51 +138,51 @@ class Noise:
 
 
 @dataclass(frozen=True)
-class Reshape:
+class Reshape(_View):
     pass
 
 
 @dataclass(frozen=True)
-class Transpose:
+class Transpose(_View):
     axes: tuple[int, ...]
 
 
 @dataclass(frozen=True)
-class Broadcast:
+class Broadcast(_View):
     """Axes of size 1 grow to the result's known sizes."""
 
 
 @dataclass(frozen=True)
-class Reduce:
+class Reduce(_Reduction):
     """Along some axes. Entries that tie for a maximum share its derivative equally."""
 
-    how: Reduction
     axes: tuple[int, ...]
 
 
 @dataclass(frozen=True)
-class Slice:
+class Slice(_View):
     axis: int
     start: int
     stop: int
 
 
 @dataclass(frozen=True)
-class Pad:
+class Pad(Op):
     """With zeros."""
 
     axis: int
     before: int
     after: int
+    is_linear = True
 
 
 @dataclass(frozen=True)
-class Concat:
+class Concat(Op):
     axis: int
 
 
 @dataclass(frozen=True)
-class Gather:
+class Gather(_View):
     """`y[j] = x[indices[j]]` along an axis, which the axes of `indices` replace.
 
     On a target that pads its batches, a run-time index past the end marks padding, and gives 0.
@@ -133,48 +192,65 @@ class Gather:
 
 
 @dataclass(frozen=True)
-class Segment:
+class Segment(_Reduction):
     """`y[k]` is the sum or the maximum of the `x[j]` with `indices[j] = k`, and 0 if there are none.
 
     The axes of `indices` stand at `axis` in x. Padding is dropped, so the sum is the transpose of `Gather`.
     """
 
-    how: Literal["sum", "max"]
     axis: int
 
 
 @dataclass(frozen=True)
-class Add:
+class Add(_Elementwise):
     """Like `Multiply`, it takes two tensors of one rank, or one of rank 0, and broadcasts."""
 
 
 @dataclass(frozen=True)
-class Multiply:
+class Multiply(_Elementwise, _Product):
     pass
 
 
 @dataclass(frozen=True)
-class Scale:
+class Scale(_Elementwise):
     factor: float
+    is_linear = True
 
 
 @dataclass(frozen=True)
-class Map:
+class Map(_Elementwise):
     """A function of `functions.py`, on each entry."""
 
     function: str
     exponent: float = 0.0
 
+    @property
+    def is_stored(self) -> bool:
+        return self.function == "stored"
+
+
+Relation: TypeAlias = Literal["<", "<=", "=="]
+
 
 @dataclass(frozen=True)
-class Einsum:
+class Select(_Elementwise):
+    """Of the inputs (a, b, x, y): x where a and b are so related, and else y. They broadcast as in `Add`.
+
+    The entry that is not chosen has no effect, even if it is NaN. No relation holds for a NaN.
+    """
+
+    relation: Relation
+
+
+@dataclass(frozen=True)
+class Einsum(_Product):
     """Of two tensors; every letter is in at least two of the three places, and once in each."""
 
     spec: str
 
 
 @dataclass(frozen=True)
-class Coupling:
+class Coupling(_Product):
     """An einsum of a constant, usually sparse, with two tensors: a Clebsch–Gordan product.
 
     `spec` lists the constant first, as in `oij,cib,cjb->cob`, and each of its letters stands in exactly
@@ -188,7 +264,7 @@ class Coupling:
 
 
 @dataclass(frozen=True)
-class Convolve:
+class Convolve(_Product):
     """`y[..., p, o] = Σ x[..., p + w - window // 2, i] kernel[w, i, o]`, periodic in the cell p.
 
     x is (..., *grid, in) and the kernel (*window, in, out). With `spectral`, the window is the grid.
@@ -198,7 +274,7 @@ class Convolve:
 
 
 @dataclass(frozen=True)
-class Correlate:
+class Correlate(_Product):
     """`y[..., p, o] = Σ x[..., stride·p + dilation·w - margins, i] kernel[w, i, o]`, with zeros outside x.
 
     This is a framework's convolution layer, on up to three axes of cells. x is (..., *cells, in), and the
@@ -210,7 +286,7 @@ class Correlate:
 
 
 @dataclass(frozen=True, eq=False)
-class Variable:
+class Variable(_Elementwise):
     """The identity, to differentiate with respect to. No finished program holds one."""
 
 
@@ -234,6 +310,7 @@ TensorOp: TypeAlias = (
     | Multiply
     | Scale
     | Map
+    | Select
     | Einsum
     | Coupling
     | Convolve
@@ -253,6 +330,21 @@ class Tensor:
     def value(self) -> Array | None:
         """The array, if this is a constant."""
         return self.op.data.array if isinstance(self.op, Constant) else None
+
+
+LONGEST_PLAIN_SUM = 64  # terms that may be added one after another in float32, for a relative error of 1e-6
+
+
+def is_long_sum(y: Tensor) -> bool:
+    """Whether y is a sum or mean over a set, or over a fixed axis as long as a large lattice's.
+
+    Its error must not grow with the number of terms, so a backend either adds them as a tree, or moves
+    each run of at most `LONGEST_PLAIN_SUM` of them into a total of float64.
+    """
+    if not isinstance(y.op, Reduce | Segment) or y.op.is_maximum:
+        return False
+    summed = [y.inputs[0].shape[k] for k in y.op.axes] if isinstance(y.op, Reduce) else y.inputs[1].shape
+    return bool(symbols(summed)) or (isinstance(y.op, Reduce) and per_row(summed) > 16 * LONGEST_PLAIN_SUM)
 
 
 def letters(spec: str) -> list[str]:

@@ -2,17 +2,18 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, count
-from typing import TYPE_CHECKING, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING
 
 from emlpc.algebra.groups.group import Group
 from emlpc.algebra.reps.rep import Rep
 from emlpc.algebra.reps.summand import SCALAR, Summand
 from emlpc.diagnostics import Label, Source, Span
 from emlpc.ir import sets
+from emlpc.ir.graphs import in_order as in_order
 from emlpc.ir.sizes import BATCH
 
 if TYPE_CHECKING:
@@ -169,25 +170,3 @@ class TypedGraph:
         dag.add_nodes_from(self.nodes)
         dag.add_edges_from((source, node) for node in self.nodes for source in node.inputs)
         return nx.freeze(dag)
-
-
-class Reads(Protocol):
-    @property
-    def inputs(self) -> tuple[Self, ...]: ...
-
-
-N = TypeVar("N", bound=Reads)
-
-
-def in_order(roots: Iterable[N]) -> list[N]:
-    """The roots and their ancestors, depth first, each after its inputs. It serves every stage's graph."""
-    done: dict[N, None] = {}
-    stack = [(root, False) for root in reversed(list(roots))]
-    while stack:
-        node, ready = stack.pop()
-        if ready:
-            done[node] = None
-        elif node not in done:
-            stack.append((node, True))
-            stack.extend((source, False) for source in reversed(node.inputs))
-    return list(done)

@@ -43,7 +43,7 @@ def _has_its_dtype(y: Tensor) -> bool:
         return (y.value.dtype.kind == "i") == (y.dtype is DType.INDEX)
     if y.op == t.Map("floor"):  # it alone can make an index of a real number
         return dtypes == [DType.REAL]
-    moves_indices = isinstance(y.op, t.Argument | t.Reshape | t.Transpose | t.Slice | t.Gather)
+    moves_indices = y.op.is_view or isinstance(y.op, t.Argument)
     return all(dtype is y.dtype for dtype in dtypes) and (y.dtype is DType.REAL or moves_indices)
 
 
@@ -79,10 +79,11 @@ def _has_its_shape(y: Tensor, xs: Sequence[Shape]) -> bool:
             return shape == _with(xs[0], axis, *xs[1]) and _within(y.inputs[1], xs[0][axis])
         case t.Segment(_, axis):
             return xs[0] == _with(shape, axis, *xs[1]) and _within(y.inputs[1], shape[axis])
-        case t.Add() | t.Multiply():
+        case t.Add() | t.Multiply() | t.Select():
             ranked = [x for x in xs if x]
             reached = all(any(x[k] == size for x in ranked) for k, size in enumerate(shape))
-            return len(xs) == 2 and all(_broadcasts(x, shape) for x in ranked) and reached
+            count = 4 if isinstance(y.op, t.Select) else 2
+            return len(xs) == count and all(_broadcasts(x, shape) for x in ranked) and reached
         case t.Map(function):
             return xs == [shape] and function in {*functions.FUNCTIONS, *functions.FAMILIES}
         case t.Scale() | t.Variable():

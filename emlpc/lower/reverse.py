@@ -15,9 +15,9 @@ import numpy as np
 from emlpc.ir import build, functions
 from emlpc.ir import tensors as t
 from emlpc.ir.build import Formula
+from emlpc.ir.graphs import downstream, in_order
 from emlpc.ir.sizes import known, per_row, symbols
 from emlpc.ir.tensors import DType, Tensor
-from emlpc.ir.typed import in_order
 from emlpc.lower import windows
 
 
@@ -25,41 +25,38 @@ def gradients(y: Tensor, variables: Sequence[Tensor]) -> list[Tensor]:
     """Of the sum of `y`, by data or by weights. Samples do not mix, so each gets that of its own entry."""
     nodes = in_order([y])
     wanted = set(variables)
-    active = set(variables)  # all that depends on them
-    for node in nodes:
-        if node.dtype is DType.REAL and not active.isdisjoint(node.inputs):
-            active.add(node)
+    active = wanted | downstream(nodes, wanted.__contains__, lambda node: node.dtype is DType.REAL)
 
-    shares: dict[Tensor, list[Tensor]] = {y: [build.filled(1.0, y.shape)]} if y in active else {}
+    terms: dict[Tensor, list[Tensor]] = {y: [build.filled(1.0, y.shape)]} if y in active else {}
     found = {}
     for node in reversed(nodes):
-        if node not in shares:
+        if node not in terms:
             continue
-        cotangent = _sum(shares.pop(node))
+        cotangent = _sum(terms.pop(node))
         if node in wanted:
             found[node] = cotangent
         for k, source in enumerate(node.inputs):
-            if source in active and (share := _adjoint(node, k, cotangent)):
-                shares.setdefault(source, []).append(share)
+            if source in active and (term := _adjoint(node, k, cotangent)):
+                terms.setdefault(source, []).append(term)
     return [found.get(x) or build.filled(0.0, x.shape) for x in variables]
 
 
-def _sum(shares: list[Tensor]) -> Tensor:
-    """Padded shares that tile an axis, as those of neighbouring slices do, are joined and not added."""
-    padded = [(share.op, share) for share in shares if isinstance(share.op, t.Pad)]
+def _sum(terms: list[Tensor]) -> Tensor:
+    """Padded terms that tile an axis, as those of neighbouring slices do, are joined and not added."""
+    padded = [(term.op, term) for term in terms if isinstance(term.op, t.Pad)]
     padded.sort(key=lambda pair: pair[0].before)
     if padded and len({op.axis for op, _ in padded}) == 1:
         axis = padded[0][0].axis
-        size = known(shares[0].shape[axis])
+        size = known(terms[0].shape[axis])
         if all(size - a.after == b.before for (a, _), (b, _) in pairwise(padded)):
-            joined = build.concat([share.inputs[0] for _, share in padded], axis)
-            shares = [share for share in shares if not isinstance(share.op, t.Pad)]
-            shares.append(build.pad(joined, axis, padded[0][0].before, padded[-1][0].after))
-    return reduce(build.add, shares)
+            joined = build.concat([term.inputs[0] for _, term in padded], axis)
+            terms = [term for term in terms if not isinstance(term.op, t.Pad)]
+            terms.append(build.pad(joined, axis, padded[0][0].before, padded[-1][0].after))
+    return reduce(build.add, terms)
 
 
 def _adjoint(y: Tensor, k: int, g: Tensor) -> Tensor | None:
-    """Input k's share of y's cotangent `g`. None is zero."""
+    """What input k's cotangent gains from y's, `g`. None is zero."""
     x = y.inputs[k]
     match y.op:
         case t.Variable() | t.Reshape():
@@ -86,8 +83,13 @@ def _adjoint(y: Tensor, k: int, g: Tensor) -> Tensor | None:
         case t.Scale(factor):
             return build.scale(g, factor)
         case t.Map(function, exponent):
-            slope = functions.lookup(function, exponent).slope
-            return build.multiply(g, slope(Formula(x), Formula(y)).tensor) if slope else None
+            derivative = functions.lookup(function, exponent).derivative
+            return (Formula(g) * derivative(Formula(x), Formula(y))).tensor if derivative else None
+        case t.Select(relation):
+            if k < 2:
+                return None
+            taken, other = (g, build.constant(0.0)) if k == 2 else (build.constant(0.0), g)
+            return _unbroadcast(build.select(relation, y.inputs[0], y.inputs[1], taken, other), x)
         case t.Einsum(spec):
             *sides, result = t.letters(spec)
             return build.einsum(f"{sides[1 - k]},{result}->{sides[k]}", y.inputs[1 - k], g)

@@ -7,6 +7,7 @@ import pytest
 
 from emlpc.ir import build
 from emlpc.ir import tensors as t
+from emlpc.ir.build import Formula
 from emlpc.ir.functions import FUNCTIONS, lookup
 from emlpc.ir.interpreter import Interpreter, interpret
 from emlpc.ir.sizes import BATCH, Symbol, symbols
@@ -100,6 +101,18 @@ def test_gathers_and_reductions_have_their_values_and_two_derivatives(y, wanted)
         [y] = gradients(loss, [x])
         measured = central_difference(lambda at, loss=loss: value(loss, at).sum(), point, direction)
         assert np.sum(value(y, point) * direction[x.op.name]) == pytest.approx(measured, rel=1e-7)
+
+
+def test_a_selection_ignores_what_it_does_not_choose_in_value_and_derivative():
+    x, at = Formula(ON_NODES), {"on_nodes": np.array([[1.0, 2, np.nan], [-4, 0, 3]])}
+    first_row = Formula(build.part(ON_NODES, 0, 0, 1))
+    for chosen, wanted, derivative in [
+        ((x < 2).where(3 * x, 7), [[3, 7, 7], [-12, 0, 7]], [[3, 0, 0], [3, 3, 0]]),
+        ((x >= 2).where(first_row, -1), [[-1, 2, -1], [-1, -1, np.nan]], [[0, 1, 1], [0, 0, 0]]),
+        (x.equals(x).where(x / 2, 0), [[0.5, 1, 0], [-2, 0, 1.5]], [[0.5, 0.5, 0], [0.5, 0.5, 0.5]]),
+    ]:
+        np.testing.assert_array_equal(value(chosen.tensor, at), wanted)
+        np.testing.assert_array_equal(value(gradients(chosen.tensor, [ON_NODES])[0], at), derivative)
 
 
 def test_ties_share_the_derivative_of_a_maximum():
