@@ -1,20 +1,16 @@
 """The way through the compiler.
 
-text → typed graph → block graph → tensor program → JAX | PyTorch | ONNX | C
-       `typed_graph` `analyse`     `tensor_program` `emit`
+text → typed graph → block graph → tensor program → JAX | PyTorch | ONNX | C | LAMMPS
+       `typed_graph` `analyse`     `tensor_program` `package`
 
-`build` runs them all. Inside `with timed() as seconds`, each stage adds its time to that dict.
+`build` runs them all. The last two stages are a target's own: see `backends/target.py`.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from time import perf_counter
-from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from emlpc.algebra.matrices import Array
 from emlpc.diagnostics import CompileError, Diagnostic, Source
@@ -27,15 +23,13 @@ from emlpc.passes.reach import Reach
 from emlpc.passes.split import split
 from emlpc.passes.warn import warnings
 from emlpc.solve import spans_only
+from emlpc.system.timing import stage
 
 if TYPE_CHECKING:
-    from emlpc.backends.c.standalone import Library
+    from emlpc.backends.target import Package, Target
     from emlpc.ir.program import Program
 
 TARGETS = ("jax", "torch", "onnx", "c", "lammps")
-C_TARGETS = ("c", "lammps")
-
-_seconds: ContextVar[dict[str, float] | None] = ContextVar("seconds", default=None)
 
 
 @dataclass(frozen=True)
@@ -57,80 +51,63 @@ def build(
 def typed_graph(
     source: Source, *, model: str | None = None, defines: Mapping[str, object], include: Sequence[Path] = ()
 ) -> TypedGraph:
-    with _stage("parse and type-check"):
+    with stage("parse and type-check"):
         return elaborate(source, model=model, defines=defines, include=include)
 
 
 def analyse(typed: TypedGraph) -> Analysis:
-    with _stage("solve and split"):
+    with stage("solve and split"):
         whole = split(typed)
-    with _stage("prune"):
+    with stage("prune"):
         live, reach = prune(Reach(whole.graph, typed.group.tolerance))
         frozen = freeze(live, whole.fans)
-    with _stage("warn"):
+    with stage("warn"):
         return Analysis(whole.graph, frozen, tuple(warnings(typed, reach)))
+
+
+def target_named(name: str) -> "Target":
+    """Import a target. `check` stops short of this, and so never loads a backend."""
+    return import_module(f"emlpc.backends.{name}.target").TARGET
 
 
 def tensor_program(
     graph: BlockGraph, target: str = "jax", scalers: Mapping[str, Scaler] | None = None
 ) -> "Program":
-    from emlpc.lower.program import lower  # `check` stops short of this
+    from emlpc.lower.program import lower
 
-    with _stage("lower"):
-        return lower(graph, scalers, _printer(target).COSTS)
+    return lower(graph, scalers, target_named(target).lowering)
 
 
-def emit(
+def package(
     graph: BlockGraph,
     target: str = "jax",
     scalers: Mapping[str, Scaler] | None = None,
     trained: Mapping[str, Array] | None = None,
-    **options: bool,
-) -> dict[str, bytes]:
-    """The files of a target's package. `options` are the target's own, such as ONNX's `named`."""
-    if target in C_TARGETS:
-        return c_library(graph, target, scalers, trained).files
-    program = tensor_program(graph, target, scalers)
-    more = {"for_gpu": gpu_program(program, scalers)} if target == "jax" else {}
-    with _stage("print"):
-        return _printer(target).emit(program, trained, **options, **more)
+    **options: Any,
+) -> "Package":
+    """Lower and print a model. `options` are the other fields of a `Build`."""
+    from emlpc.backends.target import Build
+
+    with stage("print"):
+        return target_named(target).emit(Build(graph, scalers or {}, trained, **options))
 
 
-def c_library(
-    graph: BlockGraph,
-    target: str = "c",
-    scalers: Mapping[str, Scaler] | None = None,
-    trained: Mapping[str, Array] | None = None,
-    name: str = "model",
-    dtype: str = "float32",
-) -> "Library":
-    """The files of one of `C_TARGETS`, and the memory that they need. Each lowers the graph for itself."""
+def emit(graph: BlockGraph, *args: Any, **options: Any) -> dict[str, bytes]:
+    """Return only the files of `package(graph, ...)`."""
+    return package(graph, *args, **options).files
+
+
+def c_library(graph, target="c", scalers=None, trained=None, name="model", dtype="float32"):
+    """Until its callers use `package`."""
     module = "c.standalone" if target == "c" else "lammps.potential"
-    with _stage("lower and print"):
-        return import_module(f"emlpc.backends.{module}").library(graph, scalers, trained, name, dtype)
+    return import_module(f"emlpc.backends.{module}").library(graph, scalers, trained, name, dtype)
 
 
-def gpu_program(program: "Program", scalers: Mapping[str, Scaler] | None = None) -> "Program":
-    """The JAX package's second program: the same blocks, already narrowed, lowered by a GPU's costs."""
-    from emlpc.lower.program import lower
+def jax_package(graph, scalers=None):
+    """Until its callers use `backends.jax.in_memory`."""
+    from emlpc.backends.jax.in_memory import jax_package
 
-    with _stage("lower for GPUs"):
-        return lower(program.graph, scalers, replace(_printer("jax").GPU_COSTS, narrow=False))
-
-
-def jax_package(graph: BlockGraph, scalers: Mapping[str, Scaler] | None = None) -> ModuleType:
-    """The JAX package, imported from memory. Its form for GPUs is compiled only if it is ever needed."""
-    from emlpc.backends.loader import add_gpu_form, import_package
-
-    printer, program = _printer("jax"), tensor_program(graph, "jax", scalers)
-    package = import_package(printer.emit(program))
-    add_gpu_form(package, lambda: printer.emit(gpu_program(program, scalers)))
-    return package
-
-
-def _printer(target: str) -> ModuleType:
-    """Each has `COSTS` and `emit`."""
-    return import_module(f"emlpc.backends.{target}.printer")
+    return jax_package(graph, scalers)
 
 
 def check(
@@ -152,22 +129,3 @@ def findings(typed: TypedGraph) -> tuple[Diagnostic, ...]:
             return analyse(typed).warnings
     except CompileError as error:
         return error.diagnostics
-
-
-@contextmanager
-def timed() -> Iterator[dict[str, float]]:
-    """The seconds that each stage takes within the block."""
-    seconds: dict[str, float] = {}
-    token = _seconds.set(seconds)
-    try:
-        yield seconds
-    finally:
-        _seconds.reset(token)
-
-
-@contextmanager
-def _stage(name: str) -> Iterator[None]:
-    start = perf_counter()
-    yield
-    if (seconds := _seconds.get()) is not None:
-        seconds[name] = seconds.get(name, 0.0) + perf_counter() - start

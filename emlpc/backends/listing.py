@@ -308,12 +308,12 @@ class Function:
                 text = self.dialect.call(tensor.op, tensor, [self.operand(x, _ATOM) for x in xs])
             case t.Pad() | t.Concat() | t.Segment() | t.Map() | t.Einsum() | t.Convolve() | t.Correlate():
                 text = self.dialect.call(tensor.op, tensor, [self.operand(x, _SUM) for x in xs])
-            case t.Coupling(coefficients, spec) if self.program.for_gpu:
+            case t.Coupling(coefficients, spec):  # only the form for GPUs keeps any
                 own, *_, result = t.letters(spec)
                 operands = ", ".join(map(self.operand, xs))
                 table = f"run.constants[{self._constant(coefficients)}]"
                 text = f"couple({table}, {operands}, {result.index(own[0])})"
-            case t.Coupling() | t.Variable():
+            case t.Variable():
                 raise AssertionError(f"lowering leaves no {tensor.op}")
             case _:
                 assert_never(tensor.op)

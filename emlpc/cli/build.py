@@ -2,20 +2,16 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Mapping
 from os.path import abspath
 from pathlib import Path
 
 from emlpc import pipeline
-from emlpc.algebra.matrices import Array
 from emlpc.backends.package import package_name
 from emlpc.cli.options import add_json_flag, add_source_flags, print_json
 from emlpc.cli.outputs import add_outputs_flag, chosen_outputs
 from emlpc.cli.reading import read_model
-from emlpc.model import Model
 from emlpc.system.folders import write_package
-
-_KIM_LIBRARY = "libkim-api-portable-model.so"  # which the Makefile of the LAMMPS target makes
+from emlpc.system.timing import timed
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -31,19 +27,22 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    if args.named and args.target != "onnx":
-        args.parser.error("--named is for --target onnx; the other targets take a dict as it is")
-    if args.dtype and args.target not in pipeline.C_TARGETS:
-        args.parser.error("--dtype is for --target c and --target lammps")
-    with pipeline.timed() as seconds:
+    target = pipeline.target_named(args.target)
+    options = {option: value for option in ("named", "dtype") if (value := getattr(args, option))}
+    for option in sorted(options.keys() - target.options):
+        takers = (name for name in pipeline.TARGETS if option in pipeline.target_named(name).options)
+        args.parser.error(f"--{option} is for {' and '.join(f'--target {name}' for name in takers)}")
+    with timed() as seconds:
         model, trained = read_model(args)
         model = chosen_outputs(model, args)
         folder = args.output or Path("build", package_name(model.name))
-        files, memory = _built(model, trained, folder, args)
+        network, name = model.network, Path(abspath(folder)).name
+        built = pipeline.package(network.graph, args.target, network.scalers, trained, name=name, **options)
+    files, memory = built.files, built.memory
     if args.timings:
         print(*(f"{stage}: {time:.3f} s" for stage, time in seconds.items()), sep="\n", file=sys.stderr)
-    write_package(folder, files, [_KIM_LIBRARY] if args.target == "lammps" else [])
-    if trained is None and args.target in ("onnx", *pipeline.C_TARGETS):
+    write_package(folder, files, target.made_by_user)
+    if trained is None and target.holds_weights:
         note = f"{next(iter(files))} holds initial, untrained weights; build a checkpoint for trained ones"
         print(f"note: {note}", file=sys.stderr)
     if args.json:
@@ -53,20 +52,6 @@ def run(args: Namespace) -> int:
         print(_about_memory(**memory), file=sys.stderr)
     print(folder)
     return 0
-
-
-def _built(
-    model: Model, trained: Mapping[str, Array] | None, folder: Path, args: Namespace
-) -> tuple[dict[str, bytes], dict[str, int | None]]:
-    """The files; and for the C target, the memory that they need."""
-    graph, scalers = model.network.graph, model.network.scalers
-    if args.target not in pipeline.C_TARGETS:
-        options = {"named": True} if args.named else {}
-        return pipeline.emit(graph, args.target, scalers, trained, **options), {}
-    name = Path(abspath(folder)).name
-    built = pipeline.c_library(graph, args.target, scalers, trained, name, args.dtype or "float32")
-    memory = {"constant_bytes": built.constant_bytes, "workspace_bytes": built.workspace_bytes}
-    return built.files, memory if args.target == "c" else {}
 
 
 def _about_memory(constant_bytes: int | None, workspace_bytes: int | None) -> str:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from math import inf
 
 from emlpc.ir.bases import Stencil
 from emlpc.ir.blocks import BlockGraph, Linear, Shape
@@ -14,27 +13,28 @@ from emlpc.lower.named import Axis
 
 @dataclass(frozen=True)
 class Costs:
-    """Costs in units of one multiply-add inside a large matrix product. The defaults suit XLA on a CPU."""
+    """A target's prices, in multiply-adds inside a large matrix product. The defaults suit XLA on a CPU."""
 
-    machine: Machine = XLA_CPU  # the costs by which each single product is planned
     batch: int = NOMINAL_SIZE  # the samples over which work on the weights alone is spread
-    fixed_weights: bool = False  # whether kernels are expanded beforehand, and so cost nothing
+    weight_work: float = 1.0  # a factor on that work; 0 where it is done once, beforehand
     element: float = 20.0  # reading or writing one number
     operation: float = 1e6  # starting one kernel
     gather: float = 100.0  # placing one weight by index, and adding up its gradient
     many_sites: int = 32  # from here on, a site axis is long enough to vectorise along
+    tiled_from: float = 64  # padded edges lie in tiles if that saves making this many numbers on each
+
+    # Until every caller passes a `Lowering`:
+    machine: Machine = XLA_CPU
+    fixed_weights: bool = False
     batch_last: bool = True
-    pads: bool = False  # whether batches with sets have padding rows
-    tiled_from: float = inf  # edges lie in tiles if that saves making this many numbers on each
-    expand_couplings: bool = True  # for a backend that has no sparse product of its own
-    fold: bool = True  # two products in a row, into one, where the first widens its operand
-    merge: bool = False  # a layer's products with one operand, into one
-    narrow: bool = True  # hold only the live part of each fibre
-    gpu: bool = False  # the backend then spells some ops in another way
-    pack: bool = False  # a layer's small blocks, side by side in one array, where that saves kernels
-    tables: bool = False  # interpolate the costly functions of one number of an edge
-    quick_tables: bool = False  # without tables of their derivatives
-    attend_by_pairs: bool = False  # for a backend whose tensors have at most one symbolic axis
+    pads: bool = False
+    expand_couplings: bool = True
+    fold: bool = True
+    merge: bool = False
+    narrow: bool = True
+    tables: bool = False
+    quick_tables: bool = False
+    attend_by_pairs: bool = False
 
 
 @dataclass(frozen=True)
@@ -71,14 +71,19 @@ class Layout:
     many: int
 
     @staticmethod
-    def choose(graph: BlockGraph, costs: Costs) -> "Layout":
-        terms = (term for block in graph.blocks if isinstance(block.op, Linear) for term in block.op.terms)
-        convolves = any(isinstance(factor, Stencil) for term in terms for factor in term.basis)
+    def batch_first(graph: BlockGraph, costs: Costs) -> "Layout":
+        """Store the channels last, in any model."""
         if graph.sets and all(isinstance(one, Lattice) for one in graph.sets.values()):
             return Layout(copy=2, few_sites=3, fibre=1, batch_rank=0, many_sites=3, many=costs.many_sites)
-        if costs.batch_last and not convolves and not graph.sets:
-            return Layout(0, 1, 2, 3, 4, costs.many_sites)
         return Layout(4, 2, 3, 0, 1, costs.many_sites)
+
+    @staticmethod
+    def batch_last(graph: BlockGraph, costs: Costs) -> "Layout":
+        """Store the batch last, unless the model has convolutions or sets."""
+        terms = (term for block in graph.blocks if isinstance(block.op, Linear) for term in block.op.terms)
+        if graph.sets or any(isinstance(factor, Stencil) for term in terms for factor in term.basis):
+            return Layout.batch_first(graph, costs)
+        return Layout(0, 1, 2, 3, 4, costs.many_sites)
 
     @property
     def batch(self) -> Axis:

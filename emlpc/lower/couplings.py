@@ -1,10 +1,11 @@
 """Products of two blocks.
 
 `lower_couple` turns a block into an einsum or, if it has Clebsch–Gordan coefficients, one `Coupling` op.
-`expanded_couplings` later rewrites each such op, derivatives included, in the form that a backend prefers.
+`expand_couplings` later rewrites each such op, derivatives included, in the form that a backend prefers.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from string import ascii_uppercase
 
 import numpy as np
@@ -13,13 +14,14 @@ from emlpc.algebra.matrices import Array
 from emlpc.ir import blocks, build
 from emlpc.ir import tensors as t
 from emlpc.ir.blocks import Block, Labels
-from emlpc.ir.program import Statement
+from emlpc.ir.program import Program
 from emlpc.ir.sizes import Symbol, estimate
 from emlpc.ir.tensors import Tensor
 from emlpc.lower import factors, named
-from emlpc.lower.contractions import Contraction, plan_coupling
+from emlpc.lower.contractions import NOMINAL_SIZE, XLA_CPU, Contraction, Machine, plan_coupling
 from emlpc.lower.costs import BlockAxes, Costs, Layout
 from emlpc.lower.named import Axis, Named, size_of
+from emlpc.lower.schedule import rewritten
 
 
 def lower_couple(block: Block, xs: Sequence[Named], layout: Layout) -> Named:
@@ -61,29 +63,37 @@ def _groups(labels: Labels, axes: BlockAxes) -> list[tuple[tuple[str, ...], Axis
     return list(zip(names, axes.all, strict=True))
 
 
-def expanded_couplings(
-    statements: Sequence[Statement], costs: Costs, ways: dict[int, set[str]]
-) -> dict[Tensor, Tensor]:
-    """A replacement for each `Coupling`. A word on its form is added to its layer's `ways`."""
-    found = {}
-    for statement in statements:
+def expand_couplings(program: Program, costs: Costs, machine: Machine = XLA_CPU) -> Program:
+    """Replace each `Coupling` by the form that suits the machine, and name it among its layer's ways."""
+    found, ways = {}, dict(program.ways)
+    for statement in program.statements:
         if isinstance(statement.tensor.op, t.Coupling):
-            product = _Product(statement.tensor)
-            match product.plan(costs):
-                case "written out":
-                    y, word = product.unrolled(), "unrolled"
-                case "batched":
-                    y, word = product.batched(), "batched"
-                case "factored":
-                    y, word = product.factored(), "factored"
-                case way:
-                    y, word = product.by_matrices(left_first=way == "left first"), "einsum"
-            found[statement.tensor] = y.full(product.result)
-            ways.setdefault(statement.layer, set()).add(word)
-    return found
+            found[statement.tensor], word = expanded(statement.tensor, costs.batch, machine)
+            ways[statement.layer] = tuple(sorted({*ways.get(statement.layer, ()), word}))
+    return rewritten(replace(program, ways=ways), found)
 
 
-class _Product:
+def expanded(z: Tensor, batch: int = NOMINAL_SIZE, machine: Machine = XLA_CPU) -> tuple[Tensor, str]:
+    """Return a tensor that equals the coupling z, and a word for its form."""
+    coupling = _Coupling(z)
+    match coupling.plan(batch, machine):
+        case "written out":
+            y, word = coupling.unrolled(), "unrolled"
+        case "batched":
+            y, word = coupling.batched(), "batched"
+        case "factored":
+            y, word = coupling.factored(), "factored"
+        case way:
+            y, word = coupling.by_matrices(left_first=way == "left first"), "einsum"
+    return y.full(coupling.result), word
+
+
+def expanded_couplings(statements, costs, ways):
+    """Until its last caller uses `expanded`."""
+    return {s.tensor: expanded(s.tensor)[0] for s in statements}
+
+
+class _Coupling:
     """z[out] = Σ C[out, left, right] · x[left] · y[right], where each index may be several axes, or none."""
 
     def __init__(self, z: Tensor) -> None:
@@ -102,9 +112,9 @@ class _Product:
         self.coefficients = op.coefficients.array.transpose([own.index(k) for part in indices for k in part])
         self.coefficients = self.coefficients.reshape(size_of(self.out), size_of(self.left), -1)
 
-    def plan(self, costs: Costs) -> str:
+    def plan(self, batch: int, machine: Machine) -> str:
         own, first, second, result = t.letters(self.spec)
-        sizes = {k: estimate([axis.size], costs.batch) for k, axis in self.axes.items()}
+        sizes = {k: estimate([axis.size], batch) for k, axis in self.axes.items()}
         run_time = frozenset(k for k, axis in self.axes.items() if isinstance(axis.size, Symbol))
         nonzeros = int(np.count_nonzero(self.coefficients))
         on_left = _multiple_of_identity(self.coefficients.swapaxes(1, 2)) != 0
@@ -112,7 +122,7 @@ class _Product:
         contraction = Contraction(first, second, result, sizes, run_time)
         terms = factors.count_terms(self.coefficients)
         table = max(_table_size(np.moveaxis(self.coefficients, axis, 0)) for axis in range(3))
-        return plan_coupling(contraction, own, nonzeros, (on_left, on_right), costs.machine, terms, table)
+        return plan_coupling(contraction, own, nonzeros, (on_left, on_right), machine, terms, table)
 
     def unrolled(self) -> Named:
         """A multiplication for each non-zero coefficient."""

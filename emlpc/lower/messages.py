@@ -22,6 +22,7 @@ from emlpc.lower.costs import Costs, Layout
 from emlpc.lower.couplings import lower_couple
 from emlpc.lower.named import Axis, Named
 from emlpc.lower.sets import Rows
+from emlpc.lower.visitor import BlockRule, Visitor
 
 
 @dataclass(frozen=True)
@@ -36,17 +37,31 @@ class Message:
     strengths: tuple[tuple[Block, int], ...] = ()
 
 
-def tiled_sets(graph: BlockGraph, costs: Costs) -> frozenset[str]:
-    """The sets of edges that are worth the spare slots of tiles, for what their sums then never make."""
+def padded_rows(graph: BlockGraph, layout: Layout, costs: Costs) -> Rows:
+    """Batches are padded. Edges lie in tiles if the messages that this saves pay for the spare slots."""
     unmade = dict.fromkeys((name for name, one in graph.sets.items() if isinstance(one, sets.Edges)), 0)
     for block in graph.blocks:
         if isinstance(block.op, blocks.Pool) and block.op.how != "max" and block.op.per in unmade:
             cores = [message.core for message in _messages(block.inputs[0])]
             unmade[block.op.per] += sum(core.shape.size for core in cores if _wide_side(core) is not None)
-    return frozenset(name for name, size in unmade.items() if size >= costs.tiled_from)
+    tiled = frozenset(name for name, size in unmade.items() if size >= costs.tiled_from)
+    return Rows(graph.sets, layout, pads=True, tiled=tiled)
 
 
-def sum_in_tiles(block: Block, name: str, values: Mapping[Block, Named], rows: Rows, costs: Costs) -> Named:
+def sums_in_tiles(visitor: Visitor, joined: bool = False) -> BlockRule:
+    """The rule for a sum or a mean over tiled edges. If `joined`, one scatter serves all of its parts."""
+
+    def rule(block: Block) -> Named | None:
+        op, rows = block.op, visitor.rows
+        if not isinstance(op, blocks.Pool) or op.how == "max" or op.per not in rows.tiled:
+            return None
+        total = _sum_in_tiles(block.inputs[0], op.per, visitor.values, rows, joined)
+        return total if op.how == "sum" else rows.averaged(total, op.per)
+
+    return rule
+
+
+def _sum_in_tiles(block: Block, name: str, values: Mapping[Block, Named], rows: Rows, joined: bool) -> Named:
     """The sum of a block per the tiled set `name`, over each target's edges."""
     layout = rows.layout
     copy = layout.axes(block.shape).copy
@@ -62,7 +77,7 @@ def sum_in_tiles(block: Block, name: str, values: Mapping[Block, Named], rows: R
             chosen = range(start, start + message.core.shape.copies)
             wide = named.multiply(wide, values[strength].taken(every, chosen, own))
         parts.append((rows.in_each_tile(narrow, wide, inner, name), message.factor, own))
-    if costs.gpu:  # one scatter serves all
+    if joined:
         return rows.pool_tiles(
             named.concat([(x.scaled(factor), own) for x, factor, own in parts], copy), name
         )

@@ -1,4 +1,4 @@
-"""Regrouping the products of weights with data. Each rule gives replacements for `schedule.rewritten`."""
+"""Two passes that regroup the products of weights with data."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,14 +6,16 @@ from string import ascii_lowercase
 
 from emlpc.ir import build
 from emlpc.ir import tensors as t
-from emlpc.ir.program import Statement
+from emlpc.ir.program import Program
 from emlpc.ir.sizes import estimate, known, per_row, symbols
 from emlpc.ir.tensors import Tensor
 from emlpc.lower.costs import Costs
+from emlpc.lower.schedule import rewritten
 
 
-def folded_products(statements: Sequence[Statement], costs: Costs) -> dict[Tensor, Tensor]:
-    """W(Ux + b) as (WU)x + Wb, where x is so much narrower than Ux that this pays."""
+def fold_products(program: Program, costs: Costs) -> Program:
+    """Compute W(Ux + b) as (WU)x + Wb, where x is so much narrower than Ux that this pays."""
+    statements = program.statements
     readers: dict[tuple[Tensor, int], list[Tensor]] = {}
     for s in statements:
         if (axis := _mixed_axis(s.tensor)) is not None:
@@ -31,14 +33,14 @@ def folded_products(statements: Sequence[Statement], costs: Costs) -> dict[Tenso
         # U is (few, many). Folding a reader saves work on each row, and costs the product WU.
         few, many = map(known, first.inputs[0].shape)
         rows = estimate(wide.shape, costs.batch) / many
-        per_output = rows * (many - few) - (0 if costs.fixed_weights else few * many)
+        per_output = rows * (many - few) - costs.weight_work * few * many
         gains = {y: per_row(y.inputs[0].shape[1:]) * per_output - costs.operation for y in ys}
         # If every reader is folded, Ux is never made. That may pay for those that lose.
         unmade = rows * many * (few + costs.element * (1 + len(ys)))
         losses = sum(min(gain, 0) for gain in gains.values())
         every = uses[wide] == len(ys) and few < many and unmade + losses > 0
         found |= {y: _folded(y, first, bias, axis) for y in ys if every or gains[y] > 0}
-    return found
+    return rewritten(program, found)
 
 
 def _folded(y: Tensor, first: Tensor, bias: Sequence[Tensor], axis: int) -> Tensor:
@@ -50,10 +52,10 @@ def _folded(y: Tensor, first: Tensor, bias: Sequence[Tensor], axis: int) -> Tens
     return build.reshape(result, y.shape)
 
 
-def merged_products(statements: Sequence[Statement]) -> dict[Tensor, Tensor]:
-    """For each of a layer's products with one operand, a slice of one wider product."""
+def merge_products(program: Program, costs: Costs) -> Program:
+    """Compute a layer's products with one operand as slices of one wider product."""
     groups: dict[tuple[int, Tensor, int], list[Tensor]] = {}
-    for s in statements:
+    for s in program.statements:
         if (axis := _mixed_axis(s.tensor)) is not None:
             groups.setdefault((s.layer, s.tensor.inputs[1], axis), []).append(s.tensor)
     found = {}
@@ -65,7 +67,7 @@ def merged_products(statements: Sequence[Statement]) -> dict[Tensor, Tensor]:
                 stop = start + known(_matrix(y).shape[1])
                 found[y] = build.reshape(build.part(whole, axis, start, stop), y.shape)
                 start = stop
-    return found
+    return rewritten(program, found)
 
 
 def _mixed_axis(y: Tensor) -> int | None:

@@ -4,8 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from emlpc.backends.jax import printer as jax_printer
-from emlpc.backends.loader import import_package
+from emlpc.backends.jax import target
 from emlpc.ir import tensors as t
 from emlpc.ir.interpreter import interpret
 from emlpc.ir.sizes import BATCH
@@ -17,7 +16,7 @@ from tests.compiler.random_programs import GROUPS, random_program, random_progra
 from tests.compiler.test_lowerings import LAYERS, LOWERINGS, with_its_gradient
 from tests.compiler.with_sets import SetCase
 
-GPU = vars(jax_printer.GPU_COSTS)
+GPU = {"lowering": target.GPU}
 WITH_EDGES = test_sets.MODELS | test_tiles.MODELS
 
 
@@ -106,7 +105,7 @@ class InChunks(SetCase):
     """Its package runs every batch in stages, and every stage in several chunks."""
 
     def emitted(self, **costs):
-        package = import_package(jax_printer.emit(self.program(**costs)))
+        package = self.package(**costs)
         limits = package.in_chunks.__globals__
         limits["_MOST_AT_ONCE"] = 0
         in_chunks, self.stages = package.in_chunks, 0

@@ -5,10 +5,8 @@ from typing import get_args
 import numpy as np
 import pytest
 
-from emlpc.backends.onnx import printer as onnx_printer
-from emlpc.backends.torch import printer as torch_printer
+from emlpc import pipeline
 from emlpc.ir import tensors as tensor
-from emlpc.lower.program import lower
 from tests.targets.c_programs import CProgram
 from tests.targets.cases import EVERY, case, flat, relative
 from tests.targets.programs import MODELS, SOURCES
@@ -62,12 +60,12 @@ def test_c_compiles_without_warnings_and_agrees_with_jax_row_by_row_and_in_tiles
     assert c.error(program(np.tile(c.x, (7, 1)))[-5:]) < 1e-5
 
 
-@pytest.mark.parametrize("printer", [torch_printer, onnx_printer], ids=["torch", "onnx"])
-def test_the_small_programs_hold_every_op(printer):
+@pytest.mark.parametrize("target", ["torch", "onnx"])
+def test_the_small_programs_hold_every_op(target):
     ops = [
         s.tensor.op
         for name in SOURCES
-        for s in lower(case(name).model.network.graph, None, printer.COSTS).statements
+        for s in pipeline.tensor_program(case(name).model.network.graph, target).statements
     ]
     assert {type(op) for op in ops} == set(get_args(tensor.TensorOp)) - {tensor.Variable, tensor.Coupling}
     assert {tensor.Convolve(True), tensor.Convolve(False), tensor.Map("step"), tensor.Map("sign")} <= set(ops)

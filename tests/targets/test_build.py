@@ -17,6 +17,7 @@ from emlpc.cli.main import main
 from emlpc.ir.blocks import Scaler
 from emlpc.model import with_network
 from emlpc.syntax import read_source
+from emlpc.system.timing import timed
 from tests.targets.cases import case, imported, relative
 from tests.targets.programs import EXAMPLES
 
@@ -127,10 +128,10 @@ sys.exit(main())
 
 
 def test_the_pipeline_runs_a_whole_compile_and_times_its_stages(tmp_path, capsys):
-    with pipeline.timed() as seconds:
+    with timed() as seconds:
         files = pipeline.build(read_source(POLICY))
     analysis = ["parse and type-check", "solve and split", "prune", "warn"]
-    assert list(seconds) == [*analysis, "lower", "lower for GPUs", "print"]
+    assert list(seconds) == [*analysis, "lower", "print"]
     assert main(["build", str(POLICY), "-o", str(tmp_path / "policy"), "--timings"]) == 0
     assert [line.partition(":")[0] for line in capsys.readouterr().err.splitlines()] == list(seconds)
     assert files["__init__.py"] == (tmp_path / "policy" / "__init__.py").read_bytes()

@@ -15,6 +15,7 @@ import emlpc
 from emlpc import pipeline
 from emlpc.backends.jax import couplings as jax_couplings
 from emlpc.backends.jax import gathers as jax_gathers
+from emlpc.backends.jax import in_memory
 from emlpc.backends.jax import platforms as jax_platforms
 from emlpc.backends.loader import import_package
 from emlpc.system.folders import write_package
@@ -82,8 +83,8 @@ DENSE, ROWS = "tensor<25x21xf", RNG.normal(size=(4, 24))
 
 
 def test_the_form_for_gpus_is_compiled_only_when_code_is_lowered_for_one(monkeypatch):
-    made, gpu_program = [], pipeline.gpu_program
-    monkeypatch.setattr(pipeline, "gpu_program", lambda *args: made.append(args) or gpu_program(*args))
+    made, gpu_program = [], in_memory.gpu_program
+    monkeypatch.setattr(in_memory, "gpu_program", lambda *args: made.append(args) or gpu_program(*args))
     model = emlpc.compile_source(LAYER)
     params = model.init(KEY)
     step = jax.jit(jax.grad(lambda params, x: model.apply(params, x).sum())).trace(params, ROWS)

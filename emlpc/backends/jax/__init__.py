@@ -1,1 +1,1 @@
-"""The JAX target. Start at `printer.py`."""
+"""The JAX target. Start at `target.py`."""

@@ -1,4 +1,4 @@
-"""The JAX target: a package that imports only jax and numpy."""
+"""Printing a tensor program as JAX code, in the dialect for CPUs or in the one for GPUs."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -12,31 +12,17 @@ from emlpc.algebra.matrices import Array
 from emlpc.backends.interface import interface_of
 from emlpc.backends.jax.stages import staged_listing
 from emlpc.backends.listing import DialectOp, Listing, axes_text, kept_shape, listing, size_text
-from emlpc.backends.package import archive, python_package, resource, title
+from emlpc.backends.package import archive, python_package, resource, self_contained, title
 from emlpc.ir import functions
 from emlpc.ir import tensors as t
-from emlpc.ir.program import Program
+from emlpc.ir.blocks import BlockGraph
+from emlpc.ir.program import Program, Statement
 from emlpc.ir.sets import Edges
 from emlpc.ir.sizes import Symbol, symbols
 from emlpc.ir.tensors import Tensor
-from emlpc.lower.contractions import XLA_GPU
-from emlpc.lower.costs import Costs
+from emlpc.ir.typed import in_order
 
-COSTS = Costs(pads=True, tiled_from=64)
-
-# An H100 does about 25 million multiply-adds in float32 in a microsecond. It takes nearly 2 µs for the
-# smallest kernel, and moves a number to or from memory in the time of 30 multiply-adds.
-GPU_COSTS = Costs(
-    machine=XLA_GPU,
-    batch=512,
-    element=30,
-    operation=4.5e7,
-    pads=True,
-    tiled_from=64,
-    fold=False,
-    gpu=True,
-    pack=True,
-)
+_NO_MODEL = BlockGraph("", "", {}, {}, {}, (), {})
 
 _BATCH = '''
 
@@ -62,21 +48,25 @@ def trained(dtype=jnp.float32):
 '''
 
 
-def emit(
-    program: Program, trained: Mapping[str, Array] | None = None, for_gpu: Program | None = None
+def files(
+    program: Program,
+    trained: Mapping[str, Array] | None = None,
+    dialect: "CpuDialect | None" = None,
+    second: Program | None = None,
 ) -> dict[str, bytes]:
-    """The package's files. Without the model's program `for_gpu`, the first serves every device."""
-    code, batch = _listing(program), _BATCH if interface_of(program.graph).sets else ""
-    fields = _fields(program) | {
+    """Print a package. Without the model's `second` program, for GPUs, the first serves every device."""
+    code, fields = (dialect or CpuDialect()).form(program)
+    batch = _BATCH if interface_of(program.graph).sets else ""
+    fields |= {
         "trained": "" if trained is None else _TRAINED,
         "batch": batch,
         "with_sets": str(bool(batch)),
-        "gpu_form": "_gpu.form" if for_gpu else "None",
+        "gpu_form": "_gpu.form" if second else "None",
     }
-    if for_gpu is None:
+    if second is None:
         return python_package("jax", program.graph, code, trained, None, **fields)
-    gpu_code = _listing(for_gpu)
-    gpu_fields = _fields(for_gpu) | {"title": title(program.graph), "functions": gpu_code.functions}
+    gpu_code, gpu_fields = GpuDialect().form(second)
+    gpu_fields |= {"title": title(program.graph), "functions": gpu_code.functions}
     gpu_source = Template(resource("jax/gpu_form.py.in")).substitute(gpu_fields)
     fields["modules"] = f"from . import _gpu\n{fields['modules']}"
     contents = python_package("jax", program.graph, code, trained, {"_gpu.py": gpu_source}, **fields)
@@ -84,43 +74,33 @@ def emit(
     return contents | {"gpu_constants.npz": archive(small)}
 
 
-def _listing(program: Program) -> Listing:
-    if not _has_stages(program):
-        return listing(program, _JaxOnGpu() if program.for_gpu else _Jax())
-    constants: dict[t.Data, str] = {}
-    staged = staged_listing(program, _JaxOnGpu(), constants)
-    at_once = listing(program, _JaxOnGpu(), constants)
-    return replace(at_once, functions=f"{at_once.functions}\n\n\n{staged}")
+def function_files(results: Mapping[str, Tensor]) -> dict[str, bytes]:
+    """Print a package whose `function` computes these tensors, which belong to no model."""
+    tensors = in_order(results.values())
+    code, fields = CpuDialect().form(Program(_NO_MODEL, tuple(Statement(y, 0) for y in tensors), results, {}))
+    arguments = [(x, x.op.name) for x in tensors if isinstance(x.op, t.Argument)]
+    places = {n.name: (name, x.shape.index(n)) for x, name in arguments for n in symbols(x.shape)}
+    text = Template(resource("jax/function.py.in")).substitute(
+        fields, functions=code.functions, places=places
+    )
+    sources = {"__init__.py": text, "_runtime.py": resource("jax/runtime.py")}
+    return self_contained(sources) | {"constants.npz": archive(code.constants)}
 
 
-def _has_stages(program: Program) -> bool:
-    """A GPU has little memory, and a set of edges can have any size."""
-    return program.for_gpu and any(isinstance(one, Edges) for one in program.graph.sets.values())
-
-
-def _fields(program: Program) -> dict[str, str]:
-    """What the templates of both forms need."""
-    einsum = "fused_einsum" if program.for_gpu else "einsum"
-    modules = ["from . import _runtime as rt", f"from emlpc.backends.jax.products import {einsum}, stored"]
-    network = "_network"
-    if program.for_gpu:
-        modules.append("from emlpc.backends.jax.couplings import couple")
-        modules.append("from emlpc.backends.jax.gathers import end_to_end, pick, place")
-    if _has_stages(program):
-        modules.append("from emlpc.backends.jax.chunks import by_size, in_chunks")
-        network = "by_size(_network, _network_in_stages, _numbers)"
-    tiled = f", {found!r}" if (found := tiled_sets(program)) else ""
-    return {"modules": "\n".join(modules), "network": network, "tiled": tiled}
-
-
-def tiled_sets(program: Program) -> list[tuple[str, str, str, bool]]:
-    """Each set of edges that the program holds in tiles, the sets at its ends, and `for_gpu`."""
+def tiled_sets(program: Program) -> list[tuple[str, str, str]]:
+    """Each set of edges that the program holds in tiles, and the sets at its ends."""
     sizes = {size for statement in program.statements for size in statement.tensor.shape}
     return [
-        (name, edges.source, edges.target, program.for_gpu)
+        (name, edges.source, edges.target)
         for name, edges in program.graph.sets.items()
         if isinstance(edges, Edges) and Symbol(f"{name}.tile") in sizes
     ]
+
+
+def _fields(program: Program, imports: Sequence[str], network: str, gpu: bool) -> dict[str, str]:
+    modules = ["from . import _runtime as rt", *(f"from emlpc.backends.{line}" for line in imports)]
+    tiled = [(*names, gpu) for names in tiled_sets(program)]
+    return {"modules": "\n".join(modules), "network": network, "tiled": f", {tiled!r}" if tiled else ""}
 
 
 def _is_one_product_a_tile(einsum: Tensor) -> bool:
@@ -129,7 +109,12 @@ def _is_one_product_a_tile(einsum: Tensor) -> bool:
     return sorted(map(len, places)) == [1, 2, 2]
 
 
-class _Jax:
+class CpuDialect:
+    def form(self, program: Program) -> tuple[Listing, dict[str, str]]:
+        """Return the program's code, and the fields that it fills in a template."""
+        imports = ["jax.products import einsum, stored"]
+        return listing(program, self), _fields(program, imports, "_network", gpu=False)
+
     def split(self, x: str, sizes: Sequence[int], axis: int) -> str:
         return f"jnp.split({x}, {list(accumulate(sizes))[:-1]}, {axis})"
 
@@ -173,7 +158,23 @@ def _is_one_to_one(index: Tensor) -> bool:
     return fixed is not None and fixed.ndim == 1 and bool(np.bincount(fixed, minlength=1).max() == 1)
 
 
-class _JaxOnGpu(_Jax):
+class GpuDialect(CpuDialect):
+    def form(self, program: Program) -> tuple[Listing, dict[str, str]]:
+        """A GPU has little memory, and a set of edges can have any size. So those also run in stages."""
+        imports = [
+            "jax.products import fused_einsum, stored",
+            "jax.couplings import couple",
+            "jax.gathers import end_to_end, pick, place",
+        ]
+        if not any(isinstance(one, Edges) for one in program.graph.sets.values()):
+            return listing(program, self), _fields(program, imports, "_network", gpu=True)
+        constants: dict[t.Data, str] = {}
+        staged = staged_listing(program, self, constants)
+        at_once = listing(program, self, constants)
+        imports.append("jax.chunks import by_size, in_chunks")
+        fields = _fields(program, imports, "by_size(_network, _network_in_stages, _numbers)", gpu=True)
+        return replace(at_once, functions=f"{at_once.functions}\n\n\n{staged}"), fields
+
     def call(self, op: DialectOp, tensor: Tensor, args: Sequence[str]) -> str:
         match op:
             case t.Gather(axis) if tensor.inputs[1].value is not None and len(tensor.inputs[1].shape) == 1:

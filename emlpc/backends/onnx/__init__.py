@@ -1,1 +1,1 @@
-"""The ONNX target. Start at `printer.py`."""
+"""The ONNX target. Start at `target.py`."""

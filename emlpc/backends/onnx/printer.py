@@ -1,4 +1,4 @@
-"""The ONNX target: `model.onnx`, in float32. `ports.py` describes its inputs and outputs.
+"""Printing a tensor program as an ONNX graph. `ports.py` describes its inputs and outputs.
 
 Weights are stored under their own names. A runtime folds the work on them alone when it loads the file.
 """
@@ -16,29 +16,23 @@ from emlpc.backends.onnx.accuracy import hidden_activations
 from emlpc.backends.onnx.graph import DOUBLE, FLOAT, Graph
 from emlpc.backends.onnx.ports import FlatPorts, NamedPorts
 from emlpc.backends.onnx.rewrites import Flat, Fourier, from_flat, rewritten, wrapped
-from emlpc.backends.package import initial_weights, title
+from emlpc.backends.package import title
 from emlpc.backends.products import plan
+from emlpc.backends.target import Build
 from emlpc.ir import build
 from emlpc.ir import tensors as t
 from emlpc.ir.program import Program
 from emlpc.ir.sizes import BATCH, Size, Symbol, known, merged, per_row, symbols
 from emlpc.ir.tensors import Tensor
 from emlpc.lower.contractions import ONNX_RUNTIME
-from emlpc.lower.costs import Costs
 from emlpc.samples.ports import Port
 
-# With the batch first, weights are the right-hand factors, which runtimes pack once for all calls.
-COSTS = Costs(machine=ONNX_RUNTIME, batch_last=False, merge=True)
 
-
-def emit(
-    program: Program, trained: Mapping[str, Array] | None = None, named: bool = False
-) -> dict[str, bytes]:
-    """The package's one file. A model with sets has `named` inputs and outputs in any case."""
-    graph, interface = program.graph, interface_of(program.graph)
-    ports = (NamedPorts if named or interface.sets else FlatPorts)(Graph(), interface)
-    weights = initial_weights(graph) if trained is None else trained
-    printer = _Printer(program, weights, ports)
+def model_file(program: Program, request: Build) -> bytes:
+    """Return the serialised model. One with sets has named inputs and outputs in any case."""
+    graph, interface, trained = program.graph, interface_of(program.graph), request.trained
+    ports = (NamedPorts if request.named or interface.sets else FlatPorts)(Graph(), interface)
+    printer = _Printer(program, request.weights, ports)
     scopes = [*(layer.name for layer in graph.layers), "y"]
     for statement in program.statements:
         printer.graph.scope = scopes[statement.layer]
@@ -54,7 +48,7 @@ def emit(
         "weights": "initial" if trained is None else "trained",
         **{side: json.dumps([_about(*pair) for pair in listed.items()]) for side, listed in sides.items()},
     }
-    return {"model.onnx": printer.graph.serialised(graph.name, results, ports.inputs | ports.outputs, about)}
+    return printer.graph.serialised(graph.name, results, ports.inputs | ports.outputs, about)
 
 
 def _about(name: str, port: Port) -> dict[str, object]:
@@ -190,7 +184,7 @@ class _Printer:
         return _Value(self.graph.node(op, self.value(a).name, other), held)
 
     def _product(self, tensor: Tensor) -> _Value:
-        g, product = self.graph, plan(tensor, COSTS.machine)
+        g, product = self.graph, plan(tensor, ONNX_RUNTIME)
         a, b = (
             self._shaped(self.value(build.transpose(x, order)), shape)
             for x, order, shape in zip(product.operands, product.orders, product.shapes, strict=True)

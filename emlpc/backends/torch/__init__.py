@@ -1,1 +1,1 @@
-"""The PyTorch target. Start at `printer.py`."""
+"""The PyTorch target. Start at `target.py`."""

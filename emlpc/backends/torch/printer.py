@@ -1,4 +1,4 @@
-"""The PyTorch target: a package with an `nn.Module` that imports only torch and numpy."""
+"""Printing a tensor program as a PyTorch package."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -16,10 +16,6 @@ from emlpc.ir.program import Program
 from emlpc.ir.sizes import Size
 from emlpc.ir.tensors import Tensor
 from emlpc.lower.contractions import PYTORCH
-from emlpc.lower.costs import Costs
-
-# With the batch first, a product for each sample is one `bmm`.
-COSTS = Costs(machine=PYTORCH, batch_last=False)
 
 _BATCH = '''
 
@@ -41,8 +37,7 @@ def batch(samples):
 _RESHAPED_AGAIN = re.compile(r"\.reshape\([-\d, ]+\)(?=\.reshape\()")
 
 
-def emit(program: Program, trained: Mapping[str, Array] | None = None) -> dict[str, bytes]:
-    """The package's files."""
+def files(program: Program, trained: Mapping[str, Array] | None = None) -> dict[str, bytes]:
     code = listing(program, _Torch())
     reads = _weights_read(program)
     with_sets = bool(interface_of(program.graph).sets)
@@ -111,7 +106,7 @@ class _Torch:
 
 def _product(tensor: Tensor, args: Sequence[str]) -> str:
     """Not `torch.einsum`, which copies its operands to the shape of a `bmm`, however small the matrices."""
-    product, texts = plan(tensor, COSTS.machine), dict(zip(tensor.inputs, args, strict=True))
+    product, texts = plan(tensor, PYTORCH), dict(zip(tensor.inputs, args, strict=True))
     a, b = (
         _reshaped(_permuted(_atom(texts[x], x), order), [x.shape[k] for k in order], shape)
         for x, order, shape in zip(product.operands, product.orders, product.shapes, strict=True)

@@ -108,10 +108,11 @@ def _cost(routes: Sequence[Route], copies: tuple[int, int], rows: float, costs: 
     cost = matmul(rows * passing, contracted, produced)
     for route in routes:
         inner, through, outer = route.sizes
-        if route.way == "kernel" and not costs.fixed_weights:
-            cost += matmul(contracted * produced / (inner * outer), route.factor.dimension, inner * outer)
-        if route.way == "gather" and not costs.fixed_weights:
-            cost += costs.operation + costs.gather * contracted * produced
+        if route.way == "kernel":
+            kernels = contracted * produced / (inner * outer)
+            cost += costs.weight_work * matmul(kernels, route.factor.dimension, inner * outer)
+        if route.way == "gather":
+            cost += costs.weight_work * (costs.operation + costs.gather * contracted * produced)
         if route.way == "sparse":
             gathered = sum(
                 own.columns.size for own in route.sparse_maps.values() if isinstance(own, Gathered)

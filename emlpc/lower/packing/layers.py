@@ -4,7 +4,7 @@ The paper's `bilinear` under the Lorentz group has some 45 blocks, and three sta
 mixes copies, one gather for every product of two blocks, and a matrix product that mixes those.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 
@@ -12,64 +12,54 @@ import numpy as np
 
 from emlpc.algebra.matrices import Array
 from emlpc.ir import blocks, functions
-from emlpc.ir.blocks import Block, BlockGraph, Slot
-from emlpc.ir.program import Statement
+from emlpc.ir.blocks import Block, Slot
+from emlpc.ir.program import Program, Statement
 from emlpc.ir.sets import Edges, Lattice
 from emlpc.ir.sizes import Symbol
-from emlpc.lower.costs import Costs
 from emlpc.lower.named import Axis, Named, size_of, stored
 from emlpc.lower.packing import entries
 from emlpc.lower.packing.kernels import Kernels
 from emlpc.lower.packing.packs import ONE, Packs
 from emlpc.lower.packing.prices import is_learned, is_product, launches_saved, terms_of
 from emlpc.lower.packing.terms import Terms, added, stacked, unstacked
-from emlpc.lower.sets import Rows
+from emlpc.lower.schedule import rewritten
+from emlpc.lower.visitor import Visitor, block_by_block
 
 _ELEMENTS, _EDGES = 4, 64  # the rows to expect of a set, over those of a batch without sets
 _MOST_TERMS = 8  # of a view, on average for each entry. Sums of sums would otherwise grow without end.
 
 
-class _Values(dict[Block, Named]):
-    """A packed block is unpacked when it is first asked for."""
+def packed_layers(visitor: Visitor) -> Program:
+    """The walk that packs each layer where that pays, and lowers the others block by block."""
+    if any(isinstance(one, Lattice) for one in visitor.graph.sets.values()):
+        return block_by_block(visitor)
+    packing, marks = _Packing(visitor), []
+    for number, run in groupby(visitor.graph.blocks, lambda block: block.layer):
+        layer = list(run)
+        visitor.visit(block for block in layer if isinstance(block.op, blocks.Noise))
+        rest, before = [block for block in layer if block not in visitor.values], len(packing.packs.arrays)
+        if not packing.pack(rest):
+            visitor.visit(rest)
+        marks += [Statement(pack.tensor, number) for pack in packing.packs.arrays[before:]]
+    return rewritten(visitor.program(marks), packing.kernels.replacements() or None)
 
-    def __init__(self, unpacked: Callable[[Block], Named]) -> None:
-        self._unpacked = unpacked
 
-    def __missing__(self, block: Block) -> Named:
-        self[block] = self._unpacked(block)
-        return self[block]
-
-
-class Packing:
-    def __init__(self, graph: BlockGraph, rows: Rows, costs: Costs) -> None:
-        self.graph, self.rows, self.layout, self.costs = graph, rows, rows.layout, costs
-        self.values: dict[Block, Named] = _Values(self._unpacked)
+class _Packing:
+    def __init__(self, visitor: Visitor) -> None:
+        self.graph, self.rows, self.costs = visitor.graph, visitor.rows, visitor.costs
+        self.layout, self.values = visitor.layout, visitor.values
         self.packs = Packs(self.layout.copy)
-        self.kernels = Kernels(graph.weights, self.packs)
+        self.kernels = Kernels(self.graph.weights, self.packs)
         self.views: dict[Block, Terms] = {}
         self.row_axes: dict[Block, frozenset[Axis]] = {}  # of the blocks of packed layers
-        self.marks: list[Statement] = []  # each pack, with its layer
-
-    def other_blocks(self) -> Iterator[Block]:
-        """Pack the layers in turn, and yield the blocks that are left. The caller puts each in `values`."""
-        if not self.costs.pack or any(isinstance(one, Lattice) for one in self.graph.sets.values()):
-            yield from self.graph.blocks
-            return
-        for number, run in groupby(self.graph.blocks, lambda block: block.layer):
-            layer = list(run)
-            yield from (block for block in layer if isinstance(block.op, blocks.Noise))
-            rest, before = [block for block in layer if block not in self.values], len(self.packs.arrays)
-            if not self._pack(rest):
-                yield from rest
-            self.marks += [Statement(pack.tensor, number) for pack in self.packs.arrays[before:]]
 
     def _unpacked(self, block: Block) -> Named:
         axes = stored(self.layout.axes(block.shape).all)
         flat = self.packs.value(self.views[block])
         return flat.regrouped([self.packs.axis(block.shape.size)], axes).sorted()
 
-    def _pack(self, layer: Sequence[Block]) -> bool:
-        """If that pays, and all the blocks have the same rows."""
+    def pack(self, layer: Sequence[Block]) -> bool:
+        """Pack a layer, if that pays and all its blocks have the same rows. Return whether it did."""
         own = set(layer)
         inputs = list(dict.fromkeys(x for block in layer for x in block.inputs if x not in own))
         found = {self._row_axes(x) for x in inputs} - {frozenset()}
@@ -82,6 +72,7 @@ class Packing:
         if launches_saved(layer, [x for x in inputs if x in self.row_axes], count, self.costs) <= 0:
             return False
         self.row_axes |= dict.fromkeys(layer, rows)
+        self.values.deferred |= dict.fromkeys(layer, self._unpacked)
         self.views |= {x: self._view(x) for x in inputs if x not in self.views}
         if any(is_product(block) or _is_pointwise(block) for block in layer):
             self._add_up(inputs)  # once, before any parts are taken from them
@@ -117,7 +108,7 @@ class Packing:
         return self.costs.batch * (_EDGES if isinstance(self.graph.sets[name], Edges) else _ELEMENTS)
 
     def _view(self, block: Block) -> Terms:
-        """Of a block that was lowered alone. It becomes a pack, unless it is a constant."""
+        """Return the view of a block that was lowered alone. It becomes a pack, unless it is a constant."""
         x, axes = self.values[block], stored(self.layout.axes(block.shape).all)
         held = [axis for axis in axes if axis in x.axes]
 
@@ -136,10 +127,10 @@ class Packing:
 
     def _compute(self, terms: Mapping[Block, Terms]) -> None:
         if terms:
-            self._share(list(terms), self.packs.computed(stacked(list(terms.values()))))
+            self._assign(list(terms), self.packs.computed(stacked(list(terms.values()))))
 
-    def _share(self, some: Sequence[Block], view: Terms) -> None:
-        """The view holds these blocks, one after another."""
+    def _assign(self, some: Sequence[Block], view: Terms) -> None:
+        """Give each block its part of a view, which holds them one after another."""
         self.views.update(zip(some, unstacked(view, [block.shape.size for block in some]), strict=True))
 
     def _fixed_part(self, block: Block) -> Terms:
@@ -178,7 +169,7 @@ class Packing:
             if functions.lookup(op.function, op.exponent).singular:
                 x = self.rows.masked(x, 1.0)
             made = self.packs.add(x.mapped(op.function, op.exponent), [self.packs.axis(view.size)])
-            self._share(alike, Terms.picking(made))
+            self._assign(alike, Terms.picking(made))
 
     def _matrix_products(self, ready: Sequence[Block], launch: float) -> None:
         """A launch costs as much as `launch` more entries in a matrix."""

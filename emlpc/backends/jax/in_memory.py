@@ -1,0 +1,47 @@
+"""JAX code for emlpc's own use: a model's package, or any tensors as a function."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
+from operator import getitem
+from types import ModuleType
+from typing import Any
+
+from emlpc.backends.jax.printer import GpuDialect, files, function_files
+from emlpc.backends.jax.target import CPU, gpu_program
+from emlpc.backends.loader import import_package
+from emlpc.backends.target import Build
+from emlpc.ir.blocks import BlockGraph, Scaler
+from emlpc.ir.tensors import Tensor
+
+
+def jax_package(graph: BlockGraph, scalers: Mapping[str, Scaler] | None = None) -> ModuleType:
+    """Import a model's package. Its form for GPUs is compiled only if it is ever needed."""
+    build = Build(graph, scalers or {})
+    program = build.program(CPU)
+    package = import_package(files(program))
+    package._MODEL.gpu_form = _LazyForm(lambda: files(gpu_program(build, program), dialect=GpuDialect()))
+    return package
+
+
+def jax_function(results: Mapping[str, Tensor]) -> Callable[[Mapping[str, Any]], dict[str, Any]]:
+    """Return a function from the arguments and parameters, in one dict, to the results. It is not jitted.
+
+    It computes in the dtype of the first real array, and reads symbolic sizes from the arguments' shapes.
+    """
+    return import_package(function_files(results)).function
+
+
+class _LazyForm:
+    def __init__(self, files: Callable[[], Mapping[str, bytes]]) -> None:
+        self._files = files
+
+    @cached_property
+    def _form(self) -> Any:
+        return import_package(self._files())._FORM
+
+    def __call__(self) -> Any:
+        return self._form
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the finished form, since the process that loads it may lack emlpc."""
+        return partial, (getitem, [self._form], 0)
