@@ -1,7 +1,7 @@
 """From the block graph to the tensor program, by the passes that a target lists."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from emlpc.ir.blocks import BlockGraph, Scaler
 from emlpc.ir.program import Program
@@ -23,7 +23,7 @@ def exact_rows(graph: BlockGraph, layout: Layout, costs: Costs) -> Rows:
 class Lowering:
     """A target's costs, and its passes in the order in which they run. The defaults suit the interpreter."""
 
-    costs: Costs = Costs()
+    costs: Costs = field(default_factory=Costs)
     graph_passes: tuple[Callable[[BlockGraph], BlockGraph], ...] = (narrow,)
     layout: Callable[[BlockGraph, Costs], Layout] = Layout.batch_last  # the order of a block's axes
     rows: Callable[[BlockGraph, Layout, Costs], Rows] = exact_rows  # how a set's elements are held
