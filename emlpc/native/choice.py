@@ -15,7 +15,8 @@ from emlpc.ir import blocks
 from emlpc.ir.bases import Dense, Orbits, Stencil
 from emlpc.ir.blocks import Block, BlockGraph
 from emlpc.ir.sets import Edges
-from emlpc.native.toolchain import Compiler, Unit, find_compiler, library, required_compiler
+from emlpc.native.function import runtime
+from emlpc.native.toolchain import AT_ONCE, Unit, library, require_room, required_compiler
 
 Engine: TypeAlias = Literal["jax", "native"]
 
@@ -24,6 +25,7 @@ ENGINES = ("auto", "jax", "native")
 _MOST_MATRIX = 2**19  # numbers of one product's matrix; XLA's kernel cuts larger ones to fit the cache
 _MOST_KERNEL = 2**14  # likewise, of a convolution
 _MOST_WINDOW = 32  # cells; the JAX target takes wider windows by FFT
+_BUILD_BYTES = 2**23  # of temporary files, which is enough for a large model
 
 
 def chosen_engine(engine: str, native_is_faster: bool) -> Engine:
@@ -35,7 +37,7 @@ def chosen_engine(engine: str, native_is_faster: bool) -> Engine:
         return "native"
     if engine == "jax" or not native_is_faster or not _has_one_cpu_device():
         return "jax"
-    return "native" if _can_build(find_compiler()) else "jax"
+    return "native" if _can_build(*map(os.environ.get, ["CC", "PATH", "TMPDIR"])) else "jax"
 
 
 def predicts_faster_natively(graph: BlockGraph) -> bool:
@@ -85,12 +87,13 @@ def has_convolution(graph: BlockGraph) -> bool:
 
 
 @cache
-def _can_build(compiler: Compiler | None) -> bool:
-    """Whether a trivial library links and loads. If not, that is said once."""
+def _can_build(*environment: str | None) -> bool:
+    """Whether the code that every model needs builds and loads. If not, the reason is logged once."""
     try:
-        library([Unit("int works;", ())])
+        require_room(_BUILD_BYTES)
+        library([Unit(runtime(4), AT_ONCE)])
     except Fault as fault:
-        problem = "no C compiler was found" if compiler is None else fault.diagnostics[0].message
+        problem = fault.diagnostics[0].message
         logging.getLogger("emlpc").warning("%s; so JAX is used, where native code would be faster", problem)
         return False
     return True

@@ -1,7 +1,6 @@
 """One program, compiled, and called with NumPy arrays."""
 
 import ctypes
-import os
 import threading
 from collections.abc import Mapping, Sequence
 from importlib.resources import files
@@ -21,6 +20,7 @@ from emlpc.loops.simplify import Results
 from emlpc.loops.stages import Homes
 from emlpc.native import toolchain
 from emlpc.native.toolchain import AT_ONCE, QUICKLY, THOROUGHLY, Unit
+from emlpc.system.cores import cores, most_threads
 
 _LINKAGE = """\
 #define LIBRARY
@@ -52,12 +52,6 @@ class Call(ctypes.Structure):
         ("meet", ctypes.c_void_p),
         ("team", ctypes.c_void_p),
     )
-
-
-def most_threads() -> int:
-    """`$EMLPC_THREADS`, or one for each core that the process may use."""
-    named = os.environ.get("EMLPC_THREADS", "")
-    return int(named) if named.isdecimal() and int(named) > 0 else toolchain.cores()
 
 
 def aligned_empty(shape: Sequence[int], dtype: DTypeLike) -> Array:
@@ -176,17 +170,22 @@ def _as_c_array(values: Array, dtype: np.dtype) -> Array:
         return np.require(values, dtype, ["C_CONTIGUOUS", "ALIGNED"])
 
 
+def runtime(real_bytes: int) -> str:
+    """The C source that is the same for every model."""
+    team = (files("emlpc.native") / "team.c").read_text("utf-8")
+    return _LINKAGE + headers(real_bytes) + source_of("library.c") + team
+
+
 def _units(kernels: Kernels, walks: str, extra: str, one_row: bool) -> list[Unit]:
-    """The library is the same for every model. Kernels are dealt out, to be compiled side by side."""
+    """Kernels are dealt out, to be compiled side by side."""
     start = _LINKAGE + headers(kernels.real_bytes)
     definitions = sorted(kernels.definitions(), key=len, reverse=True)
-    count = min(toolchain.cores(), 1 + sum(map(len, definitions)) // _UNIT_LENGTH)
+    count = min(cores(), 1 + sum(map(len, definitions)) // _UNIT_LENGTH)
     parts = [""] * count
     for text in definitions:
         parts[parts.index(min(parts, key=len))] += text
-    team = (files("emlpc.native") / "team.c").read_text("utf-8")
     return [
         *(Unit(start + part, QUICKLY) for part in parts),
-        Unit(start + source_of("library.c") + team + extra, THOROUGHLY),
+        Unit(runtime(kernels.real_bytes) + extra, THOROUGHLY),
         Unit(start + kernels.prototypes() + walks, QUICKLY if one_row else AT_ONCE),
     ]

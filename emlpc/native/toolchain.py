@@ -1,37 +1,51 @@
-"""Compiling C with the machine's own compiler, and keeping the result under a hash of all that it depends on.
+"""Compiling C with the machine's own compiler, and caching the result under a hash of all that it depends on.
 
-An entry is a checksum and then an object file or a library. One that is damaged is compiled again, and
-whatever goes wrong with the cache, the code is simply compiled. What is loaded is always a private copy.
+What is loaded is always a private copy, so another process cannot change it by writing to the cache.
 """
 
 import ctypes
 import os
 import shlex
 import shutil
+import signal
 import subprocess
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import NamedTuple
+from tempfile import NamedTemporaryFile, TemporaryDirectory, gettempdir
+from typing import NamedTuple, NoReturn
 
 from emlpc.diagnostics import Code, Fault
-from emlpc.system.files import atomic_file, cache_folder, trim_cache
+from emlpc.system.cache import Cache
 
-_FLAGS = ("-std=gnu11", "-fPIC", "-fvisibility=hidden", "-ffp-contract=fast", "-fno-math-errno", "-pthread")
+# These come after the options in `CC`, and undo any that would let the compiler change a result.
+_EXACT_MATHS = "-fno-fast-math", "-fno-unsafe-math-optimizations"
+_QUICK_MATHS = "-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math"  # those two reset these
+_FLAGS = (
+    *_EXACT_MATHS,
+    *_QUICK_MATHS,
+    "-std=gnu11",
+    "-fPIC",
+    "-fvisibility=hidden",
+    "-pthread",
+    "-pipe",
+    "-w",
+)
 _FOR_THIS_CPU = ("-march=native", "-mcpu=native", "")  # the first that the compiler takes
-_CAPACITY = 2**30  # bytes
+_LINKING = "-shared", "-O2"  # after `-Ofast`, the library would make the whole process flush tiny numbers
+_CACHE = Cache("native", 2**30)
 
 # Generated loops are already vectorised and scheduled, so a compiler's slower passes gain nothing on them.
-QUICKLY = ("-O1", "-fexpensive-optimizations", "-w")
-AT_ONCE = ("-O0", "-w")  # for code that only calls kernels, each on a whole tile
+QUICKLY = ("-O1", "-fexpensive-optimizations")
+AT_ONCE = ("-O0",)  # for code that only calls kernels, each on a whole tile
 THOROUGHLY = ("-O2",)
 
 
 class Unit(NamedTuple):
+    """A translation unit."""
+
     source: str
     flags: tuple[str, ...]
 
@@ -43,82 +57,117 @@ class Compiler(NamedTuple):
     identity: str
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+class _Terminated(Fault):
+    """The compiler was sent SIGTERM."""
 
 
 def find_compiler() -> Compiler | None:
-    """`$CC` if it is set, and else the first of cc, gcc and clang. It must have GCC's vector extensions."""
-    return _found(os.environ.get("CC", ""), os.environ.get("PATH", "")) if os.name == "posix" else None
-
-
-@cache
-def _found(named: str, path: str) -> Compiler | None:
-    for program, *options in [shlex.split(named)] if named.strip() else [["cc"], ["gcc"], ["clang"]]:
-        for cpu in _FOR_THIS_CPU if shutil.which(program, path=path) else ():
-            command = (program, *options, *_FLAGS, *filter(None, [cpu]))
-            with suppress(OSError):
-                asked = [*command, "-dM", "-E", "-x", "c", "-"]
-                done = subprocess.run(asked, input="#include <pthread.h>\n", capture_output=True, text=True)
-                if done.returncode == 0 and "__GNUC__" in done.stdout:
-                    return Compiler(command, "".join(sorted(done.stdout.splitlines())))
+    with suppress(Fault):
+        return required_compiler()
     return None
 
 
 def required_compiler() -> Compiler:
-    if compiler := find_compiler():
-        return compiler
-    hint = "install gcc or clang, or name one in `CC`; or choose the engine `jax`, which needs none"
-    raise Fault(Code.NO_COMPILER, "the native engine needs a C compiler, and none was found", hint)
+    """`$CC` if it is set, and else the first of cc, gcc and clang. It must have GCC's vector extensions."""
+    return _found(os.environ.get("CC", "").strip(), os.environ.get("PATH", ""))
+
+
+@cache
+def _found(named: str, path: str) -> Compiler:
+    remedy = "the native engine needs a C compiler: install gcc or clang, or name one in `CC`"
+    try:
+        candidates = [shlex.split(named)] if named else [["cc"], ["gcc"], ["clang"]]
+    except ValueError as error:
+        _refuse(f"`CC` is `{named}`, which is no command: {str(error).lower()}", "correct `CC`")
+    for program, *options in candidates if os.name == "posix" else []:
+        for cpu in _FOR_THIS_CPU if shutil.which(program, path=path) else ():
+            command = (program, *options, *_FLAGS, *filter(None, [cpu]))
+            with suppress(OSError):
+                asked = [*command, "-dM", "-E", "-x", "c", "-"]
+                done = subprocess.run(asked, input=b"#include <pthread.h>\n", capture_output=True)
+                if done.returncode == 0 and b"__GNUC__" in done.stdout:
+                    return Compiler(command, repr(sorted(done.stdout.splitlines())))
+    _refuse("no C compiler was found" + f" (`CC` is `{named}`)" * bool(named), remedy)
 
 
 def library(units: Sequence[Unit]) -> ctypes.CDLL:
     """The units, compiled side by side, linked and loaded."""
     compiler = required_compiler()
-    with TemporaryDirectory(prefix="emlpc-") as name:
-        folder = Path(name)
-
-        def compiled(number: int) -> str:
-            unit, path = units[number], folder / f"unit{number}.o"
-            arguments = [*unit.flags, "-c", "-x", "c", "-"]
-            path.write_bytes(_cached((compiler, unit), lambda: _run(compiler, arguments, path, unit.source)))
-            return str(path)
-
-        def linked() -> bytes:
-            with ThreadPoolExecutor(cores()) as pool:
-                objects = list(pool.map(compiled, range(len(units))))
-            return _run(compiler, ["-shared", *objects, "-lm"], folder / "linked.so")
-
-        loaded = folder / "model.so"
-        loaded.write_bytes(_cached((compiler, tuple(units)), linked))
+    if not (content := _CACHE.get(key := _key(compiler, *units))):
         try:
-            return ctypes.CDLL(str(loaded))
-        except OSError as error:
-            hint = "set `TMPDIR` to a folder from which programs may run, or choose the engine `jax`"
-            raise Fault(Code.NO_COMPILER, f"native code cannot be loaded: {error}", hint) from None
+            content = _built(compiler, units)
+        except _Terminated:  # a whole job gets that signal; if this process lives, it has work to save first
+            content = _built(compiler, units)
+        _CACHE.put(key, content)
+    # On NFS and FUSE, a loaded file outlives its deletion, and so would a folder around it.
+    with _using_tmpdir(), NamedTemporaryFile(prefix="emlpc-", suffix=".so", buffering=0) as file:
+        Path(file.name).write_bytes(content)
+        return ctypes.CDLL(file.name)
 
 
-def _run(compiler: Compiler, arguments: Sequence[str], result: Path, source: str = "") -> bytes:
-    command = [*compiler.command, *arguments, "-o", str(result)]
-    done = subprocess.run(command, input=source, capture_output=True, encoding="utf-8", errors="replace")
-    if done.returncode:
-        reason = next((line for line in done.stderr.splitlines() if "error" in line), done.stderr[-200:])
-        hint = "name another in `CC`, or choose the engine `jax`"
-        raise Fault(Code.NO_COMPILER, f"the C compiler `{compiler.command[0]}` failed: {reason}", hint)
-    return result.read_bytes()
+def require_room(size: int) -> None:
+    """Raise a `Fault` unless the temporary folder has room for that many bytes."""
+    with _using_tmpdir(), NamedTemporaryFile(prefix="emlpc-") as file:
+        file.write(bytes(size))
 
 
-def _cached(depends_on: object, make: Callable[[], bytes]) -> bytes:
-    key = sha256(repr(depends_on).encode()).digest()
-    path = cache_folder() / "native" / key.hex()
-    with suppress(OSError):
-        entry = path.read_bytes()
-        checksum, content = entry[: len(key)], entry[len(key) :]
-        if checksum == sha256(key + content).digest():
-            return content
-    content = make()
-    with suppress(OSError, Fault):
-        with atomic_file(path) as temporary:
-            temporary.write_bytes(sha256(key + content).digest() + content)
-        trim_cache(path.parent, _CAPACITY)
-    return content
+def _built(compiler: Compiler, units: Sequence[Unit]) -> bytes:
+    with _using_tmpdir(), TemporaryDirectory(prefix="emlpc-", ignore_cleanup_errors=True) as name:
+        objects = {Path(name, f"unit{number}.o"): unit for number, unit in enumerate(units)}
+        missing = {}
+        for path, unit in objects.items():
+            if content := _CACHE.get(_key(compiler, unit, "object")):
+                path.write_bytes(content)
+            else:
+                path.with_suffix(".c").write_text(unit.source, "utf-8")
+                missing[path] = [*unit.flags, "-c", str(path.with_suffix(".c"))]
+        _run(compiler, missing)
+        for path in missing:
+            _CACHE.put(_key(compiler, objects[path], "object"), path.read_bytes())
+        linked = Path(name, "linked.so")
+        _run(compiler, {linked: [*_LINKING, *map(str, objects), "-lm"]})
+        return linked.read_bytes()
+
+
+def _run(compiler: Compiler, jobs: Mapping[Path, Sequence[str]]) -> None:
+    """Make each file from its arguments, all at once. No compiler outlives an exception."""
+    with ExitStack() as stack:
+        running = []
+        for result, arguments in jobs.items():
+            command = [*compiler.command, *arguments, "-o", str(result)]
+            process = subprocess.Popen(
+                command,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                errors="replace",
+                env=os.environ | {"TMPDIR": str(result.parent)},
+            )
+            running.append(stack.enter_context(process))
+            stack.callback(process.terminate)
+        for process in running:
+            said, status = process.communicate()[0], process.returncode
+            if status:
+                lines = [line for line in said.splitlines() if "error" in line.lower()]
+                reason = lines[0] if lines else said.strip()[-200:] or f"its exit status was {status}"
+                is_terminated = status in (-signal.SIGTERM, 128 + signal.SIGTERM) or "Terminated" in said
+                problem = f"the C compiler `{compiler.command[0]}` failed: {reason}"
+                _refuse(problem, "name another in `CC`", _Terminated if is_terminated else Fault)
+
+
+@contextmanager
+def _using_tmpdir() -> Iterator[None]:
+    folder = "any temporary folder"
+    try:
+        folder = f"`{gettempdir()}`"
+        yield
+    except OSError as error:
+        remedy = "set `TMPDIR` to a folder that has room, and from which programs may run"
+        _refuse(f"native code cannot be built and loaded in {folder}: {error.strerror or error}", remedy)
+
+
+def _refuse(problem: str, remedy: str, kind: type[Fault] = Fault) -> NoReturn:
+    raise kind(Code.NO_COMPILER, problem, f"{remedy}; or choose the engine `jax`") from None
+
+
+def _key(*depends_on: object) -> bytes:
+    return sha256(repr(depends_on).encode()).digest()
