@@ -3,7 +3,7 @@
 import keyword
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import groupby, pairwise
@@ -42,6 +42,8 @@ DialectOp: TypeAlias = (
 
 
 class Dialect(Protocol):
+    module: str  # the name of the framework's NumPy-like functions
+
     def call(self, op: DialectOp, tensor: Tensor, args: Sequence[str]) -> str:
         """The expression for a tensor, given those for its inputs."""
 
@@ -149,6 +151,13 @@ def _regroups_several_axes(old: Sequence[Size], new: Sequence[Size]) -> bool:
     return len(before) > 1 and len(after) > 1
 
 
+def _number(x: Tensor, beside: Tensor) -> str | None:
+    """Spell x as a plain number, if it is one and the array beside it gives the shape and the dtype."""
+    if x.value is None or x.value.size != 1 or beside.value is not None or len(x.shape) > len(beside.shape):
+        return None
+    return repr(x.value.item()) if np.isfinite(x.value).all() else None
+
+
 def is_given(x: Tensor) -> bool:
     """Whether it is spelled out wherever it is used, as a constant or a weight in any shape is."""
     if x.op == t.Reshape():
@@ -183,7 +192,7 @@ class Function:
         dialect: Dialect,
         constants: dict[t.Data, str],
         uses: Counter[Tensor],
-        compared: set[Tensor],
+        compared: Collection[Tensor] = (),
     ):
         self.program, self.dialect, self.constants, self.uses = program, dialect, constants, uses
         self.names: dict[Tensor, str] = {}
@@ -274,11 +283,17 @@ class Function:
             case t.Add() | t.Multiply():
                 sign, binding = ("+", _SUM) if isinstance(tensor.op, t.Add) else ("*", _PRODUCT)
                 a, b = xs[::-1] if xs[0].value is not None else xs
-                number = b.value is not None and b.value.size == 1 and a.shape == tensor.shape
-                right = (
-                    repr(b.value.item()) if number and b.value is not None else self.operand(b, binding + 1)
-                )
+                right = _number(b, a) or self.operand(b, binding + 1)
                 return f"{self.operand(a, binding)} {sign} {right}", binding
+            case t.Select(relation):
+                a, b, x, y = xs
+                texts = [
+                    _number(own, other) or self.operand(own)
+                    for own, other in ((a, b), (b, a), (x, y), (y, x))
+                ]
+                text = "{}.where({} {} {}, {}, {})".format(
+                    self.dialect.module, texts[0], relation, *texts[1:]
+                )
             case t.Scale(factor):
                 x = self.operand(xs[0], _ATOM)
                 return f"-{x}" if factor == -1 else f"{factor!r} * {x}", _PRODUCT

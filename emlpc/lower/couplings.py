@@ -15,13 +15,13 @@ from emlpc.ir import blocks, build
 from emlpc.ir import tensors as t
 from emlpc.ir.blocks import Block, Labels
 from emlpc.ir.program import Program
+from emlpc.ir.rewriting import rewritten
 from emlpc.ir.sizes import Symbol, estimate
 from emlpc.ir.tensors import Tensor
 from emlpc.lower import factors, named
 from emlpc.lower.contractions import NOMINAL_SIZE, XLA_CPU, Contraction, Machine, plan_coupling
 from emlpc.lower.costs import BlockAxes, Costs, Layout
 from emlpc.lower.named import Axis, Named, size_of
-from emlpc.lower.schedule import rewritten
 
 
 def lower_couple(block: Block, xs: Sequence[Named], layout: Layout) -> Named:

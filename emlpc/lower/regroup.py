@@ -7,10 +7,10 @@ from string import ascii_lowercase
 from emlpc.ir import build
 from emlpc.ir import tensors as t
 from emlpc.ir.program import Program
+from emlpc.ir.rewriting import rewritten
 from emlpc.ir.sizes import estimate, known, per_row, symbols
 from emlpc.ir.tensors import Tensor
 from emlpc.lower.costs import Costs
-from emlpc.lower.schedule import rewritten
 
 
 def fold_products(program: Program, costs: Costs) -> Program:

@@ -8,6 +8,7 @@ from emlpc.ir import blocks, functions
 from emlpc.ir import tensors as t
 from emlpc.ir.blocks import Block, BlockGraph, Scaler
 from emlpc.ir.program import Program, Statement
+from emlpc.ir.rewriting import rewritten
 from emlpc.ir.tensors import Tensor
 from emlpc.lower import lattices, named
 from emlpc.lower.attention import lower_attend
@@ -19,7 +20,6 @@ from emlpc.lower.linear.operands import Choice, Operands
 from emlpc.lower.named import Axis, Named
 from emlpc.lower.ports import Ports
 from emlpc.lower.reverse import gradients
-from emlpc.lower.schedule import rewritten
 from emlpc.lower.sets import Rows
 
 # A rule is started once for each graph. It is then offered each block, and gives its value or None.

@@ -16,11 +16,11 @@ from emlpc.backends.package import archive, python_package, resource, self_conta
 from emlpc.ir import functions
 from emlpc.ir import tensors as t
 from emlpc.ir.blocks import BlockGraph
+from emlpc.ir.graphs import in_order
 from emlpc.ir.program import Program, Statement
 from emlpc.ir.sets import Edges
 from emlpc.ir.sizes import Symbol, symbols
 from emlpc.ir.tensors import Tensor
-from emlpc.ir.typed import in_order
 
 _NO_MODEL = BlockGraph("", "", {}, {}, {}, (), {})
 
@@ -110,6 +110,8 @@ def _is_one_product_a_tile(einsum: Tensor) -> bool:
 
 
 class CpuDialect:
+    module = "jnp"
+
     def form(self, program: Program) -> tuple[Listing, dict[str, str]]:
         """Return the program's code, and the fields that it fills in a template."""
         imports = ["jax.products import einsum, stored"]

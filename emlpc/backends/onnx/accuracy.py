@@ -7,6 +7,7 @@ The quick ones are enough for an ordinary hidden layer, whose values are only ad
 
 from emlpc.ir import functions
 from emlpc.ir import tensors as t
+from emlpc.ir.graphs import downstream
 from emlpc.ir.program import Program
 from emlpc.ir.sizes import symbols
 from emlpc.ir.tensors import Tensor
@@ -19,10 +20,7 @@ def hidden_activations(program: Program) -> set[Tensor]:
     And no function that magnifies small values, such as a logarithm or a division, comes anywhere after it.
     """
     tensors = [statement.tensor for statement in program.statements]
-    learned: set[Tensor] = set()  # made of weights and constants alone
-    for y in tensors:
-        if isinstance(y.op, t.Parameter) or (not symbols(y.shape) and not learned.isdisjoint(y.inputs)):
-            learned.add(y)
+    learned = downstream(tensors, lambda y: isinstance(y.op, t.Parameter), lambda y: not symbols(y.shape))
 
     exposed = set(program.outputs.values())  # read with no weights in between
     magnified: set[Tensor] = set()
@@ -30,10 +28,9 @@ def hidden_activations(program: Program) -> set[Tensor]:
         singular = isinstance(y.op, t.Map) and functions.lookup(y.op.function, y.op.exponent).singular
         if singular or y in magnified:
             magnified.update(y.inputs)
-        is_product = isinstance(y.op, t.Einsum | t.Convolve | t.Correlate | t.Multiply)
-        if is_product and not learned.isdisjoint(y.inputs):
+        if y.op.is_product and not learned.isdisjoint(y.inputs):
             continue
-        of_data = is_product and all(symbols(x.shape) for x in y.inputs)
-        if y in exposed or of_data or isinstance(y.op, t.Map):
+        of_data = y.op.is_product and all(symbols(x.shape) for x in y.inputs)
+        if y in exposed or of_data or isinstance(y.op, t.Map | t.Select):
             exposed.update(y.inputs)
     return {y for y in tensors if isinstance(y.op, t.Map)} - exposed - magnified

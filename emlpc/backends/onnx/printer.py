@@ -27,6 +27,8 @@ from emlpc.ir.tensors import Tensor
 from emlpc.lower.contractions import ONNX_RUNTIME
 from emlpc.samples.ports import Port
 
+_RELATIONS = {"<": "Less", "<=": "LessOrEqual", "==": "Equal"}
+
 
 def model_file(program: Program, request: Build) -> bytes:
     """Return the serialised model. One with sets has named inputs and outputs in any case."""
@@ -138,6 +140,9 @@ class _Printer:
                 return _Value(g.apply(function, x.name, exponent, quick=tensor in self.hidden), x.shape)
             case t.Add() | t.Multiply():
                 return self._arithmetic(tensor)
+            case t.Select(relation):
+                a, b, chosen, other = map(self.exact, xs)
+                return _Value(g.node("Where", g.node(_RELATIONS[relation], a, b), chosen, other), shape)
             case t.Einsum():
                 return self._product(tensor)
             case t.Convolve():

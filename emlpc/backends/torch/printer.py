@@ -68,6 +68,8 @@ def _weights_read(program: Program) -> list[set[str]]:
 
 
 class _Torch:
+    module = "torch"
+
     def split(self, x: str, sizes: Sequence[int], axis: int) -> str:
         return f"{x}.split({list(sizes)}, {axis})"
 

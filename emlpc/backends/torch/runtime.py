@@ -255,6 +255,16 @@ def segment_max(x: Tensor, index: Tensor, axis: int, size: int) -> Tensor:
     return torch.where(largest == -torch.inf, 0, largest)
 
 
+def stored(x: Tensor) -> Tensor:
+    """Return x, written to memory once, so that all who read it see the same last digits.
+
+    A compiler may compute a value again for each reader, and round it differently. It never repeats a scatter.
+    """
+    if not torch.compiler.is_compiling():
+        return x
+    return torch.zeros_like(x[None]).index_copy(0, x.new_zeros(1, dtype=torch.long), x[None])[0]
+
+
 def guarded_power(x: Tensor, exponent: float, floor: float) -> Tensor:
     """0 up to `floor`, and so are its derivatives. The inner `where` keeps infinities out of them."""
     small = x <= floor

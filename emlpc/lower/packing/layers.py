@@ -14,6 +14,7 @@ from emlpc.algebra.matrices import Array
 from emlpc.ir import blocks, functions
 from emlpc.ir.blocks import Block, Slot
 from emlpc.ir.program import Program, Statement
+from emlpc.ir.rewriting import rewritten
 from emlpc.ir.sets import Edges, Lattice
 from emlpc.ir.sizes import Symbol
 from emlpc.lower.named import Axis, Named, size_of, stored
@@ -22,7 +23,6 @@ from emlpc.lower.packing.kernels import Kernels
 from emlpc.lower.packing.packs import ONE, Packs
 from emlpc.lower.packing.prices import is_learned, is_product, launches_saved, terms_of
 from emlpc.lower.packing.terms import Terms, added, stacked, unstacked
-from emlpc.lower.schedule import rewritten
 from emlpc.lower.visitor import Visitor, block_by_block
 
 _ELEMENTS, _EDGES = 4, 64  # the rows to expect of a set, over those of a batch without sets

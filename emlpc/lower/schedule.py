@@ -1,3 +1,0 @@
-"""Moved to `ir/rewriting.py`."""
-
-from emlpc.ir.rewriting import rewritten as rewritten
