@@ -1,7 +1,11 @@
 """The computed edges of one sample, sorted by target."""
 
-from math import gamma, pi
-from typing import NamedTuple
+import sys
+from functools import cache
+from importlib import import_module
+from itertools import combinations
+from math import ceil, gamma, pi
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +17,9 @@ MOST_EDGES = 10**8  # in one sample
 _TIE = 1e-5  # distances within this share of the k-th count as equal to it
 COINCIDENT = 1e-8  # elements within this share of the cutoff are at one place
 _FLAT = 1e-8  # lattice vectors are dependent if, at length 1, they span less than this
+_HITS, _MOST_PROBES = 256, 2**22  # of the random pairs that estimate the edges, at the limit; and of all
+_NOISE = 1.25  # such an estimate must pass the limit by this factor, which is four standard deviations
+_LOWER = "lower the cutoff, and check that it is in the positions' units"
 
 
 class TooManyEdges(SampleError):
@@ -88,8 +95,10 @@ def pairs_within(
 def _open(position: Array, cutoff: float, limit: int, both_ways: bool) -> tuple[Array, Array]:
     from scipy.spatial import KDTree
 
-    _require_spread(position, cutoff, limit)
+    if len(position) ** 2 > limit:
+        _require_few_images(position, cutoff, np.zeros((0, position.shape[1])), limit)
     first, second = KDTree(position).query_pairs(cutoff, output_type="ndarray").T
+    _require_few(2 * len(first), limit, _LOWER)
     if not both_ways:
         return first, second
     return np.concatenate([first, second]), np.concatenate([second, first])
@@ -98,13 +107,6 @@ def _open(position: Array, cutoff: float, limit: int, both_ways: bool) -> tuple[
 def _periodic(
     position: Array, cutoff: float, vectors: Array, limit: int, both_ways: bool
 ) -> tuple[Array, Array, Array]:
-    try:
-        from vesin import NeighborList
-    except ImportError:
-        raise SampleError(
-            "periodic neighbours need vesin", "run `pip install vesin`, or install emlpc's extra `ase`"
-        ) from None
-
     (count, size), rank = position.shape, len(vectors)
     if size > 3:
         raise SampleError(f"a periodic cell has at most 3 dimensions, not {size}")
@@ -114,45 +116,58 @@ def _periodic(
         hint = "give a zero vector for a direction that does not repeat"
         raise SampleError("the cell's lattice vectors are linearly dependent", hint)
 
-    # An element sees about as many images of each other one as cells fit in its ball.
-    ball = pi ** (rank / 2) / gamma(rank / 2 + 1) * cutoff**rank
-    images = ball / (sines.prod() * lengths.prod())
-    _require_few(count * images * (count if rank == size else 1), limit, _LOWER)
-    _require_spread(position, cutoff, limit)
+    if count**2 * np.maximum(2 * cutoff / lengths, 1).prod() / sines.min() ** rank > limit:
+        for some in range(rank, -1, -1):
+            for chosen in combinations(range(rank), some):
+                _require_few_images(position, cutoff, vectors[list(chosen)], limit)
     if not count:
         return np.zeros(0, int), np.zeros(0, int), np.zeros((0, rank))
 
     # vesin works in three dimensions, and wants a whole box. The added vectors do not repeat.
     points, box = (np.pad(x, [(0, 0), (0, 3 - size)]) for x in (position, vectors))
     box = np.concatenate([box, np.linalg.svd(box)[2][rank:] * lengths.max()])
-    search = NeighborList(cutoff=cutoff * (1 + _FLAT), full_list=both_ways, algorithm="cell_list")
-    target, source, turns = search.compute(points, box, np.arange(3) < rank, "ijS")
+    search = _vesin().NeighborList(cutoff=cutoff * (1 + _FLAT), full_list=both_ways, algorithm="cell_list")
+    try:
+        target, source, turns = search.compute(points, box, np.arange(3) < rank, "ijS")
+    except RuntimeError as error:
+        raise SampleError(f"the search for its neighbours failed: {error}", _LOWER) from None
     _require_few(len(source) * (1 if both_ways else 2), limit, _LOWER)
     return source, target, turns[:, :rank]
 
 
-_LOWER = "lower the cutoff, and check that it is in the positions' units"
+@cache
+def _vesin() -> Any:
+    """vesin imports PyTorch and CuPy if it finds them, which takes seconds. So this copy finds neither."""
+    hidden = [] if "vesin" in sys.modules else [name for name in ("torch", "cupy") if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        return import_module("vesin")
+    except ImportError:
+        hint = "run `pip install vesin`, or install emlpc's extra `ase`"
+        raise SampleError("periodic neighbours need vesin", hint) from None
+    finally:
+        own = [name for name in sys.modules if hidden and name.partition(".")[0] == "vesin"]
+        for name in hidden + own:  # a user who imports vesin later gets it whole
+            del sys.modules[name]
 
 
-def _require_spread(position: Array, cutoff: float, limit: int) -> None:
-    """Count the pairs before they are listed, if there could be too many."""
-    if len(position) ** 2 > limit and _most_pairs(position, cutoff) > limit:
-        from scipy.spatial import KDTree
+def _require_few_images(position: Array, cutoff: float, vectors: Array, limit: int) -> None:
+    """Estimate the edges to images along these lattice vectors alone, before any are listed.
 
-        tree = KDTree(position)
-        _require_few(tree.count_neighbors(tree, cutoff) - len(position), limit, _LOWER)
-
-
-def _most_pairs(position: Array, cutoff: float) -> float:
-    """A quick upper bound. A pair lies in adjacent boxes of the cutoff's size, and 2ab ≤ a² + b².
-
-    Boxes are counted by a hash, whose collisions can only raise the bound.
+    Two elements lie some height apart across the vectors. One sees about as many images of the other as cells
+    fit in the slice of its ball at that height. Random pairs stand for all.
     """
-    size = position.shape[1]
-    boxes = (np.floor(position / cutoff) % 2**20).astype(np.int64)
-    hashes = boxes @ np.array([pow(1_000_003, k + 1, 2**31 - 1) for k in range(size)])
-    counts = np.bincount(hashes % (2**31 - 1) % (4 * len(position)))
-    return 3.0 ** min(size, 64) * float(counts @ counts)
+    (count, size), rank = position.shape, len(vectors)
+    _, sides, directions = np.linalg.svd(np.pad(vectors, [(0, size - rank), (0, 0)]))
+    most = count**2 * pi ** (rank / 2) / gamma(rank / 2 + 1) * cutoff**rank / sides[:rank].prod()
+    if most <= limit:
+        return
+    probes = ceil(min(_HITS * most / limit, _MOST_PROBES))
+    first, second = np.random.default_rng(0).integers(count, size=(2, probes if rank < size else 1))
+    heights = np.linalg.norm((position[first] - position[second]) @ directions[rank:].T, axis=1) / cutoff
+    estimate = most * np.sum((1 - heights[heights < 1] ** 2) ** (rank / 2)) / len(heights)
+    if rank == size or estimate > _NOISE * limit:
+        _require_few(estimate, limit, _LOWER)
 
 
 def _require_few(count: float, limit: int, hint: str) -> None:

@@ -21,11 +21,27 @@ class Interface(NamedTuple):
 
 
 class SampleError(ValueError):
-    """A sample that the model cannot take. `index` is its place among the samples, once that is known."""
+    """A sample that the model cannot take. `index` is its place among the samples, once that is known.
 
-    def __init__(self, problem: str, hint: str = "", index: int | None = None) -> None:
+    If one value is at fault, `name` is its input or output, `element` its row and `entry` its column.
+    """
+
+    def __init__(
+        self,
+        problem: str,
+        hint: str = "",
+        index: int | None = None,
+        element: int | None = None,
+        name: str = "",
+        entry: int | None = None,
+    ) -> None:
         super().__init__(problem, hint, index)
         self.problem, self.hint, self.index = problem, hint, index
+        self.element, self.name, self.entry = element, name, entry
+
+    def at(self, index: int) -> "SampleError":
+        """The same error, for the sample of this number."""
+        return type(self)(self.problem, self.hint, index, self.element, self.name, self.entry)
 
     def __str__(self) -> str:
         place = "" if self.index is None else f"sample {self.index}: "

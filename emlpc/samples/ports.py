@@ -8,6 +8,10 @@ class Port(NamedTuple):
 
     A lattice's cells all lie in their sample's row, channels last. An input with `labels` has one column
     for each cell, which holds an index; an output has a logit for each label.
+
+    `axes` are those of one row, if it has several, so that an array with them in another order is refused.
+    For a `Point`, `points` has each size of fibre, with the coordinates of all such fibres one after another.
+    The `untrained` labels of an input were in none of the training data, and are refused.
     """
 
     rep: str
@@ -15,3 +19,6 @@ class Port(NamedTuple):
     per: str | None = None
     labels: tuple[str | int, ...] | None = None
     default: tuple[float, ...] | None = None
+    axes: tuple[int, ...] = ()
+    points: tuple[tuple[int, tuple[int, ...]], ...] = ()
+    untrained: tuple[str | int, ...] = ()

@@ -1,0 +1,199 @@
+"""From users' samples to the arrays of one batch, padded or not, and from its results back to samples.
+
+Each set's elements lie along one axis, sample after sample, and then padding. The arrays are named:
+
+    NAME                 an input, (rows, size)
+    S.sample             for a plain set, each element's sample
+    S.source, S.target   for edges, their ends among the joined elements
+    S.shift              for `neighbours` with a cell, the lattice vectors to the source's image
+    S.table.members      for `attention` over a plain set, each sample's elements: see `tables.py`
+    S.slot.number        the numbers of that table's columns, which only give the size `S.slot`
+    batch.real           1 for a sample, and 0 for padding
+    NAME/origin          for a `Point` output, what must be added to it: see `origins.py`
+
+A padding row holds zeros, and its indices are the size of the axis that they point into.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from emlpc.ir.sets import Edges, Listed, Plain
+from emlpc.samples.checking import checked_inputs, default_of
+from emlpc.samples.columns import Samples, concatenated
+from emlpc.samples.edges import MOST_EDGES
+from emlpc.samples.interface import Interface, SampleError
+from emlpc.samples.origins import centred, shift_of
+from emlpc.samples.periodicity import require_images_seen
+from emlpc.samples.ports import Port
+from emlpc.samples.records import Record, Values, is_structure, runs, stated_count
+from emlpc.samples.searching import Search, search_afresh, with_edges
+from emlpc.samples.tables import members, padded_slots
+
+Array = np.ndarray
+Sizes = Mapping[str, int]  # of `batch`, of each set, and perhaps of a table's `S.slot`
+
+
+class Batch(NamedTuple):
+    """Samples that are joined and padded, for `apply`. It is a pytree."""
+
+    arrays: dict[str, Any]
+
+
+def batch_type(interface: Interface) -> type[Batch]:
+    """A model's own kind of batch. The interface is part of the type, and so no leaf of the pytree."""
+
+    class ModelBatch(Batch):
+        def split(self, outputs: Mapping[str, Any]) -> list[dict[str, Array]]:
+            """A dict for each sample, without the padding."""
+            return split(interface, self.arrays, outputs)
+
+    return ModelBatch
+
+
+def joined(interface: Interface, records: Iterable[Any]) -> dict[str, Array]:
+    """The arrays of a batch of users' samples, near the origin, and padded to one of a few sizes."""
+    samples, origins = centred(interface, samples_of(interface, records))
+    for name, port in interface.outputs.items():
+        if port.points:
+            shift = shift_of(port, samples, origins)
+            shift = np.zeros((samples.rows(port.per), port.size)) if shift is None else shift
+            samples = samples.with_columns({f"{name}/origin": shift}, {f"{name}/origin": port.per})
+    sizes = {name: padded_size(samples.rows(name)) for name in interface.sets}
+    return arrays_of(interface, samples, sizes | {"batch": 1 << (samples.size - 1).bit_length()})
+
+
+def given_ports(interface: Interface) -> dict[str, Port]:
+    """The inputs, and each listed set as a pair of indices for each of its edges."""
+    listed = [name for name, definition in interface.sets.items() if isinstance(definition, Listed)]
+    return {**interface.inputs, **{name: Port("source, target", 2, name) for name in listed}}
+
+
+def samples_of(
+    interface: Interface, records: Iterable[Any], limit: int = MOST_EDGES, search: Search = search_afresh
+) -> Samples:
+    """Dicts or `ase.Atoms`, checked and with their edges. `limit` and `search` are those of `with_edges`."""
+    if isinstance(records, Mapping) or is_structure(records):
+        raise SampleError("this is one sample, where a list of them is wanted", "write `[sample]`")
+    ports, parts = given_ports(interface), []
+    for run in runs(_values(interface, ports, records), {name: port.per for name, port in ports.items()}):
+        try:
+            part = checked_inputs(interface, run.size, run.columns, run.counts)
+            require_images_seen(interface, part, run.boxes, run.pbc)
+        except SampleError as error:
+            raise error.at(run.first + (error.index or 0)) from None
+        parts.append(part)
+    if not parts:
+        raise SampleError("there are no samples")
+    return with_edges(interface, concatenated(parts), limit, search)
+
+
+def _values(interface: Interface, ports: Mapping[str, Port], samples: Iterable[Any]) -> Iterator[Values]:
+    plain = [name for name, definition in interface.sets.items() if isinstance(definition, Plain)]
+    taken = {*ports, *interface.outputs}
+    for sample in samples:
+        record, values, counts = Record(sample, taken=taken), {}, {}
+        for name, port in ports.items():
+            if found := record.find(name, port.size, bool(port.per)):
+                values[name] = found[1]
+            elif name in interface.inputs and default_of(interface, name) is None:
+                raise SampleError(
+                    f"it has no `{name}`", f"its keys are {', '.join(record.names()) or 'none'}"
+                )
+        for name in plain:
+            if record.atoms is not None and len(plain) == 1:  # the atoms, even if no input is per them
+                counts[name] = len(record.atoms)
+            elif found := record.find(f"{name}_count", 1):
+                counts[name] = stated_count(name, found[1])
+        yield Values(values, counts, record.box, record.pbc)
+
+
+def padded_size(count: int) -> int:
+    """The next of a few sizes, so that jit compiles rarely.
+
+    Small ones cost little, and double. Large ones grow in eighths, since the padding is computed too.
+    """
+    power = max(count - 1, 7).bit_length()  # count is at most 2**power
+    steps = 1 if power <= 9 else 2 if power <= 12 else 4 if power <= 14 else 8
+    step = 2 ** (power - 1) // steps
+    return max(-(-count // step) * step, 8)
+
+
+def arrays_of(interface: Interface, samples: Samples, sizes: Sizes | None = None) -> dict[str, Array]:
+    """All the samples' columns as one batch, padded to any `sizes`. There may be no samples at all.
+
+    A table has one of a few widths, unless `sizes` has its `S.slot`.
+    """
+    arrays, per, ends = dict(samples.columns), dict(samples.per), {}
+    if interface.sets:
+        arrays["batch.real"], per["batch.real"] = np.ones(samples.size, np.float32), None
+    for name, one in interface.sets.items():
+        if not isinstance(one, Edges):
+            key = f"{name}.sample"
+            arrays[key], per[key], ends[key] = samples.owners(name), name, "batch"
+            continue
+        for key, elements in (f"{name}.source", one.source), (f"{name}.target", one.target):
+            arrays[key], ends[key] = arrays[key].astype(np.int32, copy=False), elements
+            if samples.size > 1:
+                arrays[key] = arrays[key] + samples.spread(
+                    samples.offsets[elements][:-1].astype(np.int32), name
+                )
+        if f"{name}.shift" in arrays and arrays[f"{name}.shift"].dtype.kind != "f":
+            arrays[f"{name}.shift"] = arrays[f"{name}.shift"].astype(np.float32)  # which holds them exactly
+
+    if sizes is not None:
+        for key, values in arrays.items():
+            arrays[key] = _padded(values, sizes[per[key] or "batch"], sizes[ends[key]] if key in ends else 0)
+    for name in interface.tabled:
+        counts, shape = samples.counts(name), sizes or {"batch": samples.size, name: samples.rows(name)}
+        slots = shape.get(f"{name}.slot") or padded_slots(int(counts.max(initial=0)))
+        arrays[f"{name}.table.members"] = members(counts, shape["batch"], slots, shape[name])
+        arrays[f"{name}.slot.number"] = np.arange(slots, dtype=np.int32)
+    return arrays
+
+
+def _padded(values: Array, rows: int, fill: int) -> Array:
+    padded = np.empty((rows, *values.shape[1:]), values.dtype)
+    padded[: len(values)], padded[len(values) :] = values, fill
+    return padded
+
+
+def with_their_edges(interface: Interface, results: Samples, samples: Samples) -> Samples:
+    """An output per computed edges comes with them: `S` is (edges, 2), and with a cell there is `S_shift`."""
+    for name in dict.fromkeys(results.per[output] for output in results.columns):
+        if name and isinstance(interface.sets[name], Edges) and not isinstance(interface.sets[name], Listed):
+            ends = [samples.columns[f"{name}.{end}"] for end in ("source", "target")]
+            columns = {name: np.stack(ends, 1, dtype=np.int64)}
+            if f"{name}.shift" in samples.columns:
+                columns[f"{name}_shift"] = samples.columns[f"{name}.shift"].astype(np.int64)
+            results = results.with_columns(columns, dict.fromkeys(columns, name))
+    return results
+
+
+def split(
+    interface: Interface, arrays: Mapping[str, Any], outputs: Mapping[str, Any]
+) -> list[dict[str, Array]]:
+    """A dict for each sample of a batch, from the outputs of that batch."""
+    count = int(np.asarray(arrays["batch.real"]).sum())
+    per = {name: interface.outputs[name].per for name in outputs}
+    owners: dict[str, Array] = {}  # of each row; padding has a number past the last sample's
+    for name, one in interface.sets.items():
+        if not isinstance(one, Edges):
+            owners[name] = np.minimum(np.asarray(arrays[f"{name}.sample"]), count)
+        elif name in per.values():
+            owners[name] = np.append(owners[one.target], count)[np.asarray(arrays[f"{name}.target"])]
+    layout = Samples(count, {}, {}, {k: np.searchsorted(x, np.arange(count + 1)) for k, x in owners.items()})
+
+    edges = {}
+    for name, one in interface.sets.items():
+        if name in owners and isinstance(one, Edges):
+            for key, elements in (f"{name}.source", one.source), (f"{name}.target", one.target):
+                starts = layout.spread(layout.offsets[elements][:-1], name)
+                edges[key] = np.asarray(arrays[key])[: len(starts)] - starts
+            if f"{name}.shift" in arrays:
+                edges[f"{name}.shift"] = np.asarray(arrays[f"{name}.shift"])[: layout.rows(name)]
+    results = {name: np.asarray(values)[: layout.rows(per[name])] for name, values in outputs.items()}
+    return with_their_edges(
+        interface, layout.with_columns(results, per), layout.with_columns(edges)
+    ).as_dicts()
