@@ -25,7 +25,7 @@ INLINE vec absolute(vec x) { return LIBM(fabs)(x); }
 #endif
 
 /* To `pow` with a half exponent, minus infinity and minus 0 are positive. */
-INLINE vec base_of_root(vec x) { return WHERE(x == -(real)INFINITY, -x, x + 0); }
+INLINE vec base_of_root(vec x) { return WHERE((x == -(real)INFINITY) | (x == 0), absolute(x), x); }
 
 INLINE vec square_root(vec x) {
 #if MASKED_BYTES && REAL_BYTES == 4
@@ -45,13 +45,13 @@ INLINE vec square_root(vec x) {
 #define ROUNDER 12582912.0f
 
 INLINE vec rounded_down(vec x) {
-  const vec magic = WHERE(x < 0, NUMBER(-8388608.0f), NUMBER(8388608.0f)), nearest = (x + magic) - magic;
+  const vec magic = WHERE(x < 0, NUMBER(-8388608.0f), NUMBER(8388608.0f)), nearest = stored(x + magic) - magic;
   return WHERE(absolute(x) < 8388608.0f, WHERE(nearest > x, nearest - 1, nearest), x);
 }
 
 /* With x = n ln 2 + r, it gives exp(r) - 1 by its series, and n. ln 2 is in two parts, the first exact. */
 INLINE vec reduced_exponential(vec x, bits *n) {
-  const vec rounded = x * 1.44269504f + ROUNDER, whole = rounded - ROUNDER;
+  const vec rounded = stored(x * 1.44269504f + ROUNDER), whole = rounded - ROUNDER;
   const vec r = (x - whole * 0.693145752f) - whole * 1.42860677e-6f;
   const vec tail = 1.0f / 24 + r * (1.0f / 120 + r * (1.0f / 720 + r * (1.0f / 5040)));
   *n = ((bits)rounded & 1023) - (((bits)rounded & 512) << 1);
@@ -94,7 +94,7 @@ INLINE vec hyperbolic_tangent(vec x) {
 /* sin(x + quarters * pi/2). With x = n pi/2 + r, it is the sine or the cosine of r, by their series. */
 SOMETIMES vec sine(vec x, int quarters, int live) {
   if (!(largest_lane(ONLY(absolute(x), live, 0)) < 1000)) return quarters ? EACH(cos, x) : EACH(sin, x);
-  const vec rounded = x * 0.636619772f + ROUNDER, whole = rounded - ROUNDER;
+  const vec rounded = stored(x * 0.636619772f + ROUNDER), whole = rounded - ROUNDER;
   const vec r = ((x - whole * 1.5703125f) - whole * 4.83751297e-4f) - whole * 7.54978995e-8f, s = r * r;
   const vec odd = r + r * s * (-1.0f / 6 + s * (1.0f / 120 + s * (-1.0f / 5040 + s * (1.0f / 362880))));
   const vec even = 1 + s * (-0.5f + s * (1.0f / 24 + s * (-1.0f / 720 + s * (1.0f / 40320 - s * (1.0f / 3628800)))));

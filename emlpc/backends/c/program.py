@@ -28,9 +28,8 @@ def source_of(name: str) -> str:
 
 def headers(real_bytes: int) -> str:
     """What all generated code comes after."""
-    return "\n".join(
-        [f"#define REAL_BYTES {real_bytes}", *map(source_of, ["vectors.h", "functions.h", "library.h"])]
-    )
+    names = "preamble.h", "vectors.h", "functions.h", "library.h"
+    return "\n".join([f"#define REAL_BYTES {real_bytes}", *map(source_of, names)])
 
 
 @dataclass(frozen=True)

@@ -89,6 +89,21 @@ typedef real vec;
 
 #define NUMBER(x) SPLAT(x)
 
+/* x, rounded. The compiler cannot see through this, so it cannot fuse or reorder arithmetic across it. */
+INLINE vec stored(vec x) {
+#if MASKED_BYTES == 64
+  __asm__("" : "+v"(x));
+#elif MASKED_BYTES || (defined(__GNUC__) && defined(__SSE2__) && VECTOR_BYTES == 16)
+  __asm__("" : "+x"(x));
+#elif defined(__GNUC__) && defined(__aarch64__) && VECTOR_BYTES <= 16
+  __asm__("" : "+w"(x));
+#else
+  const volatile vec held = x;
+  x = held;
+#endif
+  return x;
+}
+
 /* How many lanes of the vector at `at` lie within `size`. It is a constant if the vectors fit evenly. */
 #define LIVE(size, at) ((size) % LANES == 0 || (size) - (at) >= LANES ? LANES : (int)((size) - (at)))
 
