@@ -1,3 +1,4 @@
 """Moved."""
 
-from emlpc.loops.plan.simplify import Results, noise_name, simplified, transformed  # noqa: F401
+from emlpc.ir.rewriting import transformed  # noqa: F401
+from emlpc.loops.plan.simplify import Results, noise_name, simplified  # noqa: F401

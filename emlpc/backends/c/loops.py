@@ -6,6 +6,7 @@ from typing import assert_never
 
 from emlpc.backends.c.addresses import Parameters, summed
 from emlpc.ir import functions
+from emlpc.ir.tensors import Select
 from emlpc.loops.cpu import values as v
 from emlpc.loops.cpu.buffers import Access
 from emlpc.loops.cpu.steps import Loop, Store
@@ -188,6 +189,9 @@ class _Body:
                 return "larger({}, {})".format(*(self.texts[x] for x in value.inputs))
             case v.Call(function, exponent):
                 return functions.lookup(function, exponent).c.format(self.texts[value.inputs[0]])
+            case Select(relation):
+                a, b, yes, no = (self.texts[x] for x in value.inputs)
+                return f"WHERE({a} {relation} {b}, {yes}, {no})"
         assert_never(value.op)
 
     def _product(self, value: Value) -> str:

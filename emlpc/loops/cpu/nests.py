@@ -18,15 +18,7 @@ from emlpc.loops.cpu.matmuls import as_matmul
 from emlpc.loops.cpu.steps import Clear, Loop, Pooling, Step, Store
 from emlpc.loops.cpu.tiling import Tiling
 from emlpc.loops.cpu.values import Larger, Value
-from emlpc.loops.plan.shapes import (
-    axis_in_row,
-    is_view,
-    letter_sizes,
-    picks_rows,
-    pools_rows,
-    rows_of,
-    sizes_of,
-)
+from emlpc.loops.plan.shapes import axis_in_row, letter_sizes, picks_rows, pools_rows, rows_of, sizes_of
 
 _FEW_NONZEROS = 512  # a constant matrix with so few is written out,
 _SPARSE = 0.4  # if they are at most this share of it
@@ -54,7 +46,7 @@ class Nests:
     def add(self, y: Tensor, xs: Sequence[Access], pooled_in: Buffer | None = None) -> None:
         """With `pooled_in`, y joins what that buffer holds, and it is the caller's to clear."""
         sizes = sizes_of(y)
-        if is_view(y):
+        if y.op.is_view:
             self.at[y] = self._view(y, xs)
             return
         across = self.tiling.is_across_rows(y)
@@ -265,6 +257,8 @@ def _body(op: t.TensorOp) -> Callable[..., Value]:
             return lambda x: values.total([(factor, x)])
         case t.Map(function, exponent):
             return lambda x: values.call(function, exponent, x)
+        case t.Select():
+            return lambda *operands: Value(op, operands)
     raise AssertionError(f"{op} should have been simplified away")
 
 

@@ -16,7 +16,7 @@ from emlpc.loops.cpu.nests import Nests
 from emlpc.loops.cpu.steps import Bound, Clear, EdgeWalk, Pooling, Region, Schedule
 from emlpc.loops.cpu.tiling import Tiling
 from emlpc.loops.plan.recompute import divided_work
-from emlpc.loops.plan.shapes import is_leaf, is_long_sum, is_maximum, is_view, picks_rows, rows_of, sizes_of
+from emlpc.loops.plan.shapes import is_channel_sum, picks_rows, rows_of, sizes_of
 from emlpc.loops.plan.simplify import Results
 from emlpc.loops.plan.stages import Placement, Stage, TargetSets, regrouped_sums, targets_name
 
@@ -51,7 +51,7 @@ class _Scheduler:
         self.outputs = {
             name: Buffer(rows_of(y), per_row(y.shape), "given", name) for name, y in results.items()
         }
-        self.kept: Places = {x: self._leaf(x) for x in self.placement.tensors if is_leaf(x)}  # for all rows
+        self.kept: Places = {x: self._leaf(x) for x in self.placement.tensors if x.op.is_leaf}  # for all rows
         self.sorted_edges: dict[Symbol, Buffer] = {}
         self.unwritten = dict(results)
         gathers = filter(picks_rows, self.placement.tensors)
@@ -131,7 +131,7 @@ class _Scheduler:
                 self._finish(nests, y, stage)
                 continue
             if total not in buffers:
-                how: Pooling = "max" if is_maximum(y) else "sum"
+                how: Pooling = "max" if y.op.is_maximum else "sum"
                 if total in placement.scattered:
                     buffers[total] = Buffer(rows_of(y), per_row(y.shape), "shared")
                     pools.append(Clear(buffers[total], how))
@@ -159,7 +159,7 @@ class _Scheduler:
                 x in long_sums and x not in self.work.stored and placement.is_term(x, y) for x in y.inputs
             )
             joins = isinstance(y.op, t.Add) and all(terms)
-            if joins or (is_long_sum(y) and not self.tiling.is_across_rows(y)):
+            if joins or (is_channel_sum(y) and not self.tiling.is_across_rows(y)):
                 long_sums.add(y)
         totals: dict[Tensor, Tensor] = {}
         for y in reversed(tensors):
@@ -221,7 +221,7 @@ class _Scheduler:
             if isinstance(y.op, t.Gather | t.Segment):
                 size = (y.inputs[0] if isinstance(y.op, t.Gather) else y).shape[y.op.axis]
                 index = y.inputs[1]
-                while is_view(index):
+                while index.op.is_view:
                     index = index.inputs[0]
                 if isinstance(index.op, t.Argument):
                     found.setdefault((self.given[index.op.name], size), False)

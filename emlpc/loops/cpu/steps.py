@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple, TypeAlias
 
+from emlpc.ir.graphs import in_order
 from emlpc.ir.sizes import Symbol
-from emlpc.ir.typed import in_order
 from emlpc.loops.cpu.buffers import Access, Buffer
 from emlpc.loops.cpu.values import Load, Value
 

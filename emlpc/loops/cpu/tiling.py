@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from emlpc.ir import tensors as t
 from emlpc.ir.sizes import Symbol, per_row
 from emlpc.ir.tensors import DType, Tensor
-from emlpc.loops.plan.shapes import LONG_SUM, is_view, letter_sizes, pools_rows, rows_of, sizes_of
+from emlpc.loops.plan.shapes import LONG_SUM, letter_sizes, pools_rows, rows_of, sizes_of
 
 MOST_LANES = 16  # of any machine; a tile that is walked across has a multiple of this many rows
 
@@ -39,7 +39,7 @@ class Tiling:
         widths = defaultdict(set)
         for y in tensors:
             if rows := rows_of(y):
-                widest[rows] = max(widest.get(rows, 0), 0 if is_view(y) else per_row(y.shape))
+                widest[rows] = max(widest.get(rows, 0), 0 if y.op.is_view else per_row(y.shape))
                 if isinstance(y.op, t.Coupling | t.Einsum) and _is_by_channel(y):
                     widths[rows].add(_channels(y))
         tiles = {rows: _TARGETS_TILE if rows in target_sets else _TILE for rows in widest}

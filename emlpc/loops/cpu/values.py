@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from emlpc.ir.tensors import Select
 from emlpc.loops.cpu.buffers import Access
 
 
@@ -42,7 +43,7 @@ class Call:
     exponent: float = 0.0
 
 
-ValueOp: TypeAlias = Load | Number | Sum | Times | Larger | Call
+ValueOp: TypeAlias = Load | Number | Sum | Times | Larger | Call | Select
 
 
 @dataclass(eq=False, slots=True)

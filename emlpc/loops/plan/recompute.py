@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from emlpc.ir import tensors as t
 from emlpc.ir.sizes import per_row
 from emlpc.ir.tensors import Tensor
-from emlpc.loops.plan.shapes import is_leaf, is_view, multiply_adds, picks_rows, rows_of
+from emlpc.loops.plan.shapes import multiply_adds, picks_rows, rows_of
 from emlpc.loops.plan.simplify import Results
 from emlpc.loops.plan.stages import Placement, Stage
 
@@ -53,7 +53,7 @@ class _Demand:
     def store(self, x: Tensor) -> None:
         if x in self.placement.scattered:
             self.wanted[self.placement.stage[x]].add(x)
-        elif not is_leaf(x):
+        elif not x.op.is_leaf:
             self.stored.add(x)
             self.wanted[self.placement.complete(x)].add(x)
 
@@ -89,7 +89,7 @@ class _Demand:
 
     def _in_tile(self, x: Tensor, stage: Stage) -> bool:
         """Whether an earlier turn of the same region leaves it in the tile."""
-        if is_leaf(x) or x in self.placement.scattered or stage.rows != stage.outer:
+        if x.op.is_leaf or x in self.placement.scattered or stage.rows != stage.outer:
             return False
         return self.placement.stage[x].region == stage.region
 
@@ -104,24 +104,27 @@ class _Demand:
         placement = self.placement
 
         def is_choice(x: Tensor) -> bool:
-            is_there = is_leaf(x) or x in placement.scattered or self._in_tile(x, stage)
+            is_there = x.op.is_leaf or x in placement.scattered or self._in_tile(x, stage)
             return stage.rows is not None and rows_of(x) == stage.rows and not is_there
+
+        def is_final(x: Tensor) -> bool:
+            return x in placement.nested or x.op.is_stored
 
         found: set[Tensor] = set()
         stack = list(filter(is_choice, needed))
         while stack:
             if (x := stack.pop()) not in found:
                 found.add(x)
-                stack += [] if x in placement.nested else filter(is_choice, self._read_in_step(x))
+                stack += [] if is_final(x) else filter(is_choice, self._read_in_step(x))
         choices = sorted(found, key=self.position.__getitem__)
-        computing = {x: _NEVER if x in placement.nested else _cost(x) for x in choices}
+        computing = {x: _NEVER if is_final(x) else _cost(x) for x in choices}
         loading = {x: per_row(x.shape) * (_LOAD + _STORE * (x not in self.stored)) + _OP for x in choices}
-        inputs = {x: [] if x in placement.nested else self._read_in_step(x) for x in choices}
+        inputs = {x: [] if is_final(x) else self._read_in_step(x) for x in choices}
         return _minimum_cut(computing, loading, inputs, needed) if choices else set()
 
 
 def _cost(x: Tensor) -> int:
-    if is_view(x):
+    if x.op.is_view:
         return 1
     return _OP + multiply_adds(x) * (_FUNCTION if isinstance(x.op, t.Map) else 1)
 

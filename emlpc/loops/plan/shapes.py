@@ -10,9 +10,6 @@ from emlpc.ir.tensors import Tensor
 
 LONG_SUM = 12  # from this many terms on, a sum is a loop with a running total
 
-_VIEWS = t.Reshape | t.Transpose | t.Slice | t.Broadcast | t.Gather
-_LEAVES = t.Argument | t.Parameter | t.Constant | t.Blank
-
 
 def rows_of(x: Tensor) -> Symbol | None:
     found = symbols(x.shape)
@@ -27,15 +24,6 @@ def sizes_of(x: Tensor) -> tuple[int, ...]:
 def axis_in_row(x: Tensor, axis: int) -> int:
     """Its number among the axes of known size."""
     return sum(isinstance(size, int) for size in x.shape[:axis])
-
-
-def is_leaf(x: Tensor) -> bool:
-    return isinstance(x.op, _LEAVES)
-
-
-def is_view(x: Tensor) -> bool:
-    """Whether it only rearranges its first input."""
-    return isinstance(x.op, _VIEWS)
 
 
 def walked_rows(x: Tensor) -> Symbol | None:
@@ -56,10 +44,6 @@ def picks_rows(x: Tensor) -> bool:
     return isinstance(x.op, t.Gather) and isinstance(x.inputs[0].shape[x.op.axis], Symbol)
 
 
-def is_maximum(x: Tensor) -> bool:
-    return isinstance(x.op, t.Segment | t.Reduce) and x.op.how == "max"
-
-
 def letter_sizes(x: Tensor) -> dict[str, int]:
     """Of an einsum or a coupling, without the letter of its rows."""
     assert isinstance(x.op, t.Einsum | t.Coupling)
@@ -68,7 +52,7 @@ def letter_sizes(x: Tensor) -> dict[str, int]:
     return {letter: size for letter, size in pairs if isinstance(size, int)}
 
 
-def is_long_sum(x: Tensor) -> bool:
+def is_channel_sum(x: Tensor) -> bool:
     """Whether it sums along the last axis of a row's data, as a dot product of many channels does."""
     if not isinstance(x.op, t.Einsum | t.Coupling) or pools_rows(x) or not all(map(rows_of, x.inputs)):
         return False
@@ -89,6 +73,6 @@ def multiply_adds(x: Tensor) -> int:
         return others * int(np.count_nonzero(x.op.coefficients.array))
     if isinstance(x.op, t.Correlate):
         return per_row(x.shape[:-1]) * per_row(x.inputs[1].shape)
-    if is_leaf(x) or is_view(x):
+    if x.op.is_leaf or x.op.is_view:
         return 0
     return max(per_row(y.shape) for y in (x, *x.inputs))

@@ -1,6 +1,6 @@
 """Rewrites of the tensors before they become loops. Nothing is differentiated after them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -8,32 +8,18 @@ import numpy as np
 from emlpc.ir import build
 from emlpc.ir import tensors as t
 from emlpc.ir.build import Formula
+from emlpc.ir.graphs import in_order
 from emlpc.ir.program import Statement
+from emlpc.ir.rewriting import transformed
 from emlpc.ir.sizes import known, per_row, symbols
 from emlpc.ir.tensors import Tensor
-from emlpc.ir.typed import in_order
 from emlpc.ir.windows import Window
-from emlpc.loops.plan.shapes import is_view
 from emlpc.lower.costs import Costs
 from emlpc.lower.couplings import expanded_couplings
 
 MOST_WRITTEN_OUT = 2500  # non-zeros of one coupling; with more, compiling them would take too long
 
 Results = Mapping[str, Tensor]
-
-
-def transformed(results: Results, rule: Callable[[Tensor], Tensor]) -> dict[str, Tensor]:
-    """Apply a rule to each tensor, once its inputs have been through it. Equal tensors become one."""
-    new: dict[Tensor, Tensor] = {}
-    by_content: dict[object, Tensor] = {}
-    for old in in_order(results.values()):
-        inputs = tuple(new[x] for x in old.inputs)
-        y = old if inputs == old.inputs else Tensor(old.op, inputs, old.shape, old.dtype)
-        key = y.op, inputs, y.shape, y.dtype
-        if key not in by_content:
-            by_content[key] = rule(y)
-        new[old] = by_content[key]
-    return {name: new[y] for name, y in results.items()}
 
 
 def simplified(results: Results, noisy: bool) -> dict[str, Tensor]:
@@ -65,9 +51,7 @@ class _Zeros:
 
     def fold(self, y: Tensor) -> Tensor:
         zero = [x in self.known for x in y.inputs]
-        is_product = isinstance(y.op, t.Multiply | t.Einsum | t.Coupling)
-        is_linear = is_view(y) or isinstance(y.op, t.Scale | t.Reduce | t.Segment | t.Pad)
-        if y.op == t.Map("deviation") or (is_product and any(zero)) or (is_linear and zero[0]):
+        if y.op == t.Map("deviation") or (y.op.is_product and any(zero)) or (y.op.is_linear and zero[0]):
             return self._zero_like(y)
         if isinstance(y.op, t.Add) and any(zero):
             other = y.inputs[zero[0]]

@@ -18,18 +18,10 @@ from typing import NamedTuple
 
 from emlpc.ir import build
 from emlpc.ir import tensors as t
+from emlpc.ir.graphs import in_order
 from emlpc.ir.sizes import Symbol
 from emlpc.ir.tensors import Tensor
-from emlpc.ir.typed import in_order
-from emlpc.loops.plan.shapes import (
-    is_leaf,
-    is_long_sum,
-    is_maximum,
-    picks_rows,
-    pools_rows,
-    rows_of,
-    walked_rows,
-)
+from emlpc.loops.plan.shapes import is_channel_sum, picks_rows, pools_rows, rows_of, walked_rows
 from emlpc.loops.plan.simplify import Results
 
 _NO_ROWS = Symbol("")  # it sorts first, so work without rows comes first in its phase
@@ -78,7 +70,7 @@ class Placement:
         self.scattered: set[Tensor] = set()
         self.joined: set[Tensor] = set()
         for y in self.tensors:
-            if not is_leaf(y):
+            if not y.op.is_leaf:
                 self._place(y)
 
     def is_by_target(self, y: Tensor) -> bool:
@@ -107,7 +99,7 @@ class Placement:
             (self.nested if first in self.nested else self.scattered).add(y)
             return
         rows = walked_rows(y)
-        waits = [self._after(x, y, k, rows) for k, x in enumerate(y.inputs) if not is_leaf(x)]
+        waits = [self._after(x, y, k, rows) for k, x in enumerate(y.inputs) if not x.op.is_leaf]
         self.stage[y] = max([self._first(0, rows), *waits])
         if pools_rows(y):
             is_nested = isinstance(y.op, t.Segment) and self.is_by_target(y)
@@ -132,12 +124,12 @@ class Placement:
 
     def is_term(self, x: Tensor, total: Tensor) -> bool:
         """Whether nothing else reads it, so that it need not be held apart from the sum."""
-        return self.uses[x] == 1 and x.shape == total.shape and not is_leaf(x)
+        return self.uses[x] == 1 and x.shape == total.shape and not x.op.is_leaf
 
     def pooling_of(self, x: Tensor) -> tuple[Stage, str]:
         """Terms for which this is equal can add to one buffer."""
         kind = "nested" if x in self.nested else "scattered" if x in self.scattered else ""
-        return self.stage[x], "" if is_maximum(x) else kind or ("long" if is_long_sum(x) else "")
+        return self.stage[x], "" if x.op.is_maximum else kind or ("long" if is_channel_sum(x) else "")
 
 
 def regrouped_sums(results: Results, target_sets: TargetSets) -> dict[str, Tensor]:
@@ -157,7 +149,9 @@ def regrouped_sums(results: Results, target_sets: TargetSets) -> dict[str, Tenso
         groups = defaultdict(list)
         for x in terms[y]:
             key = (
-                () if is_leaf(x) else (placement.complete(x), *placement.pooling_of(x), placement.uses[x] > 1)
+                ()
+                if x.op.is_leaf
+                else (placement.complete(x), *placement.pooling_of(x), placement.uses[x] > 1)
             )
             groups[key].append(new[x])
         new[y] = reduce(build.add, [reduce(build.add, groups[key]) for key in sorted(groups)])
