@@ -9,13 +9,11 @@ from emlpc.ir import build
 from emlpc.ir import tensors as t
 from emlpc.ir.build import Formula
 from emlpc.ir.graphs import in_order
-from emlpc.ir.program import Statement
 from emlpc.ir.rewriting import transformed
 from emlpc.ir.sizes import known, per_row, symbols
 from emlpc.ir.tensors import Tensor
 from emlpc.ir.windows import Window
-from emlpc.lower.costs import Costs
-from emlpc.lower.couplings import expanded_couplings
+from emlpc.lower.couplings import expanded
 
 MOST_WRITTEN_OUT = 2500  # non-zeros of one coupling; with more, compiling them would take too long
 
@@ -80,7 +78,7 @@ def _plainer(y: Tensor, noisy: bool) -> Tensor:
         case t.Reduce("mean", axes):
             return _mean(y.inputs[0], axes)
         case t.Segment("max"):  # its loop starts at −∞, and leaves that in an empty segment
-            return build.apply("zero_if_lowest", y)
+            return Formula(y).equals(-np.inf).where(0.0, Formula(y)).tensor
         case t.Convolve():
             return _as_correlation(*y.inputs)
         case t.Correlate(window, margins) if any(margins):
@@ -89,7 +87,7 @@ def _plainer(y: Tensor, noisy: bool) -> Tensor:
                 x = build.pad(x, axis, margin, margin)
             return build.correlate(t.Correlate(window, (0,) * len(margins)), x, kernel)
         case t.Coupling(coefficients) if np.count_nonzero(coefficients.array) > MOST_WRITTEN_OUT:
-            return expanded_couplings([Statement(y, 0)], Costs(), {})[y]
+            return expanded(y)[0]
     return y
 
 
