@@ -151,6 +151,10 @@ def _regroups_several_axes(old: Sequence[Size], new: Sequence[Size]) -> bool:
     return len(before) > 1 and len(after) > 1
 
 
+def _is_one_number(array: Array) -> bool:
+    return bool(np.isfinite(array).all() and np.ptp(array) == 0)
+
+
 def _number(x: Tensor, beside: Tensor) -> str | None:
     """Spell x as a plain number, if it is one and the array beside it gives the shape and the dtype."""
     if x.value is None or x.value.size != 1 or beside.value is not None or len(x.shape) > len(beside.shape):
@@ -301,7 +305,7 @@ class Function:
                 text = f"inputs[{literal(name)}]"
             case t.Parameter(name):
                 text = f"w[{literal(name)}]"
-            case t.Constant(data) if tensor.dtype is t.DType.REAL and np.ptp(data.array) == 0:
+            case t.Constant(data) if tensor.dtype is t.DType.REAL and _is_one_number(data.array):
                 text = f"run.full({tensor.shape}, {float(data.array.flat[0])!r})"
             case t.Constant(data):
                 text = f"run.constant({self._constant(data)})"

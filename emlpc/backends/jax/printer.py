@@ -139,7 +139,8 @@ class CpuDialect:
             case t.Gather(axis) if tensor.inputs[1].value is not None:
                 return f'jnp.take({listed}, {axis}, mode="clip")'
             case t.Gather(axis):
-                return f"rt.gather({listed}, {axis})"
+                along_set = isinstance(tensor.inputs[0].shape[axis], Symbol)
+                return f"rt.{'gather' if along_set else 'lookup'}({listed}, {axis})"
             case t.Segment(how, axis):
                 return f"rt.segment_{how}({listed}, {axis}, {size_text(tensor.shape[axis])})"
             case t.Einsum(spec) if _is_one_product_a_tile(tensor):

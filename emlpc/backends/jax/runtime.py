@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from emlpc.backends.jax.platforms import by_platform, forced_form
+from emlpc.backends.jax.segments import gather, lookup, pad, segment_max, segment_sum  # noqa: F401
 from emlpc.backends.jax.tiles import tiles
 from emlpc.samples.ports import Port
 
@@ -239,36 +240,6 @@ class Model:
 def broadcast(x: Array, shape: tuple[int, ...]) -> Array:
     """-1 keeps an axis as it is."""
     return jnp.broadcast_to(x, [x.shape[k] if size < 0 else size for k, size in enumerate(shape)])
-
-
-def pad(x: Array, axis: int, before: int, after: int) -> Array:
-    return jnp.pad(x, [(before, after) if k == axis else (0, 0) for k in range(x.ndim)])
-
-
-def gather(x: Array, index: Array, axis: int) -> Array:
-    """An index past the end marks padding, and gives 0.
-
-    It reads a row of zeros, since `mode="fill"` would test the index again in every loop over the result.
-    """
-    return jnp.take(pad(x, axis, 0, 1), index, axis, mode="clip")
-
-
-def segment_sum(x: Array, index: Array, axis: int, size: int) -> Array:
-    """`y[index[j]] += x[j]`, from zeros. An index past the end is dropped."""
-    return _segments(x, index, axis, size).at[(slice(None),) * axis + (index,)].add(x, mode="drop")
-
-
-def segment_max(x: Array, index: Array, axis: int, size: int) -> Array:
-    """The same with maxima, and 0 for an empty segment."""
-    lowest = _segments(x, index, axis, size) - jnp.inf
-    largest = lowest.at[(slice(None),) * axis + (index,)].max(x, mode="drop")
-    return jnp.where(largest == -jnp.inf, 0, largest)
-
-
-def _segments(x: Array, index: Array, axis: int, size: int) -> Array:
-    """Zeros with `size` in place of the index's axes. They are made from x, to be sharded as it is."""
-    others = jnp.zeros_like(x).sum(tuple(range(axis, axis + index.ndim)))
-    return pad(jnp.expand_dims(others, axis), axis, 0, size)[(slice(None),) * axis + (slice(1, None),)]
 
 
 def relu(x: Array) -> Array:

@@ -258,7 +258,7 @@ def segment_max(x: Tensor, index: Tensor, axis: int, size: int) -> Tensor:
 def stored(x: Tensor) -> Tensor:
     """Return x, written to memory once, so that all who read it see the same last digits.
 
-    A compiler may compute a value again for each reader, and round it differently. It never repeats a scatter.
+    A compiler may compute a value again for each reader, with other rounding. It never repeats a scatter.
     """
     if not torch.compiler.is_compiling():
         return x
