@@ -1,20 +1,26 @@
 """Whether two block graphs with one table of weights compute the same function."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from emlpc.algebra.matrices import Array
+from emlpc.backends.interface import interface_of
 from emlpc.checkpoint import format2
 from emlpc.checkpoint.contents import Weights
+from emlpc.ir import sets
 from emlpc.ir.blocks import BlockGraph
 from emlpc.ir.interpreter import interpret
 from emlpc.lower.program import lower
+from emlpc.samples.batches import join, totals
+from emlpc.samples.interface import Interface
+from emlpc.samples.preparing import prepare
 
-Function = Callable[[Weights, Array], Array]
+Arrays = Mapping[str, Array]
+Function = Callable[[Weights, Arrays], Array]
 
-_TRIALS, _ROWS, _NUDGES = 8, 8, 2
+_TRIALS, _SAMPLES, _ELEMENTS, _NUDGES = 8, 6, 3, 2
 _TOLERANCE = 1e-9
 _NUDGE = 1e-15  # a few roundings
 
@@ -26,15 +32,17 @@ def same_blocks(first: BlockGraph, second: BlockGraph) -> bool:
 
 
 def same_function(first: BlockGraph, second: BlockGraph, weights: Weights) -> bool:
-    """Whether their outputs agree near these weights, on random inputs, in float64.
+    """Whether their outputs agree near these weights, on random samples, in float64.
 
     Each output coordinate is judged on its own scale, so an error in a small one is seen beside a large one.
     One that cancels to zero has no scale, and is allowed the rounding noise that nudged inputs show in it.
     """
     if same_blocks(first, second):
         return True
-    sizes = [list(map(g.columns, (*g.inputs.values(), *g.outputs.values()))) for g in (first, second)]
-    if sizes[0] != sizes[1]:
+    sizes = [
+        [(p.per, g.columns(p)) for p in (*g.inputs.values(), *g.outputs.values())] for g in (first, second)
+    ]
+    if sizes[0] != sizes[1] or first.sets != second.sets:
         return False
 
     rng = np.random.default_rng(0)
@@ -44,9 +52,10 @@ def same_function(first: BlockGraph, second: BlockGraph, weights: Weights) -> bo
         spread = np.abs(value).mean() or first.weights[name].scale or 1.0
         moved[name] = value + 0.1 * spread * rng.normal(size=value.shape)
 
-    functions = _function(first), _function(second)
+    functions, interface = (_function(first), _function(second)), interface_of(first)
     seen = []
-    for x in _inputs(rng, sum(map(first.columns, first.inputs.values()))):
+    for trial in range(_TRIALS):
+        x = _batch(interface, trial, rng)
         (wanted, wanted_noise), (found, found_noise) = (_with_noise(f, moved, x, rng) for f in functions)
         finite = np.isfinite(wanted)  # elsewhere the saved function has no value to keep
         if not np.isfinite(found[finite]).all():
@@ -59,15 +68,16 @@ def same_function(first: BlockGraph, second: BlockGraph, weights: Weights) -> bo
 
 
 def _with_noise(
-    function: Function, weights: Weights, x: Array, rng: np.random.Generator
+    function: Function, weights: Weights, x: Arrays, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """The outputs (rows, coordinates), and how far each coordinate moves when all arguments are nudged."""
 
-    def nudged(values: Array) -> Array:
-        return values * (1 + _NUDGE * rng.normal(size=values.shape))
+    def nudged(arrays: Arrays) -> Arrays:
+        real = {name: values for name, values in arrays.items() if values.dtype.kind == "f"}
+        return {**arrays, **{k: v * (1 + _NUDGE * rng.normal(size=v.shape)) for k, v in real.items()}}
 
     y = function(weights, x)
-    nearby = [function({name: nudged(w) for name, w in weights.items()}, nudged(x)) for _ in range(_NUDGES)]
+    nearby = [function(nudged(weights), nudged(x)) for _ in range(_NUDGES)]
     with np.errstate(invalid="ignore"):
         return y, _largest(np.concatenate([other - y for other in nearby]))
 
@@ -77,28 +87,46 @@ def _largest(values: Array) -> Array:
     return np.where(np.isfinite(values), np.abs(values), 0).max(axis=0)
 
 
-def _inputs(rng: np.random.Generator, size: int) -> Array:
-    """(trials, rows, size). Trial 0 is normal, and trial 1 positive, for models that take logarithms.
+def _batch(interface: Interface, trial: int, rng: np.random.Generator) -> Arrays:
+    """Trial 0 is normal, and trial 1 positive, for models that take logarithms.
 
     The others each zero half the coordinates, so that one in large units cannot drown the rest.
     """
-    x = rng.normal(size=(_TRIALS, _ROWS, size))
-    x[1] = np.abs(x[1])
-    x[2:] *= rng.random((_TRIALS - 2, 1, size)) < 0.5
-    return x
+    kept = {name: (rng.random(port.size) < 0.5) | (trial < 2) for name, port in interface.inputs.items()}
+    samples = []
+    for _ in range(_SAMPLES):
+        sample = {}
+        for name, port in interface.inputs.items():
+            x = rng.normal(size=(_ELEMENTS if port.per else 1, port.size)) * kept[name]
+            sample[name] = (
+                rng.choice(np.array(port.labels, object), x.shape)
+                if port.labels
+                else abs(x)
+                if trial == 1
+                else x
+            )
+        for name, one in interface.sets.items():
+            if isinstance(one, sets.Plain):
+                sample[f"{name}_count"] = np.array(_ELEMENTS)
+            elif isinstance(one, sets.Listed):
+                sample[name] = rng.integers(_ELEMENTS, size=(_ELEMENTS, 2))
+            elif isinstance(one, sets.Neighbours):  # so close that there are edges, and periodic images
+                size = interface.inputs[one.position].size
+                sample[one.position] = one.cutoff * rng.random((_ELEMENTS, size)) / 2
+                if one.cell:
+                    vectors = np.eye(interface.inputs[one.cell].size // size, size)
+                    sample[one.cell] = one.cutoff * (vectors + 0.1 * rng.normal(size=vectors.shape))
+        samples.append(prepare(interface, sample))
+    return join(interface, samples, totals(samples))
 
 
 def _function(graph: BlockGraph) -> Function:
-    """From all the inputs side by side to all the outputs, in NumPy, so that `build` needs no JAX."""
+    """From a batch to all the outputs side by side, in NumPy, so that `build` needs no JAX."""
     program = lower(graph)
-    ends = np.cumsum([graph.columns(port) for port in graph.inputs.values()])
 
-    def apply(weights: Weights, x: Array) -> Array:
-        arguments = dict(zip(graph.inputs, np.split(x, ends, axis=1), strict=False))
-        for name, port in graph.inputs.items():
-            if port.labels:  # the largest of its columns picks each label
-                arguments[name] = arguments[name].reshape(len(x), -1, port.size).argmax(-1)
-        outputs = interpret(program, weights, arguments or {"rows": x})  # with no inputs, x counts the rows
-        return np.concatenate(list(outputs.values()), axis=1)
+    def apply(weights: Weights, x: Arrays) -> Array:
+        outputs = interpret(program, weights, x).values()
+        rows = max(1, *map(len, outputs))  # an output with fewer rows repeats them
+        return np.concatenate([np.resize(y, (rows, y.shape[1])) for y in outputs], axis=1)
 
     return apply

@@ -1,5 +1,6 @@
 """A compiler that expands layers otherwise than the one that saved a file resizes it rightly, or refuses."""
 
+import json
 from dataclasses import replace
 from itertools import product
 
@@ -12,10 +13,10 @@ from emlpc.checkpoint.agreement import same_blocks, same_function
 from emlpc.checkpoint.spans import Space, same_factors, same_space
 from emlpc.ir.bases import Dense, Irreducible, Orbits, Partitions, Stencil
 from emlpc.ir.blocks import Shape
-from emlpc.layers import bilinear
+from emlpc.layers import bilinear, norms
 from emlpc.layers import products as product_layers
-from tests.checkpoint.saved import RELEASED, outputs, random_weights
-from tests.checkpoint.test_released import assert_gives, stored
+from tests.checkpoint.saved import FORMAT_2, RELEASED, outputs, random_weights
+from tests.checkpoint.test_released import assert_gives, assert_samples_give, stored
 
 PRODUCTS = """
     model Products(n = 4) over S(n)*O(2) {
@@ -90,6 +91,26 @@ def test_a_released_file_gives_what_it_gave_at_another_size(name, change, monkey
     assert_expands_otherwise(emlpc.load(path)[0])
     wanted = stored(path)
     assert_gives(*emlpc.load(path, **wanted["resized"]), wanted["resized_x"], wanted["resized_y"])
+
+
+def expand_norm_as(patch, factor):
+    expand = norms.Norm.expand
+
+    def scaled(self, b, node, xs):
+        return {kind: b.combine((2 * factor, x), (-1.0, x)) for kind, x in expand(self, b, node, xs).items()}
+
+    patch.setattr(norms.Norm, "expand", scaled)
+
+
+def test_a_model_with_sets_takes_parameters_when_a_layer_expands_otherwise(monkeypatch):
+    path = FORMAT_2 / "halfway.safetensors"
+    wanted = json.loads(path.with_suffix(".json").read_text("utf-8"))
+    expand_norm_as(monkeypatch, 1.0)
+    assert_expands_otherwise(emlpc.load(path)[0])
+    assert_samples_give(*emlpc.load(path, cutoff=3.0), wanted["resized_samples"], wanted["resized_outputs"])
+    expand_norm_as(monkeypatch, 1.0001)
+    with pytest.raises(emlpc.CompileError, match="its outputs would change"):
+        emlpc.load(path, cutoff=3.0)
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,7 @@
-"""What a release wrote keeps opening, and gives what it gave. The files in `format1/` never change.
+"""What a release wrote keeps opening, and gives what it gave. The stored files never change.
 
-Beside each checkpoint, an `.npz` holds inputs `x` and their float64 outputs `y`. If its `resized` is not
-null, `resized_x` and `resized_y` are for loading the checkpoint with those parameters.
+Beside each checkpoint, an `.npz` holds inputs `x` and their float64 outputs `y`, or a `.json` holds `samples`
+and `outputs`. If `resized` is not null, the entries `resized_...` are for loading it with those parameters.
 """
 
 import ast
@@ -18,7 +18,9 @@ from emlpc.checkpoint.file import read_checkpoint, unpack
 from emlpc.cli.main import main
 from tests.checkpoint.saved import FORMAT_2, RELEASED, edit, outputs, outputs_with_sets
 
-CHECKPOINTS = [*sorted(RELEASED.glob("*.safetensors")), FORMAT_2 / "sample.safetensors"]
+STORED = [*sorted(RELEASED.glob("*.safetensors")), *sorted(FORMAT_2.glob("*.safetensors"))]
+CHECKPOINTS = [path for path in STORED if path.with_suffix(".npz").exists()]
+WITH_SETS = [path for path in STORED if path not in CHECKPOINTS and path.stem != "sets"]
 WEIGHTS = json.loads((RELEASED / "programs" / "weights.json").read_text("utf-8"))
 
 
@@ -32,7 +34,7 @@ def assert_gives(model, params, x, y):
 
 
 def test_no_stored_file_is_missing():
-    assert [unpack(path)[2] for path in CHECKPOINTS] == [1] * 13 + [2]
+    assert [unpack(path)[2] for path in STORED] == [1] * 13 + [2] * 9
     assert {path.stem for path in RELEASED.glob("programs/*.emlp")} == {*WEIGHTS, "robots"}
 
 
@@ -44,7 +46,26 @@ def test_a_checkpoint_gives_what_it_gave_and_can_be_saved_again(path, tmp_path):
     assert_gives(*emlpc.load(tmp_path / "m"), stored(path)["x"], stored(path)["y"])
 
 
-def test_a_checkpoint_with_sets_gives_what_it_gave():
+def assert_samples_give(model, params, samples, wanted):
+    found = outputs_with_sets(model, params, samples)
+    ends = np.cumsum([np.size(y[name]) for y in wanted for name in model.outputs])
+    values = (np.ravel(y[name]) for y in wanted for name in model.outputs)
+    for part, y in zip(np.split(found, ends[:-1]), values, strict=True):
+        np.testing.assert_allclose(part, y, rtol=0, atol=1e-11 * np.abs(y).max())
+
+
+@pytest.mark.parametrize("path", WITH_SETS, ids=lambda path: path.stem)
+def test_a_checkpoint_with_sets_gives_what_it_gave_with_and_without_parameters(path, tmp_path):
+    wanted = json.loads(path.with_suffix(".json").read_text("utf-8"))
+    model, params = emlpc.load(path)
+    model.save(tmp_path / "m", params)
+    assert_samples_give(*emlpc.load(tmp_path / "m"), wanted["samples"], wanted["outputs"])
+    if wanted["resized"]:
+        changed = emlpc.load(path, **wanted["resized"])
+        assert_samples_give(*changed, wanted["resized_samples"], wanted["resized_outputs"])
+
+
+def test_a_checkpoint_with_every_kind_of_set_gives_what_it_gave():
     wanted = json.loads((FORMAT_2 / "sets.json").read_text("utf-8"))
     found = outputs_with_sets(*emlpc.load(FORMAT_2 / "sets.safetensors"), wanted["samples"])
     np.testing.assert_allclose(found, wanted["y"], rtol=1e-12)
