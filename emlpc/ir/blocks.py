@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
-from typing import Literal, TypeAlias
+from typing import ClassVar, Literal, TypeAlias
 
 from emlpc.algebra.matrices import Array
 from emlpc.ir.bases import MapBasis
@@ -64,19 +64,47 @@ class Term:
     basis: MapBasis = ()
 
 
+class Op:
+    """What passes need to know of an op. Each op states those properties that hold for it."""
+
+    is_data: ClassVar[bool] = False  # it has no inputs, and changes from batch to batch
+    on_each_row: ClassVar[bool] = False  # a row of its result is a function of that row of its inputs
+    is_view: ClassVar[bool] = False  # each number is 0, or a copy of one of its inputs'
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether it is a linear map of all its inputs together, for fixed weights."""
+        return self.is_view
+
+    @property
+    def sets(self) -> tuple[str, ...]:
+        """The sets that it names."""
+        return tuple(name for key in ("source", "per") if (name := getattr(self, key, None)))
+
+
+class _Reduction(Op):
+    how: str
+
+    @property
+    def is_linear(self) -> bool:
+        return self.how != "max"
+
+
 @dataclass(frozen=True)
-class Read:
+class Read(Op):
     """A piece of an input."""
 
     port: str
     piece: int
+    is_data = True
 
 
 @dataclass(frozen=True)
-class Linear:
+class Linear(Op):
     """A sum with one term for each input. With no terms, it is zero."""
 
     terms: tuple[Term, ...]
+    on_each_row = is_linear = True
 
 
 @dataclass(frozen=True)
@@ -96,7 +124,7 @@ TENSOR_LABELS = ("path", "out", "left", "right")
 
 
 @dataclass(frozen=True, eq=False)
-class Couple:
+class Couple(Op):
     """`scale` times an einsum of up to two blocks and, if given, a `tensor` with `TENSOR_LABELS`.
 
     A label that the result lacks is summed, and one that only it has is broadcast.
@@ -108,47 +136,54 @@ class Couple:
     sizes: Mapping[str, int]
     scale: float = 1.0
     tensor: Array | None = None
+    on_each_row = True
 
 
 @dataclass(frozen=True)
-class Pointwise:
+class Pointwise(Op):
     """A function of `ir/functions.py`, on each coordinate. Only the powers have an `exponent`."""
 
     function: str
     exponent: float = 0.0
+    on_each_row = True
 
 
 @dataclass(frozen=True, eq=False)
-class Take:
+class Take(Op):
     """Some of the copies."""
 
     copies: range | Array
+    on_each_row = is_view = True
 
 
 @dataclass(frozen=True)
-class Join:
+class Join(Op):
     """The inputs' copies, one input after the other."""
 
+    on_each_row = is_view = True
+
 
 @dataclass(frozen=True)
-class Reduce:
+class Reduce(_Reduction):
     """Over some of the site axes, and over the copies if `copies` is set."""
 
     how: Reduction
     sites: tuple[int, ...]
     copies: bool = False
+    on_each_row = True
 
 
 @dataclass(frozen=True)
-class Gather:
+class Gather(Op):
     """For each element of the set `per`, the input at one end of it."""
 
     per: str
     end: End
+    is_view = True
 
 
 @dataclass(frozen=True)
-class Pool:
+class Pool(_Reduction):
     """An input per the set `per`, reduced into each element's parent. A parent without elements gets 0."""
 
     per: str
@@ -156,7 +191,7 @@ class Pool:
 
 
 @dataclass(frozen=True)
-class Attend:
+class Attend(Op):
     """For each element of a plain set or a lattice, Σ softmax(q · k) v over its sample's elements.
 
     The inputs are q, k and v. Each has the heads as its one site axis, and a head's numbers as its copies.
@@ -166,14 +201,15 @@ class Attend:
 
 
 @dataclass(frozen=True)
-class Shifts:
+class Shifts(Op):
     """For each edge of `per`, how many of each lattice vector lie between its source and the image meant."""
 
     per: str
+    is_data = True
 
 
 @dataclass(frozen=True)
-class Windows:
+class Windows(Op):
     """For each cell of the lattice `per`, its window on the lattice `source`. The two have one centre.
 
     The window's cells, row-major, become the first site axis, unless there is only one.
@@ -184,13 +220,14 @@ class Windows:
     per: str
     window: Window
     periodic: bool
+    is_view = True
 
 
 Resampling: TypeAlias = Literal["mean", "max", "repeat"]
 
 
 @dataclass(frozen=True)
-class Resample:
+class Resample(_Reduction):
     """From the lattice `source` to `per`. A cell of the coarser one is a block of cells of the finer."""
 
     source: str
@@ -199,23 +236,25 @@ class Resample:
 
 
 @dataclass(frozen=True)
-class Noise:
+class Noise(Op):
     """For each row and copy, 0 with probability `rate` and else 1 / (1 - rate). Without a key, 1."""
 
     rate: float
     stream: int
     per: str | None = None
+    is_data = True
 
 
 @dataclass(frozen=True)
-class Watch:
+class Watch(Op):
     """The identity. It gives a `Grad` a variable of its own, with an entry for each element of `per`."""
 
     per: str | None = None
+    is_view = True
 
 
 @dataclass(frozen=True)
-class Grad:
+class Grad(Op):
     """Of the first input, a scalar, with respect to the second, a `Watch`."""
 
 
@@ -276,6 +315,7 @@ class Port:
     point: bool = False
     labels: tuple[Label, ...] | None = None
     default: Array | None = None
+    untrained: tuple[Label, ...] = ()  # labels that no training sample had; a sample with one is refused
 
     @property
     def size(self) -> int:

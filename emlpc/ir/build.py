@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from emlpc.algebra.matrices import Array
 from emlpc.ir import tensors as t
+from emlpc.ir.signature import Argument
 from emlpc.ir.sizes import Size, Symbol, known, per_row, symbols
 from emlpc.ir.tensors import Data, DType, Tensor
 
@@ -22,6 +23,10 @@ def constant(value: ArrayLike) -> Tensor:
 def indices(value: ArrayLike) -> Tensor:
     array = np.array(value, dtype=np.int64, order="C")
     return Tensor(t.Constant(Data(array)), (), array.shape, DType.INDEX)
+
+
+def argument(x: Argument) -> Tensor:
+    return Tensor(t.Argument(x.key), (), x.shape, DType.REAL if x.into is None else DType.INDEX)
 
 
 def _like(x: Tensor, value: Array) -> Tensor:

@@ -32,7 +32,6 @@ class Program:
     statements: tuple[Statement, ...]
     outputs: Mapping[str, Tensor]
     ways: Mapping[int, tuple[str, ...]]
-    for_gpu: bool = False  # whether it was lowered by a GPU's costs
 
     @cached_property
     def on_data(self) -> tuple[Statement, ...]:

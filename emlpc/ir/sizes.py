@@ -1,18 +1,46 @@
 """Sizes of axes: a number that the compiler knows, or a symbol for one that only the data gives."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from enum import Enum
 from math import prod
 from typing import Literal, TypeAlias
 
 
-@dataclass(frozen=True, order=True)
-class Symbol:
-    name: str
+class Symbol(str):
+    """The size of a set, under the set's name; or of a `Part` of its layout."""
+
+    __slots__ = ()
+
+    @property
+    def name(self) -> str:
+        return str.__str__(self)
+
+    @property
+    def owner(self) -> str:
+        """The name of its set."""
+        return self.partition(".")[0]
+
+    @property
+    def part(self) -> "Part | None":
+        return _PARTS.get(self.partition(".")[2])
 
     def __repr__(self) -> str:
         return self.name
 
+
+class Part(Enum):
+    """The axes of a set's other layouts."""
+
+    PAIR = "pair"  # the ordered pairs within each sample, for attention
+    TABLE = "table"  # a row for each sample, likewise
+    TILE = "tile"  # runs of edges with one target
+    SLOT = "slot"  # the places in a table's row, or in a tile
+
+    def of(self, name: str) -> Symbol:
+        return Symbol(f"{name}.{self.value}")
+
+
+_PARTS = {part.value: part for part in Part}
 
 Size: TypeAlias = int | Symbol
 Reduction: TypeAlias = Literal["sum", "mean", "max"]  # how an axis is done away with

@@ -1,9 +1,6 @@
 """Attention among all the elements of a sample, as dense products.
 
-A plain set's elements are gathered into a table, with a row for each sample. Its argument is
-
-    S.table.members   index (S.table, S.slot)
-
+A plain set's elements are gathered into a table, with a row for each sample, by the argument `MEMBERS`.
 A sample's spare slots repeat one of its elements, and the repeats share that element's weight equally.
 So the scores need no mask, which a large enough score would outweigh, and no target needs padding rows.
 With the samples [0, 0, 0, 1, 1],
@@ -17,10 +14,9 @@ An empty sample has no row or, on a target that pads its batches, a row of indic
 from math import prod
 
 from emlpc.ir import sets
-from emlpc.ir import tensors as t
 from emlpc.ir.blocks import Block
-from emlpc.ir.sizes import Size, Symbol, known
-from emlpc.ir.tensors import DType, Tensor
+from emlpc.ir.signature import Role
+from emlpc.ir.sizes import Part, Size, known
 from emlpc.lower import named
 from emlpc.lower.named import Axis, Named
 from emlpc.lower.sets import Rows
@@ -50,10 +46,10 @@ def lower_attend(block: Block, name: str, xs: list[Named], rows: Rows) -> Named:
         y = y.regrouped([query], cells)
     else:
         [elements] = rows.axes(name)
-        table, slots = Axis("table", Symbol(f"{name}.table"), elements.rank), Symbol(f"{name}.slot")
+        table, slots = Axis("table", Part.TABLE.of(name), elements.rank), Part.SLOT.of(name)
         query, key = axis("query", slots), axis("key", slots)
-        members = Tensor(t.Argument(f"{name}.table.members"), (), (table.size, slots), DType.INDEX)
-        queries, keys = Named(members, (table, query)), Named(members, (table, key))
+        queries = rows.index(Role.MEMBERS, name, [table, query])
+        keys = queries.renamed([query], [key])
         q, k, v = (_tabled(x, elements, index) for x, index in [(q, queries), (k, keys), (v, keys)])
         repeats = Named.of(1.0).segmented(keys, elements, "sum").gathered(elements, keys)
         shares = repeats.mapped("at_least", 1.0).mapped("power", -1.0)

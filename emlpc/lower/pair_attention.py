@@ -1,26 +1,32 @@
 """Attention among all the elements of a sample, along a list of their pairs.
 
-Native code takes this form, since it keeps one tile of pairs in cache at a time. The arguments are
-
-    S.pair.source, S.pair.target   index (S.pair): every ordered pair within a sample, sorted by target
+Native code takes this form, since it keeps one tile of pairs in cache at a time.
 """
 
-from emlpc.ir import tensors as t
-from emlpc.ir.blocks import Block
-from emlpc.ir.sizes import Symbol
-from emlpc.ir.tensors import DType, Tensor
+from emlpc.ir.blocks import Attend, Block
+from emlpc.ir.signature import Role
+from emlpc.ir.sizes import Part
 from emlpc.lower import named
 from emlpc.lower.named import Axis, Named
 from emlpc.lower.sets import Rows
+from emlpc.lower.visitor import BlockRule, Visitor
+
+
+def attention_by_pairs(visitor: Visitor) -> BlockRule:
+    """The rule for attention over a plain set. A lattice's cells are a table already."""
+
+    def rule(block: Block) -> Named | None:
+        if not (isinstance(block.op, Attend) and visitor.rows.route(block.op.per, "sample")):
+            return None
+        return attend_by_pairs(block, block.op.per, [visitor.values[x] for x in block.inputs], visitor.rows)
+
+    return rule
 
 
 def attend_by_pairs(block: Block, name: str, xs: list[Named], rows: Rows) -> Named:
     [elements] = rows.axes(name)
-    pair = Axis("pair", Symbol(f"{name}.pair"), elements.rank)
-    source, target = (
-        Named(Tensor(t.Argument(f"{name}.pair.{end}"), (), (pair.size,), DType.INDEX), (pair,))
-        for end in ("source", "target")
-    )
+    pair = Axis("pair", Part.PAIR.of(name), elements.rank)
+    source, target = (rows.index(role, name, [pair]) for role in (Role.PAIR_SOURCE, Role.PAIR_TARGET))
     q, k, v = (x.having([elements]) for x in xs)
     features = rows.layout.axes(block.inputs[1].shape).copy
     scores = named.contract(q.gathered(elements, target), k.gathered(elements, source), [features])

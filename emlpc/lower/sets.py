@@ -1,22 +1,12 @@
 """Sets as rows: gathering along edges, pooling into parents, and keeping padding harmless.
 
-All the elements of a batch's samples lie along one symbolic axis for each set, tied together by indices:
+All the elements of a batch's samples lie along one symbolic axis for each set, tied together by the indices
+of `ir/signature.py`. A lattice needs none: its rows are the batch axis, and an axis for each of its sizes.
 
-    S.sample             for a plain set, each element's sample
-    S.source, S.target   for edges, the elements at their ends
-    S.shift              for `neighbours` with a cell, the lattice vectors from the source to its image
-
-A lattice needs no indices: its rows are the batch axis, and an axis for each of its sizes.
-
-A target that pads its batches also gives `batch.real`, which is 0 for a padding sample. A padding row's
-indices point past the end, so it gathers zeros and is pooled into nothing.
-
-Such a target may also lay a set's edges out in tiles, for `messages.py`. The set's rows then have the two
-axes `S.tile` and `S.slot`, and a spare slot is like any other padding. Only ports keep the given order.
-
-    S.tile.edges         the edge in each slot of each tile
-    S.tile.sources, S.tile.targets   its two ends
-    S.tile.target        the target that a tile's edges share
+On a target that pads its batches, a padding row's indices point past the end, so it gathers zeros and is
+pooled into nothing. Such a target may also lay a set's edges out in tiles, for `messages.py`. The set's rows
+then have two axes, of tiles and of slots, and a spare slot is like any other padding. Only ports keep the
+given order.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -24,11 +14,14 @@ from functools import reduce
 
 from emlpc.ir import build, sets
 from emlpc.ir import tensors as t
-from emlpc.ir.sizes import BATCH, Size, Symbol, symbols
-from emlpc.ir.tensors import DType, Reduction, Tensor
+from emlpc.ir.signature import END_ROLES, REAL, Role, index_arguments
+from emlpc.ir.sizes import BATCH, Part, Size, Symbol, symbols
+from emlpc.ir.tensors import Reduction, Tensor
 from emlpc.lower import named
 from emlpc.lower.costs import Layout
 from emlpc.lower.named import Axis, Named
+
+_TILED_ENDS = {"source": Role.TILE_SOURCES, "target": Role.TILE_TARGETS}
 
 
 class Rows:
@@ -42,9 +35,10 @@ class Rows:
 
     def axes(self, name: str | None) -> list[Axis]:
         """The axes along which a value per that set, or per sample, has its rows."""
-        if name not in self.tiled:
+        if name is None or name not in self.tiled:
             return self.given_axes(name)
-        return self.layout.batch.split(*((part, Symbol(part)) for part in (f"{name}.tile", f"{name}.slot")))
+        tiles, slots = Part.TILE.of(name), Part.SLOT.of(name)
+        return self.layout.batch.split((tiles, tiles), (slots, slots))
 
     def given_axes(self, name: str | None) -> list[Axis]:
         """The same for an argument or a result, which is never in tiles."""
@@ -56,17 +50,21 @@ class Rows:
             return [batch, *batch.split(*((f"cell{k}", size) for k, size in enumerate(definition.sizes)))]
         return [Axis(name, Symbol(name), batch.rank)]
 
+    def index(self, role: Role, name: str, axes: Sequence[Axis]) -> Named:
+        """One of a set's arguments, under these names for its axes."""
+        return Named.of(build.argument(index_arguments(name, self.definitions[name])[role]), axes)
+
     def from_given(self, x: Named, name: str | None) -> Named:
-        if name not in self.tiled:
+        if name is None or name not in self.tiled:
             return x
         [edges] = self.given_axes(name)
-        return x.gathered(edges, _index(f"{name}.tile.edges", self.axes(name)))
+        return x.gathered(edges, self.index(Role.TILE_EDGES, name, self.axes(name)))
 
     def to_given(self, x: Named, name: str | None) -> Named:
-        if name not in self.tiled:
+        if name is None or name not in self.tiled:
             return x
         [edges] = self.given_axes(name)
-        return x.segmented(_index(f"{name}.tile.edges", self.axes(name)), edges, "sum")
+        return x.segmented(self.index(Role.TILE_EDGES, name, self.axes(name)), edges, "sum")
 
     def route(self, name: str, end: sets.End) -> tuple[Axis, Named] | None:
         """The axis that a set's elements read from, and their indices into it. A lattice needs neither."""
@@ -74,8 +72,8 @@ class Rows:
         if isinstance(definition, sets.Lattice):
             return None
         if (name, end) not in self._indices:
-            argument = f"{name}.tile.{end}s" if name in self.tiled else f"{name}.{end}"
-            self._indices[name, end] = _index(argument, self.axes(name))
+            role = _TILED_ENDS[end] if name in self.tiled else END_ROLES[end]
+            self._indices[name, end] = self.index(role, name, self.axes(name))
         [there] = self.axes(sets.set_at(definition, end))
         return there, self._indices[name, end]
 
@@ -101,7 +99,7 @@ class Rows:
         """The sum over each target's tiles."""
         tile, _ = self.axes(name)
         [parents] = self.axes(sets.set_at(self.definitions[name], "target"))
-        return x.segmented(_index(f"{name}.tile.target", [tile]), parents, "sum")
+        return x.segmented(self.index(Role.TILE_TARGET, name, [tile]), parents, "sum")
 
     def averaged(self, total: Named, name: str) -> Named:
         """A sum over each parent's elements, divided by their number if there are any."""
@@ -109,16 +107,15 @@ class Rows:
         assert route
         parents, index = route
         count = Named.of(1.0).segmented(index, parents, "sum")
-        at_least_one = (build.Formula(count.tensor) - 1).apply("relu") + 1
-        return named.multiply(total, Named((at_least_one**-1).tensor, count.axes))
+        return named.multiply(total, count.mapped("at_least", 1.0).mapped("power", -1.0))
 
     def shifts(self, name: str, copies: Axis) -> Named:
-        shifts = Tensor(t.Argument(f"{name}.shift"), (), (Symbol(name), copies.size))
+        shifts = Tensor(t.Argument(Role.SHIFT.of(name)), (), (Symbol(name), copies.size))
         return self.from_given(Named.of(shifts, [*self.given_axes(name), copies]), name)
 
     def masked(self, x: Named, fill: float = 0.0) -> Named:
         """x with `fill` on its padding rows, where it must be finite already."""
-        masks = [self._real(size) for size in symbols(x.tensor.shape) if not size.name.endswith(".slot")]
+        masks = [self._real(size) for size in symbols(x.tensor.shape) if size.part is not Part.SLOT]
         if not (self.padded and masks):
             return x
         real = reduce(named.multiply, masks)
@@ -132,15 +129,10 @@ class Rows:
     def _real(self, rows: Size) -> Named:
         """1 for a real row, and 0 for padding. The symbol of a set's tiles stands for their slots too."""
         if rows == BATCH:
-            return Named.of(Tensor(t.Argument("batch.real"), (), (BATCH,)), [self.layout.batch])
-        name, tiled, _ = str(rows).partition(".")
+            return Named.of(Tensor(t.Argument(REAL), (), (BATCH,)), [self.layout.batch])
+        name = Symbol(rows).owner
         end = sets.parent_end(self.definitions[name])
         parents = self._real(self.axes(sets.set_at(self.definitions[name], end))[0].size)
-        if name in self.tiled and not tiled:
-            return parents.gathered(parents.axes[0], _index(f"{name}.{end}", self.given_axes(name)))
+        if name in self.tiled and rows == name:
+            return parents.gathered(parents.axes[0], self.index(END_ROLES[end], name, self.given_axes(name)))
         return self.gather(parents, name, end)
-
-
-def _index(argument: str, axes: Sequence[Axis]) -> Named:
-    shape = tuple(axis.size for axis in axes)
-    return Named.of(Tensor(t.Argument(argument), (), shape, DType.INDEX), axes)

@@ -3,22 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from emlpc.ir import blocks, sets
+from emlpc.ir import sets
 from emlpc.ir.blocks import BlockGraph
 from emlpc.ir.typed import Elements, Node, TypedGraph
 from emlpc.layers.pooling import PoolSet
-
-_ON_A_SET = blocks.Gather, blocks.Pool, blocks.Attend, blocks.Shifts, blocks.Noise, blocks.Watch
 
 
 def without_unused_sets(graph: BlockGraph) -> BlockGraph:
     """No edges are searched for that nothing reads. Sets that the data gives stay, as inputs do."""
     used = {port.per for port in (*graph.inputs.values(), *graph.outputs.values())}
-    for block in graph.blocks:
-        if isinstance(block.op, _ON_A_SET):
-            used.add(block.op.per)
-        if isinstance(block.op, blocks.Windows | blocks.Resample):
-            used.update((block.op.source, block.op.per))
+    used.update(name for block in graph.blocks for name in block.op.sets)
     given = sets.Plain | sets.Listed
     kept = {name: one for name, one in graph.sets.items() if name in used or isinstance(one, given)}
     return replace(graph, sets=kept)

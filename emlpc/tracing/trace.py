@@ -12,16 +12,17 @@ from emlpc.ir import blocks, build
 from emlpc.ir.block_rules import block_sets
 from emlpc.ir.blocks import BlockGraph, Piece, Port, Scaler
 from emlpc.ir.functions import lookup
+from emlpc.ir.signature import REAL
 from emlpc.ir.tensors import Tensor
-from emlpc.lower.costs import Costs
-from emlpc.lower.program import lower
+from emlpc.lower.couplings import expand_couplings
+from emlpc.lower.program import Lowering, lower
 from emlpc.model import Model
 from emlpc.tracing.causes import Cause, cause_of, cause_of_growth
 from emlpc.tracing.places import place_of
 from emlpc.tracing.values import Values
 
 _MOST_NUMBERS = 2**24  # in the blocks of the rows that are run together; every value is kept
-_UNFOLDED = Costs(fold=False)  # so that no product spans two layers
+_UNFOLDED = Lowering(tensor_passes=(expand_couplings,))  # so that no product spans two layers
 
 
 def find_cause(
@@ -46,7 +47,7 @@ def find_cause(
     has_dropout = any(isinstance(block.op, blocks.Noise) for block in graph.blocks)
     at_once = 1 + _MOST_NUMBERS // (1 + sum(block.shape.size for block in graph.blocks))
     for dropped in (False, True) if training and has_dropout else (False,):
-        for rows in [inputs] if "batch.real" in inputs else _some_rows(inputs, at_once):
+        for rows in [inputs] if REAL in inputs else _some_rows(inputs, at_once):
             values = Values(program, weights, rows, dtype, dropped)
             cause = _in_values(values, results)
             if training and not cause:

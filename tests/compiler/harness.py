@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from emlpc.backends import jax_printer
+from emlpc.backends.jax.printer import CpuDialect, GpuDialect, files
+from emlpc.backends.jax.target import CPU, GPU
 from emlpc.backends.loader import import_package
 from emlpc.elaborate import elaborate
 from emlpc.ir.interpreter import interpret
@@ -43,6 +44,11 @@ def quickly(function):
     return jax.jit(function, compiler_options=_quick_options())
 
 
+def with_passes(*tensor_passes, **others):
+    """The keyword that lowers a `Case` as for JAX on a CPU, but with these passes."""
+    return {"lowering": replace(CPU, tensor_passes=tensor_passes, **others)}
+
+
 def slow_if(condition):
     """The marks of a `pytest.param`."""
     return [pytest.mark.slow] if condition else []
@@ -68,11 +74,17 @@ class Case:
         self.params = perturbed(self.model, self.rng, float)
         self.x = self.rng.normal(size=(samples, self.model.input_rep.size))
 
-    def program(self, **costs):
-        return lower(self.model.network.graph, None, replace(jax_printer.COSTS, **costs))
+    def program(self, lowering=CPU, **costs):
+        return lower(
+            self.model.network.graph, None, replace(lowering, costs=replace(lowering.costs, **costs))
+        )
+
+    def package(self, lowering=CPU, **costs):
+        dialect = GpuDialect() if lowering is GPU else CpuDialect()
+        return import_package(files(self.program(lowering, **costs), dialect=dialect))
 
     def emitted(self, **costs):
-        return import_package(jax_printer.emit(self.program(**costs))).apply
+        return self.package(**costs).apply
 
     def whole_weights(self, params, xp):
         """The weights that the compiler dropped get random values, which must not matter."""

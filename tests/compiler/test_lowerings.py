@@ -1,15 +1,20 @@
 """Every lowering against the oracle: values, gradients and Hessian-vector products, in float64."""
 
+from functools import partial
+
 import pytest
 
 from emlpc.ir.sizes import BATCH
 from emlpc.lower.contractions import Compiler
-from tests.compiler.harness import Case, program, slow_if
+from emlpc.lower.costs import Layout
+from emlpc.lower.couplings import expand_couplings
+from emlpc.lower.regroup import fold_products, merge_products
+from tests.compiler.harness import Case, program, slow_if, with_passes
 
 KERNELS = {"batch": 10**9, "element": 1e6, "gather": 1e12}  # work on the weights alone is free
 GATHERS = {"batch": 10**9, "element": 1e6, "gather": 0, "operation": 0}
 FACTORED = {"batch": 10**9, "element": 0, "operation": 0}  # only multiply-adds count
-UNROLLED = {"machine": Compiler(sparse_rows=0, sparse_terms=200)}
+UNROLLED = with_passes(partial(expand_couplings, machine=Compiler(sparse_rows=0, sparse_terms=200)))
 
 SHEAR = "group Shear on 3 { lie unit(0, 1) + unit(1, 2) }"
 SIGNED = "group Signed on 3 { discrete perm([1, 2, 0], signs=[1, -1, 1])  discrete perm([1, 0, 2]) }"
@@ -57,7 +62,7 @@ LOWERINGS = {
     ),
     "dense coupling": (
         program("SO(3)", "2*V + 2*Harmonic(2)", "V + Harmonic(2)", "product(x, x, V + Harmonic(2))"),
-        {"machine": Compiler(sparse_terms=0)},
+        with_passes(partial(expand_couplings, machine=Compiler(sparse_terms=0))),
         "einsum",
     ),
     "sparse coupling": (
@@ -130,20 +135,23 @@ def test_values_and_two_derivatives(name):
 @pytest.mark.parametrize("name", LOWERINGS)
 def test_the_other_layout_and_the_other_rewrites(name):
     source, costs, _ = LOWERINGS[name]
-    assert Case(source).value_error(**costs, batch_last=False, narrow=False, fold=False, merge=True) < 1e-10
+    expand = costs["lowering"].tensor_passes[0] if "lowering" in costs else expand_couplings
+    other = with_passes(expand, merge_products, graph_passes=(), layout=Layout.batch_first)
+    assert Case(source).value_error(**costs | other) < 1e-10
 
 
-@pytest.mark.parametrize("batch_last", [True, False])
-def test_a_product_is_folded_into_a_widening_one(batch_last):
+@pytest.mark.parametrize("layout", [Layout.batch_last, Layout.batch_first])
+def test_a_product_is_folded_into_a_widening_one(layout):
     body = "x |> linear(37*Scalar + 37*V) |> linear(4*Scalar + 5*V) |> bilinear |> linear(V)"
     case = Case(program("SO(3)", "2*Scalar + 2*V", "V", body))
-    costs = {"operation": 0, "batch_last": batch_last}
+    costs = {"operation": 0} | with_passes(expand_couplings, fold_products, layout=layout)
 
     def holds_the_wide_value(**more):
-        shapes = (s.tensor.shape for s in case.program(**costs, **more).statements)
+        shapes = (s.tensor.shape for s in case.program(**costs | more).statements)
         return any(37 in shape and BATCH in shape for shape in shapes)
 
-    assert holds_the_wide_value(fold=False) and not holds_the_wide_value()
+    assert holds_the_wide_value(**with_passes(expand_couplings, layout=layout))
+    assert not holds_the_wide_value()
     assert max(case.derivative_errors(**costs)) < 1e-10
 
 

@@ -6,10 +6,11 @@ import pytest
 
 import emlpc
 from emlpc.ir import tensors as t
+from emlpc.lower.regroup import fold_products, merge_products
 from emlpc.samples.batches import Batch
 from emlpc.symmetries import as_given
 from emlpc.verify import measure
-from tests.compiler.harness import quickly, relative
+from tests.compiler.harness import quickly, relative, with_passes
 from tests.compiler.with_sets import SetCase
 
 POINTS = "set Atom  input position: Point(V) per Atom"
@@ -84,7 +85,7 @@ def test_values_agree_with_the_oracle_on_empty_lone_and_larger_sets(name):
     case = SetCase(MODELS[name])
     assert not case.model.warnings
     assert case.interpreted_error() < 1e-10
-    assert case.interpreted_error(narrow=False, merge=True, expand_couplings=False) < 1e-10
+    assert case.interpreted_error(**with_passes(fold_products, merge_products, graph_passes=())) < 1e-10
     assert case.symmetry_error() < 1e-10
 
 

@@ -14,8 +14,9 @@ from emlpc.ir.sizes import BATCH, Symbol, symbols
 from emlpc.ir.tensors import DType, Tensor
 from emlpc.ir.typed import in_order
 from emlpc.ir.verifier import verify_program, verify_tensor
+from emlpc.lower.regroup import fold_products
 from emlpc.lower.reverse import gradients
-from tests.compiler.harness import Case, relative
+from tests.compiler.harness import Case, relative, with_passes
 from tests.compiler.test_lowerings import LOWERINGS
 
 NODES, EDGES = Symbol("nodes"), Symbol("edges")
@@ -49,8 +50,8 @@ def test_the_interpreter_agrees_with_the_oracle_and_weights_have_their_gradients
     source, costs, _ = LOWERINGS[name]
     case = Case(source)
     wanted = case.oracle(case.params, case.x)
-    for expand in True, False:
-        program = case.program(**costs, expand_couplings=expand)
+    for passes in {}, with_passes(fold_products):
+        program = case.program(**costs | passes)
         assert relative(interpret(program, case.params, {"x": case.x})["y"], wanted) < 1e-10
 
     loss = build.apply("sin", program.outputs["y"])
@@ -67,7 +68,7 @@ def test_the_interpreter_agrees_with_the_oracle_and_weights_have_their_gradients
 def test_a_coupling_stays_one_op_through_differentiation():
     body = "grad(linear(inner(product(x, x, 2*Harmonic(2))), Scalar), x)"
     case = Case(f"model M over SO(3) {{ input x: 2*V  output y: 2*V = {body} }}")
-    whole, expanded = (case.program(expand_couplings=expand).statements for expand in (False, True))
+    whole, expanded = (case.program(**passes).statements for passes in (with_passes(), {}))
     assert sum(isinstance(s.tensor.op, t.Coupling) for s in whole) == 5  # one forwards, and two back for each
     assert not any(isinstance(s.tensor.op, t.Coupling) for s in expanded)
 

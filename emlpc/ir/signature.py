@@ -1,0 +1,225 @@
+"""A program's arguments: the role, key and shape of each, and how they are checked, derived and drawn.
+
+A call's arrays lie in one dict, under keys such as `Bond.target`. This module alone builds and parses those:
+write `Role.TARGET.of("Bond")`. Built packages carry a copy, so it imports only NumPy and two plain modules.
+Where a function takes `xp`, that is NumPy or `jax.numpy`.
+
+A padding row holds zeros, and its indices are the size of the axis that they point into.
+"""
+
+import zlib
+from collections.abc import Mapping, Sequence
+from enum import Enum
+from types import ModuleType
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from emlpc.ir.sets import Edges, End, Listed, Neighbours, Set
+from emlpc.ir.sizes import BATCH, Part, Size, Symbol
+
+Arrays = Mapping[str, Any]
+
+
+class Role(Enum):
+    """What an argument is. Its key is the role's pattern, with the name of its input, set or weight."""
+
+    WEIGHT = "weight:{}"
+    NOISE = "noise.{}"  # a dropout mask, under the number of its stream
+    REAL = "{}.real"  # of `batch` alone: 1 for a sample, and 0 for padding
+    # Attention over a plain set reads a table with a row for each sample, or else a list of pairs.
+    MEMBERS = "{}.table.members"
+    PAIR_SOURCE = "{}.pair.source"
+    PAIR_TARGET = "{}.pair.target"
+    # For wide messages, JAX lays edges out in tiles, each of which has one target.
+    TILE_EDGES = "{}.tile.edges"
+    TILE_SOURCES = "{}.tile.sources"
+    TILE_TARGETS = "{}.tile.targets"
+    TILE_TARGET = "{}.tile.target"
+    SLOTS = "{}.slot.number"  # 0, 1, 2, ... along a table's row or a tile. Only its size is read.
+    SAMPLE = "{}.sample"  # for each element of a plain set, its sample
+    SOURCE = "{}.source"  # for each edge, its ends among the joined elements
+    TARGET = "{}.target"
+    SHIFT = "{}.shift"  # for `neighbours` with a cell, the lattice vectors to the source's image
+    INPUT = "{}"
+
+    def of(self, owner: str | int) -> str:
+        return self.value.format(owner)
+
+
+END_ROLES: Mapping[End, Role] = {"sample": Role.SAMPLE, "source": Role.SOURCE, "target": Role.TARGET}
+REAL = Role.REAL.of(BATCH)
+
+
+def parsed(key: str) -> tuple[Role, str]:
+    """A key's role and owner. Any key without another role is an `INPUT`."""
+    for role in Role:
+        before, after = role.value.split("{}")
+        owner = key[len(before) : len(key) - len(after)]
+        if role.of(owner) == key and (role is not Role.NOISE or owner.isdecimal()):
+            return role, owner
+    raise AssertionError(key)
+
+
+class Argument(NamedTuple):
+    """The first axis of its `shape` is its rows. An index points `into` a set, or into so many labels."""
+
+    role: Role
+    owner: str
+    shape: tuple[Size, ...]
+    into: Size | None = None
+
+    @property
+    def key(self) -> str:
+        return self.role.of(self.owner)
+
+    @property
+    def rows(self) -> Symbol:
+        return Symbol(self.shape[0])
+
+
+def index_arguments(name: str, definition: Set) -> dict[Role, Argument]:
+    """All the indices that a program may read for a set that is no lattice."""
+    own, slots = Symbol(name), Part.SLOT.of(name)
+    found: dict[Role, tuple[tuple[Size, ...], Size]]
+    if isinstance(definition, Edges):
+        sources, targets, tiles = Symbol(definition.source), Symbol(definition.target), Part.TILE.of(name)
+        found = {
+            Role.SOURCE: ((own,), sources),
+            Role.TARGET: ((own,), targets),
+            Role.TILE_EDGES: ((tiles, slots), own),
+            Role.TILE_SOURCES: ((tiles, slots), sources),
+            Role.TILE_TARGETS: ((tiles, slots), targets),
+            Role.TILE_TARGET: ((tiles,), targets),
+        }
+    else:
+        found = {
+            Role.SAMPLE: ((own,), BATCH),
+            Role.MEMBERS: ((Part.TABLE.of(name), slots), own),
+            Role.PAIR_SOURCE: ((Part.PAIR.of(name),), own),
+            Role.PAIR_TARGET: ((Part.PAIR.of(name),), own),
+        }
+    found[Role.SLOTS] = (slots,), slots
+    return {role: Argument(role, name, shape, into) for role, (shape, into) in found.items()}
+
+
+class Signature:
+    """The arguments of a model's programs, from its `samples.interface.Interface`.
+
+    given       what a caller gives: the inputs, and the indices and shifts that tie the sets together
+    arguments   those, and all that a target may derive from them
+    parents     for the rows of each set, and of attention's pairs, the index by which they are pooled
+    """
+
+    def __init__(self, interface: Any) -> None:
+        self.sets: Mapping[str, Set] = interface.sets
+        self.attended: Sequence[str] = interface.tabled
+        given, derived = [], [Argument(Role.REAL, BATCH, (BATCH,))]
+        for name, port in interface.inputs.items():
+            shape = Symbol(port.per or BATCH), port.size
+            given.append(Argument(Role.INPUT, name, shape, len(port.labels) if port.labels else None))
+        for name, one in self.sets.items():
+            for role, argument in index_arguments(name, one).items():
+                (given if role in END_ROLES.values() else derived).append(argument)
+            if isinstance(one, Neighbours) and one.cell:
+                vectors = interface.inputs[one.cell].size // interface.inputs[one.position].size
+                given.append(Argument(Role.SHIFT, name, (Symbol(name), vectors)))
+        self.given = {argument.key: argument for argument in given}
+        self.arguments = self.given | {argument.key: argument for argument in derived}
+        pooling = [x for x in given if x.role in (Role.SAMPLE, Role.TARGET)]
+        pooling += [self.arguments[Role.PAIR_TARGET.of(name)] for name in self.attended]
+        self.parents = {argument.rows: argument for argument in pooling}
+
+    def sizes(self, arrays: Arrays) -> dict[Symbol, int]:
+        """The size of each symbol that these arrays show. Raises `ValueError` if their shapes disagree."""
+        sizes: dict[Symbol, int] = {}
+        for key, array in arrays.items():
+            if key not in self.arguments:
+                continue
+            shape, found = self.arguments[key].shape, list(array.shape)
+            pairs = zip(shape, found, strict=False)
+            wanted = [sizes.setdefault(size, n) if isinstance(size, Symbol) else size for size, n in pairs]
+            if len(found) != len(shape) or found != wanted:
+                known = "".join(f", with {sizes[size]} of `{size}`" for size in shape if size in sizes)
+                raise ValueError(f"`{key}` has the shape {tuple(found)}, but must have {shape}{known}")
+        return sizes
+
+    def real_rows(self, arrays: Arrays) -> dict[Symbol, Any]:
+        """For the samples and each set of a padded batch, which rows are no padding."""
+        sizes = self.sizes(arrays)
+        indices = {rows: index for rows, index in self.parents.items() if index.key in arrays}
+        masks = {rows: arrays[index.key] < sizes[Symbol(index.into)] for rows, index in indices.items()}
+        return {BATCH: arrays[REAL] != 0} | masks
+
+    def pairs(self, arrays: Arrays, xp: ModuleType = np) -> dict[str, Any]:
+        """For attention, every ordered pair within a sample, by target. Elements are sorted by sample.
+
+        Under JAX the count must be fixed, so they are padded to the most that the slots allow.
+        """
+        found = {}
+        for name in self.attended:
+            owners = arrays[Role.SAMPLE.of(name)]
+            starts, stops = (xp.searchsorted(owners, owners, side) for side in ("left", "right"))
+            counts = xp.where(owners < len(arrays[REAL]), stops - starts, 0)
+            ends = xp.cumsum(counts)
+            if xp is np:
+                target = np.repeat(np.arange(len(owners)), counts)
+            else:
+                most = len(owners) * len(arrays[Role.SLOTS.of(name)])
+                target = xp.searchsorted(ends, xp.arange(most), "right")
+            source = xp.take(stops - ends, target, mode="clip") + xp.arange(len(target))
+            for role, index in (Role.PAIR_SOURCE, source), (Role.PAIR_TARGET, target):
+                found[role.of(name)] = index.astype(np.int32)
+        return found
+
+    def sorted_by_target(
+        self, arrays: Arrays, others: Mapping[str, Size | None] | None = None, xp: ModuleType = np
+    ) -> tuple[dict[str, Any], dict[Symbol, Any]]:
+        """The arrays with listed edges sorted by target, as computed ones are. Padding stays last.
+
+        `others` has the rows of arrays that are not the signature's. The second result is for each set that
+        was sorted: the indices that put its rows back in their given order.
+        """
+        orders: dict[Any, Any] = {}
+        for name, one in self.sets.items():
+            targets = arrays[Role.TARGET.of(name)] if isinstance(one, Listed) else None
+            if targets is not None and (xp is not np or (np.diff(targets) < 0).any()):
+                orders[Symbol(name)] = xp.argsort(targets, stable=True)
+        if not orders:
+            return dict(arrays), {}
+        rows = {**{key: argument.rows for key, argument in self.given.items()}, **(others or {})}
+        moved = {key: x[orders[own]] for key, x in arrays.items() if (own := rows.get(key)) in orders}
+        return {**arrays, **moved}, {name: xp.argsort(order) for name, order in orders.items()}
+
+
+def member_table(counts: Any, slots: Any) -> Any:
+    """The `MEMBERS` of samples with so many elements: each one's own, and then its last one again.
+
+    `slots` is 0, 1, 2, ... Both are arrays of NumPy or of PyTorch. [3, 2] gives [[0, 1, 2], [3, 4, 4]].
+    """
+    counts = counts[:, None]
+    return counts.cumsum(0) - counts + slots.clip(max=counts - 1)
+
+
+class Distribution(Protocol):
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def scale(self) -> float: ...
+    @property
+    def mean(self) -> float: ...
+
+
+def first_weights(table: Mapping[str, Distribution], key: Any, dtype: Any = float) -> dict[str, np.ndarray]:
+    """Each weight, drawn from the key and its own name, so that other layers do not change it.
+
+    `key` is a seed, or the data of a JAX key; `jax.random.key(seed)` gives what the seed does.
+    `RandomState` is the generator whose stream NumPy promises never to change.
+    """
+    words = [0, key] if isinstance(key, int) else np.asarray(key).ravel().tolist()
+    drawn = {}
+    for name, weight in table.items():
+        normal = np.random.RandomState([zlib.crc32(name.encode()), *words]).standard_normal(weight.shape)
+        scale = float(f"{weight.scale:.4g}")  # as a built package's table states it
+        drawn[name] = (weight.mean + scale * normal).astype(dtype)
+    return drawn
