@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import signal
 import sys
 from argparse import ArgumentParser
 from collections.abc import Sequence
@@ -31,6 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:  # the process is ours, and need not search all its objects for cycles as it ends
         argv = sys.argv[1:]
         atexit.register(gc.freeze)
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # and so tidy up
     gc.set_threshold(50_000)  # trees and graphs live to the end, so frequent collections only cost time
     try:
         with guarded_output():
