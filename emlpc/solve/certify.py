@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import ceil, log10
+from math import ceil, floor, log10
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from emlpc.solve.prepare.roughness import bracket_error, rounding
 
 DOUBT = 3e-3  # generators that were learned, or rounded, leave singular values up to about here
 LEAST_FLOOR = 1e-7
+ROUGHEST = 0.025  # rank times tolerance, past which errors can grow as large as the constraints
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +38,7 @@ class Margins:
         for factor in factors:
             if error := bracket_error(factor):
                 message = f"the Lie generators of {factor.name} are closed under brackets only to {error:.1e}"
-                raise Fault(Code.UNCERTIFIED, message, _hint(error / 5, DEFAULT_TOLERANCE))
+                raise Fault(Code.UNCERTIFIED, message, _hint(error, DEFAULT_TOLERANCE))
         noise = growth * sum(action(leg).noise for leg in legs) or DEFAULT_TOLERANCE
         rank = sum(leg.rank for leg in legs) or 1
         places = [place for place in map(rounding, factors) if place is not None]
@@ -67,17 +68,22 @@ class Margins:
                 Code.UNCERTIFIED,
                 "no clear gap between invariant vectors and others: the generators move one "
                 f"by only {value:.1e}",
-                _hint(value / self.rank, self.tolerance),
+                _hint(value / self.rank, self.tolerance, self.rank),
             )
 
 
-def _hint(error: float, tolerance: float) -> str:
-    wider = f"tolerance 1e{min(-1, max(ceil(log10(error) + 0.5), ceil(log10(tolerance)) + 1))}"
+def _hint(error: float, tolerance: float, rank: int = 1) -> str:
+    """A `tolerance` of one digit that covers `error`, unless it would hide the constraints in turn."""
+    wider = max(error, min(5 * error, 2e-3), 2 * tolerance)  # with a margin, where there is room for one
+    power = floor(log10(wider))
+    if rank * wider > ROUGHEST:
+        return "the generators are too rough for this rep: give more digits, or formulas as in `cos(pi/4)`"
+    bound = f"`tolerance {ceil(wider / 10**power)}e{power}`".replace(f" 10e{power}", f" 1e{power + 1}")
     if tolerance > DEFAULT_TOLERANCE:
-        return f"make the group's `tolerance` the true bound on its generators' errors: try `{wider}`"
+        return f"make the group's `tolerance` the true bound on its generators' errors: try {bound}"
     return (
         "if the generators are rounded or learned, add a bound on their errors to the group, "
-        f"such as `{wider}`; if they are exact, say so with `tolerance 1e-11`"
+        f"such as {bound}; if they are exact, say so with `tolerance 1e-11`"
     )
 
 

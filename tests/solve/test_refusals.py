@@ -52,6 +52,20 @@ def test_learned_generators_need_their_tolerance(name, noise):
     assert Basis(noisy(name, noise, suggested)).dimension == expected
 
 
+@pytest.mark.parametrize("places", [2, 3, 5])
+@pytest.mark.parametrize("order", [3, 5, 8, 12])
+@pytest.mark.parametrize("text", ["V**2", "V**4"])
+def test_the_tolerance_that_a_hint_suggests_is_not_refused_in_turn(text, order, places):
+    c, s = np.round([np.cos(2 * np.pi / order), np.sin(2 * np.pi / order)], places)
+    body = f"discrete [[{c}, {-s}], [{s}, {c}]]"
+    hint = refusal(basis, "G", text, f"group G on 2 {{ {body} }}").hint
+    if suggested := re.search(r"such as `(tolerance \S+)`", hint):
+        found = basis("G", text, f"group G on 2 {{ {body}  {suggested[1]} }}")
+        assert found.dimension == basis(f"C({order})", text).dimension
+    else:
+        assert places == 2 and "more digits" in hint
+
+
 def test_exact_generators_that_nearly_resonate_can_be_declared_exact():
     body = "lie blockdiag([[0, -1], [1, 0]], 1.001*[[0, -1], [1, 0]])"
     assert "`tolerance 1e-11`" in refusal(basis, "G", "V**2", f"group G on 4 {{ {body} }}").hint
