@@ -20,6 +20,7 @@ from emlpc.solve.prepare.generators import kappas, torus
 from emlpc.solve.progress import report
 
 SPLIT_UP_TO = 3000  # the size of one step, whose cost is cubic
+SLOW_STEP, FEW_ENTRIES = 600, 2**18  # such a step can take a minute, and a null space on so few only seconds
 NOISE_UP_TO = 1e-7  # with rougher generators, eigenspaces are not told apart reliably
 
 
@@ -33,16 +34,27 @@ class Isotypic(NamedTuple):
 def shared(
     group: Group, source: tuple[Leg, ...], target: tuple[Leg, ...]
 ) -> list[tuple[Isotypic, Isotypic]] | None:
-    """The irreducibles that two tensor products have in common; None if they cannot be split."""
+    """The irreducibles that two tensor products share; None if they cannot be split, or need not be."""
     margins = Margins.of(source + target)
     if margins.noise > NOISE_UP_TO or not all(action(leg).normal for leg in source + target):
         return None
     field = complex if any(leg.is_complex for leg in source + target) else float
     try:
+        is_small = prod(leg.size for leg in source + target) <= FEW_ENTRIES
+        if is_small and any(_has_slow_step(group, side, field) for side in (source, target)):
+            return None
         left, right = decompose(group, source, field), decompose(group, target, field)
         return [(a, b) for a in left for b in right if a.irrep.matches(b.irrep, margins)]
     except Unsplit:
         return None
+
+
+def _has_slow_step(group: Group, legs: tuple[Leg, ...], field: type) -> bool:
+    """Whether `decompose` would meet a large product of two irreducibles. It stops short of the first."""
+    return any(
+        prod(decompose(group, part, field)[-1].irrep.size for part in (legs[:k], legs[k : k + 1])) > SLOW_STEP
+        for k in range(1, len(legs))
+    )
 
 
 @memoised
