@@ -173,6 +173,51 @@ LIBRARY void join_copies(const struct needs *needs, const struct call *call, int
   }
 }
 
+/* A group's sums move when it is about to have so many terms, and again after each half as many. */
+#define PLAIN_TERMS 64
+
+static APART void move_sums(real *pool, real *totals, ptrdiff_t size, int is_first) {
+  for (ptrdiff_t i = 0; i < size; i += LANES) {
+    const int live = (int)least(LANES, size - i);
+    const vec part = load_part(pool + i, live), old = is_first ? NUMBER(0) : load_part(totals + i, live);
+    /* Knuth's two-sum. Its error is NaN if the total is not finite, which must then stay as it is. */
+    const vec total = stored(old + part), added = stored(total - old);
+    const vec error = stored(old - stored(total - added)) + stored(part - added);
+    store_part(totals + i, total, live);
+    store_part(pool + i, WHERE(error == error, error, NUMBER(0)), live);
+  }
+}
+
+LIBRARY void carry(real *pool, real *totals, ptrdiff_t outer, ptrdiff_t groups, ptrdiff_t inner, ptrdiff_t group,
+                   ptrdiff_t terms) {
+  const int is_first = totals[group] < PLAIN_TERMS;
+  totals[group] += (real)terms;
+  if (totals[group] < (is_first ? PLAIN_TERMS : PLAIN_TERMS + PLAIN_TERMS / 2)) return;
+  totals[group] = PLAIN_TERMS;
+  for (ptrdiff_t k = 0, at = group * inner; k < outer; k++, at += groups * inner)
+    move_sums(pool + at, totals + groups + at, inner, is_first);
+}
+
+LIBRARY void carry_each(real *pool, real *totals, ptrdiff_t outer, ptrdiff_t groups, ptrdiff_t inner,
+                        const int32_t *given, const real *computed, ptrdiff_t count) {
+  for (ptrdiff_t i = 0; i < count; i++) {
+    const ptrdiff_t group = given ? given[i] : (ptrdiff_t)computed[i];
+    if (totals[group] < PLAIN_TERMS - 1) totals[group] += 1;
+    else carry(pool, totals, outer, groups, inner, group, 1);
+  }
+}
+
+LIBRARY void add_totals(real *pool, const real *totals, ptrdiff_t outer, ptrdiff_t groups, ptrdiff_t inner) {
+  for (ptrdiff_t group = 0; group < groups; group++) {
+    for (ptrdiff_t k = 0; totals[group] >= PLAIN_TERMS && k < outer; k++) {
+      for (ptrdiff_t i = 0, at = (k * groups + group) * inner; i < inner; i += LANES, at += LANES) {
+        const int live = (int)least(LANES, inner - i);
+        store_part(pool + at, load_part(pool + at, live) + load_part(totals + groups + at, live), live);
+      }
+    }
+  }
+}
+
 LIBRARY int are_within(const int32_t *indices, ptrdiff_t count, ptrdiff_t size, int ascending) {
   int wrong = 0;
   for (ptrdiff_t i = 0; i < count; i++) wrong |= (indices[i] < 0) | (indices[i] >= size);

@@ -43,6 +43,18 @@ LIBRARY void fill(real *x, ptrdiff_t count, real value);
 LIBRARY void join_copies(const struct needs *needs, const struct call *call, int thread, int set,
                          ptrdiff_t offset, real *pool, ptrdiff_t count, int largest);
 
+/* Sums that keep their digits at any length. `pool` is an array (outer, groups, inner). `totals` has a count
+   of terms for each group, which starts at 0, and then room for an array like the pool.
+
+   `carry` counts more terms of a group. Every few dozen, it moves the group's sums to its totals, and leaves
+   only the rounding error of that in the pool. `carry_each` counts a term for each index, whose type is
+   either of the two. `add_totals` makes the pool whole again. */
+LIBRARY void carry(real *pool, real *totals, ptrdiff_t outer, ptrdiff_t groups, ptrdiff_t inner, ptrdiff_t group,
+                   ptrdiff_t terms);
+LIBRARY void carry_each(real *pool, real *totals, ptrdiff_t outer, ptrdiff_t groups, ptrdiff_t inner,
+                        const int32_t *given, const real *computed, ptrdiff_t count);
+LIBRARY void add_totals(real *pool, const real *totals, ptrdiff_t outer, ptrdiff_t groups, ptrdiff_t inner);
+
 /* Whether every index is from 0 to size - 1, and if `ascending`, none is less than the one before it. */
 LIBRARY int are_within(const int32_t *indices, ptrdiff_t count, ptrdiff_t size, int ascending);
 
@@ -65,6 +77,11 @@ INLINE ptrdiff_t padded_rows(const ptrdiff_t *sizes, int set) { return set ? (si
 
 INLINE ptrdiff_t share_start(ptrdiff_t count, int thread, int threads) {
   return count / threads * thread + least(count % threads, thread);
+}
+
+/* The same at a multiple of `unit`. */
+INLINE ptrdiff_t run_start(ptrdiff_t count, ptrdiff_t unit, int thread, const struct call *call) {
+  return least(count, unit * share_start((count + unit - 1) / unit, thread, call->threads));
 }
 
 INLINE void meet(const struct call *call) {

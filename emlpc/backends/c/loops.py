@@ -16,6 +16,8 @@ from emlpc.loops.cpu.values import Value
 _ROWS = -1  # stands for the rows among a loop's axes
 _FLOAT32_MAX = 3.4028234e38
 
+_Bounds = dict[int, tuple[str, str]]  # where each axis starts and stops
+
 
 def literal(number: float, real_bytes: int) -> str:
     if isnan(number):
@@ -27,16 +29,23 @@ def literal(number: float, real_bytes: int) -> str:
     return f"{float(f'{number:.9g}') if abs(number) > 1e-45 else 0.0!r}f"
 
 
-def loop_body(loop: Loop, has_rows: bool, parameters: Parameters, real_bytes: int) -> list[str]:
-    return _transposing(loop, has_rows, parameters) or _Body(loop, has_rows, parameters, real_bytes).lines
+def loop_body(
+    loop: Loop, has_rows: bool, split: int | None, parameters: Parameters, real_bytes: int
+) -> list[str]:
+    """The axis `split` runs only from `start` to `stop`."""
+    bounds = {_ROWS: ("0", "n")} if has_rows else {}
+    bounds |= {k: ("start", "stop") if k == split else ("0", str(size)) for k, size in enumerate(loop.sizes)}
+    return _transposing(loop, bounds, parameters) or _Body(loop, bounds, parameters, real_bytes).lines
 
 
-def _header(loop: Loop, axis: int, is_vector: bool = False) -> str:
-    index, size = ("r", "n") if axis == _ROWS else (f"i{axis}", loop.sizes[axis])
-    return f"for (ptrdiff_t {index} = 0; {index} < {size}; {index}{' += LANES' if is_vector else '++'}) {{"
+def _header(bounds: _Bounds, axis: int, is_vector: bool = False) -> str:
+    index, (start, stop) = "r" if axis == _ROWS else f"i{axis}", bounds[axis]
+    return (
+        f"for (ptrdiff_t {index} = {start}; {index} < {stop}; {index}{' += LANES' if is_vector else '++'}) {{"
+    )
 
 
-def _transposing(loop: Loop, has_rows: bool, parameters: Parameters) -> list[str]:
+def _transposing(loop: Loop, bounds: _Bounds, parameters: Parameters) -> list[str]:
     """If the loop only swaps two axes that are contiguous in turn, calls of the library's kernel."""
     [(target, value, pooling), *others] = loop.stores
     if others or pooling or loop.lanes != "none" or not isinstance(value.op, v.Load):
@@ -56,14 +65,19 @@ def _transposing(loop: Loop, has_rows: bool, parameters: Parameters) -> list[str
         fixed = x.restrided(
             lambda strides: [step * (k not in (down, along)) for k, step in enumerate(strides)]
         )
-        return summed([(parameters.address(fixed, writes), 1), ("", x.offset)])
+        starts = [("start", x.strides[k]) for k in (down, along) if bounds[k][0] != "0"]
+        return summed([(parameters.address(fixed, writes), 1), *starts, ("", x.offset)])
 
-    outer = [*[_ROWS] * has_rows, *(axis for axis in range(len(loop.sizes)) if axis not in (down, along))]
-    sizes = f"{loop.sizes[down]}, {loop.sizes[along]}"
+    outer = [axis for axis in bounds if axis not in (down, along)]
+    sizes = ", ".join(" - ".join(reversed(bounds[k])).removesuffix(" - 0") for k in (down, along))
     places = (
         f"{corner(source, False)}, {source.strides[down]}, {corner(target, True)}, {target.strides[along]}"
     )
-    return [*(_header(loop, axis) for axis in outer), f"transpose({sizes}, {places}, 0);", *"}" * len(outer)]
+    return [
+        *(_header(bounds, axis) for axis in outer),
+        f"transpose({sizes}, {places}, 0);",
+        *"}" * len(outer),
+    ]
 
 
 def _moves(x: Access, axis: int) -> bool:
@@ -73,11 +87,11 @@ def _moves(x: Access, axis: int) -> bool:
 class _Body:
     """The axes that every store sums over are innermost, and such sums stay in registers until they end."""
 
-    def __init__(self, loop: Loop, has_rows: bool, parameters: Parameters, real_bytes: int) -> None:
-        self.loop, self.parameters, self.real_bytes = loop, parameters, real_bytes
+    def __init__(self, loop: Loop, bounds: _Bounds, parameters: Parameters, real_bytes: int) -> None:
+        self.loop, self.bounds, self.parameters, self.real_bytes = loop, bounds, parameters, real_bytes
         self.vector = {"rows": _ROWS, "last": len(loop.sizes) - 1, "none": None}[loop.lanes]
         self.is_ragged = loop.lanes == "last" and loop.sizes[-1] % MOST_LANES != 0
-        axes = [axis for axis in (*[_ROWS] * has_rows, *range(len(loop.sizes))) if axis != self.vector]
+        axes = [axis for axis in bounds if axis != self.vector]
         inner = [axis for axis in axes if not any(_moves(store.target, axis) for store in loop.stores)]
         outer = [axis for axis in axes if axis not in inner]
         self.order = [*outer, *([] if self.vector is None else [self.vector]), *inner]
@@ -87,6 +101,9 @@ class _Body:
         self.inside: list[str] = []
         starts: dict[int, list[str]] = {depth: [] for depth in range(len(self.order) + 1)}
         ends: dict[int, list[str]] = {depth: [] for depth in starts}
+        if not {store.target for store in loop.stores}.isdisjoint(loop.loads):  # an update in place
+            for store in loop.stores:
+                self._computed(store.value)
         for number, store in enumerate(loop.stores):
             depth = max((k + 1 for k, axis in enumerate(self.order) if _moves(store.target, axis)), default=0)
             value = self._computed(store.value)
@@ -110,7 +127,7 @@ class _Body:
         )
         lines = ["const int live = 1;"] if needs_live and self.vector is None else []
         for depth, axis in enumerate(self.order):
-            lines += [*starts[depth], _header(self.loop, axis, axis == self.vector)]
+            lines += [*starts[depth], _header(self.bounds, axis, axis == self.vector)]
             if needs_live and axis == self.vector:
                 count = (
                     "(int)least(LANES, n - r)" if axis == _ROWS else f"LIVE({self.loop.sizes[-1]}, i{axis})"

@@ -9,7 +9,7 @@ from emlpc.loops.cpu.steps import Matmul
 
 
 class _Axis(NamedTuple):
-    """It has `size` steps, for each row of the tile if `of_rows`. Each moves a, b and c this far."""
+    """It has `size` steps, times `count` if `of_rows`. Each moves a, b and c this far."""
 
     size: int
     a: int = 0
@@ -22,15 +22,21 @@ _NONE = _Axis(1)
 
 
 def matmul_lines(
-    product: Matmul, rows: Symbol | None, count: str, tiles: Tiles, starts: Sequence[str]
+    product: Matmul, rows: Symbol | None, count: str, tiles: Tiles, starts: Sequence[str], split: int | None
 ) -> list[str]:
-    """`count` names the number of rows in the tile, and `starts` are the first addresses of a, b and c."""
+    """`starts` are the first addresses of a, b and c.
+
+    `count` names the number of rows in the tile, or else the length of this thread's run of the axis `split`.
+    """
     operands = product.left, product.right, product.target
     row_steps, steps = zip(*(steps_of(x.buffer, tiles) for x in operands), strict=True)
     axes = [
         _Axis(size, *(x.strides[k] * step for x, step in zip(operands, steps, strict=True)))
         for k, size in enumerate(product.sizes)
     ]
+    usual = tiles[rows] if rows else 1  # of `count`
+    if split is not None:
+        usual, axes[split] = axes[split].size, axes[split]._replace(size=1, of_rows=True)
     lanes = None if product.form == "across rows" else axes.pop()
     if rows and lanes:
         axes.append(_Axis(1, *row_steps)._replace(of_rows=True) if tiles[rows] > 1 else _NONE)
@@ -40,7 +46,7 @@ def matmul_lines(
         lanes = lanes._replace(size=outer.size * lanes.size, of_rows=outer.of_rows)
 
     def length(axis: _Axis) -> int:
-        return axis.size * (tiles[rows] if rows and axis.of_rows else 1)
+        return axis.size * (usual if axis.of_rows else 1)
 
     def taken(suits: Callable[[_Axis], bool]) -> _Axis:
         found = max(filter(suits, axes), key=length, default=_NONE)

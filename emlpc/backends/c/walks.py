@@ -1,6 +1,6 @@
 """A region as a C function, which each thread calls to walk its own share of the rows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, assert_never
 
 from emlpc.backends.c.addresses import Parameters, summed
@@ -9,7 +9,19 @@ from emlpc.backends.c.loops import loop_body
 from emlpc.backends.c.matmuls import matmul_lines
 from emlpc.backends.c.places import Places
 from emlpc.ir.sizes import Symbol
-from emlpc.loops.cpu.steps import Clear, EdgeWalk, Loop, Matmul, Region, Relayout, Step
+from emlpc.loops.cpu.steps import (
+    Carry,
+    Clear,
+    EdgeWalk,
+    Loop,
+    Matmul,
+    Region,
+    Relayout,
+    Split,
+    Step,
+    Totals,
+    totals_of,
+)
 
 _LOWEST = {"sum": "0", "max": "-INFINITY"}
 
@@ -24,13 +36,19 @@ class _Tile(NamedTuple):
 
 def walk_lines(region: Region, name: str, places: Places, kernels: Kernels) -> list[str]:
     """The function gives 0, or the `excess` of a guard that fails."""
-    places.pools = {pool.buffer for pool in region.pools}
+    places.pools = set(region.copied)
     body = [
         f"fill({places.base(pool.buffer)}, {places.count(pool.buffer)}, {_LOWEST[pool.pooling]});"
         for pool in region.pools
     ]
-    steps = _Steps(places, kernels).lines(region.steps, _Tile(region.rows, "first", "n"))
-    body += _for_each_tile(region.rows, places, steps) if region.rows else ["if (thread == 0) {", *steps, "}"]
+    printer = _Steps(places, kernels, region.splits)
+    if region.rows:
+        walk = _for_each_tile(
+            region.rows, places, printer.lines(region.steps, _Tile(region.rows, "first", "n"))
+        )
+        body += printer.carrying(totals_of(region.steps, "shared"), walk)
+    else:
+        body += printer.without_rows(region.steps)
     body.append("meet(call);")
 
     places.pools = set()
@@ -63,31 +81,75 @@ def _joining(pool: Clear, places: Places) -> str:
 
 
 class _Steps:
-    def __init__(self, places: Places, kernels: Kernels) -> None:
-        self.places, self.kernels, self.tiles = places, kernels, places.schedule.tiles
+    def __init__(self, places: Places, kernels: Kernels, splits: Mapping[Step, Split]) -> None:
+        self.places, self.kernels, self.splits, self.tiles = places, kernels, splits, places.schedule.tiles
+
+    def without_rows(self, steps: Sequence[Step]) -> list[str]:
+        tile = _Tile(None, "first", "(stop - start)")
+        lines = ["if (thread == 0) {", *self.lines([x for x in steps if x not in self.splits], tile), "}"]
+        for step, (_, size, unit) in self.splits.items():
+            start, stop = (f"run_start({size}, {unit}, {k}, call)" for k in ("thread", "thread + 1"))
+            lines += ["{", f"const ptrdiff_t start = {start}, stop = {stop};", *self._step(step, tile), "}"]
+        return lines
+
+    def carrying(self, carried: Sequence[Totals], walk: Sequence[str]) -> list[str]:
+        """The lines of a walk, between the start of its counts and the return of its totals."""
+        starts = (f"fill({self.places.base(x.buffer)}, {self._groups(x)}, 0);" for x in carried)
+        return [*starts, *walk, *(f"add_totals({self._totals(x)});" for x in carried)]
+
+    def _groups(self, totals: Totals) -> str:
+        if totals.groups is not None:
+            return str(totals.groups)
+        return "n" if totals.pool.scope == "tile" else self.places.rows(totals.pool.rows)
+
+    def _totals(self, totals: Totals) -> str:
+        buffers = ", ".join(map(self.places.base, (totals.pool, totals.buffer)))
+        return f"{buffers}, {totals.outer}, {self._groups(totals)}, {totals.inner}"
+
+    def _carry(self, carry: Carry, tile: _Tile) -> str:
+        totals, index = self._totals(carry.totals), carry.index
+        if index is None:
+            return f"carry({totals}, 0, {tile.n if carry.per_row else 1});"
+        entries = self.places.at_tile(index, tile.first)
+        if carry.totals.pool.scope == "tile":  # the edges are sorted, so a long sum fills whole tiles of them
+            first, last = f"({entries})[0]", f"({entries})[{tile.n} - 1]"
+            return f"if ({first} == {last}) carry({totals}, {first} - first, {tile.n});"
+        either = f"{entries}, NULL" if index.is_index else f"NULL, {entries}"
+        return f"carry_each({totals}, {either}, {summed([(tile.n, index.size)])});"
 
     def lines(self, steps: Sequence[Step], tile: _Tile) -> list[str]:
         return [line for step in steps for line in self._step(step, tile)]
 
     def _step(self, step: Step, tile: _Tile) -> list[str]:
+        split = self.splits[step].axis if step in self.splits else None
         match step:
             case Loop():
-                return [self._loop(step, tile)]
+                return [self._loop(step, tile, split)]
             case Matmul():
-                starts = [self.places.start(x, tile.first) for x in (step.left, step.right, step.target)]
-                return matmul_lines(step, tile.rows, tile.n, self.tiles, starts)
+                starts = [
+                    summed(
+                        [
+                            (self.places.start(x, tile.first), 1),
+                            ("start", 0 if split is None else x.strides[split]),
+                        ]
+                    )
+                    for x in (step.left, step.right, step.target)
+                ]
+                return matmul_lines(step, tile.rows, tile.n, self.tiles, starts, split)
+            case Carry():
+                return [self._carry(step, tile)]
             case Clear():
                 return [self._clear(step, tile)]
             case Relayout():
                 return [self._relayout(step, tile)]
             case EdgeWalk():
-                return self._edges(step)
+                return self.carrying(totals_of(step.steps, "tile"), self._edges(step))
         assert_never(step)
 
-    def _loop(self, loop: Loop, tile: _Tile) -> str:
+    def _loop(self, loop: Loop, tile: _Tile, split: int | None) -> str:
         parameters = Parameters(self.tiles)
-        body = loop_body(loop, tile.rows is not None, parameters, self.kernels.real_bytes)
-        counts = {"n": tile.n} if tile.rows else {}
+        body = loop_body(loop, tile.rows is not None, split, parameters, self.kernels.real_bytes)
+        counts = {"n": tile.n} if tile.rows else {} if split is None else {"start": "start", "stop": "stop"}
         if any(buffer.scope == "tile" and picked for buffer, picked in parameters.names):
             counts["first"] = "first"  # of the targets' tile
         declarations = [*(f"ptrdiff_t {count}" for count in counts), *parameters.declarations()]
@@ -99,6 +161,8 @@ class _Steps:
 
     def _clear(self, clear: Clear, tile: _Tile) -> str:
         buffer = clear.buffer
+        if clear in self.splits:
+            return f"fill({self.places.base(buffer)} + start, {tile.n}, {_LOWEST[clear.pooling]});"
         if tile.rows is None:
             count = str(buffer.size)
         elif buffer.rows_inner or buffer.size == 1:  # vectors across the rows reach past the last one

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from emlpc.backends.jax.primitives import under_mesh
+from emlpc.backends.jax.segments import segment_sum
 
 Array = jax.Array
 Network = Callable[[Any, Any, Any], Any]
@@ -67,7 +68,7 @@ def in_chunks(
         added = []
         for total, (x, index), (shape, axis) in zip(totals, terms, sums, strict=True):
             index = jnp.where(real.reshape(-1, *[1] * (index.ndim - 1)), index, shape[axis])
-            added.append(total.at[(slice(None),) * axis + (index,)].add(x, mode="drop"))
+            added.append(total + segment_sum(x, index, axis, shape[axis]))
         return added, results
 
     chunks = jnp.arange(count * length).reshape(count, length) < rows, [cut(*pair) for pair in chunked]

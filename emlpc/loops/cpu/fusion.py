@@ -42,6 +42,7 @@ class _Fusion:
         self.group_of: list[_Group] = []
         self.groups: set[_Group] = set()
         self.writers: dict[Buffer, dict[int, int]] = defaultdict(dict)  # each one's footprint
+        self.readers: dict[Buffer, list[tuple[int, Access | Buffer]]] = defaultdict(list)
         self.stored: dict[Access, int] = {}  # the loop that sets it
         self.sharers: dict[Access, int] = {}  # the last loop that loads it, or pools into it
 
@@ -51,6 +52,7 @@ class _Fusion:
         loads = set(step.loads) if isinstance(step, Loop) else set()
         for place, sizes in reads(step):
             buffer, footprint = touched(place, sizes)
+            self.readers[buffer].append((number, place))
             setter = self.stored.get(place) if isinstance(place, Access) and place in loads else None
             for other, written in self.writers[buffer].items():
                 if written & footprint:
@@ -61,6 +63,10 @@ class _Fusion:
             first = next(iter(self.writers[buffer]), number)
             if isinstance(self.steps[first], Clear) and first != number:
                 group.sources.add(first)
+            if buffer.scope == "given":  # an update in place, which must follow all reads of the old value
+                for other, read in self.readers[buffer]:
+                    group.sources.add(other)
+                    group.apart |= (read != place or not self._alike(other, number)) << other
             self.writers[buffer][number] = self.writers[buffer].get(number, 0) | footprint
         for other in group.sources:
             group.earlier |= self.group_of[other].earlier | self.group_of[other].members

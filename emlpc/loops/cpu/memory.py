@@ -33,9 +33,9 @@ def planned_memory(schedule: Schedule) -> Memory:
     moments: list[list[Buffer]] = []  # the buffers that are in use at each moment, in order
     for region in schedule.regions:
         used = [buffers_of(step) for step in region.steps]
-        if region.rows is None:
+        if region.rows is None and not region.splits:
             moments += used
-        else:  # the tiles take turns, so all of a region's shared buffers are in use together
+        else:  # tiles and threads take turns, so all of the region's shared buffers are in use together
             moments.append([buffer for some in used for buffer in some])
             in_tile = _packed(
                 _tile_moments(region.steps), "tile", lambda b: _size_in_tile(b, schedule), memory.offsets
@@ -43,9 +43,9 @@ def planned_memory(schedule: Schedule) -> Memory:
             memory.tile = max(memory.tile, in_tile)
         moments.append([*(pool.buffer for pool in region.pools), *(guard.buffer for guard in region.guards)])
         filled: dict[Rows, int] = defaultdict(int)
-        for pool in region.pools:
-            memory.copy_offsets[pool.buffer] = filled[pool.buffer.rows]
-            filled[pool.buffer.rows] += _size_shared(pool.buffer)
+        for buffer in region.copied:
+            memory.copy_offsets[buffer] = filled[buffer.rows]
+            filled[buffer.rows] += _size_shared(buffer)
         memory.copies |= {rows: max(size, memory.copies.get(rows, 0)) for rows, size in filled.items()}
 
     for rows in dict.fromkeys(buffer.rows for moment in moments for buffer in moment):

@@ -15,7 +15,7 @@ from emlpc.ir.tensors import Tensor
 from emlpc.loops.cpu import unroll, values, views
 from emlpc.loops.cpu.buffers import Access, Buffer, whole
 from emlpc.loops.cpu.matmuls import as_matmul
-from emlpc.loops.cpu.steps import Clear, Loop, Pooling, Step, Store
+from emlpc.loops.cpu.steps import Carry, Clear, Loop, Pooling, Step, Store, Totals
 from emlpc.loops.cpu.tiling import Tiling
 from emlpc.loops.cpu.values import Larger, Value
 from emlpc.loops.plan.shapes import axis_in_row, letter_sizes, picks_rows, pools_rows, rows_of, sizes_of
@@ -37,6 +37,7 @@ class Nests:
         self.once = once or self
         self.steps: list[Step] = []
         self._cleared: set[Buffer] = set()
+        self._totals: dict[tuple[Buffer, int, int | None], Totals] = {}
         self._copies: dict[tuple[Access, tuple[int, ...], bool], Access] = {}
         self._nests: dict[Buffer, tuple[int, ...]] = {}  # the loops that filled a buffer, if they are several
 
@@ -94,6 +95,8 @@ class Nests:
             ]
         terms = 1 if callable(body) else max(int(np.count_nonzero(body)), 1)
         like = next((self._nests[x.buffer] for x in operands if x.buffer in self._nests), ())
+        if self.rows is None and len(sizes) == 1:  # a flat vector of weights stays flat, for one fused update
+            like = ()
         nest = unroll.arranged(
             sizes, [target, *operands], own, terms, across, self.tiling.widths[self.rows], like
         )
@@ -177,18 +180,37 @@ class Nests:
 
     def _pooling(self, y: Tensor, target: Access, xs: Sequence[Access], across: bool) -> None:
         assert isinstance(y.op, t.Reduce | t.Segment)
-        source = y.inputs[0]
+        source, pool = y.inputs[0], target.buffer
+        how: Pooling = "max" if y.op.is_maximum else "sum"
         if isinstance(y.op, t.Segment):
-            index = self.dense(xs[1], sizes_of(y.inputs[1])) if xs[1].pick else xs[1]
-            of_rows = isinstance(y.shape[y.op.axis], Symbol)
-            self._clear(target.buffer, "max" if y.op.how == "max" else "sum")
-            target = views.picked(target, axis_in_row(y, y.op.axis), index, of_rows)
+            counts, axis = sizes_of(y.inputs[1]), axis_in_row(y, y.op.axis)
+            index = self.dense(xs[1], counts) if xs[1].pick else xs[1]
+            self._clear(pool, how)
+            target = views.picked(target, axis, index, isinstance(y.shape[y.op.axis], Symbol))
         else:
             known = [axis for axis, size in enumerate(source.shape) if isinstance(size, int)]
             target = views.aligned(target, [axis for axis in known if axis not in y.op.axes], known)
-        self.loop(
-            sizes_of(source), [target, xs[0]], across, lambda x: x, "max" if y.op.how == "max" else "sum"
-        )
+        if how == "sum" and pools_rows(y) and target.picks_by_row:
+            if index.buffer.size != prod(counts) or index.buffer.rows_inner:
+                index = self.dense(index, counts)
+            shape = (1, None) if pool.rows else (prod(sizes_of(y)[:axis]), sizes_of(y)[axis])
+            self._carry(pool, *shape, index.buffer)
+        elif how == "sum" and pools_rows(y):
+            self._carry(pool)
+        self.loop(sizes_of(source), [target, xs[0]], across, lambda x: x, how)
+
+    def _carry(
+        self,
+        pool: Buffer,
+        outer: int = 1,
+        groups: int | None = 1,
+        index: Buffer | None = None,
+        per_row: bool = True,
+    ) -> None:
+        if pool.size:
+            buffer = Buffer(pool.rows, (groups or 1) + pool.size, pool.scope)
+            totals = Totals(pool, outer, groups, pool.size // outer // (groups or 1), buffer)
+            self.steps.append(Carry(self._totals.setdefault((pool, outer, groups), totals), index, per_row))
 
     def _contraction(self, y: Tensor, target: Access, xs: Sequence[Access], across: bool) -> None:
         assert isinstance(y.op, t.Einsum | t.Coupling)
@@ -235,8 +257,11 @@ class Nests:
 
         is_plain = coefficients.ndim == 0 and coefficients == 1 and len(accesses) == 3
         adds = pools or accesses[0].buffer in self._cleared
-        if is_plain and (product := as_matmul(sizes, accesses, across, pools, contiguous)):
-            self.steps.append(replace(product, adds=adds))
+        matmul = as_matmul(sizes, accesses, across, pools, contiguous) if is_plain else None
+        if pools:
+            self._carry(accesses[0].buffer, per_row=matmul is None)
+        if matmul:
+            self.steps.append(replace(matmul, adds=adds))
         else:
             self.loop(sizes, accesses, across, coefficients)
 

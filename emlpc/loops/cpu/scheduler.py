@@ -1,12 +1,13 @@
 """The way from tensors to a `Schedule`."""
 
-from collections import ChainMap
+from collections import ChainMap, Counter
 from collections.abc import MutableMapping, Sequence
 from itertools import groupby
 
 import numpy as np
 
 from emlpc.ir import tensors as t
+from emlpc.ir.signature import Role
 from emlpc.ir.sizes import Symbol, per_row
 from emlpc.ir.tensors import DType, Tensor
 from emlpc.loops.cpu.buffers import Access, Buffer, whole
@@ -14,19 +15,23 @@ from emlpc.loops.cpu.fusion import fused, without_dead_stores
 from emlpc.loops.cpu.layouts import with_relayouts
 from emlpc.loops.cpu.nests import Nests
 from emlpc.loops.cpu.steps import Bound, Clear, EdgeWalk, Pooling, Region, Schedule
+from emlpc.loops.cpu.threads import among_threads
 from emlpc.loops.cpu.tiling import Tiling
 from emlpc.loops.plan.recompute import divided_work
-from emlpc.loops.plan.shapes import is_channel_sum, picks_rows, rows_of, sizes_of
+from emlpc.loops.plan.shapes import is_channel_sum, multiply_adds, picks_rows, rows_of, sizes_of, walked_rows
 from emlpc.loops.plan.simplify import Results
-from emlpc.loops.plan.stages import Placement, Stage, TargetSets, regrouped_sums, targets_name
+from emlpc.loops.plan.stages import Placement, Stage, TargetSets, regrouped_sums
 
 Places = MutableMapping[Tensor, Access]
+
+_GUARD = t.Map("guard")
 
 
 def scheduled(results: Results, target_sets: TargetSets, one_row: bool = False) -> Schedule:
     """`results` have been `simplified`. `target_sets` has the targets of each set of edges.
 
-    With `one_row`, a tile is a single row, which is quickest for a call with very few.
+    With `one_row`, a tile is a single row, which is quickest for a call with very few. A result without
+    rows that has the name of a given array replaces it, once all else has succeeded.
     """
     results = regrouped_sums(results, target_sets)
     scheduler = _Scheduler(results, target_sets, one_row)
@@ -38,7 +43,12 @@ def scheduled(results: Results, target_sets: TargetSets, one_row: bool = False) 
         region.pools = [pool for pool in region.pools if pool.buffer in needed]
         region.steps = with_relayouts(without_dead_stores(region.steps, needed), region.rows)
     regions = [region for region in regions if region.steps or region.pools or region.guards]
-    return Schedule(regions, scheduler.tiling.tiles, scheduler.outputs, scheduler.bounds())
+    regions = [part for region in regions for part in ([region] if region.rows else among_threads(region))]
+    work: Counter[Symbol | None] = Counter()
+    for y in scheduler.placement.tensors:
+        work[walked_rows(y)] += multiply_adds(y)
+    tiles, updated = scheduler.tiling.tiles, frozenset(scheduler.updates)
+    return Schedule(regions, tiles, scheduler.outputs, scheduler.bounds(), updated, work)
 
 
 class _Scheduler:
@@ -48,20 +58,26 @@ class _Scheduler:
         walked = {stage.outer for stage in self.work.stages if stage.walked != stage.outer}
         self.tiling = Tiling.choose(self.placement.tensors, walked, one_row)
         self.given: dict[str, Buffer] = {}
-        self.outputs = {
-            name: Buffer(rows_of(y), per_row(y.shape), "given", name) for name, y in results.items()
-        }
         self.kept: Places = {x: self._leaf(x) for x in self.placement.tensors if x.op.is_leaf}  # for all rows
         self.sorted_edges: dict[Symbol, Buffer] = {}
-        self.unwritten = dict(results)
+        self.updates = {name: y for name, y in results.items() if name in self.given and not rows_of(y)}
+        self.unwritten = {name: y for name, y in results.items() if name not in self.updates}
+        self.outputs = {
+            name: self.given[name]
+            if name in self.updates
+            else Buffer(rows_of(y), per_row(y.shape), "given", name)
+            for name, y in results.items()
+        }
         gathers = filter(picks_rows, self.placement.tensors)
         self.read_at_targets = {y.inputs[0] for y in gathers if self.placement.is_by_target(y)}
 
     def regions(self) -> list[Region]:
-        """Before each phase's walks comes its work without rows. A last phase writes the other results."""
+        """Before each phase's walks comes its work without rows. The last phase writes the other results."""
         stages = list(self.work.stages)
         found = []
-        for phase in range(max((stage.phase for stage in stages), default=0) + 2):
+        may_fail = {s for s, tensors in self.work.stages.items() if any(y.op == _GUARD for y in tensors)}
+        last = max((s.phase + (s.rows is not None or s in may_fail) for s in stages), default=0)
+        for phase in range(last + 1):
             once = Nests(None, self.tiling, self.kept, None)
             walks, guards = [], []
             for (_, outer), own in groupby(
@@ -71,10 +87,10 @@ class _Scheduler:
                 if turns[0].rows is None:
                     tensors = self.work.stages[turns[0]]
                     self._compute(once, turns[0], tensors, [], [])
-                    guards = [self.kept[y.inputs[0]] for y in tensors if y.op == t.Map("guard")]
+                    guards = [self.kept[y.inputs[0]] for y in tensors if y.op == _GUARD]
                 else:
                     walks.append(self._walk(outer, turns, once))
-            if phase > max((stage.phase for stage in stages), default=0):
+            if phase == last:
                 walks += self._last_copies(once)
             found += [Region(None, fused(once.steps), guards=guards), *walks]
         return found
@@ -186,17 +202,23 @@ class _Scheduler:
             nests.copy(sizes, self.kept[y], at)
 
     def _last_copies(self, once: Nests) -> list[Region]:
-        """Of the results that are leaves, or were pooled."""
+        """Write the results that are leaves or were pooled, and then the updates."""
         walks: dict[Symbol | None, Nests] = {None: once}
         for name, y in self.unwritten.items():
             nests = walks.setdefault(rows_of(y), Nests(rows_of(y), self.tiling, self.kept, once))
             nests.copy(sizes_of(y), whole(self.outputs[name], sizes_of(y)), self.kept[y])
+        new = {name: self.kept[y] for name, y in self.updates.items()}
+        for name, y in self.updates.items():  # it may be a view of an array that is about to change
+            new[name] = once.dense(new[name], sizes_of(y)) if new[name].buffer.scope == "given" else new[name]
+        for name, y in self.updates.items():
+            assert self.outputs[name].size == per_row(y.shape), f"`{name}` would change its size"
+            once.copy(sizes_of(y), whole(self.outputs[name], sizes_of(y)), new[name])
         return [Region(rows, nests.steps) for rows, nests in walks.items() if rows]
 
     def _leaf(self, x: Tensor) -> Access:
         size, is_index = per_row(x.shape), x.dtype is DType.INDEX
         if isinstance(x.op, t.Argument | t.Parameter):
-            name = x.op.name if isinstance(x.op, t.Argument) else f"weight:{x.op.name}"
+            name = x.op.name if isinstance(x.op, t.Argument) else Role.WEIGHT.of(x.op.name)
             return whole(
                 self.given.setdefault(name, Buffer(rows_of(x), size, "given", name, is_index)), sizes_of(x)
             )
@@ -208,7 +230,7 @@ class _Scheduler:
         return whole(Buffer(None, size, "given", "", is_index, array), sizes_of(x))
 
     def _targets(self, edges: Symbol) -> Buffer:
-        name = targets_name(edges)
+        name = Role.TARGET.of(edges)
         self.sorted_edges[edges] = self.given.setdefault(name, Buffer(edges, 1, "given", name, is_index=True))
         return self.sorted_edges[edges]
 

@@ -1,6 +1,6 @@
 """The loop-level program. A step does its work for each row of the tile, or once if there are none."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple, TypeAlias
@@ -25,7 +25,7 @@ class Store(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Loop:
-    """A nest with these sizes, whose body is the stores. It reads nothing that it writes."""
+    """A nest with these sizes, whose body is the stores. It reads an entry before it writes it."""
 
     sizes: tuple[int, ...]
     lanes: Lanes
@@ -75,6 +75,34 @@ class Relayout:
     target: Buffer
 
 
+class Totals(NamedTuple):
+    """Where the sums in `pool` are moved before they grow so long that they lose digits.
+
+    The pool is an array (outer, groups, inner), and has a group for each of its rows if `groups` is None.
+    `buffer` has a count of terms for each group, and then a total for each entry, which is only touched
+    once its group has many terms. The totals return to the pool when the walk ends.
+    """
+
+    pool: Buffer
+    outer: int
+    groups: int | None
+    inner: int
+    buffer: Buffer
+
+
+@dataclass(frozen=True, eq=False)
+class Carry:
+    """Count the terms that this tile adds to a pool, and move the sums that have many to their totals.
+
+    Each entry of `index` is a term of the group that it names. Without one the pool is a single group, to
+    which each row adds a term if `per_row`, and otherwise the whole tile adds one.
+    """
+
+    totals: Totals
+    index: Buffer | None = None
+    per_row: bool = True
+
+
 @dataclass(eq=False)
 class EdgeWalk:
     """The steps, for each tile of the edges whose targets lie in the current tile."""
@@ -84,7 +112,15 @@ class EdgeWalk:
     steps: list["Step"]
 
 
-Step: TypeAlias = Loop | Matmul | Clear | Relayout | EdgeWalk
+Step: TypeAlias = Loop | Matmul | Clear | Relayout | Carry | EdgeWalk
+
+
+class Split(NamedTuple):
+    """Each thread does a run of the `size` steps along a step's `axis`, from a multiple of `unit`."""
+
+    axis: int
+    size: int
+    unit: int
 
 
 @dataclass(eq=False)
@@ -93,12 +129,19 @@ class Region:
 
     `pools` are shared buffers that any row may join a value to. Each thread fills a copy of its own, and
     the copies are pooled in a fixed order. The call ends after the region unless its `guards` are at most 1.
+    Without rows, the first thread does all the steps but those in `splits`.
     """
 
     rows: Symbol | None
     steps: list[Step]
     pools: list[Clear] = field(default_factory=list)
     guards: list[Access] = field(default_factory=list)
+    splits: dict[Step, Split] = field(default_factory=dict)
+
+    @property
+    def copied(self) -> list[Buffer]:
+        """The shared buffers of which each thread has its own copy."""
+        return [*(pool.buffer for pool in self.pools), *(x.buffer for x in totals_of(self.steps, "shared"))]
 
 
 class Bound(NamedTuple):
@@ -111,12 +154,23 @@ class Bound(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Schedule:
-    """`tiles` has the rows in one tile of each set. `results` are the given buffers that are written."""
+    """`tiles` has the rows in one tile of each set, and `work` the multiply-adds of one row, or of no rows.
+
+    `results` are the given buffers that are written. Those named in `updated` are read first.
+    """
 
     regions: list[Region]
     tiles: Mapping[Symbol, int]
     results: Mapping[str, Buffer]
     bounds: list[Bound]
+    updated: frozenset[str]
+    work: Mapping[Symbol | None, int]
+
+
+def totals_of(steps: Iterable[Step], scope: str) -> list[Totals]:
+    """Those that the steps carry to, for pools of that scope."""
+    flat = (inner for step in steps for inner in (step.steps if isinstance(step, EdgeWalk) else [step]))
+    return list({x.totals: None for x in flat if isinstance(x, Carry) and x.totals.pool.scope == scope})
 
 
 def reads(step: Step) -> Iterator[tuple[Access | Buffer, tuple[int, ...]]]:
@@ -130,6 +184,8 @@ def reads(step: Step) -> Iterator[tuple[Access | Buffer, tuple[int, ...]]]:
         yield from ((access, step.sizes) for access in (step.left, step.right))
     elif isinstance(step, Relayout):
         yield step.source, ()
+    elif isinstance(step, Carry) and step.index:
+        yield step.index, ()
     elif isinstance(step, EdgeWalk):
         yield step.targets, ()
         for inner in step.steps:
@@ -144,6 +200,8 @@ def writes(step: Step) -> Iterator[tuple[Access | Buffer, tuple[int, ...]]]:
     elif isinstance(step, EdgeWalk):
         for inner in step.steps:
             yield from writes(inner)
+    elif isinstance(step, Carry):
+        yield from ((step.totals.pool, ()), (step.totals.buffer, ()))
     else:
         yield step.buffer if isinstance(step, Clear) else step.target, ()
 

@@ -1,7 +1,8 @@
 """Rewrites of the tensors before they become loops. Nothing is differentiated after them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from string import ascii_letters
 
 import numpy as np
 
@@ -10,12 +11,14 @@ from emlpc.ir import tensors as t
 from emlpc.ir.build import Formula
 from emlpc.ir.graphs import in_order
 from emlpc.ir.rewriting import transformed
+from emlpc.ir.signature import Role
 from emlpc.ir.sizes import known, per_row, symbols
 from emlpc.ir.tensors import Tensor
 from emlpc.ir.windows import Window
 from emlpc.lower.couplings import expanded
 
 MOST_WRITTEN_OUT = 2500  # non-zeros of one coupling; with more, compiling them would take too long
+_BLOCK, _LANES = 32, 16  # a block of a long sum has so many terms, in each lane of a vector
 
 Results = Mapping[str, Tensor]
 
@@ -28,7 +31,7 @@ def simplified(results: Results, noisy: bool) -> dict[str, Tensor]:
 
 
 def noise_name(op: t.Noise) -> str:
-    return f"noise.{op.stream}"
+    return Role.NOISE.of(op.stream)
 
 
 def _with_one_guard(results: Results) -> Results:
@@ -77,6 +80,10 @@ def _plainer(y: Tensor, noisy: bool) -> Tensor:
             return replace(y, op=t.Argument(noise_name(y.op))) if noisy else build.filled(1.0, y.shape)
         case t.Reduce("mean", axes):
             return _mean(y.inputs[0], axes)
+        case t.Reduce("sum", axes):
+            return _sum(y.inputs[0], axes)
+        case t.Concat(axis) if not symbols(y.shape):
+            return build.concat([piece for x in y.inputs for piece in _without_padding(x, axis)], axis)
         case t.Segment("max"):  # its loop starts at −∞, and leaves that in an empty segment
             return Formula(y).equals(-np.inf).where(0.0, Formula(y)).tensor
         case t.Convolve():
@@ -91,13 +98,51 @@ def _plainer(y: Tensor, noisy: bool) -> Tensor:
     return y
 
 
-def _mean(x: Tensor, axes: tuple[int, ...]) -> Tensor:
+def _without_padding(x: Tensor, axis: int) -> list[Tensor]:
+    """The pieces of x along an axis, so that one which is padded and then joined is copied only once."""
+    if not isinstance(x.op, t.Pad) or x.op.axis != axis:
+        return [x]
+    before, after = ([*x.shape[:axis], size, *x.shape[axis + 1 :]] for size in (x.op.before, x.op.after))
+    pieces = build.filled(0.0, before), x.inputs[0], build.filled(0.0, after)
+    return [piece for piece in pieces if piece.shape[axis]]
+
+
+def _mean(x: Tensor, axes: Sequence[int]) -> Tensor:
     reduced = [x.shape[axis] for axis in axes]
-    summed = Tensor(t.Reduce("sum", axes), (x,), tuple(n for k, n in enumerate(x.shape) if k not in axes))
     if not symbols(reduced):
-        return build.scale(summed, 1 / per_row(reduced))
-    count = build.reduce(build.filled(1.0, reduced), range(len(reduced)))
-    return (Formula(summed) * Formula(count) ** -1).tensor
+        return build.scale(_sum(x, axes), 1 / per_row(reduced))
+    count = _sum(build.filled(1.0, reduced), range(len(reduced)))
+    return (Formula(_sum(x, axes)) / Formula(count)).tensor
+
+
+def _sum(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """A long sum along fixed axes is taken in blocks. That keeps its digits, and lets threads share it."""
+    fixed = [axis for axis in axes if isinstance(x.shape[axis], int)]
+    lanes = {axis: _LANES if per_row(x.shape[axis + 1 :]) == 1 else 1 for axis in fixed}
+    if per_row(x.shape[axis] for axis in fixed) <= t.LONGEST_PLAIN_SUM * max(lanes.values(), default=1):
+        shape = tuple(size for k, size in enumerate(x.shape) if k not in axes)
+        return Tensor(t.Reduce("sum", tuple(axes)), (x,), shape) if axes else x
+    axis = max(fixed, key=lambda k: known(x.shape[k]) / lanes[k])
+    size, before, after = known(x.shape[axis]), x.shape[:axis], x.shape[axis + 1 :]
+    if size <= t.LONGEST_PLAIN_SUM * lanes[axis]:
+        return _sum(_sum(x, [axis]), [k - (k > axis) for k in axes if k != axis])
+    count, rest = divmod(size, _BLOCK * lanes[axis])
+
+    def blocks(z: Tensor) -> Tensor:
+        return build.reshape(
+            build.part(z, axis, 0, size - rest), [*before, count, _BLOCK, lanes[axis], *after]
+        )
+
+    if isinstance(x.op, t.Multiply) and x.inputs[0].shape == x.inputs[1].shape:  # the products need no memory
+        letters = ascii_letters[: len(x.shape) + 2]
+        sums = build.einsum(
+            f"{letters},{letters}->{letters.replace(letters[axis + 1], '')}", *map(blocks, x.inputs)
+        )
+        tail = build.multiply(*(build.part(z, axis, size - rest, size) for z in x.inputs)) if rest else x
+    else:
+        sums, tail = _sum(blocks(x), [axis + 1]), build.part(x, axis, size - rest, size)
+    total = _sum(build.reshape(sums, [*before, count * lanes[axis], *after]), axes)
+    return build.add(total, _sum(tail, axes)) if rest else total
 
 
 def _as_correlation(x: Tensor, kernel: Tensor) -> Tensor:

@@ -19,6 +19,7 @@ from typing import NamedTuple
 from emlpc.ir import build
 from emlpc.ir import tensors as t
 from emlpc.ir.graphs import in_order
+from emlpc.ir.signature import Role
 from emlpc.ir.sizes import Symbol
 from emlpc.ir.tensors import Tensor
 from emlpc.loops.plan.shapes import is_channel_sum, picks_rows, pools_rows, rows_of, walked_rows
@@ -49,10 +50,6 @@ class Stage(NamedTuple):
         return Stage(self.phase, self.outer, turn, self.outer)
 
 
-def targets_name(edges: Symbol) -> str:
-    return f"{edges}.target"
-
-
 class Placement:
     """The earliest stage of each tensor but the leaves.
 
@@ -72,12 +69,15 @@ class Placement:
         for y in self.tensors:
             if not y.op.is_leaf:
                 self._place(y)
+        self._delay_work_without_rows(set(results.values()))
 
     def is_by_target(self, y: Tensor) -> bool:
         """Whether a gather or a segment goes between edges and their targets."""
         index = y.inputs[1]
         edges = rows_of(index)
-        return edges in self.target_sets and edges is not None and index.op == t.Argument(targets_name(edges))
+        return (
+            edges in self.target_sets and edges is not None and index.op == t.Argument(Role.TARGET.of(edges))
+        )
 
     def complete(self, x: Tensor) -> Stage:
         """The first stage in which its own rows can read it."""
@@ -104,6 +104,15 @@ class Placement:
         if pools_rows(y):
             is_nested = isinstance(y.op, t.Segment) and self.is_by_target(y)
             (self.nested if is_nested else self.scattered).add(y)
+
+    def _delay_work_without_rows(self, results: set[Tensor]) -> None:
+        """What only such work reads waits for its first reader, so that an optimiser's update is one loop."""
+        readers: dict[Tensor, list[Stage]] = defaultdict(list)
+        for y in reversed(self.stage):
+            if y not in results and not any(stage.rows for stage in (self.stage[y], *readers[y])):
+                self.stage[y] = min(readers[y])
+            for x in y.inputs:
+                readers[x].append(self.stage[y])
 
     def _after(self, x: Tensor, y: Tensor, k: int, rows: Symbol | None) -> Stage:
         """The first stage in which y can read x, its input number k."""
@@ -137,7 +146,7 @@ def regrouped_sums(results: Results, target_sets: TargetSets) -> dict[str, Tenso
     placement = Placement(results, target_sets)
     terms: dict[Tensor, list[Tensor]] = {}
     for y in placement.tensors:
-        if isinstance(y.op, t.Add) and all(x.shape == y.shape for x in y.inputs):
+        if isinstance(y.op, t.Add) and all(x.shape == y.shape for x in y.inputs) and not _cancels(y):
             parts = (terms.pop(x) if x in terms and placement.is_term(x, y) else [x] for x in y.inputs)
             terms[y] = [term for part in parts for term in part]
 
@@ -156,3 +165,13 @@ def regrouped_sums(results: Results, target_sets: TargetSets) -> dict[str, Tenso
             groups[key].append(new[x])
         new[y] = reduce(build.add, [reduce(build.add, groups[key]) for key in sorted(groups)])
     return {name: new[y] for name, y in results.items()}
+
+
+def _cancels(y: Tensor) -> bool:
+    """Whether a sum is a difference of given or stored values, which must come before other terms join it."""
+
+    def source(x: Tensor) -> Tensor:
+        return source(x.inputs[0]) if x.op.is_view or x.op == t.Scale(-1.0) else x
+
+    is_difference = any(x.op == t.Scale(-1.0) for x in y.inputs)
+    return is_difference and all(x.op.is_leaf or x.op.is_stored for x in map(source, y.inputs))
