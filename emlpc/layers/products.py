@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product as pairs_of
+from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,12 +17,15 @@ from emlpc.diagnostics.limits import Limit
 from emlpc.expansion.builder import Builder, Value, labels_of
 from emlpc.expansion.outer import in_outer_order
 from emlpc.expansion.ports import shape_of
+from emlpc.expansion.scales import basis_gain
+from emlpc.ir.bases import MapBasis
 from emlpc.ir.blocks import Block, Labels, Term, Weight
 from emlpc.ir.typed import Node, Place
 from emlpc.layers import checks
 from emlpc.layers.op import LayerOp, layer
 from emlpc.layers.pairing import Pairing, pairings, require_pairs
 from emlpc.layers.reference import Reference, Vector, dimensions
+from emlpc.solve.irreps.couplings import Part, joined, split_couplings
 
 
 @layer("product")
@@ -37,15 +42,21 @@ class Product(LayerOp):
         result = {}
         for (kind, copies), found in zip(node.rep.kinds.items(), _paths(b.graph.kinds, node), strict=True):
             terms = []
-            for first, second, tensor in found:
+            for first, second, tensor, split in found:
                 left, right = xs[0][first], xs[1][second]
-                paths = coupled(b, left, right, tensor, one_to_one=left.shape.copies == right.shape.copies)
-                if len(xs) > 2:
-                    paths = b.by_label(paths, *xs[2].values())
-                weight = Weight((paths.shape.copies // len(tensor), len(tensor), copies), 1.0)
-                runs = [(len(tensor), paths.shape.copies * b.powers[paths])]
-                [slot] = b.slots(b.name(first, ",", second, "->", kind), weight, runs, b.name(kind))
-                terms.append((paths, Term(slot)))
+                one_to_one = left.shape.copies == right.shape.copies
+                parts: list[tuple[Block, MapBasis]] = [
+                    (_coupled_parts(b, left, right, part), (part.onto,)) for part in split
+                ] or [(coupled(b, left, right, tensor, one_to_one=one_to_one), ())]
+                pairs, runs = max(left.shape.copies, right.shape.copies), []
+                for z, basis in parts:
+                    count = z.shape.copies // pairs * prod(factor.dimension for factor in basis)
+                    runs.append((count, z.shape.copies * b.powers[z] * basis_gain(basis)))
+                labels = [*xs[2].values()] if len(xs) > 2 else []
+                weight = Weight((pairs * prod(x.shape.copies for x in labels), len(tensor), copies), 1.0)
+                slots = b.slots(b.name(first, ",", second, "->", kind), weight, runs, b.name(kind))
+                for (z, basis), slot in zip(parts, slots, strict=True):
+                    terms.append((b.by_label(z, *labels) if labels else z, Term(slot, basis)))
             result[kind] = b.sum(terms, shape_of(copies, kind), power=1.0)
         return result
 
@@ -55,7 +66,7 @@ class Product(LayerOp):
         parts = []
         for (kind, copies), found in zip(node.rep.kinds.items(), _paths(ref.graph.kinds, node), strict=True):
             z = ref.xp.zeros((copies, *dimensions(kind)))
-            for a, b, tensor in found:
+            for a, b, tensor, _ in found:
                 count = max(len(x[a]), len(y[b]))
                 w = ref.named_weight(node, (len(onehot) * count, len(tensor), copies), a, ",", b, "->", kind)
                 w = ref.xp.tensordot(onehot, w.reshape(len(onehot), count, *w.shape[1:]), 1)
@@ -66,11 +77,39 @@ class Product(LayerOp):
         return ref.from_blocks(parts, node.rep)
 
 
-def _paths(spelt: Mapping[Summand, Summand], node: Node) -> list[list[tuple[Summand, Summand, Array]]]:
-    """For each kind of the result, the pairs of kinds that couple to it, and their Clebsch–Gordan tensors."""
-    lefts, rights, targets = (list(value.rep.kinds) for value in (*node.inputs[:2], node))
-    found = solve.all_couplings(*(tuple(spelt[kind] for kind in side) for side in (lefts, rights, targets)))
-    return [[(lefts[i], rights[j], tensor) for i, j, tensor in paths] for paths in found]
+class _Paths(NamedTuple):
+    """Two kinds and their Clebsch–Gordan tensor. With `split`, it is computed on their irreducibles."""
+
+    left: Summand
+    right: Summand
+    tensor: Array
+    split: tuple[Part, ...]
+
+
+def _paths(spelt: Mapping[Summand, Summand], node: Node) -> Iterator[list[_Paths]]:
+    """For each kind of the result, the pairs of kinds that couple to it."""
+    kinds = [list(value.rep.kinds) for value in (*node.inputs[:2], node)]
+    lefts, rights, targets = (tuple(spelt[kind] for kind in side) for side in kinds)
+    for target, paths in zip(targets, solve.all_couplings(lefts, rights, targets), strict=True):
+        found = []
+        for i, j, tensor in paths:
+            split = split_couplings(tensor, lefts[i].fibre, rights[j].fibre, target.fibre)
+            found.append(_Paths(kinds[0][i], kinds[1][j], joined(split) if split else tensor, split))
+        yield found
+
+
+def _coupled_parts(b: Builder, x: Block, y: Block, part: Part) -> Block:
+    """Like `coupled`, for every two copies of the part's irreducibles within each pair of copies."""
+    operands, sizes = [], {"copy": max(x.shape.copies, y.shape.copies)}
+    for value, rows, side in (x, part.left, "left"), (y, part.right, "right"):
+        copy, labels = ("copy",) * (value.shape.copies > 1), labels_of(value.shape, fibre="left")
+        read = Labels(("copy", "path"), labels.sites, ("out",))
+        irreducibles = b.couple([(value, labels)], read, {}, tensor=rows[..., None])
+        operands.append((irreducibles, Labels((*copy, f"{side} copy"), labels.sites, (side,))))
+        sizes[f"{side} copy"] = len(rows)
+    sites = max((labels.sites for _, labels in operands), key=len)
+    result = Labels(("copy", "left copy", "right copy", "path"), sites, ("out",))
+    return b.couple(operands, result, sizes, tensor=part.tensor)
 
 
 def coupled(b: Builder, x: Block, y: Block, tensor: Array, *, one_to_one: bool) -> Block:
