@@ -1,6 +1,6 @@
 """Running a stage of the network on a chunk of its rows at a time, to bound its memory.
 
-The compiler's `lower/stages.py` says what a stage is. A derivative computes each chunk again, so its
+The compiler's `loops/plan/` says what a stage is. A derivative computes each chunk again, so its
 memory is bounded too.
 """
 

@@ -1,83 +1,117 @@
-"""A tensor program as JAX functions once more: one for each stage, which `chunks.py` runs in chunks."""
+"""A tensor program as one JAX function for each stage of its plan, which `chunks.py` runs in chunks of rows.
+
+In a message-passing layer, one stage gathers the sources' features, makes the messages and adds them to their
+targets. Run a chunk of edges at a time, it never holds the messages of all edges.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from emlpc.backends.listing import (
-    Dialect,
-    Function,
-    compared_with_maxima,
-    define,
-    is_given,
-    literal,
-    size_text,
-)
+from emlpc.backends.listing import Dialect, Function, define, is_given, literal, size_text
 from emlpc.ir import tensors as t
-from emlpc.ir.program import Program, Statement
-from emlpc.ir.sizes import Symbol, per_row, symbols
+from emlpc.ir.program import Program
+from emlpc.ir.sets import Edges
+from emlpc.ir.sizes import BATCH, Symbol, per_row, symbols
 from emlpc.ir.tensors import Tensor
-from emlpc.lower.stages import Stage, stages
+from emlpc.loops.plan.recompute import Plan, planned
+from emlpc.loops.plan.shapes import read_in_step, rows_of
+from emlpc.loops.plan.stages import Stage
+
+# The most numbers on a row of a value that is stored for a later stage. Edges far outnumber their ends.
+_WIDEST_ON_EDGES, _WIDEST_ON_ELEMENTS = 32, 1024
 
 
 def staged_listing(program: Program, dialect: Dialect, constants: dict[t.Data, str]) -> str:
-    """It ends with `_network_in_stages`, which is like a `Listing`'s `_network`, and with `_numbers(run)`.
+    """Source that ends with `_network_in_stages`, like a `Listing`'s `_network`, and `_numbers(run)`.
 
     That counts the numbers which the program computes. Any new constant is added to `constants`.
     """
-    steps, compared = stages(program), compared_with_maxima(program)
+
+    def widest(rows: Symbol) -> int:
+        on_edges = isinstance(program.graph.sets.get(rows.owner), Edges)
+        return _WIDEST_ON_EDGES if on_edges else _WIDEST_ON_ELEMENTS
+
+    plan = planned(program.outputs, {}, widest)
     # Every value between stages gets a name, so none counts as used only once.
-    network = Function(program, dialect, constants, Counter(), compared)
+    network = Function(program, dialect, constants, Counter())
+    _write(network, (y for y in plan.placement.tensors if y.op.is_leaf and not is_given(y)))
     texts = []
-    for step in steps:
-        if isinstance(step, Statement):
-            network.write([] if is_given(step.tensor) else [step], set())
-            continue
-        name = network.fresh("_stage")
-        whole = [x for x in step.whole if x in network.names or isinstance(x.op, t.Argument)]
-        texts.append(_stage(name, step, whole, Function(program, dialect, constants, Counter(), compared)))
-        network.lines += _call(name, step, whole, network)
+    for stage, tensors in plan.stages.items():
+        if stage.rows not in (None, BATCH):
+            texts += _in_chunks(plan, stage, network)
+            tensors = [y for y in tensors if y in plan.placement.scattered]
+        _write(network, (y for y in tensors if y not in network.names and not is_given(y)))
     outputs = ", ".join(f"{literal(name)}: {network.operand(y)}" for name, y in program.outputs.items())
-    texts.append(
-        define("_network_in_stages", ["w", "run", "inputs"], [*network.lines, f"return {{{outputs}}}"])
-    )
-    texts.append(define("_numbers", ["run"], [f"return {_count(program.statements, None)}"]))
+    lines = [*network.lines, f"return {{{outputs}}}"]
+    texts.append(define("_network_in_stages", ["w", "run", "inputs"], lines))
+    texts.append(define("_numbers", ["run"], [f"return {_count(plan.placement.tensors, None)}"]))
     return "\n\n\n".join(texts)
 
 
-def _stage(name: str, stage: Stage, whole: Sequence[Tensor], function: Function) -> str:
-    given, chunks = ([function.bind(x, "t") for x in side] for side in (whole, stage.chunked))
-    returned = [*stage.results, *(x for y in stage.sums for x in y.inputs)]
-    function.uses.update([*returned, *(x for s in stage.statements for x in s.tensor.inputs)])
-    function.write(stage.statements, set(returned))
-    results = ", ".join(map(function.operand, stage.results))
-    terms = ", ".join(f"({', '.join(map(function.operand, y.inputs))})" for y in stage.sums)
-    return define(name, ["w", *given, "run", *chunks], [*function.lines, f"return [{results}], [{terms}]"])
+def _write(function: Function, tensors: Iterable[Tensor], returned: Iterable[Tensor] = ()) -> None:
+    wanted = set(tensors)
+    function.write([s for s in function.program.statements if s.tensor in wanted], set(returned))
 
 
-def _call(name: str, stage: Stage, whole: Sequence[Tensor], network: Function) -> list[str]:
-    def axis(y: Tensor) -> int:
-        assert isinstance(y.op, t.Segment)
-        return y.op.axis
+def _in_chunks(plan: Plan, stage: Stage, network: Function) -> list[str]:
+    """Add a stage's call to the network, and give its definition, unless it has nothing to do by chunks.
 
-    chunked = (f"({network.operand(x)}, {x.shape.index(stage.rows)})" for x in stage.chunked)
-    sums = (f"([{', '.join(map(size_text, y.shape))}], {axis(y)})" for y in stage.sums)
+    Every chunk adds to the sums by index. Any other op that pools rows is left for the network, whole.
+    """
+    tensors, pooled = plan.stages[stage], plan.placement.scattered
+    own = [y for y in tensors if y not in pooled]
+    sums = {
+        y: y.op.axis
+        for y in tensors
+        if y in pooled
+        and isinstance(y.op, t.Segment)
+        and y.op.how == "sum"
+        and y.inputs[1].shape[0] == stage.rows
+    }
+    wanted = {x for y in tensors if y in pooled and y not in sums for x in y.inputs} | plan.stored
+    results = [y for y in own if y in wanted and y not in network.names]
+    if not (results or sums):
+        return []
+    inside = set(own)
+    chunked = {x: None for y in (*own, *sums) for x in read_in_step(y) if x not in inside and rows_of(x)}
+    read = (x for y in (*own, *sums) for x in y.inputs if x not in read_in_step(y) or not rows_of(x))
+    whole = [x for x in dict.fromkeys(read) if x in network.names or isinstance(x.op, t.Argument)]
+
+    name = network.fresh("_stage")
+    function = Function(network.program, network.dialect, network.constants, Counter())
+    given, chunks = ([function.bind(x, "t") for x in side] for side in (whole, chunked))
+    returned = [*results, *(x for y in sums for x in y.inputs)]
+    function.uses.update([*returned, *(x for y in own for x in y.inputs)])
+    _write(function, own, returned)
+    terms = ", ".join(f"({', '.join(map(function.operand, y.inputs))})" for y in sums)
+    lines = [*function.lines, f"return [{', '.join(map(function.operand, results))}], [{terms}]"]
+
     arguments = [
         f"lambda *chunks: {name}({', '.join(['w', *map(network.operand, whole)])}, *chunks)",
         "run",
-        literal(stage.rows.name),
-        f"width={_count(stage.statements, stage.rows)}",
-        f"chunked=[{', '.join(chunked)}]",
-        f"result_axes={[y.shape.index(stage.rows) for y in stage.results]}",
-        f"sums=[{', '.join(sums)}]",
+        literal(str(stage.walked)),
+        f"width={_count(own, stage.rows)}",
+        f"chunked={_pairs((network.operand(x), x.shape.index(stage.walked)) for x in chunked)}",
+        f"result_axes={[y.shape.index(stage.walked) for y in results]}",
+        f"sums={_pairs((_listed(map(size_text, y.shape)), axis) for y, axis in sums.items())}",
     ]
-    targets = ", ".join(network.bind(y, "t") for y in (*stage.results, *stage.sums))
-    return [f"[{targets}] = in_chunks(", *(f"    {argument}," for argument in arguments), ")"]
+    targets = _listed(network.bind(y, "t") for y in (*results, *sums))
+    network.lines += [f"{targets} = in_chunks(", *(f"    {argument}," for argument in arguments), ")"]
+    return [define(name, ["w", *given, "run", *chunks], lines)]
 
 
-def _count(statements: Iterable[Statement], rows: Symbol | None) -> str:
-    """An expression for the numbers that they compute, in all or for each of these rows."""
+def _listed(texts: Iterable[str]) -> str:
+    return f"[{', '.join(texts)}]"
+
+
+def _pairs(pairs: Iterable[tuple[str, int]]) -> str:
+    return _listed(f"({text}, {axis})" for text, axis in pairs)
+
+
+def _count(tensors: Sequence[Tensor], rows: Symbol | None) -> str:
+    """An expression for the numbers that the tensors hold, in all or for each of these rows."""
     counts: Counter[tuple[Symbol, ...]] = Counter()
-    for y in (statement.tensor for statement in statements):
+    for y in tensors:
         if not isinstance(y.op, t.Reshape | t.Slice):
             counts[tuple(sorted(size for size in symbols(y.shape) if size != rows))] += per_row(y.shape)
     products = (" * ".join([str(count), *map(size_text, sizes)]) for sizes, count in counts.items())

@@ -17,10 +17,17 @@ from emlpc.loops.cpu.nests import Nests
 from emlpc.loops.cpu.steps import Bound, Clear, EdgeWalk, Pooling, Region, Schedule
 from emlpc.loops.cpu.threads import among_threads
 from emlpc.loops.cpu.tiling import Tiling
-from emlpc.loops.plan.recompute import divided_work
-from emlpc.loops.plan.shapes import is_channel_sum, multiply_adds, picks_rows, rows_of, sizes_of, walked_rows
-from emlpc.loops.plan.simplify import Results
-from emlpc.loops.plan.stages import Placement, Stage, TargetSets, regrouped_sums
+from emlpc.loops.plan.recompute import planned
+from emlpc.loops.plan.shapes import (
+    Results,
+    is_channel_sum,
+    multiply_adds,
+    picks_rows,
+    rows_of,
+    sizes_of,
+    walked_rows,
+)
+from emlpc.loops.plan.stages import Stage, TargetSets, regrouped_sums
 
 Places = MutableMapping[Tensor, Access]
 
@@ -53,9 +60,9 @@ def scheduled(results: Results, target_sets: TargetSets, one_row: bool = False) 
 
 class _Scheduler:
     def __init__(self, results: Results, target_sets: TargetSets, one_row: bool) -> None:
-        self.placement = Placement(results, target_sets)
-        self.work = divided_work(results, self.placement)
-        walked = {stage.outer for stage in self.work.stages if stage.walked != stage.outer}
+        self.plan = planned(results, target_sets)
+        self.placement = self.plan.placement
+        walked = {stage.outer for stage in self.plan.stages if stage.walked != stage.outer}
         self.tiling = Tiling.choose(self.placement.tensors, walked, one_row)
         self.given: dict[str, Buffer] = {}
         self.kept: Places = {x: self._leaf(x) for x in self.placement.tensors if x.op.is_leaf}  # for all rows
@@ -73,9 +80,9 @@ class _Scheduler:
 
     def regions(self) -> list[Region]:
         """Before each phase's walks comes its work without rows. The last phase writes the other results."""
-        stages = list(self.work.stages)
+        stages = list(self.plan.stages)
         found = []
-        may_fail = {s for s, tensors in self.work.stages.items() if any(y.op == _GUARD for y in tensors)}
+        may_fail = {s for s, tensors in self.plan.stages.items() if any(y.op == _GUARD for y in tensors)}
         last = max((s.phase + (s.rows is not None or s in may_fail) for s in stages), default=0)
         for phase in range(last + 1):
             once = Nests(None, self.tiling, self.kept, None)
@@ -85,7 +92,7 @@ class _Scheduler:
             ):
                 turns = list(own)
                 if turns[0].rows is None:
-                    tensors = self.work.stages[turns[0]]
+                    tensors = self.plan.stages[turns[0]]
                     self._compute(once, turns[0], tensors, [], [])
                     guards = [self.kept[y.inputs[0]] for y in tensors if y.op == _GUARD]
                 else:
@@ -108,7 +115,7 @@ class _Scheduler:
                 self._compute(
                     nests,
                     stages[0].outer_stage(turn),
-                    self.work.stages[own[0]] if own else [],
+                    self.plan.stages[own[0]] if own else [],
                     [],
                     region.pools,
                 )
@@ -118,8 +125,8 @@ class _Scheduler:
             for stage in own:
                 clears: list[Clear] = []
                 nests = Nests(stage.walked, self.tiling, ChainMap({}, in_tile), once)
-                self._compute(nests, stage, self.work.stages[stage], clears, region.pools)
-                pooled = [y for y in self.work.stages[stage] if y in self.placement.nested]
+                self._compute(nests, stage, self.plan.stages[stage], clears, region.pools)
+                pooled = [y for y in self.plan.stages[stage] if y in self.placement.nested]
                 in_tile.update({y: nests.at[y] for y in pooled})
                 nested += pooled
                 region.steps += [
@@ -172,7 +179,7 @@ class _Scheduler:
         long_sums: set[Tensor] = set()
         for y in tensors:
             terms = (
-                x in long_sums and x not in self.work.stored and placement.is_term(x, y) for x in y.inputs
+                x in long_sums and x not in self.plan.stored and placement.is_term(x, y) for x in y.inputs
             )
             joins = isinstance(y.op, t.Add) and all(terms)
             if joins or (is_channel_sum(y) and not self.tiling.is_across_rows(y)):
@@ -187,7 +194,7 @@ class _Scheduler:
 
     def _finish(self, nests: Nests, y: Tensor, stage: Stage) -> None:
         """Keep a tensor for later regions, if it is this stage's to keep."""
-        if y not in self.work.stored or self.placement.complete(y) != stage:
+        if y not in self.plan.stored or self.placement.complete(y) != stage:
             return
         at, sizes = nests.at[y], sizes_of(y)
         names = [name for name, result in self.unwritten.items() if result is y]

@@ -6,15 +6,15 @@ its direction and its two ends, and nothing as wide as they are is ever stored f
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from math import inf
 
 from emlpc.ir import tensors as t
-from emlpc.ir.sizes import per_row
+from emlpc.ir.sizes import Symbol, per_row
 from emlpc.ir.tensors import Tensor
-from emlpc.loops.plan.shapes import multiply_adds, picks_rows, rows_of
-from emlpc.loops.plan.simplify import Results
-from emlpc.loops.plan.stages import Placement, Stage
+from emlpc.loops.plan.shapes import Results, multiply_adds, picks_rows, read_in_step, rows_of
+from emlpc.loops.plan.stages import Placement, Stage, TargetSets
 
 # In multiply-adds.
 _LOAD = 8  # of one number from beyond the cache
@@ -24,28 +24,32 @@ _OP = 12  # for the code that an op adds
 _NEVER = 1 << 28
 
 
-@dataclass
-class Work:
-    """The tensors of each stage, in order. The `stored` ones are kept for all rows by their own stage."""
+@dataclass(frozen=True)
+class Plan:
+    """`stages` has the tensors of each stage, in order. The `stored` ones are kept for all rows."""
 
+    placement: Placement
     stages: dict[Stage, list[Tensor]]
     stored: set[Tensor]
 
 
-def divided_work(results: Results, placement: Placement) -> Work:
-    demand = _Demand(placement)
+def planned(
+    results: Results, target_sets: TargetSets, widest: Callable[[Symbol], float] = lambda _: inf
+) -> Plan:
+    """The results' plan. It stores a value with over `widest` numbers in a row only where it must."""
+    demand = _Demand(Placement(results, target_sets), widest)
     for y in results.values():
         demand.store(y)
     stages = {}
     while demand.wanted:  # from the last stage back, since each adds only to the work of earlier ones
         stage = max(demand.wanted)
         stages[stage] = demand.settle(stage)
-    return Work(dict(sorted(stages.items())), demand.stored)
+    return Plan(demand.placement, dict(sorted(stages.items())), demand.stored)
 
 
 class _Demand:
-    def __init__(self, placement: Placement) -> None:
-        self.placement = placement
+    def __init__(self, placement: Placement, widest: Callable[[Symbol], float]) -> None:
+        self.placement, self.widest = placement, widest
         self.wanted: dict[Stage, set[Tensor]] = defaultdict(set)
         self.stored: set[Tensor] = set()
         self.position = {x: k for k, x in enumerate(placement.tensors)}
@@ -69,10 +73,10 @@ class _Demand:
                 needed.add(x)
             elif x not in own:
                 own.add(x)
-                stack += self._read_in_step(x)
+                stack += read_in_step(x)
 
         again = self._cheaper_again(needed, stage)
-        for x in needed.union(*map(self._read_in_step, again)) - again - own:
+        for x in needed.union(*map(read_in_step, again)) - again - own:
             self._ask(x, stage)
         for y in filter(picks_rows, own | again):
             if placement.is_by_target(y):
@@ -81,11 +85,6 @@ class _Demand:
                 self.store(y.inputs[0])
         del self.wanted[stage]
         return sorted(own | again, key=self.position.__getitem__)
-
-    @staticmethod
-    def _read_in_step(y: Tensor) -> tuple[Tensor, ...]:
-        """The inputs that are not read at other rows."""
-        return y.inputs[1:] if picks_rows(y) else y.inputs
 
     def _in_tile(self, x: Tensor, stage: Stage) -> bool:
         """Whether an earlier turn of the same region leaves it in the tile."""
@@ -107,20 +106,25 @@ class _Demand:
             is_there = x.op.is_leaf or x in placement.scattered or self._in_tile(x, stage)
             return stage.rows is not None and rows_of(x) == stage.rows and not is_there
 
-        def is_final(x: Tensor) -> bool:
-            return x in placement.nested or x.op.is_stored
-
-        found: set[Tensor] = set()
+        inputs: dict[Tensor, tuple[Tensor, ...]] = {}
         stack = list(filter(is_choice, needed))
         while stack:
-            if (x := stack.pop()) not in found:
-                found.add(x)
-                stack += [] if is_final(x) else filter(is_choice, self._read_in_step(x))
-        choices = sorted(found, key=self.position.__getitem__)
-        computing = {x: _NEVER if is_final(x) else _cost(x) for x in choices}
-        loading = {x: per_row(x.shape) * (_LOAD + _STORE * (x not in self.stored)) + _OP for x in choices}
-        inputs = {x: [] if is_final(x) else self._read_in_step(x) for x in choices}
+            if (x := stack.pop()) not in inputs:
+                inputs[x] = () if self._is_computed_once(x) else read_in_step(x)
+                stack += filter(is_choice, inputs[x])
+        choices = sorted(inputs, key=self.position.__getitem__)
+        computing = {x: _NEVER if self._is_computed_once(x) else _cost(x) for x in choices}
+        loading = {x: self._cost_of_loading(x, stage.walked) for x in choices}
         return _minimum_cut(computing, loading, inputs, needed) if choices else set()
+
+    def _is_computed_once(self, x: Tensor) -> bool:
+        return x in self.placement.nested or x.op.is_stored
+
+    def _cost_of_loading(self, x: Tensor, rows: Symbol) -> int:
+        if x in self.stored:
+            return _OP + per_row(x.shape) * _LOAD
+        is_too_wide = per_row(x.shape) > self.widest(rows) and not self._is_computed_once(x)
+        return _NEVER if is_too_wide else _OP + per_row(x.shape) * (_LOAD + _STORE)
 
 
 def _cost(x: Tensor) -> int:

@@ -1,19 +1,23 @@
 """A tensor as loops see it: its rows, and the sizes of one row."""
 
+from collections.abc import Mapping
 from math import prod
 
 import numpy as np
 
 from emlpc.ir import tensors as t
-from emlpc.ir.sizes import Symbol, per_row, symbols
+from emlpc.ir.sizes import Part, Symbol, per_row, symbols
 from emlpc.ir.tensors import Tensor
+
+Results = Mapping[str, Tensor]
 
 LONG_SUM = 12  # from this many terms on, a sum is a loop with a running total
 
 
 def rows_of(x: Tensor) -> Symbol | None:
-    found = symbols(x.shape)
-    assert len(found) <= 1, f"{x} has two symbolic axes"
+    """The set along which it has its rows. Slots belong to their tile, or to their row of a table."""
+    found = [size for size in symbols(x.shape) if size.part is not Part.SLOT]
+    assert len(found) <= 1, f"{x} has the rows of two sets"
     return found[0] if found else None
 
 
@@ -42,6 +46,11 @@ def pools_rows(x: Tensor) -> bool:
 
 def picks_rows(x: Tensor) -> bool:
     return isinstance(x.op, t.Gather) and isinstance(x.inputs[0].shape[x.op.axis], Symbol)
+
+
+def read_in_step(y: Tensor) -> tuple[Tensor, ...]:
+    """The inputs that it does not read at other rows."""
+    return y.inputs[1:] if picks_rows(y) else y.inputs
 
 
 def letter_sizes(x: Tensor) -> dict[str, int]:

@@ -1,6 +1,6 @@
 """Rewrites of the tensors before they become loops. Nothing is differentiated after them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from string import ascii_letters
 
@@ -15,12 +15,11 @@ from emlpc.ir.signature import Role
 from emlpc.ir.sizes import known, per_row, symbols
 from emlpc.ir.tensors import Tensor
 from emlpc.ir.windows import Window
+from emlpc.loops.plan.shapes import Results
 from emlpc.lower.couplings import expanded
 
 MOST_WRITTEN_OUT = 2500  # non-zeros of one coupling; with more, compiling them would take too long
 _BLOCK, _LANES = 32, 16  # a block of a long sum has so many terms, in each lane of a vector
-
-Results = Mapping[str, Tensor]
 
 
 def simplified(results: Results, noisy: bool) -> dict[str, Tensor]:

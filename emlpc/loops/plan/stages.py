@@ -22,8 +22,7 @@ from emlpc.ir.graphs import in_order
 from emlpc.ir.signature import Role
 from emlpc.ir.sizes import Symbol
 from emlpc.ir.tensors import Tensor
-from emlpc.loops.plan.shapes import is_channel_sum, picks_rows, pools_rows, rows_of, walked_rows
-from emlpc.loops.plan.simplify import Results
+from emlpc.loops.plan.shapes import Results, is_channel_sum, picks_rows, pools_rows, rows_of, walked_rows
 
 _NO_ROWS = Symbol("")  # it sorts first, so work without rows comes first in its phase
 
