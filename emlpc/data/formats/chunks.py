@@ -4,11 +4,13 @@ A reader finds the keys of the data and parses them. It does not judge the value
 and finiteness are checked afterwards, in one way for all formats.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from emlpc.algebra.matrices import Array
 from emlpc.diagnostics import Code, Fault
+from emlpc.samples.records import matching
 
 CHUNK_BYTES = 2**21  # about how much of a file one chunk holds
 
@@ -18,7 +20,8 @@ class Field:
     """One value that is wanted of the data, for each sample or for each element of the set `per`.
 
     `size` counts its entries, and is 0 if any number will do. A table may have one of `other_sizes` instead.
-    A `text` field holds labels or names, which a table must not parse as numbers.
+    A `text` field holds labels or names, which a table must not parse as numbers. A `timed` one has an axis
+    of times after its rows.
     """
 
     size: int
@@ -26,6 +29,7 @@ class Field:
     required: bool = False
     text: bool = False
     other_sizes: tuple[int, ...] = ()
+    timed: bool = False
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,16 @@ class Request:
     columns: Mapping[str, Sequence[str]] = field(default_factory=dict)  # `--columns`
     sample: str | None = None  # `--sample`
     types: Sequence[str] = ()  # `--types`
+    scaled: Sequence[str] = ()  # the names that `--scale` multiplies
+
+    @cached_property
+    def taken(self) -> frozenset[str]:
+        """The keys that are asked for. None of them serves as another spelling of a second one."""
+        return frozenset(key for name in self.fields for key in self.columns.get(name, [name]))
+
+    def serving(self, key: str, names: Iterable[str]) -> list[str]:
+        """Find the data's names that serve for a key."""
+        return matching(key, names, self.taken)
 
 
 @dataclass(frozen=True)
@@ -63,6 +77,7 @@ class Chunk:
     rows: Array | None = None  # in a table, the line of each element, or of each sample if there is no set
     names: Array | None = None  # in a table of elements, each sample's name
     boxes: Array | None = None  # for structures, (size, 3, 3): all three cell vectors, periodic or not
+    pbc: Array | None = None  # for structures, (size, 3): whether they repeat along each
 
     def place(self, sample: int, element: int | None = None, name: str = "", entry: int = 0) -> str:
         """Where a value stands, for a message: a sample of this chunk, its element, a field and its entry."""

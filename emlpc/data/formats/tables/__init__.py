@@ -1,0 +1,1 @@
+"""Parsing a table of text, as people and spreadsheets save it."""
