@@ -44,7 +44,10 @@ def test_names_match_in_any_case_and_may_lie_side_by_side(form):
 
 def test_arrays_may_have_any_order_and_number_type():
     x = np.asfortranarray(np.array([[[2], [3]], [[7], [8]]], ">f4"))
-    assert columns_of(archive({"mass": [1, 6], "x": x}), FIELDS) == {"mass": [[1], [6]], "x": [[2, 3], [7, 8]]}
+    assert columns_of(archive({"mass": [1, 6], "x": x}), FIELDS) == {
+        "mass": [[1], [6]],
+        "x": [[2, 3], [7, 8]],
+    }
 
 
 @pytest.mark.parametrize(
@@ -64,7 +67,12 @@ def test_bad_arrays_are_named(change, message):
 
 def test_joined_and_rectangular_arrays_are_the_same_samples():
     fields = {"kind": Field(1, "Dot", text=True), "x": Field(2, "Dot"), "total": Field(1)}
-    joined = {"kind": ["a", "b", "b"], "x": [[1, 2], [3, 4], [5, 6]], "total": [0, 1, 2], "Dot_count": [2, 0, 1]}
+    joined = {
+        "kind": ["a", "b", "b"],
+        "x": [[1, 2], [3, 4], [5, 6]],
+        "total": [0, 1, 2],
+        "Dot_count": [2, 0, 1],
+    }
     kind, x = np.full((3, 4), ""), np.full((3, 4, 2), np.nan)
     real = np.arange(4) < np.array([[2], [0], [1]])
     kind[real], x[real] = joined["kind"], joined["x"]
@@ -77,7 +85,9 @@ def test_joined_and_rectangular_arrays_are_the_same_samples():
 def test_the_frames_of_a_trajectory_share_their_species(frames):
     positions = np.arange(frames * 9.0).reshape(frames, 3, 3)
     data = archive({"z": [8, 1, 1], "R": positions, "E": np.arange(frames), "F": -positions, "name": "water"})
-    found = columns_of(data, POTENTIAL, columns={"species": "z", "position": "R", "energy": "E", "forces": "F"})
+    found = columns_of(
+        data, POTENTIAL, columns={"species": "z", "position": "R", "energy": "E", "forces": "F"}
+    )
     assert found["species"] == [[8], [1], [1]] * frames and found["Atom_count"] == [3] * frames
     assert found["position"] == positions.reshape(-1, 3).tolist()
 
@@ -120,7 +130,9 @@ def test_other_data_is_refused():
     assert "cannot read `none.csv`" in refusal(columns_of, "none.csv", FIELDS)
     assert "`.npz` and `.csv`" in refusal(columns_of, saved("d.xlsx", ""), FIELDS)
     assert "there are no samples" in refusal(columns_of, [], FIELDS)
-    assert "sample 1 (counting from 0): a sample is a dict" in refusal(columns_of, [as_list(ARRAYS)[0], 5], FIELDS)
+    assert "sample 1 (counting from 0): a sample is a dict" in refusal(
+        columns_of, [as_list(ARRAYS)[0], 5], FIELDS
+    )
     assert "--sample" in refusal(columns_of, ARRAYS, FIELDS, sample="id")
 
 

@@ -131,7 +131,9 @@ def test_such_a_word_may_also_be_data(names):
 def test_an_empty_cell_keeps_its_row():
     assert "in row 3, the value is missing" in refusal(table, "mass\n1\n\n3\n", MASS)
     assert table("mass\n1\n" + "\n" * 40, MASS) == {"mass": [[1]]}
-    np.testing.assert_equal(table("x_0;x_1\n0,5;\nNA;2\n", {"x": FIELDS["x"]})["x"], [[0.5, np.nan], [np.nan, 2]])
+    np.testing.assert_equal(
+        table("x_0;x_1\n0,5;\nNA;2\n", {"x": FIELDS["x"]})["x"], [[0.5, np.nan], [np.nan, 2]]
+    )
 
 
 def test_two_fields_share_a_column_only_when_told_to():
@@ -199,7 +201,9 @@ def test_a_compressed_table():
     assert columns_of(saved("d.CSV.gz", gzip.compress(CLEAN.encode())), FIELDS) == ARRAYS
 
 
-@pytest.mark.parametrize("respelt", [lambda text: text, lambda text: "Title\r\n" + text.replace(",", ";").replace(".", ",")])
+@pytest.mark.parametrize(
+    "respelt", [lambda text: text, lambda text: "Title\r\n" + text.replace(",", ";").replace(".", ",")]
+)
 def test_a_row_for_each_element(respelt):
     text = respelt(DOTS + "third,a,3,9,z\n")
     assert columns_of(saved("d.csv", text), CLOUD, sample="ID") == {

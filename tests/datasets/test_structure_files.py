@@ -108,9 +108,15 @@ def test_xyz_as_programs_write_it(name, content, columns):
 @pytest.mark.parametrize(
     ("before", "after", "lengths"),
     [
-        *((note, "", [4, 4, 4]) for note in ["name=A'-phase", "it's", 'size=5"', 'name="open', "name=", "a=[1", "dir=C:\\"]),
+        *(
+            (note, "", [4, 4, 4])
+            for note in ["name=A'-phase", "it's", 'size=5"', 'name="open', "name=", "a=[1", "dir=C:\\"]
+        ),
         ("name=A'", "note=B'", [4, 4, 4]),
-        *(("", f"pbc={pbc}", [4, 4, 0]) for pbc in ['"t t f"', '"p p f"', '"1 1 0"', "[True, True, False]", "TTF"]),
+        *(
+            ("", f"pbc={pbc}", [4, 4, 0])
+            for pbc in ['"t t f"', '"p p f"', '"1 1 0"', "[True, True, False]", "TTF"]
+        ),
         ("", "PBC=F", [0, 0, 0]),
     ],
 )
@@ -144,7 +150,12 @@ def test_words_in_a_plain_comment_are_no_values(comment):
 
 
 def test_labels_stay_text_and_one_name_may_serve_twice():
-    fields = {"kind": Field(1, text=True), "code": Field(1, text=True), "total": Field(1), "charge": Field(1, "Atom")}
+    fields = {
+        "kind": Field(1, text=True),
+        "code": Field(1, text=True),
+        "total": Field(1),
+        "charge": Field(1, "Atom"),
+    }
     text = "1\nProperties=species:S:1:pos:R:3:Charge:R:1 kind=F code=007 charge=2\nH 0 0 0 0.5\n"
     found = read("a.xyz", text, fields, columns={"total": ["charge"]})
     assert found == {"kind": [["F"]], "code": [["007"]], "total": [[2]], "charge": [[0.5]], "Atom_count": [1]}
@@ -243,7 +254,12 @@ def test_numeric_types_need_their_elements(name, content):
 
 
 def test_a_lammps_file_may_name_its_elements():
-    dump = DUMP.replace("type", "element").replace("\n1 1", "\n1 W").replace("\n2 1", "\n2 W").replace("\n3 2", "\n3 H")
+    dump = (
+        DUMP.replace("type", "element")
+        .replace("\n1 1", "\n1 W")
+        .replace("\n2 1", "\n2 W")
+        .replace("\n3 2", "\n3 H")
+    )
     data = DATA.replace("183.84", "183.84 # W").replace("1.008", "1.008 # H")
     assert read("a.lammpstrj", dump)["species"] == read("a.lmp", data)["species"] == [[74], [74], [1]]
     assert read("a.lammpstrj", DUMP, types=["W", "H"])["forces"] == np.eye(3).tolist()

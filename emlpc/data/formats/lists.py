@@ -117,7 +117,9 @@ def _values(record: Any, fields: dict[str, Field], request: Request) -> Values:
 
 
 def _check_periodic(chunk: Chunk, request: Request) -> None:
-    if chunk.boxes is not None and "cell" in request.fields and "cell" not in request.columns:
+    if chunk.boxes is None or chunk.pbc is None:
+        return
+    if "cell" in request.fields and "cell" not in request.columns:
         for sample, axis in np.argwhere(chunk.pbc & ~chunk.boxes.any(2))[:1]:
             problem = f"its `pbc` says that it repeats along cell vector {axis}, but it has no such vector"
             raise bad_data(

@@ -67,10 +67,10 @@ def _frame_text(atoms: Any, per_atom: dict[str, Any], others: dict[str, Any]) ->
             free = arrays.setdefault("move_mask", np.ones((len(atoms), 3), bool))
             free[constraint.index] &= ~np.asarray(getattr(constraint, "mask", True), bool)
     arrays, info = arrays | per_atom, info | others
-    if np.shape(info.get("stress")) == (6,):
+    if np.shape(info.get("stress", ())) == (6,):
         info["stress"] = full_stress(info["stress"][None])[0]
 
-    properties, columns = [], []
+    properties, columns = [], list[list[str]]()
     for key, values in arrays.items():
         values = np.reshape(values, (len(atoms), prod(np.shape(values)[1:])))
         properties.append(f"{key}:{_KINDS.get(values.dtype.kind, 'S')}:{values.shape[1]}")

@@ -107,7 +107,9 @@ def words_of(values: Array) -> list[str]:
 
 
 def _plain(value: Any) -> Any:
-    return value.tolist() if hasattr(value, "tolist") else str(getattr(value, "symbol", value))  # a space group
+    return (
+        value.tolist() if hasattr(value, "tolist") else str(getattr(value, "symbol", value))
+    )  # a space group
 
 
 def _enclosed(text: str) -> str:

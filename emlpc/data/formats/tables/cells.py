@@ -28,15 +28,19 @@ class Block:
     columns: Sequence[Any]  # Arrow's arrays of text, without the spaces around it
 
 
+def to_numpy(column: Any) -> Array:
+    return np.from_dlpack(column)
+
+
 def matches(column: Any, pattern: str) -> Array:
     """Say for each cell whether all of it matches, in any case."""
     found = pc.match_substring_regex(column, f"^(?:{pattern})$", ignore_case=True)
-    return np.from_dlpack(found.cast(pa.uint8())).view(bool)
+    return to_numpy(found.cast(pa.uint8())).view(bool)
 
 
 def texts(column: Any) -> Array:
     coded = column.dictionary_encode()
-    return np.array(coded.dictionary.to_pylist(), str)[np.from_dlpack(coded.indices)]
+    return np.array(coded.dictionary.to_pylist(), str)[to_numpy(coded.indices)]
 
 
 @dataclass(frozen=True)
@@ -56,7 +60,7 @@ class Cells:
                 filled = reduce(
                     pc.or_, (pc.binary_length(column).cast(pa.bool_()) for column in block.columns)
                 )
-                kept = np.from_dlpack(pc.indices_nonzero(filled))
+                kept = to_numpy(pc.indices_nonzero(filled))
                 if len(kept) < len(filled):
                     blank = min(blank, np.delete(block.lines, kept)[0])
                     block = Block(block.lines[kept], [column.filter(filled) for column in block.columns])

@@ -10,13 +10,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from emlpc.algebra.matrices import Array
 from emlpc.data.formats.chunks import bad_data, quoted
-from emlpc.data.formats.tables.cells import Block, Cells, matches
+from emlpc.data.formats.tables.cells import Block, Cells, matches, to_numpy
 from emlpc.samples.labels import _GAPS as GAPS
 
 _SPACERS = " '’\u00a0\u2009\u202f"  # between thousands, under either convention
@@ -43,7 +42,7 @@ class Numbers:
         column, mark = block.columns[k], self._proof[0]
         if mark == ".":
             with suppress(pa.ArrowInvalid):
-                return np.from_dlpack(column.cast(pa.float64()))
+                return to_numpy(column.cast(pa.float64()))
         column = pc.utf8_normalize(column, "NFKC") if matches(column, ".*[０-９].*").any() else column
         fits, fits_other = _fits(column, mark), _fits(column, _OTHER[mark])
         # Beside `0,25`, `1.125` may still be a decimal from another program, unless there is a `1.125,5`.
@@ -71,7 +70,7 @@ class Numbers:
         }
         for pattern, plain in spellings.items():
             column = pc.replace_substring_regex(column, pattern, plain)
-        return np.from_dlpack(column.cast(pa.float64()))
+        return to_numpy(column.cast(pa.float64()))
 
     @cached_property
     def _proof(self) -> tuple[str, str]:

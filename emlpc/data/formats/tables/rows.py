@@ -105,7 +105,7 @@ class _Summaries:
             close = np.isclose(own, [self.sums, self.sums / max(self.count, 1)], rtol=1e-3, atol=0)
             if self.count > 1 and close.any() and (close.any(0) | np.isnan(own)).all():
                 self.finish()
-        self.is_followed = not self.count or not says.any(0)[above:].all()
+        self.is_followed = not self.count or not says[:, above:].any(0).all()
 
     def finish(self) -> None:
         if self.suspect and not self.is_followed:
