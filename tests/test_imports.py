@@ -50,27 +50,16 @@ def test_imports_point_down():
     assert inside and upward == []
 
 
-def module_level(node):
-    """The imports that are not inside a function. Those under `if TYPE_CHECKING` count."""
-    for child in ast.iter_child_nodes(node):
-        if isinstance(child, ast.Import):
-            yield from (alias.name for alias in child.names)
-        elif isinstance(child, ast.ImportFrom):
-            yield from (f"{child.module}.{alias.name}" for alias in child.names)
-        elif not isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef):
-            yield from module_level(child)
-
-
 def test_imports_form_no_cycle():
-    files = {
-        ".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): file
-        for file in PACKAGE.rglob("*.py")
-    }
-    graph = {}
-    for module, file in files.items():
-        names = module_level(ast.parse(file.read_text("utf-8")))
-        graph[module] = {name if name in files else name.rpartition(".")[0] for name in names} & set(files)
-    assert "emlpc.elaborate.evaluation.evaluator" in graph["emlpc.elaborate.evaluation.calls"]
+    """Those inside functions count too."""
+    graph = {file.replace("/", ".").removesuffix(".__init__"): set() for file, _ in imports()}
+    for file, module in imports():
+        name = module.removeprefix("emlpc.")
+        if module.startswith("emlpc."):
+            graph[file.replace("/", ".").removesuffix(".__init__")].add(
+                name if name in graph else name.rpartition(".")[0]
+            )
+    assert "elaborate.evaluation.evaluator" in graph["elaborate.evaluation.calls"]
     TopologicalSorter(graph).prepare()  # raises, and lists the cycle, if there is one
 
 

@@ -12,8 +12,7 @@ coordinates, so that no threshold here or later depends on the units in which it
 
 from emlpc.algebra.declared.groups import check_generator, declare_group, embed, wreath
 from emlpc.algebra.declared.images import rep_from_function, rep_from_images
-from emlpc.algebra.groups.elements import Element
-from emlpc.algebra.groups.group import Factor, Generator, Group
+from emlpc.algebra.groups.group import Element, Factor, Generator, Group
 from emlpc.algebra.reps.constructions import gated, real, rebase, tensors
 from emlpc.algebra.reps.harmonics import harmonic
 from emlpc.algebra.reps.intrinsic import adjoint, determinant, regular

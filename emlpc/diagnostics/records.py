@@ -1,53 +1,12 @@
-"""Places in source text, and what the compiler has to say about them."""
+"""Errors and warnings, as records and as exceptions."""
 
-from bisect import bisect_right
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from functools import cached_property
-from itertools import accumulate
+from dataclasses import dataclass
 from typing import Any
 
 from emlpc.diagnostics.codes import Code
-
-
-@dataclass(frozen=True)
-class Source:
-    """A file's name as the user gave it, and its text with `\\n` line ends."""
-
-    name: str
-    text: str = field(repr=False)
-
-    @cached_property
-    def lines(self) -> list[str]:
-        return self.text.split("\n")
-
-    @cached_property
-    def _line_starts(self) -> list[int]:
-        return [0, *accumulate(len(line) + 1 for line in self.lines[:-1])]
-
-    def position(self, offset: int) -> tuple[int, int]:
-        """The line and column of a character offset, both from 1."""
-        line = bisect_right(self._line_starts, offset)
-        return line, offset - self._line_starts[line - 1] + 1
-
-
-@dataclass(frozen=True, slots=True)
-class Span:
-    """The characters `start` to `end` of a source."""
-
-    source: Source
-    start: int
-    end: int
-
-    @property
-    def text(self) -> str:
-        return self.source.text[self.start : self.end]
-
-
-@dataclass(frozen=True)
-class Label:
-    span: Span
-    text: str
+from emlpc.diagnostics.render import render
+from emlpc.diagnostics.spans import Label, Span
 
 
 @dataclass(frozen=True)
@@ -78,9 +37,8 @@ class Diagnostic:
         }
 
     def __str__(self) -> str:
-        from emlpc.diagnostics.render import render
-
-        return render(self)
+        heading = f"{self.severity}[{self.code}]"
+        return render(heading, self.message, self.span, self.label, self.hint, self.related)
 
 
 class CompileError(Exception):

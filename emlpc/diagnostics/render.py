@@ -1,8 +1,9 @@
 """Diagnostics as text for a terminal. Nothing in a user's file can move the cursor or misalign a mark."""
 
+from collections.abc import Sequence
 from unicodedata import combining, east_asian_width
 
-from emlpc.diagnostics.records import Diagnostic, Label, Source
+from emlpc.diagnostics.spans import Label, Source, Span
 
 LINE_WIDTH = 120  # characters of a source line that are shown
 MESSAGE_WIDTH = 600
@@ -10,24 +11,26 @@ MOST_RELATED = 8
 TAB = "    "
 
 
-def render(diagnostic: Diagnostic) -> str:
-    related, skipped = list(diagnostic.related), len(diagnostic.related) - MOST_RELATED
+def render(
+    heading: str, message: str, span: Span | None, note: str, hint: str, places: Sequence[Label]
+) -> str:
+    related, skipped = list(places), len(places) - MOST_RELATED
     if skipped > 0:
         del related[MOST_RELATED // 2 : -MOST_RELATED // 2]
-    labels = [Label(diagnostic.span, diagnostic.label)] if diagnostic.span else []
+    labels = [Label(span, note)] if span else []
     lines = (label.span.source.position(label.span.end)[0] for label in (*labels, *related))
     page = _Page(gutter=len(str(max([10, *lines]))))
-    page.rows.append(f"{diagnostic.severity}[{diagnostic.code}]: {_prose(diagnostic.message)}")
+    page.rows.append(f"{heading}: {_prose(message)}")
     for label in labels:
         page.excerpt(label, "-->", "^")
     for label in related:
         page.excerpt(label, ":::", "-")
-    if diagnostic.label and not labels:
-        page.footer("note", diagnostic.label)
+    if note and not labels:
+        page.footer("note", note)
     if skipped > 0:
         page.footer("note", f"{skipped} more places, in the middle of these, are not shown")
-    if diagnostic.hint:
-        page.footer("hint", diagnostic.hint)
+    if hint:
+        page.footer("hint", hint)
     return "\n".join(page.rows)
 
 

@@ -20,7 +20,7 @@ from emlpc.solve.nullspace import weight_zero as weights
 from emlpc.solve.prepare.action import action
 from emlpc.solve.prepare.constraints import Constraints
 from emlpc.solve.prepare.generators import kappas
-from emlpc.solve.spaces import InUnits, Labelled, Listed, Paired, Product, Skewed, Space, Sum, scattered
+from emlpc.solve.spaces import InUnits, Kronecker, Labelled, Listed, Paired, Skewed, Space, Sum, scattered
 from emlpc.solve.structure import grids
 from emlpc.solve.structure.clusters import clusters
 from emlpc.solve.structure.orbits import are_signed, orbits
@@ -67,7 +67,7 @@ def solve_summand(summand: Summand, solver: Solver) -> Solution:
         return _solve_cluster(legs, solver)
     solutions = [solve_summand(Summand(tuple(legs[k] for k in axes)), solver) for axes in groups]
     order = [axis for axes in groups for axis in axes]
-    space: Space = Product([s.space for s in solutions], [leg.size for leg in legs], order)
+    space: Space = Kronecker([s.space for s in solutions], [leg.size for leg in legs], order)
     return _together(space if space.dimension else _nothing(space.size, space.dtype), solutions)
 
 

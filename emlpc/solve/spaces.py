@@ -206,7 +206,7 @@ class Within(Space):
         return self.inner.measure(self.outer.measure(vectors))
 
 
-class Product(Space):
+class Kronecker(Space):
     """The Kronecker product of spaces. Together their axes are the axes `order` of a tensor of `shape`."""
 
     def __init__(self, parts: Sequence[Space], shape: Sequence[int], order: Sequence[int]) -> None:

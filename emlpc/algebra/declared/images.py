@@ -133,7 +133,7 @@ class _Function:
         def change(time: float) -> Array:
             return to_dense(self(exponential(time * generator))) - np.eye(self.size)
 
-        tiny = 1e-7 / _norm(generator)  # a rough first slope, so that a fast rep does not wrap around
+        tiny = 1e-7 / _norm(generator)  # a rough first derivative, so that a fast rep does not wrap around
         time = SHORT_STEP / max(_norm(change(tiny)) / tiny, _norm(generator))
         difference = change(time)
         if _norm(difference) > 2 * SHORT_STEP:

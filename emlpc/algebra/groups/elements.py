@@ -6,7 +6,7 @@ half of the alphabet in a random order, so it lies outside any one subgroup at l
 Where the group is not unitary, a product that would stretch the base rep too far is skipped.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import reduce
 from itertools import cycle, islice
 from math import ceil, inf, log
@@ -14,7 +14,7 @@ from math import ceil, inf, log
 import numpy as np
 
 from emlpc.algebra.groups import cayley
-from emlpc.algebra.groups.group import Factor, Generator, Group
+from emlpc.algebra.groups.group import Element, Factor, Generator, Group
 from emlpc.algebra.matrices import (
     Array,
     Matrix,
@@ -31,7 +31,6 @@ from emlpc.algebra.memo import memoised
 from emlpc.algebra.reps.leg import Leg
 from emlpc.diagnostics.limits import Limit
 
-FEWEST_LETTERS = 24
 OPEN_STEP = 0.25  # the mean norm of the logarithm of a boost, shear or scaling in the alphabet
 LETTER_STRETCH, SAMPLE_STRETCH = 2, 8  # as multiples of the most that a first letter stretches
 
@@ -48,11 +47,10 @@ class Alphabet:
     bases: Array | None = None
     most_stretch: float = inf
 
-    def draw(self, rng: np.random.Generator) -> cayley.Word:
-        count = len(self.seeds)
-        letters = rng.permutation(count)[: rng.binomial(count, 0.5)].tolist()
+    def bounded(self, letters: cayley.Word) -> cayley.Word:
+        """A word without the letters that would stretch the base rep too far."""
         if self.bases is None:
-            return tuple(letters)
+            return letters
         word, pair = [], np.array([np.eye(self.bases.shape[-1])] * 2)
         for letter in letters:
             if _stretch(longer := pair @ self.bases[letter]) <= self.most_stretch:
@@ -61,31 +59,20 @@ class Alphabet:
         return tuple(word)
 
 
-@dataclass(frozen=True)
-class Element:
-    """One word for each factor of the group, in that factor's alphabet."""
-
-    group: Group
-    words: tuple[cayley.Word, ...]
-    _values: dict[bytes, Matrix] = field(default_factory=dict, compare=False, repr=False)
-
-    @staticmethod
-    def random(group: Group, rng: np.random.Generator) -> "Element":
-        return Element(group, tuple(_alphabet(factor).draw(rng) for factor in group.factors))
-
-    def act(self, leg: Leg, x: Array) -> Array:
-        """The element applied along the middle axis of x, which is (any, size of the leg, any)."""
-        if leg.digest not in self._values:
-            letters = [_letters(leg, k)[letter] for k in sorted(leg.support) for letter in self.words[k]]
-            if not letters:
-                return x
-            self._values[leg.digest] = reduce(_times, letters)
-        value = self._values[leg.digest]
-        if value.ndim == 1:
-            sources = value[::2]
-            return x[:, sources >> 1] * (1 - 2 * (sources & 1))[:, None]
-        columns = x.swapaxes(0, 1).reshape(leg.size, -1)
-        return (value @ columns).reshape(leg.size, len(x), x.shape[2]).swapaxes(0, 1)
+def act_on_leg(element: Element, leg: Leg, x: Array) -> Array:
+    """The element applied along the middle axis of x, which is (any, size of the leg, any)."""
+    if leg.digest not in element.images:
+        words = {k: _alphabet(leg.group.factors[k]).bounded(element.words[k]) for k in sorted(leg.support)}
+        letters = [_letters(leg, k)[letter] for k, word in words.items() for letter in word]
+        if not letters:
+            return x
+        element.images[leg.digest] = reduce(_times, letters)
+    value = element.images[leg.digest]
+    if value.ndim == 1:
+        sources = value[::2]
+        return x[:, sources >> 1] * (1 - 2 * (sources & 1))[:, None]
+    columns = x.swapaxes(0, 1).reshape(leg.size, -1)
+    return (value @ columns).reshape(leg.size, len(x), x.shape[2]).swapaxes(0, 1)
 
 
 def _times(left: Matrix, right: Matrix) -> Matrix:
@@ -124,11 +111,10 @@ def _seed(leg: Leg, k: int, amount: float) -> Matrix:
 def _alphabet(factor: Factor) -> Alphabet:
     rng = np.random.default_rng(0)
     base = Leg.base(Group(factor.name, (factor,)), 0)
-    moving = [k for k, image in enumerate(base.images) if image is not None]
+    moving, count = factor.moving, factor.letters
     if not moving:
         return Alphabet((), ())
     reach = {k: _reach(factor.generators[k], factor.tolerance) for k in moving}
-    count = max(FEWEST_LETTERS, 2 * len(moving))
     seeds = tuple(
         (k, sign * reach[k] * (rng.uniform(0.5, 1.5) if factor.generators[k].lie else 1))
         for k, sign in islice(cycle([(k, sign) for k in moving for sign in (1, -1)]), count)
@@ -178,7 +164,7 @@ def _reach(generator: Generator, tolerance: float) -> float:
 
 def _mixing_length(factor: Factor, base: Leg) -> float:
     """The length of word that mixes the group, and no more: an image's error grows in proportion."""
-    moving = [own for own, image in zip(factor.generators, base.images, strict=True) if image is not None]
+    moving = [factor.generators[k] for k in factor.moving]
     discrete = [own.matrix for own in moving if not own.lie]
     orders = [cayley.order(matrix, factor.tolerance, max(factor.size, 1000)) or 1 for matrix in discrete]
     # Rotations of planes need about n steps to spread over n coordinates; swaps of neighbours need n³.

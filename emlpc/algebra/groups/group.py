@@ -1,17 +1,17 @@
 """A matrix group: a direct product of factors, each given by generators."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from hashlib import sha256
 from math import prod
-from typing import Any
 
 import numpy as np
 
-from emlpc.algebra.matrices import Array, Matrix, digest, largest, tidy
+from emlpc.algebra.matrices import ROUNDING, Array, Matrix, digest, distance, identity, largest, tidy
 from emlpc.algebra.units import to_written
 
 DEFAULT_TOLERANCE = 1e-12
+FEWEST_LETTERS = 24
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +29,11 @@ class Generator:
     def scale(self) -> float:
         """The size against which an image's error counts. A Lie generator's own scale means nothing."""
         return (largest(self.matrix) or 1.0) if self.lie else 1.0
+
+    def is_trivial_on(self, image: Matrix) -> bool:
+        """Whether an image of this generator moves nothing, to rounding."""
+        change = largest(image) if self.lie else distance(image, identity(image.shape[0]))
+        return not change > ROUNDING * self.scale
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +64,16 @@ class Factor:
     def least_step(self) -> float:
         """How far from the identity a discrete generator must be to stand out of its error."""
         return max(1e-10, 4 * self.tolerance)
+
+    @cached_property
+    def moving(self) -> tuple[int, ...]:
+        """The numbers of the generators that move anything."""
+        return tuple(k for k, own in enumerate(self.generators) if not own.is_trivial_on(own.matrix))
+
+    @property
+    def letters(self) -> int:
+        """The size of the alphabet in which random elements are spelt: see `elements.py`."""
+        return max(FEWEST_LETTERS, 2 * len(self.moving)) if self.moving else 0
 
     @cached_property
     def digest(self) -> bytes:
@@ -104,11 +119,12 @@ class Group:
         start = sum(len(earlier.generators) for earlier in self.factors[:factor])
         return range(start, start + len(self.factors[factor].generators))
 
-    def sample(self, rng: "np.random.Generator") -> Any:
-        """A random `Element`: close to uniform in a compact group, and of moderate norm in any other."""
-        from emlpc.algebra.groups.elements import Element  # it builds on groups and legs
-
-        return Element.random(self, rng)
+    def sample(self, rng: "np.random.Generator") -> "Element":
+        """A random element: close to uniform in a compact group, and of moderate norm in any other."""
+        counts = (factor.letters for factor in self.factors)
+        return Element(
+            self, tuple(tuple(rng.permutation(n)[: rng.binomial(n, 0.5)].tolist()) for n in counts)
+        )
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Group) and self.digest == other.digest
@@ -121,3 +137,12 @@ class Group:
 
     def __repr__(self) -> str:
         return self.name
+
+
+@dataclass(frozen=True)
+class Element:
+    """A word for each factor of a group, in that factor's alphabet. `images` keeps its value on legs."""
+
+    group: Group
+    words: tuple[tuple[int, ...], ...]
+    images: dict[bytes, Matrix] = field(default_factory=dict, compare=False, repr=False)

@@ -103,12 +103,12 @@ def tensors(width: int, rep: Rep) -> Rep:
     dual = rep.dual
     parts = []
     for rank in range(top + 1):
-        shares = [counts[rank]] if dual == rep else _binomial_shares(counts[rank], rank)
-        parts += [count * (rep ** (rank - q) * dual**q) for q, count in enumerate(shares) if count]
+        parts_of_rank = [counts[rank]] if dual == rep else _binomial_split(counts[rank], rank)
+        parts += [count * (rep ** (rank - q) * dual**q) for q, count in enumerate(parts_of_rank) if count]
     return Rep.sum(rep.group, parts)
 
 
-def _binomial_shares(count: int, rank: int) -> list[int]:
+def _binomial_split(count: int, rank: int) -> list[int]:
     """How many of the tensors have q dual indices. Leftovers go by largest remainder, ties to smaller q."""
     exact = [divmod(count * comb(rank, q), 2**rank) for q in range(rank + 1)]
     leftover = count - sum(whole for whole, _ in exact)

@@ -112,8 +112,8 @@ def _determinants(factor: Factor) -> tuple[np.ndarray, ...]:
         else:
             with np.errstate(over="ignore", invalid="ignore"):
                 value = matrices.determinant(matrix)
-            slopes = abs(matrices.inverse(matrix)).T  # of log det, in each entry
-            growth = (slopes * abs(matrix) if factor.is_exact else slopes).sum()
+            gradient = abs(matrices.inverse(matrix)).T  # of log det, in each entry
+            growth = (gradient * abs(matrix) if factor.is_exact else gradient).sum()
         for exact in (0,) if generator.lie else (1, -1):
             if abs(value - exact) <= min(growth * factor.tolerance, 0.1 * generator.scale):
                 value = exact

@@ -61,8 +61,7 @@ class Leg:
                 rounding = matrices.ROUNDING * generator.scale
                 if np.iscomplexobj(image) and largest(image.imag) <= rounding:
                     image = image.real
-                change = largest(image) if generator.lie else distance(image, identity(size))
-                image = tidy(image) if change > rounding else None
+                image = None if generator.is_trivial_on(image) else tidy(image)
             kept.append(image)
         return Leg(group, name, size, tuple(kept), rank, units)
 

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from emlpc.algebra.groups.group import Group
+from emlpc.algebra.groups.elements import act_on_leg
+from emlpc.algebra.groups.group import Element, Group
 from emlpc.algebra.matrices import Array, Matrix, entries, from_entries
 from emlpc.algebra.reps.leg import Leg, product_image
 from emlpc.algebra.reps.summand import SCALAR, Summand
@@ -15,8 +16,6 @@ from emlpc.diagnostics.limits import Limit
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
-
-    from emlpc.algebra.groups.elements import Element
 
 
 class Multiple(NamedTuple):
@@ -173,7 +172,7 @@ class Rep:
         images = map(self.image, range(len(self.group.generators)))
         return Leg.of(self.group, f"({self})", self.size, images, max(rank, 1), self.units)
 
-    def act(self, element: "Element", x: "ArrayLike") -> Array:
+    def act(self, element: Element, x: "ArrayLike") -> Array:
         """A group element applied to written vectors of shape (..., size), one tensor factor at a time."""
         x = np.asarray(x)
         if x.shape[-1:] != (self.size,):
@@ -187,11 +186,11 @@ class Rep:
             block, inner = x[..., positions], summand.size
             for leg in summand.legs:
                 inner //= leg.size
-                block = element.act(leg, block.reshape(-1, leg.size, inner))
+                block = act_on_leg(element, leg, block.reshape(-1, leg.size, inner))
             moved[..., positions] = block.reshape(*x.shape[:-1], *positions.shape)
         return self.to_written(moved)
 
-    def matrix(self, element: "Element") -> Array:
+    def matrix(self, element: Element) -> Array:
         """A group element's dense matrix, in the written layout."""
         Limit.DENSE_BYTES.check(8 * self.size**2, f"a matrix of `{self}`")
         return self.act(element, np.eye(self.size)).T

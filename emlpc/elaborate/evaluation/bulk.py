@@ -156,5 +156,5 @@ class _Pass:
         _require(not any(argument.keyword for argument in expr.arguments))
         pairs = zip(function.parameters, expr.arguments, strict=True)
         names = {parameter.name.text: self.evaluate(argument.value) for parameter, argument in pairs}
-        home = callee.context._replace(view=callee.context.view or self.context.view)
-        return _Pass(self.session, home, names, self.count, self.calls + 1).evaluate(function.value)
+        closure = callee.context._replace(view=callee.context.view or self.context.view)
+        return _Pass(self.session, closure, names, self.count, self.calls + 1).evaluate(function.value)

@@ -98,7 +98,7 @@ def _lists_values(given: Given) -> bool:
 
 def enter(run: Evaluator, callee: Definition | Stack, span: Span, context: Context) -> Context:
     """The context of a callee's body: its own names, and its caller's group."""
-    caller, home = context.frame, callee.context
+    caller, closure = context.frame, callee.context
     frames = list(caller.outwards()) if caller else []
     for k, frame in enumerate(frames):
         if frame.callee is callee:
@@ -111,7 +111,11 @@ def enter(run: Evaluator, callee: Definition | Stack, span: Span, context: Conte
     run.spend(STEPS_PER_CALL + depth * (4 + (body.end - body.start) // 8))
     frame = Frame(callee, span, caller)
     return Context(
-        home.scope.child(), home.view or context.view, home.size or context.size, context.naming, frame
+        closure.scope.child(),
+        closure.view or context.view,
+        closure.size or context.size,
+        context.naming,
+        frame,
     )
 
 

@@ -37,9 +37,9 @@ def member(run: Evaluator, found: Members, arguments: Sequence[Given], span: Spa
         raise view.which_factor(name, [m.factors.start for m in inside])
     chosen = inside[0]
     own = View(view.value, chosen.factors)
-    context = context._replace(view=chosen.home or own)
+    context = context._replace(view=chosen.declared_in or own)
     rep = run.rules.definition(run, chosen.definition, arguments, span, context)
-    return _embedded(rep, name, own) if chosen.home and rep is not POISON else rep
+    return _embedded(rep, name, own) if chosen.declared_in and rep is not POISON else rep
 
 
 def _embedded(rep: Rep, name: str, view: View) -> Rep:

@@ -91,7 +91,7 @@ def embed(site: Site, G: GroupValue, n: Size) -> GroupValue:
     for _ in G.group.generators:
         linalg.pay_sparse(site.session, n, n)
     members = {
-        name: tuple(Member(m.definition, range(1), m.home or View(G, m.factors)) for m in found)
+        name: tuple(Member(m.definition, range(1), m.declared_in or View(G, m.factors)) for m in found)
         for name, found in G.members.items()
     }
     return GroupValue(algebra.embed(G.group, n), members)

@@ -41,11 +41,11 @@ def poisoned(values: Sequence[Value]) -> bool:
 
 @dataclass(frozen=True)
 class Member:
-    """A rep declared in a group's body, of its `factors`. After `embed`, `home` is the original group."""
+    """A rep declared in a group's body, of its `factors`. `declared_in` is the group before `embed`."""
 
     definition: Any  # a `scopes.Definition`, whose context holds a `View` in turn
     factors: range
-    home: View | None = None
+    declared_in: View | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +63,7 @@ class GroupValue:
         members, shift = dict(self.members), len(self.group.factors)
         for name, found in other.members.items():
             moved = (
-                Member(m.definition, range(m.factors.start + shift, m.factors.stop + shift), m.home)
+                Member(m.definition, range(m.factors.start + shift, m.factors.stop + shift), m.declared_in)
                 for m in found
             )
             members[name] = (*members.get(name, ()), *moved)

@@ -117,12 +117,12 @@ def _components(operators: Array, torus: Array, margins: Margins) -> Iterator[Ar
             seed = seed[:, values > 0.5]
             while isinstance(spun := _spin(operators, spaces, free, top, seed, margins), np.ndarray):
                 seed = seed @ spun
-            frame, homes = spun
+            frame, weight_of = spun
             # Each vector of the irreducible was reached once for each of its self-maps.
             ends = round(squares(adjoint(seed) @ frame[:, spaces[top]]).sum())
-            for vector, home in zip(frame, homes, strict=True):
-                block = vector[spaces[home]]
-                free[home] -= block @ adjoint(block) * (seed.shape[1] / ends)
+            for vector, weight in zip(frame, weight_of, strict=True):
+                block = vector[spaces[weight]]
+                free[weight] -= block @ adjoint(block) * (seed.shape[1] / ends)
             columns = frame.transpose(2, 0, 1).reshape(-1, len(vectors)) @ vectors.T
             yield columns.conj().reshape(seed.shape[1], len(frame), -1) * np.sqrt(seed.shape[1])
 
@@ -150,34 +150,34 @@ def _spin(
     starts = [space.start for space in spaces]
     frame = np.zeros((4, size, width), operators.dtype)
     pool = np.zeros((4, len(operators), size, width), operators.dtype)  # operators @ frame
-    # The pool's squared lengths outside the frame, in each weight space (a vector's `home`).
+    # The pool's squared lengths outside the frame, in each weight space.
     scores = np.zeros((4, len(operators), len(spaces)))
-    homes: list[int] = []
-    home, vector, peak = top, seed, 0.0
+    weight_of: list[int] = []
+    weight, vector, peak = top, seed, 0.0
     while True:
-        space, count = spaces[home], len(homes) + 1
+        space, count = spaces[weight], len(weight_of) + 1
         if count > len(frame):
             frame, pool, scores = (np.concatenate([a, np.zeros_like(a)]) for a in (frame, pool, scores))
         known = frame[:count, space].reshape(count, -1)
-        vector = (free[home] @ vector).ravel()
+        vector = (free[weight] @ vector).ravel()
         for _ in range(2):  # the second pass removes what rounding left in the first
             vector -= (known @ vector.conj()).conj() @ known
         if (length := np.linalg.norm(vector)) <= margins.floor / 2:
             raise Unsplit
         vector /= length
         frame[count - 1, space] = block = vector.reshape(-1, width)
-        if homes and home == top and (part := _top_part(adjoint(seed) @ block)) is not None:
+        if weight_of and weight == top and (part := _top_part(adjoint(seed) @ block)) is not None:
             return part
-        homes.append(home)
+        weight_of.append(weight)
 
         known = frame[:count].reshape(count, size * width)
         waiting = pool[: count - 1, :, space].reshape((count - 1) * len(operators), len(vector))
-        scores[: count - 1, :, home] -= squares(waiting @ vector.conj()).reshape(count - 1, len(operators))
+        scores[: count - 1, :, weight] -= squares(waiting @ vector.conj()).reshape(count - 1, len(operators))
         pool[count - 1] = new = operators[:, :, space] @ block
         scores[count - 1] = np.add.reduceat(squares(new).sum(axis=-1), starts, axis=-1)
         peak = max(peak, scores[count - 1].max(initial=0.0))
         overlaps = known @ adjoint(new.reshape(len(operators), size * width))
-        np.subtract.at(scores[count - 1].T, homes, squares(overlaps))
+        np.subtract.at(scores[count - 1].T, weight_of, squares(overlaps))
 
         best = scores[:count].max(axis=(0, 1), initial=0.0)
         if best.max() <= 1e-6 * peak:  # subtraction has left too few digits: measure again
@@ -187,9 +187,9 @@ def _spin(
             best = scores[:count].max(axis=(0, 1), initial=0.0)
             peak = best.max()
         if best.max() <= margins.floor**2:
-            return frame[:count], homes
-        home = pivot(best)
-        vector = pool[(*divmod(pivot(scores[:count, :, home].ravel()), len(operators)), spaces[home])]
+            return frame[:count], weight_of
+        weight = pivot(best)
+        vector = pool[(*divmod(pivot(scores[:count, :, weight].ravel()), len(operators)), spaces[weight])]
 
 
 def _top_part(word: Array) -> Array | None:

@@ -35,8 +35,8 @@ def lie_steps(algebra: list[Matrix], slack: float) -> list[Step]:
 
 def parity(matrix: Matrix, slack: float) -> int:
     """1 for a Hermitian matrix, -1 for a skew one, else 0."""
-    flipped, bound = matrix.conj().T, slack * largest(matrix)
-    return next((sign for sign in (-1, 1) if distance(matrix, sign * flipped) <= bound), 0)
+    adjoints, bound = matrix.conj().T, slack * largest(matrix)
+    return next((sign for sign in (-1, 1) if distance(matrix, sign * adjoints) <= bound), 0)
 
 
 def _orthonormal(flat: Array, slack: float) -> Array:
@@ -60,9 +60,9 @@ def _cartan(stack: Array, mix: Array, slack: float) -> tuple[Brackets, Array, Ar
     brackets: Brackets = []
     while True:
         basis = np.tensordot(mix, stack, 1)
-        span, flipped = real_vectors(basis), real_vectors(adjoint(basis))
-        flip = flipped @ span.T
-        if np.abs(flipped - flip @ span).max() <= slack:
+        span, adjoints = real_vectors(basis), real_vectors(adjoint(basis))
+        involution = adjoints @ span.T
+        if np.abs(adjoints - involution @ span).max() <= slack:
             break
         left, right = generic(len(brackets) + 1, 2, len(mix))[-1] @ mix / np.sqrt(len(mix))
         a, b = np.tensordot(left, stack, 1), np.tensordot(right, stack, 1)
@@ -75,7 +75,7 @@ def _cartan(stack: Array, mix: Array, slack: float) -> tuple[Brackets, Array, Ar
         mix = np.block([[mix, np.zeros((len(mix), 1))], [-(span @ new) @ mix / length, 1 / length]])
     parts = []
     for sign in (-1, 1):
-        projector = (np.eye(len(mix)) + sign * flip) / 2
+        projector = (np.eye(len(mix)) + sign * involution) / 2
         projector[np.linalg.norm(projector, axis=1) ** 2 < 0.1 / len(mix)] = 0
         parts.append(_orthonormal(projector, 1e-3 + slack) @ projector @ mix)
     return brackets, np.concatenate(parts), np.repeat([-1, 1], [len(part) for part in parts])
