@@ -8,7 +8,8 @@ from math import prod
 
 import numpy as np
 
-from emlpc.ir.sets import Listed, Neighbours, Plain
+from emlpc.ir.sets import End, Listed, Neighbours, Plain
+from emlpc.ir.signature import END_ROLES
 from emlpc.samples.axes import is_reordered
 from emlpc.samples.columns import Samples, offsets_of
 from emlpc.samples.interface import Interface, SampleError
@@ -17,6 +18,7 @@ from emlpc.samples.ports import Port
 
 Array = np.ndarray
 
+EDGE_ENDS: tuple[End, End] = "source", "target"
 LARGEST = np.float64(1e150)  # so that squares are finite
 _EDGES_HINT = "give an integer array (edges, 2) of each edge's source and target"
 
@@ -191,7 +193,8 @@ def _listed_ends(samples: Samples, name: str, edges: Listed, given: Array) -> di
         hint = "transpose it" if len(shape) == 2 and shape[0] == 2 else _EDGES_HINT
         raise SampleError(f"`{name}` has the shape {shape}", hint, index)
     ends = {}
-    for end, elements, column in ("source", edges.source, given[:, 0]), ("target", edges.target, given[:, 1]):
+    for end, column in zip(EDGE_ENDS, given.T, strict=True):
+        elements = getattr(edges, end)
         counts = samples.spread(samples.counts(elements), name)
         wrong = ~((column >= 0) & (column < counts) & (column == np.floor(column)))
         if wrong.any():
@@ -201,5 +204,5 @@ def _listed_ends(samples: Samples, name: str, edges: Listed, given: Array) -> di
             raise SampleError(
                 f"{problem}, but `{elements}` has {counts[row]} elements", "they count from 0", index
             )
-        ends[f"{name}.{end}"] = column.astype(np.int32)
+        ends[END_ROLES[end].of(name)] = column.astype(np.int32)
     return ends

@@ -1,17 +1,7 @@
 """From users' samples to the arrays of one batch, padded or not, and from its results back to samples.
 
-Each set's elements lie along one axis, sample after sample, and then padding. The arrays are named:
-
-    NAME                 an input, (rows, size)
-    S.sample             for a plain set, each element's sample
-    S.source, S.target   for edges, their ends among the joined elements
-    S.shift              for `neighbours` with a cell, the lattice vectors to the source's image
-    S.table.members      for `attention` over a plain set, each sample's elements: see `tables.py`
-    S.slot.number        the numbers of that table's columns, which only give the size `S.slot`
-    batch.real           1 for a sample, and 0 for padding
-    NAME/origin          for a `Point` output, what must be added to it: see `origins.py`
-
-A padding row holds zeros, and its indices are the size of the axis that they point into.
+Each set's elements lie along one axis, sample after sample, and then any padding. `ir/signature.py` names the
+arrays. For a `Point` output, a padded batch also has `NAME/origin`, which is added to it: see `origins.py`.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -20,6 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from emlpc.ir.sets import Edges, Listed, Plain
+from emlpc.ir.signature import REAL, Role
+from emlpc.ir.sizes import BATCH, Part
 from emlpc.samples.checking import checked_inputs, default_of
 from emlpc.samples.columns import Samples, concatenated
 from emlpc.samples.edges import MOST_EDGES
@@ -61,7 +53,7 @@ def joined(interface: Interface, records: Iterable[Any]) -> dict[str, Array]:
             shift = np.zeros((samples.rows(port.per), port.size)) if shift is None else shift
             samples = samples.with_columns({f"{name}/origin": shift}, {f"{name}/origin": port.per})
     sizes = {name: padded_size(samples.rows(name)) for name in interface.sets}
-    return arrays_of(interface, samples, sizes | {"batch": 1 << (samples.size - 1).bit_length()})
+    return arrays_of(interface, samples, sizes | {BATCH: 1 << (samples.size - 1).bit_length()})
 
 
 def given_ports(interface: Interface) -> dict[str, Port]:
@@ -127,29 +119,31 @@ def arrays_of(interface: Interface, samples: Samples, sizes: Sizes | None = None
     """
     arrays, per, ends = dict(samples.columns), dict(samples.per), {}
     if interface.sets:
-        arrays["batch.real"], per["batch.real"] = np.ones(samples.size, np.float32), None
+        arrays[REAL], per[REAL] = np.ones(samples.size, np.float32), None
     for name, one in interface.sets.items():
         if not isinstance(one, Edges):
-            key = f"{name}.sample"
-            arrays[key], per[key], ends[key] = samples.owners(name), name, "batch"
+            key = Role.SAMPLE.of(name)
+            arrays[key], per[key], ends[key] = samples.owners(name), name, BATCH
             continue
-        for key, elements in (f"{name}.source", one.source), (f"{name}.target", one.target):
+        for key, elements in (Role.SOURCE.of(name), one.source), (Role.TARGET.of(name), one.target):
             arrays[key], ends[key] = arrays[key].astype(np.int32, copy=False), elements
             if samples.size > 1:
                 arrays[key] = arrays[key] + samples.spread(
                     samples.offsets[elements][:-1].astype(np.int32), name
                 )
-        if f"{name}.shift" in arrays and arrays[f"{name}.shift"].dtype.kind != "f":
-            arrays[f"{name}.shift"] = arrays[f"{name}.shift"].astype(np.float32)  # which holds them exactly
+        if Role.SHIFT.of(name) in arrays and arrays[Role.SHIFT.of(name)].dtype.kind != "f":
+            arrays[Role.SHIFT.of(name)] = arrays[Role.SHIFT.of(name)].astype(
+                np.float32
+            )  # which holds them exactly
 
     if sizes is not None:
         for key, values in arrays.items():
-            arrays[key] = _padded(values, sizes[per[key] or "batch"], sizes[ends[key]] if key in ends else 0)
+            arrays[key] = _padded(values, sizes[per[key] or BATCH], sizes[ends[key]] if key in ends else 0)
     for name in interface.tabled:
-        counts, shape = samples.counts(name), sizes or {"batch": samples.size, name: samples.rows(name)}
-        slots = shape.get(f"{name}.slot") or padded_slots(int(counts.max(initial=0)))
-        arrays[f"{name}.table.members"] = members(counts, shape["batch"], slots, shape[name])
-        arrays[f"{name}.slot.number"] = np.arange(slots, dtype=np.int32)
+        counts, shape = samples.counts(name), sizes or {BATCH: samples.size, name: samples.rows(name)}
+        slots = shape.get(Part.SLOT.of(name)) or padded_slots(int(counts.max(initial=0)))
+        arrays[Role.MEMBERS.of(name)] = members(counts, shape[BATCH], slots, shape[name])
+        arrays[Role.SLOTS.of(name)] = np.arange(slots, dtype=np.int32)
     return arrays
 
 
@@ -163,10 +157,10 @@ def with_their_edges(interface: Interface, results: Samples, samples: Samples) -
     """An output per computed edges comes with them: `S` is (edges, 2), and with a cell there is `S_shift`."""
     for name in dict.fromkeys(results.per[output] for output in results.columns):
         if name and isinstance(interface.sets[name], Edges) and not isinstance(interface.sets[name], Listed):
-            ends = [samples.columns[f"{name}.{end}"] for end in ("source", "target")]
+            ends = [samples.columns[end.of(name)] for end in (Role.SOURCE, Role.TARGET)]
             columns = {name: np.stack(ends, 1, dtype=np.int64)}
-            if f"{name}.shift" in samples.columns:
-                columns[f"{name}_shift"] = samples.columns[f"{name}.shift"].astype(np.int64)
+            if Role.SHIFT.of(name) in samples.columns:
+                columns[f"{name}_shift"] = samples.columns[Role.SHIFT.of(name)].astype(np.int64)
             results = results.with_columns(columns, dict.fromkeys(columns, name))
     return results
 
@@ -175,24 +169,24 @@ def split(
     interface: Interface, arrays: Mapping[str, Any], outputs: Mapping[str, Any]
 ) -> list[dict[str, Array]]:
     """A dict for each sample of a batch, from the outputs of that batch."""
-    count = int(np.asarray(arrays["batch.real"]).sum())
+    count = int(np.asarray(arrays[REAL]).sum())
     per = {name: interface.outputs[name].per for name in outputs}
     owners: dict[str, Array] = {}  # of each row; padding has a number past the last sample's
     for name, one in interface.sets.items():
         if not isinstance(one, Edges):
-            owners[name] = np.minimum(np.asarray(arrays[f"{name}.sample"]), count)
+            owners[name] = np.minimum(np.asarray(arrays[Role.SAMPLE.of(name)]), count)
         elif name in per.values():
-            owners[name] = np.append(owners[one.target], count)[np.asarray(arrays[f"{name}.target"])]
+            owners[name] = np.append(owners[one.target], count)[np.asarray(arrays[Role.TARGET.of(name)])]
     layout = Samples(count, {}, {}, {k: np.searchsorted(x, np.arange(count + 1)) for k, x in owners.items()})
 
     edges = {}
     for name, one in interface.sets.items():
         if name in owners and isinstance(one, Edges):
-            for key, elements in (f"{name}.source", one.source), (f"{name}.target", one.target):
+            for key, elements in (Role.SOURCE.of(name), one.source), (Role.TARGET.of(name), one.target):
                 starts = layout.spread(layout.offsets[elements][:-1], name)
                 edges[key] = np.asarray(arrays[key])[: len(starts)] - starts
-            if f"{name}.shift" in arrays:
-                edges[f"{name}.shift"] = np.asarray(arrays[f"{name}.shift"])[: layout.rows(name)]
+            if Role.SHIFT.of(name) in arrays:
+                edges[Role.SHIFT.of(name)] = np.asarray(arrays[Role.SHIFT.of(name)])[: layout.rows(name)]
     results = {name: np.asarray(values)[: layout.rows(per[name])] for name, values in outputs.items()}
     return with_their_edges(
         interface, layout.with_columns(results, per), layout.with_columns(edges)

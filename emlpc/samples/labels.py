@@ -20,12 +20,12 @@ Rf Db Sg Bh Hs Mt Ds Rg Cn Nh Fl Mc Lv Ts Og
 
 _NUMBERS = {symbol: str(number) for number, symbol in enumerate(SYMBOLS)}
 _OTHER_SPELLINGS = _NUMBERS | {number: symbol for symbol, number in _NUMBERS.items()}
-_GAPS = frozenset(["", "nan", "na", "n/a", "#n/a", "null", "none"])
+GAPS = frozenset(["", "nan", "na", "n/a", "#n/a", "null", "none"])
 
 
 def is_gap(text: str) -> bool:
     """Whether this is how a spreadsheet, R or pandas writes a missing value."""
-    return text.strip().casefold() in _GAPS
+    return text.strip().casefold() in GAPS
 
 
 def label_indices(values: Array, labels: tuple[str | int, ...], chemical: bool) -> Array:

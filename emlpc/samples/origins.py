@@ -9,6 +9,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from emlpc.ir.sets import Nearest, Neighbours
+from emlpc.ir.signature import Role
 from emlpc.samples.columns import Samples
 from emlpc.samples.interface import Interface
 from emlpc.samples.ports import Port
@@ -89,7 +90,7 @@ def _wrapped(interface: Interface, samples: Samples) -> Samples:
     points = [key for key, port in interface.inputs.items() if port.points]
     if not isinstance(search, Neighbours) or not search.cell or points != [search.position]:
         return samples
-    shifts, position = samples.columns[f"{name}.shift"], samples.columns[search.position]
+    shifts, position = samples.columns[Role.SHIFT.of(name)], samples.columns[search.position]
     if any(port.points or port.per == name for port in interface.outputs.values()) or not len(shifts):
         return samples
     cells = samples.columns[search.cell]
@@ -102,5 +103,5 @@ def _wrapped(interface: Interface, samples: Samples) -> Samples:
     turns[np.abs(turns) <= _FAR_CELLS] = 0
     position = position - np.einsum("ak,akx->ax", turns, samples.spread(cells, search.elements))
     starts = samples.spread(samples.offsets[search.elements][:-1], name)
-    source, target = (turns[starts + samples.columns[f"{name}.{end}"]] for end in ("source", "target"))
-    return samples.with_columns({search.position: position, f"{name}.shift": shifts + source - target})
+    source, target = (turns[starts + samples.columns[end.of(name)]] for end in (Role.SOURCE, Role.TARGET))
+    return samples.with_columns({search.position: position, Role.SHIFT.of(name): shifts + source - target})

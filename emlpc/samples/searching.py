@@ -9,6 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from emlpc.ir.sets import Nearest, Neighbours, Pairs
+from emlpc.ir.signature import Role
 from emlpc.samples.columns import Samples, concatenated, offsets_of
 from emlpc.samples.edges import COINCIDENT, MOST_EDGES, EdgeList, nearest, neighbours, pairs
 from emlpc.samples.interface import Interface, SampleError
@@ -43,9 +44,9 @@ def with_edges(
 
 
 def _as_columns(name: str, counts: Array, edges: EdgeList) -> Samples:
-    columns = {f"{name}.source": edges.source, f"{name}.target": edges.target}
+    columns = {Role.SOURCE.of(name): edges.source, Role.TARGET.of(name): edges.target}
     columns = {key: ends.astype(np.int32, copy=False) for key, ends in columns.items()}
-    columns |= {} if edges.shift is None else {f"{name}.shift": edges.shift}
+    columns |= {} if edges.shift is None else {Role.SHIFT.of(name): edges.shift}
     return Samples(len(counts), columns, dict.fromkeys(columns, name), {name: offsets_of(counts)})
 
 

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from emlpc.ir.signature import member_table
+
 Array = np.ndarray
 
 
@@ -17,7 +19,7 @@ def members(counts: Array, rows: int, slots: int, past_the_end: int) -> Array:
     The counts [3, 0, 2] give [[0, 1, 2], [5, 5, 5], [3, 4, 4]].
     """
     assert counts.max(initial=0) <= slots
-    counts = np.pad(counts, (0, rows - len(counts)))[:, None]
-    starts = np.cumsum(counts, 0) - counts
-    table = starts + np.minimum(np.arange(slots), counts - 1)
-    return np.where(counts > 0, table, past_the_end).astype(np.int32)
+    counts = np.pad(counts, (0, rows - len(counts)))
+    return np.where(counts[:, None] > 0, member_table(counts, np.arange(slots)), past_the_end).astype(
+        np.int32
+    )

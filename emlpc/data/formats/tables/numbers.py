@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from emlpc.algebra.matrices import Array
 from emlpc.data.formats.chunks import bad_data, quoted
 from emlpc.data.formats.tables.cells import Block, Cells, matches, to_numpy
-from emlpc.samples.labels import _GAPS as GAPS
+from emlpc.samples.labels import GAPS
 
 _SPACERS = " '’\u00a0\u2009\u202f"  # between thousands, under either convention
 _MINUS = "\u2212"

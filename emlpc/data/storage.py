@@ -1,0 +1,157 @@
+"""Collecting converted chunks into whole columns: in memory if they are small, and else in one mapped file.
+
+The file holds the length of a JSON header, that header, each array at a multiple of 64 bytes, and a CRC-32.
+"""
+
+import json
+import mmap
+import pickle
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from math import prod
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from emlpc.algebra.matrices import Array
+from emlpc.samples.columns import Samples, concatenated
+
+_MOST_HELD = 2**24  # bytes of chunks in memory, beyond which they wait in a temporary file
+_ALIGNMENT, _BLOCK = 64, 2**20
+_FILLS = {"f": np.nan, "U": ""}  # for samples that lack a column, by its kind; any other gets zeros
+
+
+class _Column(NamedTuple):
+    per: str | None
+    dtype: np.dtype
+    shape: tuple[int, ...]  # of one row
+
+
+class Collector(ExitStack):
+    """Parts may differ in which columns they have, and in their dtypes. Temporary files go in `folder`."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        self.size = 0
+        self._folder = folder
+        self._columns: dict[str, _Column] = {}
+        self._rows: dict[str, int] = {}
+        self._held: list[Samples] = []
+        self._bytes = 0
+        self._spool: BinaryIO | None = None
+
+    def add(self, part: Samples) -> None:
+        if self._bytes > _MOST_HELD:
+            self._spool = self._spool or self._temporary_file()
+            pickle.dump(self._held, self._spool, pickle.HIGHEST_PROTOCOL)
+            self._held, self._bytes = [], 0
+        for name, values in part.columns.items():
+            dtype = np.result_type(values.dtype, self._columns.get(name, values).dtype)
+            self._columns[name] = _Column(part.per[name], dtype, values.shape[1:])
+        self._rows = {name: self._rows.get(name, 0) + part.rows(name) for name in part.offsets}
+        self._held.append(part)
+        self._bytes += sum(values.nbytes for values in part.columns.values())
+        self.size += part.size
+
+    def samples(self) -> Samples:
+        if self._spool is None:
+            return concatenated(list(self._parts()))
+        file = self._temporary_file()
+        self.write(file, None)
+        return mapped(file)[0]
+
+    def write(self, file: BinaryIO, notes: Any) -> None:
+        """`notes` is any JSON, which `mapped` gives back. The file must be open for reading too."""
+        entries = [
+            [name, per, dtype.str, [self._rows[per] if per else self.size, *shape]]
+            for name, (per, dtype, shape) in self._columns.items()
+        ]
+        header = json.dumps({"size": self.size, "sets": list(self._rows), "columns": entries, "notes": notes})
+        file.write(len(header).to_bytes(8, "little") + header.encode())
+        *starts, end = _starts(json.loads(header), file.tell())
+        places = starts[: len(entries)] + [
+            start + 8 for start in starts[len(entries) :]
+        ]  # offsets start at 0
+        done = dict.fromkeys(self._rows, 0)
+        for part in self._parts():
+            arrays = [*part.columns.values(), *(part.offsets[name][1:] + done[name] for name in done)]
+            for k, values in enumerate(arrays):
+                file.seek(places[k])
+                places[k] += file.write(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data)
+            done = {name: rows + part.rows(name) for name, rows in done.items()}
+        file.truncate(end)
+        file.write(_checksum(file, end))
+        file.flush()
+
+    def _parts(self) -> Iterator[Samples]:
+        """Each with all the columns, in their final order and dtypes."""
+        per = {name: column.per for name, column in self._columns.items()}
+        for part in self._as_added():
+            columns = {name: _filled(part, name, column) for name, column in self._columns.items()}
+            yield Samples(part.size, columns, per, part.offsets)
+
+    def _as_added(self) -> Iterator[Samples]:
+        if self._spool:
+            self._spool.seek(0)
+            with suppress(EOFError):
+                while True:
+                    yield from pickle.load(self._spool)
+        yield from self._held
+
+    def _temporary_file(self) -> BinaryIO:
+        """It has no name, so a kill leaves nothing behind. The system's own folder may be held in memory."""
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            return self.enter_context(TemporaryFile(dir=self._folder))
+        except OSError:
+            return self.enter_context(TemporaryFile())
+
+
+def mapped(file: BinaryIO) -> tuple[Samples, Any]:
+    """The samples and the notes in a file that `Collector.write` wrote. A damaged one raises `ValueError`."""
+    end = file.seek(0, 2) - 4
+    if end < 8 or _checksum(file, end) != file.read(4):
+        raise ValueError("the checksum differs")
+    memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    length = int.from_bytes(memory[:8], "little")
+    header = json.loads(memory[8 : 8 + length])
+    starts = iter(_starts(header, 8 + length))
+    arrays = [np.ndarray(shape, dtype, memory, next(starts)) for dtype, shape in _layouts(header)]
+    per = {name: own for name, own, _, _ in header["columns"]}
+    columns, offsets = dict(zip(per, arrays, strict=False)), arrays[len(per) :]
+    return Samples(header["size"], columns, per, dict(zip(header["sets"], offsets, strict=True))), header[
+        "notes"
+    ]
+
+
+def _filled(part: Samples, name: str, column: _Column) -> Array:
+    if name in part.columns:
+        return part.columns[name].astype(column.dtype, copy=False)
+    return np.full((part.rows(column.per), *column.shape), _FILLS.get(column.dtype.kind, 0), column.dtype)
+
+
+def _layouts(header: Any) -> list[tuple[np.dtype, list[int]]]:
+    """The dtype and shape of each column, and then of each set's offsets."""
+    columns = [(np.dtype(dtype), shape) for _, _, dtype, shape in header["columns"]]
+    return columns + [(np.dtype(np.int64), [header["size"] + 1])] * len(header["sets"])
+
+
+def _starts(header: Any, place: int) -> list[int]:
+    """Where each array starts, and then the checksum."""
+    starts = []
+    for size in [*(dtype.itemsize * prod(shape) for dtype, shape in _layouts(header)), 0]:
+        starts.append(place + -place % _ALIGNMENT)
+        place = starts[-1] + size
+    return starts
+
+
+def _checksum(file: BinaryIO, end: int) -> bytes:
+    """Of the first `end` bytes, after which the file is left."""
+    file.seek(0)
+    total = 0
+    for start in range(0, end, _BLOCK):
+        total = zlib.crc32(file.read(min(_BLOCK, end - start)), total)
+    return total.to_bytes(4, "little")

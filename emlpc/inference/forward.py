@@ -1,0 +1,64 @@
+"""A model's forward pass on either engine, without its scalers. JAX is imported only if it is the engine."""
+
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from types import ModuleType
+from typing import TypeAlias
+
+import numpy as np
+
+from emlpc import pipeline
+from emlpc.algebra.matrices import Array
+from emlpc.backends.c.lowering import weight_name
+from emlpc.backends.interface import interface_of
+from emlpc.ir.blocks import BlockGraph
+from emlpc.native.choice import Engine
+from emlpc.native.function import aligned
+from emlpc.native.network import NativeNetwork
+from emlpc.samples.joining import Batch
+
+Arrays: TypeAlias = Mapping[str, Array]
+
+# From a batch's arrays to the outputs, in float64. Only JAX takes padding.
+Forward: TypeAlias = Callable[[Arrays], dict[str, Array]]
+
+
+def forward(graph: BlockGraph, weights: Arrays, dtype: str, engine: Engine, often: bool = False) -> Forward:
+    """With `often`, native code does the work on the weights once, and is not shared with other weights."""
+    if engine == "jax":
+        return _in_jax(graph, weights, dtype)
+    if often:
+        network, fixed = NativeNetwork(graph, dtype, weights=weights), {}
+    else:
+        network = _for_any_weights(graph, dtype)
+        fixed = {weight_name(name): aligned(value, dtype) for name, value in weights.items()}
+    return lambda arrays: _in_float64(graph, network({**arrays, **fixed}))
+
+
+@lru_cache(maxsize=4)
+def unscaled(graph: BlockGraph) -> ModuleType:
+    """The model's JAX package without scalers. They are applied outside it, in float64."""
+    return pipeline.jax_package(graph)
+
+
+@lru_cache(maxsize=4)
+def _for_any_weights(graph: BlockGraph, dtype: str) -> NativeNetwork:
+    return NativeNetwork(graph, dtype)
+
+
+def _in_jax(graph: BlockGraph, weights: Arrays, dtype: str) -> Forward:
+    import jax
+
+    apply, with_sets = unscaled(graph).apply, bool(interface_of(graph).sets)
+    with jax.enable_x64(dtype == "float64"):
+        placed = jax.device_put({name: value.astype(dtype) for name, value in weights.items()})
+
+    def run(arrays: Arrays) -> dict[str, Array]:
+        with jax.enable_x64(dtype == "float64"):
+            return _in_float64(graph, apply(placed, Batch(dict(arrays)) if with_sets else arrays))
+
+    return run
+
+
+def _in_float64(graph: BlockGraph, found: Arrays) -> dict[str, Array]:
+    return {name: np.asarray(found[name], np.float64) for name in graph.outputs}

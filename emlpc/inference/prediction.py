@@ -1,0 +1,83 @@
+"""Running a trained model on data."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from typing import Any
+
+from emlpc.data.dataset import Dataset
+from emlpc.data.reading import Reading, read
+from emlpc.diagnostics import Code, Fault
+from emlpc.inference.running import Runner
+from emlpc.model import Model
+from emlpc.native.choice import Engine, chosen_engine, predicts_faster_natively
+from emlpc.samples.columns import Samples
+
+
+def predict(
+    model: Model,
+    params: Mapping[str, Any],
+    data: Any,
+    *,
+    columns: Mapping[str, Sequence[str]] | None = None,
+    steps: int | None = None,
+    sample: str | None = None,
+    scale: Mapping[str, float] | None = None,
+    types: Sequence[str] = (),
+    engine: str = "auto",
+) -> Any:
+    """Each output as float64, of shape (rows, size). A model with sets gives a dict for each sample.
+
+    `data` is a file or a list of them, a dict of arrays, a `DataFrame`, or a list of dicts or of `ase.Atoms`.
+    `columns`, `sample`, `scale` and `types` say how it is read, as the command's flags do.
+
+    A model that was trained with `ode` gives each input's rollout instead, of shape (rows, 1 + steps, size),
+    from the data's first time. `steps` defaults to the data's own; with neither, it gives the derivatives.
+
+    `engine` is `native`, `jax`, or `auto` for the faster of them. A rollout needs JAX.
+    """
+    dataset = read_inputs(model, data, Reading(columns or {}, sample, scale=scale or {}, types=types), steps)
+    found = results(model, params, dataset, prediction_engine(model, dataset, engine, steps), steps)
+    return found.as_dicts() if dataset.interface.sets else dict(found.columns)
+
+
+def read_inputs(model: Model, data: Any, reading: Reading, steps: int | None = None) -> Dataset:
+    timed = model.network.time_step is not None
+    if steps is not None and not (isinstance(steps, Integral) and 0 < steps < 2**31):
+        raise ValueError(f"steps must be a positive whole number, but is {steps!r}")
+    if steps and not timed:
+        raise Fault(Code.TRAINING, "`--steps` needs a model that was trained with `--ode`")
+    return read(data, model, reading, "predicting", timed)
+
+
+def rollout_steps(data: Dataset, steps: int | None = None) -> int:
+    """Those that are asked for, or else the data's own. For 0 the model is not rolled out."""
+    if not data.wanted.timed:
+        return 0
+    return steps or data.whole.columns[next(iter(data.interface.inputs))].shape[1] - 1
+
+
+def prediction_engine(model: Model, data: Dataset, engine: str, steps: int | None = None) -> Engine:
+    rolls_out = rollout_steps(data, steps) > 0
+    if rolls_out and engine == "native":
+        raise Fault(Code.TRAINING, "the native engine has no solver for rollouts", "choose the engine `jax`")
+    return chosen_engine(engine, not rolls_out and predicts_faster_natively(model.network.graph))
+
+
+def results(
+    model: Model,
+    params: Mapping[str, Any],
+    data: Dataset,
+    engine: Engine,
+    steps: int | None = None,
+    strict: bool = True,
+) -> Samples:
+    """The outputs or the rollouts, with a warning if any are not finite. `strict` is that of `Runner`."""
+    runner = Runner(model, params, engine, strict=strict)
+    if steps := rollout_steps(data, steps):
+        from emlpc.inference.rollouts import rollouts  # JAX and diffrax take seconds to import
+
+        return rollouts(runner, data, steps)
+    data = data.at_first_time() if data.wanted.timed else data
+    found = runner(data)
+    runner.warn_of_not_finite(data, found, data.where)
+    return found
