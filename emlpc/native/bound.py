@@ -15,7 +15,7 @@ from emlpc.ir import build
 from emlpc.ir.blocks import BlockGraph, Scaler
 from emlpc.ir.program import Program
 from emlpc.ir.sizes import BATCH
-from emlpc.loops.simplify import Results
+from emlpc.loops.plan.simplify import Results
 from emlpc.native.function import aligned_empty
 from emlpc.native.network import NativeNetwork
 from emlpc.samples.ports import Port
@@ -52,7 +52,7 @@ class BoundModel:
 
     def _one_row_call(self) -> tuple[Array, partial[int], dict[int, Array]]:
         """The array that it reads, the call itself, and its result with one axis and with two."""
-        function, fixed = self._network.form(one_row=True)
+        function, fixed = self._network.one_row
         row = aligned_empty([1, self._size], self._dtype)
         inputs = {name: row[:, columns] for name, columns in self._input_columns.items()}  # read in place
         self._own.bound = bound = function.bound({**inputs, **fixed}, {BATCH: 1})  # it owns the memory

@@ -11,16 +11,19 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from emlpc.backends.c.lowering import native_program, weight_name
+from emlpc.backends.c.lowering import NATIVE
+from emlpc.backends.interface import interface_of
 from emlpc.ir import build
 from emlpc.ir import tensors as t
-from emlpc.ir.blocks import BlockGraph, Port, Scaler
+from emlpc.ir.blocks import BlockGraph
+from emlpc.ir.graphs import in_order
 from emlpc.ir.program import Program
-from emlpc.ir.sets import Neighbours
+from emlpc.ir.scalers import Scaler
+from emlpc.ir.signature import Role, Signature
 from emlpc.ir.sizes import BATCH, Size, Symbol, symbols
 from emlpc.ir.tensors import Tensor
-from emlpc.ir.typed import in_order
-from emlpc.loops.simplify import Results, noise_name
+from emlpc.loops.plan.simplify import Results
+from emlpc.lower.program import lower
 from emlpc.lower.reverse import gradients
 from emlpc.native.network import NativeNetwork
 
@@ -56,6 +59,10 @@ class Computation:
         return self.source.graph.name + "'" * self.order
 
     @cached_property
+    def signature(self) -> Signature:
+        return Signature(interface_of(self.source.graph))
+
+    @cached_property
     def networks(self) -> dict[np.dtype, NativeNetwork]:
         """Those that have been made of it so far."""
         return {}
@@ -89,8 +96,8 @@ class Computation:
             def results(program: Program) -> Results:
                 found = pullback.results(program)
                 pairs = [(found[name], _argument(tangents[name], found[name])) for name in by]
-                slopes = _pulled_back(pairs, {cotangents[name]: self.shapes[name] for name in self.shapes})
-                return {name: slopes[cotangents[name]] for name in self.shapes}
+                moved = _pulled_back(pairs, {cotangents[name]: self.shapes[name] for name in self.shapes})
+                return {name: moved[cotangents[name]] for name in self.shapes}
 
             added = {tangents[name]: self.reals[name] for name in by}
             derivative = self._derivative(by, added, self.shapes, results)
@@ -106,34 +113,21 @@ class Computation:
         return Computation(self.source, operands, reals, shapes, results, may_tabulate, self.order + 1)
 
 
-def dropout_masks(graph: BlockGraph) -> list[Tensor]:
-    """The `Noise` tensors of the model's program."""
-    statements = native_program(graph, None, False).statements
-    return list({s.tensor.op: s.tensor for s in statements if isinstance(s.tensor.op, t.Noise)}.values())
+def dropout_masks(graph: BlockGraph) -> dict[str, Tensor]:
+    """The `Noise` tensors of the model's program, by their keys."""
+    tensors = (statement.tensor for statement in lower(graph, None, NATIVE).statements)
+    return {Role.NOISE.of(y.op.stream): y for y in tensors if isinstance(y.op, t.Noise)}
 
 
-def model_computation(source: Source, operands: Names, masks: Sequence[Tensor]) -> Computation:
-    graph = source.graph
-
-    def shapes_of(ports: Mapping[str, Port]) -> Shapes:
-        rows = {name: port.per if not graph.cells(port) else None for name, port in ports.items()}
-        return {
-            name: (Symbol(per) if per else BATCH, graph.columns(ports[name])) for name, per in rows.items()
-        }
-
+def model_computation(source: Source, operands: Names, masks: Mapping[str, Tensor]) -> Computation:
+    interface = interface_of(source.graph)
     reals: dict[str, tuple[Size, ...]] = {
-        weight_name(name): weight.shape for name, weight in graph.weights.items()
+        **{Role.WEIGHT.of(name): weight.shape for name, weight in source.graph.weights.items()},
+        **{key: x.shape for key, x in Signature(interface).given.items() if x.into is None},
+        **{key: mask.shape for key, mask in masks.items()},
     }
-    inputs = shapes_of({name: port for name, port in graph.inputs.items() if not port.labels})
-    for name, one in graph.sets.items():
-        if isinstance(one, Neighbours) and one.cell:
-            vectors = graph.inputs[one.cell].size // graph.inputs[one.position].size
-            reals[f"{name}.shift"] = Symbol(name), vectors
-    noise = {_name_of(mask) or "": mask.shape for mask in masks}
-    outputs = shapes_of(graph.outputs)
-    return Computation(
-        source, operands, {**reals, **inputs, **noise}, outputs, lambda program: program.outputs
-    )
+    outputs = {name: (Symbol(port.per or BATCH), port.size) for name, port in interface.outputs.items()}
+    return Computation(source, operands, reals, outputs, lambda program: program.outputs)
 
 
 def _argument(name: str, like: Tensor) -> Tensor:
@@ -141,14 +135,14 @@ def _argument(name: str, like: Tensor) -> Tensor:
 
 
 def _name_of(x: Tensor) -> str | None:
-    """Of the operand that it reads, if it is a leaf."""
+    """The key of the operand that a leaf reads."""
     match x.op:
         case t.Argument(name):
             return name
         case t.Parameter(name):
-            return weight_name(name)
-        case t.Noise():
-            return noise_name(x.op)
+            return Role.WEIGHT.of(name)
+        case t.Noise(_, stream):
+            return Role.NOISE.of(stream)
     return None
 
 
@@ -157,9 +151,9 @@ def _pulled_back(pairs: Sequence[tuple[Tensor, Tensor]], operands: Shapes) -> Re
     terms = [build.reduce(build.multiply(y, cotangent), range(len(y.shape))) for y, cotangent in pairs]
     total = reduce(build.add, terms)
     leaves = [x for x in in_order([total]) if _name_of(x) in operands]
-    slopes = dict(zip(leaves, gradients(total, leaves), strict=True))
+    by_leaf = dict(zip(leaves, gradients(total, leaves), strict=True))
     found = {}
     for name, shape in operands.items():
-        shares = [build.reshape(slope, shape) for x, slope in slopes.items() if _name_of(x) == name]
-        found[name] = reduce(build.add, shares) if shares else build.filled(0.0, shape)
+        terms = [build.reshape(y, shape) for x, y in by_leaf.items() if _name_of(x) == name]
+        found[name] = reduce(build.add, terms) if terms else build.filled(0.0, shape)
     return found

@@ -11,13 +11,12 @@ from numpy.typing import DTypeLike
 
 from emlpc.algebra.matrices import Array
 from emlpc.backends.c.kernels import Kernels
-from emlpc.backends.c.program import headers, listing, source_of
+from emlpc.backends.c.knots import FEWEST_KNOTS, entry_points
+from emlpc.backends.c.program import headers, source_of
 from emlpc.ir.sizes import Symbol
-from emlpc.ir.typed import in_order
-from emlpc.loops.planner import planned
-from emlpc.loops.shapes import multiply_adds, walked_rows
-from emlpc.loops.simplify import Results
-from emlpc.loops.stages import Homes
+from emlpc.loops.cpu.scheduler import scheduled
+from emlpc.loops.plan.simplify import Results
+from emlpc.loops.plan.stages import TargetSets
 from emlpc.native import toolchain
 from emlpc.native.toolchain import AT_ONCE, QUICKLY, THOROUGHLY, Unit
 from emlpc.system.cores import cores, most_threads
@@ -28,17 +27,13 @@ _LINKAGE = """\
 #define EXPORTED __attribute__((visibility("default")))
 """
 _WORK_FOR_A_THREAD = 3e6  # multiply-adds; less is not worth starting one
-_COPIES_BYTES = 2**30  # that all threads' copies of the pools may take
+_COPIES_BYTES = 2**31  # for all threads' copies of the pools, of which half are seldom touched
 _UNIT_LENGTH = 60_000  # characters of kernels that are worth a compiler of their own
 _ALIGNMENT = 64
 
 
 class TableFailed(Exception):
-    """A table's error was `excess` times its tolerance, and the results are not written."""
-
-    def __init__(self, excess: int) -> None:
-        super().__init__(excess)
-        self.excess = excess
+    """No table is accurate enough for this batch, and the results are not written."""
 
 
 class Call(ctypes.Structure):
@@ -70,19 +65,19 @@ def aligned(values: Array, dtype: DTypeLike) -> Array:
 
 
 class Function:
-    """From named arrays to named arrays. An argument has its own name, and a weight `weight:NAME`.
+    """From named arrays to named arrays. Arguments and weights have the keys of `ir/signature.py`.
 
     `results` have been `simplified`. `extra` is more C source for the same library.
     """
 
     def __init__(
-        self, results: Results, homes: Homes, dtype: DTypeLike, one_row: bool = False, extra: str = ""
+        self, results: Results, targets: TargetSets, dtype: DTypeLike, one_row: bool = False, extra: str = ""
     ) -> None:
         self.dtype = np.dtype(dtype)
         self.shapes = {name: y.shape for name, y in results.items()}
-        self.plan = planned(results, homes, one_row)
+        self.schedule = scheduled(results, targets, one_row)
         kernels = Kernels(self.dtype.itemsize)
-        self.listing = listing(self.plan, "model", kernels, "EXPORTED ")
+        self.listing = entry_points(self.schedule, "model", kernels, "EXPORTED ")
         self.library = toolchain.library(_units(kernels, self.listing.text, extra, one_row))
         self.library.model_workspace.restype = ctypes.c_ssize_t
         self.constants = {
@@ -90,10 +85,6 @@ class Function:
             for buffer in self.listing.arrays
             if buffer.constant is not None
         }
-        self._work = dict.fromkeys(self.listing.sets, 0)
-        for y in in_order(results.values()):
-            if rows := walked_rows(y):
-                self._work[rows] += multiply_adds(y)
         self._own = threading.local()  # each Python thread's workspace
 
     def __call__(self, given: Mapping[str, Array], sizes: Mapping[Symbol, int]) -> dict[str, Array]:
@@ -105,12 +96,16 @@ class Function:
         results = {
             name: aligned_empty([sizes[n] if isinstance(n, Symbol) else n for n in shape], self.dtype)
             for name, shape in self.shapes.items()
+            if name not in self.schedule.updated
         }
+        for name in self.schedule.updated:
+            results[name] = given[name]
+            assert _as_c_array(given[name], self.dtype) is given[name], f"`{name}` cannot change in place"
         arrays = []
         for buffer in self.listing.arrays:
             if buffer in self.constants:
                 array = self.constants[buffer]
-            elif self.plan.results.get(buffer.name) is buffer:
+            elif self.schedule.results.get(buffer.name) is buffer:
                 array = results[buffer.name]
             else:
                 array = _as_c_array(given[buffer.name], np.dtype(np.int32) if buffer.is_index else self.dtype)
@@ -121,7 +116,8 @@ class Function:
 
     def threads(self, sizes: Sequence[int]) -> int:
         """For these sizes, as a call has them. The same sizes always get the same number."""
-        work = sum(work * size for work, size in zip(self._work.values(), sizes[1:], strict=True))
+        counts = dict(zip([None, *self.listing.sets], sizes, strict=True))
+        work = sum(each * counts.get(rows, FEWEST_KNOTS) for rows, each in self.schedule.work.items())
         copies = sum(width * size for width, size in zip(self.listing.copies, sizes, strict=True))
         affordable = 1 + _COPIES_BYTES // max(copies * self.dtype.itemsize, 1)
         return max(1, min(most_threads(), int(work / _WORK_FOR_A_THREAD), affordable))
@@ -152,11 +148,11 @@ class BoundCall:
     def __call__(self) -> dict[str, Array]:
         library, call = self.function.library, ctypes.byref(self.call)
         if failed := library.model_bad_index(call):
-            buffer, size, ascending = self.function.plan.bounds[failed - 1]
+            buffer, size, ascending = self.function.schedule.bounds[failed - 1]
             order = ", or is not sorted" if ascending else ""
             raise IndexError(f"`{buffer.name}` has an index outside the size `{size}`{order}")
-        if excess := library.run_in_team(library.model_run, call):
-            raise TableFailed(excess)
+        if library.run_in_team(library.model_run, call):
+            raise TableFailed
         return self.results
 
 

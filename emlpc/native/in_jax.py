@@ -6,7 +6,7 @@ The package still checks the arguments and lays them out. The network is one pri
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from types import ModuleType
 from typing import Any, NoReturn
 
@@ -16,16 +16,17 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from emlpc.backends.c.lowering import weight_name
 from emlpc.backends.interface import interface_of
+from emlpc.backends.jax.primitives import under_mesh
+from emlpc.backends.jax.runtime import Run
 from emlpc.ir import blocks
 from emlpc.ir import tensors as t
-from emlpc.ir.blocks import BlockGraph, Scaler
-from emlpc.ir.sets import Listed
+from emlpc.ir.blocks import BlockGraph
+from emlpc.ir.scalers import Scaler
+from emlpc.ir.signature import REAL, Role, Signature
 from emlpc.ir.sizes import BATCH
-from emlpc.loops.simplify import noise_name
 from emlpc.native.derivatives import Computation, Names, Source, dropout_masks, model_computation
-from emlpc.native.xla_call import Arrays, computed, concrete, padded_rows
+from emlpc.native.xla_call import Arrays, computed, concrete
 
 
 def native_apply(package: ModuleType, graph: BlockGraph, scalers: Mapping[str, Scaler]) -> Callable[..., Any]:
@@ -42,71 +43,53 @@ class _NativeForm:
     """It is called as the package's own `Form` is."""
 
     def __init__(self, graph: BlockGraph, scalers: Mapping[str, Scaler]) -> None:
-        self.graph, self.scalers, self.interface = graph, scalers, interface_of(graph)
+        self.graph, self.scalers, self.signature = graph, scalers, Signature(interface_of(graph))
         self._computations: dict[tuple[Names, bool], Computation] = {}
 
     def __call__(self, dtype: np.dtype, weights: Arrays, arrays: Arrays, rows: Arrays, key: Any) -> Arrays:
         operands = {name: _narrowed(x) for name, x in arrays.items()}
         if rows:
-            operands["batch.real"] = jnp.ones(len(rows["batch"]), np.int32)
-        for name in self.interface.tabled:
-            operands |= _pairs(name, operands)
-        masks = [] if key is None else self._masks
-        sizes = padded_rows(self.graph, operands)
-        per = {name: port.per for name, port in self.graph.inputs.items()}
-        for mask in masks:
+            operands[REAL] = jnp.ones(len(rows[BATCH]), np.int32)
+        operands |= self.signature.pairs(operands, jnp)
+        masks, sizes = {} if key is None else self._masks, self.signature.sizes(operands)
+        for name, mask in masks.items():
             assert isinstance(mask.op, t.Noise)
-            operands[noise_name(mask.op)] = _drawn(mask.op, concrete(mask.shape, sizes), key, dtype)
-            per[noise_name(mask.op)] = str(mask.shape[0])
+            shape = concrete(mask.shape, sizes)
+            operands[name] = Run({}, dtype, rows, key).noise(shape, mask.op.rate, mask.op.stream)
+        mask_rows = {name: mask.shape[0] for name, mask in masks.items()}
+        operands, orders = self.signature.sorted_by_target(operands, mask_rows, jnp)
+        operands |= {Role.WEIGHT.of(name): value for name, value in weights.items()}
 
-        # Native code walks edges by target. Padding points past the end, and so stays last.
-        listed = [name for name, definition in self.graph.sets.items() if isinstance(definition, Listed)]
-        orders = {name: jnp.argsort(operands[f"{name}.target"], stable=True) for name in listed}
-        per |= {f"{name}.{end}": name for name in listed for end in ("source", "target")}
-        operands |= {name: operands[name][orders[edges]] for name, edges in per.items() if edges in orders}
-
-        operands |= {weight_name(name): value for name, value in weights.items()}
-        computation = self._computation(tuple(operands), masks)
-        found = _native.bind(*operands.values(), computation=computation, dtype=np.dtype(dtype))
-        outputs = dict(zip(computation.shapes, found, strict=True))
-        for name, port in self.graph.outputs.items():
-            if port.per in orders:
-                outputs[name] = outputs[name][jnp.argsort(orders[port.per])]
-        return outputs
+        variant = tuple(operands), bool(masks)
+        if variant not in self._computations:
+            source = Source(self.graph, self.scalers, bool(masks))
+            self._computations[variant] = model_computation(source, tuple(operands), masks)
+        computation = self._computations[variant]
+        alike = _varying_alike(*operands.values())
+        found = _native.bind(*alike, computation=computation, dtype=np.dtype(dtype))
+        pairs = zip(computation.shapes.items(), found, strict=True)
+        return {name: y[orders[shape[0]]] if shape[0] in orders else y for (name, shape), y in pairs}
 
     @cached_property
-    def _masks(self) -> list[t.Tensor]:
+    def _masks(self) -> dict[str, t.Tensor]:
         has_dropout = any(isinstance(block.op, blocks.Noise) for block in self.graph.blocks)
-        return dropout_masks(self.graph) if has_dropout else []
+        return dropout_masks(self.graph) if has_dropout else {}
 
-    def _computation(self, operands: Names, masks: Sequence[t.Tensor]) -> Computation:
-        noisy = bool(masks)
-        if (operands, noisy) not in self._computations:
-            source = Source(self.graph, self.scalers, noisy)
-            self._computations[operands, noisy] = model_computation(source, operands, masks)
-        return self._computations[operands, noisy]
+
+def _varying_alike(*operands: jax.Array) -> Sequence[jax.Array]:
+    """Under `shard_map`, make each operand's type vary over all the mesh axes that any one's does.
+
+    JAX's own operations do that, and their transposes then sum a shared operand's gradient over the shards.
+    """
+    if not under_mesh(*operands):
+        return operands
+    either = reduce(jnp.logical_or, (x.any() for x in operands))
+    return [jnp.where(either, x, x) for x in operands]
 
 
 def _narrowed(x: jax.Array) -> jax.Array:
     """Indices become int32, without wrapping round into their set."""
     return jnp.clip(x, -1, 2**31 - 1).astype(np.int32) if x.dtype == np.int64 else x
-
-
-def _drawn(noise: t.Noise, shape: tuple[int, ...], key: jax.Array, dtype: np.dtype) -> jax.Array:
-    """The mask that the package draws from this key."""
-    kept = jax.random.bernoulli(jax.random.fold_in(key, noise.stream), 1 - noise.rate, shape)
-    return kept.astype(dtype) / (1 - noise.rate)
-
-
-def _pairs(name: str, arrays: Arrays) -> Arrays:
-    """All ordered pairs within each sample, by target, for attention. The slots bound a sample's size."""
-    samples = arrays[f"{name}.sample"]
-    starts, stops = (jnp.searchsorted(samples, samples, side) for side in ("left", "right"))
-    ends = jnp.cumsum(jnp.where(samples < len(arrays["batch.real"]), stops - starts, 0))
-    pair = jnp.arange(len(samples) * len(arrays[f"{name}.slot.number"]))
-    target = jnp.searchsorted(ends, pair, "right")  # past the end for padding
-    source = (stops - ends).at[target].get(mode="clip") + pair
-    return {f"{name}.pair.source": source.astype(np.int32), f"{name}.pair.target": target.astype(np.int32)}
 
 
 def _named(computation: Computation, operands: Sequence[Any]) -> dict[str, Any]:
@@ -118,8 +101,10 @@ def _run(*operands: jax.Array, computation: Computation, dtype: np.dtype) -> lis
 
 
 def _types(*operands: Any, computation: Computation, dtype: np.dtype) -> list[jax.core.ShapedArray]:
-    rows = padded_rows(computation.source.graph, _named(computation, operands))
-    return [jax.core.ShapedArray(concrete(shape, rows), dtype) for shape in computation.shapes.values()]
+    """The results vary over a mesh as the operands do."""
+    rows = computation.signature.sizes(_named(computation, operands))
+    like = partial(operands[0].update, weak_type=False, sharding=operands[0].sharding.update(spec=jax.P()))
+    return [like(concrete(shape, rows), dtype) for shape in computation.shapes.values()]
 
 
 def _jvp(
@@ -127,7 +112,7 @@ def _jvp(
 ) -> Any:
     results = _native.bind(*operands, computation=computation, dtype=dtype)
     moving = {name: x for name, x in _named(computation, tangents).items() if type(x) is not ad.Zero}
-    moving = {name: x for name, x in moving.items() if name in computation.reals}  # not `batch.real`
+    moving = {name: x for name, x in moving.items() if name in computation.reals}  # not `REAL`
     if not moving:
         return results, [jnp.zeros_like(y) for y in results]
     pushforward = computation.pushforward(tuple(moving))
@@ -160,11 +145,11 @@ def _batched(
     }
     shared = {name for name, shape in computation.reals.items() if BATCH not in shape}
     is_by_rows = all(BATCH in shape for shape in computation.shapes.values()) and shared.isdisjoint(mapped)
-    if not is_by_rows or interface_of(computation.source.graph).sets:
+    if not is_by_rows or computation.signature.sets:
         results = jax.lax.map(lambda one: bind(*(given | one).values()), mapped)
         return results, [0] * len(results)
 
-    size, rows = len(next(iter(mapped.values()))), given["batch.real"].shape[-1]
+    size, rows = len(next(iter(mapped.values()))), given[REAL].shape[-1]
     for name in given.keys() - shared:
         x = mapped[name] if name in mapped else jnp.broadcast_to(given[name], (size, *given[name].shape))
         given[name] = x.reshape(size * rows, *x.shape[2:])

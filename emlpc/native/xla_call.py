@@ -15,13 +15,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from emlpc.ir.blocks import BlockGraph
-from emlpc.ir.sets import Edges, Plain
-from emlpc.ir.sizes import BATCH, Size, Symbol
-from emlpc.lower.tables import KNOT, KNOTS, knot_counts
+from emlpc.ir.sizes import Size, Symbol
 from emlpc.native.derivatives import Computation
 from emlpc.native.function import Function
-from emlpc.native.network import FEW_ROWS, NativeNetwork, row_counts
+from emlpc.native.network import NativeNetwork
 
 Arrays: TypeAlias = Mapping[str, jax.Array]
 Counts: TypeAlias = Mapping[Symbol, jax.Array | int]
@@ -29,52 +26,22 @@ Counts: TypeAlias = Mapping[Symbol, jax.Array | int]
 _numbers = count()
 
 
-def padded_rows(
-    graph: BlockGraph, arrays: Mapping[str, jax.core.ShapedArray | jax.Array]
-) -> dict[Symbol, int]:
-    """Each set's rows, with its padding."""
-    rows = row_counts(graph, {name: np.broadcast_to(0, x.shape) for name, x in arrays.items()})
-    pairs = (f"{name}.pair" for name in graph.sets if f"{name}.pair.target" in arrays)
-    return rows | {Symbol(name): arrays[f"{name}.target"].shape[0] for name in pairs}
-
-
 def concrete(shape: Sequence[Size], rows: Mapping[Symbol, int]) -> tuple[int, ...]:
     return tuple(rows[size] if isinstance(size, Symbol) else size for size in shape)
 
 
 def computed(computation: Computation, dtype: np.dtype, arrays: Arrays) -> list[jax.Array]:
-    """As `NativeNetwork` does, it tries tables of more and more knots, and at last the program without."""
-    graph, network = computation.source.graph, _network(computation, dtype)
-    rows = padded_rows(graph, arrays)
-    counts = _real_rows(graph, arrays, rows) if len(rows) > 1 else rows
-
-    def exactly() -> list[jax.Array]:
-        one_row = len(rows) == 1 and rows[BATCH] <= FEW_ROWS
-        return _called(network.form(one_row=one_row).function, arrays, rows, counts)[0]
-
-    edges = [rows[Symbol(name)] for name, one in graph.sets.items() if isinstance(one, Edges)]
-    knots = knot_counts(max(edges, default=0))
-    if knots and network.has_tables:
-        function = network.form(tabulated=True).function
-        with_knots = {**arrays, KNOTS: jnp.arange(max(knots), dtype=dtype)}
-
-        def attempt(tries: jax.Array) -> tuple[jax.Array, list[jax.Array], jax.Array]:
-            real = {**counts, KNOT: jnp.array(knots)[tries]}
-            return tries + 1, *_called(function, with_knots, rows | {KNOT: max(knots)}, real)
-
-        _, tabulated, failed = jax.lax.while_loop(
-            lambda state: state[2] & (state[0] < len(knots)),
-            lambda state: attempt(state[0]),
-            attempt(jnp.array(0, np.int32)),
-        )
-        results = jax.lax.cond(failed, exactly, lambda: tabulated)
-    else:
-        results = exactly()
-    if len(rows) == 1:
-        return results
-    return [
-        _zero_padding(y, shape, counts) for y, shape in zip(results, computation.shapes.values(), strict=True)
-    ]
+    """Return the results, which are 0 in the padding. A count of −1 says that a real row follows padding."""
+    network = _network(computation, dtype)
+    rows, has_sets = network.signature.sizes(arrays), bool(network.signature.sets)
+    masks = network.signature.real_rows(arrays) if has_sets else {}
+    counts = rows | {size: jnp.where((x[1:] > x[:-1]).any(), -1, x.sum()) for size, x in masks.items()}
+    first, *exact = (form.function for form in network.forms(rows))
+    results, failed = _called(first, arrays, rows, counts)
+    if exact:
+        results = jax.lax.cond(failed, lambda: _called(exact[0], arrays, rows, counts)[0], lambda: results)
+    real = (masks.get(shape[0]) for shape in computation.shapes.values())
+    return [y if x is None else jnp.where(x, y.T, 0).T for y, x in zip(results, real, strict=True)]
 
 
 def _network(computation: Computation, dtype: np.dtype) -> NativeNetwork:
@@ -93,31 +60,17 @@ def _network(computation: Computation, dtype: np.dtype) -> NativeNetwork:
     return computation.networks[dtype]
 
 
-def _real_rows(graph: BlockGraph, arrays: Arrays, rows: Mapping[Symbol, int]) -> Counts:
-    """A padding row's index points past the end. If any real row comes after one, the count is −1."""
-    real = {BATCH: arrays["batch.real"] != 0}
-    for name, definition in graph.sets.items():
-        if isinstance(definition, Edges):
-            real[Symbol(name)] = arrays[f"{name}.target"] < rows[Symbol(definition.target)]
-        elif isinstance(definition, Plain):
-            real[Symbol(name)] = arrays[f"{name}.sample"] < rows[BATCH]
-        if f"{name}.pair.target" in arrays:
-            real[Symbol(f"{name}.pair")] = arrays[f"{name}.pair.target"] < rows[Symbol(name)]
-    return {size: jnp.where((mask[1:] > mask[:-1]).any(), -1, mask.sum()) for size, mask in real.items()}
-
-
 def _called(
     function: Function, arrays: Arrays, rows: Mapping[Symbol, int], counts: Counts
 ) -> tuple[list[jax.Array], jax.Array]:
     """The results, whose padding rows are not written; and whether a table failed."""
-    listing, written = function.listing, list(function.plan.results.values())
-    assert listing.arrays[: len(written)] == written and list(function.plan.results) == list(function.shapes)
+    listing, written = function.listing, list(function.schedule.results.values())
+    assert listing.arrays[: len(written)] == written
     operands = []
     for buffer in listing.arrays[len(written) :]:
         dtype = np.int32 if buffer.is_index else function.dtype
         operand = jnp.asarray(arrays[buffer.name] if buffer.constant is None else buffer.constant, dtype)
-        if operand.size != buffer.size * (rows[buffer.rows] if buffer.rows else 1):
-            raise ValueError(f"`{buffer.name}` has {operand.size} numbers, which do not fit the batch")
+        assert operand.size == buffer.size * (rows[buffer.rows] if buffer.rows else 1), buffer.name
         operands.append(operand)
     threads = function.threads([1, *(rows[size] for size in listing.sets)])
     header = jnp.array([threads, 1, *(counts[size] for size in listing.sets)], np.int32)
@@ -135,9 +88,3 @@ def _registered(function: Function) -> str:
     name = f"emlpc_{next(_numbers)}_{sha256(function.listing.text.encode()).hexdigest()[:16]}"
     jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(function.library.xla_handler), platform="cpu")
     return name
-
-
-def _zero_padding(y: jax.Array, shape: Sequence[Size], counts: Counts) -> jax.Array:
-    if not isinstance(shape[0], Symbol):
-        return y
-    return jnp.where(jax.lax.broadcasted_iota(np.int32, y.shape, 0) < counts[shape[0]], y, 0)

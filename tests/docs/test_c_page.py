@@ -14,7 +14,7 @@ def test_its_programs_run(tmp_path):
     models = {"policy": emlpc.compile(ROOT / "examples" / "policy.emlp"), "springs": springs}
     printed = ""
     for name, code in zip(models, (code for kind, code in page if kind == "c"), strict=True):
-        write(tmp_path / name, pipeline.c_library(models[name].network.graph, name=name).files)
+        write(tmp_path / name, pipeline.package(models[name].network.graph, "c", name=name).files)
         (tmp_path / "main.c").write_text(code)
         run(any_compiler(), *STRICT, "-DEMLPC_SMALL", "main.c", f"{name}/{name}.c", "-lm", cwd=tmp_path)
         printed += run(tmp_path / "a.out").decode()

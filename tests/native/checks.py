@@ -7,18 +7,18 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from emlpc.backends.c.lowering import native_program, weight_name
+from emlpc.backends.c.lowering import NATIVE
 from emlpc.backends.interface import interface_of
 from emlpc.ir import build
 from emlpc.ir import tensors as t
+from emlpc.ir.graphs import in_order
 from emlpc.ir.interpreter import Interpreter
-from emlpc.ir.sizes import Symbol
-from emlpc.ir.typed import in_order
+from emlpc.ir.signature import Role, Signature
+from emlpc.lower.program import lower
 from emlpc.lower.reverse import gradients
 from emlpc.native import function, network, toolchain
-from emlpc.native.network import NativeNetwork, pairs_within_samples, row_counts
-from emlpc.samples.batches import join, totals
-from emlpc.samples.preparing import prepare_all
+from emlpc.native.network import NativeNetwork
+from emlpc.samples.joining import arrays_of, samples_of
 from emlpc.symmetries import as_given, random_sample
 from tests.compiler.harness import quickly, relative
 from tests.compiler.with_sets import SetCase
@@ -39,7 +39,7 @@ def with_gradients(program):
     leaves = {}
     for x in in_order([loss]):
         if isinstance(x.op, t.Parameter):
-            leaves.setdefault(f"by {weight_name(x.op.name)}", []).append(x)
+            leaves.setdefault(f"by {Role.WEIGHT.of(x.op.name)}", []).append(x)
         elif isinstance(x.op, t.Argument) and x.op.name in program.graph.inputs and x.dtype is t.DType.REAL:
             leaves.setdefault(f"by {x.op.name}", []).append(x)
     assert all(len(same) == 1 for same in leaves.values())
@@ -49,8 +49,8 @@ def with_gradients(program):
 
 def unpadded(case, samples):
     interface = interface_of(case.graph)
-    prepared = prepare_all(interface, [as_given(case.graph, x) for x in samples])
-    return join(interface, prepared, dict.fromkeys(interface.sets, 0) | totals(prepared))
+    some = [as_given(case.graph, x) for x in samples or case.samples]
+    return arrays_of(interface, samples_of(interface, some).take(np.arange(len(samples))))
 
 
 def own_batch(case):
@@ -74,13 +74,9 @@ def random_batch(case, rows):
 
 def interpreted(case, batch, results=with_gradients):
     graph = case.model.network.graph
-    wanted, sizes, batch = results(native_program(graph, None, False)), row_counts(graph, batch), dict(batch)
-    for name in graph.sets:
-        if f"{name}.sample" in batch:
-            pairs = pairs_within_samples(batch[f"{name}.sample"])
-            batch[f"{name}.pair.source"], batch[f"{name}.pair.target"] = pairs
-            sizes[Symbol(f"{name}.pair")] = len(pairs[0])
-    machine = Interpreter(case.params, batch, sizes=sizes)
+    wanted, signature = results(lower(graph, None, NATIVE)), Signature(interface_of(graph))
+    batch = {**batch, **signature.pairs(batch)}
+    machine = Interpreter(case.params, batch, sizes=signature.sizes(batch))
     machine.run(in_order(wanted.values()))
     return {name: machine.values[y] for name, y in wanted.items()}
 
@@ -93,7 +89,7 @@ def run(native, case, batch, threads=1):
         array[...] = np.nan if array.dtype.kind == "f" else -1
         return array
 
-    weights = {weight_name(name): value for name, value in case.params.items()}
+    weights = {Role.WEIGHT.of(name): value for name, value in case.params.items()}
     with (
         patch.object(function.Function, "threads", lambda *_: threads),
         patch.object(function.Function, "workspace", lambda self, size: spoiled([size], self.dtype)),
@@ -125,7 +121,7 @@ def oracle_errors(case, found):
         return loss_of([case.oracle(params, case.x, jnp)], jnp)
 
     wanted = quickly(jax.grad(loss))(case.params)
-    gradient = {name: found.get(f"by {weight_name(name)}", 0 * w) for name, w in case.params.items()}
+    gradient = {name: found.get(f"by {Role.WEIGHT.of(name)}", 0 * w) for name, w in case.params.items()}
     return value_error, worst(gradient, wanted) if wanted else 0.0
 
 

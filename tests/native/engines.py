@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from emlpc.ir.blocks import Scaler
+from emlpc.ir.scalers import Scaler
 from emlpc.model import with_network
 from emlpc.native.toolchain import find_compiler
 from tests.training.with_sets import with_weights

@@ -1,6 +1,10 @@
 """`model.native()` computes what the JAX package does, under JAX's transformations."""
 
+import os
 import pickle
+import subprocess
+import sys
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -144,6 +148,31 @@ def test_a_potential_with_tables_and_its_gradients(steepness):
     assert_agree(lambda apply: apply(params, batch), model, 1e-4)
     assert_agree(lambda apply: jax.grad(error, 1)(apply, params, position), model, 1e-3)
     assert_agree(lambda apply: jax.grad(error, 2)(apply, params, position), model, 1e-3)
+
+
+SHARDED = """
+import jax, numpy as np
+from tests.native.engines import ROWS, scaled
+
+model, params = scaled(ROWS, np.float32)
+x, rows = np.random.default_rng(0).normal(size=(16, 5)).astype(np.float32), jax.P("rows")
+mesh = jax.sharding.Mesh(jax.devices(), "rows")
+apply, specs = model.native().apply, {"mesh": mesh, "in_specs": (jax.P(), rows)}
+loss = lambda apply: lambda *args: (apply(*args) ** 2).sum()
+summed = lambda *args: jax.lax.psum(loss(apply)(*args), "rows")
+outside = jax.grad(loss(jax.shard_map(apply, out_specs=rows, **specs)), (0, 1))
+inside = jax.shard_map(jax.grad(summed, (0, 1)), out_specs=(jax.P(), rows), **specs)
+wanted = jax.jit(jax.grad(loss(model.apply), (0, 1)))(params, x)
+for gradient in outside, inside:
+    found = jax.jit(gradient)(params, x)
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-4, 1e-5), found, wanted)
+"""
+
+
+def test_under_shard_map_the_gradient_of_shared_weights_is_summed_over_the_shards():
+    environment, root = os.environ | {"JAX_NUM_CPU_DEVICES": "2"}, Path(__file__).parents[2]
+    done = subprocess.run([sys.executable, "-c", SHARDED], cwd=root, env=environment, capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()
 
 
 def test_it_refuses_to_be_lowered_for_a_gpu(rows):

@@ -10,8 +10,7 @@ import pytest
 
 from emlpc import pipeline
 from emlpc.backends.interface import interface_of
-from emlpc.samples.batches import join, totals
-from emlpc.samples.preparing import prepare_all
+from emlpc.samples.joining import arrays_of, samples_of
 
 STRICT = ("-std=c11", "-Wall", "-Wextra", "-pedantic", "-Werror")
 SANITIZED = ("-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all")
@@ -87,7 +86,7 @@ class CProgram:
     def __init__(self, folder, model, params, dtype="float32", flags=("-O0",), compiler=None):
         self.graph, self.dtype, self.path = model.network.graph, np.dtype(dtype), folder / "program"
         self.interface = interface_of(self.graph)
-        files = pipeline.c_library(self.graph, "c", model.network.scalers, params, dtype=dtype).files
+        files = pipeline.package(self.graph, "c", model.network.scalers, params, dtype=dtype).files
         self.header = files["model.h"].decode()
         self.members = re.findall(r"^  (size_t|const \w+|float|double) \*?(\w+);$", self.header, re.M)
         main = _START + (self._batch_main() if self.members else _FLAT) + _END
@@ -111,12 +110,12 @@ class CProgram:
         given = b"".join(map(_packed, [len(x), x.astype(self.dtype), y]))
         return np.frombuffer(run(self.path, input=given), self.dtype).reshape(y.shape)
 
-    def batch(self, samples):
-        """The struct's members by name, and the arrays that `split` needs."""
-        prepared = prepare_all(self.interface, samples)
-        counts = dict.fromkeys(self.interface.sets, 0) | totals(prepared)
-        arrays = join(self.interface, prepared, counts)
-        members = {"samples": len(samples)} | {f"{name}_count": int(n) for name, n in counts.items()}
+    def batch(self, samples, count=None):
+        """The struct's members by name, and the arrays that `split` needs, of the first `count` samples."""
+        joined = samples_of(self.interface, samples).take(np.arange(len(samples))[:count])
+        counts = {name: joined.rows(name) for name in self.interface.sets} | {"batch": joined.size}
+        arrays = arrays_of(self.interface, joined)
+        members = {"samples": joined.size} | {f"{name}_count": int(n) for name, n in counts.items()}
         members |= {name.replace(".", "_") if "." in name else f"in_{name}": x for name, x in arrays.items()}
         for name, port in self.interface.outputs.items():
             members[f"out_{name}"] = np.full((counts[port.per or "batch"], port.size), np.nan)

@@ -89,7 +89,7 @@ def test_a_checkpoint_is_built_with_its_scalers_and_chosen_outputs(tmp_path, cap
 def test_two_models_link_into_a_cpp_program_and_need_only_libm(tmp_path):
     sources = {"int": LABELLED, "class": "model M over O(2) { input x: V  output y: Scalar = exp(norm(x)) }"}
     for name, text in sources.items():
-        write(tmp_path, pipeline.c_library(emlpc.compile_source(text).network.graph, name=name).files)
+        write(tmp_path, pipeline.package(emlpc.compile_source(text).network.graph, "c", name=name).files)
         run(any_compiler(), *STRICT, "-fno-stack-protector", "-c", f"{name}.c", cwd=tmp_path)
         symbols = [
             line.split()[-2:] for line in run(tool("nm"), tmp_path / f"{name}.o").decode().splitlines()

@@ -6,7 +6,7 @@ import pytest
 
 import emlpc
 from emlpc.ir.sets import Listed
-from emlpc.samples.batches import split
+from emlpc.samples.joining import split
 from emlpc.symmetries import as_given, random_sample, with_sorted_edges
 from emlpc.verify import perturbed
 from tests.compiler.harness import relative
@@ -78,7 +78,7 @@ def test_batches_with_many_edges_and_with_none_agree_with_jax(everything):
     assert [program.batch(part)[0]["Bond_count"] > 0 for part in (samples[:1], samples)] == [False, True]
     for part in slice(0, 1), slice(0, 2), slice(2, 3), slice(None):
         assert worst_error(program, samples[part], wanted[part]) < 2e-5
-    assert program.apply(program.batch([])[0])[0] == "OK"
+    assert program.apply(program.batch(samples, 0)[0])[0] == "OK"
 
 
 def test_one_sample_needs_no_array_of_samples(everything):

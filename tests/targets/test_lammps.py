@@ -235,7 +235,7 @@ def deep(tmp_path_factory):
     scalers["energy"] = Scaler(np.zeros(1), np.array([energy]), offsets)
     model = with_network(potential(DEEP, DEEP_TOTAL), scalers=scalers)
     params = perturbed(model, np.random.default_rng(0), np.float32)
-    built = pipeline.c_library(model.network.graph, "lammps", scalers, params, dtype="float64")
+    built = pipeline.package(model.network.graph, "lammps", scalers, params, dtype="float64")
     write(folder / "built", built.files)
     return model, params, Lammps(folder)
 

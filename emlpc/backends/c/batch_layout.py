@@ -2,12 +2,11 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from emlpc.backends.c.descriptions import about_port, about_set, real_type
 from emlpc.backends.c.names import Scope, comment
 from emlpc.ir import sets
-from emlpc.ir.sizes import BATCH, Symbol
+from emlpc.ir.signature import Role, Signature
+from emlpc.ir.sizes import BATCH, Symbol, per_row
 from emlpc.samples.interface import Interface
 from emlpc.samples.ports import Port
 
@@ -20,6 +19,12 @@ _STATUSES = {
     "ACROSS_SAMPLES": "An edge joins two samples.",
     "BAD_LABEL": "An input holds an index that is no label's.",
     "EMPTY_SET": "A sample has no elements in a set whose mean position the model needs.",
+}
+_ABOUT = {
+    Role.SAMPLE: "Each one's sample, ascending. NULL will do for one sample.",
+    Role.SOURCE: "Indices into all the batch's {}.",
+    Role.TARGET: "Indices into all the batch's {}, ascending.",
+    Role.SHIFT: "Whole numbers: the edge comes from the source's position + shift @ cell.",
 }
 
 
@@ -39,9 +44,9 @@ class Member(NamedTuple):
 class BatchLayout:
     """`counts` has the struct's member for each set, and `arrays` for each argument and result."""
 
-    def __init__(self, interface: Interface, name: str, dtype: np.dtype) -> None:
+    def __init__(self, interface: Interface, name: str, dtype: str) -> None:
         self.interface, self.name, self.prefix = interface, name, name.upper()
-        self._scope, self._real = Scope(), real_type(dtype)
+        self.signature, self._scope, self._real = Signature(interface), Scope(), real_type(dtype)
         self.counts = {BATCH: self._scope.new("samples")}
         self.arrays: dict[str, Member] = {}
         self._lines = ["  size_t samples;"]
@@ -56,19 +61,11 @@ class BatchLayout:
         rows = Symbol(key)
         self.counts[rows] = self._scope.new(f"{key}_count")
         self._lines += ["", comment(about_set(key, one), "  "), f"  size_t {self.counts[rows]};"]
-
-        def add(part: str, kind: str, width: int, about: str) -> None:
-            self._add(f"{key}.{part}", Member(self._scope.new(f"{key}_{part}"), rows, width), kind, about)
-
-        if not isinstance(one, sets.Edges):
-            add("sample", "const int32_t", 1, "Each one's sample, ascending. NULL will do for one sample.")
-            return
-        add("source", "const int32_t", 1, f"Indices into all the batch's {one.source}.")
-        add("target", "const int32_t", 1, f"Indices into all the batch's {one.target}, ascending.")
-        if isinstance(one, sets.Neighbours) and one.cell:
-            vectors = self.interface.inputs[one.cell].size // self.interface.inputs[one.position].size
-            about = "Whole numbers: the edge comes from the source's position + shift @ cell."
-            add("shift", f"const {self._real}", vectors, about)
+        for x in self.signature.given.values():
+            if x.role in _ABOUT and x.owner == key:
+                member = Member(self._scope.new(x.key), rows, per_row(x.shape))
+                kind = f"const {self._real if x.into is None else 'int32_t'}"
+                self._add(x.key, member, kind, _ABOUT[x.role].format(x.into))
 
     def _add_port(self, key: str, port: Port, is_input: bool) -> None:
         rows = Symbol(port.per) if port.per else BATCH
@@ -100,47 +97,34 @@ class BatchLayout:
     def array(self, key: str) -> str:
         return f"batch->{self.arrays[key].name}"
 
-    def count(self, rows: Symbol) -> str:
-        return f"counts[{list(self.counts).index(rows)}]"
+    def count(self, rows: str) -> str:
+        return f"counts[{list(self.counts).index(Symbol(rows))}]"
 
     def refusal(self, condition: str, status: str) -> str:
         return f"if ({condition}) return {self.prefix}_{status};"
 
     def checks(self) -> list[str]:
         """Statements that return a status, unless every array is there and every index is good."""
-        samples = self.count(BATCH)
-        lines = []
+        samples, given, lines = self.count(BATCH), self.signature.given, []
         for key, member in self.arrays.items():
-            needed = f"{self.count(member.rows)} > 0" + f" && {samples} != 1" * key.endswith(".sample")
+            is_optional = key in given and given[key].role is Role.SAMPLE
+            needed = f"{self.count(member.rows)} > 0" + f" && {samples} != 1" * is_optional
             lines.append(self.refusal(f"!{self.array(key)} && {needed}", "MISSING"))
+        for key, x in given.items():
+            array, count = self.array(key), f"{self.count(x.rows)} * {per_row(x.shape)}"
+            if x.into is not None:
+                limit = self.count(x.into) if isinstance(x.into, Symbol) else x.into
+                status = "BAD_LABEL" if x.role is Role.INPUT else "BAD_INDEX"
+                lines.append(self.refusal(f"{array} && !are_within({array}, {count}, {limit}, 0)", status))
+            if x in self.signature.parents.values():
+                lines.append(self.refusal(f"{array} && !is_sorted({array}, {count})", "UNSORTED"))
         for name, one in self.interface.sets.items():
-            lines += self._edge_checks(name, one) if isinstance(one, sets.Edges) else self._set_checks(name)
-        for name, port in self.interface.inputs.items():
-            if port.labels:
-                count = f"{self.count(self.arrays[name].rows)} * {port.size}"
-                within = f"are_within({self.array(name)}, {count}, {len(port.labels)}, 0)"
-                lines.append(self.refusal(f"!{within}", "BAD_LABEL"))
+            if isinstance(one, sets.Edges):
+                ends = {Role.SOURCE: one.source, Role.TARGET: one.target}
+                keys = (key for end, there in ends.items() for key in (end.of(name), Role.SAMPLE.of(there)))
+                stay = f"stay_in_samples({', '.join(map(self.array, keys))}, {self.count(name)})"
+                lines.append(self.refusal(f"!{stay}", "ACROSS_SAMPLES"))
+            elif name in self.interface.nonempty:
+                found = f"samples_with_elements({self.array(Role.SAMPLE.of(name))}, {self.count(name)})"
+                lines.append(self.refusal(f"{found} < {samples}", "EMPTY_SET"))
         return lines
-
-    def _set_checks(self, name: str) -> list[str]:
-        owners, count, samples = self.array(f"{name}.sample"), self.count(Symbol(name)), self.count(BATCH)
-        lines = [
-            self.refusal(f"{owners} && !are_within({owners}, {count}, {samples}, 0)", "BAD_INDEX"),
-            self.refusal(f"{owners} && !is_sorted({owners}, {count})", "UNSORTED"),
-        ]
-        if name in self.interface.nonempty:
-            lines.append(self.refusal(f"samples_with_elements({owners}, {count}) < {samples}", "EMPTY_SET"))
-        return lines
-
-    def _edge_checks(self, name: str, edges: sets.Edges) -> list[str]:
-        count, lines, ends = self.count(Symbol(name)), [], []
-        for end, elements in ("source", edges.source), ("target", edges.target):
-            indices = self.array(f"{name}.{end}")
-            within = f"are_within({indices}, {count}, {self.count(Symbol(elements))}, 0)"
-            lines.append(self.refusal(f"!{within}", "BAD_INDEX"))
-            ends += [indices, self.array(f"{elements}.sample")]
-        return [
-            *lines,
-            self.refusal(f"!is_sorted({self.array(f'{name}.target')}, {count})", "UNSORTED"),
-            self.refusal(f"!stay_in_samples({', '.join(ends)}, {count})", "ACROSS_SAMPLES"),
-        ]

@@ -1,15 +1,13 @@
 """What a header's comments say of a model's inputs, outputs and sets."""
 
-import numpy as np
-
 from emlpc.ir import sets
 from emlpc.samples.ports import Port
 
 _MOST_LISTED = 128
 
 
-def real_type(dtype: np.dtype) -> str:
-    return "float" if dtype.itemsize == 4 else "double"
+def real_type(dtype: str) -> str:
+    return "float" if dtype == "float32" else "double"
 
 
 def about_port(name: str, port: Port, is_input: bool) -> str:

@@ -3,26 +3,23 @@
 from collections.abc import Mapping
 from itertools import accumulate
 
-import numpy as np
-
-from emlpc.algebra.matrices import Array
 from emlpc.backends.c.descriptions import about_port, real_type
-from emlpc.backends.c.forms import ALIGNMENT, Forms, prepared
+from emlpc.backends.c.forms import ALIGNMENT, Forms
 from emlpc.backends.c.kernels import indented
-from emlpc.backends.c.lowering import native_program
-from emlpc.backends.c.names import Scope, comment
+from emlpc.backends.c.lowering import FEW_ROWS, NATIVE, ONE_ROW
+from emlpc.backends.c.names import Scope, comment, library_name
 from emlpc.backends.interface import interface_of
-from emlpc.ir import build
+from emlpc.backends.target import Build
 from emlpc.ir import tensors as t
-from emlpc.ir.blocks import BlockGraph, Scaler
+from emlpc.ir.build import concat, part
 from emlpc.ir.program import Program
+from emlpc.ir.rewriting import transformed
 from emlpc.ir.sizes import BATCH, known
 from emlpc.ir.tensors import DType, Tensor
-from emlpc.loops.simplify import Results, transformed
+from emlpc.loops.plan.simplify import Results
 from emlpc.samples.ports import Port
 
 _X, _Y = "flat:x", "flat:y"  # no input has such a name
-_FEW_ROWS = 6  # up to so many are taken one by one
 _MOST_ROWS = 256  # at a time, so that the workspace stays small
 _PADDED_ROWS = 16  # `padded_rows` of one row
 
@@ -30,24 +27,16 @@ _PADDED_ROWS = 16  # `padded_rows` of one row
 class FlatEntries:
     """The form `single` takes one row. The form `many`, if it differs, takes tiles of rows."""
 
-    def __init__(
-        self,
-        graph: BlockGraph,
-        scalers: Mapping[str, Scaler] | None,
-        weights: Mapping[str, Array],
-        name: str,
-        dtype: np.dtype,
-    ) -> None:
-        self.name, self.interface = name, interface_of(graph)
+    def __init__(self, build: Build) -> None:
+        self.name, self.interface = library_name(build.name), interface_of(build.graph)
         inputs = self.interface.inputs
         self.starts = _starts(inputs)
         self.width = sum(port.size for port in inputs.values())
         self.outputs = sum(port.size for port in self.interface.outputs.values())
         self.labels = {name: port for name, port in inputs.items() if port.labels}
-        self.forms = Forms(dtype, {}, [_X, _Y, *self.labels], [BATCH])
-        for form, one_row in ("single", True), ("many", False):
-            program = native_program(graph, scalers, False, one_row=one_row)
-            self.forms.add(form, prepared(self._flat_results(program), weights), one_row)
+        self.forms = Forms(build, {}, [_X, _Y, *self.labels], [BATCH])
+        self.forms.add("single", self._flat_results(build.program(ONE_ROW)), one_row=True)
+        self.forms.add("many", self._flat_results(build.program(NATIVE)))
 
     def _flat_results(self, program: Program) -> Results:
         x = Tensor(t.Argument(_X), (), (BATCH, self.width))
@@ -56,9 +45,9 @@ class FlatEntries:
             if not isinstance(y.op, t.Argument) or y.dtype is DType.INDEX:
                 return y
             start = self.starts[y.op.name]
-            return build.part(x, 1, start, start + known(y.shape[1]))
+            return part(x, 1, start, start + known(y.shape[1]))
 
-        return {_Y: build.concat(list(transformed(program.outputs, from_x).values()), 1)}
+        return {_Y: concat(list(transformed(program.outputs, from_x).values()), 1)}
 
     @property
     def one_row_bytes(self) -> int:
@@ -69,7 +58,7 @@ class FlatEntries:
         return ALIGNMENT + labels + numbers * self.forms.dtype.itemsize
 
     def declarations(self) -> str:
-        prefix, real, scope = self.name.upper(), real_type(self.forms.dtype), Scope()
+        prefix, real, scope = self.name.upper(), real_type(self.forms.dtype.name), Scope()
         parts = [
             comment("The numbers in one row of x, and of y.")
             + f"\n#define {prefix}_INPUT_SIZE {self.width}\n#define {prefix}_OUTPUT_SIZE {self.outputs}"
@@ -113,7 +102,7 @@ class FlatEntries:
             [
                 "/* How many of the rows that are left to take next. */",
                 "static ptrdiff_t next_rows(size_t rows) {",
-                f"if (!FAST_FORMS || rows <= {_FEW_ROWS}) return 1;",
+                f"if (!FAST_FORMS || rows <= {FEW_ROWS}) return 1;",
                 f"return rows < {_MOST_ROWS} ? (ptrdiff_t)rows : {_MOST_ROWS};",
                 "}",
                 "",

@@ -10,46 +10,37 @@ Every form but the first is only there for speed, and is compiled only if `FAST_
 
 import textwrap
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from emlpc.algebra.matrices import Array
 from emlpc.backends.c.kernels import Kernels, indented
+from emlpc.backends.c.knots import entry_points
 from emlpc.backends.c.loops import literal
 from emlpc.backends.c.lowering import folded
-from emlpc.backends.c.program import Listing, listing
+from emlpc.backends.c.program import Listing
+from emlpc.backends.target import Build
 from emlpc.diagnostics import Code, Fault
 from emlpc.ir.sizes import Symbol
-from emlpc.loops.buffers import Buffer
-from emlpc.loops.planner import planned
-from emlpc.loops.simplify import Results, simplified
-from emlpc.loops.stages import Homes
-from emlpc.loops.steps import Plan
+from emlpc.loops.cpu.buffers import Buffer
+from emlpc.loops.cpu.scheduler import scheduled
+from emlpc.loops.plan.simplify import Results, simplified
+from emlpc.loops.plan.stages import TargetSets
 
 ALIGNMENT = 64  # bytes; each part of the workspace starts at a multiple of it
-
-
-class Prepared(NamedTuple):
-    """Results whose work on the weights alone is done, and the arrays that this work gave."""
-
-    results: Results
-    fixed: Mapping[str, Array]
-
-
-def prepared(results: Results, weights: Mapping[str, Array]) -> Prepared:
-    without_weights = folded(simplified(results, noisy=False))
-    return Prepared(without_weights.results, without_weights.values(weights))
 
 
 class Forms:
     """`given` and `counts` name the entries of the two C arrays."""
 
-    def __init__(self, dtype: np.dtype, homes: Homes, given: Sequence[str], counts: Sequence[Symbol]) -> None:
-        self.dtype, self.homes, self.given, self.counts = dtype, homes, list(given), list(counts)
+    def __init__(
+        self, build: Build, targets: TargetSets, given: Sequence[str], counts: Sequence[Symbol]
+    ) -> None:
+        self.dtype, self.given, self.counts = np.dtype(build.dtype), list(given), list(counts)
+        self._weights, self._targets = build.weights, targets
         self.listings: list[Listing] = []
         self.constant_bytes = 0  # of the first form
-        self._kernels = Kernels(dtype.itemsize)
+        self._kernels = Kernels(self.dtype.itemsize)
         self._constants: dict[tuple[bool, bytes], str] = {}
         self._texts: list[str] = []
 
@@ -58,16 +49,15 @@ class Forms:
         first, *others = self._texts
         return "\n".join([first, *(f"#if FAST_FORMS\n{text}#endif\n" for text in others)])
 
-    def add(self, name: str, program: Prepared, one_row: bool = False) -> Plan:
-        plan = planned(program.results, self.homes, one_row)
+    def add(self, name: str, results: Results, one_row: bool = False) -> None:
+        results, fixed = folded(simplified(results, noisy=False), self._weights)
         known_kernels = len(self._kernels.numbers)
-        walks = listing(plan, name, self._kernels, "SOMETIMES ")
+        walks = entry_points(scheduled(results, self._targets, one_row), name, self._kernels, "SOMETIMES ")
         constants: list[str] = []
-        arrays = [self._address(buffer, program.fixed, constants) for buffer in walks.arrays]
+        arrays = [self._address(buffer, fixed, constants) for buffer in walks.arrays]
         kernels = self._kernels.definitions()[known_kernels:]
         self._texts.append("\n".join([*constants, *kernels, walks.text, self._entries(name, walks, arrays)]))
         self.listings.append(walks)
-        return plan
 
     def _address(self, buffer: Buffer, fixed: Mapping[str, Array], definitions: list[str]) -> str:
         """`definitions` gains the array, if it is a new constant."""

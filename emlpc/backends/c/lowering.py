@@ -1,82 +1,75 @@
 """From a block graph to the tensors that native code computes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 from emlpc.algebra.matrices import Array
 from emlpc.ir import tensors as t
-from emlpc.ir.blocks import BlockGraph, Scaler
+from emlpc.ir.blocks import BlockGraph
+from emlpc.ir.graphs import in_order
 from emlpc.ir.interpreter import Interpreter
 from emlpc.ir.program import Program
-from emlpc.ir.sets import Edges, Plain
-from emlpc.ir.sizes import Symbol
+from emlpc.ir.rewriting import transformed
+from emlpc.ir.scalers import Scaler
+from emlpc.ir.signature import Role, Signature
+from emlpc.ir.sizes import BATCH, Symbol
 from emlpc.ir.tensors import DType, Tensor
-from emlpc.ir.typed import in_order
-from emlpc.loops.shapes import rows_of
-from emlpc.loops.simplify import Results, transformed
-from emlpc.loops.stages import Homes
-from emlpc.lower.costs import Costs
-from emlpc.lower.program import lower
+from emlpc.loops.plan.shapes import rows_of
+from emlpc.loops.plan.simplify import Results
+from emlpc.loops.plan.stages import TargetSets
+from emlpc.lower.costs import Costs, Layout
+from emlpc.lower.pair_attention import attention_by_pairs
+from emlpc.lower.program import Lowering, lower
+from emlpc.lower.regroup import fold_products
+from emlpc.lower.tables import KNOTS, Tables, tabulated_blocks
 
+FEW_ROWS = 6  # a model without sets takes up to so many one by one
 _MANY_SITES = 32
 
 
-def native_program(
-    graph: BlockGraph,
-    scalers: Mapping[str, Scaler] | None,
-    tables: bool,
-    quick_tables: bool = False,
-    one_row: bool = False,
-) -> Program:
-    """With `tables`, it has the argument `KNOTS` if any part is worth a table.
-
-    For `one_row`, reading the weights costs most, so they are seldom multiplied out into kernels.
-    Channels are stored last, unless the model has an axis of many sites, which vectors can run along.
-    """
+def _layout(graph: BlockGraph, costs: Costs) -> Layout:
+    """Channels are stored last, unless the model has an axis of many sites, which vectors can run along."""
     has_many_sites = any(size >= _MANY_SITES for block in graph.blocks for size in block.shape.sites)
-    costs = Costs(
-        element=6.0,  # a tile's numbers are in cache,
-        operation=2e4,  # and a kernel is a plain call
-        gather=60.0,
-        many_sites=_MANY_SITES,
-        batch_last=has_many_sites,
-        expand_couplings=False,
-        tables=tables,
-        quick_tables=quick_tables,
-        attend_by_pairs=True,
-    )
-    if one_row:
-        costs = replace(costs, batch=1, operation=500.0, fixed_weights=True)
-    return lower(graph, scalers, costs)
+    return (Layout.batch_last if has_many_sites else Layout.batch_first)(graph, costs)
 
 
-def homes_of(graph: BlockGraph) -> Homes:
-    """The targets of each set of edges, and of the pairs that attention over a plain set takes."""
-    edges = {name: one.target for name, one in graph.sets.items() if isinstance(one, Edges)}
-    pairs = {f"{name}.pair": name for name, one in graph.sets.items() if isinstance(one, Plain)}
-    return {Symbol(name): Symbol(target) for name, target in (edges | pairs).items()}
+# A tile's numbers are in cache, and a kernel is a plain call.
+NATIVE = Lowering(
+    Costs(element=6.0, operation=2e4, gather=60.0, many_sites=_MANY_SITES),
+    layout=_layout,
+    rules=(attention_by_pairs,),
+    tensor_passes=(fold_products,),
+)
+# For one row, reading the weights costs most, so they are seldom multiplied out into kernels.
+ONE_ROW = replace(NATIVE, costs=replace(NATIVE.costs, batch=1, operation=500.0, weight_work=0.0))
 
 
-def weight_name(name: str) -> str:
-    """Of a weight, among a call's arrays."""
-    return f"weight:{name}"
+def tabulated_program(
+    graph: BlockGraph, scalers: Mapping[str, Scaler] | None, training: bool = False
+) -> Program | None:
+    """The program with tables, if any part gets one. It is for float32, as no table is good to float64."""
+    if not tabulated_blocks(graph):
+        return None
+    rules = *NATIVE.rules, partial(Tables, training=training)
+    program = lower(graph, scalers, replace(NATIVE, rules=rules))
+    return program if any(s.tensor.op == t.Argument(KNOTS) for s in program.statements) else None
 
 
-@dataclass(frozen=True)
-class Folded:
-    """Results whose work on the weights alone has been taken out. Each of its `parts` is now one weight."""
+def target_sets(signature: Signature) -> TargetSets:
+    """The set that holds the targets of each set of edges, and of attention's pairs."""
+    return {rows: Symbol(index.into) for rows, index in signature.parents.items() if index.into != BATCH}
+
+
+class Folded(NamedTuple):
+    """Results whose work on the weights alone is done, and the arrays that this work gave, in float64."""
 
     results: Results
-    parts: Mapping[str, Tensor]
-
-    def values(self, weights: Mapping[str, Array]) -> dict[str, Array]:
-        """In float64, under the names that a call knows them by."""
-        machine = Interpreter(weights, {})
-        machine.run(in_order(self.parts.values()))
-        return {weight_name(name): machine.values[y] for name, y in self.parts.items()}
+    fixed: Mapping[str, Array]
 
 
-def folded(results: Results) -> Folded:
+def folded(results: Results, weights: Mapping[str, Array]) -> Folded:
     fixed: set[Tensor] = set()
     parts: dict[Tensor, Tensor] = {}
 
@@ -92,4 +85,9 @@ def folded(results: Results) -> Folded:
         return Tensor(y.op, tuple(map(as_weight, y.inputs)), y.shape, y.dtype)
 
     results = {name: as_weight(y) for name, y in transformed(results, rule).items()}
-    return Folded(results, {str(number): x for number, x in enumerate(parts)})
+    machine = Interpreter(weights, {})
+    machine.run(in_order(parts))
+    return Folded(results, {Role.WEIGHT.of(number): machine.values[x] for number, x in enumerate(parts)})
+
+
+weight_name = Role.WEIGHT.of

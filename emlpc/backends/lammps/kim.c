@@ -31,13 +31,13 @@ static void add_forces(const struct work *work, const struct edges *list, const 
   for (size_t edge = 0; edge < list->count; edge++) {
     const size_t source = (size_t)work->particle_of[list->sources[edge]];
     const size_t target = (size_t)work->particle_of[list->targets[edge]];
-    const real *const offset = list->offsets + 3 * edge, *const slope = list->slopes + 3 * edge;
+    const real *const offset = list->offsets + 3 * edge, *const gradient = list->gradients + 3 * edge;
     for (int i = 0; out->forces && i < 3; i++) {
-      out->forces[3 * source + i] -= slope[i] * force_unit;
-      out->forces[3 * target + i] += slope[i] * force_unit;
+      out->forces[3 * source + i] -= gradient[i] * force_unit;
+      out->forces[3 * target + i] += gradient[i] * force_unit;
     }
     for (int k = 0; (out->virial || out->atom_virials) && k < 6; k++) {
-      const double both = (double)offset[ROW[k]] * slope[COLUMN[k]] + (double)offset[COLUMN[k]] * slope[ROW[k]];
+      const double both = (double)offset[ROW[k]] * gradient[COLUMN[k]] + (double)offset[COLUMN[k]] * gradient[ROW[k]];
       const double virial = both / 2 * model->electron_volt;
       if (out->virial) out->virial[k] += virial;
       if (out->atom_virials) out->atom_virials[6 * source + k] += virial / 2;

@@ -9,7 +9,7 @@
 struct edges {
   size_t count, room;
   int32_t *sources, *targets;
-  real *offsets, *slopes; /* the slopes stay 0 if the model does not read this list's offsets */
+  real *offsets, *gradients; /* the gradients stay 0 if the model does not read this list's offsets */
 };
 
 /* The memory of a step, which is kept for the next one. */
@@ -59,9 +59,9 @@ static int make_room_for_edges(struct edges *list, size_t count) {
   list->sources = resized(list->sources, room * sizeof(int32_t), &failed);
   list->targets = resized(list->targets, room * sizeof(int32_t), &failed);
   list->offsets = resized(list->offsets, 3 * room * sizeof(real), &failed);
-  list->slopes = resized(list->slopes, 3 * room * sizeof(real), &failed);
+  list->gradients = resized(list->gradients, 3 * room * sizeof(real), &failed);
   if (failed) return 0;
-  memset(list->slopes + 3 * list->room, 0, 3 * (room - list->room) * sizeof(real));
+  memset(list->gradients + 3 * list->room, 0, 3 * (room - list->room) * sizeof(real));
   list->room = room;
   return 1;
 }
@@ -77,7 +77,7 @@ static int make_workspace(struct work *work, size_t bytes) {
 static void free_work(struct work *work) {
   for (int n = 0; n < LISTS; n++) {
     const struct edges *const list = &work->lists[n];
-    free(list->sources), free(list->targets), free(list->offsets), free(list->slopes);
+    free(list->sources), free(list->targets), free(list->offsets), free(list->gradients);
   }
   free(work->atom_of), free(work->particle_of), free(work->labels), free(work->numbers);
   free(work->energies), free(work->workspace);

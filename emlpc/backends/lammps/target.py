@@ -1,14 +1,164 @@
-"""The LAMMPS target."""
+"""The LAMMPS target's files: the rewritten model as C, the KIM model that calls it, and a Makefile."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import reduce
+from importlib.resources import files
 
+import numpy as np
+
+from emlpc.algebra.matrices import Array
 from emlpc.backends.c import target as c
-from emlpc.backends.lammps.potential import library
+from emlpc.backends.c.batch_entries import BatchEntries
+from emlpc.backends.c.batch_layout import output_name
+from emlpc.backends.c.descriptions import real_type
+from emlpc.backends.c.kernels import indented
+from emlpc.backends.c.names import comment
+from emlpc.backends.interface import interface_of
+from emlpc.backends.lammps.locality import LocalEnergy, refuse
+from emlpc.backends.lammps.shells import ENERGIES, Shells
+from emlpc.backends.lammps.species import atom_energies, species_codes
 from emlpc.backends.target import Build, Package
+from emlpc.ir import tensors as t
+from emlpc.ir.blocks import BlockGraph
+from emlpc.ir.build import add, filled
+from emlpc.ir.graphs import in_order
+from emlpc.ir.interpreter import Interpreter
+from emlpc.ir.program import Program
+from emlpc.ir.scalers import Scaler
+from emlpc.ir.sets import Listed, Plain
+from emlpc.ir.signature import Role
+from emlpc.ir.sizes import Symbol
+from emlpc.ir.tensors import Tensor
+from emlpc.lower.program import Lowering
+from emlpc.lower.reverse import gradients
+from emlpc.samples.joining import arrays_of, samples_of
+from emlpc.samples.records import same_key
+
+_PROBE_ATOMS = 6
 
 
 def emit(build: Build) -> Package:
-    return Package(library(build.graph, build.scalers, build.trained, build.name, build.dtype).files)
+    """LAMMPS finds a model by its folder, so no file holds the build's name."""
+    output = _output(build.graph, "energy") or refuse("it has no output called `energy`")
+    energy = LocalEnergy(build.graph, output)
+    codes, offsets = species_codes(energy), atom_energies(energy, build.scalers.get(output))
+    shells = Shells(energy, output)
+    if forces := _output(build.graph, "forces"):
+        _require_gradient(build, energy, output, forces, shells.lists[0].cutoff)
+    entries = _entries(build, shells, build.scalers.get(energy.position), build.scalers.get(output))
+    model = [
+        comment(f"A KIM portable model. {c.about(build)}") + "\n",
+        _constants(shells, codes, offsets, build.dtype),
+        _resource("shells.c"),
+        _batch_of(shells, entries),
+        _resource("kim.c"),
+    ]
+    others = {"kim_model.c": "\n".join(model).encode("ascii"), "Makefile": _resource("Makefile.in").encode()}
+    return Package(c.file_pair(entries, c.about(build)) | others)
+
+
+def _resource(name: str) -> str:
+    return (files("emlpc.backends.lammps") / name).read_text("utf-8")
+
+
+def _output(graph: BlockGraph, key: str) -> str | None:
+    """The output that ASE would take for this property."""
+    return (
+        key if key in graph.outputs else next((name for name in graph.outputs if same_key(key, name)), None)
+    )
+
+
+def _gradients(y: Tensor, rows: Mapping[str, str]) -> list[Tensor]:
+    """The gradients of the sum of y, in one backward pass, by inputs of vectors with these rows."""
+    arguments = [x for x in in_order([y]) if isinstance(x.op, t.Argument) and x.op.name in rows]
+    found = list(zip(arguments, gradients(y, arguments), strict=True))
+    terms = {name: [gradient for x, gradient in found if x.op == t.Argument(name)] for name in rows}
+    return [reduce(add, terms[name] or [filled(0.0, (Symbol(per), 3))]) for name, per in rows.items()]
+
+
+def _require_gradient(build: Build, energy: LocalEnergy, output: str, forces: str, cutoff: float) -> None:
+    """LAMMPS gets the energy's gradient. The model's own forces must be that, on a small random cluster."""
+    interface, rng = interface_of(build.graph), np.random.default_rng(0)
+    counts = {name: _PROBE_ATOMS * isinstance(one, Plain) for name, one in interface.sets.items()}
+    sample = {name: np.zeros((0, 2), int) for name, one in interface.sets.items() if isinstance(one, Listed)}
+    sample |= {f"{name}_count": np.array(count) for name, count in counts.items() if count}
+    for name, port in interface.inputs.items():
+        shape = (counts[port.per], port.size) if port.per else (port.size,)
+        labels = [x for x in port.labels or () if x not in build.graph.inputs[name].untrained]
+        sample[name] = rng.choice(np.array(labels, object), shape) if labels else np.zeros(shape)
+    sample[energy.position] = rng.uniform(0, cutoff, (_PROBE_ATOMS, 3))
+
+    outputs = build.program(Lowering()).outputs
+    pair = outputs[forces], *_gradients(outputs[output], {energy.position: energy.atoms})
+    machine = Interpreter(build.weights, arrays_of(interface, samples_of(interface, [sample])))
+    machine.run(in_order(pair))
+    own, gradient = (machine.values[y] for y in pair)
+    if own.shape != gradient.shape or np.linalg.norm(own + gradient) > 1e-6 * np.linalg.norm(gradient):
+        hint = f"to use the gradient in their place, build with `--outputs {output}`"
+        refuse(f"`{forces}` is not `-grad({output}, {energy.position})`", hint)
+
+
+def _entries(build: Build, shells: Shells, length: Scaler | None, energy: Scaler | None) -> BatchEntries:
+    """Beside the energies, the C target gives their sum's gradient by each input of offsets."""
+    interface = interface_of(shells.graph)
+    offsets = {name: port for name, port in interface.inputs.items() if not port.labels}
+    scalers = dict.fromkeys(offsets, Scaler(np.zeros(1), length.scale)) if length else {}
+    scalers |= {ENERGIES: Scaler(np.zeros(1), energy.scale)} if energy else {}
+
+    def results(program: Program) -> dict[str, Tensor]:
+        y, rows = program.outputs[ENERGIES], {name: str(port.per) for name, port in offsets.items()}
+        return {ENERGIES: y, **dict(zip(offsets, _gradients(y, rows), strict=True))}
+
+    own = replace(build, graph=shells.graph, scalers=scalers, trained=build.weights, name="potential")
+    return BatchEntries(own, results, interface._replace(outputs={**interface.outputs, **offsets}))
+
+
+def _constants(shells: Shells, codes: Mapping[str, int], offsets: Array, dtype: str) -> str:
+    return indented(
+        [
+            '#include "potential.h"',
+            "",
+            f"typedef {real_type(dtype)} real;",
+            f"enum {{ SHELLS = {shells.count}, LISTS = {len(shells.lists)}, SPECIES = {len(codes)} }};",
+            "",
+            "/* Lengths are in Angstrom, and energies in eV. */",
+            f"static const double REACH = {shells.reach!r};",
+            "static const struct { int shell; double cutoff; } LIST[LISTS] = {",
+            *(f"{{{shell}, {cutoff!r}}}," for shell, cutoff in shells.lists),
+            "};",
+            "static const struct { const char *name; int label; } SPECIES_LABEL[SPECIES] = {",
+            *(f'{{"{name}", {code}}},' for name, code in codes.items()),
+            "};",
+            f"static const double LABEL_ENERGY[] = {{{', '.join(map(repr, offsets.tolist()))}}};",
+        ]
+    )
+
+
+def _batch_of(shells: Shells, entries: BatchEntries) -> str:
+    counts = {f"Atom{k}": f"work->shell_sizes[{k}]" for k in range(shells.count)}
+    arrays = dict.fromkeys(shells.species, "work->labels") | {output_name(ENERGIES): "work->energies"}
+    for name, shell in shells.narrowings.items():
+        counts[name] = counts[f"Atom{shell}"]
+        arrays |= dict.fromkeys([Role.SOURCE.of(name), Role.TARGET.of(name)], "work->numbers")
+    for n in range(len(shells.lists)):
+        counts[f"Edge{n}"], offsets = f"work->lists[{n}].count", f"offsets{n}"
+        parts = Role.SOURCE.of(f"Edge{n}"), Role.TARGET.of(f"Edge{n}"), offsets, output_name(offsets)
+        fields = (f"work->lists[{n}].{field}" for field in ("sources", "targets", "offsets", "gradients"))
+        arrays |= dict(zip(parts, fields, strict=True))
+    layout = entries.layout
+    return indented(
+        [
+            "static potential_batch batch_of(const struct work *work) {",
+            "const potential_batch batch = {",
+            ".samples = 1,",
+            *(f".{layout.counts[Symbol(name)]} = {value}," for name, value in counts.items()),
+            *(f".{member.name} = {arrays[key]}," for key, member in layout.arrays.items() if key in arrays),
+            "};",
+            "return batch;",
+            "}",
+        ]
+    )
 
 
 TARGET = replace(c.TARGET, emit=emit, made_by_user=("libkim-api-portable-model.so",))
