@@ -41,7 +41,8 @@ def random_sample(model: Model, rng: np.random.Generator, elements: int | None =
     for name, rep in model.inputs.items():
         port, scaler = graph.inputs[name], model.network.scalers.get(name)
         if port.labels:
-            value = rng.integers(len(port.labels), size=(*shapes[port.per], 1))
+            trained = np.flatnonzero([label not in port.untrained for label in port.labels])
+            value = trained[rng.integers(len(trained), size=(*shapes[port.per], 1))]
         else:
             value = rep.to_written(rng.normal(size=(*shapes[port.per], rep.size)))
             value = scaler.shift + scaler.scale * value if scaler else value
@@ -140,6 +141,6 @@ def with_sorted_edges(graph: BlockGraph, outputs: Sample) -> Sample:
 
 
 def as_given(graph: BlockGraph, sample: Sample) -> Sample:
-    """With labels in place of their indices, as `batch` takes them."""
+    """The sample with labels in place of their indices, as `batch` takes them."""
     labelled = {name: port.labels for name, port in graph.inputs.items() if port.labels}
     return sample | {name: np.array(labels)[sample[name]] for name, labels in labelled.items()}

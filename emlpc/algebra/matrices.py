@@ -132,7 +132,7 @@ def inverse(matrix: Matrix) -> Matrix:
 
 
 def exponential(matrix: Matrix) -> Matrix:
-    """By Taylor's series and squaring, block by block."""
+    """The matrix exponential, by Taylor's series and squaring, block by block."""
     squarings = max(0, int(np.frexp(abs(matrix).sum(axis=1).max())[1]))
     parts = []
     for rows, columns, stack in blocks(matrix / 2.0**squarings, True):

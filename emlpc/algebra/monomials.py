@@ -18,7 +18,7 @@ def _exponents(monomials: Array) -> list[Array]:
 
 
 def power_coordinates(monomials: Array) -> Array:
-    """In `Sym`'s orthonormal coordinates, a power of x holds each monomial times this: x₀², √2·x₀x₁, x₁²."""
+    """The factor on each monomial in `Sym`'s orthonormal coordinates of a power: x₀², √2·x₀x₁, x₁²."""
     factorials = np.cumprod([1.0, *range(1, monomials.shape[1] + 1)])
     orderings = np.full(len(monomials), factorials[-1])
     for exponents in _exponents(monomials):

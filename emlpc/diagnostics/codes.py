@@ -47,6 +47,7 @@ class Code(StrEnum):
     SETS = "E0320"
     POINT = "E0321"
     NOT_A_POTENTIAL = "E0322"
+    PERIODIC = "E0323"
 
     # Data, checkpoints and training
     DATA = "E0401"
@@ -64,7 +65,6 @@ class Code(StrEnum):
     SINGULAR = "W0006"
     HOMOGENEOUS = "W0007"
     NOT_FINITE_ROWS = "W0008"
-    PERIODIC = "W0009"
     CHANGED_PARAMETER = "W0010"
 
     @property

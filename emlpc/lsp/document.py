@@ -76,7 +76,7 @@ class Document:
 
     @property
     def errors(self) -> list[Diagnostic]:
-        """Those that are found without solving."""
+        """The errors that are found without solving."""
         return self._elaborated[1]
 
     @property
@@ -188,7 +188,7 @@ class Document:
         return found
 
     def formatting(self) -> list[types.TextEdit] | None:
-        """None for a file with a syntax error, which its diagnostics show."""
+        """The formatter's edits; None for a file with a syntax error, which its diagnostics show."""
         try:
             text = format_source(self.source)
         except CompileError:

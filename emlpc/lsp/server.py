@@ -72,7 +72,7 @@ class Server(LanguageServer):
 
 
 def serve(settings: Settings) -> None:
-    """On standard input and output, until the editor leaves."""
+    """Serve on standard input and output, until the editor leaves."""
     server = Server(settings)
     _follow_edits(server)
     _answer_requests(server)

@@ -22,7 +22,7 @@ Function = TypeVar("Function", bound=Callable[..., tuple[Array, ...]])
 
 
 def stored(function: Function) -> Function:
-    """For a pure function whose result is a tuple of arrays."""
+    """Keep on disk the slow results of a pure function that gives a tuple of arrays."""
 
     @wraps(function)
     def remembered(*arguments: Any) -> tuple[Array, ...]:

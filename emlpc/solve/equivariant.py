@@ -83,7 +83,7 @@ def forms(a: Summand, b: Summand) -> Array:
 
 @contextmanager
 def spans_only() -> Iterator[None]:
-    """For work that needs no weights, such as `check`: `all_couplings` may give any basis of each span."""
+    """Let `all_couplings` give any basis of each span, for work that needs no weights, such as `check`."""
     token = _any_basis.set(True)
     try:
         yield

@@ -105,7 +105,7 @@ def _solve_cluster(legs: tuple[Leg, ...], solver: Solver) -> Solution:
 
 
 def check_size(legs: tuple[Leg, ...]) -> None:
-    """For any solver that computes with vectors, and does not only count orbits."""
+    """Refuse a product that is too large for any solver that computes with its vectors."""
     size = prod(leg.size for leg in legs)
     itemsize = 16 if any(leg.is_complex for leg in legs) else 8
     Limit.DENSE_BYTES.check(WORKING * itemsize * size, f"solving on {size:,} coordinates")
@@ -160,7 +160,10 @@ def _suits_weights(legs: tuple[Leg, ...]) -> bool:
 
 
 def _null_space(legs: tuple[Leg, ...], solver: Solver, dtype: np.dtype) -> tuple[str, Space]:
-    """In unitarised coordinates. For `auto`, iterate for as long as an SVD would take, and no longer."""
+    """A solver's name and its null space, in unitarised coordinates.
+
+    For `auto`, iterate for as long as an SVD would take, and no longer.
+    """
     size, problem = prod(leg.size for leg in legs), None
     budget = inf if solver == "krylov" else 0.0
     if solver == "auto":
@@ -179,7 +182,10 @@ def _null_space(legs: tuple[Leg, ...], solver: Solver, dtype: np.dtype) -> tuple
 
 
 def _direct_cost(constraints: Constraints, problem: weights.Reduced | None) -> float:
-    """In products of CᴴC with a vector; 0 if that is too few for any iteration, and ∞ past the limits."""
+    """The cost of an SVD, in products of CᴴC with a vector.
+
+    It is 0 if that is too few for any iteration, and ∞ past the limits.
+    """
     if constraints.size <= svd.SMALL or not constraints.operators or (problem and not len(problem.tuples)):
         return 0.0
     if not problem and constraints.entries > max(SPARSE_ENTRIES, 8 * min(constraints.size, 2000) ** 2):

@@ -27,11 +27,11 @@ class Space(ABC):
 
     @abstractmethod
     def expand(self, coefficients: Array) -> Array:
-        """From (count, dimension) to (count, size)."""
+        """The vectors (count, size) that have these coefficients, (count, dimension)."""
 
     @abstractmethod
     def measure(self, vectors: Array) -> Array:
-        """From (count, size) to (count, dimension)."""
+        """The inner products (count, dimension) of these vectors, (count, size), with the basis."""
 
     def project(self, vectors: Array) -> Array:
         """The nearest vector of the space to each row."""
@@ -268,6 +268,9 @@ class Sum(Space):
 
 
 def scattered(size: int, blocks: Sequence[Array], dtype: np.dtype | type) -> Space:
-    """From each block's coordinates and then its orthonormal rows. No blocks at all give the zero space."""
+    """A space from each block's coordinates and then its orthonormal rows.
+
+    No blocks at all give the zero space.
+    """
     blocks = blocks or (np.zeros(0, int), np.zeros((0, 0), dtype))
     return Sum(size, [(1, Listed(rows)) for rows in blocks[1::2]], lambda: list(blocks[::2]))

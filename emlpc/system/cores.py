@@ -25,7 +25,7 @@ def _count_in(variable: str) -> int:
 
 @cache
 def cpu_quota(root: Path = Path("/")) -> float:
-    """In cores: the least quota of the process's cgroup and those above it, under cgroups 1 or 2."""
+    """The least quota, in cores, of the process's cgroup and those above it, under cgroups 1 or 2."""
     quotas = [inf]
     with suppress(OSError):
         for line in (root / "proc/self/cgroup").read_text("utf-8", "replace").splitlines():

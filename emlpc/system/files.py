@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from platformdirs import user_cache_path
-
 from emlpc.diagnostics.codes import Code
 from emlpc.diagnostics.records import Fault
 from emlpc.system.staging import keep_access, staging
@@ -34,16 +32,3 @@ def atomic_file(path: str | os.PathLike[str]) -> Iterator[Path]:
                 os.fsync(written.fileno())
             keep_access(target, staged.new)
             staged.new.replace(target)
-
-
-def cache_folder() -> Path:
-    """Where to keep what can be computed again. It may not exist, or be unwritable."""
-    return Path(os.environ.get("EMLPC_CACHE_DIR") or user_cache_path("emlpc", appauthor=False))
-
-
-def trim_cache(folder: Path, capacity: int) -> None:
-    """Keep that many bytes. The oldest files go first, and so what killed processes left half written."""
-    files = [(file.stat(), file) for file in folder.rglob("*") if file.is_file()]
-    for status, old in sorted(files, key=lambda entry: -entry[0].st_mtime):
-        if (capacity := capacity - status.st_size) < 0:
-            old.unlink()

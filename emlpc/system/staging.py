@@ -36,7 +36,10 @@ class Staging:
 
 @contextmanager
 def staging(target: Path, *, folder: bool = False) -> Iterator[Staging]:
-    """With `folder`, `new` starts as an empty folder. Abandoned outputs beside `target` are mended first."""
+    """Places to prepare `target`, once abandoned outputs beside it are mended.
+
+    With `folder`, `new` starts as an empty folder.
+    """
     target.parent.mkdir(parents=True, exist_ok=True)
     # Not `tempfile`: on Windows its folders are private, and files keep that access list when they move out.
     own = target.parent / f".emlpc-{os.urandom(8).hex()}"
@@ -108,7 +111,10 @@ def _displaced(staged: Path) -> list[Path]:
 
 
 def _put_back(staged: Path) -> None:
-    """If its place has been taken since, it stays where it is: it may hold files of the user's own."""
+    """Restore a folder that was moved aside.
+
+    If its place has been taken since, it stays where it is: it may hold files of the user's own.
+    """
     for old in _displaced(staged):
         target = staged.parent / old.name
         with suppress(OSError):
@@ -121,7 +127,7 @@ def _put_back(staged: Path) -> None:
 
 
 def _remove(staged: Path) -> None:
-    """Once its lock is closed, because Windows deletes no open file."""
+    """Delete a staging folder once its lock is closed, because Windows deletes no open file."""
     if not _displaced(staged):
         shutil.rmtree(staged / "old", ignore_errors=True)  # the slow part, while `new` still marks the folder
         shutil.rmtree(staged, ignore_errors=True)

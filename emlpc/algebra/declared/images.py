@@ -145,7 +145,7 @@ class _Function:
         return snapped(series / time, unit)
 
     def sensitivity(self, base: Leg) -> int:
-        """By how much it multiplies an error in the base matrix's entries."""
+        """The factor by which the image multiplies an error in the base matrix's entries."""
         nudge = 1e-6 * np.random.default_rng(0).choice([-1.0, 1.0], (base.size, base.size))
         return max(1, ceil(distance(self(np.eye(base.size) + nudge), identity(self.size)) / 1e-6))
 

@@ -110,7 +110,7 @@ def invariant_form(leg: Leg) -> Array:
 
 
 def trace_map(form: Array, degree: int) -> Matrix:
-    """From `Sym(degree)` to `Sym(degree - 2)`: two indices, contracted by the form."""
+    """The map from `Sym(degree)` to `Sym(degree - 2)`: two indices, contracted by the form."""
     *_, lower, upper = projections(len(form), degree, antisymmetric=False)
     contraction = kron(identity(lower.shape[1] // len(form)), form.reshape(1, -1))
     return contraction @ kron(lower.T, identity(len(form))) @ upper.T

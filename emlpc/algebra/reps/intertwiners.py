@@ -73,7 +73,7 @@ def _peaks(sizes: Array, labels: Array) -> Array:
 
 
 def _allowance(before: Leg, after: Leg, k: int) -> float:
-    """By how much a block whose largest entry is 1 may miss commuting with generator k."""
+    """The amount by which a block whose largest entry is 1 may miss commuting with generator k."""
     group, slack = before.group, max(before.slack(k), after.slack(k))
     if group.factors[group.owners[k]].is_exact:
         return MOST_SPREAD * slack

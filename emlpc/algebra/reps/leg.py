@@ -69,7 +69,7 @@ class Leg:
     def from_written(
         group: Group, name: str, size: int, images: Iterable[Matrix | None], rank: int = 1
     ) -> "Leg":
-        """From images in the written coordinates, whatever their units."""
+        """A leg from images in the written coordinates, whatever their units."""
         draft = Leg(group, name, size, tuple(images), rank)
         return draft._with(balanced(*draft._to_balance()))
 
@@ -131,7 +131,7 @@ class Leg:
 
     @cached_property
     def without_units(self) -> tuple["Leg", Array | None]:
-        """As `balanced` and `units`, but with ordinary units taken out too, as a high power needs."""
+        """The balanced leg and its units, with ordinary units taken out too, as a high power needs."""
         units = exact_units(*self._to_balance()) if self.units is None else None
         if units is None:
             return self.balanced, self.units

@@ -81,7 +81,7 @@ def _traceless_part(vector: Leg, degree: int) -> _TracelessPart:
 
 
 def _rescaling(vector: Leg) -> Array:
-    """From a vector's balanced coordinates to those without its ordinary units either."""
+    """The factors from a vector's balanced coordinates to those without its ordinary units either."""
     return _or_ones(vector.units, vector.size) / _or_ones(vector.without_units[1], vector.size)
 
 

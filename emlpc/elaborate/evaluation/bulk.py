@@ -29,7 +29,7 @@ Names = Mapping[str, Array]
 
 
 class _Unfit(Exception):
-    """This needs the evaluator."""
+    """An expression that cannot be computed in bulk, and needs the evaluator."""
 
 
 def all_at_once(
@@ -52,7 +52,7 @@ def all_at_once(
 
 
 def _array(session: Session, values: Sequence[Value]) -> Array:
-    """Of numbers that are all of one type."""
+    """An array of numbers that are all of one type."""
     if isinstance(values, range):
         _require(max(abs(values.start), abs(values.stop), abs(values.step)) < EXACT_BELOW)
         session.spend(len(values) // ITEMS_PER_STEP)
@@ -139,7 +139,7 @@ class _Pass:
         return result
 
     def _arithmetic(self, operator: str, left: Array, right: Array) -> Array:
-        """In floats first, where an overflow or a division by zero shows."""
+        """Apply an operator, in floats first, where an overflow or a division by zero shows."""
         self._pay()
         whole = "f" not in (left.dtype.kind, right.dtype.kind) and operator != "/"
         _require(operator in (ARITHMETIC if whole else ("+", "-", "*", "/")))

@@ -16,7 +16,7 @@ from emlpc.syntax import tree
 def elaborate_model(
     run: Evaluator, model: tree.Model, defines: Mapping[str, object], top: Context
 ) -> TypedGraph | None:
-    """None if the model has an error, or uses something that has one."""
+    """A model's typed graph; None if it has an error, or uses something that has one."""
     run.layers, failures = 0, run.failures
     context, parameters = top, []
     for parameter in model.parameters:
@@ -47,7 +47,7 @@ def _names_a_set(member: tree.Member) -> bool:
 
 
 def _check_parameter(run: Evaluator, binding: Binding, context: Context) -> None:
-    """Also enter it among the body's names, so that no statement takes its name."""
+    """Check a parameter, and enter it among the body's names, so that no statement takes its name."""
     name = binding.name
     context.scope.names[name.text] = [binding]
     if isinstance(binding, Definition):

@@ -26,7 +26,8 @@ from emlpc.elaborate.state.values import (
     shorten,
     spell,
 )
-from emlpc.ir.typed import Node, Place, PortType, in_order
+from emlpc.ir.graphs import in_order
+from emlpc.ir.typed import Node, Place, PortType
 from emlpc.layers import arithmetic
 from emlpc.layers.interface import Input
 from emlpc.layers.slices import slice_value
@@ -54,7 +55,7 @@ def _naming(run: Evaluator, context: Context, callee: str) -> Naming:
 
 
 def stand_in(run: Evaluator, known: PortType) -> Node:
-    """For a value with an error, whose type is known anyway: what follows it can still be checked."""
+    """A node in place of a faulty value whose type is known, so that what follows can be checked."""
     run.failures += 1
     return Node(Input(), (), known.rep, _NOWHERE, per=known.per, point=known.point)
 

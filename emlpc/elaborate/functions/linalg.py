@@ -26,7 +26,7 @@ def pay_dense(session: Session, rows: int, columns: int, products: int = 0) -> N
 
 
 def pay_sparse(session: Session, rows: int, filled: int) -> None:
-    """For a matrix that is stored by its entries, unless it is small."""
+    """Charge the session for a matrix that is stored by its entries, unless it is small."""
     if rows <= matrices.DENSE_UP_TO:
         session.spend(STEPS_PER_DENSE_CALL + rows * rows // (8 * ENTRIES_PER_STEP))
     else:
@@ -34,7 +34,7 @@ def pay_sparse(session: Session, rows: int, filled: int) -> None:
 
 
 def pay_copy(session: Session, *operands: Matrix) -> None:
-    """For one pass over matrices of one shape."""
+    """Charge the session for one pass over matrices of one shape."""
     rows, columns = map(int, operands[0].shape)
     if max(rows, columns) > matrices.DENSE_UP_TO and any(isinstance(m, np.ndarray) for m in operands):
         pay_dense(session, rows, columns)
@@ -43,7 +43,10 @@ def pay_copy(session: Session, *operands: Matrix) -> None:
 
 
 def pay_factoring(session: Session, matrix: Matrix) -> None:
-    """For inverting a square matrix. A sparse one is dense only within its independent blocks."""
+    """Charge the session for inverting a square matrix.
+
+    A sparse one is dense only within its independent blocks.
+    """
     size = int(matrix.shape[0])
     session.spend(STEPS_PER_DENSE_CALL)
     pay_copy(session, matrix)
@@ -52,7 +55,7 @@ def pay_factoring(session: Session, matrix: Matrix) -> None:
 
 
 def pay_blocks(session: Session, widths: Array, products: int) -> None:
-    """For so many products of dense blocks of these widths."""
+    """Charge the session for so many products of dense blocks of these widths."""
     entries, work = (int((widths.astype(float) ** power).sum()) for power in (2, 3))
     pay_dense(session, int(widths.max()), entries // int(widths.max()), products * work)
 

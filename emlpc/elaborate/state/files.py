@@ -92,7 +92,7 @@ class Files:
         raise Fault(Code.IMPORT, f"cannot find `{name}.emlp`", hint, f"searched {folders}")
 
     def declaring(self, name: str, importer: File) -> str | None:
-        """For a hint: a module that could be imported, and has a group, rep or layer of this name."""
+        """A module that could be imported, and has a group, rep or layer of this name, for a hint."""
         if self._on_disk and importer.key not in self._exports:
             own = self._path(importer.key)
             paths = (
@@ -118,7 +118,7 @@ class Files:
 
 @cache
 def stdlib_files() -> dict[str, File]:
-    """By name, without the extension."""
+    """The standard library's files by name, without the extension."""
     found = {}
     for path in sorted(files("emlpc.stdlib_groups").iterdir(), key=lambda path: path.name):
         if path.name.endswith(".emlp"):
@@ -145,7 +145,10 @@ def stdlib_rep_names() -> list[str]:
 
 @cache
 def stdlib_declarations(name: str) -> list[tuple[File, tree.Definable]]:
-    """Only these are parsed, since a program uses few of a file's declarations."""
+    """The standard library's declarations of a name.
+
+    Only these are parsed, since a program uses few of a file's declarations.
+    """
     found = []
     with limits({Limit.DEPTH: Limit.DEPTH.default, Limit.SOURCE_BYTES: Limit.SOURCE_BYTES.default}):
         for file in stdlib_names()[name]:

@@ -98,7 +98,7 @@ class Scope:
         self.names.setdefault(binding.name.text, []).append(binding)
 
     def add_poison(self, names: Iterable[tree.Name]) -> None:
-        """For names whose declaration has an error. They clash with no other."""
+        """Declare names whose declaration has an error. They clash with no other."""
         for name in names:
             self.add(Variable(name, POISON))
 

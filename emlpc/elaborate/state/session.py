@@ -92,7 +92,7 @@ class Session:
                 self.report(diagnostic)
 
     def require(self, limit: Limit, amount: int, what: str) -> None:
-        """Like `limit.check`, but the run ends once the fault is reported."""
+        """Check a limit. Unlike `limit.check`, a fault ends the run once it is reported."""
         if amount > limit.current:
             self._halting = True
             limit.check(amount, what)
@@ -121,7 +121,7 @@ class Session:
         return found[0]
 
     def remember(self, key: object, context: Context, uses: int, value: Value, arguments: object) -> None:
-        """For the group in use if `view_uses` has grown from `uses`, and otherwise for any group."""
+        """Keep a value for the group in use if `view_uses` has grown from `uses`, and else for any group."""
         group = None if uses == self.view_uses else context.view or self.without_group
         self.memo[key, group] = value, arguments
 

@@ -87,7 +87,7 @@ def split(operators: Array, torus: Array, margins: Margins) -> list[tuple[Irrep,
 
 
 def _copies(operators: Array, maps: Array) -> tuple[Irrep, Array]:
-    """From an orthogonal basis of the maps onto an irreducible, its self-maps and one map for each copy."""
+    """An irreducible and one map for each of its copies, from an orthogonal basis of the maps onto it."""
     count, size, _ = maps.shape
     ends = np.eye(size)[None]
     if count > 1 and not np.iscomplexobj(maps):

@@ -35,7 +35,10 @@ class WeightBasis(NamedTuple):
 
 
 class Torus(NamedTuple):
-    """Its last elements are the operators `discrete`. `bases` is by the legs' digests."""
+    """Commuting operators, diagonalised on each leg.
+
+    The last elements are the operators `discrete`. `bases` is by the legs' digests.
+    """
 
     discrete: list[int]
     bases: dict[bytes, WeightBasis]
@@ -119,7 +122,10 @@ def _averaged(image: Array, turn: Array) -> Array | None:
 
 
 def _eigenvectors(elements: Array, is_real: bool) -> tuple[Array, Array]:
-    """Of commuting normal matrices. Coordinates that they never mix stay apart, so operators stay sparse."""
+    """The common eigenvectors of commuting normal matrices.
+
+    Coordinates that they never mix stay apart, so operators stay sparse.
+    """
     size = elements.shape[-1]
     units = np.array([element / (largest(element) or 1.0) for element in elements])
     rows, columns, _ = entries(np.abs(units).sum(axis=0))

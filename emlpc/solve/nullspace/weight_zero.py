@@ -68,7 +68,7 @@ class Reduced:
 
     @cached_property
     def blocks(self) -> tuple[Matrix, list[Array]]:
-        """As `svd.blocks`, on `columns`, for the Lie operators and the torus."""
+        """The constraints of the Lie operators and the torus on `columns`, as `svd.blocks` gives them."""
         from scipy.sparse import csr_array, diags_array, vstack
 
         kappa, count = kappas(self.legs[0].group), len(self.tuples)
@@ -108,7 +108,7 @@ class Reduced:
 
 @memoised
 def reduced(legs: tuple[Leg, ...]) -> Reduced | None:
-    """None if there is no exact torus, or it leaves too much."""
+    """The problem on the tuples of weight 0; None if there is no exact torus, or it leaves too much."""
     kappa, margins, widest = kappas(legs[0].group), Margins.of(legs), max(leg.size for leg in legs)
     if widest > LEG_UP_TO or len(kappa) * widest**2 > ENTRIES_UP_TO or margins.noise > LEAST_FLOOR / 3:
         return None

@@ -28,7 +28,7 @@ class Action:
 
     @property
     def back(self) -> Array | None:
-        """From unitarised coordinates to the leg's own."""
+        """The matrix from unitarised coordinates to the leg's own."""
         return None if self.change is None else np.linalg.inv(self.change)
 
 

@@ -28,14 +28,17 @@ class Constraints:
 
     @staticmethod
     def unitarised(legs: Sequence[Leg], chosen: Sequence[int] | None = None) -> "Constraints":
-        """From the `chosen` operators of each leg's action, or from them all."""
+        """The constraints of the `chosen` operators of each leg's action, or of them all."""
         kappa, actions = kappas(legs[0].group), [action(leg) for leg in legs]
         chosen = range(len(kappa)) if chosen is None else chosen
         return _merged(legs, [([own.operators[k] for own in actions], kappa[k]) for k in chosen])
 
     @staticmethod
     def given(legs: Sequence[Leg]) -> "Constraints":
-        """From the generators as given. A generic combination of many Lie generators stands for them all."""
+        """The constraints of the generators as given.
+
+        A generic combination of many Lie generators stands for them all.
+        """
         generators = legs[0].group.generators
         lie = [k for k, generator in enumerate(generators) if generator.lie]
         units = np.array([1 / generators[k].scale for k in lie])

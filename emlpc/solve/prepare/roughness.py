@@ -37,7 +37,7 @@ def rounding(factor: Factor) -> float | None:
 
 @memoised
 def bracket_error(factor: Factor) -> float:
-    """By how much the Lie generators fail to span an algebra, if they nearly do; else 0."""
+    """The amount by which the Lie generators fail to span an algebra, if they nearly do; else 0."""
     algebra = [g.matrix / g.scale for g in factor.generators if g.lie]
     if len(algebra) < 2 or max(factor.size, len(algebra)) > UNITARISED_UP_TO or _is_trusted(factor):
         return 0.0

@@ -21,7 +21,10 @@ PARTNERS = 2  # brackets for each generator
 
 
 def thinning(algebra: list[Matrix], parities: Array, slack: float) -> Step | None:
-    """None if it would not pay. `parities` has 1 for each Hermitian generator and -1 for each skew one."""
+    """A step to fewer Lie generators; None if it would not pay.
+
+    `parities` has 1 for each Hermitian generator and -1 for each skew one.
+    """
     if len(algebra) <= MANY / 2:
         return None
     listed = [entries(matrix) for matrix in algebra]

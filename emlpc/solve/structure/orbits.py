@@ -31,7 +31,7 @@ def orbits(legs: tuple[Leg, ...]) -> tuple[Array, Array]:
 
 
 def tuple_orbits(sizes: Sequence[int], generators: Sequence[AxisPermutations]) -> tuple[Array, Array]:
-    """As `orbits`, for generators that are given by their signed permutation of each axis."""
+    """The `orbits` of generators that are given by their signed permutation of each axis."""
     size = prod(sizes)
     Limit.TUPLES.check(size, "listing the orbits")
     generators = [generator for generator in generators if any(image is not None for image in generator)]
@@ -68,7 +68,10 @@ def _all_at_once(size: int, links: Iterable[Link], signed: bool) -> tuple[Array,
 
 
 def _numbered_with_signs(roots: Array) -> tuple[Array, Array]:
-    """From the classes of signed points: tuple t is the point 2t, and its negative is the point 2t + 1."""
+    """Each tuple's orbit and sign, from the classes of signed points.
+
+    Tuple t is the point 2t, and its negative is the point 2t + 1.
+    """
     plus, minus = roots.reshape(-1, 2).T
     return _numbered(plus // 2, np.sign(minus - plus).astype(np.int8))
 

@@ -31,7 +31,7 @@ def count_patterns(rank: int, size: int) -> int:
 
 
 def patterns(rank: int, size: int) -> tuple[tuple[int, ...], ...]:
-    """Those partitions as labels, fewest blocks first: so a larger `size` only adds to the end."""
+    """The partitions of the axes as labels, fewest blocks first, so a larger `size` only adds to the end."""
     Limit.TUPLES.check(count_patterns(rank, size) * rank**2, f"listing the partitions of {rank} indices")
     found: list[tuple[int, ...]] = [(0,)]
     for _ in range(rank - 1):
