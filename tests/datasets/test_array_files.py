@@ -110,7 +110,7 @@ def test_bad_counts_are_named(change, message):
 
 def test_rectangular_arrays_must_agree_on_their_elements():
     arrays = {"species": [8, 1], "position": np.ones((4, 3, 3))}
-    assert "2 by `species`, 3 by `position`" in refusal(columns_of, arrays, POTENTIAL)
+    assert "`position` has the shape (4, 3, 3), not (4, 2, 3)" in refusal(columns_of, arrays, POTENTIAL)
 
 
 def test_a_damaged_archive_gives_its_data_or_a_message(request):

@@ -156,15 +156,21 @@ def test_labels_stay_text_and_one_name_may_serve_twice():
         "total": Field(1),
         "charge": Field(1, "Atom"),
     }
-    text = "1\nProperties=species:S:1:pos:R:3:Charge:R:1 kind=F code=007 charge=2\nH 0 0 0 0.5\n"
+    text = "2\nProperties=species:S:1:pos:R:3:charge:R:1 kind=F code=007 charge=2\n" + "H 0 0 0 1\n" * 2
     found = read("a.xyz", text, fields, columns={"total": ["charge"]})
-    assert found == {"kind": [["F"]], "code": [["007"]], "total": [[2]], "charge": [[0.5]], "Atom_count": [1]}
+    assert found == {
+        "kind": [["F"]],
+        "code": [["007"]],
+        "total": [[2]],
+        "charge": [[1], [1]],
+        "Atom_count": [2],
+    }
 
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("Ar 0 0", "Qq 0 0", "atom 1 (line 4) is `Qq`, no chemical element"),
+        ("Ar 0 0", "Qq 0 0", "atom 1 (line 4), `Qq` is no chemical element"),
         ("1.25 4 5 6", "1.25 4 5", "atom 1 (line 4), `Ar 0 0 1.25 4 5`, does not fit"),
         ("1.25", "1,25", "atom 1 (line 4)"),
         ("0 0 -6", "0 0", "cannot read the keys on line 2"),

@@ -23,7 +23,7 @@ from emlpc.data.formats.arrays import read_dict
 from emlpc.data.formats.chunks import Chunk, Request, bad_data
 from emlpc.data.formats.compression import plain_suffix
 from emlpc.data.formats.lists import read_list
-from emlpc.data.formats.stresses import with_full_stress
+from emlpc.data.formats.stresses import with_stress
 from emlpc.diagnostics import Code, Fault
 from emlpc.diagnostics.render import visible
 from emlpc.samples.interface import SampleError
@@ -50,7 +50,7 @@ def read(data: Any, request: Request) -> Iterator[Chunk]:
     source, chunk = source_name(data), None
     try:
         for chunk in _chunks(source, data, request):
-            yield with_full_stress(chunk, request)
+            yield with_stress(chunk, request)
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:  # the last three are of compressed files
         raise Fault(
             Code.UNREADABLE_FILE, f"cannot read {source}: {getattr(error, 'strerror', '') or error}"

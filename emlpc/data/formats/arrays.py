@@ -7,24 +7,20 @@ are joined, and of the shape (3, n, 3) if they are rectangular, for any n from 2
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from emlpc.algebra.matrices import Array
-from emlpc.data.formats.chunks import CHUNK_BYTES, Chunk, Field, Request, bad_data, listed, quoted
+from emlpc.data.formats.chunks import CHUNK_BYTES, Chunk, Field, Request, listed, quoted
+from emlpc.samples.columns import offsets_of
 from emlpc.samples.interface import SampleError
 from emlpc.samples.records import as_array
-
-_Take: TypeAlias = Callable[[int, int], Array]  # from a range of samples to their rows, joined
 
 
 @dataclass(frozen=True)
 class _Stored:
-    """An array, and the `size` of one of its values. That is 0 if it is not known, as for one of several.
-
-    `values` needs only a `shape`, and slices of its rows, which are taken in order.
-    """
+    """An array, and the `size` of one of its values. That is 0 if it is not known, as for one of several."""
 
     key: str
     values: Any
@@ -37,56 +33,37 @@ class _Stored:
 
 def read_dict(source: str, given: Mapping[str, Any], request: Request) -> Iterator[Chunk]:
     present = [key for key in given if isinstance(key, str) and given[key] is not None]
-    return read_arrays(source, present, lambda key: as_array(key, given[key]), request, whole=True)
+    return read_arrays(source, present, lambda key: as_array(key, given[key]), request)
 
 
 def read_arrays(
-    source: str, present: Sequence[str], load: Callable[[str], Any], request: Request, whole: bool = False
+    source: str, present: Sequence[str], load: Callable[[str], Any], request: Request
 ) -> Iterator[Chunk]:
-    """`load` gives the array of one of the `present` keys. Arrays in memory are best yielded `whole`."""
-    keys = {
-        name: _keys(source, name, present, request)
-        for name in [*request.fields, *(f"{name}_count" for name in request.sets)]
-    }
-    read = {key for own in keys.values() for key in own}
-    counts = {name: _counts(source, key, load(key)) for name in request.sets for key in keys[f"{name}_count"]}
-    keys = {name: keys[name] for name in request.fields if keys[name]}
+    """`load` gives the array of a `present` key, or anything with a `shape` whose rows are sliced in turn."""
+    fields = {**request.fields, **{f"{name}_count": Field(1) for name in request.sets}}
+    keys = {name: own for name, field in fields.items() if (own := _keys(name, field, present, request))}
+    if not keys:
+        raise SampleError(f"it has none of {listed(list(request.fields))}", f"it has {listed(present)}")
     stored = {
-        name: [_Stored(key, load(key), field, field.size * (len(keys[name]) == 1)) for key in keys[name]]
-        for name, field in request.fields.items()
-        if name in keys
+        name: [_Stored(key, load(key), fields[name], fields[name].size * (len(own) == 1)) for key in own]
+        for name, own in keys.items()
     }
     arrays = [array for own in stored.values() for array in own]
-    if not arrays and not counts:
-        raise bad_data(source, f"it has none of {listed(list(request.fields))}", f"it has {listed(present)}")
-    samples = _count_samples(source, arrays, counts)
-    takers: dict[str, list[_Take]] = {name: [] for name in stored}
-    found: dict[str, tuple[str, Array]] = {}  # for each set, the first array per it, and its sizes there
-    for name, own in stored.items():
-        for array in own:
-            take, sizes = _layout(source, array, samples, counts.get(array.field.per or ""))
-            takers[name].append(take)
-            if per := array.field.per:
-                other, known = found.setdefault(per, (array.key, sizes))
-                if not np.array_equal(sizes, known):
-                    both = f"{known[0]} by {quoted(other)}, {sizes[0]} by {quoted(array.key)}"
-                    raise bad_data(source, f"`{per}` has different numbers of elements: {both}")
-    counts |= {per: sizes for per, (_, sizes) in found.items()}
-    step = max(
-        1,
-        samples
-        if whole
-        else samples * CHUNK_BYTES // max(1, 8 * sum(prod(array.values.shape) for array in arrays)),
-    )
-    ignored = [key for key in present if key not in read]
+    samples = _count_samples(arrays, [name for name in request.sets if f"{name}_count" in keys])
+    stated = {
+        name: _counts(stored.pop(f"{name}_count")[0]) for name in request.sets if f"{name}_count" in keys
+    }
+    counts = dict(stated)
+    takers = {name: [_taker(x, samples, stated, counts) for x in own] for name, own in stored.items()}
+
+    on_disk = sum(8 * prod(x.values.shape) for x in arrays if not isinstance(x.values, np.ndarray))
+    step = max(1, samples * CHUNK_BYTES // max(on_disk, 1))
+    ignored = [key for key in present if all(key != array.key for array in arrays)]
     for start in range(0, samples, step):
-        stop = min(start + step, samples)
-        columns = {
-            name: side_by_side(
-                keys[name], [take(start, stop) for take in own], 1 + request.fields[name].timed
-            )
-            for name, own in takers.items()
-        }
+        stop, columns = min(start + step, samples), {}
+        for name, own in takers.items():
+            parts = [take(start, stop) for take in own]
+            columns[name] = side_by_side(keys[name], parts, 1 + fields[name].timed)
         sizes = {name: sizes[start:stop] for name, sizes in counts.items()}
         yield Chunk(source, start, stop - start, columns, sizes, keys, ignored)
 
@@ -97,91 +74,77 @@ def side_by_side(keys: Sequence[str], parts: Sequence[Array], leading: int) -> A
         return parts[0]
     if len({part.shape[:leading] for part in parts}) > 1:
         raise SampleError(f"{listed(keys)} differ in their numbers of elements or times")
-    return np.concatenate(
-        [part.reshape(*part.shape[:leading], prod(part.shape[leading:])) for part in parts], -1
-    )
+    return np.concatenate([x.reshape(*x.shape[:leading], prod(x.shape[leading:])) for x in parts], -1)
 
 
-def _keys(source: str, name: str, present: Sequence[str], request: Request) -> list[str]:
-    keys = []
-    for key in request.columns.get(name, [name]):
+def _keys(name: str, field: Field, present: Sequence[str], request: Request) -> list[str]:
+    keys, hint = [], f"it has {listed(present)}; `--columns {name}=ARRAY` reads one of another name"
+    for key in request.keys(name):
         found = request.serving(key, present)
         if len(found) > 1:
-            raise bad_data(
-                source,
-                f"{listed(found)} could each be {quoted(key)}",
-                f"choose one with `--columns {name}=ARRAY`",
-            )
-        if not found and (
-            name in request.columns or (name in request.fields and request.fields[name].required)
-        ):
-            hint = f"it has {listed(present)}; `--columns {name}=ARRAY` reads one of another name"
-            raise bad_data(source, f"there is no array {quoted(key)}", hint)
+            raise SampleError(f"{listed(found)} could each be {quoted(key)}", hint)
+        if not found and (field.required or name in request.columns):
+            raise SampleError(f"there is no array {quoted(key)}", hint)
         keys += found
     return keys
 
 
-def _counts(source: str, key: str, stored: Any) -> Array:
-    if not stored.shape:
-        raise bad_data(source, f"{quoted(key)} has no rows", "write `[size]` for one sample")
-    if (counts := stored[:].ravel()).dtype.kind not in "iuf":
-        raise bad_data(source, f"{quoted(key)} holds no numbers")
-    for k in np.flatnonzero(~((counts >= 0) & (counts < 2**31) & (counts == np.floor(counts))))[:1]:
-        raise bad_data(
-            source, f"{quoted(key)} is {counts[k]:g} for sample {k}, which is no number of elements"
-        )
+def _counts(array: _Stored) -> Array:
+    counts, key = array.values[:].ravel(), quoted(array.key)
+    if counts.dtype.kind not in "iuf" or len(counts) != array.values.shape[0]:
+        raise SampleError(f"{key} is not one number for each sample")
+    for k in np.flatnonzero(~((counts >= 0) & (counts < 2**31) & (counts == np.floor(counts)))):
+        raise SampleError(f"{key} is {counts[k]:g} for sample {k}, which is no number of elements")
     return counts.astype(int)
 
 
-def _count_samples(source: str, arrays: Sequence[_Stored], counts: dict[str, Array]) -> int:
-    lengths = {f"{name}_count": len(sizes) for name, sizes in counts.items()}
-    uncounted = [array.field.per for array in arrays if array.field.per not in (None, *counts)]
+def _count_samples(arrays: Sequence[_Stored], counted: Sequence[str]) -> int:
+    lengths, hint = {}, ""
     for array in arrays:
-        if not array.values.shape or not (array.field.per or array.values.shape[0]):
-            raise bad_data(source, f"{quoted(array.key)} has no rows", "write `[sample]` for one sample")
-        if not array.field.per or (array.field.per in uncounted and array.has_values_after(2)):
-            lengths[array.key] = array.values.shape[0]
-    if len(set(lengths.values())) == 1:
-        return next(iter(lengths.values()))
-    found = ", ".join(f"{quoted(key)} has {length:,}" for key, length in lengths.items())
-    problem = (
-        f"the numbers of samples differ: {found}"
-        if found
-        else "nothing says where one sample ends and the next starts"
-    )
-    hint = (
-        f"joined arrays need each sample's size in `{uncounted[0]}_count`; in Python, give a list of samples"
-        if uncounted
-        else ""
-    )
-    raise bad_data(source, problem, hint)
+        per, shape = array.field.per, array.values.shape
+        if not shape or not (per or shape[0]):
+            raise SampleError(f"{quoted(array.key)} has no rows", "write `[sample]` for one sample")
+        if not per or (per not in counted and array.has_values_after(2)):
+            lengths[array.key] = shape[0]
+        if per and per not in counted and not hint:
+            hint = (
+                f"joined arrays need each sample's size in `{per}_count`; in Python, give a list of samples"
+            )
+    if not lengths:
+        raise SampleError("nothing says where one sample ends and the next starts", hint)
+    if len(set(lengths.values())) > 1:
+        found = ", ".join(f"{quoted(key)} has {length:,}" for key, length in lengths.items())
+        raise SampleError(f"the numbers of samples differ: {found}", hint)
+    return int(max(lengths.values()))
 
 
-def _layout(source: str, array: _Stored, samples: int, sizes: Array | None) -> tuple[_Take, Array]:
-    """Find how an array is laid out, given its set's `sizes` if the data states them. Give those too."""
+def _taker(
+    array: _Stored, samples: int, stated: Mapping[str, Array], counts: dict[str, Array]
+) -> Callable[[int, int], Array]:
+    """Make the function from a range of samples to their joined rows. Unstated sizes go into `counts`."""
     values, per, shape = array.values, array.field.per, array.values.shape
     if per is None:
-        return lambda start, stop: values[start:stop], np.ones(0)
-    described = f"{quoted(array.key)} has the shape {shape}"
+        return lambda start, stop: values[start:stop]
     rectangular = shape[0] == samples and array.has_values_after(2)
-    if sizes is not None and shape[0] == sizes.sum() and (array.has_values_after(1) or not rectangular):
-        offsets = np.append(0, sizes.cumsum())
-        return lambda start, stop: values[offsets[start] : offsets[stop]], sizes
+    if per in stated and shape[0] == stated[per].sum() and (array.has_values_after(1) or not rectangular):
+        offsets = offsets_of(stated[per])
+        return lambda start, stop: values[offsets[start] : offsets[stop]]
 
     # The frames of a trajectory share their species.
-    shared = samples == 1 or (array.field.text and array.size == 1 and len(shape) == 1)
-    width = shape[1] if rectangular else shape[0]
-    if sizes is None and not (rectangular or shared):
-        problem = f"{described}, not ({samples}, {per}, {array.size or '...'})"
-        raise bad_data(source, problem, f"if it is joined, give each sample's size in `{per}_count`")
-    sizes = np.full(samples, width) if sizes is None else sizes
+    shared = not rectangular and (samples == 1 or (array.field.text and array.size == len(shape) == 1))
+    width, described = shape[1 if rectangular else 0], f"{quoted(array.key)} has the shape {shape}"
+    sizes = counts.setdefault(per, np.full(samples, width))
+    if (rectangular or shared) and (sizes == width).all():
+        if shared:
+            whole = values[:]
+            return lambda start, stop: np.tile(whole, (stop - start, *[1] * (len(shape) - 1)))
+        return lambda start, stop: values[start:stop].reshape((stop - start) * width, *shape[2:])
+    if per not in stated:
+        wanted = f"({samples}, {sizes[0] if rectangular or shared else per}, {array.size or '...'})"
+        hint = f"if it is joined or padded, give each sample's size in `{per}_count`"
+        raise SampleError(f"{described}, not {wanted}", hint)
     if not rectangular:
-        if not shared or (sizes != width).any():
-            raise bad_data(source, f"{described}, but `{per}_count` adds up to {sizes.sum():,}")
-        whole = values[:]
-        return lambda start, stop: np.tile(whole, (stop - start, *[1] * (len(shape) - 1))), sizes
-    if (sizes > width).any():
-        raise bad_data(source, f"{described}, but `{per}_count` is {sizes.max()} for sample {sizes.argmax()}")
-    if (sizes == width).all():
-        return lambda start, stop: values[start:stop].reshape((stop - start) * width, *shape[2:]), sizes
-    return lambda start, stop: values[start:stop][np.arange(width) < sizes[start:stop, None]], sizes
+        raise SampleError(f"{described}, but `{per}_count` adds up to {sizes.sum():,}")
+    if sizes.max() > width:
+        raise SampleError(f"{described}, but `{per}_count` is {sizes.max()} for sample {sizes.argmax()}")
+    return lambda start, stop: values[start:stop][np.arange(width) < sizes[start:stop, None]]

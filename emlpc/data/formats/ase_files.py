@@ -14,7 +14,7 @@ from emlpc.data.formats.lammps_types import elements_of_types
 from emlpc.data.formats.lists import read_list
 from emlpc.data.formats.results import Results, unwritable
 from emlpc.data.formats.structure_output import check_structures, with_results
-from emlpc.data.formats.xyz_header import Written
+from emlpc.data.formats.xyz.header import Written
 from emlpc.diagnostics import Fault
 from emlpc.diagnostics.render import visible
 from emlpc.samples.interface import SampleError

@@ -48,10 +48,13 @@ class Request:
     types: Sequence[str] = ()  # `--types`
     scaled: Sequence[str] = ()  # the names that `--scale` multiplies
 
+    def keys(self, name: str) -> Sequence[str]:
+        return self.columns.get(name, (name,))
+
     @cached_property
     def taken(self) -> frozenset[str]:
         """The keys that are asked for. None of them serves as another spelling of a second one."""
-        return frozenset(key for name in self.fields for key in self.columns.get(name, [name]))
+        return frozenset(key for name in self.fields for key in self.keys(name))
 
     def serving(self, key: str, names: Iterable[str]) -> list[str]:
         """Find the data's names that serve for a key."""

@@ -1,0 +1,1 @@
+"""Parsing extended XYZ, as the programs of the field write it."""
