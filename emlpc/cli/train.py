@@ -11,7 +11,6 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from emlpc.checkpoint.contents import DTYPES, LOSSES, Report, Settings
 from emlpc.cli.options import add_json_flag, add_source_flags, assignment, count
 from emlpc.cli.predict import add_columns_flag, add_sample_flag, chosen_columns
 from emlpc.cli.reading import read_model
@@ -19,8 +18,10 @@ from emlpc.cli.train_plots import draw_losses, draw_parity
 from emlpc.cli.train_report import print_report
 from emlpc.native.choice import ENGINES
 from emlpc.system.extras import require_extra
+from emlpc.training.optimizers import optimizer_names
+from emlpc.training.run import Report
 from emlpc.training.samples.dataset import has_sets
-from emlpc.training.settings import DEFAULTS, SET_DEFAULTS, checked
+from emlpc.training.settings import DEFAULTS, DTYPES, LOSSES, SET_DEFAULTS, Settings, checked
 
 _TERMINATED = 128 + signal.SIGTERM  # the exit status, as a shell would report the signal
 
@@ -73,6 +74,7 @@ def configure(parser: ArgumentParser) -> None:
     setting(
         "ode", "inputs have a time axis of this step; outputs are their derivatives", metavar="DT", type=float
     )
+    setting("optimizer", "the rule by which a gradient changes the weights", choices=optimizer_names())
     setting("dtype", "of the weights", choices=DTYPES)
     setting("engine", "native code, JAX, or whichever is faster", choices=ENGINES)
 
@@ -97,7 +99,7 @@ def run(args: Namespace) -> int:
     reading = Reading(chosen_columns(args), args.sample, args.skip_missing)
     job = Job(model, weights, reading, args.output, args.resume, given, with_hosts=bool(args.coordinator))
     data, test = job.read(args.data), job.read(args.test) if args.test else None
-    history: list[Report] = [*job.saved.run.history] if job.saved and job.saved.run else []
+    history: list[Report] = [*job.resumed.history] if job.resumed else []
     with ExitStack() as stack:
         if args.coordinator:
             stack.enter_context(_quiet_stdout())
@@ -137,7 +139,7 @@ def _number_or_text(text: str) -> float | str:
 
 
 def _settings(args: Namespace) -> dict[str, Any]:
-    given = {field.name: getattr(args, field.name) for field in fields(Settings)}
+    given = {field.name: getattr(args, field.name, None) for field in fields(Settings)}
     given["loss"] = args.loss and dict(args.loss)
     given["weight"] = args.weight and {name: _number_or_text(text) for name, text in args.weight}
     try:

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from emlpc.checkpoint.contents import Report, best_report
 from emlpc.system.files import atomic_file
+from emlpc.training.run import Report, best_report
 from emlpc.training.scoring import Compared, scores
 
 _MOST_POINTS = 20_000  # in one panel

@@ -6,7 +6,7 @@ from typing import Self
 from rich import progress
 from rich.console import Console
 
-from emlpc.checkpoint.contents import Report
+from emlpc.training.run import Report
 
 _LOG_LINES = 10
 

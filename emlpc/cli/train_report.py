@@ -4,8 +4,8 @@ from argparse import Namespace
 from collections.abc import Mapping, Sequence
 from math import isfinite
 
-from emlpc.checkpoint.contents import Report, best_report
 from emlpc.cli.options import print_json
+from emlpc.training.run import Report, best_report
 from emlpc.training.scoring import Compared, scores
 
 Outputs = Mapping[str, Compared]

@@ -11,7 +11,7 @@ So which layers get them, and the rows and random weights that measure them, mus
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,6 +31,7 @@ from emlpc.lower.reverse import gradients
 from emlpc.training.fields import Arrays
 from emlpc.training.initial import drawn_weights
 from emlpc.training.scalers.outer_layers import PASSING
+from emlpc.training.update import argument, key
 
 _MOST_ROWS, _MOST_NUMBERS = 256, 2**24  # from which the features' moments are estimated
 _MOST_BIASES = 64  # basis elements of one bias
@@ -45,29 +46,38 @@ class Change(NamedTuple):
     response: Array | None = None
 
 
-def to_model(changes: Mapping[str, Change], params: Mapping[str, Any], xp: Any = np) -> dict[str, Any]:
-    """From the optimiser's coordinates to the model's own weights."""
-    plain = dict(params)
-    for name, change in changes.items():
-        plain[name] = params[name] * change.gain
-    return _add_responses(changes, plain, -1, xp)
+def change_arguments(changes: Mapping[str, Change]) -> dict[str, Array]:
+    """They depend on the data. As arguments, they leave the compiled code the same."""
+    gains = {key(f"gain/{name}"): np.array(change.gain) for name, change in changes.items()}
+    return gains | {key(f"response/{name}"): x for name, (_, _, x) in changes.items() if x is not None}
 
 
-def from_model(changes: Mapping[str, Change], params: Weights) -> dict[str, Array]:
-    centred = _add_responses(changes, dict(params), 1, np)
-    for name, change in changes.items():
-        centred[name] = centred[name] / change.gain
-    return centred
-
-
-def _add_responses(
-    changes: Mapping[str, Change], params: dict[str, Any], sign: int, xp: Any
-) -> dict[str, Any]:
+def model_tensors(changes: Mapping[str, Change], own: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The model's weights, from those in the optimiser's coordinates and the `change_arguments`."""
+    plain = {**own} | {name: build.multiply(own[name], argument(f"gain/{name}")) for name in changes}
     for name, (_, bias, response) in changes.items():
         if bias and response is not None:
-            moved = xp.tensordot(response.astype(params[name].dtype), params[name], ((0, 1), (0, 1)))
-            params[bias] = params[bias] + sign * moved
-    return params
+            moved = build.einsum("ieb,ieo->bo", argument(f"response/{name}", *response.shape), plain[name])
+            plain[bias] = build.add(plain[bias], build.scale(build.reshape(moved, plain[bias].shape), -1))
+    return plain
+
+
+def to_model(changes: Mapping[str, Change], own: Weights) -> dict[str, Array]:
+    """`model_tensors`, on arrays."""
+    plain = model_tensors(changes, {name: Tensor(t.Parameter(name), (), x.shape) for name, x in own.items()})
+    machine = Interpreter(own, change_arguments(changes), next(iter(own.values())).dtype)
+    machine.run(in_order(plain.values()))
+    return {name: machine.values[y] for name, y in plain.items()}
+
+
+def from_model(changes: Mapping[str, Change], weights: Weights) -> dict[str, Array]:
+    """The inverse of `to_model`."""
+    own = dict(weights)
+    for name, (gain, bias, response) in changes.items():
+        own[name] = weights[name] / gain
+        if bias and response is not None:
+            own[bias] = own[bias] + np.tensordot(response, weights[name], ((0, 1), (0, 1)))
+    return own
 
 
 def standardising(graph: BlockGraph, inputs: Arrays, dtype: str) -> dict[str, Change]:

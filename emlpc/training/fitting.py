@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from emlpc.algebra.matrices import Array
-from emlpc.checkpoint.contents import Checkpoint, Report, Settings, Weights
+from emlpc.checkpoint.contents import Checkpoint, Weights
 from emlpc.checkpoint.file import is_checkpoint, read_checkpoint
 from emlpc.diagnostics import Code, Fault
 from emlpc.ir.typed import Origin
@@ -30,12 +30,14 @@ from emlpc.training.features import from_model
 from emlpc.training.fields import Columns
 from emlpc.training.hosts import host_count, is_first_host, require_agreement
 from emlpc.training.initial import drawn_weights
-from emlpc.training.loop import Listener, Loop
+from emlpc.training.loop import NEW_RUN, Listener, Loop
 from emlpc.training.row_task import RowTask
+from emlpc.training.run import Report, Run
 from emlpc.training.samples.dataset import SampleData, has_sets
 from emlpc.training.scalers import choose_scaling, initial_biases, shortfalls
 from emlpc.training.scoring import Compared
 from emlpc.training.sets.task import SampleTask
+from emlpc.training.settings import Settings
 from emlpc.training.task import Place, Prepared, Reading, Task
 
 
@@ -66,6 +68,7 @@ def fit(
     ode: float | None = None,
     dtype: str | None = None,
     engine: str = "auto",
+    optimizer: str | None = None,
 ) -> tuple[Model, dict[str, Array]]:
     """Train as `emlpc train` does. Returns the model with its scalers, and the weights that validated best.
 
@@ -78,7 +81,13 @@ def fit(
     given: dict[str, Any] = {"epochs": epochs, "batch": batch, "lr": lr, "seed": seed, "loss": loss}
     given |= {"weight": weight, "penalty": penalty, "augment": augment, "ode": ode}
     given |= {"init": init, "dtype": dtype, "validation": validation}
-    given |= {"minutes": minutes, "delta": delta, "average": average, "engine": engine}
+    given |= {
+        "minutes": minutes,
+        "delta": delta,
+        "average": average,
+        "engine": engine,
+        "optimizer": optimizer,
+    }
     job = Job(model, params, Reading(columns or {}, sample, skip_missing), checkpoint, resume, given)
     return job.run(job.read(data), Listener(callback) if callback else Listener())
 
@@ -104,12 +113,12 @@ class Job:
             del given["engine"]
         if not self.model.network.graph.weights:
             raise Fault(Code.TRAINING, f"`{self.model.name}` has no weights to train")
-        self.saved = self._saved()
+        self.saved, self.resumed = self._saved()
         self.chosen = {"ode": self.model.network.time_step, **given}  # by the user, or by the run to resume
         if self.chosen["ode"] and "init" not in given:
             self.chosen["init"] = options.ODE_INIT
-        if self.saved and self.saved.run:
-            self.chosen = options.resumed(given, self.saved.run.settings)
+        if self.resumed:
+            self.chosen = options.resumed(given, self.resumed.settings)
         self.options = {**options.DEFAULTS, **self.chosen}
         options.check_against(self.model, self.options)
         self._check_engine()
@@ -125,7 +134,7 @@ class Job:
         training, self._validation = self._split(data, held)
         settings = self._settings(data, len(training[1]))
         digest = self.task.digest([data] if held is None else [data, held])
-        if self.saved and self.saved.run and self.saved.run.data != digest:
+        if self.resumed and self.resumed.data != digest:
             hint = "give the same data; to go on with other data, give the checkpoint as FILE"
             raise Fault(Code.TRAINING, f"`{self.path}` is from a run on other data", hint)
         for note in self.task.notes(data):
@@ -136,11 +145,11 @@ class Job:
             prepared = self.task.prepare(model, settings, training, self._validation, devices)
             stepper = make_stepper(prepared.objective, prepared.changes)
             loop = Loop(stepper, prepared.batches, digest, self.path, listener)
-            done = self.saved.run.history[-1].step if self.saved and self.saved.run else 0
+            done = self.resumed.history[-1].step if self.resumed else 0
             require_agreement(repr((_program(model.network.origin), settings, digest, done)))
-            if self.saved and self.saved.run:
-                loop.check_resumable(self.saved.run, self.saved.weights)
-                return model, dict(loop.finish(self.saved.run, self.saved.weights))
+            if self.saved and self.resumed:
+                loop.check_resumable(self.resumed, self.saved.weights)
+                return model, dict(loop.finish(self.resumed, self.saved.weights))
             with backed_up(self.path if is_first_host() else None):
                 run, initial = loop.start(self._initial(prepared))
                 return model, dict(loop.finish(run, initial))
@@ -163,7 +172,7 @@ class Job:
             return
         hint = "choose the engine `jax`"
         if self.saved:
-            hint = "to start a new run from its weights, give it as FILE"
+            hint = NEW_RUN
             if find_compiler() is None:
                 message = (
                     f"`{self.path}` began on the native engine, and no C compiler was found to resume it"
@@ -178,12 +187,12 @@ class Job:
             return "`--ode`"
         return "several hosts" if self.with_hosts or host_count() > 1 else None
 
-    def _saved(self) -> Checkpoint | None:
+    def _saved(self) -> tuple[Checkpoint | None, Run | None]:
         """The checkpoint to resume, if there is one yet. Also see that one can be written."""
         if self.path is None:
             if self.resume:
                 raise ValueError("resume needs a checkpoint")
-            return None
+            return None, None
         path = Path(self.path)
         with writing(path):
             if path.exists() and not (path.is_file() and is_checkpoint(path)):
@@ -192,14 +201,19 @@ class Job:
             path.resolve().parent.mkdir(parents=True, exist_ok=True)
             TemporaryFile(dir=path.resolve().parent).close()
         if not (self.resume and path.exists()):
-            return None
+            return None, None
         saved = read_checkpoint(path)
-        hint = "to start a new run from its weights, give it as FILE"
+        hint = NEW_RUN
         if saved.run is None:
             raise Fault(Code.TRAINING, f"`{path}` holds weights, but no run to resume", hint)
         if _program(saved.origin) != _program(self.model.network.origin):
             raise Fault(Code.TRAINING, f"`{path}` is from another source file, or other parameters", hint)
-        return saved
+        try:
+            return saved, Run.of(saved.run)
+        except ValueError as error:
+            raise Fault(
+                Code.TRAINING, f"`{path}` holds a run that cannot be resumed: {error}", hint
+            ) from None
 
     def _split(self, data: Any, held: Any) -> tuple[tuple[Any, Array], tuple[Any, Array]]:
         """The data to train on and the data to validate on, each with the numbers of its samples."""

@@ -12,7 +12,7 @@ from time import monotonic
 import numpy as np
 
 from emlpc.algebra.matrices import Array
-from emlpc.checkpoint.contents import Report, Run, Weights, best_report
+from emlpc.checkpoint.contents import Weights
 from emlpc.checkpoint.file import write_checkpoint
 from emlpc.diagnostics import Code, CompileError, Diagnostic, Fault
 from emlpc.model import Model, to_checkpoint
@@ -20,10 +20,14 @@ from emlpc.tracing.causes import Cause
 from emlpc.tracing.trace import explained
 from emlpc.training.batches import Batches, Chunk
 from emlpc.training.clock import Clock
-from emlpc.training.engines.stepper import State, Stepper
+from emlpc.training.engines.stepper import Stepper
 from emlpc.training.features import from_model, to_model
 from emlpc.training.hosts import is_first_host, on_any_host
 from emlpc.training.not_finite import cause_in_loss, cause_in_steps
+from emlpc.training.run import Report, Run, best_report
+from emlpc.training.update import State
+
+NEW_RUN = "to start a new run from its weights, give it as FILE"
 
 _FEWEST_ROUNDS, _MOST_ROUNDS = 10, 100
 _ROWS_PER_VALIDATED = 10  # so that validation takes a few percent of the time
@@ -69,9 +73,7 @@ class Loop:
 
     def start(self, weights: Weights) -> tuple[Run, Weights]:
         """A run of no steps yet, and its weights in the model's coordinates."""
-        zeros = {name: np.zeros_like(value) for name, value in weights.items()}
-        average = [weights] if self.stepper.objective.settings.average else []
-        state = self.stepper.place(weights, zeros, zeros, *average)
+        state = self.stepper.place(self.stepper.update.start(weights))
         first = self._loss(state, self.batches.first())
         if first == sys.float_info.max:
             message = "the loss is not finite at the initial weights"
@@ -87,13 +89,16 @@ class Loop:
 
         They are the same as then if its latest weights still give the loss that they gave.
         """
+        shapes = {slot: {name: x.shape for name, x in own.items()} for slot, own in run.state.items()}
+        if shapes != {slot: layout.shapes for slot, layout in self.stepper.update.layouts.items()}:
+            message = f"`{self.path}` cannot be resumed: its state is not that of `{run.settings.optimizer}`"
+            raise Fault(Code.TRAINING, message, NEW_RUN)
         if not self.stepper.changes:  # the coordinates are the model's own
             return
-        zeros = {name: np.zeros_like(value) for name, value in best.items()}
-        latest = self.stepper.restore(run)
+        latest = self.stepper.place(run.state)
         expected = run.history[-1].validation
         if expected is None:  # the best weights are then the latest, in the model's own coordinates
-            same = self.stepper.place(from_model(self.stepper.changes, best), zeros, zeros)
+            same = self.stepper.place({self.stepper.update.scored: from_model(self.stepper.changes, best)})
             expected, found = (self._loss(state, self.batches.first()) for state in (same, latest))
         else:
             found = self._loss(latest, self.batches.validation())
@@ -101,11 +106,11 @@ class Loop:
             message = (
                 f"`{self.path}` cannot be resumed: its loss was {expected:.3g}, and would be {found:.3g}"
             )
-            raise Fault(Code.TRAINING, message, "to start a new run from its weights, give it as FILE")
+            raise Fault(Code.TRAINING, message, NEW_RUN)
 
     def finish(self, run: Run, best: Weights) -> Weights:
         """Go on from `run`, and return the weights that had the least validation loss."""
-        state = self.stepper.restore(run)
+        state = self.stepper.place(run.state)
         clock = self._clock(run)
         kept = run, best  # one variable, so that an interrupt never finds half of it updated
         next_save = 0.0
@@ -142,7 +147,7 @@ class Loop:
         return best
 
     def _weights(self, run: Run) -> Weights:
-        return to_model(self.stepper.changes, run.average or run.latest)
+        return to_model(self.stepper.changes, run.state[self.stepper.update.scored])
 
     def _clock(self, run: Run) -> Clock | None:
         """Under a time limit. The run's steps are then those that were last planned."""
@@ -185,7 +190,7 @@ class Loop:
         return state, np.concatenate(losses, dtype=np.float64)
 
     def _loss(self, state: State, chunks: Iterable[Chunk]) -> float:
-        loss = sum(float(self.stepper.evaluate(state, chunk)) for chunk in chunks)
+        loss = sum(float(self.stepper.evaluate(state[self.stepper.update.scored], chunk)) for chunk in chunks)
         return loss if np.isfinite(loss) else sys.float_info.max
 
     def _snapshot(self, state: State, history: tuple[Report, ...], step: int, loss: float) -> Run:
@@ -195,17 +200,15 @@ class Loop:
             warning = self._not_finite(Code.NOT_FINITE_ROWS, message, state, self.batches.validation())
             logging.getLogger("emlpc").warning("%s", warning)
         history = *history, Report(step, self.batches.steps, loss, validation)
-        latest, first, second, *average = (self.stepper.fetch(part) for part in state if part is not None)
-        settings = self.stepper.objective.settings
-        return Run(settings, self.digest, history, latest, first, second, average[0] if average else {})
+        return Run(self.stepper.objective.settings, self.digest, history, self.stepper.fetch(state))
 
     def _save(self, run: Run, best: Weights) -> None:
         if self.path is not None and is_first_host():
-            write_checkpoint(self.path, to_checkpoint(self.stepper.objective.model, best, run))
+            write_checkpoint(self.path, to_checkpoint(self.stepper.objective.model, best, run.saved()))
 
     def _not_finite(self, code: Code, message: str, state: State, chunks: Iterable[Chunk]) -> Diagnostic:
         hint = "look for an outlier or a wrong unit in the targets, or try a lower `--init`"
-        cause = cause_in_loss(self.stepper, state, chunks)
+        cause = cause_in_loss(self.stepper, state[self.stepper.update.scored], chunks)
         return explained(self.stepper.objective.model, cause, code, message, hint)
 
     def _diverged(self, step: int, cause: Cause | None, run: Run, best: Weights) -> Diverged:
@@ -237,4 +240,4 @@ def _has_diverged(state: State, losses: Array, first_loss: float) -> bool:
 
 
 def _is_finite(state: State, losses: Array) -> bool:
-    return all(np.isfinite(vector).all() for vector in (losses, *state) if vector is not None)
+    return all(np.isfinite(vector).all() for vector in (losses, *state.values()))

@@ -6,20 +6,21 @@ from typing import Any
 import numpy as np
 
 from emlpc.algebra.matrices import Array
-from emlpc.checkpoint.contents import Run, Weights
+from emlpc.checkpoint.contents import Weights
 from emlpc.tracing.causes import Cause
 from emlpc.tracing.trace import find_cause
 from emlpc.training.batches import Batches, Chunk, map_arrays
-from emlpc.training.engines.stepper import State, Stepper
-from emlpc.training.features import to_model
+from emlpc.training.engines.stepper import Stepper
+from emlpc.training.run import Run
+from emlpc.training.update import LATEST, State
 
 
-def cause_in_loss(stepper: Stepper, state: State, chunks: Iterable[Chunk]) -> Cause | None:
+def cause_in_loss(stepper: Stepper, vector: Any, chunks: Iterable[Chunk]) -> Cause | None:
     """For data on which `stepper.evaluate` is not finite."""
-    weights = _weights(stepper, state.scored)
+    weights = stepper.model_weights(vector)
     for chunk in chunks:
         for k in range(chunk.used):  # the devices find the batch, much faster than the interpreter would
-            if not np.isfinite(stepper.evaluate(state, chunk._replace(used=k + 1))):
+            if not np.isfinite(stepper.evaluate(vector, chunk._replace(used=k + 1))):
                 return _cause_in_batch(stepper, weights, chunk, k, training=False)
     return None
 
@@ -33,8 +34,8 @@ def cause_in_steps(stepper: Stepper, batches: Batches, run: Run, steps: range, l
     failed = steps.start + (len(losses) - 1 if finite.all() else int(finite.argmin()))
     for step in (step for step in (failed, failed - 1) if step in steps):
         state, chunk, k = _replayed(stepper, batches, run, steps, step)
-        if np.isfinite(state.weights).all():
-            return _cause_in_batch(stepper, _weights(stepper, state.weights), chunk, k, training=True)
+        if np.isfinite(state[LATEST]).all():
+            return _cause_in_batch(stepper, stepper.model_weights(state[LATEST]), chunk, k, training=True)
     return None
 
 
@@ -42,20 +43,16 @@ def _replayed(
     stepper: Stepper, batches: Batches, run: Run, steps: range, step: int
 ) -> tuple[State, Chunk, int]:
     """The state before a step, and that step's chunk and place in it. A run is the same every time."""
-    state = stepper.restore(run)
+    state = stepper.place(run.state)
     done = steps.start
     for chunk in batches.training(steps):
         used = min(chunk.used, step - done)
-        state, _ = stepper.train(state, chunk._replace(used=used), done, batches.steps)
+        if used:
+            state, _ = stepper.train(state, chunk._replace(used=used), done, batches.steps)
         if used < chunk.used:
             return state, chunk, used
         done += used
     raise AssertionError(f"{step} is not in {steps}")
-
-
-def _weights(stepper: Stepper, vector: Any) -> Weights:
-    with np.errstate(all="ignore"):
-        return to_model(stepper.changes, stepper.fetch(vector))
 
 
 def _cause_in_batch(stepper: Stepper, weights: Weights, chunk: Chunk, k: int, training: bool) -> Cause | None:

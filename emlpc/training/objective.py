@@ -6,12 +6,12 @@ from functools import cached_property, lru_cache
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from emlpc import pipeline
 from emlpc.algebra.matrices import Array
-from emlpc.checkpoint.contents import Settings
+from emlpc.backends.jax.in_memory import jax_package
 from emlpc.ir.blocks import BlockGraph, Port
+from emlpc.ir.sets import Lattice
 from emlpc.model import Model
-from emlpc.passes.offsets import coordinates
+from emlpc.training.settings import Settings
 
 SHARE = "/share"  # each row's part in the mean, and 0 for padding; no port can have this name
 
@@ -19,7 +19,7 @@ SHARE = "/share"  # each row's part in the mean, and 0 for padding; no port can 
 @lru_cache(maxsize=4)
 def unscaled(graph: BlockGraph) -> ModuleType:
     """The model's package without scalers. They are applied outside it, in float64."""
-    return pipeline.jax_package(graph)
+    return jax_package(graph)
 
 
 class Scored(NamedTuple):
@@ -49,6 +49,11 @@ class Objective:
         """The `OneOf` inputs and outputs, whose data are indices."""
         return {name for name in (*self.model.inputs, *self.model.outputs) if self.port(name).labels}
 
+    @cached_property
+    def has_sets(self) -> bool:
+        """Whether samples vary in size. A lattice's cells lie in their sample's row."""
+        return not all(isinstance(one, Lattice) for one in self.graph.sets.values())
+
     def port(self, name: str) -> Port:
         graph = self.model.network.graph
         return {**graph.inputs, **graph.outputs}[name]
@@ -57,11 +62,3 @@ class Objective:
         """A batch's inputs and scored outputs, as `find_cause` takes them. Each time of a path is a row."""
         inputs = {name: batch[name].reshape(-1, batch[name].shape[-1]) for name in self.model.inputs}
         return [(inputs, list(self.model.outputs if self.settings.ode else self.scored))]
-
-
-def fibres_of(port: Port) -> list[Array]:
-    """For each piece of vectors or tensors, their coordinates as (copies, sites, fibre).
-
-    Huber's loss takes the mean square along each fibre, which no rotation changes.
-    """
-    return [coordinates(port, piece) for piece in port.pieces if piece.shape.fibre > 1]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from emlpc.algebra.matrices import Array
-from emlpc.checkpoint.contents import Settings, Weights
+from emlpc.checkpoint.contents import Weights
 from emlpc.diagnostics import Code, Fault
 from emlpc.model import Model
 from emlpc.native.choice import Engine
@@ -19,7 +19,7 @@ from emlpc.training.objective import Objective, Scored
 from emlpc.training.prediction import run_model
 from emlpc.training.scalers import Observed, in_network_units, observe_rows
 from emlpc.training.scoring import Compared
-from emlpc.training.settings import check_columns, data_fields, label_logits
+from emlpc.training.settings import Settings, check_columns, data_fields, label_logits
 from emlpc.training.task import Prepared, Reading, digest_of
 
 
@@ -107,7 +107,8 @@ class RowTask:
     ) -> Prepared:
         data = in_network_units(*training, model.network.scalers, settings.dtype)
         validation = in_network_units(*held, model.network.scalers, settings.dtype)
-        weights = {name: settings.weight.get(name, 1.0) for name in model.outputs if name in data}
+        targets = model.inputs if settings.ode else model.outputs
+        weights = {name: settings.weight.get(name, 1.0) for name in targets if name in data}
         scored = {name: Scored(settings.loss.get(name, "mse"), w) for name, w in weights.items() if w}
         objective = Objective(model, settings, self.logits(data), model.network.graph, scored)
         changes = standardising(model.network.graph, data, settings.dtype)

@@ -1,7 +1,7 @@
 """The settings of a run: their checks, their defaults, and what they ask of the data."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, fields
+from dataclasses import asdict, dataclass, field, fields
 from math import ceil, inf
 from numbers import Integral, Real
 from typing import Any
@@ -10,30 +10,45 @@ import numpy as np
 
 from emlpc.algebra import Rep
 from emlpc.algebra.matrices import Array
-from emlpc.checkpoint.contents import DTYPES, LOSSES, Settings
 from emlpc.diagnostics import Code, Fault
 from emlpc.ir.sets import Lattice
 from emlpc.model import Model
 from emlpc.native.choice import ENGINES
 from emlpc.training.fields import Columns, Field, listed, port_field, quoted
+from emlpc.training.optimizers import optimizer_names
 
-DEFAULTS: Mapping[str, Any] = {
-    "batch": 128,
-    "lr": 3e-3,
-    "init": 1.0,
-    "seed": 0,
-    "loss": {},
-    "weight": {},
-    "penalty": 1e-3,
-    "augment": False,
-    "ode": None,
-    "validation": 0.1,
-    "dtype": "float32",
-    "delta": 0.01,
-    "average": 0.0,
-    "minutes": None,
-    "engine": "auto",
-}
+LOSSES = ("mse", "mae", "huber", "cross_entropy")
+DTYPES = ("float32", "float64")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """All that decides the course of a run, beside the model and the data.
+
+    A `legacy` run was begun in checkpoint format 1 or 2, and keeps the rules under which it began.
+    """
+
+    epochs: int = 0  # until the data's size decides
+    batch: int = 128
+    lr: float = 3e-3
+    init: float = 1.0
+    seed: int = 0
+    loss: Mapping[str, str] = field(default_factory=dict)
+    weight: Mapping[str, float] = field(default_factory=dict)
+    penalty: float = 1e-3
+    augment: bool = False
+    ode: float | None = None
+    validation: float = 0.1
+    dtype: str = "float32"
+    delta: float = 0.01
+    average: float = 0.0
+    minutes: float | None = None
+    engine: str = "auto"
+    optimizer: str = "adam"
+    legacy: bool = False
+
+
+DEFAULTS: Mapping[str, Any] = {name: x for name, x in asdict(Settings()).items() if name != "epochs"}
 SET_DEFAULTS: Mapping[str, Any] = {"lr": 5e-3, "average": 0.99}  # for a model with sets
 ODE_INIT = 0.5  # at 1, a random field with products in it can reach infinity within a few time steps
 MOST_HELD_OUT = 10_000  # rows
@@ -68,6 +83,8 @@ _RULES: Mapping[str, tuple[Callable[[Any], bool], str]] = {
     "validation": (_number(0, 1), "data, or a fraction from 0 to less than 1"),
     "dtype": (DTYPES.__contains__, " or ".join(DTYPES)),
     "engine": (ENGINES.__contains__, f"one of {', '.join(ENGINES)}"),
+    "optimizer": (lambda name: name in optimizer_names(), f"one of {', '.join(optimizer_names())}"),
+    "legacy": (lambda value: isinstance(value, bool), "true or false"),
 }
 
 
@@ -82,7 +99,7 @@ def checked(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def resumed(given: Mapping[str, Any], saved: Settings) -> dict[str, Any]:
-    for name in (field.name for field in fields(saved)):
+    for name in (one.name for one in fields(saved)):
         if name in given and name not in _MAY_CHANGE and given[name] != (was := getattr(saved, name)):
             hint = (
                 "only `--epochs`, `--minutes` and `--lr` may change; "

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from emlpc.algebra.matrices import Array
-from emlpc.checkpoint.contents import Settings, Weights
+from emlpc.checkpoint.contents import Weights
 from emlpc.model import Model
 from emlpc.native.choice import Engine
 from emlpc.training.batches import Batches
@@ -17,6 +17,7 @@ from emlpc.training.fields import Columns
 from emlpc.training.objective import Objective
 from emlpc.training.scalers import Observed
 from emlpc.training.scoring import Compared
+from emlpc.training.settings import Settings
 
 D = TypeVar("D")
 

@@ -6,7 +6,7 @@ import optax
 import pytest
 
 import emlpc
-from emlpc.training.engines.stepper import learning_rates
+from emlpc.training.update import learning_rates
 from tests.training.samples import LINE, NOISY, SPRING, compiled, lines, relative, springs
 
 

@@ -1,6 +1,8 @@
-"""The JAX engine's steps: a jitted chunk of Adam steps, and a chunk of validation.
+"""The JAX engine. It calls the programs of the loss and the update around the model's own package.
 
-A small model's steps run in one compiled loop, since a call from Python would take longer than a step.
+JAX takes the gradient: that reaches through the solver of `--ode`, and keeps the package's form for GPUs
+and XLA's own convolutions. A small model's steps run in one compiled loop, since a call from Python would
+take longer than a step.
 """
 
 from collections.abc import Callable, Mapping
@@ -10,29 +12,25 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
 from emlpc.algebra.matrices import Array
-from emlpc.backends.interface import interface_of
+from emlpc.backends.jax.in_memory import jax_function
 from emlpc.ir import blocks
+from emlpc.ir.sizes import Symbol
 from emlpc.native.choice import has_convolution
+from emlpc.samples.batches import Batch
 from emlpc.training.batches import Chunk
 from emlpc.training.engines.devices import Devices
-from emlpc.training.engines.jax_loss import batch_loss, loss_constants, penalty
-from emlpc.training.engines.stepper import (
-    CLIP,
-    EPSILON,
-    FIRST_DECAY,
-    SECOND_DECAY,
-    State,
-    Stepper,
-    average_decay,
-    learning_rates,
-)
-from emlpc.training.features import Change, to_model
-from emlpc.training.objective import Objective
+from emlpc.training.engines.old_chunks import named
+from emlpc.training.engines.stepper import Stepper
+from emlpc.training.features import Change, change_arguments, model_tensors
+from emlpc.training.loss import LOSS, batch_loss, penalty
+from emlpc.training.objective import Objective, unscaled
+from emlpc.training.update import LATEST, State, argument, key
 
-_ADAM = optax.scale_by_adam(b1=FIRST_DECAY, b2=SECOND_DECAY, eps=EPSILON)
+Arrays = Mapping[str, jax.Array]
+
+_PENALTY, _RATES = key("penalty"), key("rates")
 
 
 class JaxStepper(Stepper):
@@ -40,29 +38,35 @@ class JaxStepper(Stepper):
 
     def __init__(self, objective: Objective, changes: Mapping[str, Change], devices: Devices) -> None:
         super().__init__(objective, changes)
-        graph = objective.model.network.graph
-        self.devices = devices
+        self.devices, graph, layout = devices, objective.graph, self.update.layout
         self._noisy = any(isinstance(block.op, blocks.Noise) for block in graph.blocks)
-        self._constants = devices.replicate(loss_constants(objective).astype(self.dtype))
+        fixed = change_arguments(changes)
+        if objective.settings.ode:
+            from emlpc.training.flow import rates  # diffrax takes a second to import
+
+            fixed[_RATES] = rates(objective.model)
+        self._fixed = {name: self._placed(x.astype(self.dtype)) for name, x in fixed.items()}
+        weights = model_tensors(changes, layout.split(self.update.slot(LATEST)))
+        self._weights = jax_function({**weights, _PENALTY: penalty(objective, weights)})
+        self._next = jax_function(self.update.results(argument("gradient", layout.size), argument("loss")))
+        self._numbers = list(self.update.schedule(np.arange(1), 1))
         # On a CPU, XLA uses its fast convolutions only outside of loops. Inside, they are ten times slower.
         # A step with sets outweighs its call, so a loop would only take longer to compile.
-        has_sets = bool(interface_of(graph).sets)
-        repeated = _called_for_each if has_convolution(graph) or has_sets else _looped
+        repeated = _called_for_each if has_convolution(graph) or objective.has_sets else _looped
         self._train = repeated(self._step, devices)
         self._evaluate = repeated(self._add_loss, devices)
 
     def train(self, state: State, chunk: Chunk, start: int, total: int) -> tuple[State, jax.Array]:
-        settings = self.objective.settings
-        length = len(jax.tree.leaves(chunk.stacked)[0])
-        with np.errstate(over="ignore"):
-            rates = learning_rates(start + np.arange(length), total, settings.lr).astype(self.dtype)
-        counters = np.array([start, settings.seed], np.int32)
-        losses, *plan = self.devices.replicate((np.zeros_like(rates), rates, counters))
-        return self._train((state, losses), chunk, *plan, self._constants)
+        chunk = chunk._replace(stacked=named(self.objective, chunk.stacked))
+        length = len(next(iter(chunk.stacked.values())))
+        numbers = np.stack([*self.update.schedule(start + np.arange(length), total).values()], 1)
+        counters = np.array([start, self.objective.settings.seed], np.int32)
+        losses, *plan = self.devices.replicate((np.zeros(length, self.dtype), numbers, counters))
+        return self._train((state, losses), chunk, *plan, self._fixed)
 
-    def evaluate(self, state: State, chunk: Chunk) -> jax.Array:
-        zero = self.devices.replicate(np.zeros((), self.dtype))
-        return self._evaluate(zero, chunk, state.scored, self._constants)
+    def evaluate(self, weights: jax.Array, chunk: Chunk) -> jax.Array:
+        chunk = chunk._replace(stacked=named(self.objective, chunk.stacked))
+        return self._evaluate(self._placed(np.zeros((), self.dtype)), chunk, weights, self._fixed)
 
     def _placed(self, vector: Array) -> jax.Array:
         return self.devices.replicate(vector)
@@ -71,37 +75,61 @@ class JaxStepper(Stepper):
         self,
         carry: tuple[State, jax.Array],
         k: jax.Array,
-        batch: Any,
-        rates: jax.Array,
+        batch: Arrays,
+        numbers: jax.Array,
         counters: jax.Array,
-        constants: jax.Array,
+        fixed: Arrays,
     ) -> tuple[State, jax.Array]:
-        state, losses = carry
-        start, seed = counters
-        step = (start + k).astype("int32")
-        key = jax.random.fold_in(jax.random.key(seed), step) if self._noisy else None
-
-        def loss(weights: jax.Array) -> tuple[jax.Array, jax.Array]:
-            params = to_model(self.changes, self.named(weights, jnp), jnp)
-            error = batch_loss(self.objective, params, batch, constants, key)
-            return error + penalty(self.objective, params), error
-
-        gradient, error = jax.grad(loss, has_aux=True)(state.weights)
-        gradient, _ = optax.clip_by_global_norm(CLIP).update(gradient, optax.EmptyState())
-        adam = optax.ScaleByAdamState(step, state.first_moments, state.second_moments)
-        direction, adam = _ADAM.update(gradient, adam)
-        weights = state.weights - rates[k] * direction
-        average = state.average
-        if average is not None:
-            decay = average_decay(step, self.objective.settings.average, jnp).astype(self.dtype)
-            average += (1 - decay) * (weights - average)
-        return State(weights, adam.mu, adam.nu, average), losses.at[k].set(error)
+        (state, losses), (start, seed) = carry, counters
+        noise = jax.random.fold_in(jax.random.key(seed), (start + k).astype("int32")) if self._noisy else None
+        gradient, loss = jax.grad(self._losses, has_aux=True)(state[LATEST], batch, fixed, noise)
+        given = {key(name): x for name, x in {**state, "gradient": gradient, "loss": loss}.items()}
+        found = self._next(given | dict(zip(self._numbers, numbers[k], strict=True)))
+        return {slot: found[key(slot)] for slot in state}, losses.at[k].set(loss)
 
     def _add_loss(
-        self, total: jax.Array, _: jax.Array, batch: Any, weights: jax.Array, constants: jax.Array
+        self, total: jax.Array, _: jax.Array, batch: Arrays, weights: jax.Array, fixed: Arrays
     ) -> jax.Array:
-        params = to_model(self.changes, self.named(weights, jnp), jnp)
-        return total + batch_loss(self.objective, params, batch, constants, None)
+        return total + self._losses(weights, batch, fixed, None)[1]
+
+    def _losses(self, vector: jax.Array, batch: Arrays, fixed: Arrays, noise: Any) -> tuple[Any, Any]:
+        """The loss with the penalty, and without it. With sets, the first axis counts the devices."""
+        weights = self._weights({key(LATEST): vector, **fixed})
+        loss_of = partial(self._loss, weights, fixed)
+        if not self.objective.has_sets:
+            loss = loss_of(batch, noise)
+        elif self.devices.count == 1:  # without `vmap`, the emitted code has faster kernels on a CPU
+            loss = loss_of({name: x[0] for name, x in batch.items()}, noise)
+        else:
+            keys = None if noise is None else jax.random.split(noise, self.devices.count)
+            loss = jax.vmap(loss_of)(batch, keys).sum()
+        return loss + weights[_PENALTY], loss
+
+    def _loss(self, weights: Arrays, fixed: Arrays, batch: Arrays, noise: Any) -> jax.Array:
+        objective = self.objective
+        network = partial(unscaled(objective.graph).apply, key=noise)
+        weights = {name: weights[name] for name in objective.graph.weights}
+        inputs = {name: x for name, x in batch.items() if not name.startswith(key(""))}
+        if objective.settings.ode:
+            found = self._later_states(network, weights, batch, fixed[_RATES])
+        else:
+            found = network(weights, Batch(inputs) if objective.has_sets else inputs)
+        results = {name: argument(f"{name}/found", Symbol(name), x.shape[1]) for name, x in found.items()}
+        given = {key(f"{name}/found"): x for name, x in found.items()}
+        return jax_function({LOSS: batch_loss(objective, results)})({**given, **batch})[LOSS]
+
+    def _later_states(
+        self, network: Callable[..., Any], weights: Arrays, batch: Arrays, rates: jax.Array
+    ) -> Arrays:
+        """Each input along the solver's path, with a row's times side by side."""
+        from emlpc.training.flow import TRAINING_TOLERANCE, follow
+
+        inputs, name = self.objective.model.inputs, next(iter(self.objective.scored))
+        times = batch[key(f"{name}/data")].shape[1] // inputs[name].size
+        start = jnp.concatenate([batch[name] for name in inputs], -1)
+        later = follow(network, weights, rates, start, times, TRAINING_TOLERANCE)
+        parts = jnp.split(later, np.cumsum([rep.size for rep in inputs.values()])[:-1], -1)
+        return {name: x.reshape(len(x), -1) for name, x in zip(inputs, parts, strict=True)}
 
 
 # Two ways to compute `carry = body(carry, k, the k-th batch, *fixed)` for each batch of a chunk.

@@ -1,7 +1,6 @@
 """A chunk of batches as the program of `native_loss.py` reads it: each array with the batches end to end."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,10 +8,8 @@ from emlpc.algebra.matrices import Array
 from emlpc.ir import blocks
 from emlpc.ir.blocks import BlockGraph
 from emlpc.ir.sets import Edges, Plain
-from emlpc.ir.sizes import BATCH, Symbol
+from emlpc.ir.sizes import Symbol
 from emlpc.native.network import pairs_within_samples
-from emlpc.training.features import Change
-from emlpc.training.objective import SHARE, Objective
 from emlpc.training.sets.joined import Joined
 
 
@@ -23,48 +20,7 @@ class Arguments(NamedTuple):
     sizes: dict[Symbol, Array]
 
 
-def change_arguments(changes: Mapping[str, Change]) -> dict[str, Array]:
-    """They depend on the data. As arguments, they leave the compiled code the same."""
-    arrays = {f"/gain/{name}": np.array(change.gain) for name, change in changes.items()}
-    responses = {name: change.response for name, change in changes.items()}
-    return arrays | {f"/response/{name}": x for name, x in responses.items() if x is not None}
-
-
-@np.errstate(over="ignore", invalid="ignore")  # the loss will show it
-def chunk_arguments(objective: Objective, stacked: Any) -> Arguments:
-    return _of_samples(objective, stacked) if isinstance(stacked, Joined) else _of_rows(objective, stacked)
-
-
-def _of_rows(objective: Objective, stacked: Mapping[str, Array]) -> Arguments:
-    arrays = {name: stacked[name] for name in objective.model.inputs}
-    for name, scored in objective.scored.items():
-        wanted, row_shares = stacked[name], stacked[SHARE][..., None] * scored.weight
-        if name in objective.logits:  # `wanted` is one-hot already
-            arrays[f"{name}/shares"] = wanted * (row_shares / len(objective.logits[name]))
-        else:
-            present = ~np.isnan(wanted)
-            arrays[f"{name}/values"], arrays[f"{name}/factors"] = np.where(present, wanted, 0), present
-            arrays[f"{name}/shares"] = np.broadcast_to(row_shares / max(wanted.shape[-1], 1), wanted.shape)
-    batches, rows = stacked[SHARE].shape
-    return Arguments(arrays, {BATCH: np.full(batches, rows, np.intp)})
-
-
-def _of_samples(objective: Objective, joined: Joined) -> Arguments:
-    arrays, sizes = _within_batches(objective.graph, joined)
-    for name, (values, shares, elements) in joined.whole.targets.items():
-        weighted = shares * objective.scored[name].weight
-        if name in objective.logits:
-            positions = objective.logits[name]
-            chosen = positions[np.arange(len(positions)), values.astype(np.intp)]
-            arrays[f"{name}/shares"] = np.zeros((len(values), positions.size), shares.dtype)
-            np.put_along_axis(arrays[f"{name}/shares"], chosen, weighted, -1)
-        else:
-            arrays[f"{name}/values"], arrays[f"{name}/shares"] = values, weighted
-            arrays[f"{name}/factors"] = (shares > 0) / elements
-    return Arguments(arrays, sizes)
-
-
-def _within_batches(graph: BlockGraph, joined: Joined) -> Arguments:
+def within_batches(graph: BlockGraph, joined: Joined) -> Arguments:
     """The inputs and the indices, with the pairs that attention over a whole sample takes."""
     arrays, sizes = dict(joined.whole.arrays), dict(joined.sizes)
     attending = {block.op.per for block in graph.blocks if isinstance(block.op, blocks.Attend)}

@@ -1,52 +1,17 @@
-"""What the loop asks of an engine, and the optimiser that both engines implement.
-
-It is Adam on the gradient clipped by its norm. It sees all weights as one vector, so it is a few fused
-loops however many arrays a model has.
-"""
+"""What the loop asks of an engine. An engine only compiles and calls the programs of a step."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from emlpc.algebra.matrices import Array
-from emlpc.checkpoint.contents import Run, Weights
+from emlpc.checkpoint.contents import Weights
 from emlpc.training.batches import Chunk
-from emlpc.training.features import Change
+from emlpc.training.features import Change, to_model
 from emlpc.training.objective import Objective
-
-CLIP = 1.0  # the gradient's greatest norm
-FIRST_DECAY, SECOND_DECAY = 0.9, 0.99  # of Adam's two moments
-EPSILON = 1e-12  # the gradients of a close fit are far below the usual 1e-8
-_WARM_UP = 0.05  # of all steps
-
-
-class State(NamedTuple):
-    """`average` is the weights' moving average, or None if the run keeps none."""
-
-    weights: Any
-    first_moments: Any
-    second_moments: Any
-    average: Any = None
-
-    @property
-    def scored(self) -> Any:
-        """The weights that are validated, and kept."""
-        return self.weights if self.average is None else self.average
-
-
-def learning_rates(steps: Array, total: int, peak: float) -> Array:
-    """A linear warm-up, then half a cosine down to 0."""
-    warm = _WARM_UP * total
-    decayed = (1 + np.cos(np.pi * np.maximum(steps - warm, 0) / (total - warm))) / 2
-    return peak * np.minimum((steps + 1) / max(warm, 1), 1) * decayed
-
-
-def average_decay(step: Any, most: float, xp: Any = np) -> Any:
-    """Early on the average forgets faster, since the first weights are far from the rest."""
-    return xp.minimum(most, (1 + step) / (10 + step))
+from emlpc.training.update import State, Update
 
 
 class Stepper(ABC):
@@ -56,12 +21,8 @@ class Stepper(ABC):
     """
 
     def __init__(self, objective: Objective, changes: Mapping[str, Change], align: int = 1) -> None:
-        self.objective, self.changes = objective, changes
-        self.dtype = objective.settings.dtype
-        self._shapes = {name: weight.shape for name, weight in objective.model.network.graph.weights.items()}
-        ends = np.cumsum([-(-prod(shape) // align) * align for shape in self._shapes.values()]).tolist()
-        self.starts = dict(zip(self._shapes, [0, *ends[:-1]], strict=True))
-        self.size: int = ends[-1]
+        self.objective, self.changes, self.dtype = objective, changes, objective.settings.dtype
+        self.update = Update(objective.model.network.graph, objective.settings, align)
 
     @abstractmethod
     def train(self, state: State, chunk: Chunk, start: int, total: int) -> tuple[State, Any]:
@@ -71,29 +32,20 @@ class Stepper(ABC):
         """
 
     @abstractmethod
-    def evaluate(self, state: State, chunk: Chunk) -> Any:
-        """The sum of the batches' losses, without dropout or penalty."""
+    def evaluate(self, weights: Any, chunk: Chunk) -> Any:
+        """The sum of the batches' losses at this vector of weights, without dropout or penalty."""
 
     @abstractmethod
     def _placed(self, vector: Array) -> Any:
         """The engine's own copy."""
 
-    def place(self, *parts: Weights) -> State:
-        """The weights, their two moments and any average, each as one vector."""
-        vectors = np.zeros((len(parts), self.size), self.dtype)
-        for vector, part in zip(vectors, parts, strict=True):
-            for name, weight in self.named(vector).items():
-                weight[...] = part[name]
-        return State(*map(self._placed, vectors))
+    def place(self, slots: Mapping[str, Weights]) -> State:
+        layouts = self.update.layouts
+        return {slot: self._placed(layouts[slot].packed(own, self.dtype)) for slot, own in slots.items()}
 
-    def restore(self, run: Run) -> State:
-        average = [run.average] if run.settings.average else []
-        return self.place(run.latest, run.first_moments, run.second_moments, *average)
+    def fetch(self, state: State) -> dict[str, Weights]:
+        return {slot: self.update.layouts[slot].views(np.array(vector)) for slot, vector in state.items()}
 
-    def fetch(self, vector: Any) -> dict[str, Array]:
-        return self.named(np.array(vector))
-
-    def named(self, vector: Any, xp: Any = np) -> dict[str, Any]:
-        """Each weight's part of a vector. JAX differentiates one `split` faster than many slices."""
-        parts = zip(self._shapes.items(), xp.split(vector, [*self.starts.values()][1:]), strict=True)
-        return {name: part[: prod(shape)].reshape(shape) for (name, shape), part in parts}
+    def model_weights(self, vector: Any) -> Weights:
+        """A vector of weights, in the model's own coordinates."""
+        return to_model(self.changes, self.update.layout.views(np.array(vector)))

@@ -2,12 +2,12 @@
 
 from collections.abc import Collection, Mapping
 
-from emlpc.checkpoint.contents import Settings
 from emlpc.ir import blocks
 from emlpc.ir.blocks import Block, BlockGraph
 from emlpc.ir.sets import Plain
 from emlpc.ir.typed import in_order
 from emlpc.training.objective import Scored
+from emlpc.training.settings import Settings
 
 _ENERGY_WEIGHT, _STRESS_WEIGHT = 4.0, 10.0  # beside forces of weight 1, for lengths in about ångströms
 

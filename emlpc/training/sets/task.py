@@ -9,7 +9,7 @@ import numpy as np
 
 from emlpc.algebra.matrices import Array
 from emlpc.backends.interface import interface_of
-from emlpc.checkpoint.contents import Settings, Weights
+from emlpc.checkpoint.contents import Weights
 from emlpc.diagnostics import Code, Fault
 from emlpc.ir.sets import Listed, Plain
 from emlpc.model import Model
@@ -26,7 +26,7 @@ from emlpc.training.sets.joined import JoinedBatches
 from emlpc.training.sets.objective import SampleObjective
 from emlpc.training.sets.observing import observe_samples
 from emlpc.training.sets.outputs import scored_outputs, summed_sets
-from emlpc.training.settings import SET_DEFAULTS, check_losses, label_logits
+from emlpc.training.settings import SET_DEFAULTS, Settings, check_losses, label_logits
 from emlpc.training.task import Prepared, Reading, digest_of
 
 _ELEMENTS = 128  # in a step, by default, where each has a target of its own

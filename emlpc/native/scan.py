@@ -1,0 +1,143 @@
+"""Running one program on each of many batches in turn, in a single call of `scan.c`.
+
+A small model's step takes less time than a call from Python. A result that has the name of an argument
+replaces it in place, so the next batch reads it: that is how a step of training carries its state.
+"""
+
+import ctypes
+from collections.abc import Mapping
+from functools import cache
+from importlib.resources import files
+
+import numpy as np
+
+from emlpc.algebra.matrices import Array
+from emlpc.backends.c.program import headers
+from emlpc.ir import blocks
+from emlpc.ir import tensors as t
+from emlpc.ir.sizes import BATCH, Symbol
+from emlpc.loops.cpu.buffers import Buffer
+from emlpc.loops.plan.simplify import noise_name
+from emlpc.lower.tables import KNOT
+from emlpc.native import toolchain
+from emlpc.native.function import Call, Function, TableFailed, aligned_empty
+from emlpc.native.network import Form, NativeNetwork
+
+_MASK_STEP = 8  # entries that are drawn at once
+
+
+class _Mask(ctypes.Structure):
+    _fields_ = (
+        ("values", ctypes.c_void_p),
+        *((name, ctypes.c_ssize_t) for name in ("set", "width")),
+        *((name, ctypes.c_uint32) for name in ("stream", "threshold")),
+        ("kept", ctypes.c_double),
+    )
+
+
+class _Scan(ctypes.Structure):
+    _fields_ = (
+        *((name, ctypes.c_void_p) for name in ("run", "bad_index", "arrays", "sizes", "masks")),
+        *(
+            (name, ctypes.c_ssize_t)
+            for name in ("array_count", "size_count", "mask_count", "batches", "done")
+        ),
+        *((name, ctypes.c_uint32) for name in ("seed", "first_step")),
+    )
+
+
+class Scan:
+    """`shared` has the arrays that all batches read or replace, contiguous and in the network's dtype.
+
+    Every other argument has its batches end to end, and an index counts from the start of its own batch.
+    The network's `result`, a number, is collected for each batch.
+    """
+
+    def __init__(self, network: NativeNetwork, result: str) -> None:
+        self._network, self._result = network, result
+        noises = (block.op for block in network.graph.blocks if isinstance(block.op, blocks.Noise))
+        self._noises = {noise_name(t.Noise(op.rate, op.stream)): op for op in noises}
+        self._masks: dict[str, Array] = {}
+
+    def __call__(
+        self,
+        shared: Mapping[str, Array],
+        each: Mapping[str, Array],
+        sizes: Mapping[Symbol, Array],
+        seed: int = 0,
+        first_step: int = 0,
+    ) -> Array:
+        """`sizes` has each set's rows in each batch. Dropout's masks follow from the seed and the step."""
+        results = np.zeros(len(sizes[BATCH]), self._network.dtype)
+        scan = _Scan(batches=len(results), seed=seed, first_step=first_step)
+
+        def attempt(form: Form, knots: dict[str, Array], most: dict[Symbol, int]) -> None:
+            own = {**sizes, KNOT: np.full_like(sizes[BATCH], most.get(KNOT, 0))}
+            self._run(form.function, scan, {**shared, **knots}, {**each, self._result: results}, own)
+
+        self._network.first_to_pass(attempt, {rows: int(counts.max()) for rows, counts in sizes.items()})
+        return results
+
+    def _run(
+        self,
+        function: Function,
+        scan: _Scan,
+        shared: Mapping[str, Array],
+        each: Mapping[str, Array],
+        sizes: Mapping[Symbol, Array],
+    ) -> None:
+        """It goes on from the batch at which the last attempt stopped."""
+        library, buffers, sets = function.library, function.listing.arrays, [None, *function.listing.sets]
+        table = np.stack([np.ones_like(sizes[BATCH]), *(sizes[rows] for rows in function.listing.sets)], 1)
+        largest, before = table.max(0), np.cumsum(table, 0) - table
+        starts, strides, masks, alive = [], [], [], []  # an array's stride is the bytes of one of its rows
+        for buffer in buffers:
+            rows, stride = sets.index(buffer.rows), 0
+            if buffer in function.constants:
+                array = function.constants[buffer]
+            elif buffer.name in shared:
+                array = shared[buffer.name]
+            elif buffer.name in self._noises:
+                array = self._room(buffer.name, largest[rows] * buffer.size + _MASK_STEP)
+                masks.append(self._mask(buffer, rows))
+            else:
+                array = np.ascontiguousarray(
+                    each[buffer.name], np.int32 if buffer.is_index else function.dtype
+                )
+                assert array.size >= (before[-1, rows] + table[-1, rows]) * buffer.size, buffer.name
+                stride = array.itemsize * buffer.size
+                alive.append(array)
+            starts.append(array.ctypes.data)
+            strides.append(stride)
+        addresses = np.ascontiguousarray(before[:, [sets.index(x.rows) for x in buffers]] * strides + starts)
+
+        mask_table = (_Mask * len(masks))(*masks)
+        scan.masks, scan.mask_count = ctypes.addressof(mask_table), len(masks)
+        scan.arrays, scan.array_count = addresses.ctypes.data, len(buffers)
+        scan.sizes, scan.size_count = table.ctypes.data, len(sets)
+        scan.run = ctypes.cast(library.model_run, ctypes.c_void_p)
+        scan.bad_index = ctypes.cast(library.model_bad_index, ctypes.c_void_p)
+        threads = function.threads(largest.tolist())
+        workspace = function.workspace(library.model_workspace(ctypes.c_void_p(largest.ctypes.data), threads))
+        call = Call(ctypes.addressof(scan), None, workspace.ctypes.data, threads)
+        status = library.run_in_team(_library(function.dtype.itemsize).run_each, ctypes.byref(call))
+        assert status >= 0, "an index is out of range, though the data was checked"
+        if status:
+            raise TableFailed(status)
+
+    def _room(self, name: str, size: int) -> Array:
+        if len(self._masks.get(name, ())) < size:
+            self._masks[name] = aligned_empty([size], self._network.dtype)
+        return self._masks[name]
+
+    def _mask(self, buffer: Buffer, rows: int) -> _Mask:
+        noise, values = self._noises[buffer.name], self._masks[buffer.name]
+        threshold = min(round(noise.rate * 2**32), 2**32 - 1)
+        return _Mask(values.ctypes.data, rows, buffer.size, noise.stream, threshold, 1 / (1 - noise.rate))
+
+
+@cache
+def _library(real_bytes: int) -> ctypes.CDLL:
+    """It is the same for every model."""
+    source = (files("emlpc.native") / "scan.c").read_text("utf-8")
+    return toolchain.library([toolchain.Unit(f"{headers(real_bytes)}\n{source}", toolchain.QUICKLY)])
