@@ -14,10 +14,9 @@ import numpy as np
 from emlpc.algebra.matrices import Array
 from emlpc.backends.c.program import headers
 from emlpc.ir import blocks
-from emlpc.ir import tensors as t
+from emlpc.ir.signature import Role
 from emlpc.ir.sizes import BATCH, Symbol
 from emlpc.loops.cpu.buffers import Buffer
-from emlpc.loops.plan.simplify import noise_name
 from emlpc.lower.tables import KNOT
 from emlpc.native import toolchain
 from emlpc.native.function import Call, Function, TableFailed, aligned_empty
@@ -56,7 +55,7 @@ class Scan:
     def __init__(self, network: NativeNetwork, result: str) -> None:
         self._network, self._result = network, result
         noises = (block.op for block in network.graph.blocks if isinstance(block.op, blocks.Noise))
-        self._noises = {noise_name(t.Noise(op.rate, op.stream)): op for op in noises}
+        self._noises = {Role.NOISE.of(op.stream): op for op in noises}
         self._masks: dict[str, Array] = {}
 
     def __call__(

@@ -23,13 +23,13 @@ from emlpc.ir.block_rules import block_sets
 from emlpc.ir.blocks import Block, BlockGraph, Piece, Port
 from emlpc.ir.interpreter import Interpreter
 from emlpc.ir.learned import Wiring, bias_names, weight_names
+from emlpc.ir.signature import first_weights
 from emlpc.ir.sizes import known
 from emlpc.ir.tensors import Tensor
 from emlpc.ir.typed import in_order
 from emlpc.lower.program import lower
 from emlpc.lower.reverse import gradients
 from emlpc.training.fields import Arrays
-from emlpc.training.initial import drawn_weights
 from emlpc.training.scalers.outer_layers import PASSING
 from emlpc.training.update import argument, key
 
@@ -155,7 +155,7 @@ class _Probe:
         program = lower(front)
         self._layers, self._outputs, self._dtype = layers, program.outputs, dtype
         self._x = {name: inputs[name][rows].reshape(-1, inputs[name].shape[-1]) for name in graph.inputs}
-        self._weights = drawn_weights(front, 0, dtype)
+        self._weights = first_weights(front.weights, 0, dtype)
         self._machine = Interpreter(self._weights, self._x, dtype)
 
     def values(self, layer: str) -> Array:

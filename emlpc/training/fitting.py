@@ -16,6 +16,7 @@ from emlpc.algebra.matrices import Array
 from emlpc.checkpoint.contents import Checkpoint, Weights
 from emlpc.checkpoint.file import is_checkpoint, read_checkpoint
 from emlpc.diagnostics import Code, Fault
+from emlpc.ir.signature import first_weights
 from emlpc.ir.typed import Origin
 from emlpc.model import Model, checked_weights, from_checkpoint, with_network
 from emlpc.native.choice import chosen_engine, trains_faster_natively
@@ -29,7 +30,6 @@ from emlpc.training.engines.stepper import Stepper
 from emlpc.training.features import from_model
 from emlpc.training.fields import Columns
 from emlpc.training.hosts import host_count, is_first_host, require_agreement
-from emlpc.training.initial import drawn_weights
 from emlpc.training.loop import NEW_RUN, Listener, Loop
 from emlpc.training.row_task import RowTask
 from emlpc.training.run import Report, Run
@@ -245,7 +245,7 @@ class Job:
         settings = prepared.objective.settings
         if self.params is not None:
             return from_model(prepared.changes, checked_weights(self.model, self.params))
-        drawn = drawn_weights(self.model.network.graph, settings.seed, settings.dtype)
+        drawn = first_weights(self.model.network.graph.weights, settings.seed, settings.dtype)
         table = self.model.network.graph.weights.items()
         weights = {name: w.mean + settings.init * (drawn[name] - w.mean) for name, w in table}
         for name, change in initial_biases(prepared.objective.model, prepared.observe()).items():

@@ -12,7 +12,8 @@ import emlpc
 from emlpc.checkpoint.file import read_checkpoint
 from emlpc.native import choice
 from emlpc.native.toolchain import find_compiler
-from emlpc.training.initial import drawn_weights
+from emlpc.ir.signature import first_weights
+from emlpc.training.run import Run
 from tests.training.samples import LINE, NOISY, PULLS, compiled, lines, molecules, springs
 
 pytestmark = pytest.mark.skipif(find_compiler() is None, reason="there is no C compiler")
@@ -96,7 +97,7 @@ def clusters():
 
 def run_of(path, source, data, **options):
     emlpc.fit(compiled(source), data, checkpoint=path, skip_missing=True, **options)
-    return read_checkpoint(path).run
+    return Run.of(read_checkpoint(path).run)
 
 
 def assert_same_runs(found, wanted, tolerance):
@@ -104,7 +105,7 @@ def assert_same_runs(found, wanted, tolerance):
     np.testing.assert_allclose(*losses, rtol=tolerance)
     for part in "latest", "first_moments", "second_moments", "average":
         ours, theirs = (
-            np.concatenate([*map(np.ravel, getattr(run, part).values())]) for run in (found, wanted)
+            np.concatenate([*map(np.ravel, run.state[part].values())]) for run in (found, wanted)
         )
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance * np.abs(theirs).max(), err_msg=part)
 
@@ -188,7 +189,7 @@ def test_what_is_not_finite_is_reported_alike(lr):
 def test_a_seed_gives_the_weights_of_the_package():
     model = compiled(NOISY)
     wanted = model.init(jax.random.key(2**31 - 1))
-    np.testing.assert_equal(drawn_weights(model.network.graph, 2**31 - 1, "float32"), jax.device_get(wanted))
+    np.testing.assert_equal(first_weights(model.network.graph.weights, 2**31 - 1, "float32"), jax.device_get(wanted))
 
 
 def test_a_run_resumes_on_the_engine_that_began_it(tmp_path):

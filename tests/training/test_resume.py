@@ -8,7 +8,7 @@ import pytest
 
 import emlpc
 from emlpc.checkpoint.file import read_checkpoint, write_checkpoint
-from tests.training.samples import LINE, NOISY, SPRING, compiled, lines, springs
+from tests.training.samples import LINE, NOISY, SPRING, compiled, lines, run_in, springs
 
 OPTIONS = {"epochs": 30, "batch": 7, "augment": True, "seed": 3}
 
@@ -34,7 +34,7 @@ def test_a_run_that_is_interrupted_then_killed_while_saving_ends_in_the_same_fil
         emlpc.fit(
             compiled(NOISY), springs(40), checkpoint=path, resume=True, callback=interrupt_at(40), **OPTIONS
         )
-    assert 40 <= (interrupted := read_checkpoint(path).run.history[-1].step) < 60
+    assert 40 <= (interrupted := run_in(path).history[-1].step) < 60
     np.savez(tmp_path / "d.npz", **springs(40))
     script = f"""
 import os, pathlib, signal, emlpc
@@ -48,7 +48,7 @@ pathlib.Path.write_bytes = die_in_the_second_save
 emlpc.fit(emlpc.compile_source({NOISY!r}), "d.npz", checkpoint="m", resume=True)
 """
     assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path).returncode == -signal.SIGKILL
-    last = read_checkpoint(path).run.history[-1]
+    last = run_in(path).history[-1]
     assert interrupted < last.step < last.steps
     emlpc.fit(compiled(NOISY), springs(40), checkpoint=path, resume=True)
     assert path.read_bytes() == unbroken.read_bytes()
@@ -59,7 +59,7 @@ def test_a_finished_run_stays_as_it_is_unless_it_gets_more_epochs(unbroken, tmp_
     _, params = emlpc.fit(compiled(NOISY), springs(40), checkpoint=path, resume=True, **OPTIONS)
     np.testing.assert_equal(params, emlpc.load(unbroken)[1])
     emlpc.fit(compiled(NOISY), springs(40), checkpoint=path, resume=True, epochs=35)
-    before, after = (read_checkpoint(p).run.history for p in (unbroken, path))
+    before, after = (run_in(p).history for p in (unbroken, path))
     assert after[: len(before)] == before
     assert after[-1].step == 35 * 36 // 7
 
@@ -112,7 +112,7 @@ def test_a_run_in_other_coordinates_is_refused(tmp_path):
     options = {"checkpoint": tmp_path / "m", "resume": True}
     emlpc.fit(compiled(SPRING), springs(40), epochs=2, **options)
     saved = read_checkpoint(tmp_path / "m")
-    other = {name: 3 * value for name, value in saved.run.latest.items()}
-    write_checkpoint(tmp_path / "m", replace(saved, run=replace(saved.run, latest=other)))
+    other = {name: 3 * value for name, value in saved.run.state["latest"].items()}
+    write_checkpoint(tmp_path / "m", replace(saved, run=replace(saved.run, state={**saved.run.state, "latest": other})))
     with pytest.raises(emlpc.CompileError, match="cannot be resumed"):
         emlpc.fit(compiled(SPRING), springs(40), epochs=3, **options)
