@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import emlpc
-from emlpc.checkpoint.file import read_checkpoint
 from emlpc.cli.main import main
+from tests.training.runs import run_in
 from tests.training.samples import LINE, lines
 
 OSCILLATOR = """
@@ -96,7 +96,7 @@ def test_a_hamiltonian_learned_through_the_solver_rolls_out(emlpc_):
     np.savez("d.npz", **swings(3))
     np.savez("start.npz", **{name: path[:, 0] for name, path in swings(1).items()})
     emlpc_("train m.emlp d.npz -o c --ode 0.25 --epochs 400 --lr 0.05")
-    assert read_checkpoint("c").run.settings.init == 0.5
+    assert run_in("c").settings.init == 0.5
     emlpc_("predict c start.npz -o path.csv --steps 40")
     header, *rows = rows_of("path.csv")
     table = np.array(rows, float).reshape(30, 41, 6)

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import emlpc
-from emlpc.checkpoint.file import read_checkpoint
+from tests.training.runs import run_in
 from tests.training.samples import PULLS, SPRING, compiled, molecules, save_molecules, springs
 
 FLAGS = [
@@ -128,4 +128,4 @@ def test_sigterm_to_one_host_stops_both_with_a_checkpoint(tmp_path):
     first, second = train(tmp_path, 1, *hosts(flags, flags), meanwhile=terminate_once_under_way)
     assert (first[0], second[0]) == (143, 143), first[2] + second[2]
     assert "`--resume` goes on" in first[2]
-    assert read_checkpoint(tmp_path / "m").run.settings.epochs == 10_000_000
+    assert run_in(tmp_path / "m").settings.epochs == 10_000_000

@@ -9,11 +9,10 @@ import numpy as np
 import pytest
 
 import emlpc
-from emlpc.checkpoint.file import read_checkpoint
+from emlpc.ir.signature import first_weights
 from emlpc.native import choice
 from emlpc.native.toolchain import find_compiler
-from emlpc.ir.signature import first_weights
-from emlpc.training.run import Run
+from tests.training.runs import run_in
 from tests.training.samples import LINE, NOISY, PULLS, compiled, lines, molecules, springs
 
 pytestmark = pytest.mark.skipif(find_compiler() is None, reason="there is no C compiler")
@@ -97,16 +96,14 @@ def clusters():
 
 def run_of(path, source, data, **options):
     emlpc.fit(compiled(source), data, checkpoint=path, skip_missing=True, **options)
-    return Run.of(read_checkpoint(path).run)
+    return run_in(path)
 
 
 def assert_same_runs(found, wanted, tolerance):
     losses = [[(r.training, r.validation) for r in run.history] for run in (found, wanted)]
     np.testing.assert_allclose(*losses, rtol=tolerance)
     for part in "latest", "first_moments", "second_moments", "average":
-        ours, theirs = (
-            np.concatenate([*map(np.ravel, run.state[part].values())]) for run in (found, wanted)
-        )
+        ours, theirs = (np.concatenate([*map(np.ravel, run.state[part].values())]) for run in (found, wanted))
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance * np.abs(theirs).max(), err_msg=part)
 
 
@@ -189,7 +186,9 @@ def test_what_is_not_finite_is_reported_alike(lr):
 def test_a_seed_gives_the_weights_of_the_package():
     model = compiled(NOISY)
     wanted = model.init(jax.random.key(2**31 - 1))
-    np.testing.assert_equal(first_weights(model.network.graph.weights, 2**31 - 1, "float32"), jax.device_get(wanted))
+    np.testing.assert_equal(
+        first_weights(model.network.graph.weights, 2**31 - 1, "float32"), jax.device_get(wanted)
+    )
 
 
 def test_a_run_resumes_on_the_engine_that_began_it(tmp_path):

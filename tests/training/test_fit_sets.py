@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import emlpc
-from emlpc.checkpoint.file import read_checkpoint
 from emlpc.cli.main import main
 from emlpc.training import clock
+from tests.training.runs import run_in
 from tests.training.samples import LINE, PULLS, compiled, lines, molecules, save_molecules
 
 
@@ -100,7 +100,7 @@ def test_a_time_limit_plans_the_steps_and_resumes(tmp_path, monkeypatch):
     now[0] += 1000
     emlpc.fit(*arguments, checkpoint=path, resume=True, callback=reports.append)
     assert 598 <= reports[-1].step == reports[-1].steps <= 600
-    assert read_checkpoint(path).run.seconds == pytest.approx(60, abs=0.3)
+    assert run_in(path).seconds == pytest.approx(60, abs=0.3)
 
 
 @pytest.mark.slow

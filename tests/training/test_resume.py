@@ -8,7 +8,8 @@ import pytest
 
 import emlpc
 from emlpc.checkpoint.file import read_checkpoint, write_checkpoint
-from tests.training.samples import LINE, NOISY, SPRING, compiled, lines, run_in, springs
+from tests.training.runs import run_in
+from tests.training.samples import LINE, NOISY, SPRING, compiled, lines, springs
 
 OPTIONS = {"epochs": 30, "batch": 7, "augment": True, "seed": 3}
 
@@ -113,6 +114,8 @@ def test_a_run_in_other_coordinates_is_refused(tmp_path):
     emlpc.fit(compiled(SPRING), springs(40), epochs=2, **options)
     saved = read_checkpoint(tmp_path / "m")
     other = {name: 3 * value for name, value in saved.run.state["latest"].items()}
-    write_checkpoint(tmp_path / "m", replace(saved, run=replace(saved.run, state={**saved.run.state, "latest": other})))
+    write_checkpoint(
+        tmp_path / "m", replace(saved, run=replace(saved.run, state={**saved.run.state, "latest": other}))
+    )
     with pytest.raises(emlpc.CompileError, match="cannot be resumed"):
         emlpc.fit(compiled(SPRING), springs(40), epochs=3, **options)
