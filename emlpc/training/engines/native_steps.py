@@ -31,7 +31,9 @@ class NativeStepper(Stepper):
     def __init__(self, objective: Objective, changes: Mapping[str, Change]) -> None:
         super().__init__(objective, changes, _WIDEST_VECTOR)
         self._fixed = {name: self._placed(x) for name, x in change_arguments(changes).items()}
-        self._own = self.update.layout.split(self.update.slot(LATEST))
+        self._own = {
+            name: Tensor(t.Parameter(name), (), shape) for name, shape in self.update.layout.shapes.items()
+        }
         self._weights = model_tensors(changes, self._own)
         graph, dtype = objective.graph, self.dtype
         self._train = Scan(
@@ -53,13 +55,21 @@ class NativeStepper(Stepper):
         return aligned(vector, self.dtype)
 
     def _loss(self, program: Program) -> dict[str, Tensor]:
-        def with_weights(y: Tensor) -> Tensor:
-            return self._weights[y.op.name] if isinstance(y.op, t.Parameter) else y
-
-        return {LOSS: batch_loss(self.objective, transformed(program.outputs, with_weights))}
+        return self._from_state({LOSS: self._batch_loss(program)})
 
     def _step(self, program: Program) -> dict[str, Tensor]:
-        loss = self._loss(program)[LOSS]
+        loss = self._batch_loss(program)
         found = gradients(build.add(loss, penalty(self.objective, self._weights)), list(self._own.values()))
         gradient = self.update.layout.joined(dict(zip(self._own, found, strict=True)))
-        return {LOSS: loss, **self.update.results(gradient, loss)}
+        return self._from_state({LOSS: loss, **self.update.results(gradient, loss)})
+
+    def _batch_loss(self, program: Program) -> Tensor:
+        return batch_loss(self.objective, _with_weights(program.outputs, self._weights))
+
+    def _from_state(self, results: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """The weights become parts of their vector only now, since a rewrite may skip such a view."""
+        return _with_weights(results, self.update.layout.split(self.update.slot(LATEST)))
+
+
+def _with_weights(results: Mapping[str, Tensor], weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return transformed(results, lambda y: weights[y.op.name] if isinstance(y.op, t.Parameter) else y)
