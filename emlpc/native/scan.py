@@ -17,12 +17,12 @@ from emlpc.ir import blocks
 from emlpc.ir.signature import Role
 from emlpc.ir.sizes import BATCH, Symbol
 from emlpc.loops.cpu.buffers import Buffer
-from emlpc.lower.tables import KNOT
 from emlpc.native import toolchain
 from emlpc.native.function import Call, Function, TableFailed, aligned_empty
 from emlpc.native.network import Form, NativeNetwork
 
 _MASK_STEP = 8  # entries that are drawn at once
+_WITHOUT_TABLES = 8  # batches, from one that no table serves; then tables are tried again
 
 
 class _Mask(ctypes.Structure):
@@ -68,13 +68,19 @@ class Scan:
     ) -> Array:
         """`sizes` has each set's rows in each batch. Dropout's masks follow from the seed and the step."""
         results = np.zeros(len(sizes[BATCH]), self._network.dtype)
-        scan = _Scan(batches=len(results), seed=seed, first_step=first_step)
+        scan = _Scan(seed=seed, first_step=first_step)
+        largest = {rows: int(counts.max()) for rows, counts in sizes.items()}
 
-        def attempt(form: Form, knots: dict[str, Array], most: dict[Symbol, int]) -> None:
-            own = {**sizes, KNOT: np.full_like(sizes[BATCH], most.get(KNOT, 0))}
-            self._run(form.function, scan, {**shared, **knots}, {**each, self._result: results}, own)
+        def attempt(form: Form) -> None:
+            try:
+                self._run(form.function, scan, shared, {**each, self._result: results}, sizes)
+            except TableFailed:
+                scan.batches = min(scan.batches, scan.done + _WITHOUT_TABLES)
+                raise
 
-        self._network.first_to_pass(attempt, {rows: int(counts.max()) for rows, counts in sizes.items()})
+        while scan.done < len(results):
+            scan.batches = len(results)
+            self._network.call(attempt, largest)
         return results
 
     def _run(
@@ -122,7 +128,7 @@ class Scan:
         status = library.run_in_team(_library(function.dtype.itemsize).run_each, ctypes.byref(call))
         assert status >= 0, "an index is out of range, though the data was checked"
         if status:
-            raise TableFailed(status)
+            raise TableFailed
 
     def _room(self, name: str, size: int) -> Array:
         if len(self._masks.get(name, ())) < size:
