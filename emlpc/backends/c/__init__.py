@@ -1,4 +1,4 @@
-"""A loop-level plan as C11. Start at `program.py`; `walks.py` prints its regions, and `loops.py` its kernels.
+"""A schedule of `loops/cpu` as C11. `program.py` prints it, `walks.py` its regions and `loops.py` its loops.
 
 The code does not know how wide a vector is: `vectors.h` finds that out when it is compiled, down to a
 single number on a microcontroller. `functions.h` has the pointwise functions, `library.h` declares what

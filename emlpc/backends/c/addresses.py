@@ -17,7 +17,7 @@ def steps_of(buffer: Buffer, tiles: Tiles) -> tuple[int, int]:
 
 
 def summed(terms: Iterable[tuple[str, int]]) -> str:
-    """Such as `a0 + r * 32 + i0`. An empty name makes a term a plain number."""
+    """A sum of names times steps, such as `a0 + r * 32 + i0`. An empty name leaves a number."""
     texts = [f"{name} * {step}" if name and step != 1 else name or str(step) for name, step in terms if step]
     return " + ".join(texts) or "0"
 
@@ -44,7 +44,7 @@ class Parameters:
         return name
 
     def address(self, x: Access, writes: bool = False) -> str:
-        """Without the access's offset."""
+        """The address of an access, without its offset."""
         row_step, step = steps_of(x.buffer, self.tiles)
         terms = [(self.name(x, writes), 1), ("r", 0 if x.picks_row else row_step)]
         if x.pick:

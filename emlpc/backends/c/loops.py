@@ -6,7 +6,7 @@ from typing import assert_never
 
 from emlpc.backends.c.addresses import Parameters, summed
 from emlpc.ir import functions
-from emlpc.ir.tensors import Select
+from emlpc.ir.tensors import Map, Multiply, Select
 from emlpc.loops.cpu import values as v
 from emlpc.loops.cpu.buffers import Access
 from emlpc.loops.cpu.steps import Loop, Store
@@ -32,7 +32,7 @@ def literal(number: float, real_bytes: int) -> str:
 def loop_body(
     loop: Loop, has_rows: bool, split: int | None, parameters: Parameters, real_bytes: int
 ) -> list[str]:
-    """The axis `split` runs only from `start` to `stop`."""
+    """The loop's lines. The axis `split` runs only from `start` to `stop`."""
     bounds = {_ROWS: ("0", "n")} if has_rows else {}
     bounds |= {k: ("start", "stop") if k == split else ("0", str(size)) for k, size in enumerate(loop.sizes)}
     return _transposing(loop, bounds, parameters) or _Body(loop, bounds, parameters, real_bytes).lines
@@ -46,7 +46,7 @@ def _header(bounds: _Bounds, axis: int, is_vector: bool = False) -> str:
 
 
 def _transposing(loop: Loop, bounds: _Bounds, parameters: Parameters) -> list[str]:
-    """If the loop only swaps two axes that are contiguous in turn, calls of the library's kernel."""
+    """Calls of the library's `transpose`, if the loop only swaps two axes that are contiguous in turn."""
     [(target, value, pooling), *others] = loop.stores
     if others or pooling or loop.lanes != "none" or not isinstance(value.op, v.Load):
         return []
@@ -85,7 +85,7 @@ def _moves(x: Access, axis: int) -> bool:
 
 
 class _Body:
-    """The axes that every store sums over are innermost, and such sums stay in registers until they end."""
+    """A loop's lines. The axes that every store sums over are innermost, so those sums stay in registers."""
 
     def __init__(self, loop: Loop, bounds: _Bounds, parameters: Parameters, real_bytes: int) -> None:
         self.loop, self.bounds, self.parameters, self.real_bytes = loop, bounds, parameters, real_bytes
@@ -164,7 +164,7 @@ class _Body:
         return f"*({place}) = larger_number(*({place}), {number});"
 
     def _fills_vectors(self, x: Access) -> bool:
-        """Across the rows, only a tile has room past the last one."""
+        """Whether whole vectors fit. Across the rows, only a tile has room past the last row."""
         return x.buffer.scope == "tile" if self.vector == _ROWS else not self.is_ragged
 
     def _vector_at(self, x: Access, place: str) -> str:
@@ -200,11 +200,11 @@ class _Body:
                 return f"NUMBER({literal(number, self.real_bytes)})"
             case v.Sum(coefficients):
                 return self._sum(coefficients, value.inputs)
-            case v.Times():
+            case Multiply():
                 return self._product(value)
             case v.Larger():
                 return "larger({}, {})".format(*(self.texts[x] for x in value.inputs))
-            case v.Call(function, exponent):
+            case Map(function, exponent):
                 return functions.lookup(function, exponent).c.format(self.texts[value.inputs[0]])
             case Select(relation):
                 a, b, yes, no = (self.texts[x] for x in value.inputs)
@@ -215,11 +215,11 @@ class _Body:
         return " * ".join(sorted(self.texts[x] for x in value.inputs))
 
     def _sum(self, coefficients: Sequence[float], terms: Sequence[Value]) -> str:
-        """Products are written within it, so that each is one fused multiply-add."""
+        """The text of a sum. Its products are written within it, so that each is one fused multiply-add."""
         text = ""
         for coefficient, x in zip(coefficients, terms, strict=True):
             is_unit = abs(coefficient) == 1
-            term = self._product(x) if is_unit and isinstance(x.op, v.Times) else self.texts[x]
+            term = self._product(x) if is_unit and isinstance(x.op, Multiply) else self.texts[x]
             term = term if is_unit else f"{literal(abs(coefficient), self.real_bytes)} * {term}"
             text += f" - {term}" if coefficient < 0 else f" + {term}"
         return text[3:] if text.startswith(" + ") else f"-{text[3:]}"
@@ -230,4 +230,4 @@ def _operands(value: Value) -> list[Value]:
     if not isinstance(value.op, v.Sum):
         return list(value.inputs)
     terms = zip(value.op.coefficients, value.inputs, strict=True)
-    return [y for c, x in terms for y in (x.inputs if abs(c) == 1 and isinstance(x.op, v.Times) else [x])]
+    return [y for c, x in terms for y in (x.inputs if abs(c) == 1 and isinstance(x.op, Multiply) else [x])]

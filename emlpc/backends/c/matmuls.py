@@ -9,7 +9,7 @@ from emlpc.loops.cpu.steps import Matmul
 
 
 class _Axis(NamedTuple):
-    """It has `size` steps, times `count` if `of_rows`. Each moves a, b and c this far."""
+    """An axis of `size` steps, times `count` if `of_rows`. Each moves a, b and c this far."""
 
     size: int
     a: int = 0
@@ -22,22 +22,22 @@ _NONE = _Axis(1)
 
 
 def matmul_lines(
-    product: Matmul, rows: Symbol | None, count: str, tiles: Tiles, starts: Sequence[str], split: int | None
+    matmul: Matmul, rows: Symbol | None, count: str, tiles: Tiles, starts: Sequence[str], split: int | None
 ) -> list[str]:
-    """`starts` are the first addresses of a, b and c.
+    """The calls for one product. `starts` are the first addresses of a, b and c.
 
     `count` names the number of rows in the tile, or else the length of this thread's run of the axis `split`.
     """
-    operands = product.left, product.right, product.target
+    operands = matmul.left, matmul.right, matmul.target
     row_steps, steps = zip(*(steps_of(x.buffer, tiles) for x in operands), strict=True)
     axes = [
         _Axis(size, *(x.strides[k] * step for x, step in zip(operands, steps, strict=True)))
-        for k, size in enumerate(product.sizes)
+        for k, size in enumerate(matmul.sizes)
     ]
     usual = tiles[rows] if rows else 1  # of `count`
     if split is not None:
         usual, axes[split] = axes[split].size, axes[split]._replace(size=1, of_rows=True)
-    lanes = None if product.form == "across rows" else axes.pop()
+    lanes = None if matmul.form == "across rows" else axes.pop()
     if rows and lanes:
         axes.append(_Axis(1, *row_steps)._replace(of_rows=True) if tiles[rows] > 1 else _NONE)
     axes = _merged([axis for axis in axes if axis.size > 1 or axis.of_rows])
@@ -58,7 +58,7 @@ def matmul_lines(
         return summed([(count, axis.size)]) if axis.of_rows else str(axis.size)
 
     m = taken(lambda axis: axis.c != 0 and axis.b == 0)
-    if product.form == "dots" and lanes:
+    if matmul.form == "dots" and lanes:
         n = taken(lambda axis: axis.c != 0 and axis.a == 0)
         call = (
             f"dots({size(m)}, {size(n)}, {size(lanes)}, {{}}, {m.a}, {{}}, {n.b}, {{}}, {m.c}, {n.c}, {{}});"
@@ -72,7 +72,7 @@ def matmul_lines(
     # What is left of the axes is looped over. Each step along a summed one but the first adds to the result.
     moves = [[(f"i{k}", axis[1 + which]) for k, axis in enumerate(axes)] for which in range(3)]
     places = (summed([(start, 1), *own]) for start, own in zip(starts, moves, strict=True))
-    adds = "1" if product.adds else " || ".join(f"i{k}" for k, axis in enumerate(axes) if axis.c == 0) or "0"
+    adds = "1" if matmul.adds else " || ".join(f"i{k}" for k, axis in enumerate(axes) if axis.c == 0) or "0"
     headers = [f"for (ptrdiff_t i{k} = 0; i{k} < {size(axis)}; i{k}++) {{" for k, axis in enumerate(axes)]
     return [*headers, call.format(*places, adds), *"}" * len(axes)]
 

@@ -30,7 +30,7 @@ class Places:
         return f"call->sizes[{self.sets[rows]}]"
 
     def count(self, buffer: Buffer) -> str:
-        """Of its numbers, for all rows."""
+        """The count of a buffer's numbers, for all rows."""
         return summed([(self.rows(buffer.rows), buffer.size)])
 
     def base(self, buffer: Buffer) -> str:
@@ -61,7 +61,7 @@ class Places:
         return summed([(self.at_tile(x.buffer, first), 1), ("", x.offset * step)])
 
     def _in_arena(self, rows: Symbol | None, kind: str, thread: str, offset: int) -> str:
-        """`offset` counts numbers for each row."""
+        """An address in a set's part of the workspace. `offset` counts numbers for each row."""
         number = self.sets[rows]
         arena = self._in_workspace(f"{kind}{number}", "arena_start", f"{number}, {thread}")
         if rows is None or not offset:

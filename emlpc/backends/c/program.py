@@ -34,8 +34,9 @@ def headers(real_bytes: int) -> str:
 
 @dataclass(frozen=True)
 class Listing:
-    """`arrays` and `sets` say what a call's `arrays`, and its `sizes` from the second on, must hold.
+    """A schedule's C source, and what it needs of a call.
 
+    `arrays` and `sets` say what the call's `arrays`, and its `sizes` from the second on, must hold.
     The workspace has `tile` numbers for each thread; and for no rows and then for each row of each set,
     `shared` numbers and, for each thread but the first, `copies` more.
     """
@@ -49,7 +50,7 @@ class Listing:
 
 
 def listing(schedule: Schedule, name: str, kernels: Kernels, linkage: str = "") -> Listing:
-    """`name` is the compiler's own. `linkage` comes before each entry point."""
+    """Print a schedule. `name` is the compiler's own, and `linkage` comes before each entry point."""
     memory = planned_memory(schedule)
     arrays = {buffer: k for k, buffer in enumerate(_given_buffers(schedule))}
     sets = {rows: k for k, rows in enumerate([None, *sorted(schedule.tiles)])}
@@ -81,7 +82,7 @@ def listing(schedule: Schedule, name: str, kernels: Kernels, linkage: str = "") 
 
 
 def _given_buffers(schedule: Schedule) -> list[Buffer]:
-    """The results come first."""
+    """The buffers that the caller gives, with the results first."""
     used = [buffer for region in schedule.regions for step in region.steps for buffer in buffers_of(step)]
     every = dict.fromkeys([*schedule.results.values(), *(bound.buffer for bound in schedule.bounds), *used])
     return [buffer for buffer in every if buffer.scope == "given"]

@@ -1,4 +1,4 @@
-"""A region as a C function, which each thread calls to walk its own share of the rows."""
+"""A region as a C function, which each thread calls to walk its own run of the rows."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, assert_never
@@ -27,7 +27,7 @@ _LOWEST = {"sum": "0", "max": "-INFINITY"}
 
 
 class _Tile(NamedTuple):
-    """Its set, and the C names of its first row and of its number of rows."""
+    """A tile's set, and the C names of its first row and of its number of rows."""
 
     rows: Symbol | None
     first: str
@@ -35,7 +35,7 @@ class _Tile(NamedTuple):
 
 
 def walk_lines(region: Region, name: str, places: Places, kernels: Kernels) -> list[str]:
-    """The function gives 0, or the `excess` of a guard that fails."""
+    """A region's function, which gives 0, or the `excess` of a guard that fails."""
     places.pools = set(region.copied)
     body = [
         f"fill({places.base(pool.buffer)}, {places.count(pool.buffer)}, {_LOWEST[pool.pooling]});"

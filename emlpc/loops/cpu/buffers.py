@@ -13,7 +13,7 @@ _FINEST = 1 << 16  # a larger buffer counts as one piece, in finding who reads w
 
 @dataclass(eq=False)
 class Buffer:
-    """`size` numbers for each of its `rows`, or in all if it has none.
+    """An array of `size` numbers for each of its `rows`, or in all if it has none.
 
     given    the caller's array `name`, or a `constant`
     shared   every row is in the workspace, for all threads
@@ -75,13 +75,13 @@ class Access(NamedTuple):
         return Access(self.buffer, self.offset, tuple(change(self.strides)), pick)
 
     def moved(self, axes: Sequence[int], steps: Sequence[int]) -> "Access":
-        """From a start that lies this many steps along each of these axes."""
+        """The same access, from a start that lies this many steps along each of these axes."""
         offset = self.offset + sum(self.strides[axis] * step for axis, step in zip(axes, steps, strict=True))
         pick = self.pick and Pick(self.pick.place.moved(axes, steps), self.pick.stride)
         return Access(self.buffer, offset, self.strides, pick)
 
     def resolved(self) -> "Access":
-        """Without its pick, if that always reads the same constant."""
+        """The same access without its pick, if that always reads the same constant."""
         if self.pick is None or self.pick.stride is None or any(self.pick.place.strides):
             return self
         table = self.pick.place.buffer.constant

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from emlpc.loops.cpu import values
 from emlpc.loops.cpu.buffers import Access, Buffer
-from emlpc.loops.cpu.steps import Clear, EdgeWalk, Loop, Step, Store, reads, touched, writes
+from emlpc.loops.cpu.steps import Clear, EdgeWalk, Loop, Step, Store, reads, writes
 from emlpc.loops.cpu.values import Load, Value
 
 _MOST_VALUES = 2500  # in one body; a C compiler's time grows faster than a body's length
@@ -42,7 +42,7 @@ class _Fusion:
         self.group_of: list[_Group] = []
         self.groups: set[_Group] = set()
         self.writers: dict[Buffer, dict[int, int]] = defaultdict(dict)  # each one's footprint
-        self.readers: dict[Buffer, list[tuple[int, Access | Buffer]]] = defaultdict(list)
+        self.readers: dict[Buffer, list[tuple[int, Access]]] = defaultdict(list)
         self.stored: dict[Access, int] = {}  # the loop that sets it
         self.sharers: dict[Access, int] = {}  # the last loop that loads it, or pools into it
 
@@ -51,15 +51,15 @@ class _Fusion:
         group = _Group([number], 1 << number, 0, 0, len(step.values) if isinstance(step, Loop) else 0)
         loads = set(step.loads) if isinstance(step, Loop) else set()
         for place, sizes in reads(step):
-            buffer, footprint = touched(place, sizes)
+            buffer, footprint = place.buffer, place.footprint(sizes)
             self.readers[buffer].append((number, place))
-            setter = self.stored.get(place) if isinstance(place, Access) and place in loads else None
+            setter = self.stored.get(place) if place in loads else None
             for other, written in self.writers[buffer].items():
                 if written & footprint:
                     group.sources.add(other)
                     group.apart |= (other != setter or not self._alike(other, number)) << other
         for place, sizes in writes(step):
-            buffer, footprint = touched(place, sizes)
+            buffer, footprint = place.buffer, place.footprint(sizes)
             first = next(iter(self.writers[buffer]), number)
             if isinstance(self.steps[first], Clear) and first != number:
                 group.sources.add(first)
@@ -90,7 +90,7 @@ class _Fusion:
         return (a.sizes, a.lanes) == (b.sizes, b.lanes)
 
     def _merge(self, a: _Group, b: _Group) -> None:
-        """Unless something else must run between the two."""
+        """Make two groups one, unless something else must run between them."""
         members = a.members | b.members
         if a is b or a.size + b.size > _MOST_VALUES or (a.apart | b.apart) & members:
             return
@@ -108,7 +108,7 @@ class _Fusion:
             self.group_of[number] = both
 
     def in_order(self) -> list[_Group]:
-        """As near to the given order as can be. A buffer is cleared just before its first use."""
+        """The groups, as near to the given order as can be. A buffer is cleared just before its first use."""
         roots = [g for g in self.groups if not isinstance(self.steps[g.numbers[0]], Clear)]
         roots.sort(key=lambda g: g.numbers[-1])
         roots += sorted(self.groups.difference(roots), key=lambda g: g.numbers)
@@ -128,28 +128,23 @@ def _one_loop(steps: Sequence[Step], numbers: Sequence[int]) -> Loop:
     stores: dict[Access, Store] = {}
     loops = [step for number in numbers if isinstance(step := steps[number], Loop)]
     for loop in loops:
-        new: dict[Value, Value] = {}
-        for old in loop.values:
-            if isinstance(old.op, Load) and old.op.access in stores:
-                new[old] = stores[old.op.access].value
-            else:
-                new[old] = values.rebuilt(old, tuple(new[x] for x in old.inputs))
-        for target, value, pooling in loop.stores:
-            if target in stores:  # only sums share a target
-                stores[target] = Store(
-                    target, values.total([(1.0, stores[target].value), (1.0, new[value])]), pooling
+        for store in loop.with_loads(lambda x: stores[x].value if x in stores else Value(Load(x))):
+            if store.target in stores:  # only sums share a target
+                store = store._replace(
+                    value=values.total((1.0, x.value) for x in (stores[store.target], store))
                 )
-            else:
-                stores[target] = Store(target, new[value], pooling)
+            stores[store.target] = store
     return Loop(loops[0].sizes, loops[0].lanes, tuple(stores.values()))
 
 
 def without_dead_stores(steps: Sequence[Step], needed: dict[Buffer, int]) -> list[Step]:
-    """`needed` has the footprint that later steps read in each buffer, and gains what these read."""
+    """The steps without the writes that nothing reads.
 
-    def is_read(place: Access | Buffer, sizes: tuple[int, ...]) -> bool:
-        buffer, footprint = touched(place, sizes)
-        return bool(needed.get(buffer, 0) & footprint)
+    `needed` has the footprint that later steps read in each buffer, and gains what these read.
+    """
+
+    def is_read(place: Access, sizes: tuple[int, ...]) -> bool:
+        return bool(needed.get(place.buffer, 0) & place.footprint(sizes))
 
     kept: list[Step] = []
     for step in reversed(steps):
@@ -160,7 +155,6 @@ def without_dead_stores(steps: Sequence[Step], needed: dict[Buffer, int]) -> lis
             step = step if len(live) == len(step.stores) else Loop(step.sizes, step.lanes, live)
         if any(is_read(*write) for write in writes(step)):
             kept.append(step)
-            for read in () if isinstance(step, EdgeWalk) else reads(step):
-                buffer, footprint = touched(*read)
-                needed[buffer] = needed.get(buffer, 0) | footprint
+            for place, sizes in [] if isinstance(step, EdgeWalk) else reads(step):
+                needed[place.buffer] = needed.get(place.buffer, 0) | place.footprint(sizes)
     return kept[::-1]

@@ -1,11 +1,12 @@
-"""Flipping a tile's buffer where a step's vectors run the other way from those that wrote it."""
+"""Transposing a tile's buffer where a step's vectors run the other way from those that wrote it."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from emlpc.ir.sizes import Symbol
 from emlpc.loops.cpu.buffers import Access, Buffer
-from emlpc.loops.cpu.steps import EdgeWalk, Loop, Matmul, Relayout, Step, Store, touched, writes
+from emlpc.loops.cpu.steps import EdgeWalk, Loop, Matmul, Relayout, Step, writes
 from emlpc.loops.cpu.values import Load, Value
 
 
@@ -14,7 +15,7 @@ def with_relayouts(steps: Sequence[Step], rows: Symbol | None) -> list[Step]:
 
 
 class _Walk:
-    """`outer` is the walk over the targets, if this one is over their edges."""
+    """The steps of one walk. `outer` is the walk over the targets, if this one is over their edges."""
 
     def __init__(self, rows: Symbol | None, outer: "_Walk | None") -> None:
         self.rows, self.outer = rows, outer
@@ -26,35 +27,26 @@ class _Walk:
             if isinstance(step, EdgeWalk):
                 step = EdgeWalk(step.rows, step.targets, _Walk(step.rows, self).through(step.steps))
             elif isinstance(step, Loop):
-                step = self._loop(step)
+                step = replace(step, stores=tuple(step.with_loads(partial(self._load, step))))
             elif isinstance(step, Matmul):
-                step = self._product(step)
+                step = self._matmul(step)
             self.steps.append(step)
-            for write in writes(step):
-                self.copies.pop(touched(*write)[0], None)
+            for place, _ in writes(step):
+                self.copies.pop(place.buffer, None)
         return self.steps
 
-    def _loop(self, loop: Loop) -> Loop:
-        new: dict[Value, Value] = {}
-        for old in loop.values:
-            if isinstance(old.op, Load):
-                new[old] = Value(Load(self._for_loop(old.op.access, loop)))
-            else:
-                new[old] = Value(old.op, tuple(new[x] for x in old.inputs))
-        stores = (Store(target, new[value], pooling) for target, value, pooling in loop.stores)
-        return Loop(loop.sizes, loop.lanes, tuple(stores))
+    def _load(self, loop: Loop, x: Access) -> Value:
+        if loop.lanes == "rows" and (x.buffer.size != 1 or x.buffer.is_index):
+            x = self._with_rows_inner(x)
+        elif loop.lanes == "last" and x.strides[-1] != 0:
+            x = self._with_rows_outer(x)
+        return Value(Load(x))
 
-    def _for_loop(self, x: Access, loop: Loop) -> Access:
-        if loop.lanes == "rows":
-            return x if x.buffer.size == 1 and not x.buffer.is_index else self._with_rows_inner(x)
-        is_vector = loop.lanes == "last" and x.strides[-1] != 0
-        return self._with_rows_outer(x) if is_vector else x
-
-    def _product(self, product: Matmul) -> Matmul:
-        if product.form == "across rows":
-            return replace(product, right=self._with_rows_inner(product.right))
-        left = self._with_rows_outer(product.left) if product.form == "dots" else product.left
-        return replace(product, left=left, right=self._with_rows_outer(product.right))
+    def _matmul(self, matmul: Matmul) -> Matmul:
+        if matmul.form == "across rows":
+            return replace(matmul, right=self._with_rows_inner(matmul.right))
+        left = self._with_rows_outer(matmul.left) if matmul.form == "dots" else matmul.left
+        return replace(matmul, left=left, right=self._with_rows_outer(matmul.right))
 
     def _with_rows_inner(self, x: Access) -> Access:
         buffer = x.buffer

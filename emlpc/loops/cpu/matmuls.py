@@ -20,7 +20,10 @@ def as_matmul(
     pools_rows: bool,
     contiguous: Callable[[Access, int], Access],
 ) -> Matmul | None:
-    """`accesses` are the target and two operands. `contiguous` copies one so that it runs along an axis."""
+    """The product of the last two accesses into the first, if a matrix kernel suits it.
+
+    `contiguous` copies an operand so that it runs along an axis.
+    """
     target, left, right = accesses
     axes = [axis for axis, size in enumerate(sizes) if size > 1]
     summed = [axis for axis in axes if not target.moves_with(axis)]

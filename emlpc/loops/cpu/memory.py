@@ -19,7 +19,7 @@ Rows = Symbol | None
 
 @dataclass
 class Memory:
-    """Sizes and offsets count numbers: for each row, or in all for the tile and where there are no rows."""
+    """The workspace's layout. It counts numbers for each row, or in all for the tile and for no rows."""
 
     offsets: dict[Buffer, int] = field(default_factory=dict)
     copy_offsets: dict[Buffer, int] = field(default_factory=dict)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import accumulate
 from math import prod
 
@@ -21,7 +21,7 @@ from emlpc.loops.cpu.values import Larger, Value
 from emlpc.loops.plan.shapes import axis_in_row, letter_sizes, picks_rows, pools_rows, rows_of, sizes_of
 
 _FEW_NONZEROS = 512  # a constant matrix with so few is written out,
-_SPARSE = 0.4  # if they are at most this share of it
+_SPARSE = 0.4  # if they are at most this fraction of it
 
 
 class Nests:
@@ -45,7 +45,7 @@ class Nests:
         return Buffer(self.rows, size, "tile" if self.rows else "shared", rows_inner=across and size > 1)
 
     def add(self, y: Tensor, xs: Sequence[Access], pooled_in: Buffer | None = None) -> None:
-        """With `pooled_in`, y joins what that buffer holds, and it is the caller's to clear."""
+        """Add the steps that compute y. With `pooled_in`, y joins that buffer, which the caller clears."""
         sizes = sizes_of(y)
         if y.op.is_view:
             self.at[y] = self._view(y, xs)
@@ -64,7 +64,7 @@ class Nests:
             self._correlation(y, target, xs, across)
         else:
             operands = [_broadcast(x, own, y) for x, own in zip(xs, y.inputs, strict=True)]
-            self.loop(sizes, [target, *operands], across, _body(y.op))
+            self.loop(sizes, [target, *operands], across, partial(values.elementwise, y.op))
 
     def copy(self, sizes: Sequence[int], target: Access, source: Access) -> None:
         if prod(sizes):
@@ -81,7 +81,7 @@ class Nests:
         body: Callable[..., Value] | Array,
         pooling: Pooling = "sum",
     ) -> None:
-        """`accesses` are the target and the operands. The body may be the coefficients of the first axes."""
+        """Add a loop over the target and the operands. The body may be the coefficients of the first axes."""
         target, *operands = accesses
         if not prod(sizes):
             self._clear(target.buffer, pooling)
@@ -126,7 +126,7 @@ class Nests:
             self.steps.append(Clear(buffer, pooling))
 
     def _contiguous(self, x: Access, sizes: Sequence[int], last: int | None) -> Access:
-        """A copy without a pick, in which the axis `last` is innermost."""
+        """A copy of x without a pick, in which the axis `last` is innermost."""
         moving = [axis for axis, size in enumerate(sizes) if size > 1 and x.moves_with(axis)]
         order = sorted(moving, key=lambda axis: (axis == last, -x.strides[axis]))
         counts = tuple(sizes[axis] for axis in order)
@@ -134,7 +134,7 @@ class Nests:
         return views.aligned(copy, order, range(len(sizes)))
 
     def dense(self, x: Access, sizes: Sequence[int], across: bool = False) -> Access:
-        """A row-major copy."""
+        """A row-major copy of x."""
         if not x.moves_with_rows and self.once is not self:
             return self.once.dense(x, sizes)
         key = x, tuple(sizes), across and x.moves_with_rows and not x.picks_by_row
@@ -193,8 +193,8 @@ class Nests:
         if how == "sum" and pools_rows(y) and target.picks_by_row:
             if index.buffer.size != prod(counts) or index.buffer.rows_inner:
                 index = self.dense(index, counts)
-            shape = (1, None) if pool.rows else (prod(sizes_of(y)[:axis]), sizes_of(y)[axis])
-            self._carry(pool, *shape, index.buffer)
+            groups = None if pool.rows else sizes_of(y)[axis]
+            self._carry(pool, 1 if pool.rows else prod(sizes_of(y)[:axis]), groups, index.buffer)
         elif how == "sum" and pools_rows(y):
             self._carry(pool)
         self.loop(sizes_of(source), [target, xs[0]], across, lambda x: x, how)
@@ -207,6 +207,7 @@ class Nests:
         index: Buffer | None = None,
         per_row: bool = True,
     ) -> None:
+        """Keep the digits of the sums in a pool, as `Carry` and `Totals` describe."""
         if pool.size:
             buffer = Buffer(pool.rows, (groups or 1) + pool.size, pool.scope)
             totals = Totals(pool, outer, groups, pool.size // outer // (groups or 1), buffer)
@@ -270,21 +271,6 @@ def _broadcast(at: Access, x: Tensor, y: Tensor) -> Access:
     """x under the axes of y. It has y's rank, or none, and may have a 1 where y has its rows."""
     own = [axis if size != 1 else None for axis, size in enumerate(x.shape) if isinstance(size, int)]
     return views.aligned(at, own, [axis for axis, size in enumerate(y.shape) if isinstance(size, int)])
-
-
-def _body(op: t.TensorOp) -> Callable[..., Value]:
-    match op:
-        case t.Add():
-            return lambda a, b: values.total([(1.0, a), (1.0, b)])
-        case t.Multiply():
-            return values.times
-        case t.Scale(factor):
-            return lambda x: values.total([(factor, x)])
-        case t.Map(function, exponent):
-            return lambda x: values.call(function, exponent, x)
-        case t.Select():
-            return lambda *operands: Value(op, operands)
-    raise AssertionError(f"{op} should have been simplified away")
 
 
 def _sparse_operand(y: Tensor) -> int | None:

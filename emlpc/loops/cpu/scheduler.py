@@ -27,7 +27,7 @@ from emlpc.loops.plan.shapes import (
     sizes_of,
     walked_rows,
 )
-from emlpc.loops.plan.stages import Stage, TargetSets, regrouped_sums
+from emlpc.loops.plan.stages import Stage, TargetSets, first_stage, regrouped_sums
 
 Places = MutableMapping[Tensor, Access]
 
@@ -35,7 +35,7 @@ _GUARD = t.Map("guard")
 
 
 def scheduled(results: Results, target_sets: TargetSets, one_row: bool = False) -> Schedule:
-    """`results` have been `simplified`. `target_sets` has the targets of each set of edges.
+    """The schedule of some `simplified` results. `target_sets` has the targets of each set of edges.
 
     With `one_row`, a tile is a single row, which is quickest for a call with very few. A result without
     rows that has the name of a given array replaces it, once all else has succeeded.
@@ -70,62 +70,45 @@ class _Scheduler:
         self.updates = {name: y for name, y in results.items() if name in self.given and not rows_of(y)}
         self.unwritten = {name: y for name, y in results.items() if name not in self.updates}
         self.outputs = {
-            name: self.given[name]
-            if name in self.updates
-            else Buffer(rows_of(y), per_row(y.shape), "given", name)
-            for name, y in results.items()
+            name: Buffer(rows_of(y), per_row(y.shape), "given", name) for name, y in results.items()
         }
+        self.outputs |= {name: self.given[name] for name in self.updates}
         gathers = filter(picks_rows, self.placement.tensors)
         self.read_at_targets = {y.inputs[0] for y in gathers if self.placement.is_by_target(y)}
 
     def regions(self) -> list[Region]:
-        """Before each phase's walks comes its work without rows. The last phase writes the other results."""
-        stages = list(self.plan.stages)
-        found = []
-        may_fail = {s for s, tensors in self.plan.stages.items() if any(y.op == _GUARD for y in tensors)}
-        last = max((s.phase + (s.rows is not None or s in may_fail) for s in stages), default=0)
+        """The regions of each phase: its work without rows, and then its walks."""
+        stages, found = self.plan.stages, []
+        guards = {stage: [y.inputs[0] for y in own if y.op == _GUARD] for stage, own in stages.items()}
+        last = max((stage.phase + bool(stage.rows or guards[stage]) for stage in stages), default=0)
         for phase in range(last + 1):
-            once = Nests(None, self.tiling, self.kept, None)
-            walks, guards = [], []
-            for (_, outer), own in groupby(
-                (s for s in stages if s.phase == phase), lambda stage: stage.region
-            ):
-                turns = list(own)
-                if turns[0].rows is None:
-                    tensors = self.plan.stages[turns[0]]
-                    self._compute(once, turns[0], tensors, [], [])
-                    guards = [self.kept[y.inputs[0]] for y in tensors if y.op == _GUARD]
-                else:
-                    walks.append(self._walk(outer, turns, once))
-            if phase == last:
-                walks += self._last_copies(once)
-            found += [Region(None, fused(once.steps), guards=guards), *walks]
+            once, first = Nests(None, self.tiling, self.kept, None), first_stage(phase)
+            self._compute(once, first, [], [])
+            with_rows = (stage for stage in stages if stage.phase == phase and stage.rows)
+            walks = [self._walk(list(turns), once) for _, turns in groupby(with_rows, lambda s: s.outer)]
+            walks += self._last_copies(once) if phase == last else []
+            found += [
+                Region(None, fused(once.steps), guards=[self.kept[x] for x in guards.get(first, ())]),
+                *walks,
+            ]
         return found
 
-    def _walk(self, outer: Symbol, stages: Sequence[Stage], once: Nests) -> Region:
-        region = Region(outer, [])
+    def _walk(self, stages: Sequence[Stage], once: Nests) -> Region:
+        """The region that runs these stages: on a tile's own rows, then on its edges, and so on in turn."""
+        region = Region(stages[0].outer, [])
         in_tile: Places = ChainMap({}, self.kept)
         nested: list[Tensor] = []  # that the last turn pooled into this tile
-        for turn in range(stages[-1].turn + 2):
-            own = [stage for stage in stages if stage.turn == turn]
-            if turn % 2 == 0:
-                nests = Nests(outer, self.tiling, in_tile, once)
-                for y in nested:
-                    self._finish(nests, y, stages[0].outer_stage(turn))
-                self._compute(
-                    nests,
-                    stages[0].outer_stage(turn),
-                    self.plan.stages[own[0]] if own else [],
-                    [],
-                    region.pools,
-                )
-                region.steps += fused(nests.steps)
-                nested = []
-                continue
-            for stage in own:
+        for turn in range(0, stages[-1].turn + 2, 2):
+            nests, own = Nests(region.rows, self.tiling, in_tile, once), stages[0].outer_stage(turn)
+            for y in nested:
+                self._finish(nests, y, own)
+            self._compute(nests, own, [], region.pools)
+            region.steps += fused(nests.steps)
+            nested = []
+            for stage in (stage for stage in stages if stage.turn == turn + 1):
                 clears: list[Clear] = []
                 nests = Nests(stage.walked, self.tiling, ChainMap({}, in_tile), once)
-                self._compute(nests, stage, self.plan.stages[stage], clears, region.pools)
+                self._compute(nests, stage, clears, region.pools)
                 pooled = [y for y in self.plan.stages[stage] if y in self.placement.nested]
                 in_tile.update({y: nests.at[y] for y in pooled})
                 nested += pooled
@@ -135,12 +118,10 @@ class _Scheduler:
                 ]
         return region
 
-    def _compute(
-        self, nests: Nests, stage: Stage, tensors: Sequence[Tensor], clears: list[Clear], pools: list[Clear]
-    ) -> None:
-        """`clears` and `pools` gain the buffers that are pooled into: in the targets' tile, and shared."""
-        placement = self.placement
-        totals = self._totals(tensors)
+    def _compute(self, nests: Nests, stage: Stage, clears: list[Clear], pools: list[Clear]) -> None:
+        """Add a stage's steps. `clears` gains the buffers that it pools into the tile, and `pools` others."""
+        placement, tensors = self.placement, self.plan.stages.get(stage, [])
+        totals = self._sharing_a_buffer(tensors)
         buffers: dict[Tensor, Buffer] = {}
         for y in tensors:
             total = totals.get(y)
@@ -173,20 +154,20 @@ class _Scheduler:
             elif y is total and y not in placement.nested:
                 self._finish(nests, y, stage)
 
-    def _totals(self, tensors: Sequence[Tensor]) -> dict[Tensor, Tensor]:
+    def _sharing_a_buffer(self, tensors: Sequence[Tensor]) -> dict[Tensor, Tensor]:
         """For each tensor that is pooled into a cleared buffer, the tensor whose buffer that is."""
         placement = self.placement
-        long_sums: set[Tensor] = set()
+        channel_sums: set[Tensor] = set()
         for y in tensors:
             terms = (
-                x in long_sums and x not in self.plan.stored and placement.is_term(x, y) for x in y.inputs
+                x in channel_sums and x not in self.plan.stored and placement.is_term(x, y) for x in y.inputs
             )
             joins = isinstance(y.op, t.Add) and all(terms)
             if joins or (is_channel_sum(y) and not self.tiling.is_across_rows(y)):
-                long_sums.add(y)
+                channel_sums.add(y)
         totals: dict[Tensor, Tensor] = {}
         for y in reversed(tensors):
-            if y in long_sums or y in placement.nested or y in placement.scattered:
+            if y in channel_sums or y in placement.nested or y in placement.scattered:
                 totals.setdefault(y, y)
                 if isinstance(y.op, t.Add):
                     totals |= dict.fromkeys(y.inputs, totals[y])
@@ -226,14 +207,12 @@ class _Scheduler:
         size, is_index = per_row(x.shape), x.dtype is DType.INDEX
         if isinstance(x.op, t.Argument | t.Parameter):
             name = x.op.name if isinstance(x.op, t.Argument) else Role.WEIGHT.of(x.op.name)
-            return whole(
-                self.given.setdefault(name, Buffer(rows_of(x), size, "given", name, is_index)), sizes_of(x)
-            )
+            buffer = self.given.setdefault(name, Buffer(rows_of(x), size, "given", name, is_index))
+            return whole(buffer, sizes_of(x))
         array = np.zeros(1) if x.value is None else x.value
         if array.size and (array == array.flat[0]).all():
-            return Access(
-                Buffer(None, 1, "given", "", is_index, array.ravel()[:1]), 0, (0,) * len(sizes_of(x))
-            )
+            buffer = Buffer(None, 1, "given", "", is_index, array.ravel()[:1])
+            return Access(buffer, 0, (0,) * len(sizes_of(x)))
         return whole(Buffer(None, size, "given", "", is_index, array), sizes_of(x))
 
     def _targets(self, edges: Symbol) -> Buffer:

@@ -1,6 +1,6 @@
 """The loop-level program. A step does its work for each row of the tile, or once if there are none."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple, TypeAlias
@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from emlpc.ir.graphs import in_order
 from emlpc.ir.sizes import Symbol
 from emlpc.loops.cpu.buffers import Access, Buffer
-from emlpc.loops.cpu.values import Load, Value
+from emlpc.loops.cpu.values import Load, Value, rebuilt
 
 # What the lanes of a vector are: the rows of the tile, the steps along a loop's last axis, or one number.
 Lanes: TypeAlias = Literal["rows", "last", "none"]
@@ -16,7 +16,7 @@ Pooling: TypeAlias = Literal["sum", "max"]
 
 
 class Store(NamedTuple):
-    """With a `pooling`, the value joins what is there. The target then need not move with every axis."""
+    """A write of a value. With `pooling` it joins what is there, and many may share a target."""
 
     target: Access
     value: Value
@@ -38,6 +38,14 @@ class Loop:
     @cached_property
     def loads(self) -> list[Access]:
         return list(dict.fromkeys(value.op.access for value in self.values if isinstance(value.op, Load)))
+
+    def with_loads(self, loaded: Callable[[Access], Value]) -> Iterator[Store]:
+        """Its stores, with another value in place of each load."""
+        new: dict[Value, Value] = {}
+        for old in self.values:
+            inputs = tuple(new[x] for x in old.inputs)
+            new[old] = loaded(old.op.access) if isinstance(old.op, Load) else rebuilt(old, inputs)
+        return (store._replace(value=new[store.value]) for store in self.stores)
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,7 +113,7 @@ class Carry:
 
 @dataclass(eq=False)
 class EdgeWalk:
-    """The steps, for each tile of the edges whose targets lie in the current tile."""
+    """A walk that runs the steps for each tile of the edges whose targets lie in the current tile."""
 
     rows: Symbol
     targets: Buffer  # sorted
@@ -125,7 +133,7 @@ class Split(NamedTuple):
 
 @dataclass(eq=False)
 class Region:
-    """The steps, for each tile of `rows`. Threads share out the rows, and meet at the end.
+    """A walk that runs the steps for each tile of `rows`. Threads share out the rows, and meet at the end.
 
     `pools` are shared buffers that any row may join a value to. Each thread fills a copy of its own, and
     the copies are pooled in a fixed order. The call ends after the region unless its `guards` are at most 1.
@@ -145,7 +153,7 @@ class Region:
 
 
 class Bound(NamedTuple):
-    """A given index must be less than `size`, and if `ascending`, never less than the one before it."""
+    """An index that the caller gives must be less than `size`. If `ascending`, the indices are sorted."""
 
     buffer: Buffer
     size: Symbol | int
@@ -154,8 +162,9 @@ class Bound(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Schedule:
-    """`tiles` has the rows in one tile of each set, and `work` the multiply-adds of one row, or of no rows.
+    """A whole program, as regions that run in order.
 
+    `tiles` has the rows in one tile of each set, and `work` the multiply-adds of one row, or of no rows.
     `results` are the given buffers that are written. Those named in `updated` are read first.
     """
 
@@ -173,44 +182,40 @@ def totals_of(steps: Iterable[Step], scope: str) -> list[Totals]:
     return list({x.totals: None for x in flat if isinstance(x, Carry) and x.totals.pool.scope == scope})
 
 
-def reads(step: Step) -> Iterator[tuple[Access | Buffer, tuple[int, ...]]]:
-    """What a step reads, with the sizes of its loops. A buffer stands for all of it."""
-    if isinstance(step, Loop):
-        yield from ((access, step.sizes) for access in step.loads)
-        for access in (*step.loads, *(store.target for store in step.stores)):
-            if access.pick:
-                yield access.pick.place, step.sizes
-    elif isinstance(step, Matmul):
-        yield from ((access, step.sizes) for access in (step.left, step.right))
-    elif isinstance(step, Relayout):
-        yield step.source, ()
-    elif isinstance(step, Carry) and step.index:
-        yield step.index, ()
-    elif isinstance(step, EdgeWalk):
-        yield step.targets, ()
-        for inner in step.steps:
-            yield from reads(inner)
+Touch: TypeAlias = tuple[Access, tuple[int, ...]]  # an access, and the sizes of the loops around it
 
 
-def writes(step: Step) -> Iterator[tuple[Access | Buffer, tuple[int, ...]]]:
-    if isinstance(step, Loop):
-        yield from ((store.target, step.sizes) for store in step.stores)
-    elif isinstance(step, Matmul):
-        yield step.target, step.sizes
-    elif isinstance(step, EdgeWalk):
-        for inner in step.steps:
-            yield from writes(inner)
-    elif isinstance(step, Carry):
-        yield from ((step.totals.pool, ()), (step.totals.buffer, ()))
-    else:
-        yield step.buffer if isinstance(step, Clear) else step.target, ()
+def reads(step: Step) -> list[Touch]:
+    match step:
+        case Loop(sizes, _, stores):
+            indices = (x.pick.place for x in (*step.loads, *(store.target for store in stores)) if x.pick)
+            return [(x, sizes) for x in (*step.loads, *indices)]
+        case Matmul():
+            return [(step.left, step.sizes), (step.right, step.sizes)]
+        case Relayout(source) | Carry(_, Buffer() as source):
+            return _all_of(source)
+        case EdgeWalk():
+            return _all_of(step.targets) + [touch for inner in step.steps for touch in reads(inner)]
+    return []
 
 
-def touched(place: Access | Buffer, sizes: tuple[int, ...]) -> tuple[Buffer, int]:
-    """The buffer, and the footprint in it."""
-    return (place, -1) if isinstance(place, Buffer) else (place.buffer, place.footprint(sizes))
+def writes(step: Step) -> list[Touch]:
+    match step:
+        case Loop():
+            return [(store.target, step.sizes) for store in step.stores]
+        case Matmul():
+            return [(step.target, step.sizes)]
+        case Clear(buffer) | Relayout(_, buffer):
+            return _all_of(buffer)
+        case Carry(totals):
+            return _all_of(totals.pool, totals.buffer)
+        case EdgeWalk():
+            return [touch for inner in step.steps for touch in writes(inner)]
+
+
+def _all_of(*buffers: Buffer) -> list[Touch]:
+    return [(Access(buffer, 0, (1,)), (buffer.size,)) for buffer in buffers]
 
 
 def buffers_of(step: Step) -> list[Buffer]:
-    places = [place for place, _ in (*reads(step), *writes(step))]
-    return list(dict.fromkeys(place if isinstance(place, Buffer) else place.buffer for place in places))
+    return list(dict.fromkeys(x.buffer for x, _ in (*reads(step), *writes(step))))

@@ -8,7 +8,7 @@ steps. Threads meet, at the end of a region, only where a step depends on anothe
 from math import prod
 
 from emlpc.loops.cpu.buffers import Buffer
-from emlpc.loops.cpu.steps import Clear, Loop, Matmul, Region, Split, Step, reads, touched, writes
+from emlpc.loops.cpu.steps import Clear, Loop, Matmul, Region, Split, Step, reads, writes
 from emlpc.loops.cpu.tiling import MOST_LANES
 
 _LEAST_WORK = 1 << 15  # operations on numbers; fewer take about as long as a meeting
@@ -22,7 +22,7 @@ def among_threads(whole: Region) -> list[Region]:
     read: dict[bool, set[Buffer]] = {False: set(), True: set()}
     written: dict[bool, set[Buffer]] = {False: set(), True: set()}
     for step in whole.steps:
-        split, ins, outs = _split(step), _read_by(step), {touched(*place)[0] for place in writes(step)}
+        split, ins, outs = _split(step), _read_by(step), {x.buffer for x, _ in writes(step)}
         if any(ins & written[kind] or outs & read[kind] for kind in ((False, True) if split else (True,))):
             regions.append(Region(None, []))
             for buffers in (*read.values(), *written.values()):
@@ -36,8 +36,8 @@ def among_threads(whole: Region) -> list[Region]:
 
 
 def _read_by(step: Step) -> set[Buffer]:
-    """A step that adds to a buffer reads it too. Other writes to one buffer never overlap."""
-    found = {touched(*place)[0] for place in reads(step)}
+    """The buffers that a step reads or adds to. Its other writes never overlap another step's."""
+    found = {x.buffer for x, _ in reads(step)}
     if isinstance(step, Loop):
         return found | {store.target.buffer for store in step.stores if store.pooling}
     return found | {step.target.buffer} if isinstance(step, Matmul) and step.adds else found

@@ -23,7 +23,7 @@ _LEAST_WIDTH = 8
 
 @dataclass(frozen=True)
 class Tiling:
-    """`widths` are the numbers of channels that the products on each set's rows have.
+    """The rows in each set's tile, and the `widths`, or numbers of channels, of the products on its rows.
 
     An op on a multiple of a width is cut into pieces of that size, so that its loop can fuse with theirs.
     """
@@ -34,7 +34,7 @@ class Tiling:
 
     @staticmethod
     def choose(tensors: Iterable[Tensor], target_sets: Collection[Symbol], one_row: bool) -> "Tiling":
-        """`one_row` is for calls with a row or two, which would leave most of a tile's lanes empty."""
+        """The tiling of these tensors. `one_row` is for calls that would leave most lanes of a tile empty."""
         widest: dict[Symbol, int] = dict.fromkeys(target_sets, 0)
         widths = defaultdict(set)
         for y in tensors:

@@ -28,7 +28,7 @@ _MOST_TERMS = 3000  # in one body
 
 @dataclass(frozen=True)
 class Nest:
-    """`accesses` are the target and then the operands. Their axes are `own`, `written` and then `looped`."""
+    """An op's target and operands, as accesses along its axes: `own`, then `written`, then `looped`."""
 
     own: tuple[int, ...]
     written: tuple[int, ...]
@@ -75,7 +75,10 @@ def arranged(
     widths: Sequence[int],
     like: Sequence[int],
 ) -> Nest:
-    """The first `own` axes are a coupling's, with `terms` non-zeros. The loops `like` made an operand."""
+    """The nest of an op whose first `own` axes are a coupling's, with `terms` non-zeros.
+
+    `like` has the sizes of the loops that made an operand, with which this one should fuse.
+    """
     target = accesses[0]
     # Each loop is (size, axis, how many steps along that axis it takes at a time).
     loops = [(size, axis, 1) for size, axis in views.merged(sizes, accesses, range(own, len(sizes)))]

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from emlpc.ir.tensors import Select
+from emlpc.ir.tensors import Add, Map, Multiply, Scale, Select, TensorOp
 from emlpc.loops.cpu.buffers import Access
 
 
@@ -20,30 +20,17 @@ class Number:
 
 @dataclass(frozen=True)
 class Sum:
-    """Of the inputs, each times its coefficient."""
+    """The sum of the inputs, each times its coefficient."""
 
     coefficients: tuple[float, ...]
 
 
 @dataclass(frozen=True)
-class Times:
-    pass
-
-
-@dataclass(frozen=True)
 class Larger:
-    """Of two. It is NaN if either is."""
+    """The larger of two inputs. It is NaN if either is."""
 
 
-@dataclass(frozen=True)
-class Call:
-    """A function of `ir/functions.py`."""
-
-    function: str
-    exponent: float = 0.0
-
-
-ValueOp: TypeAlias = Load | Number | Sum | Times | Larger | Call | Select
+ValueOp: TypeAlias = Load | Number | Sum | Larger | Multiply | Map | Select
 
 
 @dataclass(eq=False, slots=True)
@@ -57,7 +44,7 @@ def number(value: float) -> Value:
 
 
 def load(access: Access) -> Value:
-    """An entry of a constant that the loop does not move along is written into the code."""
+    """The value at an address. An entry of a constant that the loop does not move along is a literal."""
     constant = access.buffer.constant
     if constant is not None and access.pick is None and not any(access.strides):
         return number(constant.flat[access.offset])
@@ -84,13 +71,23 @@ def times(a: Value, b: Value) -> Value:
     for x, other in (a, b), (b, a):
         if isinstance(other.op, Number):
             return total([(other.op.number, x)])
-    return Value(Times(), (a, b))
+    return Value(Multiply(), (a, b))
 
 
-def call(function: str, exponent: float, x: Value) -> Value:
-    if function == "silu":  # its derivative needs the same sigmoid
-        return times(x, call("sigmoid", 0.0, x))
-    return Value(Call(function, exponent), (x,))
+def elementwise(op: TensorOp, *operands: Value) -> Value:
+    """An entry of a tensor op, from those of its inputs."""
+    match op:
+        case Add():
+            return total((1.0, x) for x in operands)
+        case Scale(factor):
+            return total([(factor, operands[0])])
+        case Multiply():
+            return times(*operands)
+        case Map("silu"):  # its derivative needs the same sigmoid
+            return times(operands[0], Value(Map("sigmoid"), operands))
+        case Map() | Select():
+            return Value(op, operands)
+    raise AssertionError(f"{op} should have been simplified away")
 
 
 def rebuilt(old: Value, inputs: tuple[Value, ...]) -> Value:
@@ -99,7 +96,7 @@ def rebuilt(old: Value, inputs: tuple[Value, ...]) -> Value:
         return old
     if isinstance(old.op, Sum):
         return total(zip(old.op.coefficients, inputs, strict=True))
-    return times(*inputs) if isinstance(old.op, Times) else Value(old.op, inputs)
+    return times(*inputs) if isinstance(old.op, Multiply) else Value(old.op, inputs)
 
 
 def _in_range(factor: float) -> bool:

@@ -13,7 +13,7 @@ def aligned(access: Access, own: Sequence[object], axes: Sequence[object]) -> Ac
 
 
 def reshaped(access: Access, old: Sequence[int], new: Sequence[int]) -> Access | None:
-    """None if the entries are not evenly spaced along some new axis."""
+    """The access under the `new` sizes, or None if the entries are not evenly spaced along some new axis."""
     layers = [access.strides, *([access.pick.place.strides] if access.pick else [])]
     found = {strides: _reshaped_strides(strides, old, new) for strides in layers}
     if None in found.values():

@@ -26,7 +26,7 @@ def sizes_of(x: Tensor) -> tuple[int, ...]:
 
 
 def axis_in_row(x: Tensor, axis: int) -> int:
-    """Its number among the axes of known size."""
+    """An axis's number among the axes of known size."""
     return sum(isinstance(size, int) for size in x.shape[:axis])
 
 
@@ -54,7 +54,7 @@ def read_in_step(y: Tensor) -> tuple[Tensor, ...]:
 
 
 def letter_sizes(x: Tensor) -> dict[str, int]:
-    """Of an einsum or a coupling, without the letter of its rows."""
+    """The size of each letter of an einsum or a coupling, but that of its rows."""
     assert isinstance(x.op, t.Einsum | t.Coupling)
     places = zip(t.letters(x.op.spec)[-3:], (*x.inputs, x), strict=True)
     pairs = (pair for letters, tensor in places for pair in zip(letters, tensor.shape, strict=True))
@@ -73,7 +73,7 @@ def is_channel_sum(x: Tensor) -> bool:
 
 
 def multiply_adds(x: Tensor) -> int:
-    """For each row that is walked."""
+    """The multiply-adds that compute a tensor, for each row that is walked."""
     if isinstance(x.op, t.Einsum):
         return prod(letter_sizes(x).values())
     if isinstance(x.op, t.Coupling):

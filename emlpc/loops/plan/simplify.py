@@ -23,8 +23,8 @@ _BLOCK, _LANES = 32, 16  # a block of a long sum has so many terms, in each lane
 
 
 def simplified(results: Results, noisy: bool) -> dict[str, Tensor]:
-    """With `noisy`, each dropout mask becomes the argument `noise_name(op)`. Otherwise it is all ones."""
-    results = transformed(_with_one_guard(results), _Zeros().fold)
+    """The results in ops that have loops. A dropout mask is an argument if `noisy`, and otherwise ones."""
+    results = _without_deviations(_with_one_guard(results))
     results = transformed(results, lambda y: _plainer(y, noisy))
     return transformed(results, lambda y: y)
 
@@ -34,7 +34,7 @@ def noise_name(op: t.Noise) -> str:
 
 
 def _with_one_guard(results: Results) -> Results:
-    """Tables over one scalar then share their indices and weights. No guard depends on another."""
+    """The results with one guard for all tables, so that those over one scalar share their indices."""
     guard = t.Map("guard")
     excesses = [build.reshape(y.inputs[0], [1]) for y in in_order(results.values()) if y.op == guard]
     if len(excesses) < 2:
@@ -43,28 +43,22 @@ def _with_one_guard(results: Results) -> Results:
     return transformed(results, lambda y: common if y.op == guard else y)
 
 
-class _Zeros:
-    """Drops the terms that a table's `deviation` multiplies. Other zeros stay, as 0 · NaN is NaN."""
+def _without_deviations(results: Results) -> Results:
+    """The results without what a table's `deviation` multiplies. Other zeros stay, as 0 · NaN is NaN."""
+    zeros: set[Tensor] = set()
 
-    def __init__(self) -> None:
-        self.known: set[Tensor] = set()
-
-    def fold(self, y: Tensor) -> Tensor:
-        zero = [x in self.known for x in y.inputs]
-        if y.op == t.Map("deviation") or (y.op.is_product and any(zero)) or (y.op.is_linear and zero[0]):
-            return self._zero_like(y)
-        if isinstance(y.op, t.Add) and any(zero):
-            other = y.inputs[zero[0]]
-            if all(zero):
-                return self._zero_like(y)
-            if other.shape == y.shape:
-                return other
+    def fold(y: Tensor) -> Tensor:
+        zero = [x in zeros for x in y.inputs]
+        vanishes = (
+            (y.op.is_product and any(zero)) or (y.op.is_linear and zero[0]) or (y.op == t.Add() and all(zero))
+        )
+        if vanishes or y.op == t.Map("deviation"):
+            zeros.add(y := build.filled(0.0, y.shape))
+        elif y.op == t.Add() and any(zero) and y.inputs[zero[0]].shape == y.shape:
+            return y.inputs[zero[0]]
         return y
 
-    def _zero_like(self, y: Tensor) -> Tensor:
-        zero = build.filled(0.0, y.shape)
-        self.known.add(zero)
-        return zero
+    return transformed(results, fold)
 
 
 def _plainer(y: Tensor, noisy: bool) -> Tensor:

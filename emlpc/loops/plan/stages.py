@@ -30,7 +30,7 @@ TargetSets = Mapping[Symbol, Symbol]  # for each set of edges, the set of its ta
 
 
 class Stage(NamedTuple):
-    """Stages run in this order. The `turn` is even for the region's own rows, and odd for edges."""
+    """One turn of a walk over `outer`: even for its own rows, odd for edges. Stages run in sorted order."""
 
     phase: int
     outer: Symbol
@@ -49,12 +49,17 @@ class Stage(NamedTuple):
         return Stage(self.phase, self.outer, turn, self.outer)
 
 
+def first_stage(phase: int, rows: Symbol | None = None, targets: Symbol | None = None) -> Stage:
+    """The first stage of a phase that walks these rows, or none. Edges are walked from their targets."""
+    return Stage(phase, targets or rows or _NO_ROWS, int(targets is not None), rows or _NO_ROWS)
+
+
 class Placement:
     """The earliest stage of each tensor but the leaves.
 
     A tensor that pools rows is `nested` if it pools edges into their targets, and is then complete in the
-    next turn. Otherwise it is `scattered`, and complete when the region ends. A sum of two such tensors is
-    `joined`: both add to one buffer.
+    next turn. Otherwise it is `scattered`, and complete when the region ends. So is a sum of two such
+    tensors, which add to one buffer.
     """
 
     def __init__(self, results: Results, target_sets: TargetSets) -> None:
@@ -64,7 +69,6 @@ class Placement:
         self.stage: dict[Tensor, Stage] = {}
         self.nested: set[Tensor] = set()
         self.scattered: set[Tensor] = set()
-        self.joined: set[Tensor] = set()
         for y in self.tensors:
             if not y.op.is_leaf:
                 self._place(y)
@@ -86,15 +90,12 @@ class Placement:
         return stage.outer_stage(stage.turn + 1) if x in self.nested else stage
 
     def _first(self, phase: int, rows: Symbol | None) -> Stage:
-        if rows is None:
-            return Stage(phase, _NO_ROWS, 0, _NO_ROWS)
-        return Stage(phase, self.target_sets.get(rows, rows), int(rows in self.target_sets), rows)
+        return first_stage(phase, rows, self.target_sets.get(rows) if rows else None)
 
     def _place(self, y: Tensor) -> None:
         if self._joins(y):
             first = y.inputs[0]
             self.stage[y] = self.stage[first]
-            self.joined.add(y)
             (self.nested if first in self.nested else self.scattered).add(y)
             return
         rows = walked_rows(y)
@@ -135,13 +136,13 @@ class Placement:
         return self.uses[x] == 1 and x.shape == total.shape and not x.op.is_leaf
 
     def pooling_of(self, x: Tensor) -> tuple[Stage, str]:
-        """Terms for which this is equal can add to one buffer."""
+        """The stage and the way in which x is pooled. Terms for which both agree can add to one buffer."""
         kind = "nested" if x in self.nested else "scattered" if x in self.scattered else ""
         return self.stage[x], "" if x.op.is_maximum else kind or ("long" if is_channel_sum(x) else "")
 
 
 def regrouped_sums(results: Results, target_sets: TargetSets) -> dict[str, Tensor]:
-    """Long sums, with the terms of each stage added up first. A later stage then needs one value of it."""
+    """The results, with the terms of each stage added up first, so that later stages need only their sum."""
     placement = Placement(results, target_sets)
     terms: dict[Tensor, list[Tensor]] = {}
     for y in placement.tensors:
