@@ -115,6 +115,7 @@ def test_a_note_may_hold_line_breaks(content):
         ("a,1\nb,2\nAverage (n=2),1.5\nc,7\n", "row 4 says `Average"),
         ("a,1\nb,2\nSubtotal,3\nc,4\nSubtotal,4\nd,1\n", "row 4 says `Subtotal`"),
         ("a,1\nb,2\nGrand total,99\n", "row 4 says `Grand total`"),
+        ("Total,3\na,1\nb,2\n", "row 2 says `Total`"),
         ("a,1\nb,2\n,Total\n", "row 4, column `mass`, `Total` is not a number"),
     ],
 )
@@ -122,10 +123,12 @@ def test_a_row_that_sums_up_others_is_refused(rows, message):
     assert message in refusal(table, "name,mass\n" + rows, MASS)
 
 
-@pytest.mark.parametrize("names", ["partial total annular total", "mean mean mean mean", "a b c summer"])
+@pytest.mark.parametrize(
+    "names", ["partial total annular total", "mean mean mean mean", "a b c summer", "a b total total"]
+)
 def test_such_a_word_may_also_be_data(names):
-    rows = "".join(f"{name},{k}\n" for k, name in enumerate(names.split()))
-    assert table("kind,mass\n" + rows, MASS) == {"mass": [[0], [1], [2], [3]]}
+    rows = "".join(f"{name},{k * k}\n" for k, name in enumerate(names.split()))
+    assert table("kind,mass\n" + rows, MASS) == {"mass": [[0], [1], [4], [9]]}
 
 
 def test_an_empty_cell_keeps_its_row():

@@ -52,9 +52,8 @@ def read(data: Any, request: Request) -> Iterator[Chunk]:
         for chunk in _chunks(source, data, request):
             yield with_stress(chunk, request)
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:  # the last three are of compressed files
-        raise Fault(
-            Code.UNREADABLE_FILE, f"cannot read {source}: {getattr(error, 'strerror', '') or error}"
-        ) from None
+        reason = getattr(error, "strerror", "") or error
+        raise Fault(Code.UNREADABLE_FILE, f"cannot read {source}: {reason}") from None
     except SampleError as error:
         raise bad_data(source, visible(error.problem), error.hint) from None
     if chunk is None:

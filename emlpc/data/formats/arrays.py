@@ -78,7 +78,7 @@ def side_by_side(keys: Sequence[str], parts: Sequence[Array], leading: int) -> A
 
 
 def _keys(name: str, field: Field, present: Sequence[str], request: Request) -> list[str]:
-    keys, hint = [], f"it has {listed(present)}; `--columns {name}=ARRAY` reads one of another name"
+    keys, hint = [], request.hint(name, present, "ARRAY")
     for key in request.keys(name):
         found = request.serving(key, present)
         if len(found) > 1:

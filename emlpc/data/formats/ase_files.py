@@ -18,7 +18,6 @@ from emlpc.data.formats.xyz.header import Written
 from emlpc.diagnostics import Fault
 from emlpc.diagnostics.render import visible
 from emlpc.samples.interface import SampleError
-from emlpc.samples.labels import SYMBOLS
 from emlpc.samples.records import Record, same_key
 from emlpc.system.extras import require_extra
 
@@ -41,16 +40,13 @@ def structures(path: Path, request: Request) -> Iterator[Any]:
         yield from xyz_files.structures(path, request)
         return
     # ASE takes `-`, and a name that starts with `mysql`, for something else.
-    name = str(path.absolute())
-    found = (
-        _rows(name)
-        if kind in ("db", "json")
-        else ase_io.iread(name, ":", kind, parallel=False, do_not_split_by_at_sign=True)
-    )
+    name, options = str(path.absolute()), {"parallel": False, "do_not_split_by_at_sign": True}
+    found = _rows(name) if kind in ("db", "json") else ase_io.iread(name, ":", kind, **options)
     if kind.startswith("lammps-"):
         found = _with_elements(found, path, kind, request)
+    unreadable = bad_data(f"`{path}`", "ASE cannot read it", _KNOWN)
     while True:
-        with _refusals(bad_data(f"`{path}`", "ASE cannot read it", _KNOWN)):
+        with _refusals(unreadable):
             atoms = next(found, None)
         if atoms is None:
             return
@@ -100,14 +96,11 @@ def _with_elements(found: Iterator[Any], path: Path, kind: str, request: Request
                 break
     for atoms in found:
         types = atoms.arrays.get("type", atoms.numbers)
-        is_named = has_column or all(
-            named.get(k) == SYMBOLS[z] for k, z in set(zip(types, atoms.numbers, strict=True))
-        )
+        is_named = has_column or [named.get(k) for k in types.tolist()] == atoms.get_chemical_symbols()
         if not is_named or (request.types and "type" in atoms.arrays):
             atoms.numbers = elements_of_types(types, request.types)
-        getattr(atoms.calc, "results", {}).pop("energy", None)
         if atoms.calc:
-            atoms.calc.atoms = atoms.copy()
+            atoms.arrays["forces"], atoms.calc = atoms.calc.results["forces"], None
         yield atoms
 
 

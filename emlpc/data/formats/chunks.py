@@ -56,6 +56,11 @@ class Request:
         """The keys that are asked for. None of them serves as another spelling of a second one."""
         return frozenset(key for name in self.fields for key in self.keys(name))
 
+    def hint(self, name: str, present: Sequence[str], what: str = "KEY") -> str:
+        """Say what to do if the data lacks a field. One that an option asks for has no name to give."""
+        option = f"; `--columns {name}={what}` reads another" if name.isidentifier() else ""
+        return f"it has {listed(present)}{option}"
+
     def serving(self, key: str, names: Iterable[str]) -> list[str]:
         """Find the data's names that serve for a key."""
         return matching(key, names, self.taken)

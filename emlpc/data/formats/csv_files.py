@@ -1,9 +1,9 @@
 """CSV files, with a row for each sample, or for each element of a set."""
 
 import csv
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TextIO
+from typing import TextIO, TypeAlias
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from emlpc.diagnostics.render import visible
 from emlpc.ir.sets import Edges
 
 SUFFIXES = (".csv", ".tsv", ".txt")
+
+_Columns: TypeAlias = dict[str, Array]  # each of the shape (rows, width)
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _ROWS = 10_000  # that are held as Python objects at one time
@@ -40,21 +42,17 @@ def check(path: Path, results: Results) -> str | None:
 
 
 def write(path: Path, results: Results) -> None:
-    table = (
-        _rollouts(results, results.time_step) if results.time_step else _table(results, check(path, results))
-    )
-    header = _header(table, results.columns)
+    step = results.time_step
+    places, values = _rollouts(results, step) if step else _table(results, check(path, results))
+    table = [*places.items(), *values.items()]
+    header = _header(table, [()] * len(places) + [results.columns.get(name, ()) for name in values])
     cell = np.vectorize(_text_cell, [object])
     with open_text(path, "w") as file:
         writer = csv.writer(file, delimiter="\t" if plain_suffix(path) == ".tsv" else ",")
         writer.writerow(header)
         for start in range(0, len(table[0][1]), _ROWS):
-            parts = [values[start : start + _ROWS].T for _, values in table]
-            columns = [
-                column
-                for part in parts
-                for column in (cell(part) if part.dtype.kind == "U" else part).tolist()
-            ]
+            columns = [column for _, rows in table for column in rows[start : start + _ROWS].T]
+            columns = [(cell(x) if x.dtype.kind == "U" else x).tolist() for x in columns]
             writer.writerows(zip(*columns, strict=True))
 
 
@@ -64,59 +62,42 @@ def _text_cell(text: str) -> str:
     return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
 
 
-def _rollouts(results: Results, time_step: float) -> list[tuple[str, Array]]:
-    """Each row starts with its trajectory and its time. No `--columns` can name those, given their spaces."""
+def _rollouts(results: Results, time_step: float) -> tuple[_Columns, _Columns]:
+    """Give the columns that place a row, which are its trajectory and its time, and those of the values."""
     count, times = next(iter(results.outputs.columns.values())).shape[:2]
-    clock = np.array([f"{t * time_step:.12g}" for t in range(times)])
-    table = [("trajectory ", np.repeat(np.arange(count), times)), ("time ", np.tile(clock, count))]
-    return [
-        (name, values.reshape(count * times, -1))
-        for name, values in [*table, *results.outputs.columns.items()]
-    ]
+    clock = np.array([[f"{t * time_step:.12g}"] for t in range(times)])
+    places = {"trajectory": np.arange(count).repeat(times)[:, None], "time": np.tile(clock, (count, 1))}
+    return places, {name: x.reshape(count * times, -1) for name, x in results.outputs.columns.items()}
 
 
-def _table(results: Results, per: str | None) -> list[tuple[str, Array]]:
-    """A value for each sample is repeated in its elements' rows. Rows from a table keep their order."""
+def _table(results: Results, per: str | None) -> tuple[_Columns, _Columns]:
+    """Give the columns that place a row, and those of the values. A sample's are repeated for its elements."""
     named = results.named()
     if not all(named.per.values()) and not named.counts(per).all():
         sample = int(named.counts(per).argmin())
         raise unwritable(f"sample {sample} has no `{per}`, and so no row for its other outputs", _FEWER)
-    columns = {name: x if named.per[name] else named.spread(x, per) for name, x in named.columns.items()}
-    table = []
-    if results.interface.sets:
-        owners = named.owners(per)
-        table.append(
-            (
-                f"{results.sample_column} ",
-                (owners if results.names is None else results.names[owners])[:, None],
-            )
-        )
+    values = {name: x if named.per[name] else named.spread(x, per) for name, x in named.columns.items()}
+    owners = named.owners(per) if results.names is None else results.names[named.owners(per)]
+    places = {results.sample_column: owners[:, None]} if results.interface.sets else {}
     if per and isinstance(results.interface.sets[per], Edges):
-        table += [
-            (f"{end} ", results.inputs.columns[f"{per}.{end}"].reshape(-1, 1)) for end in ("source", "target")
-        ]
-        columns.pop(per, None)
-        table += [(f"{per}_shift", columns.pop(f"{per}_shift"))] if f"{per}_shift" in columns else []
-    table += columns.items()
-    if results.rows is None or not per or isinstance(results.interface.sets[per], Edges):
-        return table
-    order = np.argsort(results.rows)
-    return [(name, values[order]) for name, values in table]
+        values.pop(per, None)
+        places |= {end: results.inputs.columns[f"{per}.{end}"].reshape(-1, 1) for end in ("source", "target")}
+        places |= {name: values.pop(name) for name in [f"{per}_shift"] if name in values}
+    elif per and results.rows is not None:  # rows from a table keep their order
+        order = np.argsort(results.rows)
+        return {k: x[order] for k, x in places.items()}, {k: x[order] for k, x in values.items()}
+    return places, values
 
 
-def _header(table: Sequence[tuple[str, Array]], columns: Mapping[str, Sequence[str]]) -> list[str]:
+def _header(table: Sequence[tuple[str, Array]], renames: Sequence[Sequence[str]]) -> list[str]:
     """Name the columns, which must all differ."""
     owners: dict[str, str] = {}
-    for name, values in table:
-        width, renamed, name = values.shape[-1], columns.get(name, ()), name.rstrip()
-        own = [name] if width == 1 else [f"{name}_{k}" for k in range(width)]
-        for column in map(_text_cell, renamed if len(renamed) == width else own):
+    for (name, values), renamed in zip(table, renames, strict=True):
+        own = [name] if values.shape[1] == 1 else [f"{name}_{k}" for k in range(values.shape[1])]
+        for column in map(_text_cell, renamed if len(renamed) == len(own) else own):
             if column in owners:
-                message = (
-                    f"two columns would be named {quoted(column)}: of `{owners[column]}`, and of `{name}`"
-                )
-                raise unwritable(
-                    message, f"give other names with `--columns {name}=A,B,...`, or write an `.npz` file"
-                )
+                hint = f"give other names with `--columns {name}=A,B,...`, or write an `.npz` file"
+                both = f"of `{owners[column]}`, and of `{name}`"
+                raise unwritable(f"two columns would be named {quoted(column)}: {both}", hint)
             owners[column] = name
     return list(owners)

@@ -74,8 +74,8 @@ def _values(record: Record, names: Sequence[str], fields: Mapping[str, Field], r
     for name, field in fields.items():
         found = [record.find(key, field.size, bool(field.per)) for key in request.keys(name)]
         if None in found and (field.required or any(found)):
-            hint = f"it has {listed(names)}; `--columns {name}=KEY` reads one of another name"
-            raise SampleError(f"it has no {quoted(request.keys(name)[found.index(None)])}", hint)
+            missing = request.keys(name)[found.index(None)]
+            raise SampleError(f"it has no {quoted(missing)}", request.hint(name, names))
         if pairs := [pair for pair in found if pair]:
             as_text, keys[name] = field.text and field.size < 2, [key for key, _ in pairs]
             parts = [as_array(k, x.parsed(k, as_text) if isinstance(x, Written) else x) for k, x in pairs]

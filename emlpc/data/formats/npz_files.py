@@ -43,17 +43,10 @@ class _Member:
         self._problem = f"{quoted(name.removesuffix('.npy'))} is damaged, or holds Python objects"
         with _damage(self._problem):
             self._file: IO[bytes] = zipped.open(name)
-            read_header = (
-                npy.read_array_header_1_0
-                if npy.read_magic(self._file) == (1, 0)
-                else npy.read_array_header_2_0
-            )
+            version, size = npy.read_magic(self._file), zipped.getinfo(name).file_size
+            read_header = npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0
             self.shape, by_columns, self._dtype = read_header(self._file)
-            if (
-                self._dtype.hasobject
-                or self._file.tell() + prod(self.shape) * self._dtype.itemsize
-                != zipped.getinfo(name).file_size
-            ):
+            if self._dtype.hasobject or self._file.tell() + prod(self.shape) * self._dtype.itemsize != size:
                 raise ValueError
             self._whole = self._next(self.shape[::-1]).T if by_columns else None
 

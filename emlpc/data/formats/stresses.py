@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from math import prod
 
 import numpy as np
 
@@ -14,7 +15,7 @@ _VOIGT = np.array([[0, 5, 4], [5, 1, 3], [4, 3, 2]])  # each entry's place in (x
 
 def full_stress(stresses: Array) -> Array:
     """Turn rows of six entries into matrices, and leave any others."""
-    return stresses.reshape(-1, 6)[:, _VOIGT] if stresses[0].size == 6 else stresses
+    return stresses.reshape(-1, 6)[:, _VOIGT] if prod(stresses.shape[1:]) == 6 else stresses
 
 
 def voigt_stress(stresses: Array) -> Array:
@@ -35,16 +36,17 @@ def _stress_field(request: Request) -> str | None:
 
 def with_stress(chunk: Chunk, request: Request) -> Chunk:
     """Give a chunk its stresses as matrices."""
-    if (name := _stress_field(request)) is None:
-        return chunk
-    columns, keys = dict(chunk.columns), dict(chunk.keys)
-    if name in columns:
-        columns[name] = full_stress(columns[name])
+    columns, keys, name = dict(chunk.columns), dict(chunk.keys), _stress_field(request)
+    for key in name, "stresses":  # ASE's name for those of the atoms
+        if key in columns and request.fields[key].size == 9:
+            columns[key] = full_stress(columns[key])
+    if name is None:
+        return replace(chunk, columns=columns)
     has_volume = chunk.boxes is not None and chunk.boxes.any(2).all()
     if may_read_virial(request) and VIRIAL in columns:
         del columns[VIRIAL], keys[VIRIAL]
         given = None if VIRIAL in request.columns else columns.get(name)
-        is_scaled = given is not None and name in request.scaled
+        is_scaled = given is not None and "stress" in map(str.casefold, request.scaled)
         if has_volume and not is_scaled and (stresses := _of_virials(chunk, given)) is not None:
             columns[name], keys[name] = stresses, chunk.keys[VIRIAL]
     # Without a volume, the stress of a model with a cell is 0 whatever its weights.

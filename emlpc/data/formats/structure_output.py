@@ -1,5 +1,6 @@
 """Structures with their results attached, for any format that holds structures."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,18 +15,7 @@ from emlpc.samples.ports import Port
 from emlpc.samples.records import same_key
 from emlpc.system.extras import require_extra
 
-_OWN_KEYS = {
-    "species",
-    "symbols",
-    "numbers",
-    "z",
-    "pos",
-    "position",
-    "positions",
-    "lattice",
-    "properties",
-    "pbc",
-}
+_OWN_KEYS = re.compile("species|symbols|numbers|z|pos|positions?|lattice|properties|pbc", re.IGNORECASE)
 _OUTDATED = {"energy": "free_energy", "stress": "virial"}  # the data's, once the other is predicted
 _MATRICES = ("dielectric_tensor", "born_effective_charges")
 
@@ -33,40 +23,35 @@ _MATRICES = ("dielectric_tensor", "born_effective_charges")
 def check_structures(results: Results) -> None:
     next(_structures(results))
     for name in results.interface.outputs:
-        key = output_key(name, results)
-        if key.lower() in _OWN_KEYS or not key.isprintable() or set(key) & set(" :=\"'\\[]{}"):
+        key = _key(name, results)
+        if _OWN_KEYS.fullmatch(key) or not key.isprintable() or set(key) & set(" :=\"'\\[]{}"):
             hint = f"give it another with `--columns {name}=KEY`"
             raise unwritable(f"a structure cannot have the key {quoted(key)}", hint)
 
 
-def output_key(name: str, results: Results) -> str:
+def _key(name: str, results: Results) -> str:
     return results.columns[name][0] if len(results.columns.get(name, ())) == 1 else name
 
 
 def with_results(results: Results) -> Iterator[tuple[Any, dict[str, Any], dict[str, Any]]]:
     """Yield each structure, less the keys that results replace, with its results per atom and the others."""
     named, interface = results.named(), results.interface
+    inputs = {key for name in interface.inputs for key in results.columns.get(name, [name])}
     for sample, atoms in enumerate(_structures(results)):
         per_atom, others = {}, {}
         for name, value in named.part(sample, sample + 1).as_dicts()[0].items():
-            key, per = output_key(name, results), named.per[name]
-            for table in atoms.info, atoms.arrays, getattr(atoms.calc, "results", {}):
-                for old in [
-                    old for old in table if same_key(key, old) or same_key(_OUTDATED.get(key, key), old)
-                ]:
-                    if not old.startswith("initial_") or old == key:  # which are inputs
-                        del table[old]
-            if (
-                name.casefold() in ("stress", "stresses")
-                and "cell" in interface.inputs
-                and atoms.cell.rank < 3
-            ):
-                continue  # there is no volume
-            value = as_ase_has_it(
-                key, value, interface.outputs.get(name) or interface.outputs.get(name.removesuffix("_logits"))
-            )
+            key, per = _key(name, results), named.per[name]
             is_per_atom = per and isinstance(interface.sets[per], Plain) and len(value) == len(atoms)
-            (per_atom if is_per_atom else others)[key] = value
+            table, outdated = atoms.arrays if is_per_atom else atoms.info, (key, _OUTDATED.get(key, key))
+            for old in [old for old in table if any(same_key(one, old) for one in outdated)]:
+                if old not in inputs and not old.startswith("initial_"):
+                    del table[old]
+            for old in outdated if atoms.calc else ():
+                atoms.calc.results.pop(old.lower(), None)
+            if name.lower() in ("stress", "stresses") and "cell" in interface.inputs and atoms.cell.rank < 3:
+                continue  # there is no volume
+            port = interface.outputs.get(name) or interface.outputs.get(name.removesuffix("_logits"))
+            (per_atom if is_per_atom else others)[key] = as_ase_has_it(key, value, port)
         yield atoms, per_atom, others
 
 

@@ -5,6 +5,7 @@ So nothing here gives it a Python value, and its arrays reach NumPy through DLPa
 """
 
 import csv
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -57,9 +58,7 @@ class Cells:
             line, blank = 1 + len(list(islice(file, self.header.line))), np.inf
             while text := file.read(CHUNK_BYTES) + file.readline():
                 block, line = self._regular(text, line) or self._tidied(text, file, line)
-                filled = reduce(
-                    pc.or_, (pc.binary_length(column).cast(pa.bool_()) for column in block.columns)
-                )
+                filled = reduce(pc.or_, (pc.binary_length(x).cast(pa.bool_()) for x in block.columns))
                 kept = to_numpy(pc.indices_nonzero(filled))
                 if len(kept) < len(filled):
                     blank = min(blank, np.delete(block.lines, kept)[0])
@@ -75,12 +74,11 @@ class Cells:
     def _parsed(self, text: str) -> list[Any]:
         names = [str(k) for k in range(len(self.header.names))]
         data = text.encode()
+        syntax = {"delimiter": self.header.separator, "newlines_in_values": True, "ignore_empty_lines": False}
         table = pyarrow.csv.read_csv(
             pa.BufferReader(data),
             pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
-            pyarrow.csv.ParseOptions(
-                delimiter=self.header.separator, newlines_in_values=True, ignore_empty_lines=False
-            ),
+            pyarrow.csv.ParseOptions(**syntax),
             pyarrow.csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, pa.string())),
         )
         return [pc.utf8_trim_whitespace(column).combine_chunks() for column in table.columns]
@@ -143,10 +141,8 @@ class Cells:
     def _looks_like_a_row(self, text: str) -> bool:
         cells = text.replace('"', "").split(self.header.separator)
         extra = len(cells) - self.header.width  # separators in a quoted note push the later columns along
-        starts = [
-            cells[k + shift].strip(" +-\u2212.,")[:1]
-            for k in self.numeric
-            for shift in (0, extra)
-            if extra >= 0
-        ]
-        return any(map(str.isdigit, starts)) if self.numeric else extra >= 0
+        if extra < 0 or not self.numeric:
+            return extra >= 0
+        return any(
+            re.match(r"[-+\u2212., ]*\d", cells[k + shift]) for k in self.numeric for shift in (0, extra)
+        )

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from emlpc.data.formats.chunks import Request, bad_data, listed, quoted
+from emlpc.data.formats.chunks import Request, bad_data, quoted
 from emlpc.samples.records import matching
 
 _SEPARATORS = ",;\t|"
@@ -65,8 +65,7 @@ def find_columns(source: str, header: Header, request: Request) -> dict[str, lis
         keys = request.columns.get(name) or _default_keys(name, header, request)
         if not keys:
             continue
-        hint = f"the header (line {header.line}) has {listed(header.names)}"
-        hint += f"; `--columns {name}=A,B,...` names others" * name.isidentifier()
+        hint = f"the header is line {header.line}, and {request.hint(name, header.names, 'A,B,...')}"
         if field.size and len(keys) not in (field.size, *field.other_sizes):
             if len(keys) == 1 and not field.required:
                 hint += f"; if these are class labels, pass `--loss {name}=cross_entropy`"

@@ -33,17 +33,25 @@ def _fits(column: Any, mark: str) -> Array:
     return matches(column, rf"[-+{_MINUS}]?(?:{digits})(?:[ed][-+{_MINUS}]?\d+)?")
 
 
+def _has_point(column: Any) -> bool:
+    return bool(pc.any(pc.match_substring(column, ".")).as_py())
+
+
 @dataclass(frozen=True)
 class Numbers:
     cells: Cells
 
     def parse(self, block: Block, k: int) -> Array:
         """Parse one column of a block. A missing value is NaN."""
-        column, mark = block.columns[k], self._proof[0]
-        if mark == ".":
+        column = block.columns[k]
+        with suppress(pa.ArrowInvalid):
+            values = to_numpy(column.cast(pa.float64()))
+            if not (_has_point(column[:9]) or _has_point(column)) or self._proof[0] == ".":
+                return values
+        mark = self._proof[0]
+        if mark == "," and not _has_point(column):
             with suppress(pa.ArrowInvalid):
-                return to_numpy(column.cast(pa.float64()))
-        column = pc.utf8_normalize(column, "NFKC") if matches(column, ".*[０-９].*").any() else column
+                return to_numpy(pc.replace_substring(column, ",", ".").cast(pa.float64()))
         fits, fits_other = _fits(column, mark), _fits(column, _OTHER[mark])
         # Beside `0,25`, `1.125` may still be a decimal from another program, unless there is a `1.125,5`.
         doubtful = fits & fits_other & matches(column, f".*[{_OTHER[mark]}].*")
@@ -61,14 +69,8 @@ class Numbers:
             else:
                 raise bad_data(self.cells.source, f"in {place}, {quoted(text)} is not a number")
             raise bad_data(self.cells.source, problem, _HINT)
-        spellings = {
-            f"[{_OTHER[mark]}{_SPACERS}]": "",
-            ",": ".",
-            _MINUS: "-",
-            "[dD]": "e",
-            f"(?i)^(?:{_GAP})$": "nan",
-        }
-        for pattern, plain in spellings.items():
+        spellings = {f"[{_OTHER[mark]}{_SPACERS}]": "", ",": ".", _MINUS: "-", "[dD]": "e"}
+        for pattern, plain in (*spellings.items(), (f"(?i)^(?:{_GAP})$", "nan")):
             column = pc.replace_substring_regex(column, pattern, plain)
         return to_numpy(column.cast(pa.float64()))
 
@@ -89,7 +91,6 @@ class Numbers:
             for k in self.cells.numeric:
                 if (passed := test(column := block.columns[k])).any():
                     row = int(passed.argmax())
-                    return column[
-                        row : row + 1
-                    ], f"{quoted(column[row].as_py())} ({self.cells.place(block, row, k)})"
+                    place = self.cells.place(block, row, k)
+                    return column[row : row + 1], f"{quoted(column[row].as_py())} ({place})"
         return None

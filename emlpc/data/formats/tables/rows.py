@@ -9,15 +9,12 @@ import numpy as np
 
 from emlpc.algebra.matrices import Array
 from emlpc.data.formats.chunks import Chunk, Field, Request, bad_data, quoted
-from emlpc.data.formats.tables.cells import Block, Cells, matches, texts
+from emlpc.data.formats.tables.cells import Cells, texts
 from emlpc.data.formats.tables.header import find_columns, find_header
 from emlpc.data.formats.tables.numbers import Numbers
+from emlpc.data.formats.tables.summaries import Summaries
 
 _SAMPLE = "--sample"  # the field of the samples' names; no port can have this name
-_SUMMARY = (
-    r"(?:(?:.* |sub-?)?totals?|sums?|mean|average|avg|median|std|stdev|summe|gesamt|mittelwert|somme|moyenne)"
-    r"\.? ?(?::|\(.*\)|(?:of|for|all) .*)?"
-)
 
 
 def read_rows(source: str, opened: Callable[[], TextIO], request: Request) -> Iterator[Chunk]:
@@ -37,15 +34,14 @@ def read_rows(source: str, opened: Callable[[], TextIO], request: Request) -> It
 
 def _of_elements(source: str, request: Request) -> Request:
     """Ask for the samples' names too, and for nothing that is per another set than the rows'."""
-    others = {
-        name: field for name, field in request.fields.items() if field.per not in (None, request.elements)
-    }
-    if request.elements is None or any(field.required for field in others.values()):
+    fields = {name: x for name, x in request.fields.items() if x.per in (None, request.elements)}
+    if request.elements is None or any(
+        x.required and name not in fields for name, x in request.fields.items()
+    ):
         raise bad_data(source, "a CSV file holds one set, and the model takes several", "use an `.npz` file")
     if request.sample is None:
         hint = "name the column that says so, as in `--sample molecule`"
         raise bad_data(source, f"each row is an element of `{request.elements}`, but of which sample?", hint)
-    fields = {name: field for name, field in request.fields.items() if name not in others}
     fields[_SAMPLE] = Field(1, request.elements, required=True, text=True)
     return replace(request, fields=fields, columns={**request.columns, _SAMPLE: [request.sample]})
 
@@ -56,61 +52,21 @@ def _rows(cells: Cells, positions: Mapping[str, list[int]], request: Request) ->
     keys = {name: [names[k] for k in positions[name]] for name in positions}
     read = {k for name in positions for k in positions[name]}
     ignored = [name for k, name in enumerate(names) if name and k not in read]
-    summaries = _Summaries(
-        cells, [k for k in range(len(names)) if k not in read] + positions.get(_SAMPLE, [])
-    )
+    # The column of `--sample` or of `--by` may hold any text, and so may one that is not read.
+    valued = {k for name in positions if name.isidentifier() for k in positions[name]}
+    summaries = Summaries(cells.source, sorted(set(range(len(names))) - valued - set(cells.numeric)))
     for block in cells:
         parsed = {k: numbers.parse(block, k) for k in cells.numeric}
         summaries.add(block, list(parsed.values()))
-        columns = {
-            name: np.stack(
-                [texts(block.columns[k]) if request.fields[name].text else parsed[k] for k in own], 1
-            )
-            for name, own in positions.items()
-        }
+        columns = {}
+        for name, own in positions.items():
+            as_text = request.fields[name].text
+            columns[name] = np.stack([texts(block.columns[k]) if as_text else parsed[k] for k in own], 1)
         yield Chunk(cells.source, first, len(block.lines), columns, {}, keys, ignored, rows=block.lines)
         first += len(block.lines)
     if not first:
         raise bad_data(cells.source, "there are no rows below the header")
     summaries.finish()
-
-
-class _Summaries:
-    """Refuses a row that sums up the others, and says so in one of the `captions`, the columns of free text.
-
-    A word such as `total` may also be data, as for an eclipse. So the first row that says one is refused only
-    if one of its numbers is the sum or mean of those above, or if no ordinary row follows it.
-    """
-
-    def __init__(self, cells: Cells, captions: list[int]) -> None:
-        self.cells, self.captions = cells, captions
-        self.sums, self.count = np.zeros(len(set(cells.numeric))), 0  # of the rows above the first such row
-        self.suspect, self.is_followed = "", False
-
-    def add(self, block: Block, numbers: list[Array]) -> None:
-        if not self.captions or self.is_followed:
-            return
-        says = np.array([matches(block.columns[k], _SUMMARY) for k in self.captions])
-        above = 0
-        if not self.suspect:
-            above = int(np.append(says.any(0), True).argmax())
-            with np.errstate(all="ignore"):
-                self.sums += [np.nansum(column[:above]) for column in numbers]
-            self.count += above
-            if above == len(block.lines):
-                return
-            word = block.columns[self.captions[says[:, above].argmax()]][above].as_py()
-            self.suspect = f"row {block.lines[above]} says {quoted(word)}"
-            own = np.array([column[above] for column in numbers])
-            close = np.isclose(own, [self.sums, self.sums / max(self.count, 1)], rtol=1e-3, atol=0)
-            if self.count > 1 and close.any() and (close.any(0) | np.isnan(own)).all():
-                self.finish()
-        self.is_followed = not self.count or not says[:, above:].any(0).all()
-
-    def finish(self) -> None:
-        if self.suspect and not self.is_followed:
-            hint = "delete it, with any others like it; or, if it is a sample, give it another name"
-            raise bad_data(self.cells.source, f"{self.suspect}, and seems to sum up the rows above it", hint)
 
 
 def _samples(rows: Iterator[Chunk], cells: Cells, name_column: int, request: Request) -> Iterator[Chunk]:
@@ -131,12 +87,9 @@ def _samples(rows: Iterator[Chunk], cells: Cells, name_column: int, request: Req
         reaches = np.maximum.accumulate(np.maximum(ends, reach))
         reach, columns = reaches[-1], {**chunk.columns, "": chunk.rows}
         if cut := np.flatnonzero(reaches == chunk.rows).max(initial=-1) + 1:
-            joined = {
-                name: np.concatenate([*(part[name] for part in held), x[:cut]]) for name, x in columns.items()
-            }
-            yield (
-                samples := _grouped(replace(chunk, first=first, rows=joined.pop(""), columns=joined), request)
-            )
+            joined = {k: np.concatenate([*(part[k] for part in held), x[:cut]]) for k, x in columns.items()}
+            samples = _grouped(replace(chunk, first=first, rows=joined.pop(""), columns=joined), request)
+            yield samples
             held, first = [], first + samples.size
         held.append({name: values[cut:] for name, values in columns.items()})
 
@@ -150,14 +103,8 @@ def _grouped(rows: Chunk, request: Request) -> Chunk:
     order = np.argsort(firsts[owners], kind="stable")
     _, starts, counts = np.unique(firsts[owners][order], return_index=True, return_counts=True)
     columns = {name: values[order] for name, values in columns.items()}
-    samples = replace(
-        rows,
-        size=len(counts),
-        columns=columns,
-        counts={request.elements: counts},
-        rows=rows.rows[order],
-        names=names[order][starts],
-    )
+    samples = replace(rows, size=len(counts), counts={request.elements: counts}, columns=columns)
+    samples = replace(samples, rows=rows.rows[order], names=names[order][starts])
     for name in [name for name in columns if not request.fields[name].per]:
         values = columns[name]
         filled = values != "" if request.fields[name].text else ~np.isnan(values)
@@ -167,7 +114,6 @@ def _grouped(rows: Chunk, request: Request) -> Chunk:
             sample = int(np.searchsorted(starts, row, "right")) - 1
             lines = rows.rows[order[[row, chosen[sample, entry]]]]
             problem = f"{quoted(name)} is one value for the sample, but rows {lines[0]} and {lines[1]} differ"
-            raise bad_data(
-                samples.place(sample), problem, "repeat it in each row, or leave all but one empty"
-            )
+            hint = "repeat it in each row, or leave all but one empty"
+            raise bad_data(samples.place(sample), problem, hint)
     return samples
