@@ -4,6 +4,7 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import StringIO
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,6 @@ from emlpc.data.formats.lammps_types import elements_of_types
 from emlpc.data.formats.lists import read_list
 from emlpc.data.formats.results import Results, unwritable
 from emlpc.data.formats.structure_output import check_structures, with_results
-from emlpc.data.formats.xyz.header import Written
 from emlpc.diagnostics import Fault
 from emlpc.diagnostics.render import visible
 from emlpc.samples.interface import SampleError
@@ -137,20 +137,17 @@ def write(path: Path, results: Results) -> None:
     from ase.io.extxyz import per_atom_properties, per_config_properties
 
     written, keys = [], []
-    for atoms, per_atom, others in with_results(results):
-        computed = getattr(atoms.calc, "results", {})
-        atoms.info = {key: x.parsed(key) if isinstance(x, Written) else x for key, x in atoms.info.items()}
-        atoms.info |= per_atom | others
-        for key in [key for key in atoms.arrays if key in per_atom_properties]:
-            computed[key] = atoms.arrays.pop(key)
-        for key in list(atoms.info):
-            if key in (per_atom_properties if key in per_atom else per_config_properties):
-                computed[key] = atoms.info.pop(key)
-        atoms.calc = SinglePointCalculator(atoms)
-        atoms.calc.results.update(computed)
-        written.append(atoms)
-        keys = [*per_atom, *others]
     with _refusals(unwritable(f"ASE cannot write `{path.name}`", _ELSE)):
+        for atoms, per_atom, others in with_results(results):
+            if not (atoms.calc or atoms.constraints):  # ASE makes those of an XYZ file's keys
+                atoms = ase.io.read(StringIO(xyz_files.frame_text(atoms, {}, {})), format="extxyz")
+            computed, keys = getattr(atoms.calc, "results", {}), [*per_atom, *others]
+            atoms.calc = SinglePointCalculator(atoms)
+            atoms.calc.results.update(computed)
+            for known, values in (per_atom_properties, per_atom), (per_config_properties, others):
+                for key, value in values.items():
+                    (atoms.calc.results if key in known else atoms.info)[key] = value
+            written.append(atoms)
         ase.io.write(name, written, kind, parallel=False)
         back = Record(ase.io.read(name, -1, kind, parallel=False, do_not_split_by_at_sign=True))
     for key in keys:  # most formats drop what they have no place for, without a word

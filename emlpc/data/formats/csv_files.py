@@ -71,7 +71,7 @@ def _rollouts(results: Results, time_step: float) -> tuple[_Columns, _Columns]:
 
 
 def _table(results: Results, per: str | None) -> tuple[_Columns, _Columns]:
-    """Give the columns that place a row, and those of the values. A sample's are repeated for its elements."""
+    """Give the columns that place a row, and those of the values. A sample's recur for each element."""
     named = results.named()
     if not all(named.per.values()) and not named.counts(per).all():
         sample = int(named.counts(per).argmin())

@@ -39,10 +39,10 @@ def check(path: Path, results: Results) -> None:
 
 def write(path: Path, results: Results) -> None:
     with open_text(path, "w") as file:
-        file.writelines(_frame_text(*structure) for structure in with_results(results))
+        file.writelines(frame_text(*structure) for structure in with_results(results))
 
 
-def _frame_text(atoms: Any, per_atom: dict[str, Any], others: dict[str, Any]) -> str:
+def frame_text(atoms: Any, per_atom: dict[str, Any], others: dict[str, Any]) -> str:
     arrays = {"species": np.array(atoms.get_chemical_symbols(), str), "pos": atoms.positions}
     arrays |= {key: values for key, values in atoms.arrays.items() if key not in ("numbers", "positions")}
     info = {"Lattice": atoms.cell.array.ravel()} if atoms.cell.any() else {}
@@ -70,7 +70,9 @@ def _frame_text(atoms: Any, per_atom: dict[str, Any], others: dict[str, Any]) ->
 def _text(key: str, value: Any) -> str:
     """Spell a value so that it is read back as it is, here and by ASE."""
     if isinstance(value, Written):
-        return value
+        if key != "stress":  # of which ASE reads no six entries
+            return value
+        value = value.parsed(key)
     value = getattr(value, "symbol", value)  # of a space group
     if isinstance(value, str):
         read = Written(value).parsed(key)

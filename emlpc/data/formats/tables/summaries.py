@@ -1,7 +1,8 @@
 """Refusing the rows of a table that sum up the others, as a spreadsheet's `Total` and `Mean` do.
 
-Such a word may also be data, as for a total eclipse. So a row that says one is refused only if it is the first
-to do so and has the sums or means of the rows above, or if it opens or ends the table and no other says that.
+Such a word may also be data, as for a total eclipse. So a row that says one is refused only if it is the
+first to do so and has the sums or means of the rows above, or if it opens or ends the table and no other row
+says that word.
 """
 
 from collections import Counter
