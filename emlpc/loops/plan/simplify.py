@@ -29,10 +29,6 @@ def simplified(results: Results, noisy: bool) -> dict[str, Tensor]:
     return transformed(results, lambda y: y)
 
 
-def noise_name(op: t.Noise) -> str:
-    return Role.NOISE.of(op.stream)
-
-
 def _with_one_guard(results: Results) -> Results:
     """The results with one guard for all tables, so that those over one scalar share their indices."""
     guard = t.Map("guard")
@@ -70,7 +66,8 @@ def _plainer(y: Tensor, noisy: bool) -> Tensor:
         case t.Eye():
             return build.constant(np.eye(known(y.shape[0])))
         case t.Noise():
-            return replace(y, op=t.Argument(noise_name(y.op))) if noisy else build.filled(1.0, y.shape)
+            mask = replace(y, op=t.Argument(Role.NOISE.of(y.op.stream)))
+            return mask if noisy else build.filled(1.0, y.shape)
         case t.Reduce("mean", axes):
             return _mean(y.inputs[0], axes)
         case t.Reduce("sum", axes):

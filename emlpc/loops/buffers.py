@@ -1,3 +1,0 @@
-"""Moved."""
-
-from emlpc.loops.cpu.buffers import Buffer  # noqa: F401

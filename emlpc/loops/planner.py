@@ -1,3 +1,0 @@
-"""Moved."""
-
-from emlpc.loops.cpu.scheduler import scheduled as planned  # noqa: F401
