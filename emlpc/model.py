@@ -15,28 +15,31 @@ from emlpc import pipeline
 from emlpc.algebra import Group, Rep
 from emlpc.algebra.matrices import Array
 from emlpc.algebra.reps.lattices import cells_as_sites
-from emlpc.checkpoint.contents import Checkpoint, Run
+from emlpc.checkpoint import provenance
+from emlpc.checkpoint.contents import Checkpoint, SavedRun
 from emlpc.diagnostics import Diagnostic, Source
-from emlpc.elaborate import elaborate_origin
-from emlpc.ir.blocks import BlockGraph, Port, Scaler
+from emlpc.ir.blocks import BlockGraph, Port
+from emlpc.ir.scalers import Scaler, loses_digits
 from emlpc.ir.typed import Origin, TypedGraph
 from emlpc.passes.set_usage import with_outputs
 from emlpc.syntax import read_source, text_source
-from emlpc.syntax.allowances import without_allowed
 
 
 @dataclass(frozen=True, eq=False)
 class Network:
     """What the compiler made of a model, for emlpc's own commands. It is no part of the public interface.
 
-    `time_step` is set if the outputs are the inputs' time derivatives.
-    With `native`, `apply` calls native code.
+    `time_step` is set if the outputs are the inputs' time derivatives. For a set of edges, `shortest` has the
+    least length that was trained on, between each two kinds of element. `mark` ties the scalers to their
+    weights: see `checkpoint/provenance.py`. With `native`, `apply` calls native code.
     """
 
     graph: BlockGraph
     origin: Origin
     scalers: Mapping[str, Scaler] = field(default_factory=dict)
     time_step: float | None = None
+    shortest: Mapping[str, Array] = field(default_factory=dict)
+    mark: str = ""
     native: bool = False
 
 
@@ -81,7 +84,9 @@ class Model:
 
     @cached_property
     def _package(self) -> ModuleType:
-        return pipeline.jax_package(self.network.graph, self.network.scalers)
+        from emlpc.backends.jax.in_memory import jax_package
+
+        return jax_package(self.network.graph, self.network.scalers)
 
     @property
     def init(self) -> Callable[..., dict[str, Any]]:
@@ -91,10 +96,34 @@ class Model:
     @property
     def apply(self) -> Callable[..., Any]:
         """`apply(params, x, key=None)`, jitted: from (..., size) to (..., size), or from a dict to a dict."""
-        return self._native_apply if self.network.native else self._package.apply
+        network = self.network
+        may_be_wrong = provenance.has_strangers(network.graph, network.mark) or self._loses_digits
+        return self._checked_apply if may_be_wrong else self._apply
 
     @cached_property
-    def _native_apply(self) -> Callable[..., Any]:
+    def _loses_digits(self) -> str | None:
+        return loses_digits(self.network.graph, self.network.scalers)
+
+    @cached_property
+    def _checked_apply(self) -> Callable[..., Any]:
+        import jax
+
+        def apply(params: Mapping[str, Any], x: Any, *, key: Any = None) -> Any:
+            graph = self.network.graph
+            weights = [params[name] for name in graph.weights if name in params]
+            if len(weights) == len(graph.weights) and not any(isinstance(w, jax.core.Tracer) for w in weights):
+                provenance.require_own(graph, self.network.mark, params)
+            if self._loses_digits and jax.dtypes.result_type(np.float32, *weights) != np.float64:
+                hint = "use `emlpc.predict` or `bind`, or give `apply` float64 weights under `jax.enable_x64()`"
+                raise ValueError(f"{self._loses_digits}; {hint}")
+            return self._apply(params, x, key=key)
+
+        return apply
+
+    @cached_property
+    def _apply(self) -> Callable[..., Any]:
+        if not self.network.native:
+            return self._package.apply
         from emlpc.native.in_jax import native_apply
 
         return native_apply(self._package, self.network.graph, self.network.scalers)
@@ -189,6 +218,7 @@ def checked_weights(model: Model, params: Mapping[str, Any]) -> dict[str, Array]
         if np.iscomplexobj(value) or not np.isfinite(value).all():
             raise ValueError(f"the weight {name!r} is not real and finite")
         weights[name] = value.astype(np.float64 if value.dtype == np.float64 else np.float32, copy=False)
+    provenance.require_own(model.network.graph, model.network.mark, weights)
     return weights
 
 
@@ -197,37 +227,52 @@ def working_dtype(weights: Mapping[str, Array]) -> str:
     return np.result_type(np.float32, *{value.dtype for value in weights.values()}).name
 
 
-def to_checkpoint(model: Model, params: Mapping[str, Any], run: Run | None = None) -> Checkpoint:
-    parts = model.network.graph, model.network.origin, model.network.scalers, model.network.time_step
+def to_checkpoint(model: Model, params: Mapping[str, Any], run: SavedRun | None = None) -> Checkpoint:
+    if run and not isinstance(run, SavedRun):  # until the last `Run` is gone
+        from dataclasses import asdict
+
+        facts = {"settings": asdict(run.settings), "data": run.data, "seconds": run.seconds}
+        slots = {k: x for k in ("latest", "first_moments", "second_moments", "average") if (x := getattr(run, k))}
+        run = SavedRun(facts | {"history": [*map(asdict, run.history)]}, slots)
+    network = model.network
+    parts = network.graph, network.origin, network.scalers, network.time_step, network.shortest
     return Checkpoint(model.group, model.inputs, model.outputs, *parts, checked_weights(model, params), run)
 
 
-def from_checkpoint(saved: Checkpoint, defines: Mapping[str, object]) -> Model:
-    """With no `defines`, the source is not read and nothing is solved."""
-    if not defines:
-        parts = saved.graph, saved.origin, saved.scalers, saved.time_step
-        return Model(saved.group, saved.inputs, saved.outputs, Network(*parts))
-    from emlpc.checkpoint.resize import parameter_warnings, resized_graph, resized_scalers
+def marked(model: Model, weights: Mapping[str, Array]) -> Model:
+    """A model whose scalers were just fitted or read. These weights are from now on refused without them."""
+    mark = provenance.mark_of(model.network.graph, model.network.scalers)
+    provenance.remember(model.network.graph, mark, weights)
+    return with_network(model, mark=mark)
 
-    typed = elaborate_origin(saved.origin, defines)
-    model = from_typed(typed)
-    graph = resized_graph(saved, defines, model.network.graph)
-    scalers = resized_scalers(saved, graph, {**model.inputs, **model.outputs})
-    changed = without_allowed(parameter_warnings(saved.origin, defines, typed))
-    model = replace(model, warnings=(*model.warnings, *changed))
-    return with_network(model, graph=graph, scalers=scalers, time_step=saved.time_step)
+
+def opened(saved: Checkpoint, defines: Mapping[str, object]) -> tuple[Model, dict[str, Array]]:
+    """A checkpoint's model and weights. With no `defines`, the source is not read and nothing is solved."""
+    warnings: tuple[Diagnostic, ...] = ()
+    if defines:
+        from emlpc.checkpoint.resize import with_parameters
+
+        saved, warnings = with_parameters(saved, defines)
+    network = Network(saved.graph, saved.origin, saved.scalers, saved.time_step, saved.shortest)
+    model = Model(saved.group, saved.inputs, saved.outputs, network, warnings)
+    return marked(model, saved.weights), dict(saved.weights)
+
+
+def from_checkpoint(saved: Checkpoint, defines: Mapping[str, object]) -> Model:
+    """Until its callers use `opened`."""
+    return opened(saved, defines)[0]
 
 
 def load(path: str | os.PathLike[str], /, **parameters: object) -> tuple[Model, dict[str, Array]]:
     """A checkpoint's model, and its weights as NumPy arrays. A bad file raises `CompileError`.
 
-    Keywords change parameters that the weights do not depend on, such as `n=200` under S(n).
-    A change to one that is not a size draws a warning, which is logged and kept in `.warnings`.
+    Keywords change parameters that the weights do not depend on, such as `n=200` under S(n), or an
+    input's labels. A change to one that is not a size draws a warning, which is logged and kept in `.warnings`.
     """
     from emlpc.checkpoint.file import read_checkpoint
 
-    saved = read_checkpoint(path)
-    return _logged(from_checkpoint(saved, parameters)), dict(saved.weights)
+    model, weights = opened(read_checkpoint(path), parameters)
+    return _logged(model), weights
 
 
 def compile(

@@ -7,15 +7,15 @@ import numpy as np
 
 from emlpc.algebra.matrices import Array
 from emlpc.backends.interface import interface_of
-from emlpc.checkpoint import format2
+from emlpc.checkpoint import format3
 from emlpc.checkpoint.contents import Weights
 from emlpc.ir import sets
 from emlpc.ir.blocks import BlockGraph
 from emlpc.ir.interpreter import interpret
+from emlpc.ir.scalers import with_all_labels
 from emlpc.lower.program import lower
-from emlpc.samples.batches import join, totals
 from emlpc.samples.interface import Interface
-from emlpc.samples.preparing import prepare
+from emlpc.samples.joining import arrays_of, samples_of
 
 Arrays = Mapping[str, Array]
 Function = Callable[[Weights, Arrays], Array]
@@ -26,23 +26,29 @@ _NUDGE = 1e-15  # a few roundings
 
 
 def same_blocks(first: BlockGraph, second: BlockGraph) -> bool:
-    """Whether they would be stored alike, but for the weights' initial scales. Nothing is run."""
-    stored = [format2.write(replace(graph, weights={}), "Graph")[0] for graph in (first, second)]
+    """Whether they would be stored alike, but for their first weights and untrained labels. Nothing is run."""
+    stored = [format3.write(replace(with_all_labels(g), weights={}), "Graph")[0] for g in (first, second)]
     return stored[0] == stored[1]
 
 
-def same_function(first: BlockGraph, second: BlockGraph, weights: Weights) -> bool:
+def same_function(
+    first: BlockGraph,
+    second: BlockGraph,
+    weights: Weights,
+    carried: Callable[[Weights], Weights] = dict,
+    sources: Mapping[str, Array] | None = None,
+) -> bool:
     """Whether their outputs agree near these weights, on random samples, in float64.
 
     Each output coordinate is judged on its own scale, so an error in a small one is seen beside a large one.
     One that cancels to zero has no scale, and is allowed the rounding noise that nudged inputs show in it.
+    If the second has other labels, `carried` and `sources` are those of `relabel.py`.
     """
     if same_blocks(first, second):
         return True
-    sizes = [
-        [(p.per, g.columns(p)) for p in (*g.inputs.values(), *g.outputs.values())] for g in (first, second)
-    ]
-    if sizes[0] != sizes[1] or first.sets != second.sets:
+    interface, other = (interface_of(with_all_labels(graph)) for graph in (first, second))
+    ports = [[(p.per, p.size) for p in (*x.inputs.values(), *x.outputs.values())] for x in (interface, other)]
+    if ports[0] != ports[1] or first.sets != second.sets:
         return False
 
     rng = np.random.default_rng(0)
@@ -52,11 +58,15 @@ def same_function(first: BlockGraph, second: BlockGraph, weights: Weights) -> bo
         spread = np.abs(value).mean() or first.weights[name].scale or 1.0
         moved[name] = value + 0.1 * spread * rng.normal(size=value.shape)
 
-    functions, interface = (_function(first), _function(second)), interface_of(first)
+    functions = _function(first, dict), _function(second, carried)
     seen = []
     for trial in range(_TRIALS):
         x = _batch(interface, trial, rng)
-        (wanted, wanted_noise), (found, found_noise) = (_with_noise(f, moved, x, rng) for f in functions)
+        staying = {k: rng.choice(np.flatnonzero(old >= 0), x[k].shape) for k, old in (sources or {}).items()}
+        batches = {**x, **{k: old[staying[k]] for k, old in (sources or {}).items()}}, {**x, **staying}
+        (wanted, wanted_noise), (found, found_noise) = (
+            _with_noise(f, moved, own, rng) for f, own in zip(functions, batches, strict=True)
+        )
         finite = np.isfinite(wanted)  # elsewhere the saved function has no value to keep
         if not np.isfinite(found[finite]).all():
             return False
@@ -99,7 +109,7 @@ def _batch(interface: Interface, trial: int, rng: np.random.Generator) -> Arrays
         for name, port in interface.inputs.items():
             x = rng.normal(size=(_ELEMENTS if port.per else 1, port.size)) * kept[name]
             sample[name] = (
-                rng.choice(np.array(port.labels, object), x.shape)
+                rng.choice([*map(str, port.labels)], x.shape)
                 if port.labels
                 else abs(x)
                 if trial == 1
@@ -116,16 +126,16 @@ def _batch(interface: Interface, trial: int, rng: np.random.Generator) -> Arrays
                 if one.cell:
                     vectors = np.eye(interface.inputs[one.cell].size // size, size)
                     sample[one.cell] = one.cutoff * (vectors + 0.1 * rng.normal(size=vectors.shape))
-        samples.append(prepare(interface, sample))
-    return join(interface, samples, totals(samples))
+        samples.append(sample)
+    return arrays_of(interface, samples_of(interface, samples))
 
 
-def _function(graph: BlockGraph) -> Function:
+def _function(graph: BlockGraph, carried: Callable[[Weights], Weights]) -> Function:
     """From a batch to all the outputs side by side, in NumPy, so that `build` needs no JAX."""
     program = lower(graph)
 
     def apply(weights: Weights, x: Arrays) -> Array:
-        outputs = interpret(program, weights, x).values()
+        outputs = interpret(program, carried(weights), x or {"rows": np.zeros(1)}).values()
         rows = max(1, *map(len, outputs))  # an output with fewer rows repeats them
         return np.concatenate([np.resize(y, (rows, y.shape[1])) for y in outputs], axis=1)
 

@@ -1,11 +1,13 @@
-"""What a checkpoint holds. A new field here needs its entry in the table of `format2.py`."""
+"""What a checkpoint holds. A new field here needs its entry in the table of `format3.py`."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from emlpc.algebra import Group, Rep
 from emlpc.algebra.matrices import Array
-from emlpc.ir.blocks import BlockGraph, Scaler
+from emlpc.ir.blocks import BlockGraph
+from emlpc.ir.scalers import Scaler
 from emlpc.ir.typed import Origin
 
 Weights = Mapping[str, Array]
@@ -70,8 +72,37 @@ class Run:
 
 
 @dataclass(frozen=True, eq=False)
+class SavedRun:
+    """A run, which only `training/` understands: plain JSON, and for each slot an array for each weight."""
+
+    facts: Mapping[str, Any]
+    state: Mapping[str, Weights]
+
+    def __getattr__(self, name: str) -> Any:
+        """Until the last reader of `Run` is gone."""
+        if name.startswith("_") or name in ("facts", "state"):
+            raise AttributeError(name)
+        if name == "settings":
+            return Settings(**self.facts[name])
+        if name == "history":
+            return tuple(Report(**report) for report in self.facts[name])
+        return self.facts[name] if name in self.facts else self.state.get(name, {})
+
+
+@dataclass(frozen=True, eq=False)
+class Unfolded:
+    """The scalers that a run trains with, and the best of the weights that it learns to correct them.
+
+    The checkpoint's own scalers have those corrections folded in.
+    """
+
+    scalers: Mapping[str, Scaler]
+    corrections: Weights
+
+
+@dataclass(frozen=True, eq=False)
 class Checkpoint:
-    """`time_step` is set if the outputs are the inputs' time derivatives."""
+    """The fields from `graph` to `shortest` are those of `model.Network`."""
 
     group: Group
     inputs: Mapping[str, Rep]
@@ -80,5 +111,7 @@ class Checkpoint:
     origin: Origin
     scalers: Mapping[str, Scaler]
     time_step: float | None
+    shortest: Mapping[str, Array]
     weights: Weights
-    run: Run | None = None
+    run: SavedRun | None = None
+    unfolded: Unfolded | None = None

@@ -12,7 +12,7 @@ import safetensors
 import safetensors.numpy
 
 from emlpc.algebra.matrices import Array
-from emlpc.checkpoint import format2
+from emlpc.checkpoint import format3
 from emlpc.checkpoint.contents import Checkpoint
 from emlpc.checkpoint.forms import Damaged, require
 from emlpc.checkpoint.upgrade import VERSION, upgrade
@@ -39,7 +39,7 @@ def is_checkpoint(path: str | os.PathLike[str]) -> bool:
 
 
 def write_checkpoint(path: str | os.PathLike[str], checkpoint: Checkpoint) -> None:
-    content = pack(*format2.write(checkpoint))
+    content = pack(*format3.write(checkpoint))
     with atomic_file(path) as temporary:
         temporary.write_bytes(content)
 
@@ -48,7 +48,7 @@ def read_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
     try:
         model, arrays, version = unpack(path)
         upgrade(version, model, arrays)
-        checkpoint = format2.read(model, arrays)
+        checkpoint = format3.read(model, arrays)
         validate(checkpoint)
     except Damaged as damage:
         problem, *place = damage.args

@@ -1,11 +1,10 @@
 """Format 1, as it was released. This file is frozen: it names no class or list of today's compiler.
 
-It checks that a file holds exactly these records, and leaves them as plain data for `upgrade.py`.
+A file holds exactly these records, which `upgrade.py` reads as plain data.
 Blocks are listed in order, and refer to earlier ones by number.
 """
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
@@ -21,7 +20,7 @@ from emlpc.checkpoint.forms import (
     TEXT,
     WEIGHT_NAME,
     Form,
-    Store,
+    Format,
     array,
     choice,
     either,
@@ -31,11 +30,10 @@ from emlpc.checkpoint.forms import (
     optional,
     part,
     real_or_complex,
-    record,
     table,
 )
 
-_FUNCTIONS = (
+FUNCTIONS = (
     *("silu", "relu", "elu", "gelu", "tanh", "sigmoid", "softplus"),
     *("exp", "log", "sqrt", "sin", "cos", "abs", "power", "guarded_power"),
 )
@@ -51,7 +49,7 @@ _MIXING = choice(
 _AXES = {"inputs": many(INDEX), "outputs": many(INDEX), "fibre": FLAG}
 
 # The fields of each record, in their stored order.
-RECORDS: Mapping[str, Mapping[str, Form]] = {
+_RECORDS: Mapping[str, Mapping[str, Form]] = {
     "Checkpoint": {
         "group": part("Group"),
         "inputs": table(NAME, part("Rep")),
@@ -122,7 +120,7 @@ RECORDS: Mapping[str, Mapping[str, Form]] = {
         "tensor": optional(array(np.float64, 4)),
     },
     "Labels": {"copies": many(NAME), "sites": many(NAME), "fibre": many(NAME)},
-    "Pointwise": {"function": one_of(*_FUNCTIONS), "exponent": NUMBER},
+    "Pointwise": {"function": one_of(*FUNCTIONS), "exponent": NUMBER},
     "Take": {"copies": choice({"range": part("range"), "ndarray": _INTEGERS})},
     "range": {"start": INDEX, "stop": INDEX},
     "Join": {},
@@ -169,13 +167,10 @@ RECORDS: Mapping[str, Mapping[str, Form]] = {
     "Report": {"step": INDEX, "steps": COUNT, "training": NUMBER, "validation": optional(NUMBER)},
 }
 
-_PARTS = {
-    **{name: record(dict, fields) for name, fields in RECORDS.items()},
-    "BlockOp": either("Read", "Linear", "Couple", "Pointwise", "Take", "Join", "Noise", "Watch", "Grad"),
-    "MapFactor": either("Dense", "Orbits", "Irreducible", "Partitions", "Stencil"),
-}
-
-
-def check(description: Any, arrays: dict[str, Any]) -> None:
-    """Raise `Damaged`, with the place, unless the JSON and the arrays are format 1."""
-    _PARTS["Checkpoint"].read(description, Store(_PARTS, arrays=arrays))
+FORMAT = Format(
+    _RECORDS,
+    {
+        "BlockOp": ("Read", "Linear", "Couple", "Pointwise", "Take", "Join", "Noise", "Watch", "Grad"),
+        "MapFactor": ("Dense", "Orbits", "Irreducible", "Partitions", "Stencil"),
+    },
+)

@@ -162,6 +162,9 @@ def either(*names: str) -> Form:
     return choice({name: part(name) for name in names})
 
 
+LABEL = choice({"str": TEXT, "int": plain(int, lambda _: True, "an integer")})
+
+
 def through(form: Form, there: Callable[[Any], Any], back: Callable[[Any], Any]) -> Form:
     """A value that is stored as another."""
     return Form(
@@ -172,12 +175,12 @@ def through(form: Form, there: Callable[[Any], Any], back: Callable[[Any], Any])
 # Arrays
 
 
-def array(dtype: type, *ranks: int) -> Form:
+def array(dtype: type, *ranks: int, finite: bool = True) -> Form:
     def read(name: Any, store: Store) -> NDArray[Any]:
         require(isinstance(name, str) and name in store.arrays, "expected the name of an array")
         found = store.arrays[name]
         require(found.dtype == dtype and found.ndim in ranks, "an array has the wrong type or rank")
-        require(np.isfinite(found).all(), "an array is not finite")
+        require(not finite or np.isfinite(found).all(), "an array is not finite")
         return found
 
     return Form(lambda value, store: store.add(np.asarray(value, dtype)), read)
@@ -204,7 +207,7 @@ def named_arrays(prefix: str) -> Form:
     """An array for each weight, under the weight's own name, so that any safetensors reader can find it."""
 
     def write(weights: Mapping[str, NDArray[Any]], store: Store) -> list[str]:
-        store.arrays |= {prefix + name: np.ascontiguousarray(value) for name, value in weights.items()}
+        store.arrays |= {prefix + name: np.asarray(value, order="C") for name, value in weights.items()}
         return list(weights)
 
     def read(data: Any, store: Store) -> dict[str, NDArray[Any]]:
@@ -213,3 +216,47 @@ def named_arrays(prefix: str) -> Form:
         return {name: store.arrays[prefix + name] for name in names}
 
     return Form(write, read)
+
+
+def slots_of_arrays(prefix: str) -> Form:
+    """Several tables of `named_arrays`, each under its slot's name."""
+
+    def read(data: Any, store: Store) -> dict[str, Any]:
+        slots = table(NAME, many(WEIGHT_NAME)).read(data, store)
+        return {slot: named_arrays(f"{prefix}{slot}/").read(data[slot], store) for slot in slots}
+
+    return Form(
+        lambda slots, store: {k: named_arrays(f"{prefix}{k}/").write(x, store) for k, x in slots.items()}, read
+    )
+
+
+# Formats
+
+
+class Format(NamedTuple):
+    """The fields of each record, and for each union the records that it may hold."""
+
+    records: Mapping[str, Mapping[str, Form]]
+    unions: Mapping[str, tuple[str, ...]]
+
+    def extended(
+        self, records: Mapping[str, Mapping[str, Form | None]], unions: Mapping[str, tuple[str, ...]]
+    ) -> "Format":
+        """The next format, from its new records, fields and members. A field that is None is dropped."""
+        fields = {k: {**self.records.get(k, {}), **records.get(k, {})} for k in {**self.records, **records}}
+        return Format(
+            {k: {name: form for name, form in own.items() if form} for k, own in fields.items()},
+            {k: (*self.unions.get(k, ()), *unions.get(k, ())) for k in {**self.unions, **unions}},
+        )
+
+    def parts(
+        self, makers: Mapping[str, Callable[..., Any]], views: Mapping[str, Callable[[Any], Any]]
+    ) -> dict[str, Form]:
+        """Each record is read by its maker, or else as a dict, and written from its view, or else itself."""
+        parts = {name: record(makers.get(name, dict), fields) for name, fields in self.records.items()}
+        parts |= {name: through(parts[name], view, lambda made: made) for name, view in views.items()}
+        return parts | {name: either(*members) for name, members in self.unions.items()}
+
+    def read(self, description: Any, arrays: dict[str, NDArray[Any]]) -> Any:
+        """A checkpoint as plain data. Raises `Damaged`, with the place, if it is not of this format."""
+        return part("Checkpoint").read(description, Store(self.parts({}, {}), arrays=arrays))

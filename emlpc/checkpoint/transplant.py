@@ -26,7 +26,7 @@ class Transplant(NamedTuple):
 
 
 def transplant(donor: BlockGraph, graph: BlockGraph) -> Transplant:
-    """`graph` with the donor's bases, on its own numbers of sites. Their weights have equal shapes."""
+    """`graph` with the donor's bases, on its own numbers of sites. Their weights differ in rows at most."""
     donor_maps, own_maps = _learned_maps(donor), _learned_maps(graph)
     donor_couplings, own_couplings = _couplings(donor), _couplings(graph)
     unmatched = set()
@@ -53,7 +53,8 @@ def transplant(donor: BlockGraph, graph: BlockGraph) -> Transplant:
         return block
 
     changed = rewrite(graph, change)
-    return Transplant(replace(changed, weights=donor.weights), unmatched)
+    weights = {k: x if x.shape == graph.weights[k].shape else graph.weights[k] for k, x in donor.weights.items()}
+    return Transplant(replace(changed, weights=weights), unmatched)
 
 
 # Linear maps

@@ -1,19 +1,19 @@
 """Checking that a checkpoint's parts fit each other, so that lowering can trust them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from math import prod
 
 import numpy as np
 
 from emlpc.algebra.matrices import Array
-from emlpc.checkpoint.contents import Checkpoint, Weights
+from emlpc.checkpoint.contents import Checkpoint, Unfolded
 from emlpc.checkpoint.conversions import check_units
 from emlpc.checkpoint.forms import Damaged, require
 from emlpc.diagnostics.limits import Limit
 from emlpc.ir import sets
 from emlpc.ir.block_rules import first_misfit
-from emlpc.ir.blocks import BlockGraph, Port, Shape, Weight
-from emlpc.ir.tallies import Tally
+from emlpc.ir.blocks import BlockGraph, Port, Shape
+from emlpc.ir.scalers import Composition, Scaler, kinds_of
 
 
 def validate(checkpoint: Checkpoint) -> None:
@@ -28,22 +28,45 @@ def validate(checkpoint: Checkpoint) -> None:
             raise Damaged("a block is of an earlier layer than its inputs", "graph", "blocks", k)
     if (misfit := first_misfit(graph)) is not None:
         raise Damaged("a block does not fit its inputs", "graph", "blocks", misfit)
-    run = checkpoint.run
-    for weights in (
-        checkpoint.weights,
-        *([run.latest, run.first_moments, run.second_moments] if run else []),
-        *([run.average] if run and run.settings.average else []),
-    ):
-        _check_weights(weights, graph.weights)
-    require(not run or run.history, "the run has no history")
+    require(checkpoint.weights.keys() == graph.weights.keys(), "the weights are not those of the model")
+    for name, value in checkpoint.weights.items():
+        fits = value.ndim == 3 and value.shape == graph.weights[name].shape and graph.weights[name].scale >= 0
+        require(fits, f"`{name}` has the wrong shape")
+    state = checkpoint.run.state.values() if checkpoint.run else ()
+    unfolded = checkpoint.unfolded or Unfolded({}, {})
+    for weights in checkpoint.weights, *state, unfolded.corrections:
+        for name, value in weights.items():
+            require(value.dtype.kind == "f" and np.isfinite(value).all(), f"`{name}` is not real and finite")
+    for name, scaler in *checkpoint.scalers.items(), *unfolded.scalers.items():
+        _check_scaler(graph, name, scaler)
+        require(not scaler.offsets or checkpoint.time_step is None, "a time derivative has offsets")
+    for name, lengths in checkpoint.shortest.items():
+        edges = graph.sets.get(name)
+        kinds = kinds_of(graph, edges.elements) if isinstance(edges, sets.Neighbours | sets.Nearest) else None
+        require(kinds and lengths.shape == (prod(kinds.sizes(graph)),) * 2, f"`{name}` has no such edges")
 
 
-def _check_weights(weights: Weights, table: Mapping[str, Weight]) -> None:
-    require(weights.keys() == table.keys(), "the weights are not those of the model")
-    for name, value in weights.items():
-        fits = value.ndim == 3 and value.shape == table[name].shape and table[name].scale >= 0
-        require(fits and value.dtype in (np.float32, np.float64), f"`{name}` has the wrong shape or type")
-        require(np.isfinite(value).all(), f"`{name}` is not finite")
+def _check_scaler(graph: BlockGraph, name: str, scaler: Scaler) -> None:
+    port = graph.inputs.get(name) or graph.outputs.get(name)
+    fits = port and not (port.labels and name in graph.inputs) and (scaler.scale > 1e-300).all()
+    fits = fits and port and {scaler.shift.shape, scaler.scale.shape} <= {(), (port.size,)}
+    require(fits, f"the scaler of `{name}` does not fit it")
+    for composition, table in scaler.offsets.items():
+        fits = name in graph.outputs and _has_composition(graph, graph.outputs[name], composition)
+        fits = fits and table.shape == (prod(composition.sizes(graph)), graph.outputs[name].size)
+        require(fits and not np.isinf(table).any(), f"the offsets of `{name}` do not fit it")
+
+
+def _has_composition(graph: BlockGraph, port: Port, composition: Composition) -> bool:
+    how, over, labels = composition
+    if how == "mask":
+        mask = graph.inputs.get(over or "")
+        return bool(mask and not (mask.labels or mask.per or port.per or labels))
+    elements = port.per if how == "own" else over
+    is_plain = isinstance(graph.sets.get(elements or ""), sets.Plain)
+    fits = (is_plain or not elements) and bool(labels) and not over if how == "own" else is_plain and not port.per
+    inputs = [graph.inputs.get(name) for name in labels]
+    return fits and len({*labels}) == len(labels) and all(x and x.labels and x.per in (None, elements) for x in inputs)
 
 
 def _check_ports(checkpoint: Checkpoint) -> None:
@@ -62,14 +85,6 @@ def _check_ports(checkpoint: Checkpoint) -> None:
     for name, results in graph.results.items():
         wanted = [piece.shape for piece in graph.outputs[name].pieces]
         require([block.shape for block in results] == wanted, f"`{name}` does not fit its blocks")
-    for name, scaler in checkpoint.scalers.items():
-        fits = name in ports and {scaler.shift.shape, scaler.scale.shape} <= {(), (ports[name].size,)}
-        require(fits and (scaler.scale > 1e-300).all(), f"the scaler of `{name}` does not fit it")
-        for key, slope in scaler.slopes.items():
-            tally = Tally.of(key)
-            known = name in graph.outputs and tally.exists(graph) and tally.per(graph) == ports[name].per
-            fits = known and slope.shape == (tally.width(graph), ports[name].size)
-            require(fits and checkpoint.time_step is None, f"the offsets of `{name}` do not fit it")
 
 
 def _check_sets(graph: BlockGraph) -> None:
@@ -93,6 +108,7 @@ def _check_sets(graph: BlockGraph) -> None:
         columns = 1 if port.labels else port.size
         fits = port.per in (None, *graph.sets) and (port.default is None or len(port.default) == columns)
         fits &= port.labels is None or [piece.shape for piece in port.pieces] == [Shape(len(port.labels))]
+        fits &= {*port.untrained} <= {*(port.labels or ())}
         require(fits, f"`{name}` does not fit its set, labels or default")
 
 

@@ -331,18 +331,13 @@ class Layer:
     rep: str
 
 
-@dataclass(frozen=True, eq=False)
-class Scaler:
-    """Data is `shift + scale * value`, for the network's value. Each is a number or one a coordinate.
+def __getattr__(name: str):
+    """Until `Scaler` is imported from `ir/scalers.py` everywhere."""
+    if name != "Scaler":
+        raise AttributeError(name)
+    from importlib import import_module
 
-    An output also gains `mask @ slopes[mask]`, for that input's data: an energy for each atom that is
-    present, say. Its shift and slopes are the effect of changing these `biases`: see `passes/offsets.py`.
-    """
-
-    shift: Array
-    scale: Array
-    slopes: Mapping[str, Array] = field(default_factory=dict)
-    biases: Mapping[str, Array] = field(default_factory=dict)
+    return import_module("emlpc.ir.scalers").Scaler
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,19 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from math import inf, prod
+from functools import cached_property, reduce
+from math import inf, nan, prod
 
 import numpy as np
 
 from emlpc.algebra.matrices import Array
 from emlpc.ir import build
 from emlpc.ir import tensors as t
-from emlpc.ir.blocks import BlockGraph, Piece, Scaler
+from emlpc.ir.blocks import BlockGraph, Piece
+from emlpc.ir.scalers import Composition, Scaler
+from emlpc.ir.sets import parent_end, set_at
 from emlpc.ir.sizes import Size
-from emlpc.ir.tallies import DATA, LABEL, Tally
 from emlpc.ir.tensors import DType, Tensor
 from emlpc.lower.costs import Layout
-from emlpc.lower.named import Axis, Named, contract, size_of
+from emlpc.lower.named import Axis, Named, add, contract, multiply, size_of
 from emlpc.lower.sets import Rows
 
 
@@ -71,34 +73,74 @@ class Ports:
         if port.units is not None:
             y = build.multiply(y, _last(port.units, y))
         if scaler:
-            y = self._in_data_units(y, scaler, rows)
-        return build.reshape(self._zero_padding(y, rows), _flat(rows, port.size))
+            y = self._in_data_units(y, scaler, port.per)
+        return build.reshape(self._refusing(self._zero_padding(y, rows), name), _flat(rows, port.size))
 
-    def _in_data_units(self, y: Tensor, scaler: Scaler, rows: Sequence[Axis]) -> Tensor:
+    def _in_data_units(self, y: Tensor, scaler: Scaler, per: str | None) -> Tensor:
         y = build.add(build.multiply(y, _last(scaler.scale, y)), _last(scaler.shift, y))
         column = Axis("column", y.shape[-1], (inf,))
-        for key, slope in scaler.slopes.items():
-            y = build.add(y, self._offset(Tally.of(key), slope, column).full([*rows, column]))
+        for composition, table in scaler.offsets.items():
+            offset = self._offset(composition, np.nan_to_num(table), column, per)
+            y = build.add(y, offset.full([*self.rows.given_axes(per), column]))
         return y
 
-    def _offset(self, tally: Tally, slope: Array, column: Axis) -> Named:
-        """tally @ slope. Labels are counted first: that is exact, and a long sum of large slopes is not."""
-        entry = Axis("entry", len(slope), (inf,))
-        slopes = Named.of(slope, [entry, column])
-        how: t.Reduction = "sum" if tally.how == "sum" else "mean"
-        if tally.how == LABEL:
-            return slopes.gathered(entry, self.labels(tally.source))
-        if tally.how == DATA:
-            batch = self.layout.batch
-            counts = Named.of(Tensor(t.Argument(tally.source), (), (batch.size, entry.size)), [batch, entry])
-        elif tally.source in self.graph.inputs:
-            label = Axis("label", entry.size, self.layout.batch.rank)
-            identity = Named.of(Tensor(t.Eye(), (), (label.size, entry.size)), [label, entry])
-            onehot = identity.gathered(label, self.labels(tally.source))
-            counts = self.rows.pool(onehot, self.graph.inputs[tally.source].per or "", how)
-        else:
-            counts = self.rows.pool(Named.of(1.0), tally.source, how)
-        return contract(counts, slopes, [entry])
+    def _offset(self, composition: Composition, table: Array, column: Axis, per: str | None) -> Named:
+        """Each row's offset. Labels are counted first: that is exact, and a long sum of large entries is not."""
+        how, over, names = composition
+        axes = {name: Axis(f"entry.{name}", self.graph.inputs[name].size, (inf, k)) for k, name in enumerate(names)}
+        offset = Named.of(table, [*axes.values(), column])
+        if how == "mask":
+            sites = Axis("site", self.graph.inputs[over or ""].size, (inf,))
+            mask = Tensor(t.Argument(over or ""), (), (self.layout.batch.size, sites.size))
+            return multiply(Named.of(mask, [self.layout.batch, sites]).reduced([sites]), offset)
+        elements = over or per
+        counted = [name for name in names if self.graph.inputs[name].per]
+        for name in names:
+            if name not in counted:  # a label of the sample picks a part of the table
+                offset = contract(self._one_hot(name, axes[name]), offset, [axes[name]])
+        counts = reduce(multiply, (self._one_hot(name, axes[name]) for name in counted), Named.of(1.0))
+        if over:
+            counts = self.rows.pool(counts, over, "sum" if how == "sum" else "mean")
+        elif elements:
+            offset = self.rows.gather(offset, elements, "sample")
+        return contract(counts, offset, [axes[name] for name in counted])
+
+    def _one_hot(self, name: str, entry: Axis) -> Named:
+        label = Axis("label", entry.size, self.layout.batch.rank)
+        identity = Named.of(Tensor(t.Eye(), (), (label.size, entry.size)), [label, entry])
+        return identity.gathered(label, self.labels(name))
+
+    def _refusing(self, y: Tensor, name: str) -> Tensor:
+        """An output, but NaN in each sample that has an untrained label, or for which its offset is unknown."""
+        per, column = self.graph.outputs[name].per, Axis("column", y.shape[-1], (inf,))
+        counts = [self.rows.to_given(self._from_samples(x, per), per) for x in self._untrained]
+        for composition, table in self.scalers[name].offsets.items() if name in self.scalers else ():
+            if (unknown := np.isnan(table).any(1, keepdims=True)).any():
+                counts.append(self._offset(composition, unknown.astype(float), column.resized(1), per))
+        if not counts:
+            return y
+        count = self.rows.masked(add(counts)).aligned([*self.rows.given_axes(per), column])
+        return (build.Formula(count) > 0).where(nan, build.Formula(y)).tensor
+
+    @cached_property
+    def _untrained(self) -> list[Named]:
+        """For each input that has untrained labels, how many of them each sample has."""
+        found = []
+        for name, port in self.graph.inputs.items():
+            if port.untrained:
+                label = Axis("label", port.size, self.layout.batch.rank)
+                flags = np.array([one in port.untrained for one in port.labels or ()], float)
+                count, per = Named.of(flags, [label]).gathered(label, self.labels(name)), port.per
+                while per:
+                    count, per = self.rows.pool(count, per, "sum"), set_at(self.graph.sets[per], "target")
+                found.append(count)
+        return found
+
+    def _from_samples(self, x: Named, per: str | None) -> Named:
+        if not per:
+            return x
+        definition = self.graph.sets[per]
+        return self.rows.gather(self._from_samples(x, set_at(definition, "target")), per, parent_end(definition))
 
     def _zero_padding(self, x: Tensor, rows: Sequence[Axis]) -> Tensor:
         if not self.rows.padded:

@@ -8,7 +8,7 @@ import numpy as np
 
 import emlpc
 from emlpc.checkpoint.file import pack, unpack
-from emlpc.ir.blocks import Scaler
+from emlpc.ir.scalers import Scaler
 from emlpc.model import with_network
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

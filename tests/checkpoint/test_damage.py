@@ -71,7 +71,7 @@ def test_a_flipped_bit_anywhere_is_noticed(tmp_path):
     ("metadata", "message"),
     [
         (None, "emlpc did not write"),
-        ({"emlpc": json.dumps({"version": 3})}, "format version 3, and this emlpc reads up to version 2"),
+        ({"emlpc": json.dumps({"version": 4})}, "format version 4, and this emlpc reads up to version 3"),
         ({"emlpc": "{"}, "not JSON"),
         ({"emlpc": "[" * 100_000}, "not JSON"),
         ({"emlpc": "[]"}, "no format version"),

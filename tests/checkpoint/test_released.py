@@ -42,7 +42,7 @@ def test_no_stored_file_is_missing():
 def test_a_checkpoint_gives_what_it_gave_and_can_be_saved_again(path, tmp_path):
     model, params = emlpc.load(path)
     model.save(tmp_path / "m", params)
-    assert unpack(tmp_path / "m")[2] == 2
+    assert unpack(tmp_path / "m")[2] == 3
     assert_gives(*emlpc.load(tmp_path / "m"), stored(path)["x"], stored(path)["y"])
 
 
@@ -109,10 +109,20 @@ def test_a_released_run_goes_on_as_it_did(tmp_path):
     assert main(["train", *files, "--resume", "--epochs", "6"]) == 0
 
     run = read_checkpoint(path).run
-    losses = [[report.training, report.validation] for report in run.history]
+    losses = [[report["training"], report["validation"]] for report in run.facts["history"]]
     np.testing.assert_allclose(losses, wanted["losses"], rtol=1e-5)
-    latest = np.concatenate([weight.ravel() for weight in run.latest.values()])
+    latest = np.concatenate([weight.ravel() for weight in run.state["latest"].values()])
     np.testing.assert_allclose(latest, wanted["latest"], rtol=0, atol=1e-5)
+
+
+def test_a_run_with_sets_that_was_broken_off_ends_as_it_did_in_its_release(tmp_path):
+    path = shutil.copyfile(FORMAT_2 / "halfway.safetensors", tmp_path / "m.safetensors")
+    (tmp_path / "m.emlp").write_text(read_checkpoint(path).origin.source.text)
+    files = [str(tmp_path / "m.emlp"), str(FORMAT_2 / "halfway_data.npz"), "-o", str(path)]
+    assert main(["train", *files, "--resume"]) == 0
+    last = read_checkpoint(path).run.facts["history"][-1]
+    assert last["step"] == 120
+    assert [last["training"], last["validation"]] == pytest.approx([1.441677, 2.364353], rel=1e-4)
 
 
 @pytest.mark.parametrize("name", WEIGHTS)
@@ -126,8 +136,8 @@ def test_the_released_library_of_groups_checks():
     assert main(["check", str(RELEASED / "programs" / "robots.emlp")]) == 0
 
 
-def test_the_reader_of_format_1_knows_nothing_of_the_compiler():
-    for file in "format1.py", "forms.py":
+def test_the_readers_of_released_formats_know_nothing_of_the_compiler():
+    for file in "format1.py", "format2.py", "forms.py":
         tree = ast.parse(Path(format1.__file__).with_name(file).read_text("utf-8"))
         modules = {node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}
-        assert {module for module in modules if module.startswith("emlpc")} <= {"emlpc.checkpoint.forms"}
+        assert {module for module in modules if module.startswith("emlpc")} <= {"emlpc.checkpoint", "emlpc.checkpoint.forms"}

@@ -14,6 +14,7 @@ from safetensors import safe_open
 import emlpc
 from emlpc import pipeline, solve
 from emlpc.backends.loader import import_package
+from emlpc.checkpoint import resize
 from emlpc.checkpoint.file import unpack
 from emlpc.cli.main import main
 from emlpc.ir import bases as factors
@@ -90,7 +91,7 @@ def test_the_samples_use_every_op_and_factor_with_all_their_fields(tmp_path):
 
 def test_loading_solves_nothing_and_reads_no_source(tmp_path, monkeypatch):
     path = save("tensors", tmp_path / "m.safetensors")
-    for module, name in (solve, "maps"), (solve, "couplings"), (emlpc.model, "elaborate_origin"):
+    for module, name in (solve, "maps"), (solve, "couplings"), (resize, "elaborate_origin"):
         monkeypatch.setattr(module, name, None)
     assert_same_model(emlpc.load(path)[0], compiled("tensors"))
 
@@ -98,7 +99,7 @@ def test_loading_solves_nothing_and_reads_no_source(tmp_path, monkeypatch):
 def test_the_file_is_plain_safetensors_with_weights_under_their_names(tmp_path):
     with safe_open(save("sets", tmp_path / "m.safetensors"), "numpy") as file:
         [header] = map(json.loads, file.metadata().values())
-        assert header["version"] == 2
+        assert header["version"] == 3
         assert header["model"]["origin"]["source"]["text"] == SOURCES["sets"]
         for name, value in random_weights(compiled("sets")).items():
             np.testing.assert_array_equal(file.get_tensor(f"weights/{name}"), value)

@@ -4,22 +4,24 @@ import numpy as np
 
 from emlpc.algebra.matrices import Array
 from emlpc.backends.lammps.locality import LocalEnergy, refuse
-from emlpc.ir.blocks import Scaler
+from emlpc.ir.scalers import Scaler
+from emlpc.samples.labels import SYMBOLS
 
-_TABLE = """H He Li Be B C N O F Ne Na Mg Al Si P S Cl Ar K Ca Sc Ti V Cr Mn Fe Co Ni Cu Zn Ga Ge As Se Br Kr
-Rb Sr Y Zr Nb Mo Tc Ru Rh Pd Ag Cd In Sn Sb Te I Xe Cs Ba La Ce Pr Nd Pm Sm Eu Gd Tb Dy Ho Er Tm Yb Lu Hf Ta W
-Re Os Ir Pt Au Hg Tl Pb Bi Po At Rn Fr Ra Ac Th Pa U Np Pu Am Cm Bk Cf Es Fm Md No Lr Rf Db Sg Bh Hs Mt Ds Rg
-Cn Nh Fl Mc Lv Ts Og"""
-ELEMENTS = _TABLE.split()
+ELEMENTS = SYMBOLS[1:]
 _OTHERS = [f"user{k:02}" for k in range(1, 21)]  # all the other names that the KIM API has
 _ATOMIC_NUMBERS = "species", "numbers", "z"  # the inputs to which ASE gives them
 
 
 def species_codes(energy: LocalEnergy) -> dict[str, int]:
-    """Each name's label, as an index. Labels that are no element are `user01`, `user02`, ... in turn."""
+    """Each name's label, as an index. Labels that are no element are `user01`, `user02`, ... in turn.
+
+    An untrained label has no name, so that LAMMPS refuses it.
+    """
     if energy.species is None:
         return dict.fromkeys([*ELEMENTS, *_OTHERS], 0)
-    labels = energy.graph.inputs[energy.species].labels or ()
+    port = energy.graph.inputs[energy.species]
+    labels = port.labels or ()
+    trained = [code for code, label in enumerate(labels) if label not in port.untrained]
     if energy.species.lower() in _ATOMIC_NUMBERS:
         labels = tuple(dict(enumerate(ELEMENTS, 1)).get(x, x) if isinstance(x, int) else x for x in labels)
     others = [label for label in labels if label not in ELEMENTS]
@@ -27,14 +29,31 @@ def species_codes(energy: LocalEnergy) -> dict[str, int]:
         reason = f"{len(others)} labels of `{energy.species}` are no chemical element"
         refuse(reason, f"`pair_style kim` has names for the elements, and for {len(_OTHERS)} more species")
     names = dict(zip(others, _OTHERS, strict=False))
-    return {names.get(label, str(label)): code for code, label in enumerate(labels)}
+    return {names.get(labels[code], str(labels[code])): code for code in trained}
 
 
 def atom_energies(energy: LocalEnergy, scaler: Scaler | None) -> Array:
-    """For each label, the offset that training took out of the data. It is added back in float64."""
-    offsets = np.zeros(energy.graph.inputs[energy.species].size if energy.species else 1)
+    """For each label, the offset that training took out of the data. It is added back in float64.
+
+    A label of the whole sample, such as a level of theory, takes its default.
+    """
+    inputs = energy.graph.inputs
+    offsets = np.zeros(inputs[energy.species].size if energy.species else 1)
     if scaler is None:
         return offsets
-    if scaler.shift.any() or not {f"{energy.atoms}.sum", f"{energy.species}.sum"}.issuperset(scaler.slopes):
+    if scaler.shift.any() or any(one[:2] != ("sum", energy.atoms) for one in scaler.offsets):
         refuse("the offset of its energy is not a sum over atoms")
-    return sum((slope.ravel() for slope in scaler.slopes.values()), offsets)
+    for composition, table in scaler.offsets.items():
+        index: list[slice | int] = []
+        for name in composition.labels:
+            if name == energy.species:
+                index.append(slice(None))
+            elif (default := inputs[name].default) is not None:
+                index.append(int(default[0]))
+            else:
+                refuse(f"the offset of its energy depends on `{name}`", f"give `{name}` a default")
+        offsets = offsets + table.reshape(composition.sizes(energy.graph))[*index]
+    if unknown := [name for name, code in species_codes(energy).items() if np.isnan(offsets[code])]:
+        hint = "train it on data that has one, or leave that label out with `-D`"
+        refuse(f"it was trained on no energy of {unknown[0]} with the default labels", hint)
+    return np.nan_to_num(offsets)

@@ -6,11 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from emlpc.algebra.matrices import Array
-from emlpc.ir.blocks import Scaler
+from emlpc.ir.scalers import IDENTITY, Scaler
 from emlpc.ir.tallies import LABEL, Tally
 from emlpc.training.fields import Arrays
 
-IDENTITY = Scaler(np.zeros(()), np.ones(()))
 
 _NUMBERS = 2**20  # copied at one time
 
@@ -31,6 +30,8 @@ def offsets(scaler: Scaler, tallies: Arrays, rows: Array) -> Array:
         tally = Tally.of(key)
         if tally.how == LABEL:
             total = total + slope[tallies[tally.source][rows, 0].astype(np.intp)]
+        elif not tally.how:
+            total = total + tallies[key][rows].sum(-1, np.float64, keepdims=True) @ slope
         else:
             total = total + tallies[key][rows].astype(np.float64) @ slope
     return total

@@ -6,10 +6,10 @@ import numpy as np
 
 from emlpc.algebra import Rep
 from emlpc.algebra.matrices import Array
-from emlpc.ir.blocks import Scaler
+from emlpc.ir.scalers import Composition, Scaler
 from emlpc.solve.invariants import solve_summand
 from emlpc.training.scalers.convert import offsets, runs
-from emlpc.training.scalers.observed import Observed
+from emlpc.training.scalers.old.observed import Observed
 
 
 def mean(port: Observed, weights: Array | None = None) -> Array:
@@ -57,3 +57,15 @@ def invariant_part(rep: Rep, vector: Array) -> Array:
         invariants = solve_summand(kind.fibre, "auto").space
         result[fibres] = invariants.project(vector[fibres].mean(1))[:, None]
     return result
+
+
+def with_slopes(graph, shift, slopes):
+    offsets = {}
+    for key, slope in slopes.items():
+        source, _, how = key.partition(".")
+        over, labels = (graph.inputs[source].per, (source,)) if source in graph.inputs else (source, ())
+        if not how:
+            offsets[Composition("mask", source)] = slope[:1]
+        else:
+            offsets[Composition("own", None, labels) if how == "label" else Composition(how, over, labels)] = slope
+    return Scaler(shift, np.ones(()), offsets)

@@ -15,12 +15,12 @@ from emlpc.ir.blocks import BlockGraph, Scaler
 from emlpc.ir.learned import Wiring
 from emlpc.ir.sets import Neighbours
 from emlpc.model import Model
-from emlpc.passes.offsets import bias_responses, offset_of
-from emlpc.training.scalers import moments
+from emlpc.training.scalers.old.offsets import bias_responses, offset_of
+from emlpc.training.scalers.old import moments
 from emlpc.training.scalers.convert import IDENTITY
 from emlpc.training.scalers.dimensions import Dimensions
-from emlpc.training.scalers.least_squares import bias_changes, varying_multipliers
-from emlpc.training.scalers.observed import Observed
+from emlpc.training.scalers.old.least_squares import bias_changes, varying_multipliers
+from emlpc.training.scalers.old.observed import Observed
 from emlpc.training.scalers.outer_layers import ports_scaled_by_copy, shiftable_inputs
 
 _LEAST_SCALE, _GREATEST_SCALE = 1e-300, 1e300
@@ -86,7 +86,7 @@ def _output_offsets(model: Model, data: Mapping[str, Observed], logits: set[str]
     for name in graph.outputs:
         own = {bias: change for bias, change in changes.items() if name in usable[bias]}
         shift, slopes = offset_of(graph, name, usable, own)
-        scalers[name] = Scaler(_compact(shift), IDENTITY.scale, slopes, own)
+        scalers[name] = moments.with_slopes(graph, _compact(shift), slopes)
     return scalers
 
 

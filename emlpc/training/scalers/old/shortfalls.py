@@ -9,11 +9,11 @@ from emlpc.algebra.matrices import Array
 from emlpc.ir.blocks import Scaler
 from emlpc.ir.tallies import DATA, Tally
 from emlpc.model import Model
-from emlpc.passes.offsets import Multiplier
-from emlpc.training.scalers import moments
+from emlpc.training.scalers.old.offsets import Multiplier
+from emlpc.training.scalers.old import moments
 from emlpc.training.scalers.convert import IDENTITY
-from emlpc.training.scalers.least_squares import multipliers
-from emlpc.training.scalers.observed import Observed
+from emlpc.training.scalers.old.least_squares import multipliers
+from emlpc.training.scalers.old.observed import Observed
 
 _FAR = 100.0  # an offset's RMS over that of what it would leave
 _LEAST_RMS, _GREATEST_RMS = 1e-4, 100.0  # of an output that is not scaled
@@ -47,7 +47,7 @@ def shortfalls(model: Model, data: Mapping[str, Observed]) -> Iterator[str]:
         if rms <= _ROUNDING * np.abs(rep.to_balanced(scaler.shift * np.ones(rep.size))).max():
             continue
         for advice, tally in _possible_offsets(model, name, port):
-            if _would_centre(rep, port, tally, rms):
+            if _would_centre(model.network.graph, rep, port, tally, rms):
                 yield advice.format(name=name, source=tally and tally.source)
                 break
         else:
@@ -73,7 +73,7 @@ def _is_mask(rep: Rep, values: Array) -> bool:
     return on_sites and bool(((values == 0) | (values == 1)).all())
 
 
-def _would_centre(rep: Rep, port: Observed, tally: Tally | None, rms: float) -> bool:
+def _would_centre(graph, rep: Rep, port: Observed, tally: Tally | None, rms: float) -> bool:
     """Whether the best offset, with slopes for this tally, would leave far less than `rms`."""
     width = port.tallies[tally.key].shape[-1] if tally else 0
     is_mask = tally is not None and tally.how == DATA
@@ -84,7 +84,7 @@ def _would_centre(rep: Rep, port: Observed, tally: Tally | None, rms: float) -> 
     coefficients = moments.mean(port, len(port.rows) * np.linalg.pinv(factors, _ROUNDING))
     shift, *rows = (moments.invariant_part(rep, vector) for vector in coefficients)
     slopes = {tally.key: np.broadcast_to(rows, (width, rep.size))} if tally else {}
-    return _ROUNDING * rms < _rms(rep, port, Scaler(shift, IDENTITY.scale, slopes)) < rms / _FAR
+    return _ROUNDING * rms < _rms(rep, port, moments.with_slopes(graph, shift, slopes)) < rms / _FAR
 
 
 def _rms(rep: Rep, port: Observed, scaler: Scaler) -> float:

@@ -1,0 +1,98 @@
+"""All the offsets that some anchors can make, as a linear map from one vector of unknowns to the tables."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from math import prod
+
+import numpy as np
+from scipy import sparse
+
+from emlpc.algebra.matrices import Array
+from emlpc.ir.blocks import BlockGraph, Piece, Port
+from emlpc.ir.scalers import IDENTITY, Composition, Scaler
+from emlpc.passes.offsets import Anchor
+
+Table = tuple[str, Composition]  # an output, and one of its tables. `Composition()` stands for its shift.
+
+_CUTOFF = 1e-13  # of the eigenvalues of normal equations, relative to the largest; smaller ones are rounding
+
+
+class OffsetSpace:
+    """Each anchor has the unknowns (entries, copies, the vectors of its basis), which `unknowns` slices out.
+
+    `maps` takes them all to each table, flattened. A basis is (vectors, fibre), in balanced coordinates.
+    """
+
+    def __init__(self, graph: BlockGraph, anchors: Sequence[Anchor], bases: Sequence[Array]) -> None:
+        self.graph, self.anchors, self.bases = graph, anchors, bases
+        entries = [prod(Composition(labels=anchor.labels).sizes(graph)) for anchor in anchors]
+        sizes = [n * x.block.shape.copies * basis.shape[0] for n, x, basis in zip(entries, anchors, bases, strict=True)]
+        self.size = sum(sizes)
+        self.unknowns = [slice(end - n, end) for end, n in zip(np.cumsum(sizes, dtype=int), sizes, strict=True)]
+        self.maps: dict[Table, sparse.csr_array] = {}
+        for anchor, basis, count, own in zip(anchors, bases, entries, self.unknowns, strict=True):
+            selection = sparse.eye_array(own.stop - own.start, self.size, k=own.start)
+            for (name, piece), response in anchor.moves.items():
+                for composition, matrix in response.items():
+                    entry = _placing(graph.outputs[name], piece) @ sparse.kron(matrix, basis.T)
+                    table = name, composition._replace(labels=anchor.labels)
+                    part = sparse.csr_array(sparse.kron(sparse.eye_array(count), entry) @ selection)
+                    self.maps[table] = self.maps[table] + part if table in self.maps else part
+
+    def tables(self, unknowns: Array) -> dict[Table, Array]:
+        sizes = {name: port.size for name, port in self.graph.outputs.items()}
+        return {table: (matrix @ unknowns).reshape(-1, sizes[table[0]]) for table, matrix in self.maps.items()}
+
+
+def least_norm(matrix: sparse.csr_array, vector: Array) -> Array:
+    """The least solution of normal equations, which lack rank if the data is frames of one molecule.
+
+    Each set of coupled unknowns is solved apart, so that a large mean cannot blur a small one.
+    """
+    from scipy.sparse.csgraph import connected_components
+
+    solution, used = np.zeros(len(vector)), np.flatnonzero(matrix.diagonal())
+    matrix = sparse.csr_array(matrix)[used][:, used]
+    matrix.eliminate_zeros()
+    _, parts = connected_components(matrix, directed=False)
+    alone = np.bincount(parts)[parts] == 1
+    solution[used[alone]] = vector[used[alone]] / matrix.diagonal()[alone]
+    for part in np.unique(parts[~alone]):
+        some = np.flatnonzero(parts == part)
+        solution[used[some]] = np.linalg.lstsq(matrix[some][:, some].toarray(), vector[used[some]], _CUTOFF)[0]
+    return solution
+
+
+def table_of(scalers: Mapping[str, Scaler], table: Table) -> Array:
+    name, composition = table
+    scaler = scalers.get(name, IDENTITY)
+    return scaler.shift if composition == Composition() else scaler.offsets.get(composition, IDENTITY.shift)
+
+
+def with_added(scalers: Mapping[str, Scaler], tables: Mapping[Table, Array]) -> dict[str, Scaler]:
+    """The scalers, with these added to their shifts and offsets."""
+    found = dict(scalers)
+    for (name, composition), values in tables.items():
+        scaler = found.get(name, IDENTITY)
+        if values.any() and composition == Composition():
+            found[name] = replace(scaler, shift=scaler.shift + values[0])
+        elif values.any():
+            total = scaler.offsets.get(composition, 0) + values
+            found[name] = replace(scaler, offsets={**scaler.offsets, composition: total})
+    return found
+
+
+def coordinates(port: Port, piece: Piece) -> Array:
+    """(copies, sites, fibre): where a piece's numbers are among the port's written coordinates."""
+    written = np.arange(port.size) if port.shuffle is None else port.shuffle
+    own = written[piece.start : piece.start + prod(piece.dims)].reshape(piece.dims)
+    return own.transpose(piece.order).reshape(piece.shape.copies, -1, piece.shape.fibre)
+
+
+def _placing(port: Port, piece: int) -> sparse.csr_array:
+    """From a piece's (copies, fibre), the same on all sites, to the port's written coordinates."""
+    places = coordinates(port, port.pieces[piece])
+    copies, _, fibre = places.shape
+    columns = np.broadcast_to(np.arange(copies * fibre).reshape(copies, 1, fibre), places.shape).ravel()
+    units = np.ones(places.size) if port.units is None else port.units[places.ravel()]
+    return sparse.csr_array((units, (places.ravel(), columns)), (port.size, copies * fibre))

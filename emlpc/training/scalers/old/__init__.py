@@ -1,0 +1,1 @@
+"""Until training reads a `Dataset`."""
