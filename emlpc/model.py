@@ -30,8 +30,8 @@ class Network:
     """What the compiler made of a model, for emlpc's own commands. It is no part of the public interface.
 
     `time_step` is set if the outputs are the inputs' time derivatives. For a set of edges, `shortest` has the
-    least length that was trained on, between each two kinds of element. `mark` ties the scalers to their
-    weights: see `checkpoint/provenance.py`. With `native`, `apply` calls native code.
+    least length that was trained on, between each two kinds of element.
+    With `native`, `apply` calls native code.
     """
 
     graph: BlockGraph
@@ -39,8 +39,11 @@ class Network:
     scalers: Mapping[str, Scaler] = field(default_factory=dict)
     time_step: float | None = None
     shortest: Mapping[str, Array] = field(default_factory=dict)
-    mark: str = ""
     native: bool = False
+
+    @cached_property
+    def mark(self) -> provenance.Mark:
+        return provenance.mark_of(self.graph, self.scalers)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -111,10 +114,14 @@ class Model:
         def apply(params: Mapping[str, Any], x: Any, *, key: Any = None) -> Any:
             graph = self.network.graph
             weights = [params[name] for name in graph.weights if name in params]
-            if len(weights) == len(graph.weights) and not any(isinstance(w, jax.core.Tracer) for w in weights):
+            if len(weights) == len(graph.weights) and not any(
+                isinstance(w, jax.core.Tracer) for w in weights
+            ):
                 provenance.require_own(graph, self.network.mark, params)
             if self._loses_digits and jax.dtypes.result_type(np.float32, *weights) != np.float64:
-                hint = "use `emlpc.predict` or `bind`, or give `apply` float64 weights under `jax.enable_x64()`"
+                hint = (
+                    "use `emlpc.predict` or `bind`, or give `apply` float64 weights under `jax.enable_x64()`"
+                )
                 raise ValueError(f"{self._loses_digits}; {hint}")
             return self._apply(params, x, key=key)
 
@@ -232,18 +239,18 @@ def to_checkpoint(model: Model, params: Mapping[str, Any], run: SavedRun | None 
         from dataclasses import asdict
 
         facts = {"settings": asdict(run.settings), "data": run.data, "seconds": run.seconds}
-        slots = {k: x for k in ("latest", "first_moments", "second_moments", "average") if (x := getattr(run, k))}
+        slots = {
+            k: x for k in ("latest", "first_moments", "second_moments", "average") if (x := getattr(run, k))
+        }
         run = SavedRun(facts | {"history": [*map(asdict, run.history)]}, slots)
     network = model.network
     parts = network.graph, network.origin, network.scalers, network.time_step, network.shortest
     return Checkpoint(model.group, model.inputs, model.outputs, *parts, checked_weights(model, params), run)
 
 
-def marked(model: Model, weights: Mapping[str, Array]) -> Model:
-    """A model whose scalers were just fitted or read. These weights are from now on refused without them."""
-    mark = provenance.mark_of(model.network.graph, model.network.scalers)
-    provenance.remember(model.network.graph, mark, weights)
-    return with_network(model, mark=mark)
+def remember(model: Model, weights: Mapping[str, Array]) -> None:
+    """Note that these weights go with this model's scalers. A model that lacks those will refuse them."""
+    provenance.remember(model.network.graph, model.network.mark, weights)
 
 
 def opened(saved: Checkpoint, defines: Mapping[str, object]) -> tuple[Model, dict[str, Array]]:
@@ -252,10 +259,12 @@ def opened(saved: Checkpoint, defines: Mapping[str, object]) -> tuple[Model, dic
     if defines:
         from emlpc.checkpoint.resize import with_parameters
 
+        opened(saved, {})  # the weights also go with the scalers as they were saved
         saved, warnings = with_parameters(saved, defines)
     network = Network(saved.graph, saved.origin, saved.scalers, saved.time_step, saved.shortest)
     model = Model(saved.group, saved.inputs, saved.outputs, network, warnings)
-    return marked(model, saved.weights), dict(saved.weights)
+    remember(model, saved.weights)
+    return model, dict(saved.weights)
 
 
 def from_checkpoint(saved: Checkpoint, defines: Mapping[str, object]) -> Model:
@@ -267,7 +276,8 @@ def load(path: str | os.PathLike[str], /, **parameters: object) -> tuple[Model, 
     """A checkpoint's model, and its weights as NumPy arrays. A bad file raises `CompileError`.
 
     Keywords change parameters that the weights do not depend on, such as `n=200` under S(n), or an
-    input's labels. A change to one that is not a size draws a warning, which is logged and kept in `.warnings`.
+    input's labels.
+    A change to one that is not a size draws a warning, which is logged and kept in `.warnings`.
     """
     from emlpc.checkpoint.file import read_checkpoint
 

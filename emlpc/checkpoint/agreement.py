@@ -26,7 +26,7 @@ _NUDGE = 1e-15  # a few roundings
 
 
 def same_blocks(first: BlockGraph, second: BlockGraph) -> bool:
-    """Whether they would be stored alike, but for their first weights and untrained labels. Nothing is run."""
+    """Whether they would be stored alike, but for first weights and untrained labels. Nothing is run."""
     stored = [format3.write(replace(with_all_labels(g), weights={}), "Graph")[0] for g in (first, second)]
     return stored[0] == stored[1]
 
@@ -109,11 +109,7 @@ def _batch(interface: Interface, trial: int, rng: np.random.Generator) -> Arrays
         for name, port in interface.inputs.items():
             x = rng.normal(size=(_ELEMENTS if port.per else 1, port.size)) * kept[name]
             sample[name] = (
-                rng.choice([*map(str, port.labels)], x.shape)
-                if port.labels
-                else abs(x)
-                if trial == 1
-                else x
+                rng.choice([*map(str, port.labels)], x.shape) if port.labels else abs(x) if trial == 1 else x
             )
         for name, one in interface.sets.items():
             if isinstance(one, sets.Plain):

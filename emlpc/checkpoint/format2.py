@@ -1,4 +1,4 @@
-"""Format 2, as it was released: format 1 with these records and fields. This file is frozen, like that one."""
+"""Format 2, as it was released: format 1 with these records and fields. This file is frozen too."""
 
 import numpy as np
 
@@ -40,7 +40,10 @@ FORMAT = format1.FORMAT.extended(
         },
         "GroupFactor": {"units": _VECTOR},
         "Atom": {"units": _VECTOR},
-        "Graph": {"sets": added(table(LINE, part("Set")), default={}), "nonempty": added(many(LINE), default=())},
+        "Graph": {
+            "sets": added(table(LINE, part("Set")), default={}),
+            "nonempty": added(many(LINE), default=()),
+        },
         "Port": {
             "units": _VECTOR,
             "per": _PER,
@@ -68,7 +71,10 @@ FORMAT = format1.FORMAT.extended(
         "Nearest": {"elements": NAME, "position": NAME, "k": COUNT},
         "Lattice": {"sizes": many(COUNT)},
         # The state of a run
-        "Run": {"average": added(named_arrays("run/average/"), default={}), "seconds": added(NUMBER, default=0.0)},
+        "Run": {
+            "average": added(named_arrays("run/average/"), default={}),
+            "seconds": added(NUMBER, default=0.0),
+        },
         "Settings": {
             "loss": table(NAME, one_of("mse", "mae", "huber", "cross_entropy")),
             "delta": added(POSITIVE, default=0.01),

@@ -4,7 +4,7 @@
     a new field        "Noise": {"per": added(optional(NAME), default=None)},
     a field that goes  "Scaler": {"biases": None}, with a step in `upgrade.py`
 
-`part("Name")` is a field that holds another record. An op, a set or a factor is stored under its class's name.
+`part("Name")` is a field that holds another record. Ops, sets and factors go by their classes' names.
 """
 
 from collections.abc import Callable, Mapping
@@ -58,7 +58,11 @@ FORMAT = format2.FORMAT.extended(
             "spread": added(POSITIVE, default=1.0),
         },
         "Offset": {"composition": part("Composition"), "table": _TABLE},
-        "Composition": {"how": one_of("own", "sum", "mean", "mask"), "over": optional(NAME), "labels": many(NAME)},
+        "Composition": {
+            "how": one_of("own", "sum", "mean", "mask"),
+            "over": optional(NAME),
+            "labels": many(NAME),
+        },
         "Port": {"untrained": added(many(LABEL), default=())},
         "Pointwise": {"function": one_of(*FUNCTIONS, *FAMILIES)},
         "SavedRun": {"facts": plain(dict, lambda _: True, "a table"), "state": slots_of_arrays("run/")},
@@ -70,7 +74,9 @@ FORMAT = format2.FORMAT.extended(
 # What makes a record's value from its fields. The others stay dicts.
 MAKERS: Mapping[str, Callable[..., Any]] = {
     **{kind.__name__: kind for union in _UNIONS.values() for kind in get_args(union)},
-    **{kind.__name__: kind for kind in (blocks.Port, blocks.Piece, blocks.Shape, blocks.Layer, blocks.Weight)},
+    **{
+        kind.__name__: kind for kind in (blocks.Port, blocks.Piece, blocks.Shape, blocks.Layer, blocks.Weight)
+    },
     **{kind.__name__: kind for kind in (blocks.Term, blocks.Slot, blocks.Labels, Window, Origin, Source)},
     **{kind.__name__: kind for kind in (Scaler, Composition, contents.SavedRun, contents.Unfolded)},
     "Checkpoint": conversions.read_checkpoint,

@@ -226,7 +226,8 @@ def slots_of_arrays(prefix: str) -> Form:
         return {slot: named_arrays(f"{prefix}{slot}/").read(data[slot], store) for slot in slots}
 
     return Form(
-        lambda slots, store: {k: named_arrays(f"{prefix}{k}/").write(x, store) for k, x in slots.items()}, read
+        lambda slots, store: {k: named_arrays(f"{prefix}{k}/").write(x, store) for k, x in slots.items()},
+        read,
     )
 
 

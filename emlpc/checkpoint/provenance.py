@@ -1,8 +1,8 @@
 """Noticing weights that have been parted from their scalers.
 
-Weights are a plain dict of arrays, and the scalers that they were trained with stay in the model that `fit` or
-`load` returned. The same source without those scalers would take the weights, and give wrong results.
-So this process remembers a fingerprint of such weights, which survives copies and casts, with their scalers' mark.
+Weights are a plain dict of arrays, and the scalers that they were trained with stay in the model that
+`fit` or `load` returned. The same source without those scalers would take the weights, and give wrong
+results. So the process remembers a fingerprint of such weights, which survives copies and casts.
 """
 
 from collections import defaultdict
@@ -15,38 +15,47 @@ import numpy as np
 from emlpc.ir.blocks import BlockGraph
 from emlpc.ir.scalers import Scaler
 
+Mark = Mapping[str, bytes]  # for each port, a digest of what training added to it, or b"" if it added nothing
+
 # For each table of weights, by its names: the marks with which each fingerprint has come.
-_SEEN: defaultdict[tuple[str, ...], dict[bytes, set[str]]] = defaultdict(dict)
+_SEEN: defaultdict[tuple[str, ...], dict[bytes, list[Mark]]] = defaultdict(dict)
 
 
-def mark_of(graph: BlockGraph, scalers: Mapping[str, Scaler]) -> str:
-    """A digest of all that training adds to a source's model. It is empty if there is none."""
-    untrained = [port.untrained for port in graph.inputs.values() if port.untrained]
-    hashed = sha256(repr([untrained, [port.labels for port in graph.inputs.values()]]).encode())
-    for _, scaler in sorted(scalers.items()):
-        for values in scaler.shift, scaler.scale, *scaler.offsets.values():
-            hashed.update(values.tobytes())
-    return hashed.hexdigest() if scalers or untrained else ""
+def mark_of(graph: BlockGraph, scalers: Mapping[str, Scaler]) -> Mark:
+    mark = dict.fromkeys([*graph.inputs, *graph.outputs], b"")
+    mark |= {name: repr(port.untrained).encode() for name, port in graph.inputs.items() if port.untrained}
+    for name, scaler in scalers.items():
+        arrays = scaler.shift, scaler.scale, *scaler.offsets.values()
+        mark[name] = sha256(b"".join(values.tobytes() for values in arrays)).digest()
+    return mark
 
 
-def remember(graph: BlockGraph, mark: str, weights: Mapping[str, Any]) -> None:
+def remember(graph: BlockGraph, mark: Mark, weights: Mapping[str, Any]) -> None:
     if graph.weights:
-        _SEEN[*graph.weights].setdefault(_fingerprint(graph, weights), set()).add(mark)
+        marks = _SEEN[*graph.weights].setdefault(_fingerprint(graph, weights), [])
+        marks += [mark] * (mark not in marks)
 
 
-def has_strangers(graph: BlockGraph, mark: str) -> bool:
+def has_strangers(graph: BlockGraph, mark: Mark) -> bool:
     """Whether any weights are known that would fit this graph, and belong with other scalers."""
-    return any(mark not in marks for marks in _SEEN.get((*graph.weights,), {}).values())
+    return not all(_belongs(mark, marks) for marks in _SEEN.get((*graph.weights,), {}).values())
 
 
-def require_own(graph: BlockGraph, mark: str, weights: Mapping[str, Any]) -> None:
+def require_own(graph: BlockGraph, mark: Mark, weights: Mapping[str, Any]) -> None:
     known = _SEEN.get((*graph.weights,))
-    if known and mark not in known.get(_fingerprint(graph, weights), [mark]):
+    if known and not _belongs(mark, known.get(_fingerprint(graph, weights), [mark])):
         raise ValueError(
-            f"these weights were trained with {'other scalers than' if mark else 'scalers that'} this "
-            f"{graph.name} {'has' if mark else 'lacks'}, so its results would be wrong; use the model that "
-            "`fit` or `load` returned with them, as in `model, params = emlpc.fit(model, data)`"
+            f"these weights were trained with scalers that this {graph.name} lacks, so its results would be "
+            "wrong; use the model that `fit` or `load` returned with them: `model, params = emlpc.fit(...)`"
         )
+
+
+def _belongs(mark: Mark, marks: list[Mark]) -> bool:
+    """Weights that have come without any scalers may be a first draw, which serves every model."""
+    return any(
+        not any(other.values()) or all(other.get(name, b"") == own for name, own in mark.items())
+        for other in marks
+    )
 
 
 def _fingerprint(graph: BlockGraph, weights: Mapping[str, Any]) -> bytes:

@@ -26,7 +26,9 @@ def label_sources(old: BlockGraph, new: BlockGraph) -> dict[str, Array]:
     found = {}
     for name, port in new.inputs.items():
         if port.labels and name in old.inputs and (labels := old.inputs[name].labels):
-            found[name] = label_indices(np.array([*map(str, port.labels)]), labels, are_chemical(name, labels))
+            found[name] = label_indices(
+                np.array([*map(str, port.labels)]), labels, are_chemical(name, labels)
+            )
     return found
 
 
@@ -39,7 +41,9 @@ def weight_carrier(old: BlockGraph, new: BlockGraph, sources: Sources) -> Callab
         found = {}
         for name, values in weights.items():
             numbers = {row: k for k, row in enumerate(old_rows[name])}
-            found[name] = _taken(values, np.array([numbers.get(row, -1) for row in new_rows[name]]), drawn[name])
+            found[name] = _taken(
+                values, np.array([numbers.get(row, -1) for row in new_rows[name]]), drawn[name]
+            )
         return found
 
     return carried
@@ -74,7 +78,9 @@ def _rows(graph: BlockGraph, labels: Mapping[str, Sequence[int] | Array]) -> dic
                         for axis in x.copies:
                             index = index * sizes[axis] + places[axis]
                         factors.append([names[k] for k in index])
-                    factors += [at for axis, at in places.items() if not any(axis in x.copies for x in operands)]
+                    factors += [
+                        at for axis, at in places.items() if not any(axis in x.copies for x in operands)
+                    ]
                     named[block] = list(zip(*factors, strict=True))
             case _ if len(first) == block.shape.copies:
                 named[block] = first
@@ -92,7 +98,9 @@ def with_untrained(old: BlockGraph, new: BlockGraph, sources: Sources) -> BlockG
     inputs = dict(new.inputs)
     for name, indices in sources.items():
         was, labels = old.inputs[name], inputs[name].labels or ()
-        untrained = (x for x, k in zip(labels, indices, strict=True) if k < 0 or (was.labels or ())[k] in was.untrained)
+        untrained = (
+            x for x, k in zip(labels, indices, strict=True) if k < 0 or (was.labels or ())[k] in was.untrained
+        )
         inputs[name] = replace(inputs[name], untrained=tuple(untrained))
     return replace(new, inputs=inputs)
 

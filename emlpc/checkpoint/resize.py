@@ -50,7 +50,9 @@ def with_parameters(saved: Checkpoint, defines: Defines) -> tuple[Checkpoint, tu
             without[name] = _elaborate_without(saved.origin, defines, name)
     labelling = [name for name, other in without.items() if _labels(other) != _labels(typed)]
     others = [name for name in defines if name not in labelling]
-    changed = [_warning(saved.origin, k, typed) for k in others if k in without and _is_no_size(without[k], typed)]
+    changed = [
+        _warning(saved.origin, k, typed) for k in others if k in without and _is_no_size(without[k], typed)
+    ]
 
     if labelling:
         saved = _carried(saved, defines, labelling, others)
@@ -68,7 +70,9 @@ def _carried(
         typed = _elaborate_without(saved.origin, defines, *later)
         then = pipeline.analyse(_elaborate_without(saved.origin, defines, *changed, *later)).blocks
         result = _with_graph(saved, then, now or pipeline.analyse(typed).blocks)
-        inputs, outputs = ({k: node.rep for k, node in side.items()} for side in (typed.inputs, typed.outputs))
+        inputs, outputs = (
+            {k: node.rep for k, node in side.items()} for side in (typed.inputs, typed.outputs)
+        )
         scalers = _resized_scalers(saved, result, inputs | outputs)
         parts = {"group": typed.group, "inputs": inputs, "outputs": outputs, "origin": typed.origin}
         return replace(result, **parts, scalers=scalers, run=None, unfolded=None)
@@ -133,8 +137,12 @@ def _misfit(problem: str) -> Fault:
 
 class _Outdated(Fault):
     def __init__(self, problem: str) -> None:
-        message = f"this emlpc compiles the checkpoint's source to another model than the one saved: {problem}"
-        hint = "load it without parameters, which gives what it always gave; or train it again at the new size"
+        message = (
+            f"this emlpc compiles the checkpoint's source to another model than the one saved: {problem}"
+        )
+        hint = (
+            "load it without parameters, which gives what it always gave; or train it again at the new size"
+        )
         super().__init__(Code.CHECKPOINT, message, hint)
 
 

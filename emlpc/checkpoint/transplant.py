@@ -53,7 +53,9 @@ def transplant(donor: BlockGraph, graph: BlockGraph) -> Transplant:
         return block
 
     changed = rewrite(graph, change)
-    weights = {k: x if x.shape == graph.weights[k].shape else graph.weights[k] for k, x in donor.weights.items()}
+    weights = {
+        k: x if x.shape == graph.weights[k].shape else graph.weights[k] for k, x in donor.weights.items()
+    }
     return Transplant(replace(changed, weights=weights), unmatched)
 
 

@@ -64,9 +64,17 @@ def _has_composition(graph: BlockGraph, port: Port, composition: Composition) ->
         return bool(mask and not (mask.labels or mask.per or port.per or labels))
     elements = port.per if how == "own" else over
     is_plain = isinstance(graph.sets.get(elements or ""), sets.Plain)
-    fits = (is_plain or not elements) and bool(labels) and not over if how == "own" else is_plain and not port.per
+    fits = (
+        (is_plain or not elements) and bool(labels) and not over
+        if how == "own"
+        else is_plain and not port.per
+    )
     inputs = [graph.inputs.get(name) for name in labels]
-    return fits and len({*labels}) == len(labels) and all(x and x.labels and x.per in (None, elements) for x in inputs)
+    return (
+        fits
+        and len({*labels}) == len(labels)
+        and all(x and x.labels and x.per in (None, elements) for x in inputs)
+    )
 
 
 def _check_ports(checkpoint: Checkpoint) -> None:

@@ -55,7 +55,9 @@ class Scaler:
     def slopes(self) -> dict[str, Array]:
         """Until every caller reads `offsets`."""
         return {
-            over if how == "mask" else f"{(*labels, over)[0]}.{how.replace('own', 'label')}": np.nan_to_num(table)
+            over if how == "mask" else f"{(*labels, over)[0]}.{how.replace('own', 'label')}": np.nan_to_num(
+                table
+            )
             for (how, over, labels), table in self.offsets.items()
         }
 
@@ -78,7 +80,9 @@ def loses_digits(graph: BlockGraph, scalers: Mapping[str, Scaler]) -> str | None
     """Why these scalers cannot be applied in float32, if they cannot."""
     for name, scaler in scalers.items():
         if name in graph.inputs and (far := (np.abs(scaler.shift) / scaler.scale).max()) > _FARTHEST:
-            return f"`{name}` is {far:.1g} times as far from 0 as it varies, so float32 rounds its changes away"
+            return (
+                f"`{name}` is {far:.1g} times as far from 0 as it varies, so float32 rounds its changes away"
+            )
         for scale in scaler.scale.min(), scaler.scale.max():
             if not _LEAST_SCALE < scale < _GREATEST_SCALE:
                 return f"`{name}` has a size of {scale:.1g}, which is at or past the end of float32's range"

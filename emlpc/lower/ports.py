@@ -85,9 +85,12 @@ class Ports:
         return y
 
     def _offset(self, composition: Composition, table: Array, column: Axis, per: str | None) -> Named:
-        """Each row's offset. Labels are counted first: that is exact, and a long sum of large entries is not."""
+        """Each row's offset. Labels are counted first: that is exact, and a long sum of offsets is not."""
         how, over, names = composition
-        axes = {name: Axis(f"entry.{name}", self.graph.inputs[name].size, (inf, k)) for k, name in enumerate(names)}
+        axes = {
+            name: Axis(f"entry.{name}", self.graph.inputs[name].size, (inf, k))
+            for k, name in enumerate(names)
+        }
         offset = Named.of(table, [*axes.values(), column])
         if how == "mask":
             sites = Axis("site", self.graph.inputs[over or ""].size, (inf,))
@@ -111,7 +114,7 @@ class Ports:
         return identity.gathered(label, self.labels(name))
 
     def _refusing(self, y: Tensor, name: str) -> Tensor:
-        """An output, but NaN in each sample that has an untrained label, or for which its offset is unknown."""
+        """An output, but NaN in each sample that has an untrained label, or whose offset is unknown."""
         per, column = self.graph.outputs[name].per, Axis("column", y.shape[-1], (inf,))
         counts = [self.rows.to_given(self._from_samples(x, per), per) for x in self._untrained]
         for composition, table in self.scalers[name].offsets.items() if name in self.scalers else ():
@@ -140,7 +143,9 @@ class Ports:
         if not per:
             return x
         definition = self.graph.sets[per]
-        return self.rows.gather(self._from_samples(x, set_at(definition, "target")), per, parent_end(definition))
+        return self.rows.gather(
+            self._from_samples(x, set_at(definition, "target")), per, parent_end(definition)
+        )
 
     def _zero_padding(self, x: Tensor, rows: Sequence[Axis]) -> Tensor:
         if not self.rows.padded:

@@ -26,9 +26,14 @@ class OffsetSpace:
     def __init__(self, graph: BlockGraph, anchors: Sequence[Anchor], bases: Sequence[Array]) -> None:
         self.graph, self.anchors, self.bases = graph, anchors, bases
         entries = [prod(Composition(labels=anchor.labels).sizes(graph)) for anchor in anchors]
-        sizes = [n * x.block.shape.copies * basis.shape[0] for n, x, basis in zip(entries, anchors, bases, strict=True)]
+        sizes = [
+            n * x.block.shape.copies * basis.shape[0]
+            for n, x, basis in zip(entries, anchors, bases, strict=True)
+        ]
         self.size = sum(sizes)
-        self.unknowns = [slice(end - n, end) for end, n in zip(np.cumsum(sizes, dtype=int), sizes, strict=True)]
+        self.unknowns = [
+            slice(end - n, end) for end, n in zip(np.cumsum(sizes, dtype=int), sizes, strict=True)
+        ]
         self.maps: dict[Table, sparse.csr_array] = {}
         for anchor, basis, count, own in zip(anchors, bases, entries, self.unknowns, strict=True):
             selection = sparse.eye_array(own.stop - own.start, self.size, k=own.start)
@@ -41,7 +46,9 @@ class OffsetSpace:
 
     def tables(self, unknowns: Array) -> dict[Table, Array]:
         sizes = {name: port.size for name, port in self.graph.outputs.items()}
-        return {table: (matrix @ unknowns).reshape(-1, sizes[table[0]]) for table, matrix in self.maps.items()}
+        return {
+            table: (matrix @ unknowns).reshape(-1, sizes[table[0]]) for table, matrix in self.maps.items()
+        }
 
 
 def least_norm(matrix: sparse.csr_array, vector: Array) -> Array:
@@ -59,7 +66,9 @@ def least_norm(matrix: sparse.csr_array, vector: Array) -> Array:
     solution[used[alone]] = vector[used[alone]] / matrix.diagonal()[alone]
     for part in np.unique(parts[~alone]):
         some = np.flatnonzero(parts == part)
-        solution[used[some]] = np.linalg.lstsq(matrix[some][:, some].toarray(), vector[used[some]], _CUTOFF)[0]
+        solution[used[some]] = np.linalg.lstsq(matrix[some][:, some].toarray(), vector[used[some]], _CUTOFF)[
+            0
+        ]
     return solution
 
 

@@ -181,7 +181,9 @@ def _moves(
                     return {}
         if parts and (total := _sum(parts)):
             moved[block] = total
-    found = {(name, k): moved[x] for name, xs in graph.results.items() for k, x in enumerate(xs) if x in moved}
+    found = {
+        (name, k): moved[x] for name, xs in graph.results.items() for k, x in enumerate(xs) if x in moved
+    }
     if any(one.over and one.how == "own" for response in found.values() for one in response):
         return {}
     return found
@@ -204,7 +206,7 @@ def _response(graph: BlockGraph, block: Block, inputs: Sequence[Response], by_la
         case blocks.Watch() | blocks.Gather() if is_constant or isinstance(op, blocks.Watch):
             return x
         case blocks.Grad():
-            return {}  # an offset depends on no `Watch`, since labels and masks are read straight from the data
+            return {}  # an offset depends on no `Watch`, since labels and masks are read from the data
         case blocks.Couple():
             return _coupled(graph, block, op, inputs, by_label)
         case blocks.Reduce("sum" | "mean" as how, sites, copies=False):

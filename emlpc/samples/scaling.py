@@ -1,4 +1,4 @@
-"""Between the data's units and the network's, in NumPy. Scalers are applied in float64, before any rounding."""
+"""Between the data's units and the network's, in NumPy. Scalers are applied in float64, before rounding."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -28,7 +28,9 @@ def terms(graph: BlockGraph, composition: Composition, samples: Samples, per: st
     entries = np.zeros(samples.rows(elements), np.intp)
     for name in labels:
         own = samples.columns[name].ravel()
-        entries = entries * graph.inputs[name].size + (own if samples.per[name] else samples.spread(own, elements))
+        entries = entries * graph.inputs[name].size + (
+            own if samples.per[name] else samples.spread(own, elements)
+        )
     factors = np.ones(len(entries))
     if how == "mask":
         factors = samples.columns[over or ""].sum(-1, np.float64)
@@ -75,11 +77,13 @@ def to_data(
     samples: Samples,
     strict: bool = True,
 ) -> Array:
-    """The inverse of `to_network`. A sample whose offset is unknown is refused, or without `strict` is NaN."""
+    """The inverse of `to_network`. A sample whose offset is unknown is refused, or if not `strict` NaN."""
     if not (scaler := scalers.get(name)) or not values.size:
         return np.asarray(values, np.float64)
     rows = _by_cell(graph, name, values)
-    zero = _known_origin(graph, scaler, name, samples, rows) if strict else origin(graph, scaler, name, samples)
+    zero = (
+        _known_origin(graph, scaler, name, samples, rows) if strict else origin(graph, scaler, name, samples)
+    )
     return (zero + scaler.scale * rows).reshape(values.shape)
 
 
@@ -100,8 +104,12 @@ def _known_origin(graph: BlockGraph, scaler: Scaler, name: str, samples: Samples
         for k in np.flatnonzero(wanted[rows] & np.isnan(table).any(1)[entries])[:1]:
             indices = np.unravel_index(entries[k], composition.sizes(graph))
             pairs = zip(composition.labels, indices, strict=True)
-            labels = " together with ".join(f"the `{x}` {(graph.inputs[x].labels or ())[i]!r}" for x, i in pairs)
-            problem = f"the zero of `{name}` is unknown for {labels}: the model was trained on no such `{name}`"
+            labels = " together with ".join(
+                f"the `{x}` {(graph.inputs[x].labels or ())[i]!r}" for x, i in pairs
+            )
+            problem = (
+                f"the zero of `{name}` is unknown for {labels}: the model was trained on no such `{name}`"
+            )
             hint = "train from this checkpoint on data that has one"
             raise SampleError(problem, hint, samples.locate(int(rows[k]), per)[0])
     return zero

@@ -68,4 +68,6 @@ def test_a_run_and_offsets_of_format_2_are_upgraded_whole():
     np.testing.assert_equal(state, {name: x for name, x in arrays.items() if name.startswith("run/")})
     offsets, slopes = saved.scalers["energy"].offsets, old["scalers"]["energy"]["slopes"]
     np.testing.assert_array_equal(offsets[Composition("sum", "Atom")], arrays[slopes["Atom.sum"]])
-    np.testing.assert_array_equal(offsets[Composition("sum", "Atom", ("species",))], arrays[slopes["species.sum"]])
+    np.testing.assert_array_equal(
+        offsets[Composition("sum", "Atom", ("species",))], arrays[slopes["species.sum"]]
+    )

@@ -140,4 +140,7 @@ def test_the_readers_of_released_formats_know_nothing_of_the_compiler():
     for file in "format1.py", "format2.py", "forms.py":
         tree = ast.parse(Path(format1.__file__).with_name(file).read_text("utf-8"))
         modules = {node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}
-        assert {module for module in modules if module.startswith("emlpc")} <= {"emlpc.checkpoint", "emlpc.checkpoint.forms"}
+        assert {module for module in modules if module.startswith("emlpc")} <= {
+            "emlpc.checkpoint",
+            "emlpc.checkpoint.forms",
+        }

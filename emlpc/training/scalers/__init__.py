@@ -13,8 +13,8 @@ weights. So every identity that the source states still holds. Each kind of chan
 badly scaled.
 """
 
-from emlpc.training.scalers.old.choose import choose_scaling
 from emlpc.training.scalers.convert import IDENTITY, in_data_units, in_network_units
+from emlpc.training.scalers.old.choose import choose_scaling
 from emlpc.training.scalers.old.initial_biases import initial_biases
 from emlpc.training.scalers.old.observed import Observed, observe_rows
 from emlpc.training.scalers.old.shortfalls import shortfalls

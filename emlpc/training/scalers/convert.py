@@ -10,7 +10,6 @@ from emlpc.ir.scalers import IDENTITY, Scaler
 from emlpc.ir.tallies import LABEL, Tally
 from emlpc.training.fields import Arrays
 
-
 _NUMBERS = 2**20  # copied at one time
 
 

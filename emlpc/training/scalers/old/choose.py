@@ -15,12 +15,12 @@ from emlpc.ir.blocks import BlockGraph, Scaler
 from emlpc.ir.learned import Wiring
 from emlpc.ir.sets import Neighbours
 from emlpc.model import Model
-from emlpc.training.scalers.old.offsets import bias_responses, offset_of
-from emlpc.training.scalers.old import moments
 from emlpc.training.scalers.convert import IDENTITY
 from emlpc.training.scalers.dimensions import Dimensions
+from emlpc.training.scalers.old import moments
 from emlpc.training.scalers.old.least_squares import bias_changes, varying_multipliers
 from emlpc.training.scalers.old.observed import Observed
+from emlpc.training.scalers.old.offsets import bias_responses, offset_of
 from emlpc.training.scalers.outer_layers import ports_scaled_by_copy, shiftable_inputs
 
 _LEAST_SCALE, _GREATEST_SCALE = 1e-300, 1e300

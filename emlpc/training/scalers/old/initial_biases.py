@@ -14,9 +14,9 @@ from emlpc.algebra.matrices import Array
 from emlpc.ir.blocks import Block, Linear, Slot
 from emlpc.ir.learned import bias_names
 from emlpc.model import Model
-from emlpc.training.scalers.old.offsets import bias_responses
 from emlpc.training.scalers.old.least_squares import bias_changes, varying_multipliers
 from emlpc.training.scalers.old.observed import Observed
+from emlpc.training.scalers.old.offsets import bias_responses
 
 
 def initial_biases(model: Model, data: Mapping[str, Observed]) -> dict[str, Array]:

@@ -21,9 +21,9 @@ from emlpc.algebra import Rep
 from emlpc.algebra.matrices import Array
 from emlpc.ir.tallies import LABEL
 from emlpc.model import Model
-from emlpc.training.scalers.old.offsets import Multiplier, Response, Responses, coordinates
 from emlpc.training.scalers.old.moments import invariant_part, mean
 from emlpc.training.scalers.old.observed import Observed
+from emlpc.training.scalers.old.offsets import Multiplier, Response, Responses, coordinates
 
 _CUTOFF = 1e-10  # of singular values, relative to the largest; smaller ones are rounding
 

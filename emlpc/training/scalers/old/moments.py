@@ -67,5 +67,7 @@ def with_slopes(graph, shift, slopes):
         if not how:
             offsets[Composition("mask", source)] = slope[:1]
         else:
-            offsets[Composition("own", None, labels) if how == "label" else Composition(how, over, labels)] = slope
+            offsets[
+                Composition("own", None, labels) if how == "label" else Composition(how, over, labels)
+            ] = slope
     return Scaler(shift, np.ones(()), offsets)

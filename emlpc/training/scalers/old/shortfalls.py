@@ -9,11 +9,11 @@ from emlpc.algebra.matrices import Array
 from emlpc.ir.blocks import Scaler
 from emlpc.ir.tallies import DATA, Tally
 from emlpc.model import Model
-from emlpc.training.scalers.old.offsets import Multiplier
-from emlpc.training.scalers.old import moments
 from emlpc.training.scalers.convert import IDENTITY
+from emlpc.training.scalers.old import moments
 from emlpc.training.scalers.old.least_squares import multipliers
 from emlpc.training.scalers.old.observed import Observed
+from emlpc.training.scalers.old.offsets import Multiplier
 
 _FAR = 100.0  # an offset's RMS over that of what it would leave
 _LEAST_RMS, _GREATEST_RMS = 1e-4, 100.0  # of an output that is not scaled
