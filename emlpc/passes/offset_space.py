@@ -8,9 +8,9 @@ import numpy as np
 from scipy import sparse
 
 from emlpc.algebra.matrices import Array
-from emlpc.ir.blocks import BlockGraph, Piece, Port
+from emlpc.ir.blocks import BlockGraph, Port
 from emlpc.ir.scalers import IDENTITY, Composition, Scaler
-from emlpc.passes.offsets import Anchor
+from emlpc.passes.offsets import Anchor, coordinates
 
 Table = tuple[str, Composition]  # an output, and one of its tables. `Composition()` stands for its shift.
 
@@ -89,13 +89,6 @@ def with_added(scalers: Mapping[str, Scaler], tables: Mapping[Table, Array]) -> 
             total = scaler.offsets.get(composition, 0) + values
             found[name] = replace(scaler, offsets={**scaler.offsets, composition: total})
     return found
-
-
-def coordinates(port: Port, piece: Piece) -> Array:
-    """(copies, sites, fibre): where a piece's numbers are among the port's written coordinates."""
-    written = np.arange(port.size) if port.shuffle is None else port.shuffle
-    own = written[piece.start : piece.start + prod(piece.dims)].reshape(piece.dims)
-    return own.transpose(piece.order).reshape(piece.shape.copies, -1, piece.shape.fibre)
 
 
 def _placing(port: Port, piece: int) -> sparse.csr_array:

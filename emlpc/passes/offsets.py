@@ -26,9 +26,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from emlpc.algebra.matrices import Array
 from emlpc.ir import blocks, sets
 from emlpc.ir.block_rules import block_sets
-from emlpc.ir.blocks import Block, BlockGraph, Labels
+from emlpc.ir.blocks import Block, BlockGraph, Labels, Piece, Port
 from emlpc.ir.graphs import downstream, in_order
 from emlpc.ir.learned import Wiring, depends_on_weights, learned_terms, weight_names
 from emlpc.ir.scalers import Composition
@@ -164,6 +165,13 @@ def has_private_weights(wiring: Wiring, block: Block) -> bool:
             if apart and source not in wiring.results and wiring.shared.isdisjoint(weight_names(source)):
                 return True
     return False
+
+
+def coordinates(port: Port, piece: Piece) -> Array:
+    """(copies, sites, fibre): where a piece's numbers are among the port's written coordinates."""
+    written = np.arange(port.size) if port.shuffle is None else port.shuffle
+    own = written[piece.start : piece.start + prod(piece.dims)].reshape(piece.dims)
+    return own.transpose(piece.order).reshape(piece.shape.copies, -1, piece.shape.fibre)
 
 
 def _moves(

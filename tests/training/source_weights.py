@@ -7,7 +7,7 @@ import numpy as np
 
 from emlpc.ir import blocks
 from emlpc.ir.learned import bias_names, learned_terms
-from emlpc.passes.offset_space import coordinates
+from emlpc.passes.offsets import coordinates
 from emlpc.training.scalers import IDENTITY
 
 DEGREES = {"relu": 1.0, "abs": 1.0, "sqrt": 0.5}
