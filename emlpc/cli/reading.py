@@ -11,7 +11,7 @@ from emlpc.cli.options import report
 from emlpc.diagnostics import Code, Fault
 from emlpc.elaborate import elaborate_origin
 from emlpc.ir.typed import TypedGraph
-from emlpc.model import Model, from_checkpoint, from_typed
+from emlpc.model import Model, from_typed, opened
 from emlpc.syntax import read_source
 
 
@@ -26,8 +26,7 @@ def read_typed(args: Namespace) -> TypedGraph:
 def read_model(args: Namespace) -> tuple[Model, Mapping[str, Array] | None]:
     """The model, and its weights if the file is a checkpoint. Warnings are reported."""
     if is_checkpoint(args.file):
-        saved = read_saved(args)
-        model, weights = from_checkpoint(saved, dict(args.defines)), saved.weights
+        model, weights = opened(read_saved(args), dict(args.defines))
     else:
         model, weights = from_typed(read_typed(args)), None
     report(model.warnings)

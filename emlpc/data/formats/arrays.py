@@ -61,8 +61,8 @@ def read_arrays(
     ignored = [key for key in present if all(key != array.key for array in arrays)]
     for start in range(0, samples, step):
         stop, columns = min(start + step, samples), {}
-        for name, own in takers.items():
-            parts = [take(start, stop) for take in own]
+        for name in takers:
+            parts = [take(start, stop) for take in takers[name]]
             columns[name] = side_by_side(keys[name], parts, 1 + fields[name].timed)
         sizes = {name: sizes[start:stop] for name, sizes in counts.items()}
         yield Chunk(source, start, stop - start, columns, sizes, keys, ignored)

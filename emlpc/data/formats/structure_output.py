@@ -38,7 +38,7 @@ def with_results(results: Results) -> Iterator[tuple[Any, dict[str, Any], dict[s
     named, interface = results.named(), results.interface
     inputs = {key for name in interface.inputs for key in results.columns.get(name, [name])}
     for sample, atoms in enumerate(_structures(results)):
-        per_atom, others = {}, {}
+        per_atom, others = dict[str, Any](), dict[str, Any]()
         for name, value in named.part(sample, sample + 1).as_dicts()[0].items():
             key, per = _key(name, results), named.per[name]
             is_per_atom = per and isinstance(interface.sets[per], Plain) and len(value) == len(atoms)

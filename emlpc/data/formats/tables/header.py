@@ -80,7 +80,7 @@ def find_columns(source: str, header: Header, request: Request) -> dict[str, lis
 
 def _default_keys(name: str, header: Header, request: Request) -> list[str]:
     """A field's columns are `name`, or `name_0`, `name_1`, ..., unless another field has just that name."""
-    field, numbered = request.fields[name], {}
+    field, numbered = request.fields[name], dict[str, list[str]]()
     for column in header.names:
         if found := re.fullmatch(r"(.+)_\d+", column):
             numbered.setdefault(found[1], []).append(column)

@@ -104,7 +104,7 @@ def _box_and_pbc(lattice: Written | None, pbc: str | None) -> tuple[Array, Array
     if box.shape != (9,) or box.dtype.kind not in "if":
         raise ValueError(f"`Lattice` is {quoted(str(lattice))}, not 9 numbers in quotes")
     box = box.reshape(3, 3).astype(float)
-    return box, box.any(1) if pbc is None else _pbc(pbc)
+    return box, np.asarray(box.any(1)) if pbc is None else _pbc(pbc)
 
 
 @lru_cache(16)
