@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from emlpc.bases import basis
     from emlpc.diagnostics import CompileError
+    from emlpc.inference.calculator import Calculator
+    from emlpc.inference.prediction import predict
     from emlpc.model import Model, compile, compile_source, load
     from emlpc.training.fitting import fit
-    from emlpc.training.prediction import predict
-    from emlpc.training.samples.calculator import Calculator
 
 __all__ = [
     "Calculator",
@@ -24,8 +24,8 @@ __all__ = [
 ]
 
 # Each is imported on first use, so that a command pays only for what it runs.
-_HOMES = {
-    "Calculator": "emlpc.training.samples.calculator",
+_MODULES = {
+    "Calculator": "emlpc.inference.calculator",
     "CompileError": "emlpc.diagnostics",
     "Model": "emlpc.model",
     "basis": "emlpc.bases",
@@ -33,14 +33,14 @@ _HOMES = {
     "compile_source": "emlpc.model",
     "fit": "emlpc.training.fitting",
     "load": "emlpc.model",
-    "predict": "emlpc.training.prediction",
+    "predict": "emlpc.inference.prediction",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'emlpc' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    return getattr(import_module(_MODULES[name]), name)
 
 
 def __dir__() -> list[str]:

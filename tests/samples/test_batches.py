@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 import emlpc
+from emlpc.backends.interface import interface_of
 from emlpc.ir import sets
-from emlpc.samples.batches import padded_size
 from emlpc.samples.edges import nearest, neighbours, pairs
 from emlpc.samples.interface import SampleError
+from emlpc.samples.joining import padded_size, samples_of
 from tests.compiler.with_sets import brute_force
 
 CELLS = {
@@ -43,11 +44,15 @@ def test_nearest_keeps_all_that_tie():
     assert len(nearest(square, 9).source) == 20
 
 
-def test_too_many_edges_are_refused_before_they_are_listed():
+def test_too_many_edges_are_refused_before_they_are_listed(monkeypatch):
+    monkeypatch.delattr("emlpc.samples.edges._vesin")
     position = np.random.default_rng(0).random((200, 3))
     for find in (
         lambda: neighbours(position, 1e4, np.eye(3)),
         lambda: neighbours(position, 2.0, None, limit=1000),
+        lambda: neighbours(position, 30.0, np.diag([1.0, 1, 0]), limit=10**7),
+        lambda: neighbours(position, 30.0, np.diag([1.0, 1, 1e5]), limit=10**7),
+        lambda: neighbours(position, 1e3, np.diag([1.0, 0, 0]), limit=10**7),
         lambda: pairs(10**6, False),
     ):
         with pytest.raises(SampleError, match="the limit is"):
@@ -94,3 +99,17 @@ GOOD = {"species": ["H", "O"], "position": [[0, 0, 0], [1, 0, 0]], "Link": [[0, 
 def test_a_bad_sample_is_named(change, message):
     with pytest.raises(ValueError, match=f"sample 1: .*{message}"):
         emlpc.compile_source(SOURCE).batch([GOOD, GOOD | change])
+
+
+def test_samples_that_are_searched_together_have_their_own_edges():
+    rng = np.random.default_rng(0)
+    cells = [np.zeros((3, 3))] * 6 + [3 * np.eye(3)]
+    given = [
+        {"species": ["H"] * n, "position": 4 * rng.random((n, 3)), "cell": cell, "Link": []}
+        for n, cell in zip([5, 120, 0, 5, 1, 7, 5], cells, strict=True)
+    ]
+    found = samples_of(interface_of(emlpc.compile_source(SOURCE).network.graph), given).as_dicts()
+    for sample, own in zip(given, found, strict=True):
+        edges = np.column_stack([own[f"Bond.{part}"] for part in ("source", "target", "shift")])
+        wanted = np.column_stack(neighbours(sample["position"], 2, sample["cell"]))
+        assert sorted(edges.tolist()) == sorted(wanted.tolist()) and (np.diff(own["Bond.target"]) >= 0).all()

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from emlpc.training.scoring import Compared, scores
+from emlpc.inference.scoring import Compared, by_group, scores
 
 TWO = np.array([[0, 1]])
 
@@ -13,7 +13,7 @@ def test_errors_leave_out_missing_data():
     assert table == pytest.approx(whole | {"mae_per_element": 1.5, "rmse_per_element": 2.5**0.5})
 
 
-def test_auc_is_the_share_of_pairs_in_order():
+def test_auc_is_the_fraction_of_pairs_in_order():
     rng = np.random.default_rng(0)
     logits, labels = rng.integers(4, size=(50, 2)).astype(float), rng.integers(2, size=(50, 1))
     margins = logits[:, 1] - logits[:, 0]
@@ -28,3 +28,8 @@ def test_a_result_that_is_not_finite_is_wrong():
 
 def test_one_class_has_no_auc():
     assert scores(Compared(np.array([[0.0, 1.0]]), np.array([[1]]), TWO)) == {"accuracy": 1.0}
+
+
+def test_errors_by_group_are_those_of_its_rows():
+    compared = Compared(np.array([[1.0], [5.0], [3.0]]), np.zeros((3, 1)), groups=np.array(["b", "a", "b"]))
+    assert {value: scores(own)["mae"] for value, own in by_group(compared).items()} == {"a": 5, "b": 2}

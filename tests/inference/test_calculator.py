@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import emlpc
+from emlpc.inference.running import Runner
 from emlpc.native.toolchain import find_compiler
-from emlpc.training.samples.running import Runner
 from tests.training.with_sets import PAIR, with_weights
 
 pytest.importorskip("ase")
@@ -17,6 +17,7 @@ from ase.calculators.lj import LennardJones
 from ase.filters import FrechetCellFilter
 from ase.md.verlet import VelocityVerlet
 from ase.optimize import BFGS
+from ase.stress import voigt_6_to_full_3x3_stress
 
 TRIO = [[0, 0, 0], [0.1, 1.1, 0.3], [0.4, 0.5, 1.3]]
 SKEWED = np.array([[2.9, 0, 0], [7, 2.5, 0], [-5, 4, 2.8]])
@@ -118,3 +119,53 @@ def test_other_inputs_and_outputs_from_a_checkpoint(tmp_path):
 def test_an_unknown_element_is_named(calculator):
     with pytest.raises(ValueError, match="unknown label 'He' at element 1"):
         calculator.get_potential_energy(Atoms("HHe", TRIO[:2]))
+
+
+def test_predict_gives_a_slab_the_stress_of_its_box():
+    slabs = [STRUCTURES[name] for name in ("slab", "thin", "in a box")]
+    watching = PAIR.replace("output forces", "output room: Scalar = volume(cell)  output forces")
+    for source in PAIR, watching:
+        found = emlpc.predict(*with_weights(source), slabs)
+        for atoms, result in zip(slabs, found, strict=True):
+            wanted = voigt_6_to_full_3x3_stress(LennardJones().get_stress(atoms))
+            np.testing.assert_allclose(result["stress"], wanted.ravel(), atol=1e-11)
+    assert [result["room"] > 0 for result in found] == [False, True, False]
+
+
+def test_each_of_ases_properties_has_ases_shape():
+    model, params = with_weights("""model Many over O(3) {
+      set Atom
+      input position: V per Atom
+      output energy: Scalar = sum(inner(position), Atom)
+      output Stresses: V**2 per Atom = outer(position, position)
+      output born_effective_charges: V**2 per Atom = outer(position, position)
+      output dielectric_tensor: V**2 = sum(outer(position, position), Atom)
+      output charge: Scalar per Atom = inner(position)
+      output own: Scalar = 2*energy
+    }""")
+    atoms = Atoms("H3", TRIO, cell=[9, 9, 9], calculator=emlpc.Calculator(model, params))
+    np.testing.assert_allclose(atoms.get_stresses(voigt=False), np.einsum("ax,ay->axy", TRIO, TRIO))
+    assert atoms.calc.get_property("own", atoms) == pytest.approx(2 * np.square(TRIO).sum())
+    shapes = {
+        "stresses": (3, 6),
+        "born_effective_charges": (3, 3, 3),
+        "dielectric_tensor": (3, 3),
+        "charges": (3,),
+    }
+    found = atoms.get_properties(list(shapes))
+    assert {name: found[name].shape for name in shapes} == shapes
+    atoms.calc.calculate(atoms, None)
+    assert atoms.calc.results["energy"] == pytest.approx(np.square(TRIO).sum())
+
+
+def test_no_default_stands_in_for_charges_that_ase_has_dropped():
+    model, params = with_weights("""model Charges over O(3) {
+      set Atom
+      input charge: Scalar per Atom = 0
+      output energy: Scalar = sum(charge*charge, Atom)
+    }""")
+    atoms = Atoms("H3", TRIO, calculator=emlpc.Calculator(model, params))
+    with pytest.raises(ValueError, match="set_initial_charges"):
+        atoms.get_potential_energy()
+    atoms.set_initial_charges([1, -2, 0])
+    assert atoms.get_potential_energy() == 5

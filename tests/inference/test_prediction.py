@@ -8,10 +8,9 @@ import pytest
 
 import emlpc
 from emlpc.cli.main import main
-from emlpc.ir.blocks import Scaler
+from emlpc.inference import running
+from emlpc.ir.scalers import Composition, Scaler
 from emlpc.model import with_network
-from emlpc.training.samples.dataset import read_samples
-from emlpc.training.samples.running import Runner
 from tests.training.with_sets import CLOUD, GRAPH, PAIR, clouds, with_weights
 
 
@@ -31,23 +30,23 @@ def rows_of(path):
         return list(csv.DictReader(file))
 
 
-def test_results_keep_their_order_in_batches_of_any_size():
+def test_results_keep_their_order_in_batches_of_any_size(monkeypatch):
     model, params = with_weights(GRAPH)
     rings = [
         {"size": np.arange(n) + 0.1, "Link": [[k, (k + 1) % n] for k in range(n)]}
         for n in (3, 0, 20, 5, 7, 1)
     ]
-    samples = read_samples(rings, model).samples
-    in_parts = Runner(model, params)(samples, {"batch": 2, "Node": 8, "Link": 8})
-    for found in emlpc.predict(model, params, rings), in_parts:
+    at_once = emlpc.predict(model, params, rings)
+    monkeypatch.setattr(running, "_MOST_ROWS", 8)
+    for found in at_once, emlpc.predict(model, params, rings):
         assert [y["heard"][:, 0].tolist() for y in found] == [np.roll(x["size"], 1).tolist() for x in rings]
 
 
 def test_offsets_for_each_label_are_added_in_float64():
     model, params = with_weights(CLOUD, np.float32)
     samples = clouds([3, 0, 5])
-    slopes = {"kind.sum": np.array([[-1e9], [-1e6]])}
-    shifted = with_network(model, scalers={"total": Scaler(np.zeros(1), np.array(2.0), slopes)})
+    offsets = {Composition("sum", "Dot", ("kind",)): np.array([[-1e9], [-1e6]])}
+    shifted = with_network(model, scalers={"total": Scaler(np.zeros(1), np.array(2.0), offsets)})
     bare, found = (emlpc.predict(one, params, samples) for one in (model, shifted))
     for x, before, after in zip(samples, bare, found, strict=True):
         offset = np.where(x["kind"] == "a", -1e9, -1e6).sum()
