@@ -9,9 +9,9 @@ import numpy as np
 
 from emlpc import pipeline
 from emlpc.algebra.matrices import Array
-from emlpc.backends.c.lowering import weight_name
 from emlpc.backends.interface import interface_of
 from emlpc.ir.blocks import BlockGraph
+from emlpc.ir.signature import Role
 from emlpc.native.choice import Engine
 from emlpc.native.function import aligned
 from emlpc.native.network import NativeNetwork
@@ -31,7 +31,7 @@ def forward(graph: BlockGraph, weights: Arrays, dtype: str, engine: Engine, ofte
         network, fixed = NativeNetwork(graph, dtype, weights=weights), {}
     else:
         network = _for_any_weights(graph, dtype)
-        fixed = {weight_name(name): aligned(value, dtype) for name, value in weights.items()}
+        fixed = {Role.WEIGHT.of(name): aligned(value, dtype) for name, value in weights.items()}
     return lambda arrays: _in_float64(graph, network({**arrays, **fixed}))
 
 

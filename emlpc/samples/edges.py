@@ -165,7 +165,7 @@ def _require_few_images(position: Array, cutoff: float, vectors: Array, limit: i
     probes = ceil(min(_HITS * most / limit, _MOST_PROBES))
     first, second = np.random.default_rng(0).integers(count, size=(2, probes if rank < size else 1))
     heights = np.linalg.norm((position[first] - position[second]) @ directions[rank:].T, axis=1) / cutoff
-    estimate = most * np.sum((1 - heights[heights < 1] ** 2) ** (rank / 2)) / len(heights)
+    estimate = most * np.sum((1 - heights[heights < 1] ** 2) ** (rank / 2)) / len(heights) - count
     if rank == size or estimate > _NOISE * limit:
         _require_few(estimate, limit, _LOWER)
 

@@ -21,8 +21,8 @@ CLOUD = """model Cloud over O(3) {
 ROWS = """model Rows over O(3) {
   input ends: Point(2*V)
   let one = param(Scalar, init=1)
-  output length: Scalar = norm(ends[0] - ends[1])*one
-  output middle: Point(V) = ends[0] + (ends[1] - ends[0])*one/2
+  output length: Scalar = norm(ends[:3] - ends[3:])*one
+  output middle: Point(V) = ends[:3] + (ends[3:] - ends[:3])*one/2
 }"""
 MAP = np.array([450_000, 5_400_000, 300])
 
