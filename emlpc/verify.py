@@ -11,7 +11,7 @@ from emlpc.algebra.matrices import Array
 from emlpc.algebra.reps.rep import Rep
 from emlpc.backends.interface import interface_of
 from emlpc.model import Model
-from emlpc.samples.batches import Batch, split
+from emlpc.samples.joining import Batch, split
 from emlpc.symmetries import Sample, Symmetry, as_given, random_sample, with_sorted_edges
 from emlpc.tracing.causes import Cause
 from emlpc.tracing.trace import find_cause
