@@ -16,7 +16,7 @@ from emlpc.data.formats.writing import check_writable, write_results
 from emlpc.data.reading import Reading
 from emlpc.diagnostics import Code, Fault
 from emlpc.inference.prediction import prediction_engine, read_inputs, results, rollout_steps
-from emlpc.model import from_checkpoint
+from emlpc.model import opened
 from emlpc.native.choice import ENGINES
 from emlpc.system.files import atomic_file
 
@@ -55,7 +55,7 @@ def run(args: Namespace) -> int:
         hint = f"`emlpc train {args.file} DATA -o CKPT` writes a checkpoint"
         raise Fault(Code.CHECKPOINT, f"`{args.file}` is a source file, and holds no weights", hint)
     saved = read_saved(args)
-    whole = from_checkpoint(saved, dict(args.defines))
+    whole, weights = opened(saved, dict(args.defines))
     report(whole.warnings)
     model = chosen_outputs(whole, args)
     left_out = whole.outputs.keys() - model.outputs.keys()
@@ -77,7 +77,7 @@ def run(args: Namespace) -> int:
         time_step=model.network.time_step if rollout_steps(data, args.steps) else None,
     )
     check_writable(args.output, found, *origin)
-    found = replace(found, outputs=results(model, saved.weights, data, engine, args.steps))
+    found = replace(found, outputs=results(model, weights, data, engine, args.steps))
     with atomic_file(args.output) as temporary:
         write_results(temporary, found, *origin)
     if args.json:

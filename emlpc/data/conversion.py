@@ -118,12 +118,10 @@ class Converter:
 
         if wanted.field_of(GROUP) in given and wanted.use != "predicting":
             columns[GROUP] = _texts(chunk, wanted.field_of(GROUP))
-        if wanted.boxed:
-            cell = samples.columns[cell_inputs(interface)[0]]
-            is_own = (
-                boxes is not None and chunk.keys.get(cell_inputs(interface)[0], [""])[0].lower() == "cell"
-            )
-            columns[BOX] = np.reshape(boxes, cell.shape) if is_own else cell
+        for cell in cell_inputs(interface)[:1] if wanted.boxed else ():
+            columns[BOX] = samples.columns[cell]
+            if boxes is not None and list(chunk.keys.get(cell, ())) == ["cell"]:
+                columns[BOX] = boxes.reshape(-1, 9)
         places = {LINE: chunk.lines, NAME: chunk.names, ROW: chunk.rows}
         columns |= {name: values for name, values in places.items() if values is not None}
         per[ROW] = None if chunk.names is None else next(iter(samples.offsets))

@@ -74,7 +74,7 @@ class Wanted:
             interface = interface._replace(inputs=inputs)
         _check_options(model, interface, reading, timed)
         logits = {name: class_logits(name, model.outputs[name]) for name in sorted(classes)}
-        counts = {name: dict(one.shape for one in choices) for name, choices in logits.items()}
+        counts = {name: {len(one): one.shape[1] for one in choices} for name, choices in logits.items()}
         return Wanted(interface, reading, use, timed, counts, boxed_outputs(model.network.graph, interface))
 
     @property

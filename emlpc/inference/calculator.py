@@ -177,7 +177,7 @@ class Calculator(AseCalculator):
         if not is_periodic and outputs & self._boxed:
             sample = sample.with_columns({BOX: self.atoms.cell.array.reshape(1, 9)})
         found = runner.batch(sample, self._sizes(sample) if self.engine == "jax" else None)
-        if stress in found.columns and stress not in outputs:
+        if stress and stress in found.columns and stress not in outputs:
             # One that nobody asked for is kept only if it needs no box and no warning.
             is_right = (
                 is_periodic and self.atoms.cell.any(1).all() and np.isfinite(found.columns[stress]).all()

@@ -142,7 +142,8 @@ class Runner:
         """
         if not counts:
             batch = self.rows_at_once(total)
-            yield from ((np.arange(k, min(k + batch, total)), {BATCH: batch}) for k in range(0, total, batch))
+            for start in range(0, total, batch):
+                yield np.arange(start, min(start + batch, total)), {BATCH: batch}
             return
         counts = {BATCH: np.ones(total, int), **counts}
         rows = np.clip(_MOST_NUMBERS // self._numbers, _FEWEST_ROWS, _MOST_ROWS)

@@ -117,7 +117,8 @@ def arrays_of(interface: Interface, samples: Samples, sizes: Sizes | None = None
 
     A table has one of a few widths, unless `sizes` has its `S.slot`.
     """
-    arrays, per, ends = dict(samples.columns), dict(samples.per), {}
+    arrays, per = dict(samples.columns), dict(samples.per)
+    ends: dict[str, str] = {}  # for each index, what it points into
     if interface.sets:
         arrays[REAL], per[REAL] = np.ones(samples.size, np.float32), None
     for name, one in interface.sets.items():

@@ -28,9 +28,10 @@ def require_images_seen(
     interface: Interface, samples: Samples, boxes: Array | None, pbc: Array | None
 ) -> None:
     """`boxes` and `pbc` are those of structures. Other data is periodic if it gives the model a cell."""
+    searches = [one for one in interface.sets.values() if isinstance(one, Neighbours)]
     for position, search in _blind_readers(interface):
         port = interface.inputs[position]
-        given = [one.cell for one in interface.sets.values() if _has_cell(one) and one.position == position]
+        given = [one.cell for one in searches if one.cell and one.position == position]
         if given:
             cells = samples.columns[given[0]].reshape(samples.size, -1, port.size)
         elif boxes is not None and pbc is not None and port.size == 3 and pbc.any():
