@@ -19,8 +19,8 @@ MASS = {"mass": FIELDS["mass"]}
 CLOUD = {
     "kind": Field(1, "Dot", required=True, text=True),
     "x": Field(1, "Dot", required=True),
-    "gain": Field(1),
-    "name": Field(1, text=True),
+    "gain": Field(1, default=(9,)),
+    "name": Field(1, text=True, default=("zzzzz",)),
 }
 DOTS = "id,kind,x,gain,name\nfirst,a,0.5,7,\nsecond, b ,1.5,8,007\nfirst,b,2.5,7,F\n"
 
@@ -208,12 +208,12 @@ def test_a_compressed_table():
     "respelt", [lambda text: text, lambda text: "Title\r\n" + text.replace(",", ";").replace(".", ",")]
 )
 def test_a_row_for_each_element(respelt):
-    text = respelt(DOTS + "third,a,3,9,z\n")
+    text = respelt(DOTS + "third,a,3,,\n")
     assert columns_of(saved("d.csv", text), CLOUD, sample="ID") == {
         "kind": [["a"], ["b"], ["b"], ["a"]],
         "x": [[0.5], [2.5], [1.5], [3]],
         "gain": [[7], [8], [9]],
-        "name": [["F"], ["007"], ["z"]],
+        "name": [["F"], ["007"], ["zzzzz"]],
         "Dot_count": [2, 1, 1],
     }
 

@@ -144,7 +144,10 @@ def test_a_header_that_leaves_the_cell_in_doubt_is_refused(header, message):
     assert message in refusal(read, "a.xyz", f"1\n{header}\nH 0 0 0\n")
 
 
-@pytest.mark.parametrize("comment", ["", "energy -3.2", "step=3 energy -3.2 under stress"])
+@pytest.mark.parametrize(
+    "comment",
+    ["", "energy -3.2", "step=3 energy -3.2 under stress", "energy -3 Properties=species:S:1:pos:R:3"],
+)
 def test_words_in_a_plain_comment_are_no_values(comment):
     assert list(read("a.xyz", f"1\n{comment}\nH 0 0 0\n")) == ["species", "position", "cell", "Atom_count"]
 

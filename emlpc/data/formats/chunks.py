@@ -30,6 +30,7 @@ class Field:
     text: bool = False
     other_sizes: tuple[int, ...] = ()
     timed: bool = False
+    default: Sequence[float | str] = ()  # for a sample that leaves it empty in all the rows of its elements
 
 
 @dataclass(frozen=True)

@@ -116,4 +116,7 @@ def _grouped(rows: Chunk, request: Request) -> Chunk:
             problem = f"{quoted(name)} is one value for the sample, but rows {lines[0]} and {lines[1]} differ"
             hint = "repeat it in each row, or leave all but one empty"
             raise bad_data(samples.place(sample), problem, hint)
+        if default := request.fields[name].default:
+            is_given = np.logical_or.reduceat(filled, starts).any(1, keepdims=True)
+            columns[name] = np.where(is_given, columns[name], default)
     return samples

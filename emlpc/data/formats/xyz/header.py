@@ -93,9 +93,10 @@ def _keys(line: str) -> dict[str, Written]:
         keys[key] = Written(text if keys.get(key, text) == text else f"{keys[key]} or {text}")
     if " " not in keys.get("pbc", " ") and any(flag.lower() in _BOUNDARIES for flag in flags):
         raise ValueError('the values of `pbc` need quotes, as in `pbc="T T F"`')
-    # A bare word is a flag in extended XYZ. In a plain comment, `energy -3.2` is not `energy=T`.
-    flags = [flag for flag in flags if "Properties" in keys and flag not in _OWN_KEYS.values()]
-    return dict.fromkeys(flags, Written("T")) | keys
+    # A bare word is a flag in extended XYZ. In a plain comment, or in `energy -3.2`, it is none.
+    if "Properties" in keys and all(flag.isidentifier() and flag not in _OWN_KEYS.values() for flag in flags):
+        return dict.fromkeys(flags, Written("T")) | keys
+    return keys
 
 
 @lru_cache(16)
