@@ -1,8 +1,8 @@
 """Large data files: the time to the first steps, a run's own memory, and CSV beside `.npz`.
 
 `python -m benchmarks.data [FRAMES.xyz [COUNT ...]]` repeats the file's frames up to each count. Without a
-file, the frames are of a random molecule of 27 atoms. Times run from the interpreter's start, with the model's
-C code in the cache. A run's own memory leaves out mapped files, which the system can drop, and needs Linux.
+file, the frames are of a random molecule of 27 atoms. Times run from the interpreter's start, with the
+model's C code in the cache. Own memory leaves out mapped files, which the system can drop. It needs Linux.
 """
 
 import json
@@ -37,7 +37,7 @@ ROUNDS = 3  # of each timing, of which the fastest counts
 
 
 def watched_train(*args):
-    """Run the command in this process. Print when its first steps ended, and the most memory that it owned."""
+    """Run the command here. Print when its first steps ended, and the most memory that it owned."""
     found = {"bytes": 0}
 
     def watch():

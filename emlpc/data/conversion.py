@@ -94,9 +94,6 @@ class Converter:
         """The samples without computed edges; and any targets on those, with the edges that they list."""
         wanted, interface = self.wanted, self.wanted.interface
         given = {name: self._scaled(chunk, name, values) for name, values in chunk.columns.items()}
-        for name, port in interface.inputs.items() if chunk.names is not None else ():
-            if name in given and port.default is not None and not port.per:
-                given[name] = _or_default(given[name], port)
         samples = checked_inputs(interface, chunk.size, given, chunk.counts, wanted.timed)
         boxes = None if chunk.boxes is None else chunk.boxes * self._cell_factor(chunk)
         require_images_seen(interface, samples, boxes, chunk.pbc)
@@ -213,16 +210,6 @@ def _place(chunk: Chunk, start: int, error: SampleError) -> str:
         return chunk.place(start + error.index)
     column = "" if error.entry is None else f", column {error.entry}"
     return f"{chunk.source}, row {chunk.first + start + error.index}{column} (counting from 0)"
-
-
-def _or_default(values: Array, port: Port) -> Array:
-    """In a table of elements, a sample may leave an input with a default empty in all its rows."""
-    default = np.array(port.default)
-    if port.labels:
-        return np.where(
-            (values == "").all(1, keepdims=True), np.array(port.labels, str)[default.astype(int)], values
-        )
-    return np.where(np.isnan(values).all(1, keepdims=True), default, values)
 
 
 def _texts(chunk: Chunk, name: str) -> Array:

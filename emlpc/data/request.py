@@ -98,9 +98,12 @@ class Wanted:
     def request(self) -> Request:
         interface, fields = self.interface, {}
         for name, port in given_ports(interface).items():
-            has_default = name in interface.inputs and default_of(interface, name) is not None
-            required = not has_default or name in self.reading.columns
-            fields[name] = Field(port.size, port.per, required, text=bool(port.labels), timed=self.timed)
+            numbers = default_of(interface, name) if name in interface.inputs else None
+            default = tuple(str(port.labels[int(k)]) for k in numbers or ()) if port.labels else numbers or ()
+            required = numbers is None or name in self.reading.columns
+            fields[name] = Field(
+                port.size, port.per, required, bool(port.labels), timed=self.timed, default=default
+            )
         for name in self.outputs:
             port = interface.outputs[name]
             sizes = list(self.classes.get(name, [port.size // len(port.labels or "1")]))
