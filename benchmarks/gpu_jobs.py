@@ -109,11 +109,13 @@ def _crystal(who: str, atoms: int) -> Objective:
     """The energy and forces of MACE at 128 copies. Only the batch's sizes are those of silicon."""
     import emlpc
     from emlpc.backends.interface import interface_of
-    from emlpc.samples.batches import Batch, join, padded_size
+    from emlpc.samples.joining import Batch, padded_size
 
     model = emlpc.compile(_EXAMPLES / "mace.emlp", elements=["Si"], width=128).only("energy", "forces")
     sizes = {"batch": 1, "Atom": padded_size(atoms), "Bond": padded_size(_NEIGHBOURS * atoms)}
-    batch = Batch(join(interface_of(model.network.graph), [], sizes))
+    interface = interface_of(model.network.graph)
+    atom = samples_of(interface, [{"species": ["Si"], "position": np.zeros((1, 3))}])
+    batch = Batch(arrays_of(interface, atom, sizes))
     return Objective(model.apply, model.init(jax.random.key(0)), batch)
 
 

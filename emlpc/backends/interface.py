@@ -4,6 +4,7 @@ from math import prod
 
 import numpy as np
 
+from emlpc.backends.port_layout import point_fibres, written_axes
 from emlpc.ir import blocks
 from emlpc.ir.blocks import BlockGraph
 from emlpc.ir.sets import Lattice
@@ -24,12 +25,16 @@ def interface_of(graph: BlockGraph) -> Interface:
 
 def _port(graph: BlockGraph, port: blocks.Port, columns: int) -> Port:
     """`columns` is for one element. A lattice's cells all lie in their sample's row."""
-    per, cells, rep = port.per, 1, f"OneOf({port.size})" if port.labels else port.rep
-    if per and isinstance(lattice := graph.sets[per], Lattice):
-        per, cells, rep = (
-            None,
-            prod(lattice.sizes),
-            f"{rep} per lattice({', '.join(map(str, lattice.sizes))})",
-        )
-    default = None if port.default is None else tuple(np.tile(port.default, cells).tolist())
-    return Port(rep, cells * columns, per, port.labels, default)
+    sizes, rep = graph.cells(port), f"OneOf({port.size})" if port.labels else port.rep
+    cells = prod(sizes)
+    axes = tuple(n for n in (*sizes, *(() if port.labels else written_axes(port))) if n > 1)
+    return Port(
+        rep=f"{rep} per lattice({', '.join(map(str, sizes))})" if sizes else rep,
+        size=cells * columns,
+        per=None if sizes else port.per,
+        labels=port.labels,
+        default=None if port.default is None else tuple(np.tile(port.default, cells).tolist()),
+        axes=axes if len(axes) > 1 else (),
+        points=point_fibres(port),
+        untrained=port.untrained,
+    )

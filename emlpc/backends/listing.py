@@ -20,8 +20,8 @@ from emlpc.ir.tensors import Tensor
 
 _WIDTH = 90  # characters of an expression, beyond which its operands get lines of their own
 # The package's own names.
-_TAKEN = """t w run inputs chunks rt jax jnp torch F _products _runtime _gpu _network _network_in_stages
-    _numbers einsum fused_einsum stored couple pick place end_to_end by_size in_chunks"""
+_TAKEN = """t w run inputs chunks rt jax jnp torch F load read unzipped _products _runtime _gpu _network
+    _network_in_stages _numbers einsum fused_einsum stored couple pick place end_to_end by_size in_chunks"""
 _SUM, _PRODUCT, _ATOM = range(3)  # how tightly an expression binds
 
 

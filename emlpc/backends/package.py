@@ -3,7 +3,6 @@
 import keyword
 import re
 import sys
-import zlib
 from collections.abc import Mapping
 from importlib.resources import files
 from io import BytesIO
@@ -15,6 +14,7 @@ import numpy as np
 from emlpc.algebra.matrices import Array
 from emlpc.backends.interface import interface_of
 from emlpc.backends.listing import Listing, comment, literal
+from emlpc.backends.target import Build
 from emlpc.ir.blocks import BlockGraph, Weight
 from emlpc.samples.interface import Interface
 from emlpc.samples.ports import Port
@@ -53,41 +53,33 @@ def title(graph: BlockGraph) -> str:
 
 
 def initial_weights(graph: BlockGraph) -> dict[str, Array]:
-    """What the JAX package's `init` draws from `jax.random.key(0)`."""
-    weights = {}
-    for name, weight in graph.weights.items():
-        normal = np.random.RandomState([zlib.crc32(name.encode()), 0, 0]).standard_normal(weight.shape)
-        weights[name] = weight.mean + float(f"{weight.scale:.4g}") * normal
-    return weights
+    """Until its callers use `Build.weights`."""
+    return Build(graph).weights
 
 
 def tables(graph: BlockGraph) -> str:
-    """Python source for INPUTS, OUTPUTS, WEIGHTS and RELAXED, in terms of `rt.Port` and `rt.Weight`."""
+    """Return Python source for INPUTS, OUTPUTS, SETS, WEIGHTS and RELAXED."""
 
     def table(name: str, rows: Mapping[str, str]) -> str:
         return "\n".join([f"{name} = {{", *(f"    {literal(key)}: {row}," for key, row in rows.items()), "}"])
 
     def weight(w: Weight) -> str:
-        return f"rt.Weight({w.shape}, {w.scale:.4g}{f', mean={w.mean!r}' if w.mean else ''})"
+        return f"Weight({w.shape}, {w.scale:.4g}{f', mean={w.mean!r}' if w.mean else ''})"
 
     def port(p: Port) -> str:
         options = [
             f", {key}={value!r}" for key, value in p._asdict().items() if value and key in p._field_defaults
         ]
-        return f"rt.Port({literal(p.rep)}, {p.size}{''.join(options)})"
+        return f"Port({literal(p.rep)}, {p.size}{''.join(options)})"
 
     face = interface_of(graph)
     inputs, outputs = ({name: port(p) for name, p in side.items()} for side in (face.inputs, face.outputs))
-    definitions = {name: repr(definition) for name, definition in face.sets.items()}
-    about_sets = [
-        table("SETS", definitions),
-        f"_INTERFACE = Interface(INPUTS, OUTPUTS, SETS, {face.nonempty!r}, {face.tabled!r})",
-    ]
     return "\n".join(
         [
             table("INPUTS", inputs),
             table("OUTPUTS", outputs),
-            *(about_sets if face.sets else []),
+            table("SETS", {name: repr(definition) for name, definition in face.sets.items()}),
+            f"_INTERFACE = Interface(INPUTS, OUTPUTS, SETS, {face.nonempty!r}, {face.tabled!r})",
             "\n# Each has the shape (copies in, basis elements, copies out), and an initial scale.",
             table("WEIGHTS", {name: weight(w) for name, w in graph.weights.items()}),
             f"RELAXED = [{', '.join(literal(name) for name, w in graph.weights.items() if w.penalised)}]",
@@ -97,9 +89,8 @@ def tables(graph: BlockGraph) -> str:
 
 def python_package(
     target: str,
-    graph: BlockGraph,
+    build: Build,
     code: Listing,
-    weights: Mapping[str, Array] | None,
     others: Mapping[str, str] | None = None,
     **fields: object,
 ) -> dict[str, bytes]:
@@ -107,11 +98,12 @@ def python_package(
 
     Weights are saved by their place.
     """
-    face = interface_of(graph)
+    graph, weights, face = build.graph, build.trained, interface_of(build.graph)
     text = Template(resource(f"{target}/package.py.in")).substitute(
         fields,
         title=title(graph),
-        imports=_imports_for_sets(face),
+        imports=_imports(face),
+        needs_float64=repr(build.needs_float64),
         tables=tables(graph),
         functions=code.functions,
         input_size=sum(port.size for port in face.inputs.values()),
@@ -124,11 +116,16 @@ def python_package(
     return contents
 
 
-def _imports_for_sets(face: Interface) -> str:
+def _imports(face: Interface) -> str:
+    """Return the imports that the `tables` need."""
     kinds = ", ".join(sorted({type(definition).__name__ for definition in face.sets.values()}))
-    return (
-        f"from emlpc.ir.sets import {kinds}\nfrom emlpc.samples.interface import Interface\n" if kinds else ""
-    )
+    lines = [
+        "from emlpc.backends.calling import Weight, load",
+        *([f"from emlpc.ir.sets import {kinds}"] if kinds else []),
+        "from emlpc.samples.interface import Interface",
+        "from emlpc.samples.ports import Port",
+    ]
+    return "\n".join(lines)
 
 
 def archive(arrays: Mapping[str, Array]) -> bytes:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from emlpc.algebra.matrices import Array
-from emlpc.backends.package import initial_weights
 from emlpc.ir.blocks import BlockGraph, Scaler
 from emlpc.ir.program import Program
+from emlpc.ir.signature import first_weights
 from emlpc.lower.program import Lowering, lower
 
 
@@ -26,7 +26,13 @@ class Build:
 
     @property
     def weights(self) -> Mapping[str, Array]:
-        return initial_weights(self.graph) if self.trained is None else self.trained
+        """The checkpoint's weights, or else those that the JAX package draws from `jax.random.key(0)`."""
+        return first_weights(self.graph.weights, 0) if self.trained is None else self.trained
+
+    @property
+    def needs_float64(self) -> str | None:
+        """Why float32 cannot apply the scalers, if it cannot."""
+        return None
 
 
 @dataclass(frozen=True)

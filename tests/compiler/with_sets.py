@@ -12,7 +12,7 @@ from emlpc.ir import sets
 from emlpc.ir.interpreter import interpret
 from emlpc.layers.reference import Members
 from emlpc.oracle import Oracle
-from emlpc.samples.batches import Batch
+from emlpc.samples.joining import Batch
 from emlpc.symmetries import Symmetry, as_given, random_sample, with_sorted_edges
 from tests.compiler.harness import Case, quickly, relative
 

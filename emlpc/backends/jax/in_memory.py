@@ -18,7 +18,7 @@ def jax_package(graph: BlockGraph, scalers: Mapping[str, Scaler] | None = None) 
     """Import a model's package. Its form for GPUs is compiled only if it is ever needed."""
     build = Build(graph, scalers or {})
     program = build.program(CPU)
-    package = import_package(files(program))
+    package = import_package(files(program, build))
     package._MODEL.gpu_form = _LazyForm(lambda: files(gpu_program(build, program), dialect=GpuDialect()))
     return package
 

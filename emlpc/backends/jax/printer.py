@@ -8,25 +8,25 @@ from typing import assert_never
 
 import numpy as np
 
-from emlpc.algebra.matrices import Array
 from emlpc.backends.interface import interface_of
 from emlpc.backends.jax.stages import staged_listing
 from emlpc.backends.listing import DialectOp, Listing, axes_text, kept_shape, listing, size_text
 from emlpc.backends.package import archive, python_package, resource, self_contained, title
+from emlpc.backends.target import Build
 from emlpc.ir import functions
 from emlpc.ir import tensors as t
 from emlpc.ir.blocks import BlockGraph
 from emlpc.ir.graphs import in_order
 from emlpc.ir.program import Program, Statement
 from emlpc.ir.sets import Edges
-from emlpc.ir.sizes import Symbol, symbols
+from emlpc.ir.sizes import Part, Symbol, symbols
 from emlpc.ir.tensors import Tensor
 
 _NO_MODEL = BlockGraph("", "", {}, {}, {}, (), {})
 
 _BATCH = '''
 
-from emlpc.samples.batches import batch_type, joined
+from emlpc.samples.joining import batch_type, joined
 
 _Batch = batch_type(_INTERFACE)
 
@@ -43,33 +43,33 @@ _TRAINED = '''
 
 def trained(dtype=jnp.float32):
     """The weights of the checkpoint from which this package was built."""
-    arrays = rt.load("weights.npz")
+    arrays = load("weights.npz")
     return {name: jnp.asarray(arrays[str(k)], rt.checked(dtype)) for k, name in enumerate(WEIGHTS)}
 '''
 
 
 def files(
     program: Program,
-    trained: Mapping[str, Array] | None = None,
+    build: Build | None = None,
     dialect: "CpuDialect | None" = None,
     second: Program | None = None,
 ) -> dict[str, bytes]:
     """Print a package. Without the model's `second` program, for GPUs, the first serves every device."""
+    build = build or Build(program.graph)
     code, fields = (dialect or CpuDialect()).form(program)
     batch = _BATCH if interface_of(program.graph).sets else ""
     fields |= {
-        "trained": "" if trained is None else _TRAINED,
+        "trained": "" if build.trained is None else _TRAINED,
         "batch": batch,
-        "with_sets": str(bool(batch)),
         "gpu_form": "_gpu.form" if second else "None",
     }
     if second is None:
-        return python_package("jax", program.graph, code, trained, None, **fields)
+        return python_package("jax", build, code, None, **fields)
     gpu_code, gpu_fields = GpuDialect().form(second)
     gpu_fields |= {"title": title(program.graph), "functions": gpu_code.functions}
     gpu_source = Template(resource("jax/gpu_form.py.in")).substitute(gpu_fields)
     fields["modules"] = f"from . import _gpu\n{fields['modules']}"
-    contents = python_package("jax", program.graph, code, trained, {"_gpu.py": gpu_source}, **fields)
+    contents = python_package("jax", build, code, {"_gpu.py": gpu_source}, **fields)
     small = {k: x.astype(np.int32) if x.dtype.kind == "i" else x for k, x in gpu_code.constants.items()}
     return contents | {"gpu_constants.npz": archive(small)}
 
@@ -93,7 +93,7 @@ def tiled_sets(program: Program) -> list[tuple[str, str, str]]:
     return [
         (name, edges.source, edges.target)
         for name, edges in program.graph.sets.items()
-        if isinstance(edges, Edges) and Symbol(f"{name}.tile") in sizes
+        if isinstance(edges, Edges) and Part.TILE.of(name) in sizes
     ]
 
 

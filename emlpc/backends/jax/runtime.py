@@ -1,48 +1,27 @@
 """What a model built by emlpc needs beside its layers. It is the same in every package."""
 
-import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from io import BytesIO
+from functools import partial, wraps
 from math import prod
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from emlpc.backends.calling import Origin, Weight, flat_sizes, named_inputs
 from emlpc.backends.jax.platforms import by_platform, forced_form
 from emlpc.backends.jax.segments import gather, lookup, pad, segment_max, segment_sum  # noqa: F401
 from emlpc.backends.jax.tiles import tiles
-from emlpc.samples.ports import Port
+from emlpc.ir.signature import Role, first_weights, parsed
+from emlpc.ir.sizes import Part
+from emlpc.samples.interface import Interface
 
 Array = jax.Array
 Arrays = Mapping[str, Array]
 
 _MOST_AXES = 3  # of one convolution on a GPU, and of one FFT anywhere
-
-
-class Weight(NamedTuple):
-    """Of shape (copies in, basis elements, copies out), drawn from N(mean, scale²)."""
-
-    shape: tuple[int, ...]
-    scale: float
-    mean: float = 0.0
-
-
-def read(name: str) -> bytes:
-    return Path(__file__).with_name(name).read_bytes()
-
-
-def unzipped(archive: bytes) -> dict[str, np.ndarray]:
-    with np.load(BytesIO(archive)) as arrays:
-        return dict(arrays)
-
-
-def load(name: str) -> dict[str, np.ndarray]:
-    return unzipped(read(name))
 
 
 def checked(dtype: Any) -> np.dtype:
@@ -68,26 +47,13 @@ def squared_norm(arrays: Iterable[Array]) -> Array | float:
 
 
 def initial(weights: Mapping[str, Weight], key: Array, dtype: Any) -> dict[str, Array]:
-    """Each weight is seeded by the key and its own name, so that other layers do not change it."""
-    dtype = checked(dtype)
-    drawn = {}
-    for name, (shape, scale, mean) in weights.items():
-        draw = partial(_draw, zlib.crc32(name.encode()), shape, scale, mean, dtype)
-        if isinstance(key, jax.core.Tracer):
-            result = jax.ShapeDtypeStruct(shape, dtype)
-            drawn[name] = jax.pure_callback(draw, result, jax.random.key_data(key), vmap_method="sequential")
-        else:
-            drawn[name] = jnp.asarray(draw(jax.random.key_data(key)))
-    return drawn
-
-
-def _draw(name: int, shape: tuple[int, ...], scale: float, mean: float, dtype: Any, key: Any) -> np.ndarray:
-    """On the host: XLA would compile a generator for each shape, which takes seconds for a model.
-
-    `RandomState` is the generator whose stream NumPy promises never to change.
-    """
-    normal = np.random.RandomState([name, *np.asarray(key).ravel().tolist()]).standard_normal(shape)
-    return (mean + scale * normal).astype(dtype)
+    """Draw on the host: XLA would compile a generator for each shape, which takes seconds for a model."""
+    draw = partial(first_weights, weights, dtype=checked(dtype))
+    if not isinstance(key, jax.core.Tracer):
+        return {name: jnp.asarray(x) for name, x in draw(jax.random.key_data(key)).items()}
+    shapes = {name: jax.ShapeDtypeStruct(weight.shape, dtype) for name, weight in weights.items()}
+    drawn = jax.pure_callback(draw, shapes, jax.random.key_data(key), vmap_method="sequential")
+    return {name: drawn[name] for name in weights}
 
 
 class Run(NamedTuple):
@@ -133,23 +99,55 @@ class Form:
     tiled: Sequence[tuple[str, str, str, bool]] = ()  # `tiles`'s arguments, for each set that lies in tiles
 
     def __call__(self, dtype: np.dtype, weights: Arrays, arrays: Arrays, rows: Arrays, key: Any) -> Arrays:
-        """The indices of a batch with sets are all named `SET.end`, and give the sets' sizes."""
+        """`rows` is for a model without sets. With them, the indices among the arrays give the sizes."""
         for names in self.tiled:
             arrays = {**arrays, **tiles(arrays, *names)}
-        rows = rows or {name.rpartition(".")[0]: x for name, x in arrays.items() if "." in name}
+        rows = rows or {symbol: x for name, x in arrays.items() if (symbol := _sized_by(*parsed(name)))}
         with jax.default_matmul_precision("highest"):  # a GPU's default would lose the symmetry's last digits
             return self.network(weights, Run(self.constants, dtype, rows, key), arrays)
+
+
+def _sized_by(role: Role, owner: str) -> str | None:
+    """Return the symbol whose size this argument's rows show, if it is one of those that are asked."""
+    parts = {Role.MEMBERS: Part.TABLE, Role.SLOTS: Part.SLOT, Role.TILE_TARGET: Part.TILE}
+    if role in parts:
+        return parts[role].of(owner)
+    return owner if role in (Role.REAL, Role.SAMPLE, Role.TARGET) else None
 
 
 @dataclass
 class Model:
     form: Form
     gpu_form: Callable[[], Form] | None  # it is called only if code is lowered for a GPU
-    inputs: Mapping[str, Port]
-    outputs: Mapping[str, Port]
+    interface: Interface
     weights: Mapping[str, Weight]
-    with_sets: bool
+    needs_float64: str | None  # why float32 cannot apply the scalers, if it cannot
     forced: str | None = field(default_factory=forced_form)
+
+    def jit(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Jit `apply`. That rounds float64 arguments, so points are first moved to their sample's origin."""
+        jitted, (inputs, outputs, sets, *_) = jax.jit(function), self.interface
+        origin = Origin(inputs, outputs)
+        if sets or not origin.picks:  # with sets, `batch` has moved them
+            return jitted
+
+        @wraps(function)
+        def apply(params: Arrays, x: Any, *, key: Array | None = None) -> Any:
+            leaves = jax.tree.leaves(x)
+            weights = [params[name] for name in self.weights if name in params]
+            if not _are_rounded(leaves, weights):
+                return jitted(params, x, key=key)
+            xp = jnp if any(isinstance(leaf, Array) for leaf in leaves) else np
+            given = _broadcast(self._given(x, xp), xp)
+            place = origin.of(given, xp)
+            moved = jitted(params, origin.moved(given, lambda _: -place), key=key)
+            found = {
+                name: y.astype(moved[name].dtype) for name, y in origin.moved(moved, lambda _: place).items()
+            }
+            return found if isinstance(x, Mapping) else jnp.concatenate([found[name] for name in outputs], -1)
+
+        vars(apply).update(lower=jitted.lower, trace=jitted.trace, eval_shape=jitted.eval_shape)
+        return apply
 
     def apply(self, params: Arrays, x: Any, key: Array | None) -> Any:
         for name, weight in self.weights.items():
@@ -158,29 +156,39 @@ class Model:
                 raise ValueError(
                     f"the weight {name!r} must have the shape {weight.shape}; params has {found}"
                 )
-        if self.with_sets and not hasattr(x, "arrays"):
+        with_sets = bool(self.interface.sets)
+        if with_sets and not hasattr(x, "arrays"):
             raise ValueError("a model with sets takes a batch: write `apply(params, batch(samples))`")
-        if self.with_sets:
-            given = x.arrays
-        else:
-            given = self._named(x) if isinstance(x, Mapping) else self._flat(jnp.asarray(x))
+        given = {name: jnp.asarray(y) for name, y in x.arrays.items()} if with_sets else self._given(x, jnp)
         dtype = jnp.result_type(float, *([params[name] for name in self.weights] or given.values()))
         working = working_dtype(dtype)
+        if self.needs_float64 and working != jnp.float64:
+            raise ValueError(f"{self.needs_float64}; use float64 weights, or `emlpc.predict`")
         weights = {name: params[name].astype(working) for name in self.weights}
-        if self.with_sets:
-            arrays = {name: jnp.asarray(x) for name, x in given.items()}
-            arrays = {name: x.astype(working) if x.dtype.kind == "f" else x for name, x in arrays.items()}
-            outputs = self._network(working, weights, arrays, {}, key)
-        else:
-            leading = jnp.broadcast_shapes(*(value.shape[:-1] for value in given.values()))
-            inputs = {
-                k: jnp.broadcast_to(v.astype(working), (*leading, v.shape[-1])) for k, v in given.items()
+        if with_sets:
+            arrays = {name: x.astype(working) if x.dtype.kind == "f" else x for name, x in given.items()}
+            origins = {
+                k: arrays.pop(f"{k}/origin") for k in self.interface.outputs if f"{k}/origin" in arrays
             }
+            outputs = self._network(working, weights, arrays, {}, key)
+            outputs = {name: y + origins[name] if name in origins else y for name, y in outputs.items()}
+        else:
+            inputs = _broadcast({name: x.astype(working) for name, x in given.items()}, jnp)
             outputs = self._batched(weights, inputs, key)
         outputs = {name: y.astype(dtype) for name, y in outputs.items()}
-        if self.with_sets or isinstance(x, Mapping):
+        if with_sets or isinstance(x, Mapping):
             return outputs
-        return jnp.concatenate([outputs[name] for name in self.outputs], -1)
+        return jnp.concatenate([outputs[name] for name in self.interface.outputs], -1)
+
+    def _given(self, x: Any, xp: Any) -> dict[str, Any]:
+        """Return each input of a model without sets. With none, there is a nameless one of no columns."""
+        ports = self.interface.inputs
+        if isinstance(x, Mapping):
+            return named_inputs(ports, x, xp.asarray) or {"": xp.zeros(0)}
+        x = xp.asarray(x)
+        return dict(
+            zip(ports or [""], xp.split(x, np.cumsum(flat_sizes(ports, x.shape))[:-1], -1), strict=True)
+        )
 
     def _network(self, dtype: np.dtype, *args: Any) -> Arrays:
         """In the form that suits the device for which it is lowered."""
@@ -195,7 +203,7 @@ class Model:
         """The network on (batch, size) arrays. A row whose label is not an index of one gives NaN."""
         sample = next(iter(inputs.values()))
         arguments, invalid = dict(inputs), []
-        for name, port in self.inputs.items():
+        for name, port in self.interface.inputs.items():
             if port.labels:
                 arguments[name] = jnp.clip(inputs[name], 0, len(port.labels) - 1).astype(np.int32)
                 invalid.append((arguments[name] != inputs[name]).any(1, keepdims=True))
@@ -203,24 +211,6 @@ class Model:
         for wrong in invalid:
             outputs = {name: jnp.where(wrong, jnp.nan, y) for name, y in outputs.items()}
         return outputs
-
-    def _flat(self, x: Array) -> dict[str, Array]:
-        sizes = [port.size for port in self.inputs.values()]
-        if x.shape[-1:] != (sum(sizes),):
-            reps = " + ".join(port.rep for port in self.inputs.values())
-            raise ValueError(f"the input is `{reps}`, of size {sum(sizes)}, but x has the shape {x.shape}")
-        return dict(zip(self.inputs or [""], jnp.split(x, np.cumsum(sizes)[:-1], -1), strict=True))
-
-    def _named(self, x: Mapping[str, Any]) -> dict[str, Array]:
-        defaults = {name: port.default for name, port in self.inputs.items() if port.default}
-        if {*x, *defaults} != set(self.inputs):
-            raise ValueError(f"the inputs are {list(self.inputs)}, but x has {list(x)}")
-        given = {name: jnp.asarray(x[name] if name in x else defaults[name]) for name in self.inputs}
-        for name, (rep, size, *_) in self.inputs.items():
-            if given[name].shape[-1:] != (size,):
-                shape = given[name].shape
-                raise ValueError(f"the input {name!r} is `{rep}`, of size {size}, but has the shape {shape}")
-        return given or {"": jnp.zeros(0)}
 
     def _batched(self, weights: Arrays, inputs: Arrays, key: Array | None) -> Arrays:
         """The network on any leading axes. They become one batch axis, unless a mesh shards them."""
@@ -235,6 +225,19 @@ class Model:
         return {
             name: y.reshape(*leading, y.shape[1]) for name, y in self._batched(weights, merged, key).items()
         }
+
+
+def _are_rounded(values: Sequence[Any], weights: Sequence[Any]) -> bool:
+    """Whether some of these values are float64, and the model will compute in less."""
+    if not any(isinstance(x, float) or getattr(x, "dtype", None) == np.float64 for x in values):
+        return False
+    return jnp.result_type(float, *weights) != np.float64
+
+
+def _broadcast(inputs: Mapping[str, Any], xp: Any) -> dict[str, Any]:
+    """Give all the inputs the same leading axes."""
+    leading = jnp.broadcast_shapes(*(x.shape[:-1] for x in inputs.values()))
+    return {name: xp.broadcast_to(x, (*leading, x.shape[-1])) for name, x in inputs.items()}
 
 
 def broadcast(x: Array, shape: tuple[int, ...]) -> Array:

@@ -29,7 +29,7 @@ GPU = Lowering(
 
 def emit(build: Build) -> Package:
     program = build.program(CPU)
-    return Package(files(program, build.trained, second=gpu_program(build, program)))
+    return Package(files(program, build, second=gpu_program(build, program)))
 
 
 def gpu_program(build: Build, on_cpu: Program) -> Program:

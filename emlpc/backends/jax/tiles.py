@@ -14,26 +14,28 @@ from collections.abc import Mapping
 import jax
 import jax.numpy as jnp
 
+from emlpc.ir.signature import Role
+
 Array = jax.Array
 
 _SLOTS = 8, 16, 32  # fewer are too few for a matrix product
-_SPARE_SHARE = 0.3  # a larger tile is taken if its spare slots are at most this share of the edges
-_GPU_SLOTS, _GPU_SPARE_SHARE = (4, 8), 0.15  # there a tile's sum is a fused loop, and memory is dear
+_SPARE = 0.3  # a larger tile is taken if its spare slots are at most this fraction of the edges
+_GPU_SLOTS, _GPU_SPARE = (4, 8), 0.15  # there a tile's sum is a fused loop, and memory is dear
 
 
 def tiles(
     arrays: Mapping[str, Array], name: str, sources: str, targets: str, gpu: bool = False
 ) -> dict[str, Array]:
     """The indices that a network reads for the tiled set `name`, whose ends are in two plain sets."""
-    source, target = arrays[f"{name}.source"], arrays[f"{name}.target"]
-    source_count, target_count = (arrays[f"{end}.sample"].shape[0] for end in (sources, targets))
+    source, target = arrays[Role.SOURCE.of(name)], arrays[Role.TARGET.of(name)]
+    source_count, target_count = (arrays[Role.SAMPLE.of(end)].shape[0] for end in (sources, targets))
     edges, shared_target = _tiled(target, target_count, _slots(len(target), target_count, gpu))
     return {
-        f"{name}.tile.edges": edges,
-        f"{name}.tile.sources": jnp.append(source, source_count)[edges],
-        f"{name}.tile.targets": jnp.append(target, target_count)[edges],
-        f"{name}.tile.target": shared_target,
-        f"{name}.slot.number": jnp.arange(edges.shape[1]),  # it only gives the size
+        Role.TILE_EDGES.of(name): edges,
+        Role.TILE_SOURCES.of(name): jnp.append(source, source_count)[edges],
+        Role.TILE_TARGETS.of(name): jnp.append(target, target_count)[edges],
+        Role.TILE_TARGET.of(name): shared_target,
+        Role.SLOTS.of(name): jnp.arange(edges.shape[1]),
     }
 
 
@@ -58,6 +60,6 @@ def _tiled(target: Array, parents: int, slots: int) -> tuple[Array, Array]:
 
 
 def _slots(count: int, parents: int, gpu: bool) -> int:
-    choices, share = (_GPU_SLOTS, _GPU_SPARE_SHARE) if gpu else (_SLOTS, _SPARE_SHARE)
-    roomy = [slots for slots in choices if parents * (slots - 1) <= share * count]
+    choices, spare = (_GPU_SLOTS, _GPU_SPARE) if gpu else (_SLOTS, _SPARE)
+    roomy = [slots for slots in choices if parents * (slots - 1) <= spare * count]
     return max(roomy, default=choices[0])

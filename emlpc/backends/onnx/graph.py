@@ -18,7 +18,7 @@ _LARGEST_FILE = 2**31 - 1  # protobuf's bound
 FLOAT, INT64, DOUBLE = 1, 7, 11  # ONNX's codes
 
 
-class Signature(NamedTuple):
+class Declared(NamedTuple):
     """An input or output of the file. A size that is text is free."""
 
     dtype: int
@@ -68,7 +68,7 @@ class Graph:
         self,
         name: str,
         results: Mapping[str, str],
-        ports: Mapping[str, Signature],
+        ports: Mapping[str, Declared],
         about: Mapping[str, str],
     ) -> bytes:
         """The model that gives these values, as the outputs of those names. The other `ports` are inputs.

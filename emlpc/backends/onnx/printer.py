@@ -4,7 +4,8 @@ Weights are stored under their own names. A runtime folds the work on them alone
 """
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple, assert_never
 
 import numpy as np
@@ -54,7 +55,9 @@ def model_file(program: Program, request: Build) -> bytes:
 
 
 def _about(name: str, port: Port) -> dict[str, object]:
-    return {"name": name} | {key: value for key, value in port._asdict().items() if value is not None}
+    fields = {key: getattr(port, key) for key in ("rep", "size", "per", "labels", "default")}
+    fields |= {"untrained": port.untrained or None}
+    return {"name": name} | {key: value for key, value in fields.items() if value is not None}
 
 
 class _Value(NamedTuple):
@@ -123,7 +126,8 @@ class _Printer:
             case t.Broadcast():
                 return node("Expand", g.integers(np.abs(kept_shape(shape))))
             case t.Reduce(how, axes):
-                return node(f"Reduce{how.capitalize()}", g.integers(axes), keepdims=0)
+                reduce = partial(g.node, f"Reduce{how.capitalize()}", keepdims=0)
+                return self._summed(tensor, lambda x: reduce(x, g.integers(axes)), self.exact(xs[0]))
             case t.Slice(axis, start, stop):
                 return node("Slice", *(g.integers([k]) for k in (start, stop, axis)))
             case t.Pad(axis, before, after):
@@ -160,19 +164,29 @@ class _Printer:
         assert_never(op)
 
     def _segment(self, op: t.Segment, tensor: Tensor) -> _Value:
-        """By `ScatterElements`, which wants an index for every entry."""
+        """Use `ScatterElements`, which wants an index for every entry."""
         g, (x, index), shape = self.graph, tensor.inputs, tensor.shape
         count = merged(index.shape)
         terms = self._shaped(self.value(x), (*shape[: op.axis], count, *shape[op.axis + 1 :]))
         column = self._shaped(self.value(index), [count if k == op.axis else 1 for k in range(len(shape))])
         places = g.node("Expand", column, g.node("Shape", terms))
         start = g.floats(0 if op.how == "sum" else -np.inf)
-        reduction = "add" if op.how == "sum" else "max"
+        scatter = partial(
+            g.node, "ScatterElements", axis=op.axis, reduction="add" if op.how == "sum" else "max"
+        )
         empty = g.node("Expand", start, self._shape(shape))
-        y = g.node("ScatterElements", empty, places, terms, axis=op.axis, reduction=reduction)
+        y = self._summed(tensor, lambda empty, terms: scatter(empty, places, terms), empty, terms)
         if op.how == "max":
-            y = g.node("Where", g.node("Equal", y, start), g.floats(0), y)
-        return _Value(y, shape)
+            return _Value(g.node("Where", g.node("Equal", y.name, start), g.floats(0), y.name), shape)
+        return y
+
+    def _summed(self, tensor: Tensor, reduce: Callable[..., str], *operands: str) -> _Value:
+        """A runtime adds one term after another, so a long sum is taken in float64."""
+        g = self.graph
+        if not t.is_long_sum(tensor):
+            return _Value(reduce(*operands), tensor.shape)
+        wide = reduce(*(g.node("Cast", x, to=DOUBLE) for x in operands))
+        return _Value(g.node("Cast", wide, to=FLOAT), tensor.shape)
 
     def _arithmetic(self, tensor: Tensor) -> _Value:
         """In the shape that one operand already has, if the other can follow: a bias joins its `Gemm`."""

@@ -9,189 +9,239 @@
 Computed edges that are left out are found on the host. Nothing is padded.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from math import prod
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils import _pytree
 
-from emlpc.ir.sets import Edges, Listed, Nearest, Neighbours, Pairs, Plain
-from emlpc.samples.batches import join, split, totals
-from emlpc.samples.edges import EdgeList, nearest, neighbours, pairs
-from emlpc.samples.interface import Interface, SampleError
-from emlpc.samples.preparing import prepare_all
+from emlpc.backends.calling import Origin, wrong_shape
+from emlpc.backends.torch.runtime import Tensors, as_index, as_tensor, is_recording, segment_max
+from emlpc.ir.sets import Edges, Listed, Neighbours, Plain
+from emlpc.ir.signature import Role, member_table
+from emlpc.ir.sizes import Part
+from emlpc.samples.axes import is_reordered
+from emlpc.samples.columns import Samples
+from emlpc.samples.interface import Interface
+from emlpc.samples.joining import arrays_of, samples_of, split
+from emlpc.samples.searching import with_edges
 
 
 class Batch(dict[str, Tensor]):
     """Joined samples: a dict of tensors, under the names that the ONNX target's file has too."""
 
-    def load(self, interface: Interface, samples: Iterable[Any]) -> "Batch":
-        prepared = prepare_all(interface, samples)
-        if not prepared:
-            raise SampleError("there are no samples")
-        self._interface, self._arrays = interface, join(interface, prepared, totals(prepared))
-        arrays = {name: self._arrays[name] for name in interface.inputs} | {
-            "num_graphs": np.array(len(prepared))
-        }
+    def load(self, interface: Interface, records: Iterable[Any]) -> "Batch":
+        samples = samples_of(interface, records)
+        self._interface, self._arrays = interface, arrays_of(interface, samples)
+        arrays = {name: self._arrays[name] for name in interface.inputs} | {"num_graphs": samples.size}
         for name, one in interface.sets.items():
             if isinstance(one, Edges):
-                arrays[f"{name}_index"] = np.stack(
-                    [self._arrays[f"{name}.{end}"] for end in ("source", "target")]
-                )
+                arrays |= _edges(name, self._arrays)
             else:
-                arrays[f"{name}_batch"] = self._arrays[f"{name}.sample"]
-            if f"{name}.shift" in self._arrays:
-                arrays[f"{name}_shift"] = self._arrays[f"{name}.shift"]
-        tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
+                arrays[f"{name}_batch"] = self._arrays[Role.SAMPLE.of(name)]
+        tensors = {name: as_tensor(array) for name, array in arrays.items()}
         self.update({name: x if x.is_floating_point() else x.long() for name, x in tensors.items()})
         return self
 
-    def split(self, outputs: Mapping[str, Tensor]) -> list[dict[str, np.ndarray]]:
-        """A dict of NumPy arrays for each sample."""
-        found = {
-            name: y.detach().cpu().numpy() for name, y in outputs.items() if name in self._interface.outputs
-        }
+    def split(self, outputs: Tensors) -> list[dict[str, np.ndarray]]:
+        """Return a dict of NumPy arrays for each sample."""
+        found = {k: y.detach().cpu().numpy() for k, y in outputs.items() if k in self._interface.outputs}
         return split(self._interface, self._arrays, found)
 
 
-class Joined:
-    """The network's `arguments` and `sizes`, from a dict of joined tensors or a PyTorch Geometric batch.
+# So that `torch.export` takes a batch as it takes a dict.
+_pytree.register_pytree_node(
+    Batch,
+    lambda batch: (list(batch.values()), list(batch)),
+    lambda values, keys: dict(zip(keys, values, strict=True)),
+    serialized_type_name=f"{__name__}.Batch",
+    flatten_with_keys_fn=lambda batch: ([(_pytree.MappingKey(k), x) for k, x in batch.items()], list(batch)),
+)
 
-    `found` holds the edges that had to be found here, and that an output is per.
+
+def _edges(name: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Return a set of edges under PyTorch Geometric's names."""
+    found = {f"{name}_index": np.stack([arrays[Role.SOURCE.of(name)], arrays[Role.TARGET.of(name)]])}
+    return found | ({f"{name}_shift": arrays[Role.SHIFT.of(name)]} if Role.SHIFT.of(name) in arrays else {})
+
+
+class Joined:
+    """A call of a model with sets, from a dict of joined tensors or a PyTorch Geometric batch.
+
+    It serves as `runtime.Rows` does. No size becomes a Python number while a graph is recorded.
     """
 
-    def __init__(self, interface: Interface, x: Any, dtype: torch.dtype, device: torch.device) -> None:
+    by_name = True
+
+    def __init__(self, interface: Interface, x: Any) -> None:
         if isinstance(x, Tensor | np.ndarray | list):
             raise ValueError(
                 "a model with sets takes a dict of joined tensors, such as `batch(samples)` gives"
             )
-        self._interface, self._x, self._dtype, self._device = interface, x, dtype, device
-        self.arguments: dict[str, Tensor] = {}
-        self.found: dict[str, Tensor] = {}
-        for name in interface.inputs:
-            self._read_input(name)
-        self.sizes = {
-            name: self._read_owners(name) for name, one in interface.sets.items() if isinstance(one, Plain)
-        }
-        self.sizes["batch"] = self._count_samples()
+        self._interface, self._x = interface, x
+        self._found: dict[str, Tensor] = {}  # the edges that were found here, if an output is per them
+        self.arguments = {name: self._input(name) for name in interface.inputs}
+        self.indices = [name for name, port in interface.inputs.items() if port.labels]
+        owners = {name: self._owners(name) for name, one in interface.sets.items() if isinstance(one, Plain)}
+        self.sizes = {"batch": self._count_samples(owners)}
+        self._fill(None)
         for name, one in interface.sets.items():
             if isinstance(one, Edges):
-                self.sizes[name] = self._read_edges(name, one)
-        for name, port in interface.inputs.items():
-            rows, wanted = self.arguments[name].shape[0], self.sizes[port.per or "batch"]
-            if rows != wanted and port.default is None:
-                raise ValueError(
-                    f"the input {name!r} has {rows} rows, but there are {wanted} of {port.per or 'samples'}"
-                )
-            self.arguments[name] = self.arguments[name].expand(wanted, -1)
-        for name in interface.tabled:
-            table = self.arguments[f"{name}.table.members"] = _members(self.arguments[f"{name}.sample"])
-            self.sizes[f"{name}.table"], self.sizes[f"{name}.slot"] = table.shape
-        for name in interface.nonempty:
-            if not self.arguments[f"{name}.sample"].bincount(minlength=self.sizes["batch"]).all():
-                raise ValueError(f"a sample's `{name}` is empty, so the mean of its points has no place")
+                self._read_edges(name, one)
+            else:
+                self._read_elements(name, owners[name])
+            self._fill(name)
+
+    def origins(self, origin: Origin, inputs: Tensors) -> Callable[[str], Tensor]:
+        """A sample's origin is the far corner of its points."""
+        ports = {**self._interface.inputs, **self._interface.outputs}
+
+        def samples(per: str) -> Tensor:
+            one = self._interface.sets[per]
+            if isinstance(one, Edges):
+                return samples(one.target)[inputs[Role.TARGET.of(per)]]
+            return inputs[Role.SAMPLE.of(per)]
+
+        corners = {}
+        for name, _ in origin.picks:
+            x, per = inputs[name].detach().double(), ports[name].per
+            corners[name] = segment_max(x, samples(per), 0, self.sizes["batch"]) if per else x
+        place = origin.of(corners, torch)
+        return lambda name: place.index_select(0, samples(per)) if (per := ports[name].per) else place
+
+    def returned(self, results: Tensors) -> dict[str, Tensor]:
+        return {name: y.contiguous() for name, y in results.items()} | self._found
 
     def _get(self, *names: str) -> Tensor | None:
         for name in names:
             value = self._x.get(name) if isinstance(self._x, Mapping) else getattr(self._x, name, None)
             if value is not None:
-                return value if isinstance(value, Tensor) else torch.from_numpy(np.array(value))
+                return as_tensor(value)
         return None
 
     def _is_only(self, kind: type) -> bool:
         return sum(isinstance(one, kind) for one in self._interface.sets.values()) == 1
 
-    def _read_input(self, name: str) -> None:
+    def _input(self, name: str) -> Tensor:
         port = self._interface.inputs[name]
         value = self._get(name, "pos") if name == "position" else self._get(name)
         if value is None and port.default is None:
             raise ValueError(f"the batch has no {name!r}")
         value = torch.tensor(port.default, dtype=torch.float64) if value is None else value
-        if value.numel() % port.size or (
-            port.per and value.ndim > 1 and value.shape[1:].numel() != port.size
-        ):
-            shape = tuple(value.shape)
-            raise ValueError(
-                f"the input {name!r} is `{port.rep}`, of size {port.size}, but has the shape {shape}"
-            )
-        self.arguments[name] = value.to(self._device, torch.long if port.labels else self._dtype).reshape(
-            -1, port.size
-        )
+        if value.ndim > 1:  # PyTorch Geometric joins the samples' own arrays along their first axis
+            inner = [int(size) for size in value.shape[1:]]
+            first = 1 if port.per else port.size // max(prod(inner), 1)
+            if first * prod(inner) != port.size or is_reordered([first, *inner], port.axes):
+                raise wrong_shape(name, port, value.shape)
+        if not is_recording() and value.numel() % port.size:
+            raise wrong_shape(name, port, value.shape)
+        return (as_index(value) if port.labels else value).reshape(-1, port.size)
 
-    def _read_owners(self, name: str) -> int:
+    def _fill(self, per: str | None) -> None:
+        """Check the rows of the inputs per this set. For one with a default, a single row serves all."""
+        for name, port in self._interface.inputs.items():
+            if port.per == per:
+                rows, wanted = self.arguments[name].shape[0], self.sizes[per or "batch"]
+                if port.default is not None:
+                    self.arguments[name] = self.arguments[name].expand(wanted, -1)
+                elif not is_recording() and rows != wanted:
+                    there = f"there are {wanted} of {per or 'samples'}"
+                    raise ValueError(f"the input {name!r} has {rows} rows, but {there}")
+                else:  # this checks in a graph too
+                    self.arguments[name] = self.arguments[name].reshape(wanted, port.size)
+
+    def _owners(self, name: str) -> Tensor:
         """Without an index of samples, all the elements are of one sample."""
         owners = self._get(f"{name}_batch", *(["batch"] if self._is_only(Plain) else []))
-        if owners is None:
-            given = [
-                k for k, port in self._interface.inputs.items() if port.per == name and port.default is None
-            ]
-            count = self._get("num_graphs")
-            if not given or (count is not None and count != 1):
-                raise ValueError(f"the batch has no '{name}_batch', which gives each element's sample")
-            owners = torch.zeros(self.arguments[given[0]].shape[0])
-        self.arguments[f"{name}.sample"] = owners.to(self._device, torch.long)
-        return owners.shape[0]
+        if owners is not None:
+            return owners
+        given = [k for k, port in self._interface.inputs.items() if port.per == name and port.default is None]
+        count = self._get("num_graphs")
+        if not given or (count is not None and (is_recording() or count != 1)):
+            raise ValueError(f"the batch has no '{name}_batch', which gives each element's sample")
+        return torch.zeros_like(self.arguments[given[0]][:, 0], dtype=torch.long)
 
-    def _count_samples(self) -> int:
+    def _count_samples(self, owners: Tensors) -> Any:
         for name, port in self._interface.inputs.items():
             if not port.per and port.default is None:
                 return self.arguments[name].shape[0]
-        if (count := self._get("num_graphs")) is not None:
-            return int(count)
-        owners = [self.arguments[f"{name}.sample"] for name in self.sizes]
-        return 1 + max((int(index.max()) for index in owners if index.numel()), default=0)
+        count = self._get("num_graphs")
+        return _size(_largest([index + 1 for index in owners.values()]) if count is None else count)
 
-    def _read_edges(self, name: str, edges: Edges) -> int:
+    def _add_index(self, key: str, index: Tensor, valid: Tensor | None = None) -> None:
+        self.arguments[key] = as_index(index, valid)
+        self.indices.append(key)
+
+    def _read_elements(self, name: str, owners: Tensor) -> None:
+        self.sizes[name], valid = owners.shape[0], None
+        if name in self._interface.nonempty or name in self._interface.tabled:
+            owners = as_index(owners)
+            counts = owners.new_zeros((self.sizes["batch"],)).index_add(0, owners, torch.ones_like(owners))
+        if name in self._interface.nonempty:
+            valid = counts.all()
+            if not is_recording() and not valid:
+                raise ValueError(f"a sample's `{name}` is empty, so the mean of its points has no place")
+        self._add_index(Role.SAMPLE.of(name), owners, valid)
+        if name in self._interface.tabled:  # an empty sample has no row
+            slots = torch.arange(_size(_largest([counts])), device=owners.device)
+            table = owners.argsort(stable=True)[member_table(counts[counts > 0], slots)]
+            self._add_index(Role.MEMBERS.of(name), table)
+            self.sizes[f"{Part.TABLE.of(name)}"], self.sizes[f"{Part.SLOT.of(name)}"] = table.shape
+
+    def _read_edges(self, name: str, edges: Edges) -> None:
         is_alone = isinstance(edges, Listed) and self._is_only(Listed)
-        index, shift = (
-            self._get(f"{name}_index", *(["edge_index"] if is_alone else [])),
-            self._get(f"{name}_shift"),
-        )
-        periodic = isinstance(edges, Neighbours) and edges.cell is not None
+        index = self._get(f"{name}_index", *(["edge_index"] if is_alone else []))
+        shift = self._get(f"{name}_shift")
         if index is None and not isinstance(edges, Listed):
-            index, shift = self._find(edges)
+            find = torch.compiler.disable(self._find) if torch.compiler.is_dynamo_compiling() else self._find
+            found = find(name, edges)
+            index, shift = found[f"{name}_index"], found.get(f"{name}_shift")
             if any(port.per == name for port in self._interface.outputs.values()):
-                self.found |= {f"{name}_index": index} | ({f"{name}_shift": shift} if periodic else {})
+                self._found |= found
         if index is None or index.ndim != 2 or index.shape[0] != 2:
             raise ValueError(f"the batch needs '{name}_index', of the shape (2, edges)")
-        self.arguments[f"{name}.source"], self.arguments[f"{name}.target"] = index.to(
-            self._device, torch.long
-        )
-        if periodic:
-            if shift is None:
-                raise ValueError(f"beside '{name}_index', the batch needs '{name}_shift'")
-            self.arguments[f"{name}.shift"] = shift.to(self._device, self._dtype)
-        return index.shape[1]
+        self.sizes[name] = index.shape[1]
+        self._add_index(Role.SOURCE.of(name), index[0])
+        self._add_index(Role.TARGET.of(name), index[1])
+        if isinstance(edges, Neighbours) and edges.cell:
+            if shift is None or shift.ndim != 2 or shift.shape[0] != index.shape[1]:
+                raise ValueError(
+                    f"beside '{name}_index', the batch needs '{name}_shift', with a row for each"
+                )
+            self.arguments[Role.SHIFT.of(name)] = shift
 
-    def _find(self, edges: Pairs | Neighbours | Nearest) -> tuple[Tensor, Tensor]:
-        owners = self.arguments[f"{edges.elements}.sample"].cpu().numpy()
+    def _find(self, name: str, edges: Any) -> dict[str, Tensor]:
+        """Search on the host, among the elements sorted by sample."""
+        if is_recording():
+            raise ValueError(f"a graph would keep this batch's edges for ever; give it '{name}_index'")
+        given, elements, count = self._interface.inputs, edges.elements, self.sizes["batch"]
+        owners = self.arguments[Role.SAMPLE.of(elements)].cpu().numpy()
         order = np.argsort(owners, kind="stable")
-        members = np.split(order, np.searchsorted(owners[order], np.arange(1, self.sizes["batch"])))
-        lists = [self._find_in(edges, k, own) for k, own in enumerate(members)]
-        index = np.concatenate(
-            [own[np.stack(found[:2])] for own, found in zip(members, lists, strict=True)], 1
-        )
-        shifts = [found.shift for found in lists if found.shift is not None]
-        return torch.from_numpy(index), torch.from_numpy(np.concatenate(shifts) if shifts else np.zeros(0))
-
-    def _find_in(self, edges: Pairs | Neighbours | Nearest, sample: int, members: np.ndarray) -> EdgeList:
-        def host(name: str, rows: Any) -> np.ndarray:
-            value = self.arguments[name].detach()
-            return value[rows if value.shape[0] > 1 else rows * 0].cpu().double().numpy()
-
-        if isinstance(edges, Pairs):
-            return pairs(len(members), edges.loops)
-        position = host(edges.position, members)
-        if isinstance(edges, Nearest):
-            return nearest(position, edges.k)
-        cell = host(edges.cell, sample).reshape(-1, position.shape[1]) if edges.cell else None
-        return neighbours(position, edges.cutoff, cell)
+        read = [k for k in (getattr(edges, "position", None), getattr(edges, "cell", None)) if k]
+        host = {k: self.arguments[k].detach().cpu().double().numpy() for k in read}
+        columns = {k: x[order] if given[k].per else x for k, x in host.items()}
+        offsets = {elements: np.searchsorted(owners[order], np.arange(count + 1))}
+        own = Interface({}, {}, {elements: self._interface.sets[elements], name: edges})
+        samples = with_edges(own, Samples(count, columns, {k: given[k].per for k in read}, offsets))
+        found = _edges(name, arrays_of(own, samples))
+        found[f"{name}_index"] = order[found[f"{name}_index"]]
+        return {
+            key: as_tensor(x).to(self.arguments[Role.SAMPLE.of(elements)].device) for key, x in found.items()
+        }
 
 
-def _members(owners: Tensor) -> Tensor:
-    """For `attention`, a row for each sample that has elements: all of them, and then its last one again."""
-    counts = owners.unique(return_counts=True)[1][:, None]
-    slots = torch.arange(int(counts.max()) if len(counts) else 1, device=owners.device)
-    starts = counts.cumsum(0) - counts
-    return owners.argsort(stable=True)[starts + torch.minimum(slots, counts - 1)]
+def _largest(counts: list[Tensor]) -> Tensor:
+    """Return the largest of all these counts, and at least 1."""
+    return torch.cat([*counts, counts[0].new_ones(1)]).max()
+
+
+def _size(count: Tensor) -> Any:
+    """Return a count as a size that a graph reads afresh on each call. A trace follows only tensors."""
+    if torch.jit.is_tracing():
+        return count.long()
+    size = count.long().item()
+    torch._check(size >= 1)
+    return size

@@ -1,29 +1,26 @@
 """Printing a tensor program as a PyTorch package."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import assert_never
 
-from emlpc.algebra.matrices import Array
 from emlpc.backends.interface import interface_of
 from emlpc.backends.listing import DialectOp, axes_text, kept_shape, listing, shape_text, size_text
 from emlpc.backends.package import python_package
 from emlpc.backends.products import plan
+from emlpc.backends.target import Build
 from emlpc.ir import functions
 from emlpc.ir import tensors as t
+from emlpc.ir.graphs import in_order
 from emlpc.ir.program import Program
-from emlpc.ir.sizes import Size
+from emlpc.ir.sizes import Size, symbols
 from emlpc.ir.tensors import Tensor
 from emlpc.lower.contractions import PYTORCH
 
 _BATCH = '''
 
 from emlpc.backends.torch.joined import Batch, Joined
-
-
-def _joined(x, dtype, device):
-    return Joined(_INTERFACE, x, dtype, device)
 
 
 def batch(samples):
@@ -37,34 +34,27 @@ def batch(samples):
 _RESHAPED_AGAIN = re.compile(r"\.reshape\([-\d, ]+\)(?=\.reshape\()")
 
 
-def files(program: Program, trained: Mapping[str, Array] | None = None) -> dict[str, bytes]:
+def files(program: Program, build: Build) -> dict[str, bytes]:
     code = listing(program, _Torch())
     reads = _weights_read(program)
     with_sets = bool(interface_of(program.graph).sets)
     return python_package(
         "torch",
-        program.graph,
+        build,
         replace(code, functions=_RESHAPED_AGAIN.sub("", code.functions)),
-        trained,
         unread=[name for name in program.graph.weights if not any(name in read for read in reads)],
         partly_read=[name for name in program.graph.weights if not all(name in read for read in reads)],
-        joined=", _joined" if with_sets else "",
+        joined=", Joined" if with_sets else "",
         batch=_BATCH if with_sets else "",
-        start="random weights" if trained is None else "the checkpoint's weights",
-        trained="None" if trained is None else 'rt.load("weights.npz")',
+        start="random weights" if build.trained is None else "the checkpoint's weights",
+        trained="None" if build.trained is None else 'rt.tensors(load("weights.npz"))',
     )
 
 
 def _weights_read(program: Program) -> list[set[str]]:
-    """For each output, the weights that it is computed from."""
-    reads = []
-    for output in program.outputs.values():
-        needed = {output}
-        for statement in reversed(program.statements):
-            if statement.tensor in needed:
-                needed.update(statement.tensor.inputs)
-        reads.append({x.op.name for x in needed if isinstance(x.op, t.Parameter)})
-    return reads
+    """Return, for each output, the weights that it is computed from."""
+    ancestors = (in_order([output]) for output in program.outputs.values())
+    return [{x.op.name for x in tensors if isinstance(x.op, t.Parameter)} for tensors in ancestors]
 
 
 class _Torch:
@@ -89,6 +79,10 @@ class _Torch:
                 return f"rt.pad({x}, {axis}, {before}, {after})"
             case t.Concat(axis):
                 return f"torch.cat([{listed}], {axis})"
+            case t.Gather(axis) if len(tensor.inputs[1].shape) == 1 and symbols(
+                [tensor.inputs[0].shape[axis]]
+            ):
+                return f"rt.gather({listed}, {axis})"
             case t.Gather(axis) if len(tensor.inputs[1].shape) == 1:
                 return f"{x}.index_select({axis}, {args[1]})"
             case t.Gather(axis):

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from math import prod
-from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -11,33 +10,29 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from emlpc.samples.ports import Port
+from emlpc.backends.calling import Origin, Weight, flat_sizes, named_inputs
+from emlpc.samples.interface import Interface
 
 Tensors = Mapping[str, Tensor]
 
 
-class Weight(NamedTuple):
-    """Of shape (copies in, basis elements, copies out), drawn from N(mean, scale²)."""
-
-    shape: tuple[int, ...]
-    scale: float
-    mean: float = 0.0
+_LONGEST_PLAIN_SUM = 64  # terms that may be added in float32, for a relative error of 1e-6
 
 
 class Tables(NamedTuple):
-    inputs: Mapping[str, Port]
-    outputs: Mapping[str, Port]
+    interface: Interface
+    origin: Origin
     weights: Mapping[str, Weight]
     relaxed: Sequence[str]
     unread: Sequence[str]  # weights that no output reads: an energy's last bias, if only forces come out
     partly_read: Sequence[str]  # those that some output does not read: the same bias, if both come out
     constants: Tensors  # as they were solved: float64, or indices
     trained: Tensors | None  # a checkpoint's weights, by their place in `weights`
+    needs_float64: str | None  # why float32 cannot apply the scalers, if it cannot
 
 
-def load(name: str) -> dict[str, Tensor]:
-    with np.load(Path(__file__).with_name(name)) as arrays:
-        return {key: torch.from_numpy(array) for key, array in arrays.items()}
+def tensors(arrays: Mapping[str, np.ndarray]) -> dict[str, Tensor]:
+    return {key: torch.from_numpy(array) for key, array in arrays.items()}
 
 
 class Run(NamedTuple):
@@ -110,7 +105,7 @@ class Module(torch.nn.Module):
         }
 
     def extra_repr(self) -> str:
-        sides = self._tables.inputs, self._tables.outputs
+        sides = self._tables.interface.inputs, self._tables.interface.outputs
         return " -> ".join(", ".join(f"{name}: {port.rep}" for name, port in side.items()) for side in sides)
 
     def __prepare_scriptable__(self) -> NoReturn:
@@ -142,75 +137,73 @@ class Module(torch.nn.Module):
             for name, exact in self._tables.constants.items()
         }
 
-    def _run(self, network: Callable[[Tensors, Run, Tensors], Tensors], x: Any, joined: Any = None) -> Any:
-        """The network on any leading axes, which become one batch axis.
-
-        For a model with sets, `joined(x, dtype, device)` reads the batch instead.
-        """
-        weights = self._weights()
-        by_name = joined or isinstance(x, Mapping)
-        given = {} if joined else self._named(x) if by_name else self._flat(_tensor(x))
-        like = next(iter((weights or given).values()), self._anchor)
+    def _run(self, network: Callable[[Tensors, Run, Tensors], Tensors], x: Any, reader: Any = None) -> Any:
+        """Run the network on what the `reader` makes of x. Without sets, that is `Rows`."""
+        tables, weights = self._tables, self._weights()
+        batch = (reader or Rows)(tables.interface, x)
+        like = next(iter((weights or ({} if reader else batch.arguments)).values()), self._anchor)
         dtype = like.dtype if like.is_floating_point() else torch.get_default_dtype()
         working = working_dtype(dtype)
+        if tables.needs_float64 and working != torch.float64:
+            raise ValueError(f"{tables.needs_float64}; use `Model(dtype=torch.float64)`")
         if working != dtype:
             weights = {name: weight.to(working) for name, weight in weights.items()}
         # `functional_call` and `load_state_dict(assign=True)` change the weights without `_apply`.
         current = self._cast[0] == working and self._cast[1] == like.device
         constants = self._cast[2] if current else self._constants(working, like.device)
 
-        if joined:
-            batch = joined(x, working, like.device)
-            inputs, sizes = batch.arguments, batch.sizes
-        else:
-            leading = torch.broadcast_shapes(*(value.shape[:-1] for value in given.values()))
-            inputs = {
-                name: self._rows(name, value.to(like.device, working), leading)
-                for name, value in given.items()
-            }
-            sizes = {"batch": prod(leading)}
-        run = Run(constants, like.new_empty(0, dtype=working), sizes, self.training)
+        inputs, origins = dict(batch.arguments), None
+        # A trace may later be given float64, whatever its example has.
+        are_wide = (
+            inputs[k].dtype == torch.float64 or torch.jit.is_tracing() for k, _ in tables.origin.picks
+        )
+        if working != torch.float64 and any(are_wide):
+            place = "cpu" if like.device.type == "mps" else like.device  # which has no float64
+            inputs = {name: value.to(place) for name, value in inputs.items()}
+            origins = batch.origins(tables.origin, inputs)
+            inputs = tables.origin.moved(inputs, lambda name: -origins(name))
+        inputs = {k: x.to(like.device, x.dtype if k in batch.indices else working) for k, x in inputs.items()}
+        run = Run(constants, like.new_empty(0, dtype=working), batch.sizes, self.training)
         with _without_autocast(like.device):
             results = network(weights, run, inputs)
+        if origins:
+            results = tables.origin.moved(results, lambda name: origins(name).to(like.device, working))
 
         # As in JAX, a weight that the loss does not depend on gets a gradient of zeros: `None` would stop
         # DistributedDataParallel. A loss may use any one entry of a dict, so each is tied to all weights.
-        loose = self._tables.partly_read if by_name else self._tables.unread
-        if loose:
+        if loose := tables.partly_read if batch.by_name else tables.unread:
             nothing = sum(weights[name][:0].sum() for name in loose)
             results = {name: y + nothing for name, y in results.items()}
-        if joined:
-            return {name: y.to(dtype).contiguous() for name, y in results.items()} | batch.found
-        outputs = {name: y.to(dtype).reshape(*leading, y.shape[1]) for name, y in results.items()}
-        if by_name:
+        return batch.returned({name: y.to(dtype) for name, y in results.items()})
+
+
+class Rows:
+    """A call of a model without sets. Its inputs have any leading axes, which become one batch axis."""
+
+    def __init__(self, interface: Interface, x: Any) -> None:
+        ports, self.by_name = interface.inputs, isinstance(x, Mapping)
+        if self.by_name:
+            given = named_inputs(ports, x, as_tensor)
+        else:
+            x = as_tensor(x)
+            given = dict(zip(ports, x.split(flat_sizes(ports, x.shape), -1), strict=True))
+        self._leading = torch.broadcast_shapes(*(value.shape[:-1] for value in given.values()))
+        self.sizes = {"batch": prod(self._leading)}
+        self.indices = [name for name, port in ports.items() if port.labels]
+        self.arguments = {}
+        for name, value in given.items():
+            value = value.expand(*self._leading, -1).reshape(self.sizes["batch"], value.shape[-1])
+            self.arguments[name] = as_index(value) if name in self.indices else value
+
+    def origins(self, origin: Origin, inputs: Tensors) -> Callable[[str], Tensor]:
+        place = origin.of(inputs, torch).detach()
+        return lambda _: place
+
+    def returned(self, results: Tensors) -> Any:
+        outputs = {name: y.reshape(*self._leading, y.shape[1]) for name, y in results.items()}
+        if self.by_name:
             return {name: y.contiguous() for name, y in outputs.items()}
         return torch.cat(list(outputs.values()), -1).contiguous()
-
-    def _rows(self, name: str, x: Tensor, leading: Sequence[int]) -> Tensor:
-        """(batch, size). A label that is no index goes out of range, where PyTorch refuses it."""
-        x = x.expand(*leading, -1).reshape(prod(leading), x.shape[-1])
-        labels = self._tables.inputs[name].labels
-        return torch.where(x == x.round().abs(), x, len(labels)).long() if labels else x
-
-    def _flat(self, x: Tensor) -> dict[str, Tensor]:
-        ports = self._tables.inputs
-        sizes = [port.size for port in ports.values()]
-        if x.ndim == 0 or x.shape[-1] != sum(sizes):
-            reps, shape = " + ".join(port.rep for port in ports.values()), tuple(x.shape)
-            raise ValueError(f"the input is `{reps}`, of size {sum(sizes)}, but x has the shape {shape}")
-        return dict(zip(ports, x.split(sizes, -1), strict=True))
-
-    def _named(self, x: Mapping[str, Any]) -> dict[str, Tensor]:
-        ports = self._tables.inputs
-        defaults = {name: port.default for name, port in ports.items() if port.default}
-        if {*x, *defaults} != set(ports):
-            raise ValueError(f"the inputs are {list(ports)}, but x has {list(x)}")
-        given = {name: _tensor(x[name] if name in x else defaults[name]) for name in ports}
-        for name, (rep, size, *_) in ports.items():
-            if given[name].ndim == 0 or given[name].shape[-1] != size:
-                shape = tuple(given[name].shape)
-                raise ValueError(f"the input {name!r} is `{rep}`, of size {size}, but has the shape {shape}")
-        return given
 
 
 def working_dtype(dtype: torch.dtype) -> torch.dtype:
@@ -230,26 +223,58 @@ def _without_autocast(device: torch.device) -> AbstractContextManager[Any]:
     return nullcontext()
 
 
-def _tensor(x: Any) -> Tensor:
-    """Through NumPy, which does not round Python's floats to float32."""
+def as_tensor(x: Any) -> Tensor:
+    """Convert through NumPy, which does not round Python's floats to float32."""
     return x if isinstance(x, Tensor) else torch.from_numpy(np.array(x))
+
+
+def as_index(x: Tensor, valid: Tensor | None = None) -> Tensor:
+    """Send what is no index, or not `valid`, out of range. There PyTorch refuses it, in a graph too."""
+    whole = x.long()
+    is_index = (whole >= 0) & (whole == x)
+    return torch.where(is_index if valid is None else is_index & valid, whole, 2**31 - 1)
+
+
+def is_recording() -> bool:
+    """Whether a trace, an export or a compiler is making a graph, which cannot branch on a value."""
+    return torch.compiler.is_compiling() or torch.jit.is_tracing()
 
 
 def pad(x: Tensor, axis: int, before: int, after: int) -> Tensor:
     return F.pad(x, (0, 0) * (x.ndim - 1 - axis) + (before, after))
 
 
+def gather(x: Tensor, index: Tensor, axis: int) -> Tensor:
+    """Gather along a set's elements. The derivative of that is a `segment_sum`, and is as wide."""
+    wide = _widened(x, index) if x.requires_grad else x
+    return wide.index_select(axis, index).to(x.dtype)
+
+
 def segment_sum(x: Tensor, index: Tensor, axis: int, size: int) -> Tensor:
     """`y[index[j]] += x[j]`, from zeros."""
-    x = x.flatten(axis, axis + index.ndim - 1)
-    return x.new_zeros(*x.shape[:axis], size, *x.shape[axis + 1 :]).index_add(axis, index.flatten(), x)
+    terms = _widened(x.flatten(axis, axis + index.ndim - 1), index)
+    zeros = terms.new_zeros((*terms.shape[:axis], size, *terms.shape[axis + 1 :]))
+    return zeros.index_add(axis, index.flatten(), terms).to(x.dtype)
+
+
+def _widened(x: Tensor, index: Tensor) -> Tensor:
+    """Return x in float64 if the index may repeat often, since `index_add` adds one term after another."""
+    if x.dtype == torch.float64 or x.device.type == "mps":  # which has no float64
+        return x
+    if x.device.type != "cpu" or is_recording():
+        return x.double()
+    rows = index.numel()
+    is_short = (
+        rows <= _LONGEST_PLAIN_SUM or index.flatten().clamp(max=rows).bincount().max() <= _LONGEST_PLAIN_SUM
+    )
+    return x if is_short else x.double()
 
 
 def segment_max(x: Tensor, index: Tensor, axis: int, size: int) -> Tensor:
     """The same with maxima, and 0 for an empty segment."""
     x = x.flatten(axis, axis + index.ndim - 1)
     places = index.reshape([-1 if k == axis else 1 for k in range(x.ndim)]).expand_as(x)
-    # From -inf, not 0: PyTorch would give the start a share of the derivative if it tied for the maximum.
+    # From -inf, not 0: PyTorch would give the start a part of the derivative if it tied for the maximum.
     lowest = x.new_full((*x.shape[:axis], size, *x.shape[axis + 1 :]), -torch.inf)
     largest = lowest.scatter_reduce(axis, places, x, "amax")
     return torch.where(largest == -torch.inf, 0, largest)

@@ -17,7 +17,7 @@ LOWERING = Lowering(
 
 
 def emit(build: Build) -> Package:
-    return Package(files(build.program(LOWERING), build.trained))
+    return Package(files(build.program(LOWERING), build))
 
 
 TARGET = Target(LOWERING, emit)

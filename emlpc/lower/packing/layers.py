@@ -102,7 +102,7 @@ class _Packing:
 
     def _count(self, rows: frozenset[Axis]) -> int:
         """How many rows to expect."""
-        name = min(str(axis.size) for axis in rows).partition(".")[0]
+        name = min(Symbol(axis.size) for axis in rows).owner
         if name not in self.graph.sets:
             return self.costs.batch
         return self.costs.batch * (_EDGES if isinstance(self.graph.sets[name], Edges) else _ELEMENTS)
