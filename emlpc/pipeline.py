@@ -15,7 +15,8 @@ from typing import TYPE_CHECKING, Any
 from emlpc.algebra.matrices import Array
 from emlpc.diagnostics import CompileError, Diagnostic, Source
 from emlpc.elaborate import elaborate, elaborate_all
-from emlpc.ir.blocks import BlockGraph, Scaler
+from emlpc.ir.blocks import BlockGraph
+from emlpc.ir.scalers import Scaler
 from emlpc.ir.typed import TypedGraph
 from emlpc.passes.freeze import freeze
 from emlpc.passes.prune import prune
@@ -95,12 +96,6 @@ def package(
 def emit(graph: BlockGraph, *args: Any, **options: Any) -> dict[str, bytes]:
     """Return only the files of `package(graph, ...)`."""
     return package(graph, *args, **options).files
-
-
-def c_library(graph, target="c", scalers=None, trained=None, name="model", dtype="float32"):
-    """Until its callers use `package`."""
-    module = "c.standalone" if target == "c" else "lammps.potential"
-    return import_module(f"emlpc.backends.{module}").library(graph, scalers, trained, name, dtype)
 
 
 def jax_package(graph, scalers=None):

@@ -52,11 +52,6 @@ def title(graph: BlockGraph) -> str:
     return comment(f"{graph.name}, {symmetry} under {graph.group}.")
 
 
-def initial_weights(graph: BlockGraph) -> dict[str, Array]:
-    """Until its callers use `Build.weights`."""
-    return Build(graph).weights
-
-
 def tables(graph: BlockGraph) -> str:
     """Return Python source for INPUTS, OUTPUTS, SETS, WEIGHTS and RELAXED."""
 

@@ -4,8 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from emlpc.algebra.matrices import Array
-from emlpc.ir.blocks import BlockGraph, Scaler
+from emlpc.ir.blocks import BlockGraph
 from emlpc.ir.program import Program
+from emlpc.ir.scalers import Scaler, loses_digits
 from emlpc.ir.signature import first_weights
 from emlpc.lower.program import Lowering, lower
 
@@ -32,7 +33,7 @@ class Build:
     @property
     def needs_float64(self) -> str | None:
         """Why float32 cannot apply the scalers, if it cannot."""
-        return None
+        return loses_digits(self.graph, self.scalers)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from emlpc.ir.bases import Stencil
 from emlpc.ir.blocks import BlockGraph, Linear, Shape
 from emlpc.ir.sets import Lattice
 from emlpc.ir.sizes import BATCH
-from emlpc.lower.contractions import NOMINAL_SIZE, XLA_CPU, Machine
+from emlpc.lower.contractions import NOMINAL_SIZE
 from emlpc.lower.named import Axis
 
 
@@ -22,19 +22,6 @@ class Costs:
     gather: float = 100.0  # placing one weight by index, and adding up its gradient
     many_sites: int = 32  # from here on, a site axis is long enough to vectorise along
     tiled_from: float = 64  # padded edges lie in tiles if that saves making this many numbers on each
-
-    # Until every caller passes a `Lowering`:
-    machine: Machine = XLA_CPU
-    fixed_weights: bool = False
-    batch_last: bool = True
-    pads: bool = False
-    expand_couplings: bool = True
-    fold: bool = True
-    merge: bool = False
-    narrow: bool = True
-    tables: bool = False
-    quick_tables: bool = False
-    attend_by_pairs: bool = False
 
 
 @dataclass(frozen=True)

@@ -88,11 +88,6 @@ def expanded(z: Tensor, batch: int = NOMINAL_SIZE, machine: Machine = XLA_CPU) -
     return y.full(coupling.result), word
 
 
-def expanded_couplings(statements, costs, ways):
-    """Until its last caller uses `expanded`."""
-    return {s.tensor: expanded(s.tensor)[0] for s in statements}
-
-
 class _Coupling:
     """z[out] = Σ C[out, left, right] · x[left] · y[right], where each index may be several axes, or none."""
 

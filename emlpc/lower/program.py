@@ -3,8 +3,9 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from emlpc.ir.blocks import BlockGraph, Scaler
+from emlpc.ir.blocks import BlockGraph
 from emlpc.ir.program import Program
+from emlpc.ir.scalers import Scaler
 from emlpc.lower.costs import Costs, Layout
 from emlpc.lower.couplings import expand_couplings
 from emlpc.lower.narrow import narrow
@@ -36,7 +37,7 @@ def lower(
     graph: BlockGraph, scalers: Mapping[str, Scaler] | None = None, lowering: Lowering | None = None
 ) -> Program:
     """Run the passes. `scalers` takes inputs from the data's units, and outputs to them."""
-    lowering = _legacy(lowering) if isinstance(lowering, Costs) else lowering or Lowering()
+    lowering = lowering or Lowering()
     costs = lowering.costs
     with stage("lower"):
         for graph_pass in lowering.graph_passes:
@@ -46,39 +47,3 @@ def lower(
         for tensor_pass in lowering.tensor_passes:
             program = tensor_pass(program, costs)
     return program
-
-
-def _legacy(costs):
-    """Until every caller passes a `Lowering`."""
-    from dataclasses import replace
-    from functools import partial
-
-    from emlpc.ir.blocks import Attend
-    from emlpc.lower.messages import padded_rows, sums_in_tiles
-    from emlpc.lower.pair_attention import attend_by_pairs
-    from emlpc.lower.regroup import merge_products
-    from emlpc.lower.tables import Tables
-
-    def by_pairs(visitor):
-        def rule(block):
-            if isinstance(block.op, Attend) and visitor.rows.route(block.op.per, "sample"):
-                xs = [visitor.values[x] for x in block.inputs]
-                return attend_by_pairs(block, block.op.per, xs, visitor.rows)
-            return None
-
-        return rule
-
-    def tabled(visitor):
-        tables = Tables(visitor.graph, costs.tables, costs.quick_tables)
-        return lambda block: tables.value(block, visitor.general(block).sorted())
-
-    expand = partial(expand_couplings, machine=costs.machine)
-    return Lowering(
-        replace(costs, weight_work=0.0) if costs.fixed_weights else costs,
-        (narrow,) * costs.narrow,
-        Layout.batch_last if costs.batch_last else Layout.batch_first,
-        padded_rows if costs.pads else exact_rows,
-        (sums_in_tiles,) + (by_pairs,) * costs.attend_by_pairs + (tabled,) * costs.tables,
-        block_by_block,
-        (expand,) * costs.expand_couplings + (fold_products,) * costs.fold + (merge_products,) * costs.merge,
-    )

@@ -6,9 +6,10 @@ from typing import TypeAlias, assert_never
 
 from emlpc.ir import blocks, functions
 from emlpc.ir import tensors as t
-from emlpc.ir.blocks import Block, BlockGraph, Scaler
+from emlpc.ir.blocks import Block, BlockGraph
 from emlpc.ir.program import Program, Statement
 from emlpc.ir.rewriting import rewritten
+from emlpc.ir.scalers import Scaler
 from emlpc.ir.tensors import Tensor
 from emlpc.lower import lattices, named
 from emlpc.lower.attention import lower_attend

@@ -14,7 +14,7 @@ from emlpc import pipeline
 from emlpc.backends.loader import import_package
 from emlpc.backends.onnx import graph as onnx_graph
 from emlpc.cli.main import main
-from emlpc.ir.blocks import Scaler
+from emlpc.ir.scalers import Scaler
 from emlpc.model import with_network
 from emlpc.syntax import read_source
 from emlpc.system.timing import timed

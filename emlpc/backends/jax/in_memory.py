@@ -10,7 +10,8 @@ from emlpc.backends.jax.printer import GpuDialect, files, function_files
 from emlpc.backends.jax.target import CPU, gpu_program
 from emlpc.backends.loader import import_package
 from emlpc.backends.target import Build
-from emlpc.ir.blocks import BlockGraph, Scaler
+from emlpc.ir.blocks import BlockGraph
+from emlpc.ir.scalers import Scaler
 from emlpc.ir.tensors import Tensor
 
 

@@ -163,7 +163,9 @@ class Model:
         dtype = jnp.result_type(float, *([params[name] for name in self.weights] or given.values()))
         working = working_dtype(dtype)
         if self.needs_float64 and working != jnp.float64:
-            raise ValueError(f"{self.needs_float64}; use float64 weights, or `emlpc.predict`")
+            raise ValueError(
+                f"{self.needs_float64}; use `emlpc.predict`, or float64 weights with `jax_enable_x64`"
+            )
         weights = {name: params[name].astype(working) for name in self.weights}
         if with_sets:
             arrays = {name: x.astype(working) if x.dtype.kind == "f" else x for name, x in given.items()}
@@ -260,6 +262,12 @@ def power(x: Array, exponent: float) -> Array:
     if 2 * exponent not in range(-64, 65):
         return x**exponent
     return x ** int(exponent) if exponent == int(exponent) else jnp.sqrt(x) ** int(2 * exponent)
+
+
+def length_scale(size: Array, plain: float, floor: float) -> Array:
+    """What a vector is divided by before it is squared: 1, unless its size is further than `plain` from 1."""
+    size = jax.lax.stop_gradient(size)
+    return jnp.where(size <= floor, 1, jnp.minimum(size * plain, 1) * jnp.maximum(size / plain, 1))
 
 
 def guarded_power(x: Array, exponent: float, floor: float) -> Array:

@@ -290,6 +290,12 @@ def stored(x: Tensor) -> Tensor:
     return torch.zeros_like(x[None]).index_copy(0, x.new_zeros(1, dtype=torch.long), x[None])[0]
 
 
+def length_scale(size: Tensor, plain: float, floor: float) -> Tensor:
+    """What a vector is divided by before it is squared: 1, unless its size is further than `plain` from 1."""
+    size = size.detach()
+    return torch.where(size <= floor, 1, (size * plain).clamp(max=1) * (size / plain).clamp(min=1))
+
+
 def guarded_power(x: Tensor, exponent: float, floor: float) -> Tensor:
     """0 up to `floor`, and so are its derivatives. The inner `where` keeps infinities out of them."""
     small = x <= floor
