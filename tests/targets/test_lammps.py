@@ -18,7 +18,7 @@ from emlpc.cli.main import main
 from emlpc.diagnostics import CompileError
 from emlpc.ir import blocks
 from emlpc.ir.block_rules import first_misfit
-from emlpc.ir.blocks import Scaler
+from emlpc.ir.scalers import Scaler
 from emlpc.model import with_network
 from emlpc.verify import perturbed
 from tests.targets.c_programs import STRICT, run, tool, write
@@ -32,8 +32,8 @@ SPECIES = ["H", "C", "O"]
 TYPES = ["O", "H", "C", "H"]  # LAMMPS's, in another order and with one twice
 
 
-def potential(body, total="sum(e, Atom)", forces="-grad(energy, position)", labels=SPECIES):
-    return emlpc.compile_source(f"""model M over O(3) {{
+def potential(body, total="sum(e, Atom)", forces="-grad(energy, position)", labels=SPECIES, group="O(3)"):
+    return emlpc.compile_source(f"""model M over {group} {{
       set Atom
       input species: OneOf({str(labels).replace("'", '"')}) per Atom
       input position: Point(V) per Atom
@@ -104,6 +104,15 @@ def test_forces_that_are_not_the_gradient_are_refused():
     assert "kim_model.c" in pipeline.emit(model.only("energy").network.graph, "lammps")
 
 
+def test_an_energy_that_changes_under_rotation_is_refused():
+    body = "let e = linear(tanh(linear(sum(offsets(Bond)*radial[0], Bond), 3*Scalar) + h), Scalar)"
+    with pytest.raises(CompileError, match="changes when the atoms are rotated"):
+        pipeline.emit(potential(body, group='PointGroup("4mm")').only("energy").network.graph, "lammps")
+    assert pipeline.emit(
+        potential(ONE_LAYER, group='PointGroup("4mm")').only("energy").network.graph, "lammps"
+    )
+
+
 def test_a_new_build_removes_the_library_that_was_compiled_from_the_old_one(tmp_path):
     model, saved, folder = potential(ONE_LAYER), tmp_path / "saved.safetensors", tmp_path / "built"
     model.save(saved, perturbed(model, np.random.default_rng(0), np.float32))
@@ -129,12 +138,12 @@ def test_labels_become_the_names_of_species():
 class Lammps:
     """A model that is built and compiled in `folder`."""
 
-    def __init__(self, folder, name="built"):
+    def __init__(self, folder, name="built", *options):
         self.folder, self.prefix = folder, Path(tool("lmp")).resolve().parents[1]
         if not (self.prefix / "include" / "kim-api").is_dir():
             pytest.skip("the KIM API's headers are not beside lmp")
         strict = " ".join(["CFLAGS=-O1", "-march=native", *STRICT])
-        run(tool("make"), "-C", folder / name, f"KIM={self.prefix}", strict)
+        run(tool("make"), "-C", folder / name, f"KIM={self.prefix}", strict, *options)
 
     def run(self, *mpi):
         """What it prints for the file `in`."""
@@ -148,16 +157,17 @@ class Lammps:
 
         With `steps`, they are those after that much hot dynamics, which moves `atoms` too.
         """
-        (x, _, _), (xy, y, _), (xz, yz, z) = atoms.cell
+        length, energy_unit, unit = _UNITS[units]
+        (x, _, _), (xy, y, _), (xz, yz, z) = atoms.cell.array / length
         pressures = " ".join(f"$(c_p[{k}]:%.17g)" for k in (1, 2, 3, 6, 5, 4))
         lines = [
             f"units {units}\n{before}\nboundary {' '.join('p' if repeats else 'f' for repeats in atoms.pbc)}",
             f"region box prism 0 {x} 0 {y} 0 {z} {xy} {xz} {yz}\ncreate_box {len(TYPES)} box\nmass * 1",
             *(
-                f"create_atoms {_type(atom.symbol, k)} single {' '.join(map(str, atom.position))}"
+                f"create_atoms {_type(atom.symbol, k)} single {' '.join(map(str, atom.position / length))}"
                 for k, atom in enumerate(atoms)
             ),
-            f"pair_style kim built\npair_coeff * * {' '.join(TYPES)}",
+            f"neighbor {2 / length} bin\npair_style kim built\npair_coeff * * {' '.join(TYPES)}",
             "compute e all pe/atom\ncompute s all stress/atom NULL pair\ncompute p all pressure NULL pair",
             "thermo_style custom pe c_p[*]\ndump out all custom 1 atoms.txt fx fy fz c_e c_s[*] x y z",
             "dump_modify out sort id format float %.17g",
@@ -173,9 +183,8 @@ class Lammps:
         each = np.loadtxt((self.folder / "atoms.txt").read_text().splitlines()[-len(atoms) :], ndmin=2)
         if steps:
             atoms.positions = each[:, -3:]
-        unit = _PRESSURE_UNITS[units]
-        virials = each[:, [4, 5, 6, 9, 8, 7]] / unit
-        return energy, -np.array(pressure) / unit, each[:, :3], each[:, 3], virials
+        virials, stress = each[:, [4, 5, 6, 9, 8, 7]] / unit, -np.array(pressure) / unit / length**3
+        return [energy_unit * y for y in (energy, stress, each[:, :3] / length, each[:, 3], virials)]
 
 
 # Open MPI's settings for a container with few cores.
@@ -187,7 +196,14 @@ _MPI = {
     "OMPI_MCA_mpi_yield_when_idle": "1",
     "OMP_NUM_THREADS": "1",
 }
-_PRESSURE_UNITS = {"metal": 1.6021765e6, "real": 68568.415}  # LAMMPS's, for its energy over its volume
+# A length in Å, an energy in eV, and LAMMPS's pressure for that energy over that volume.
+_UNITS = {
+    "metal": (1, 1, 1.6021765e6),
+    "real": (1, ase.units.kcal / ase.units.mol, 68568.415),
+    "si": (1e10, ase.units.J, 1),
+    "cgs": (1e8, 1e-7 * ase.units.J, 1),
+    "electron": (ase.units.Bohr, ase.units.Hartree, 2.94210108e13),
+}
 
 
 def _type(symbol, number):
@@ -274,11 +290,36 @@ def test_the_manuals_input_runs(tmp_path):
 
 
 @pytest.mark.slow
-def test_other_units_and_newton_off_give_the_same(deep):
+@pytest.mark.parametrize("units", ["real", "si", "cgs", "electron"])
+def test_other_units_and_newton_off_give_the_same(deep, units):
     *_, lammps = deep
-    atoms, kcal_per_mol = structure("triclinic"), ase.units.kcal / ase.units.mol
-    for found, wanted in zip(lammps(atoms, 2, "real", "newton off"), lammps(atoms), strict=True):
-        assert relative(found * kcal_per_mol, wanted) < 1e-6  # the programs' constants differ
+    atoms = structure("triclinic")
+    for found, wanted in zip(lammps(atoms, 2, units, "newton off"), lammps(atoms), strict=True):
+        assert relative(found, wanted) < 1e-6  # the programs' constants differ
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("units", ["nano", "micro", "lj"])
+def test_lammps_refuses_the_units_that_it_cannot_pass_on(deep, units):
+    *_, lammps = deep
+    (lammps.folder / "in").write_text(f"units {units}\npair_style kim built\n")
+    with pytest.raises(AssertionError, match="not supported by KIM"):
+        lammps.run()
+
+
+@pytest.mark.slow
+def test_a_default_label_fast_math_and_a_prefix_with_lib64(tmp_path):
+    prefix = Path(tool("lmp")).resolve().parents[1]
+    libraries = next(prefix.glob("lib*/**/libkim-api.so")).parent
+    (tmp_path / "kim").mkdir()
+    (tmp_path / "kim" / "include").symlink_to(prefix / "include")
+    (tmp_path / "kim" / "lib64").symlink_to(libraries)
+    head = 'input head: OneOf(["pbe", "ccsd"]) = "ccsd"'
+    model = potential(f"{head}\n{ONE_LAYER}", "sum(linear(sigmoid(e), Scalar, by=head), Atom)")
+    params, atoms = perturbed(model, np.random.default_rng(0), np.float32), structure("triclinic")
+    write(tmp_path / "built", pipeline.emit(model.network.graph, "lammps", None, params))
+    lammps = Lammps(tmp_path, "built", f"KIM={tmp_path / 'kim'}", "CFLAGS=-Ofast -march=native")
+    require_agreement(lammps(atoms), by_ase(model, params, atoms), atoms.get_volume(), 1e-5)
 
 
 @pytest.mark.slow

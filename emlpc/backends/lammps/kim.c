@@ -124,11 +124,13 @@ static int create(KIM_ModelCreate *handle, KIM_LengthUnit length, KIM_EnergyUnit
                   KIM_ChargeUnit charge, KIM_TemperatureUnit temperature, KIM_TimeUnit time) {
 #define CONVERT(lengths, energies, factor)                                                              \
   KIM_ModelCreate_ConvertUnit(KIM_LENGTH_UNIT_A, KIM_ENERGY_UNIT_eV, charge, temperature, time, length, \
-                              energy, charge, temperature, time, lengths, energies, 0, 0, 0, factor)
+                              is_erg ? KIM_ENERGY_UNIT_J : energy, charge, temperature, time, lengths,  \
+                              energies, 0, 0, 0, factor)
 #define ROUTINE(name, function)                                                                       \
   KIM_ModelCreate_SetRoutinePointer(handle, KIM_MODEL_ROUTINE_NAME_##name, KIM_LANGUAGE_NAME_c, 1, \
                                     (KIM_Function *)function)
   charge = KIM_CHARGE_UNIT_unused, temperature = KIM_TEMPERATURE_UNIT_unused, time = KIM_TIME_UNIT_unused;
+  const int is_erg = KIM_EnergyUnit_Equal(energy, KIM_ENERGY_UNIT_erg); /* the API's own is 1e7 J, for 1e-7 */
   struct model own = {.skips_ghosts = SHELLS == 2};
   int failed = CONVERT(-1, 0, &own.angstroms) || CONVERT(0, 1, &own.electron_volt) ||
                KIM_ModelCreate_SetUnits(handle, length, energy, charge, temperature, time) ||
@@ -143,6 +145,7 @@ static int create(KIM_ModelCreate *handle, KIM_LengthUnit length, KIM_EnergyUnit
   if (!model) return 1;
 
   *model = own;
+  if (is_erg) model->electron_volt *= 1e7;
   model->reach = REACH / own.angstroms;
   for (int n = 0; n < LISTS; n++) {
     if (LIST[n].cutoff / own.angstroms > model->cutoff) model->cutoff = LIST[n].cutoff / own.angstroms;

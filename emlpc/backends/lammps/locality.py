@@ -6,9 +6,8 @@ from emlpc.diagnostics import Code, Fault
 from emlpc.ir import blocks, sets
 from emlpc.ir.block_rules import block_sets
 from emlpc.ir.blocks import Block, BlockGraph
-from emlpc.ir.typed import in_order
+from emlpc.ir.graphs import in_order
 
-_ON_ONE_ROW = blocks.Linear | blocks.Couple | blocks.Pointwise | blocks.Take | blocks.Join | blocks.Reduce
 _LOCAL_HINT = (
     "LAMMPS needs `energy = sum(e, Atom)`, where e reads only the species and `offsets` of `neighbours`"
 )
@@ -29,7 +28,8 @@ def refuse(reason: str, hint: str = _LOCAL_HINT) -> NoReturn:
 class LocalEnergy:
     """The blocks of an energy that is local. Making one of any other raises a `Fault` that says why.
 
-    `blocks` stops at the `offsets`, so it holds no position. The `constants` are made of weights alone.
+    `blocks` stops at the `offsets`, so it holds no position. The `constants` are made of weights, and of
+    labels of the whole sample, such as a level of theory, which keep their `defaults`.
     """
 
     def __init__(self, graph: BlockGraph, output: str) -> None:
@@ -48,6 +48,7 @@ class LocalEnergy:
         self.blocks = [block for block in every if block in read]
         self.species: str | None = None
         self.constants: set[Block] = set()
+        self.defaults: dict[str, int] = {}
         for block in self.blocks:
             if block not in self.offsets:
                 self._check(block)
@@ -102,10 +103,10 @@ class LocalEnergy:
         op, place = block.op, f"`{self.graph.layers[block.layer].name}`"
         varying = [x for x in block.inputs if x not in self.constants]
         is_per_sample = self.per[block] is None
-        if is_per_sample and not varying and isinstance(op, _ON_ONE_ROW | blocks.Watch | blocks.Noise):
+        if is_per_sample and not varying and (op.on_each_row or isinstance(op, blocks.Watch | blocks.Noise)):
             self.constants.add(block)
         elif isinstance(op, blocks.Read):
-            self._check_input(op.port)
+            self._check_input(op.port, block)
         elif isinstance(op, blocks.Grad):
             refuse(f"its energy reads the derivative {place}")
         elif isinstance(op, blocks.Attend) or (op == blocks.Gather(self.atoms, "sample") and varying):
@@ -113,8 +114,12 @@ class LocalEnergy:
         elif is_per_sample and not _keeps_a_sum(block, len(varying)):
             refuse(f"at {place}, the energy stops being a plain sum over atoms")
 
-    def _check_input(self, name: str) -> None:
+    def _check_input(self, name: str, block: Block) -> None:
         port = self.graph.inputs[name]
+        if port.labels and not port.per and port.default is not None:
+            self.constants.add(block)
+            self.defaults[name] = int(port.default[0])
+            return
         if name == self.position:
             refuse(f"its energy reads `{name}` itself, and not only `offsets`")
         if not port.labels or port.per != self.atoms or self.species not in (None, name):
@@ -131,10 +136,6 @@ def _keeps_a_sum(block: Block, varying: int) -> bool:
     match block.op:
         case blocks.Pool(_, how):
             return how == "sum"
-        case blocks.Reduce(how):
-            return how != "max"
         case blocks.Couple():
             return varying == 1
-        case blocks.Linear() | blocks.Take() | blocks.Join() | blocks.Watch():
-            return varying == len(block.inputs)
-    return False
+    return block.op.is_linear and varying == len(block.inputs)

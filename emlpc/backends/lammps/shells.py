@@ -5,6 +5,7 @@ layers of messages, the second is computed on shell 0, the first on shell 1, and
 Each shell becomes a set, and so do the edges that end in it. The new graph's ports are
 
     species0, species1, ...   for each shell that reads them
+    label0, label1, ...       for each label of the whole sample
     offsets0, offsets1, ...   for each list of edges
     energies                  of the atoms of shell 0
 """
@@ -16,6 +17,7 @@ from typing import NamedTuple
 from emlpc.backends.lammps.locality import LocalEnergy
 from emlpc.ir import blocks, sets
 from emlpc.ir.blocks import Block, BlockGraph, Port, Term
+from emlpc.ir.graphs import downstream
 
 ENERGIES = "energies"
 
@@ -68,10 +70,7 @@ class Shells:
         Any other is computed for each shell that reads it: an embedding, or a value of an edge.
         """
         energy = self._energy
-        has_heard: set[Block] = set()
-        for block in energy.blocks:
-            if isinstance(block.op, blocks.Pool) or not has_heard.isdisjoint(block.inputs):
-                has_heard.add(block)
+        has_heard = downstream(energy.blocks, lambda block: isinstance(block.op, blocks.Pool))
         wanted: dict[Block, set[int]] = defaultdict(set, {energy.total: {0}})
         shells = {}
         for block in reversed(energy.blocks):
@@ -97,7 +96,10 @@ class Shells:
         inputs = tuple(self._value(x, shell + _steps_out(block)) for x in block.inputs)
         if isinstance(op, blocks.Watch) or op == blocks.Pool(energy.atoms, "sum"):
             return inputs[0]
-        if isinstance(op, blocks.Read):
+        if isinstance(op, blocks.Read) and op.port in energy.defaults:
+            name = f"label{list(energy.defaults).index(op.port)}"
+            self._inputs[name], op = energy.graph.inputs[op.port], replace(op, port=name)
+        elif isinstance(op, blocks.Read):
             name = f"species{shell}"
             self.species[name] = shell
             self._inputs[name] = replace(energy.graph.inputs[op.port], per=f"Atom{shell}", default=None)

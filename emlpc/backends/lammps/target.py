@@ -6,6 +6,7 @@ from functools import reduce
 from importlib.resources import files
 
 import numpy as np
+from numpy.linalg import norm
 
 from emlpc.algebra.matrices import Array
 from emlpc.backends.c import target as c
@@ -44,14 +45,13 @@ def emit(build: Build) -> Package:
     energy = LocalEnergy(build.graph, output)
     codes, offsets = species_codes(energy), atom_energies(energy, build.scalers.get(output))
     shells = Shells(energy, output)
-    if forces := _output(build.graph, "forces"):
-        _require_gradient(build, energy, output, forces, shells.lists[0].cutoff)
+    _probe(build, energy, output, {edges.cutoff for edges in shells.lists})
     entries = _entries(build, shells, build.scalers.get(energy.position), build.scalers.get(output))
     model = [
         comment(f"A KIM portable model. {c.about(build)}") + "\n",
         _constants(shells, codes, offsets, build.dtype),
         _resource("shells.c"),
-        _batch_of(shells, entries),
+        _batch_of(shells, entries, energy.defaults),
         _resource("kim.c"),
     ]
     others = {"kim_model.c": "\n".join(model).encode("ascii"), "Makefile": _resource("Makefile.in").encode()}
@@ -77,8 +77,8 @@ def _gradients(y: Tensor, rows: Mapping[str, str]) -> list[Tensor]:
     return [reduce(add, terms[name] or [filled(0.0, (Symbol(per), 3))]) for name, per in rows.items()]
 
 
-def _require_gradient(build: Build, energy: LocalEnergy, output: str, forces: str, cutoff: float) -> None:
-    """LAMMPS gets the energy's gradient. The model's own forces must be that, on a small random cluster."""
+def _probe(build: Build, energy: LocalEnergy, output: str, cutoffs: set[float]) -> None:
+    """Refuse a model that would differ from ASE's on small random clusters, one for each cutoff."""
     interface, rng = interface_of(build.graph), np.random.default_rng(0)
     counts = {name: _PROBE_ATOMS * isinstance(one, Plain) for name, one in interface.sets.items()}
     sample = {name: np.zeros((0, 2), int) for name, one in interface.sets.items() if isinstance(one, Listed)}
@@ -86,17 +86,25 @@ def _require_gradient(build: Build, energy: LocalEnergy, output: str, forces: st
     for name, port in interface.inputs.items():
         shape = (counts[port.per], port.size) if port.per else (port.size,)
         labels = [x for x in port.labels or () if x not in build.graph.inputs[name].untrained]
-        sample[name] = rng.choice(np.array(labels, object), shape) if labels else np.zeros(shape)
-    sample[energy.position] = rng.uniform(0, cutoff, (_PROBE_ATOMS, 3))
+        if name not in energy.defaults:
+            sample[name] = rng.choice(np.array(labels, object), shape) if labels else np.zeros(shape)
+    clusters = [sample | {energy.position: rng.uniform(0, x, (_PROBE_ATOMS, 3))} for x in sorted(cutoffs)]
+    arrays = arrays_of(interface, samples_of(interface, clusters))
 
-    outputs = build.program(Lowering()).outputs
-    pair = outputs[forces], *_gradients(outputs[output], {energy.position: energy.atoms})
-    machine = Interpreter(build.weights, arrays_of(interface, samples_of(interface, [sample])))
-    machine.run(in_order(pair))
-    own, gradient = (machine.values[y] for y in pair)
-    if own.shape != gradient.shape or np.linalg.norm(own + gradient) > 1e-6 * np.linalg.norm(gradient):
+    outputs, forces = build.program(Lowering()).outputs, _output(build.graph, "forces")
+    wanted = [*_gradients(outputs[output], {energy.position: energy.atoms}), outputs[forces or output]]
+    machine = Interpreter(build.weights, arrays)
+    machine.run(in_order(wanted))
+    gradient, own = (machine.values[y] for y in wanted)
+    if forces and (own.shape != gradient.shape or norm(own + gradient) > 1e-6 * norm(gradient)):
         hint = f"to use the gradient in their place, build with `--outputs {output}`"
         refuse(f"`{forces}` is not `-grad({output}, {energy.position})`", hint)
+    torques = np.cross(arrays[energy.position], gradient)
+    if norm(torques.sum(0)) > 1e-5 * norm(torques):
+        hint = (
+            "LAMMPS takes the stress to be symmetric, which needs a model over O(3) or SO(3), without `relax`"
+        )
+        refuse(f"`{output}` changes when the atoms are rotated, so its shear stresses would be wrong", hint)
 
 
 def _entries(build: Build, shells: Shells, length: Scaler | None, energy: Scaler | None) -> BatchEntries:
@@ -135,9 +143,10 @@ def _constants(shells: Shells, codes: Mapping[str, int], offsets: Array, dtype: 
     )
 
 
-def _batch_of(shells: Shells, entries: BatchEntries) -> str:
+def _batch_of(shells: Shells, entries: BatchEntries, defaults: Mapping[str, int]) -> str:
     counts = {f"Atom{k}": f"work->shell_sizes[{k}]" for k in range(shells.count)}
     arrays = dict.fromkeys(shells.species, "work->labels") | {output_name(ENERGIES): "work->energies"}
+    arrays |= {f"label{k}": f"defaults + {k}" for k in range(len(defaults))}
     for name, shell in shells.narrowings.items():
         counts[name] = counts[f"Atom{shell}"]
         arrays |= dict.fromkeys([Role.SOURCE.of(name), Role.TARGET.of(name)], "work->numbers")
@@ -146,10 +155,11 @@ def _batch_of(shells: Shells, entries: BatchEntries) -> str:
         parts = Role.SOURCE.of(f"Edge{n}"), Role.TARGET.of(f"Edge{n}"), offsets, output_name(offsets)
         fields = (f"work->lists[{n}].{field}" for field in ("sources", "targets", "offsets", "gradients"))
         arrays |= dict(zip(parts, fields, strict=True))
-    layout = entries.layout
+    layout, labels = entries.layout, ", ".join(map(str, defaults.values()))
     return indented(
         [
             "static potential_batch batch_of(const struct work *work) {",
+            *([f"static const int32_t defaults[] = {{{labels}}};"] if defaults else []),
             "const potential_batch batch = {",
             ".samples = 1,",
             *(f".{layout.counts[Symbol(name)]} = {value}," for name, value in counts.items()),
