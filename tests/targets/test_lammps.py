@@ -18,7 +18,7 @@ from emlpc.cli.main import main
 from emlpc.diagnostics import CompileError
 from emlpc.ir import blocks
 from emlpc.ir.block_rules import first_misfit
-from emlpc.ir.scalers import Scaler
+from emlpc.ir.scalers import Composition, Scaler
 from emlpc.model import with_network
 from emlpc.verify import perturbed
 from tests.targets.c_programs import STRICT, run, tool, write
@@ -245,7 +245,8 @@ def deep(tmp_path_factory):
     """With scalers, and offsets that float32 could not hold."""
     tool("lmp")
     folder, length, energy = tmp_path_factory.mktemp("lammps"), 1.25, 0.5
-    offsets = {"species.sum": np.array([[-13.6], [-1029.8], [-2042.6]]), "Atom.sum": np.array([[0.25]])}
+    each, every = Composition("sum", "Atom", ("species",)), Composition("sum", "Atom")
+    offsets = {each: np.array([[-13.6], [-1029.8], [-2042.6]]), every: np.array([[0.25]])}
     scales = {"position": length, "cell": length, "forces": energy / length, "stress": energy / length**3}
     scalers = {name: Scaler(np.zeros(1), np.array([scale])) for name, scale in scales.items()}
     scalers["energy"] = Scaler(np.zeros(1), np.array([energy]), offsets)
