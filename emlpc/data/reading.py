@@ -20,7 +20,6 @@ from emlpc.data.storage import Collector
 from emlpc.diagnostics.limits import Limit
 from emlpc.model import Model
 from emlpc.samples.columns import Samples
-from emlpc.system.files import writing
 
 __all__ = ["Reading", "read"]
 
@@ -67,7 +66,7 @@ def _is_files(data: Any) -> bool:
 
 def _converted(sources: Sequence[Any], wanted: Wanted, entry: Entry | None) -> tuple[Samples, Any]:
     converter, request, starts = Converter(wanted), wanted.request(), []
-    with Collector(data_folder()) as collector, _recorded_warnings() as warnings, writing(data_folder()):
+    with Collector(data_folder()) as collector, _recorded_warnings() as warnings:
         for source in sources:
             starts.append((formats.source_name(source), collector.size))
             for chunk in formats.read(source, request):

@@ -42,12 +42,12 @@ class Collector(ExitStack):
         self._held: list[Samples] = []
         self._bytes = 0
         self._spool: BinaryIO | None = None
+        self._spooled = 0  # lists of parts
+        self._has_room = True  # on the disk. Without it, all else stays in memory.
 
     def add(self, part: Samples) -> None:
-        if self._bytes > _MOST_HELD:
-            self._spool = self._spool or self._temporary_file()
-            pickle.dump(self._held, self._spool, pickle.HIGHEST_PROTOCOL)
-            self._held, self._bytes = [], 0
+        if self._bytes > _MOST_HELD and self._has_room:
+            self._spill()
         for name, values in part.columns.items():
             dtype = np.result_type(values.dtype, self._columns.get(name, values).dtype)
             self._columns[name] = _Column(part.per[name], dtype, values.shape[1:])
@@ -57,11 +57,11 @@ class Collector(ExitStack):
         self.size += part.size
 
     def samples(self) -> Samples:
-        if self._spool is None:
-            return concatenated(list(self._parts()))
-        file = self._temporary_file()
-        self.write(file, None)
-        return mapped(file)[0]
+        if self._spooled:
+            with suppress(OSError), self._temporary_file() as file:
+                self.write(file, None)
+                return mapped(file)[0]
+        return concatenated(list(self._parts()))
 
     def write(self, file: BinaryIO, notes: Any) -> None:
         """`notes` is any JSON, which `mapped` gives back. The file must be open for reading too."""
@@ -86,6 +86,14 @@ class Collector(ExitStack):
         file.write(_checksum(file, end))
         file.flush()
 
+    def _spill(self) -> None:
+        content, self._has_room = pickle.dumps(self._held, pickle.HIGHEST_PROTOCOL), False
+        with suppress(OSError):
+            self._spool = self._spool or self.enter_context(self._temporary_file(buffering=0))
+            self._has_room = self._spool.write(content) == len(content)
+        if self._has_room:
+            self._held, self._bytes, self._spooled = [], 0, self._spooled + 1
+
     def _parts(self) -> Iterator[Samples]:
         """Each with all the columns, in their final order and dtypes."""
         per = {name: column.per for name, column in self._columns.items()}
@@ -96,18 +104,17 @@ class Collector(ExitStack):
     def _as_added(self) -> Iterator[Samples]:
         if self._spool:
             self._spool.seek(0)
-            with suppress(EOFError):
-                while True:
-                    yield from pickle.load(self._spool)
+            for _ in range(self._spooled):
+                yield from pickle.load(self._spool)
         yield from self._held
 
-    def _temporary_file(self) -> BinaryIO:
+    def _temporary_file(self, buffering: int = -1) -> BinaryIO:
         """It has no name, so a kill leaves nothing behind. The system's own folder may be held in memory."""
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
-            return self.enter_context(TemporaryFile(dir=self._folder))
+            return TemporaryFile(buffering=buffering, dir=self._folder)
         except OSError:
-            return self.enter_context(TemporaryFile())
+            return TemporaryFile(buffering=buffering)
 
 
 def mapped(file: BinaryIO) -> tuple[Samples, Any]:

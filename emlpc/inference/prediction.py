@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
+import numpy as np
+
 from emlpc.data.dataset import Dataset
 from emlpc.data.reading import Reading, read
 from emlpc.diagnostics import Code, Fault
@@ -79,5 +81,13 @@ def results(
         return rollouts(runner, data, steps)
     data = data.at_first_time() if data.wanted.timed else data
     found = runner(data)
-    runner.warn_of_not_finite(data, found, data.where)
+    runner.warn_of_not_finite(data, found if strict else _where_known(found, data), data.where)
     return found
+
+
+def _where_known(found: Samples, data: Dataset) -> Samples:
+    """The results, with zeros for the samples that have no data to compare them with."""
+    known = {name: found.spread(data.known(name) > 0, found.per[name])[:, None] for name in data.targets}
+    return found.with_columns(
+        {name: np.where(own, found.columns[name], 0) for name, own in known.items() if name in found.columns}
+    )

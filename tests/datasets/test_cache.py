@@ -92,3 +92,10 @@ def test_the_limit_on_edges_is_for_a_sample(monkeypatch):
     limit -= 1
     with pytest.raises(emlpc.CompileError, match=f"sample {counts.argmax()} .*the limit is"):
         contents()
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="there is no device that is always full")
+def test_a_full_disk_is_no_error(monkeypatch):
+    wanted = contents()
+    monkeypatch.setattr(storage, "TemporaryFile", lambda buffering, **_: open("/dev/full", "r+b", buffering))  # noqa: SIM115
+    assert contents(data=molecules(40)) == wanted
