@@ -7,9 +7,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from emlpc import pipeline
 from emlpc.algebra.matrices import Array
 from emlpc.backends.interface import interface_of
+from emlpc.backends.jax.in_memory import jax_package
 from emlpc.ir.blocks import BlockGraph
 from emlpc.ir.signature import Role
 from emlpc.native.choice import Engine
@@ -38,7 +38,7 @@ def forward(graph: BlockGraph, weights: Arrays, dtype: str, engine: Engine, ofte
 @lru_cache(maxsize=4)
 def unscaled(graph: BlockGraph) -> ModuleType:
     """The model's JAX package without scalers. They are applied outside it, in float64."""
-    return pipeline.jax_package(graph)
+    return jax_package(graph)
 
 
 @lru_cache(maxsize=4)
