@@ -12,26 +12,39 @@ import numpy as np
 from emlpc.algebra.matrices import Array
 from emlpc.backends.interface import interface_of
 from emlpc.ir import build
-from emlpc.ir.blocks import BlockGraph, Scaler
+from emlpc.ir.blocks import BlockGraph
 from emlpc.ir.program import Program
+from emlpc.ir.scalers import Scaler, loses_digits
+from emlpc.ir.signature import REAL
 from emlpc.ir.sizes import BATCH
 from emlpc.loops.plan.simplify import Results
 from emlpc.native.function import aligned_empty
 from emlpc.native.network import NativeNetwork
+from emlpc.samples.columns import Samples
+from emlpc.samples.origins import centred, moved
 from emlpc.samples.ports import Port
+from emlpc.samples.scaling import to_data, to_network
+
+_NEAR = 16  # a shift of up to so many times its scale costs float32 only a few bits
 
 
 class BoundModel:
-    """From (..., size) to (..., size), or from a dict to a dict, as `apply`. Threads may share it."""
+    """From (..., size) to (..., size), or from a dict to a dict, as `apply`. Threads may share it.
+
+    Where float32 would lose digits to an origin, an offset or a scale, those are taken out in float64, as
+    `predict` does. That takes longer than one row's whole work, so a single row is computed in float64.
+    """
 
     def __init__(
         self, graph: BlockGraph, scalers: Mapping[str, Scaler], weights: Mapping[str, Array], dtype: str
     ) -> None:
-        interface = interface_of(graph)
-        self._inputs, self._dtype = interface.inputs, np.dtype(dtype)
+        self._interface = interface = interface_of(graph)
+        self._inputs, self._scalers = interface.inputs, scalers
         self._input_columns, self._output_columns = _columns(interface.inputs), _columns(interface.outputs)
         self._size = sum(port.size for port in interface.inputs.values())
-        self._network = NativeNetwork(graph, dtype, weights=weights, scalers=scalers, results=_side_by_side)
+        network = partial(NativeNetwork, graph, weights=weights, results=_side_by_side)
+        self._unscaled = network(dtype) if dtype == "float32" and _needs_float64(graph, scalers) else None
+        self._network = network("float64" if self._unscaled else dtype, scalers=scalers)
         has_labels = any(port.labels for port in interface.inputs.values())
         self._one_row_shapes = () if has_labels else ((self._size,), (1, self._size))
         self._own = threading.local()
@@ -53,7 +66,7 @@ class BoundModel:
     def _one_row_call(self) -> tuple[Array, partial[int], dict[int, Array]]:
         """The array that it reads, the call itself, and its result with one axis and with two."""
         function, fixed = self._network.one_row
-        row = aligned_empty([1, self._size], self._dtype)
+        row = aligned_empty([1, self._size], function.dtype)
         inputs = {name: row[:, columns] for name, columns in self._input_columns.items()}  # read in place
         self._own.bound = bound = function.bound({**inputs, **fixed}, {BATCH: 1})  # it owns the memory
         run = partial(function.library.run_in_team, function.library.model_run, ctypes.byref(bound.call))
@@ -71,11 +84,23 @@ class BoundModel:
         for name, port in self._inputs.items():
             if port.labels:
                 known = np.isin(inputs[name], np.arange(len(port.labels)))
-                inputs[name] = np.where(known, inputs[name], 0)
+                inputs[name] = np.where(known, inputs[name], 0).astype(np.int32)
                 is_valid &= known.all(1)
-        y = self._network({"batch.real": is_valid, **inputs})["y"]
+        if self._unscaled and count:
+            y = self._converted(self._unscaled, Samples(count, inputs, dict.fromkeys(inputs), {}))
+        else:
+            y = self._network({REAL: is_valid, **inputs})["y"]
         y[~is_valid] = np.nan
         return y.reshape(*x.shape[:-1], y.shape[1])
+
+    def _converted(self, network: NativeNetwork, samples: Samples) -> Array:
+        """Run the network without scalers, between the conversions that `predict` makes."""
+        units, outputs = (network.graph, self._scalers), self._interface.outputs
+        near, origins = centred(self._interface, samples)
+        y = network({name: to_network(*units, name, x, samples) for name, x in near.columns.items()})["y"]
+        found = {k: to_data(*units, k, y[:, at], samples, False) for k, at in self._output_columns.items()}
+        results = moved(outputs, Samples(samples.size, found, dict.fromkeys(found), {}), origins, 1)
+        return np.concatenate([results.columns[name] for name in outputs], 1)
 
     def _flat(self, x: Mapping[str, Any]) -> Array:
         defaults = {name: port.default for name, port in self._inputs.items() if port.default}
@@ -90,6 +115,11 @@ class BoundModel:
             leading = np.broadcast_shapes(*(part.shape[:-1] for part in parts))
             parts = [np.broadcast_to(part, (*leading, part.shape[-1])) for part in parts]
         return np.concatenate(parts, -1)
+
+
+def _needs_float64(graph: BlockGraph, scalers: Mapping[str, Scaler]) -> bool:
+    far = (one.offsets or (np.abs(one.shift) > _NEAR * one.scale).any() for one in scalers.values())
+    return any(far) or any(port.point for port in graph.inputs.values()) or bool(loses_digits(graph, scalers))
 
 
 def _real(values: Any) -> Array:

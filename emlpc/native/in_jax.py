@@ -32,7 +32,7 @@ from emlpc.native.xla_call import Arrays, computed, concrete
 def native_apply(package: ModuleType, graph: BlockGraph, scalers: Mapping[str, Scaler]) -> Callable[..., Any]:
     model = replace(package._MODEL, form=_NativeForm(graph, scalers), gpu_form=None)
 
-    @jax.jit
+    @model.jit
     def apply(params: Arrays, x: Any, *, key: jax.Array | None = None) -> Any:
         return model.apply(params, x, key)
 

@@ -82,9 +82,6 @@ class NativeNetwork:
                 return attempt(form)
         raise AssertionError("the last form has no tables")
 
-    def first_to_pass(self, attempt, sizes):
-        return self.call(lambda form: attempt(form, {}, dict(sizes)), sizes)
-
     def forms(self, sizes: Mapping[Symbol, int]) -> Iterator[Form]:
         """The form with tables, if they may pay at these sizes, and then the exact one."""
         if self._may_tabulate and max(sizes.values()) >= 2 * FEWEST_KNOTS and self._tabulated:

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import jax
 import numpy as np
 import pytest
 
@@ -93,6 +94,32 @@ def test_a_bound_model_is_apply(rows):
             bound(wrong)
     with pytest.raises(ValueError, match="has sets"):
         with_weights(PAIR)[0].bind({})
+
+
+FAR = """model Far over O(2) {
+  input p: Point(3*V)
+  output q: Point(V) = p[0] + linear(p[1] - p[2], V)*tanh(norm(p[1] - p[0]))
+  output size: Scalar = norm(p[1] - p[2])
+}"""
+
+
+@pytest.mark.parametrize(
+    ("source", "scalers", "shift", "scale"),
+    [
+        (ROWS, {"gain": (1.7e9, 17.0), "size": (-3e6, 0.1)}, [0, 0, 0, 0, 1.7e9], 1),
+        (ROWS, {"x": (0.0, 1e-27), "y": (0.0, 1e-46)}, 0, [1e-27] * 4 + [1]),
+        (FAR, {}, [5e5, 4e6] * 3, 1),
+    ],
+    ids=["shifts", "scales", "points"],
+)
+def test_a_bound_model_keeps_the_digits_that_predict_does(source, scalers, shift, scale):
+    model, params = scaled(source, np.float32, **scalers)
+    x, bound = shift + scale * normal(20, model.input_rep.size), model.bind(params)
+    ends = np.cumsum([rep.size for rep in model.inputs.values()])[:-1]
+    data, exact = dict(zip(model.inputs, np.split(x, ends, 1), strict=True)), jax.tree.map(np.float64, params)
+    wanted = np.hstack(list(emlpc.predict(model, exact, data, engine="jax").values()))
+    for found in bound(x), np.array([bound(row) for row in x]):
+        assert (np.abs(found - wanted) < 1e-5 * wanted.std(0)).all()
 
 
 def test_a_bound_model_gives_nan_for_a_bad_label():

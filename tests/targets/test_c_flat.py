@@ -11,7 +11,7 @@ import emlpc
 from emlpc import pipeline
 from emlpc.backends.c.names import comment
 from emlpc.cli.main import main
-from emlpc.ir.blocks import Scaler
+from emlpc.ir.scalers import Scaler
 from emlpc.model import with_network
 from emlpc.verify import perturbed
 from tests.targets.c_programs import STRICT, CProgram, any_compiler, run, sanitized, tool, write
@@ -84,6 +84,16 @@ def test_a_checkpoint_is_built_with_its_scalers_and_chosen_outputs(tmp_path, cap
     assert report["constant_bytes"] == 8 * sum(map(int, lengths)) > 0
     x = c.x * np.repeat([1.0, 3.0, 0.25], [24, 3, 3])
     assert relative(program(x), -7 + 40 * c.double[0][:, -1:]) < 1e-12
+
+
+def test_float32_is_refused_for_an_input_that_it_would_round_away():
+    graph = emlpc.compile_source(
+        "model M over Trivial(1) { input t: Scalar  output y: Scalar = t }"
+    ).network.graph
+    scalers = {"t": Scaler(np.array(1.7e9), np.array(17.0))}
+    with pytest.raises(emlpc.CompileError, match=r"(?s)rounds its changes away.*--dtype float64"):
+        pipeline.package(graph, "c", scalers)
+    assert "1700000000" in pipeline.package(graph, "c", scalers, dtype="float64").files["model.c"].decode()
 
 
 def test_two_models_link_into_a_cpp_program_and_need_only_libm(tmp_path):

@@ -11,10 +11,13 @@ from emlpc.backends.c.program import headers, source_of
 from emlpc.backends.interface import interface_of
 from emlpc.backends.package import title
 from emlpc.backends.target import Build, Package, Target
+from emlpc.diagnostics import Code, Fault
 
 
 def emit(build: Build) -> Package:
     """The sizes are a microcontroller's. A model with sets has no one size of workspace."""
+    if build.dtype == "float32" and build.needs_float64:
+        raise Fault(Code.NOT_FINITE, build.needs_float64, "build with `--dtype float64`")
     entries = BatchEntries(build) if interface_of(build.graph).sets else FlatEntries(build)
     workspace = entries.one_row_bytes if isinstance(entries, FlatEntries) else None
     memory = {"constant_bytes": entries.forms.constant_bytes, "workspace_bytes": workspace}
