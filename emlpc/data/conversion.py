@@ -17,7 +17,7 @@ from emlpc.ir.sets import Edges, Listed
 from emlpc.ir.signature import Role
 from emlpc.samples.checking import bad_entry, cell_inputs, checked_column, checked_inputs
 from emlpc.samples.columns import Samples, offsets_of
-from emlpc.samples.edges import TooManyEdges
+from emlpc.samples.edges import OutOfRoom, TooManyEdges
 from emlpc.samples.interface import SampleError
 from emlpc.samples.periodicity import require_images_seen
 from emlpc.samples.ports import Port
@@ -196,7 +196,8 @@ def weights_in(columns: Mapping[str, Array], output: str) -> Array | None:
 def located(error: SampleError, place: str) -> Fault:
     problem, hint = visible(error.problem), visible(error.hint)
     if isinstance(error, TooManyEdges):
-        return Fault(Code.LIMIT, f"{place}: {problem}", f"{hint}; or raise it with `{Limit.EDGES.flag} N`")
+        hint += "" if isinstance(error, OutOfRoom) else f"; or raise it with `{Limit.EDGES.flag} N`"
+        return Fault(Code.LIMIT, f"{place}: {problem}", hint)
     return bad_data(place, problem, hint)
 
 

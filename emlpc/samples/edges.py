@@ -1,5 +1,6 @@
 """The computed edges of one sample, sorted by target."""
 
+import os
 import sys
 from functools import cache
 from importlib import import_module
@@ -19,11 +20,16 @@ COINCIDENT = 1e-8  # elements within this share of the cutoff are at one place
 _FLAT = 1e-8  # lattice vectors are dependent if, at length 1, they span less than this
 _HITS, _MOST_PROBES = 256, 2**22  # of the random pairs that estimate the edges, at the limit; and of all
 _NOISE = 1.25  # such an estimate must pass the limit by this factor, which is four standard deviations
+_LEAST_BYTES = 64  # for each edge, while a search runs
 _LOWER = "lower the cutoff, and check that it is in the positions' units"
 
 
 class TooManyEdges(SampleError):
     pass
+
+
+class OutOfRoom(TooManyEdges):
+    """No higher limit would help."""
 
 
 class EdgeList(NamedTuple):
@@ -60,7 +66,7 @@ def neighbours(position: Array, cutoff: float, cell: Array | None, limit: int = 
     """`cell` has a lattice vector in each row, or zeros for a direction that does not repeat."""
     vectors = np.zeros((0, position.shape[1])) if cell is None else cell
     source, target, shift = pairs_within(position, cutoff, vectors, limit, both_ways=True)
-    source, target, shift = source.astype(int), target.astype(int), shift.astype(float)
+    source, target = source.astype(np.int32), target.astype(np.int32)
 
     apart = position.take(source, 0) - position.take(target, 0)  # `take` is several times faster than `[]`
     if cell is not None:
@@ -72,7 +78,7 @@ def neighbours(position: Array, cutoff: float, cell: Array | None, limit: int = 
         raise SampleError(f"elements {first} and {second} are at one place{image}", "remove one of them")
     kept = np.flatnonzero(squares < cutoff**2)
     kept = kept[np.argsort(target[kept], kind="stable")]
-    return EdgeList(source[kept], target[kept], None if cell is None else shift.take(kept, 0))
+    return EdgeList(source[kept], target[kept], None if cell is None else shift.take(kept, 0).astype(float))
 
 
 def pairs_within(
@@ -95,7 +101,7 @@ def pairs_within(
 def _open(position: Array, cutoff: float, limit: int, both_ways: bool) -> tuple[Array, Array]:
     from scipy.spatial import KDTree
 
-    if len(position) ** 2 > limit:
+    if len(position) ** 2 > min(limit, _room()):
         _require_few_images(position, cutoff, np.zeros((0, position.shape[1])), limit)
     first, second = KDTree(position).query_pairs(cutoff, output_type="ndarray").T
     _require_few(2 * len(first), limit, _LOWER)
@@ -116,7 +122,7 @@ def _periodic(
         hint = "give a zero vector for a direction that does not repeat"
         raise SampleError("the cell's lattice vectors are linearly dependent", hint)
 
-    if count**2 * np.maximum(2 * cutoff / lengths, 1).prod() / sines.min() ** rank > limit:
+    if count**2 * np.maximum(2 * cutoff / lengths, 1).prod() / sines.min() ** rank > min(limit, _room()):
         for some in range(rank, -1, -1):
             for chosen in combinations(range(rank), some):
                 _require_few_images(position, cutoff, vectors[list(chosen)], limit)
@@ -160,16 +166,32 @@ def _require_few_images(position: Array, cutoff: float, vectors: Array, limit: i
     (count, size), rank = position.shape, len(vectors)
     _, sides, directions = np.linalg.svd(np.pad(vectors, [(0, size - rank), (0, 0)]))
     most = count**2 * pi ** (rank / 2) / gamma(rank / 2 + 1) * cutoff**rank / sides[:rank].prod()
-    if most <= limit:
+    if most <= (allowed := min(limit, _room())):
         return
-    probes = ceil(min(_HITS * most / limit, _MOST_PROBES))
+    probes = ceil(min(_HITS * most / allowed, _MOST_PROBES))
     first, second = np.random.default_rng(0).integers(count, size=(2, probes if rank < size else 1))
     heights = np.linalg.norm((position[first] - position[second]) @ directions[rank:].T, axis=1) / cutoff
     estimate = most * np.sum((1 - heights[heights < 1] ** 2) ** (rank / 2)) / len(heights) - count
-    if rank == size or estimate > _NOISE * limit:
+    if rank == size or estimate > _NOISE * allowed:
         _require_few(estimate, limit, _LOWER)
 
 
 def _require_few(count: float, limit: int, hint: str) -> None:
     if count > limit:
         raise TooManyEdges(f"it would have about {count:.3g} edges, and the limit is {limit:,}", hint)
+    if count > _room():
+        raise OutOfRoom(
+            f"it would have about {count:.3g} edges, and there is not enough memory for them", hint
+        )
+
+
+@cache
+def _room() -> float:
+    """More edges than this cannot be found in the memory that the process may use."""
+    if sys.platform == "win32":
+        return np.inf
+    import resource
+
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    cap = resource.getrlimit(resource.RLIMIT_AS)[0]
+    return min(memory, np.inf if cap == resource.RLIM_INFINITY else cap) / _LEAST_BYTES

@@ -59,6 +59,13 @@ def test_too_many_edges_are_refused_before_they_are_listed(monkeypatch):
             find()
 
 
+def test_edges_that_memory_cannot_hold_are_refused_below_the_limit(monkeypatch):
+    monkeypatch.setattr("emlpc.samples.edges._room", lambda: 10**6)
+    monkeypatch.delattr("emlpc.samples.edges._vesin")
+    with pytest.raises(SampleError, match=r"about 3.1\de\+06 edges, and there is not enough memory"):
+        neighbours(np.random.default_rng(0).random((200, 3)), 5.0, np.diag([1.0, 1, 0]))
+
+
 def test_padding_takes_few_sizes_and_wastes_little_where_it_costs():
     sizes = [padded_size(count) for count in range(10**5)]
     assert all(size >= count for count, size in enumerate(sizes))
