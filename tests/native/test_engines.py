@@ -97,9 +97,11 @@ def test_a_bound_model_is_apply(rows):
 
 
 FAR = """model Far over O(2) {
-  input p: Point(3*V)
-  output q: Point(V) = p[0] + linear(p[1] - p[2], V)*tanh(norm(p[1] - p[0]))
-  output size: Scalar = norm(p[1] - p[2])
+  input a: Point(V)
+  input b: Point(V)
+  input c: Point(V)
+  output q: Point(V) = a + linear(b - c, V)*tanh(norm(b - a))
+  output size: Scalar = norm(b - c)
 }"""
 
 
