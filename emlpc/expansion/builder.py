@@ -21,7 +21,7 @@ Value = Mapping[Summand, Block]  # a block for each kind
 
 @dataclass(frozen=True)
 class Fan:
-    """A slot's share of the fan-in of a result. Weights are scaled by the live shares of their `pool`."""
+    """A slot's part of the fan-in of a result. Weights are scaled by the live parts of their `pool`."""
 
     pool: str
     amount: float
@@ -48,8 +48,10 @@ class Builder:
 
     def block(self, op: blocks.BlockOp, inputs: Sequence[Block], shape: Shape, power: float = 0.0) -> Block:
         block = Block(op, tuple(inputs), shape, self.layer)
-        power = power or mean_square(op, [self.powers[x] for x in inputs], [x.shape.copies for x in inputs])
-        self.powers[block] = min(max(power, 1e-2), 1e4)
+        given = [self.powers[x] for x in inputs]
+        power = power or mean_square(op, given, [x.shape.copies for x in inputs])
+        # Estimates of long products run away. But an input that is outside the bounds is so by its unit.
+        self.powers[block] = min(max(power, min([1e-2, *given])), max([1e4, *given]))
         return block
 
     def labelled(self, block: Block, kind: Summand) -> Block:
@@ -103,7 +105,7 @@ class Builder:
         return self.block(op, [block for block, _ in operands], result.shape(sizes))
 
     def constant(self, value: float, shape: Shape) -> Block:
-        return self.couple([], labels_of(shape), _sizes(shape), value)
+        return self.couple([], labels_of(shape), sizes_of(shape), value)
 
     def per_copy(self, name: str, copies: int, initial: float) -> Block:
         """A learned number for each copy."""
@@ -114,7 +116,7 @@ class Builder:
         """Scalars repeated to this shape. `x` has its sites or none, and its copies or one."""
         labels = labels_of(shape)
         own = Labels(labels.copies if x.shape.copies > 1 else (), labels_of(x.shape).sites)
-        return self.couple([(x, own)], labels, _sizes(shape))
+        return self.couple([(x, own)], labels, sizes_of(shape))
 
     def reduce(self, x: Block, sites: Sequence[int], how: Reduction, copies: bool = False) -> Block:
         """Over some of the site axes, and over the copies if asked."""
@@ -202,7 +204,7 @@ def all_axes(source: Shape, target: Shape) -> tuple[tuple[int, ...], tuple[int, 
     return tuple(range(len(source.sites))), tuple(range(len(target.sites))), True
 
 
-def _sizes(shape: Shape) -> dict[str, int]:
+def sizes_of(shape: Shape) -> dict[str, int]:
     """The size of each of `labels_of(shape)`."""
     sites = zip(labels_of(shape).sites, shape.sites, strict=True)
     return {"copy": shape.copies, **dict(sites), "fibre": shape.fibre}

@@ -13,7 +13,7 @@ import numpy as np
 from emlpc.ir import blocks, functions
 from emlpc.ir.bases import Dense, Irreducible, MapBasis, MapFactor, Orbits, Partitions, Stencil
 
-_MEAN_SHARE = 0.5  # a mean keeps all of a feature that the sites share, and none of one that varies
+_KEPT_BY_A_MEAN = 0.5  # a mean keeps all of a feature that the sites share, and none of one that varies
 
 
 def basis_gain(basis: MapBasis) -> float:
@@ -32,7 +32,7 @@ def _factor_gain(factor: MapFactor) -> float:
         case Partitions(outputs=outputs, patterns=patterns):
             sides = ((set(labels[: len(outputs)]), set(labels[len(outputs) :])) for labels in patterns)
             off_diagonal = [read <= written for written, read in sides if len(written) == len(outputs)]
-            return max(1.0, sum(1.0 if direct else _MEAN_SHARE for direct in off_diagonal))
+            return max(1.0, sum(1.0 if direct else _KEPT_BY_A_MEAN for direct in off_diagonal))
         case Stencil(kernel=kernel):
             return _factor_gain(kernel)
     assert_never(factor)
@@ -45,17 +45,6 @@ def mean_square(op: blocks.BlockOp, inputs: Sequence[float], copies: Sequence[in
             factors = [term.mixing if isinstance(term.mixing, float) else 1.0 for term in terms]
             largest = max(map(abs, factors)) or 1.0
             return sum(power * (factor / largest) ** 2 for power, factor in zip(inputs, factors, strict=True))
-        case (
-            blocks.Linear()
-            | blocks.Take()
-            | blocks.Watch()
-            | blocks.Reduce()
-            | blocks.Gather()
-            | blocks.Pool()
-            | blocks.Windows()
-            | blocks.Resample()
-        ):
-            return inputs[0] if inputs else 1.0
         case blocks.Attend():
             return inputs[2]
         case blocks.Join():
@@ -66,6 +55,6 @@ def mean_square(op: blocks.BlockOp, inputs: Sequence[float], copies: Sequence[in
             return prod(inputs) * float(np.square(tensor).sum()) / prod(tensor.shape[:2])
         case blocks.Couple():
             return prod(inputs)
-        case blocks.Read() | blocks.Shifts() | blocks.Noise() | blocks.Grad():
+        case blocks.Grad():
             return 1.0
-    assert_never(op)
+    return inputs[0] if inputs else 1.0

@@ -35,25 +35,13 @@ def block_sets(graph: BlockGraph) -> dict[Block, str | None]:
         match block.op:
             case blocks.Read(port):
                 per[block] = graph.inputs[port].per if port in graph.inputs else None
-            case blocks.Gather() | blocks.Attend() | blocks.Shifts() | blocks.Noise() | blocks.Watch():
-                per[block] = block.op.per
-            case blocks.Windows() | blocks.Resample():
-                per[block] = block.op.per
             case blocks.Pool(name):
                 per[block] = sets.set_at(graph.sets[name], "target") if name in graph.sets else None
             case blocks.Grad():
                 per[block] = per[block.inputs[-1]] if block.inputs else None
-            case (
-                blocks.Linear()
-                | blocks.Couple()
-                | blocks.Reduce()
-                | blocks.Pointwise()
-                | blocks.Take()
-                | blocks.Join()
-            ):
-                per[block] = next((per[source] for source in block.inputs if per[source]), None)
-            case _:
-                assert_never(block.op)
+            case op:
+                inherited = next((per[source] for source in block.inputs if per[source]), None)
+                per[block] = getattr(op, "per", inherited)
     return per
 
 

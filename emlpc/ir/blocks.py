@@ -65,16 +65,24 @@ class Term:
 
 
 class Op:
-    """What passes need to know of an op. Each op states those properties that hold for it."""
+    """What passes need to know of an op. Each op states those properties that hold for it.
+
+    The defaults are safe for any op. One whose result is per a set of its own names that in a field `per`.
+    """
 
     is_data: ClassVar[bool] = False  # it has no inputs, and changes from batch to batch
     on_each_row: ClassVar[bool] = False  # a row of its result is a function of that row of its inputs
-    is_view: ClassVar[bool] = False  # each number is 0, or a copy of one of its inputs'
+    is_view: ClassVar[bool] = False  # each fibre is 0, or a copy of one of its inputs'
 
     @property
     def is_linear(self) -> bool:
         """Whether it is a linear map of all its inputs together, for fixed weights."""
         return self.is_view
+
+    @property
+    def keeps_fibres(self) -> bool:
+        """Whether it only moves or pools whole fibres."""
+        return self.is_view or isinstance(self, _Reduction)
 
     @property
     def sets(self) -> tuple[str, ...]:

@@ -81,7 +81,12 @@ def reduce(x: Tensor, axes: Sequence[int], how: t.Reduction = "sum") -> Tensor:
         kept = [k for k in range(len(whole.shape)) if k not in x.op.axes]
         return reduce(whole, [*x.op.axes, *(kept[k] for k in axes)], how)
     shape = tuple(size for k, size in enumerate(x.shape) if k not in axes)
-    return Tensor(t.Reduce(how, tuple(sorted(axes))), (x,), shape) if axes else x
+    return Tensor(t.Reduce(how, tuple(sorted(axes))), (_reduced(x, how),), shape) if axes else x
+
+
+def _reduced(x: Tensor, how: t.Reduction) -> Tensor:
+    """The derivative of a maximum looks for the entries that equal it, so these are computed only once."""
+    return stored(x) if how == "max" and x.op != t.Map("stop_gradient") else x
 
 
 def _resized(x: Tensor, axis: int, *sizes: Size) -> tuple[Size, ...]:
@@ -140,7 +145,7 @@ def segment(x: Tensor, axis: int, index: Tensor, size: Size, how: Literal["sum",
     if fixed is not None and fixed.shape == (size,) and len(np.unique(fixed)) == size:
         return gather(x, axis, np.argsort(fixed))
     shape = (*x.shape[:axis], size, *x.shape[axis + len(index.shape) :])
-    return Tensor(t.Segment(how, axis), (x, index), shape)
+    return Tensor(t.Segment(how, axis), (_reduced(x, how), index), shape)
 
 
 def common_shape(*xs: Tensor) -> tuple[Size, ...]:
@@ -175,6 +180,8 @@ def scale(x: Tensor, factor: float) -> Tensor:
 
 
 def apply(function: str, x: Tensor, exponent: float = 0.0) -> Tensor:
+    if function == "stored":
+        return stored(x)
     return x if (function, exponent) == ("power", 1) else Tensor(t.Map(function, exponent), (x,), x.shape)
 
 
@@ -195,7 +202,7 @@ def stored(x: Tensor) -> Tensor:
         return x
     if x.op.is_view and not isinstance(x.op, t.Slice):
         return replace(x, inputs=(stored(x.inputs[0]), *x.inputs[1:]))
-    return apply("stored", x)
+    return Tensor(t.Map("stored"), (x,), x.shape)
 
 
 def einsum(spec: str, a: Tensor, b: Tensor) -> Tensor:

@@ -7,13 +7,14 @@ the editors and every backend read it from there.
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
-from math import inf, nan, pi
+from math import nan, pi
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-NORM_FLOOR = 1e-24  # below this squared length, a norm and its derivatives are 0
+_PLAIN = 2.0**24  # lengths within this factor of 1 have squares and derivatives that float32 holds
+_LEAST = 2.3e-308  # about the least normal float64. In float32 it is 0.
 
 # A tensor on which `+`, `-`, `*`, `** number` and `.apply("name")` build the tensor program.
 Formula = Any
@@ -36,6 +37,8 @@ class Function:
     odd          f(-x) = -f(x), so f also commutes with signed permutations.
     keeps_zero   f(0) = 0, so a block that is always zero stays so.
     singular     f or a derivative can be infinite or NaN at an ordinary argument.
+    jumps        f is not continuous, so a rounding of its argument can change it by much.
+    degree       p, if f(s·x) = sᵖ·f(x) for all s > 0, so that f assumes no unit.
     mean_square  E[f(z)²] for a standard normal z, by which the next weights are scaled at the start.
     public       Whether programs can call it.
     """
@@ -50,6 +53,8 @@ class Function:
     odd: bool = False
     keeps_zero: bool = False
     singular: bool = False
+    jumps: bool = False
+    degree: float | None = None
     mean_square: float = 1.0
     public: bool = True
 
@@ -129,6 +134,12 @@ def _erfc_onnx(g: OnnxGraph, x: str) -> str:
     return g.node("Where", g.node("Less", x, g.floats(0)), g.node("Sub", g.floats(2), tail), tail)
 
 
+def _length_scale_onnx(g: OnnxGraph, x: str) -> str:
+    small = g.node("Min", g.node("Mul", x, g.floats(_PLAIN)), g.floats(1))
+    large = g.node("Max", g.node("Div", x, g.floats(_PLAIN)), g.floats(1))
+    return g.node("Where", g.node("LessOrEqual", x, g.floats(0)), g.floats(1), g.node("Mul", small, large))
+
+
 FUNCTIONS = {
     "silu": Function(
         value=lambda xp, x: x * _sigmoid(xp, x),
@@ -148,6 +159,7 @@ FUNCTIONS = {
         torch="torch.relu({})",
         c="WHERE({0} <= 0, NUMBER(0), {0})",
         onnx="Relu",
+        degree=1.0,
         keeps_zero=True,
         mean_square=0.5,
     ),
@@ -270,6 +282,7 @@ FUNCTIONS = {
         torch="torch.sqrt({})",
         c="square_root({0})",
         onnx="Sqrt",
+        degree=0.5,
         keeps_zero=True,
         singular=True,
     ),
@@ -300,6 +313,7 @@ FUNCTIONS = {
         torch="torch.abs({})",
         c="absolute({0})",
         onnx="Abs",
+        degree=1.0,
         keeps_zero=True,
     ),
     "sign": Function(
@@ -311,6 +325,7 @@ FUNCTIONS = {
         onnx="Sign",
         odd=True,
         keeps_zero=True,
+        jumps=True,
     ),
     "stop_gradient": Function(
         value=_stopped,
@@ -319,6 +334,7 @@ FUNCTIONS = {
         torch="torch.detach({})",
         c="{0}",
         onnx="Identity",
+        degree=1.0,
         odd=True,
         keeps_zero=True,
         public=False,
@@ -327,9 +343,10 @@ FUNCTIONS = {
         value=lambda xp, x: x,
         derivative=lambda x, y: 1.0,
         jax="stored({})",
-        torch="{}",
+        torch="rt.stored({})",
         c="stored({0})",
         onnx="Identity",
+        degree=1.0,
         odd=True,
         keeps_zero=True,
         public=False,
@@ -342,6 +359,7 @@ FUNCTIONS = {
         c="WHERE({0} <= 0, NUMBER(0), sign({0}))",
         onnx=lambda g, x: g.node("Sign", g.node("Relu", x)),
         keeps_zero=True,
+        jumps=True,
         public=False,
     ),
     "zero_if_nan": Function(
@@ -355,15 +373,19 @@ FUNCTIONS = {
         keeps_zero=True,
         public=False,
     ),
-    "zero_if_lowest": Function(
-        value=lambda xp, x: xp.where(x.real == -inf, 0, x),
-        derivative=lambda x, y: 1.0,
-        jax="jnp.where({0} == -jnp.inf, 0, {0})",
-        torch="torch.where({0} == -torch.inf, 0, {0})",
-        c="WHERE({0} == NUMBER(-INFINITY), NUMBER(0), {0})",
-        onnx=lambda g, x: g.node("Where", g.node("Equal", x, g.floats(-inf)), g.floats(0), x),
-        odd=True,
-        keeps_zero=True,
+    # What a vector of this size is divided by before it is squared: 1, unless it is very small or large.
+    "length_scale": Function(
+        value=lambda xp, x: xp.where(
+            x.real <= _LEAST, 1, xp.minimum(x.real * _PLAIN, 1) * xp.maximum(x.real / _PLAIN, 1)
+        ),
+        derivative=None,
+        jax=f"rt.length_scale({{}}, {_PLAIN!r}, {_LEAST!r})",
+        torch=f"rt.length_scale({{}}, {_PLAIN!r}, {_LEAST!r})",
+        c=(
+            f"WHERE({{0}} <= NUMBER({_LEAST!r}), NUMBER(1), WHERE({{0}} < NUMBER({1 / _PLAIN!r}), "
+            f"{{0}} * NUMBER({_PLAIN!r}), larger({{0}} * NUMBER({1 / _PLAIN!r}), NUMBER(1))))"
+        ),
+        onnx=_length_scale_onnx,
         public=False,
     ),
     # The next three serve `lower/tables.py`. "deviation" is 0 with a slope of 1, as x - x₀ is at x₀.
@@ -429,6 +451,7 @@ def _power(exponent: float) -> Function:
         torch=f"torch.pow({{}}, {exponent!r})",
         c=_power_in_c(exponent),
         onnx=onnx,
+        degree=exponent,
         keeps_zero=exponent > 0,
         singular=exponent < 0 or not whole,
         public=False,
@@ -436,33 +459,34 @@ def _power(exponent: float) -> Function:
 
 
 def _guarded_power(exponent: float) -> Function:
-    """The power, but 0 up to `NORM_FLOOR`. It gives `norm` a finite derivative at the zero vector."""
+    """The power, but 0 with all its derivatives from 0 down. So `norm` has derivatives at the vector 0."""
 
     def value(xp: ModuleType, x: Any) -> Any:
-        small = x.real <= NORM_FLOOR
+        small = x.real <= 0
         return xp.where(small, 0, xp.where(small, 1, x) ** exponent)
 
     def onnx(g: OnnxGraph, x: str) -> str:
-        small = g.node("LessOrEqual", x, g.floats(NORM_FLOOR))
+        small = g.node("LessOrEqual", x, g.floats(0))
         return g.node("Where", small, g.floats(0), g.apply("power", x, exponent))
 
     return Function(
         value=value,
         derivative=(lambda x, y: exponent * x.apply("guarded_power", exponent - 1)) if exponent else None,
-        jax=f"rt.guarded_power({{}}, {exponent!r}, {NORM_FLOOR!r})",
-        torch=f"rt.guarded_power({{}}, {exponent!r}, {NORM_FLOOR!r})",
-        c=f"WHERE({{0}} <= NUMBER({NORM_FLOOR!r}), NUMBER(0), {_power_in_c(exponent)})",
+        jax=f"rt.guarded_power({{}}, {exponent!r})",
+        torch=f"rt.guarded_power({{}}, {exponent!r})",
+        c=f"WHERE({{0}} <= NUMBER(0), NUMBER(0), {_power_in_c(exponent)})",
         onnx=onnx,
+        degree=exponent,
         keeps_zero=True,
         public=False,
     )
 
 
 def _at_least(bound: float) -> Function:
-    """max(x, bound). Its slope at the bound is 1, so that a weight which starts there can leave it."""
+    """max(x, bound). Its derivative at the bound is 1, so that a weight which starts there can leave it."""
     return Function(
         value=lambda xp, x: xp.where(x.real < bound, bound, x),
-        derivative=lambda x, y: 1 - (bound - x).apply("step"),
+        derivative=lambda x, y: (x < bound).where(0, 1),
         jax=f"jnp.where({{0}} < {bound!r}, {bound!r}, {{0}})",
         torch=f"torch.clamp({{}}, min={bound!r})",
         c=f"WHERE({{0}} < NUMBER({bound!r}), NUMBER({bound!r}), {{0}})",
@@ -476,7 +500,7 @@ def _at_most(bound: float) -> Function:
     """min(x, bound), likewise."""
     return Function(
         value=lambda xp, x: xp.where(x.real > bound, bound, x),
-        derivative=lambda x, y: 1 - (x - bound).apply("step"),
+        derivative=lambda x, y: (x > bound).where(0, 1),
         jax=f"jnp.where({{0}} > {bound!r}, {bound!r}, {{0}})",
         torch=f"torch.clamp({{}}, max={bound!r})",
         c=f"WHERE({{0}} > NUMBER({bound!r}), NUMBER({bound!r}), {{0}})",

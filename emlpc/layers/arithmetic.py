@@ -86,6 +86,10 @@ class Combination(LayerOp):
     shift: float = 0.0
 
     @property
+    def keeps_units(self) -> bool:
+        return not self.shift
+
+    @property
     def title(self) -> str:
         return "add" if len(self.coefficients) > 1 else "affine"
 
@@ -111,6 +115,8 @@ class Scale(LayerOp):
     """The first input times, or over, the second: one factor for all its copies, or one for each."""
 
     divide: bool
+
+    keeps_units = True
 
     def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
         x, factors = xs

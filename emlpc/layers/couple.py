@@ -6,17 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emlpc import solve
 from emlpc.algebra.matrices import Array
 from emlpc.algebra.reps.rep import Rep
 from emlpc.algebra.reps.summand import Summand
 from emlpc.diagnostics import Code, Fault
 from emlpc.expansion.builder import Builder, Value
-from emlpc.expansion.fibres import coupled_fibres
+from emlpc.expansion.fibres import coupled_fibres, with_sites
+from emlpc.expansion.ports import shape_of
 from emlpc.ir.typed import Node, Place
 from emlpc.layers import checks
 from emlpc.layers.op import LayerOp, layer
-from emlpc.layers.pairing import normalised_couplings, require_pairs
+from emlpc.layers.pairing import coupling_paths, normalised_couplings, require_pairs
 from emlpc.layers.reference import Reference, Vector
 
 
@@ -36,11 +36,11 @@ def couple(place: Place, x: Node, y: Node, R: Rep) -> Node:
     require_pairs(x.rep, y.rep, R, "couple")
     lefts, rights, results = (tuple(rep.kinds) for rep in (x.rep, y.rep, R))
     paths, terms = [], []
-    for kind, found in zip(results, solve.all_couplings(lefts, rights, results), strict=True):
+    for kind, found in zip(results, coupling_paths(lefts, rights, results), strict=True):
         summand = next(summand for _, summand in R.terms if summand.kind == kind)
-        for i, j, tensor in found:
+        for i, j, tensor, given in found:
             left, right = lefts[i], rights[j]
-            paths.append(Path(left, right, kind, normalised_couplings(tensor, left, right, kind)))
+            paths.append(Path(left, right, kind, normalised_couplings(tensor, left, right, given)))
             terms.append((len(tensor) * max(x.rep.kinds[left], y.rep.kinds[right]), summand))
     if not paths:
         message = f"under {R.group}, no product of `{x.rep}` and `{y.rep}` lies in `{R}`"
@@ -55,9 +55,12 @@ class Couple(LayerOp):
 
     paths: tuple[Path, ...] = field(repr=False)
 
+    keeps_units = True
+
     def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
         x, y = xs
-        return b.collect((p.result, coupled_fibres(b, x[p.left], y[p.right], p.tensor)) for p in self.paths)
+        parts = ((p.result, coupled_fibres(b, x[p.left], y[p.right], p.tensor)) for p in self.paths)
+        return b.collect((kind, with_sites(b, z, shape_of(1, kind).sites)) for kind, z in parts)
 
     def meaning(self, ref: Reference, node: Node, xs: Sequence[Vector]) -> Vector:
         x, y = (ref.blocks(value, source.rep) for value, source in zip(xs, node.inputs, strict=True))

@@ -10,7 +10,8 @@ from emlpc.expansion.builder import Builder, Value, labels_of
 from emlpc.expansion.outer import in_outer_order
 from emlpc.ir import blocks
 from emlpc.ir.blocks import Block, Labels
-from emlpc.ir.typed import Node, Place, in_order
+from emlpc.ir.graphs import in_order
+from emlpc.ir.typed import Node, Place
 from emlpc.layers import joining
 from emlpc.layers.op import LayerOp, layer
 from emlpc.layers.pointwise import Pointwise
@@ -44,6 +45,8 @@ def stop_gradient(place: Place, x: Node) -> Node:
 @dataclass(frozen=True)
 class Grad(LayerOp):
     """Of the first input with respect to the second, whose blocks `split` has wrapped in `Watch`."""
+
+    keeps_units = True
 
     def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
         left, right = (source.rep for source in node.inputs)

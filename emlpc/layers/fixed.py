@@ -46,6 +46,8 @@ class Fixed(LayerOp):
 
     matrix: Matrix = field(repr=False)
 
+    keeps_units = True
+
     def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
         return mapped(b, self.matrix, xs[0], node.inputs[0].rep, node.rep)
 

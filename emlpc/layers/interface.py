@@ -34,6 +34,8 @@ class Input(LayerOp):
 
     default: Array | None = None
 
+    keeps_units = True
+
     def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
         pieces = enumerate(port(node.rep).pieces)
         reads = [b.block(blocks.Read(node.place.name, k), [], piece.shape) for k, piece in pieces]
@@ -77,6 +79,8 @@ class Concat(LayerOp):
     """
 
     logits: tuple[sets.Label, ...] | None = None
+
+    keeps_units = True
 
     def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
         return b.collect(part for x in xs for part in x.items())

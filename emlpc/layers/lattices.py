@@ -143,6 +143,8 @@ class Downsample(SetOp):
     factor: int
     how: blocks.Resampling
 
+    keeps_units = True
+
     def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
         return _resampled(b, node, xs[0], self.how)
 
@@ -155,6 +157,8 @@ class Downsample(SetOp):
 @dataclass(frozen=True)
 class Upsample(SetOp):
     factor: int
+
+    keeps_units = True
 
     def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
         return _resampled(b, node, xs[0], "repeat")

@@ -9,15 +9,49 @@ from emlpc.algebra.reps.rep import Rep
 from emlpc.algebra.reps.summand import Summand
 from emlpc.diagnostics import Code, Fault
 from emlpc.expansion.builder import Builder, Cursor, Value, labels_of
-from emlpc.ir.blocks import Block, Labels, Shape
+from emlpc.ir.blocks import Block, Labels
+from emlpc.ir.graphs import in_order
+from emlpc.ir.sizes import Reduction
 from emlpc.ir.typed import Elements, Node, Place
 from emlpc.layers import checks
 from emlpc.layers.forms import Form, form_of
-from emlpc.layers.op import LayerOp, layer
+from emlpc.layers.op import LayerOp, layer, op_of
 from emlpc.layers.over import Over, OverSet, resolved
 from emlpc.layers.reference import Reference, Vector
 
-_EPSILON = 1e-6  # added to a mean square before its root is taken
+
+def _epsilon(x: Node) -> float:
+    """What is added to x's mean square before its root is taken, so that the result is smooth at 0.
+
+    Weights choose their own scale, so for a learned x that assumes no unit. For the data's own it would.
+    """
+    return 0.0 if all(op_of(node).keeps_units for node in in_order([x])) else 1e-6
+
+
+def _squares(b: Builder, x: Block) -> Block:
+    labels = labels_of(x.shape)
+    return b.couple([(x, labels), (x, labels)], replace(labels, fibre=()), {})
+
+
+def _lengths(b: Builder, x: Block) -> Block:
+    """`passes/lengths.py` looks for this form, and keeps its square within range."""
+    return b.pointwise(_squares(b, x), "guarded_power", 0.5)
+
+
+def _divided(b: Builder, x: Block, size: Block) -> Block:
+    """x in a unit in which its squares can neither overflow nor vanish. The unit cancels later.
+
+    It divides by the root twice, since a tiny number's reciprocal may overflow too.
+    """
+    root = b.pointwise(size, "guarded_power", -0.5)
+    return b.times(b.times(x, root), root)
+
+
+def _over_root(b: Builder, terms: list[tuple[float, Block]], epsilon: float) -> Block:
+    """1 / √(Σ terms + ε), and 0 where that is 1 / 0."""
+    if not epsilon:
+        return b.pointwise(b.combine(*terms), "guarded_power", -0.5)
+    return b.pointwise(b.combine(*terms, (1.0, b.constant(epsilon, terms[0][1].shape))), "power", -0.5)
 
 
 @layer("norm")
@@ -30,12 +64,12 @@ def norm(place: Place, x: Node) -> Node:
 
 @dataclass(frozen=True)
 class Norm(LayerOp):
+    keeps_units = True
+
     def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
         lengths = {}
         for kind, x in xs[0].items():
-            labels = labels_of(x.shape)
-            squares = b.couple([(x, labels), (x, labels)], replace(labels, fibre=()), {})
-            lengths[kind] = b.pointwise(squares, "guarded_power", 0.5)
+            lengths[kind] = _lengths(b, x)
             b.powers[lengths[kind]] = b.powers[x] * x.shape.fibre
         # The lengths of several kinds are all scalars now, and must follow the written order.
         cursor = Cursor(b, lengths)
@@ -52,15 +86,16 @@ def layernorm(place: Place, x: Node, over: Rep | Elements | None = None) -> Node
     """Divides by the RMS length over copies, and `over` a set or sites; then a gain for each copy."""
     checks.require_orthogonal(x.rep, "layernorm")
     if over is None:
-        return LayerNorm().node(place, [x], x.rep)
+        return LayerNorm(_epsilon(x)).node(place, [x], x.rep)
     x, resolution = resolved(place, x, over, "layernorm")
-    return LayerNorm(resolution).node(place, [x], x.rep)
+    return LayerNorm(_epsilon(x), resolution).node(place, [x], x.rep)
 
 
 @dataclass(frozen=True)
 class LayerNorm(LayerOp):
     """Each kind alone. Scalars are centred first, and get a learned shift at the end."""
 
+    epsilon: float
     over: Over | None = None
 
     @property
@@ -71,17 +106,25 @@ class LayerNorm(LayerOp):
         return {kind: self._block(b, kind, x) for kind, x in xs[0].items()}
 
     def _block(self, b: Builder, kind: Summand, x: Block) -> Block:
-        labels, copies = labels_of(x.shape), x.shape.copies
+        copies = x.shape.copies
 
-        def mean(z: Block) -> Block:
-            z = b.reduce(z, (), "mean", copies=True)
-            return self.over.statistic(b, kind, z, "mean") if self.over else z
+        def pooled(z: Block, how: Reduction = "mean") -> Block:
+            z = b.reduce(z, (), how, copies=True)
+            return self.over.statistic(b, kind, z, how) if self.over else z
+
+        def minus(z: Block, statistic: Block) -> Block:
+            return b.combine((1.0, z), (-1.0, b.broadcast(statistic, z.shape)))
 
         if kind.fibre.is_scalar:
-            x = b.combine((1.0, x), (-1.0, b.broadcast(mean(x), x.shape)))
-        square = mean(b.couple([(x, labels), (x, labels)], replace(labels, fibre=()), {}))
-        square = b.combine((1.0, square), (1.0, b.constant(_EPSILON, square.shape)))
-        scale, gain = b.pointwise(square, "power", -0.5), b.per_copy(b.name("gain/", kind), copies, 1.0)
+            if (
+                not self.epsilon
+            ):  # the mean of equal numbers may be off by a rounding, which would be magnified
+                x = minus(x, pooled(b.pointwise(x, "stop_gradient"), "max"))
+            x = minus(x, pooled(x))
+        if not self.epsilon:
+            x = _divided(b, x, pooled(_lengths(b, b.pointwise(x, "stop_gradient")), "max"))
+        scale = _over_root(b, [(1.0, pooled(_squares(b, x)))], self.epsilon)
+        gain = b.per_copy(b.name("gain/", kind), copies, 1.0)
         if self.over:  # the scale is then the same for many entries, so x needs only one product
             x = b.times(x, b.times(b.broadcast(scale, replace(x.shape, fibre=1)), gain))
         else:
@@ -109,7 +152,7 @@ class LayerNorm(LayerOp):
         if kind.fibre.is_scalar:
             x = x - mean(x)
         square = mean((x * x).sum(-1, keepdims=True))
-        y = per_copy("gain/") * x / ref.xp.sqrt(square + _EPSILON)
+        y = per_copy("gain/") * x * ref.function("guarded_power", square + self.epsilon, -0.5)
         return y + per_copy("shift/") if kind.fibre.is_scalar else y
 
 
@@ -122,7 +165,7 @@ def rmsnorm(place: Place, x: Node) -> Node:
             message = f"`rmsnorm` needs a symmetric form, and that of `{kind.fibre}` is antisymmetric"
             hint = "it gives every vector the length 0; divide by an invariant instead, as in "
             raise Fault(Code.NOT_ORTHOGONAL, message, hint + "`x / sqrt(1 + linear(inner(x), Scalar)**2)`")
-    return RmsNorm(forms).node(place, [x], x.rep)
+    return RmsNorm(forms, _epsilon(x)).node(place, [x], x.rep)
 
 
 @dataclass(frozen=True)
@@ -130,15 +173,22 @@ class RmsNorm(LayerOp):
     """`forms` has one for each kind."""
 
     forms: tuple[Form, ...]
+    epsilon: float
 
     def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
         [value] = xs
         count = sum(x.shape.size // x.shape.fibre for x in value.values())
-        terms = [(1.0, b.constant(_EPSILON, Shape(1)))]
-        for x, form in zip(value.values(), self.forms, strict=True):
-            terms.append((1 / count, self._total_square(b, x, form)))
-        factor = b.pointwise(b.combine(*terms), "power", -0.5)
-        result = {kind: b.times(x, factor) for kind, x in value.items()}
+        if not value:
+            return {}
+        scaled = dict(value)
+        if not self.epsilon:
+            lengths = (_lengths(b, b.pointwise(x, "stop_gradient")) for x in value.values())
+            longest = b.join([b.reduce(x, range(len(x.shape.sites)), "max", copies=True) for x in lengths])
+            size = b.reduce(longest, (), "max", copies=True)
+            scaled = {kind: _divided(b, x, size) for kind, x in value.items()}
+        pairs = zip(scaled.values(), self.forms, strict=True)
+        factor = _over_root(b, [(1 / count, self._total_square(b, *pair)) for pair in pairs], self.epsilon)
+        result = {kind: b.times(x, factor) for kind, x in scaled.items()}
         for kind, y in result.items():
             b.powers[y] = (
                 b.powers[value[kind]] * count / sum(b.powers[x] * x.shape.size for x in value.values())
@@ -156,4 +206,5 @@ class RmsNorm(LayerOp):
         squares = [np.zeros(0)]
         for x, form in zip(ref.blocks(xs[0], node.rep).values(), self.forms, strict=True):
             squares.append(ref.xp.einsum("...a,ab,...b->...", x, form.dense(x.shape[-1]), x).reshape(-1))
-        return xs[0] / ref.xp.sqrt(_EPSILON + ref.function("abs", ref.xp.concatenate(squares)).mean())
+        square = ref.function("abs", ref.xp.concatenate(squares)).mean()
+        return xs[0] * ref.function("guarded_power", square + self.epsilon, -0.5)

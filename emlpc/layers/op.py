@@ -31,10 +31,15 @@ def layer(name: str) -> Callable[[Rule], Rule]:
 
 
 class LayerOp(Op, ABC):
-    """What a node computes. A subclass is a `record` that holds the layer's options.
+    """What a node computes. A subclass is a frozen dataclass that holds the layer's options.
 
     It acts on each element of a set alone, and so needs no code for sets, unless it is a `SetOp`.
     """
+
+    @property
+    def keeps_units(self) -> bool:
+        """Whether it has no weight and no constant, so that its inputs' units alone decide its result's."""
+        return False
 
     def node(self, place: Place, inputs: Sequence[Node], rep: Rep, point: bool | None = None) -> Node:
         """This op, applied to `inputs`, with a result of the type `rep`.
@@ -76,6 +81,8 @@ def spread(place: Place, x: Node, per: Elements | None) -> Node:
 
 @dataclass(frozen=True)
 class Spread(SetOp):
+    keeps_units = True
+
     def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
         assert node.per
         return {kind: b.spread(x, node.per) for kind, x in xs[0].items()}

@@ -33,7 +33,10 @@ def shared_sites(a: Summand, b: Summand, layer: str) -> Summand:
 
 
 def require_pairs(x: Rep, y: Rep, result: Rep, layer: str) -> None:
-    """The copies of x and y pair one to one, or a single one with all, and the result lies on their sites."""
+    """The copies of x and y pair one to one, or a single one with all, and the result lies on their sites.
+
+    Factors without sites may also give a permutation rep, such as `Regular`: see `coupling_paths`.
+    """
     offered = []
     for (a, m), (b, n) in product(x.kinds.items(), y.kinds.items()):
         offered.append(shared_sites(a, b, layer))
@@ -43,13 +46,45 @@ def require_pairs(x: Rep, y: Rep, result: Rep, layer: str) -> None:
                 f"`{layer}` pairs copies one to one, but there are {m} of `{a}` and {n} of `{b}`",
                 hint="bring every summand of both sides to one count with `linear` first",
             )
+    pairs = list(product(x.kinds, y.kinds))
     for kind in result.kinds:
-        if offered and Summand(kind.sites) not in offered:
+        if offered and Summand(kind.sites) not in offered and not any(_gives_sites(*p, kind) for p in pairs):
+            a, b = pairs[0]
+            on_sites = Rep.of(result.group, [(1, offered[0] * a.fibre * b.fibre)])
+            own, wanted = (
+                f"`{sites}`" if sites.legs else "none" for sites in (offered[0], Summand(kind.sites))
+            )
             raise Fault(
                 Code.SITES,
-                f"`{layer}` keeps the sites `{offered[0]}`, but `{kind}` has `{Summand(kind.sites)}`",
-                hint="ask for a result on the factors' sites, then move it with `linear`, `sum` or `mean`",
+                f"`{layer}` keeps its factors' sites, but `{kind}` lies on others",
+                hint=f"ask for a result on the factors' sites, as `{on_sites}` is, then `linear({result})`",
+                label=f"the factors' sites: {own}; the result's: {wanted}",
             )
+
+
+def _gives_sites(a: Summand, b: Summand, result: Summand) -> bool:
+    """Whether a and b have no sites, and the group that permutes the result's also moves their fibres."""
+    moving = {factor for leg in a.legs + b.legs for factor in leg.support}
+    return not (a.sites or b.sites) and all(moving.issuperset(site.support) for site in result.sites)
+
+
+def coupling_paths(
+    lefts: tuple[Summand, ...], rights: tuple[Summand, ...], results: tuple[Summand, ...]
+) -> Iterator[list[tuple[int, int, Array, Summand]]]:
+    """For each result, every (i, j, tensor, what the tensor gives) by which left i and right j reach it.
+
+    A tensor gives the result's fibre. If no factor lies on the result's sites, it gives all of the result.
+    """
+    pairs = list(product(enumerate(lefts), enumerate(rights)))
+    offered = {a.sites or b.sites for a, b in product(lefts, rights)}
+    for result, paths in zip(results, solve.all_couplings(lefts, rights, results), strict=True):
+        if result.sites in offered:
+            yield [(i, j, tensor, result.fibre) for i, j, tensor in paths]
+            continue
+        whole = [
+            (i, j, solve.couplings(a, b, result)) for (i, a), (j, b) in pairs if _gives_sites(a, b, result)
+        ]
+        yield [(i, j, tensor, result) for i, j, tensor in whole if len(tensor)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,10 +149,10 @@ def _count_symmetric(forms: Array) -> int:
 
 def normalised_couplings(spanning: Array, left: Summand, right: Summand, result: Summand) -> Array:
     """A basis (couplings, result, left, right) in the forms' order and signs, scaled as `couple` promises."""
-    units = product_units(result.fibre.dual.legs + left.fibre.legs + right.fibre.legs)
+    units = product_units(result.dual.legs + left.fibre.legs + right.fibre.legs)
     reduced = _in_echelon_form(spanning, len(spanning), units)
     written = reduced.reshape(len(reduced), -1) / (units if _are_near(units) else 1.0)
-    factors = np.sqrt(result.fibre.size) / np.linalg.norm(written, axis=1)
+    factors = np.sqrt(result.size) / np.linalg.norm(written, axis=1)
     return cleaned(reduced * factors[:, None, None, None])
 
 

@@ -10,7 +10,7 @@ from emlpc.diagnostics import Code, Fault
 from emlpc.expansion.builder import Builder, Cursor, Value
 from emlpc.ir import blocks
 from emlpc.ir.blocks import Shape
-from emlpc.ir.functions import FUNCTIONS
+from emlpc.ir.functions import FUNCTIONS, lookup
 from emlpc.ir.typed import Node, Place
 from emlpc.layers import checks
 from emlpc.layers.op import LayerOp, layer
@@ -38,6 +38,10 @@ class Pointwise(LayerOp):
 
     function: str
     exponent: float = 0.0
+
+    @property
+    def keeps_units(self) -> bool:
+        return lookup(self.function, self.exponent).degree is not None
 
     @property
     def title(self) -> str:
@@ -121,6 +125,8 @@ def dropout(place: Place, x: Node, p: float) -> Node:
 @dataclass(frozen=True)
 class Dropout(LayerOp):
     rate: float
+
+    keeps_units = True
 
     def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
         result = {}

@@ -74,6 +74,8 @@ class PoolSet(SetOp):
     over: OverSet
     how: Reduction
 
+    keeps_units = True
+
     @property
     def title(self) -> str:
         return self.how
@@ -90,6 +92,8 @@ class PoolSet(SetOp):
 class PoolSites(LayerOp):
     over: OverSites
     how: Reduction
+
+    keeps_units = True
 
     @property
     def title(self) -> str:

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emlpc import solve
 from emlpc.algebra.matrices import Array
 from emlpc.algebra.reps.rep import Rep
 from emlpc.algebra.reps.summand import Summand
 from emlpc.diagnostics import Code, Fault
 from emlpc.diagnostics.limits import Limit
 from emlpc.expansion.builder import Builder, Value, labels_of
+from emlpc.expansion.fibres import with_sites
 from emlpc.expansion.outer import in_outer_order
 from emlpc.expansion.ports import shape_of
 from emlpc.expansion.scales import basis_gain
@@ -23,7 +23,7 @@ from emlpc.ir.blocks import Block, Labels, Term, Weight
 from emlpc.ir.typed import Node, Place
 from emlpc.layers import checks
 from emlpc.layers.op import LayerOp, layer
-from emlpc.layers.pairing import Pairing, pairings, require_pairs
+from emlpc.layers.pairing import Pairing, coupling_paths, pairings, require_pairs
 from emlpc.layers.reference import Reference, Vector, dimensions
 from emlpc.solve.irreps.couplings import Part, joined, split_couplings
 
@@ -45,9 +45,12 @@ class Product(LayerOp):
             for first, second, tensor, split in found:
                 left, right = xs[0][first], xs[1][second]
                 one_to_one = left.shape.copies == right.shape.copies
-                parts: list[tuple[Block, MapBasis]] = [
-                    (_coupled_parts(b, left, right, part), (part.onto,)) for part in split
-                ] or [(coupled(b, left, right, tensor, one_to_one=one_to_one), ())]
+                parts: list[tuple[Block, MapBasis]]
+                if split:
+                    parts = [(_coupled_parts(b, left, right, part), (part.onto,)) for part in split]
+                else:
+                    whole = coupled(b, left, right, tensor, one_to_one=one_to_one)
+                    parts = [(with_sites(b, whole, shape_of(1, kind).sites), ())]
                 pairs, runs = max(left.shape.copies, right.shape.copies), []
                 for z, basis in parts:
                     count = z.shape.copies // pairs * prod(factor.dimension for factor in basis)
@@ -72,7 +75,9 @@ class Product(LayerOp):
                 w = ref.xp.tensordot(onehot, w.reshape(len(onehot), count, *w.shape[1:]), 1)
                 for i in range(count):
                     left, right = x[a][i % len(x[a])], y[b][i % len(y[b])]
-                    z = z + ref.xp.einsum("ko,kcab,...a,...b->o...c", w[i], tensor, left, right)
+                    z = z + ref.xp.einsum("ko,kcab,...a,...b->o...c", w[i], tensor, left, right).reshape(
+                        z.shape
+                    )
             parts.append((kind, z))
         return ref.from_blocks(parts, node.rep)
 
@@ -90,10 +95,11 @@ def _paths(spelt: Mapping[Summand, Summand], node: Node) -> Iterator[list[_Paths
     """For each kind of the result, the pairs of kinds that couple to it."""
     kinds = [list(value.rep.kinds) for value in (*node.inputs[:2], node)]
     lefts, rights, targets = (tuple(spelt[kind] for kind in side) for side in kinds)
-    for target, paths in zip(targets, solve.all_couplings(lefts, rights, targets), strict=True):
+    for target, paths in zip(targets, coupling_paths(lefts, rights, targets), strict=True):
         found = []
-        for i, j, tensor in paths:
-            split = split_couplings(tensor, lefts[i].fibre, rights[j].fibre, target.fibre)
+        for i, j, tensor, given in paths:
+            fibres = lefts[i].fibre, rights[j].fibre, target.fibre
+            split = () if given.sites else split_couplings(tensor, *fibres)
             found.append(_Paths(kinds[0][i], kinds[1][j], joined(split) if split else tensor, split))
         yield found
 
@@ -139,6 +145,8 @@ def inner(place: Place, x: Node, y: Node | None = None) -> Node:
 class Inner(LayerOp):
     """Of two inputs, or of one with itself."""
 
+    keeps_units = True
+
     def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
         parts = []
         for pairing in _pairings(node):
@@ -175,6 +183,8 @@ def outer(place: Place, x: Node, y: Node) -> Node:
 
 @dataclass(frozen=True)
 class Outer(LayerOp):
+    keeps_units = True
+
     def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
         left, right = (source.rep for source in node.inputs)
         Limit.TUPLES.check(left.copies * right.copies, "`outer`")

@@ -125,8 +125,8 @@ class Envelope(LayerOp):
         return ref.xp.where(u.real < 1, 1 - 21 * u**5 + 35 * u**6 - 15 * u**7, 0)
 
 
-def _affine(b: Builder, x: Block, slope: float, shift: float) -> Block:
-    return b.combine((slope, x), (1.0, b.constant(shift, x.shape)))
+def _affine(b: Builder, x: Block, factor: float, shift: float) -> Block:
+    return b.combine((factor, x), (1.0, b.constant(shift, x.shape)))
 
 
 def _horner(b: Builder, x: Block, coefficients: Sequence[float]) -> Block:

@@ -25,6 +25,8 @@ def select(place: Place, x: Node, A: Rep) -> Node:
 
 @dataclass(frozen=True)
 class Select(LayerOp):
+    keeps_units = True
+
     def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
         return {kind: xs[0][kind] for kind in node.rep.kinds}
 

@@ -122,6 +122,8 @@ def offsets(place: Place, Edges: Elements) -> Node:
 class Offsets(SetOp):
     """position[source] − position[target] + shift · cell, where the shift counts whole lattice vectors."""
 
+    keeps_units = True
+
     def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
         assert node.per
         result = {}
@@ -172,6 +174,8 @@ def _at_end(place: Place, x: Node, edges: Elements, end: sets.End) -> Node:
 @dataclass(frozen=True)
 class AtEnd(SetOp):
     end: sets.End
+
+    keeps_units = True
 
     @property
     def title(self) -> str:

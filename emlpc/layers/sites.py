@@ -40,6 +40,8 @@ def _has_a_lone_site(group: Group) -> bool:
 class Differences(LayerOp):
     """Along the first site axis, which the result has twice."""
 
+    keeps_units = True
+
     def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
         parts = []
         for kind, x in xs[0].items():

@@ -86,6 +86,8 @@ class Slice(LayerOp):
     start: int
     stop: int
 
+    keeps_units = True
+
     def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
         cursor = Cursor(b, xs[0])
         parts = []

@@ -8,7 +8,8 @@ from emlpc.algebra.reps.rep import Rep
 from emlpc.diagnostics import Code, Fault
 from emlpc.expansion.builder import Builder, Value, labels_of
 from emlpc.ir.blocks import Labels
-from emlpc.ir.typed import Elements, Node, Place, in_order
+from emlpc.ir.graphs import in_order
+from emlpc.ir.typed import Elements, Node, Place
 from emlpc.layers import checks
 from emlpc.layers.arithmetic import binary
 from emlpc.layers.derivatives import grad
@@ -48,11 +49,8 @@ def stress(place: Place, energy: Node, Edges: Elements) -> Node:
     if not cell or cell[0].rep.copies < position.rep.size:
         return binary(place, "*", total, 0.0)
 
-    # 1 / volume, and 0 without a volume: s / (volume + 1 - s), where s is 1 for a positive volume.
     volume = LAYERS["volume"](place, cell[0])
-    positive = Pointwise("step").node(place, [volume], volume.rep)
-    divisor = binary(place, "+", volume, binary(place, "-", 1.0, positive))
-    return binary(place, "*", total, binary(place, "/", positive, divisor))
+    return binary(place, "*", total, Pointwise("guarded_power", -1.0).node(place, [volume], volume.rep))
 
 
 def _strained(energy: Node, geometry: Sequence[Node]) -> list[Node]:

@@ -114,6 +114,8 @@ def _require_unit_determinants(leg: Leg) -> None:
 
 @dataclass(frozen=True)
 class Volume(LayerOp):
+    keeps_units = True
+
     def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
         """The wedge product, one vector after another: in three dimensions, (a × b) · c.
 

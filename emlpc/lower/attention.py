@@ -5,8 +5,8 @@ A sample's spare slots repeat one of its elements, and the repeats share that el
 So the scores need no mask, which a large enough score would outweigh, and no target needs padding rows.
 With the samples [0, 0, 0, 1, 1],
 
-    members  [[0, 1, 2], [3, 4, 4]]
-    shares   [[1, 1, 1], [1, ½, ½]]
+    members    [[0, 1, 2], [3, 4, 4]]
+    fractions  [[1, 1, 1], [1, ½, ½]]
 
 An empty sample has no row or, on a target that pads its batches, a row of indices past the end.
 """
@@ -52,9 +52,9 @@ def lower_attend(block: Block, name: str, xs: list[Named], rows: Rows) -> Named:
         keys = queries.renamed([query], [key])
         q, k, v = (_tabled(x, elements, index) for x, index in [(q, queries), (k, keys), (v, keys)])
         repeats = Named.of(1.0).segmented(keys, elements, "sum").gathered(elements, keys)
-        shares = repeats.mapped("at_least", 1.0).mapped("power", -1.0)
-        y = _weighted_means(_weights(q, k, compared, key), v, shares, carried, key)
-        y = named.multiply(y, shares.renamed([key], [query])).segmented(queries, elements, "sum")
+        fractions = repeats.mapped("at_least", 1.0).mapped("power", -1.0)
+        y = _weighted_means(_weights(q, k, compared, key), v, fractions, carried, key)
+        y = named.multiply(y, fractions.renamed([key], [query])).segmented(queries, elements, "sum")
     return y.renamed([head, carried], [*of_values.sites, of_values.copy])
 
 
@@ -64,13 +64,13 @@ def _tabled(x: Named, elements: Axis, index: Named) -> Named:
 
 def _weights(q: Named, k: Named, feature: Axis, key: Axis) -> Named:
     """exp(q · k), over each query's largest, so that none overflows. That cancels, so has no derivative."""
-    scores = named.contract(q, k, [feature])
+    scores = named.contract(q, k, [feature]).mapped("stored")
     largest = scores.mapped("stop_gradient").reduced([key], "max")
     return named.add([scores, largest.scaled(-1.0)]).mapped("exp")
 
 
-def _weighted_means(weights: Named, v: Named, shares: Named, feature: Axis, key: Axis) -> Named:
-    """Σ weight · share · v over Σ weight · share, along the keys.
+def _weighted_means(weights: Named, v: Named, fractions: Named, feature: Axis, key: Axis) -> Named:
+    """Σ weight · fraction · v over Σ weight · fraction, along the keys.
 
     v gets one more feature, of ones. One matrix product then gives both sums, and no other op, forwards or
     backwards, has to pass over the weights.
@@ -78,6 +78,6 @@ def _weighted_means(weights: Named, v: Named, shares: Named, feature: Axis, key:
     count = known(feature.size)
     wider = feature.resized(count + 1)
     with_ones = named.concat([(v, feature), (Named.of(1.0), feature.resized(1))], wider)
-    sums = named.contract(weights, named.multiply(with_ones, shares), [key])
+    sums = named.contract(weights, named.multiply(with_ones, fractions), [key])
     totals = sums.at(wider, count)
     return named.multiply(sums.taken(wider, range(count), feature), totals.mapped("power", -1.0))

@@ -151,6 +151,13 @@ def multiply(a: Named, b: Named) -> Named:
     return Named.of(build.multiply(*_aligned(axes, a, b)), axes)
 
 
+def where(mask: Named, x: Named, otherwise: float) -> Named:
+    """x where the mask is positive."""
+    axes = stored(mask.axes + x.axes)
+    positive, chosen = map(build.Formula, _aligned(axes, mask, x))
+    return Named.of((positive > 0).where(chosen, otherwise).tensor, axes)
+
+
 def _aligned(axes: Sequence[Axis], *xs: Named) -> list[Tensor]:
     return [x.aligned(axes) if x.axes else x.tensor for x in xs]
 

@@ -30,6 +30,7 @@ def attend_by_pairs(block: Block, name: str, xs: list[Named], rows: Rows) -> Nam
     q, k, v = (x.having([elements]) for x in xs)
     features = rows.layout.axes(block.inputs[1].shape).copy
     scores = named.contract(q.gathered(elements, target), k.gathered(elements, source), [features])
+    scores = scores.mapped("stored")
     # Each query's largest score is taken off, so that none overflows. That cancels, so has no derivative.
     largest = scores.mapped("stop_gradient").segmented(target, elements, "max").gathered(elements, target)
     weights = named.add([scores, largest.scaled(-1.0)]).mapped("exp")

@@ -12,6 +12,8 @@ from emlpc.lower.narrow import narrow
 from emlpc.lower.regroup import fold_products
 from emlpc.lower.sets import Rows
 from emlpc.lower.visitor import Rule, Visitor, block_by_block
+from emlpc.passes.barriers import with_barriers
+from emlpc.passes.lengths import with_scaled_lengths
 from emlpc.system.timing import stage
 
 
@@ -40,7 +42,7 @@ def lower(
     lowering = lowering or Lowering()
     costs = lowering.costs
     with stage("lower"):
-        for graph_pass in lowering.graph_passes:
+        for graph_pass in with_barriers, *lowering.graph_passes, with_scaled_lengths:
             graph = graph_pass(graph)
         rows = lowering.rows(graph, lowering.layout(graph, costs), costs)
         program = lowering.walk(Visitor(graph, scalers or {}, rows, costs, lowering.rules))

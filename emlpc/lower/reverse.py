@@ -126,7 +126,7 @@ def _reduce_adjoint(op: t.Reduce, x: Tensor, y: Tensor, g: Tensor) -> Tensor:
     if op.how == "mean" and not symbols(reduced):
         return build.broadcast(unreduced(build.scale(g, 1 / per_row(reduced))), x.shape)
     counted = build.filled(1.0, x.shape) if op.how == "mean" else _reaches(x, unreduced(y))
-    each = Formula(g) * Formula(build.reduce(counted, op.axes)) ** -1
+    each = Formula(g) / Formula(build.reduce(counted, op.axes))
     return build.multiply(unreduced(each.tensor), counted)
 
 
@@ -136,13 +136,13 @@ def _segment_adjoint(op: t.Segment, x: Tensor, y: Tensor, g: Tensor) -> Tensor:
         return build.gather(g, op.axis, index)
     counted = _reaches(x, build.gather(y, op.axis, index))
     ties = Formula(build.segment(counted, op.axis, index, y.shape[op.axis]))
-    each = Formula(g) * (1 + (ties - 1).apply("relu")) ** -1  # an empty segment has no ties
+    each = Formula(g) / ties.apply("at_least", 1.0)  # an empty segment has no ties
     return build.multiply(build.gather(each.tensor, op.axis, index), counted)
 
 
 def _reaches(x: Tensor, largest: Tensor) -> Tensor:
-    """1 where x is the maximum, and else 0."""
-    return (1 - (Formula(largest) - Formula(x)).apply("step")).tensor
+    """1 where x is the maximum, and else 0. `build.py` has stored x, so some entry is."""
+    return (Formula(x) < Formula(largest)).where(0, 1).tensor
 
 
 def _flipped(kernel: Tensor) -> Tensor:

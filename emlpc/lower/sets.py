@@ -114,17 +114,12 @@ class Rows:
         return self.from_given(Named.of(shifts, [*self.given_axes(name), copies]), name)
 
     def masked(self, x: Named, fill: float = 0.0) -> Named:
-        """x with `fill` on its padding rows, where it must be finite already."""
+        """x with `fill` on its padding rows."""
         masks = [self._real(size) for size in symbols(x.tensor.shape) if size.part is not Part.SLOT]
         if not (self.padded and masks):
             return x
         real = reduce(named.multiply, masks)
-        kept = named.multiply(x, real)
-        return (
-            named.add([kept, Named(((1 - build.Formula(real.tensor)) * fill).tensor, real.axes)])
-            if fill
-            else kept
-        )
+        return named.where(real, x, fill)
 
     def _real(self, rows: Size) -> Named:
         """1 for a real row, and 0 for padding. The symbol of a set's tiles stands for their slots too."""

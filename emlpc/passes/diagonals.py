@@ -7,7 +7,7 @@ This follows such numbers through the block graph.
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
 from math import prod
-from typing import TypeAlias, assert_never
+from typing import TypeAlias
 
 import numpy as np
 
@@ -65,9 +65,7 @@ def _numbers(block: Block, diagonal: Diagonal, known: Mapping[Block, Numbers]) -
             return np.where(inputs[0] == 0, 0.0, np.nan)
         case blocks.Reduce() | blocks.Windows():
             return 0.0 if (_on(block.inputs[0], EVERYWHERE, known) == 0).all() else np.nan
-        case blocks.Read() | blocks.Attend() | blocks.Shifts() | blocks.Noise() | blocks.Grad():
-            return np.nan
-    assert_never(block.op)
+    return np.nan
 
 
 def _term(term: blocks.Term, numbers: Array) -> Array | float:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from emlpc.ir import blocks, checking
 from emlpc.ir.block_rules import first_misfit
 from emlpc.ir.blocks import Block, BlockGraph
-from emlpc.ir.typed import in_order
+from emlpc.ir.graphs import in_order
 from emlpc.passes.reach import Reach
 
 

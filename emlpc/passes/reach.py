@@ -12,7 +12,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
-from typing import assert_never
 
 import numpy as np
 
@@ -89,18 +88,12 @@ class Reach:
         """The block's entry in `known`, which is `span` or `moving`."""
         inputs, is_span = [known[source] for source in block.inputs], known is self.span
         match block.op:
-            case blocks.Read() | blocks.Shifts():
-                return EVERYTHING
             case blocks.Watch() | blocks.Noise():  # a derivative probes every direction
                 return EVERYTHING if is_span else self._sum(inputs)
             case blocks.Pool():  # even a constant's sum moves, with the number of elements
                 return self.span[block.inputs[0]]
             case blocks.Attend():  # a weighted mean of the values
                 return inputs[2] if is_span else self._sum(inputs)
-            case blocks.Take() | blocks.Join() | blocks.Reduce() | blocks.Gather():
-                return self._sum(inputs)
-            case blocks.Windows() | blocks.Resample():
-                return inputs[0]
             case blocks.Linear(terms):
                 pairs = zip(terms, block.inputs, strict=True)
                 return self._sum(self._through(term, known[source], source, block) for term, source in pairs)
@@ -115,7 +108,7 @@ class Reach:
                 return EVERYTHING if inputs[0] or (is_span and not keeps_zero) else NOTHING
             case blocks.Grad():
                 return EVERYTHING if inputs[0] else NOTHING
-        assert_never(block.op)
+        return self._sum(inputs) if block.op.keeps_fibres else EVERYTHING
 
     def _backward(self, block: Block, k: int) -> Subspace:
         """What a live block reads of its input k."""
@@ -128,24 +121,9 @@ class Reach:
             case blocks.Couple() as op:
                 others = [None if j == k else self.span[other] for j, other in enumerate(block.inputs)]
                 return self._coupled(op, [*others, read])
-            case blocks.Pointwise() | blocks.Attend():
-                return EVERYTHING
             case blocks.Grad():
                 return EVERYTHING if k == 0 else NOTHING
-            case (
-                blocks.Take()
-                | blocks.Join()
-                | blocks.Reduce()
-                | blocks.Gather()
-                | blocks.Pool()
-                | blocks.Windows()
-                | blocks.Resample()
-                | blocks.Watch()
-            ):
-                return read
-            case blocks.Read() | blocks.Shifts() | blocks.Noise():
-                raise AssertionError(f"{block.op} has no inputs")
-        assert_never(block.op)
+        return read if block.op.keeps_fibres else EVERYTHING
 
     def _through(self, term: Term, part: Subspace, x: Block, y: Block, backward: bool = False) -> Subspace:
         if not part or (isinstance(term.mixing, float) and term.mixing == 0):

@@ -12,6 +12,7 @@ from emlpc.ir.typed import Node, TypedGraph
 from emlpc.layers.derivatives import Grad
 from emlpc.layers.interface import Concat, Input
 from emlpc.layers.op import op_of
+from emlpc.passes.periodic import require_periodic
 from emlpc.passes.set_usage import nonempty_sets
 
 
@@ -25,6 +26,7 @@ class Split:
 
 def split(graph: TypedGraph) -> Split:
     """Let each layer expand itself. A layer that fails gives zeros, so that later errors are found too."""
+    require_periodic(graph)
     b = Builder(graph)
     watched = {node.inputs[1] for node in graph.nodes if isinstance(node.op, Grad)}
     interface = {*graph.inputs.values(), *graph.outputs.values()}

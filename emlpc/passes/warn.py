@@ -11,7 +11,8 @@ from emlpc.algebra.reps.rep import Rep
 from emlpc.algebra.reps.summand import Summand
 from emlpc.diagnostics import Code, Diagnostic
 from emlpc.ir import blocks, sets
-from emlpc.ir.typed import Node, TypedGraph, in_order
+from emlpc.ir.graphs import in_order
+from emlpc.ir.typed import Node, TypedGraph
 from emlpc.layers.bilinear import Bilinear
 from emlpc.layers.couple import Couple
 from emlpc.layers.interface import Input
@@ -22,7 +23,6 @@ from emlpc.layers.products import Inner, Outer, Product
 from emlpc.layers.vectors import Harmonics
 from emlpc.passes.reach import Reach
 from emlpc.passes.set_usage import without_unused_sets
-from emlpc.passes.warn_cells import unwrapped_differences
 from emlpc.passes.warn_parts import lost_parts
 from emlpc.passes.warn_singular import singular_functions
 from emlpc.syntax.allowances import without_allowed
@@ -44,7 +44,6 @@ def warnings(graph: TypedGraph, reach: Reach) -> list[Diagnostic]:
         found += _unused_inputs(graph, reach)
         found += lost_parts(graph, reach)
     found += singular_functions(graph, reach)
-    found += unwrapped_differences(graph)
     return without_allowed(found)
 
 

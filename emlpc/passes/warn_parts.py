@@ -9,6 +9,7 @@ from emlpc.algebra.reps.rep import Rep
 from emlpc.algebra.reps.summand import Summand
 from emlpc.diagnostics import Code, Diagnostic
 from emlpc.ir import blocks
+from emlpc.ir.graphs import downstream
 from emlpc.ir.typed import Node, TypedGraph
 from emlpc.layers.convolve import Windows
 from emlpc.layers.couple import Couple
@@ -58,14 +59,10 @@ def _read_kinds(name: str, node: Node, reach: Reach) -> dict[Summand, list[Subsp
 
 def _is_offered(graph: TypedGraph, start: Node, kind: Summand) -> bool:
     """Whether an input's summands of this kind get as far as a layer that would use them if it could."""
-    holders = {start}
-    for node in graph.nodes:
-        if not holders.isdisjoint(node.inputs):
-            if isinstance(node.op, _MIXING):
-                return True
-            if kind in node.rep.kinds or isinstance(node.op, _CARRYING):
-                holders.add(node)
-    return False
+    holders = downstream(
+        graph.nodes, lambda x: x is start, lambda x: kind in x.rep.kinds or isinstance(x.op, _CARRYING)
+    )
+    return any(isinstance(node.op, _MIXING) and holders.intersection(node.inputs) for node in graph.nodes)
 
 
 def _reads_no_position(kind: Summand, parts: list[Subspace]) -> bool:

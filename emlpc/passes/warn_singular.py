@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from emlpc.diagnostics import Code, Diagnostic
 from emlpc.ir import blocks
 from emlpc.ir.blocks import Block, BlockGraph
-from emlpc.ir.typed import TypedGraph, in_order
+from emlpc.ir.graphs import downstream, in_order
+from emlpc.ir.learned import weight_names
+from emlpc.ir.typed import TypedGraph
 from emlpc.passes.diagonals import EVERYWHERE, diagonal_numbers
 from emlpc.passes.reach import Reach
 
@@ -54,20 +56,13 @@ def _problem(graph: BlockGraph, block: Block, op: blocks.Pointwise) -> str:
 
 def _derivatives(graph: BlockGraph, block: Block) -> int:
     """How often the block is differentiated: once if a `grad` passes it, and once if training does."""
-    sources = set(in_order([block]))
+    ancestors = in_order([block])
     by_grad = any(
         isinstance(other.op, blocks.Grad)
-        and other.inputs[1] in sources
+        and other.inputs[1] in ancestors
         and block in in_order(other.inputs[:1])
         for other in graph.blocks
     )
-    learned: set[Block] = set()
-    for source in in_order([block]):
-        match source.op:
-            case blocks.Pointwise("guarded_power"):  # at 0, it passes no derivative on
-                pass
-            case blocks.Linear(terms) if any(isinstance(term.mixing, blocks.Slot) for term in terms):
-                learned.add(source)
-            case _ if not learned.isdisjoint(source.inputs):
-                learned.add(source)
+    # At 0, a guarded power passes no derivative on.
+    learned = downstream(ancestors, weight_names, lambda x: x.op != blocks.Pointwise("guarded_power", 0.5))
     return by_grad + (block in learned)

@@ -56,7 +56,7 @@ def _cause_in_function(values: Values, tensor: Tensor, op: t.Map) -> Cause | Non
         hint = "scale the argument down, or bound it as in `10*tanh(x/10)`; `softplus` is positive too"
         return Cause(layer, f"overflows {values.dtype} in `exp`", hint, label)
     if values.is_derivative(tensor) and abs(argument) < 1:
-        return _cause_of_slope(values, _differentiated(values, tensor))
+        return _cause_of_derivative(values, _differentiated(values, tensor))
     if argument < 0 and (op.function != "power" or op.exponent % 1):
         function = "the logarithm" if op.function == "log" else "a root"
         return Cause(layer, f"takes {function} of a negative number", _POSITIVE, label)
@@ -66,7 +66,7 @@ def _cause_in_function(values: Values, tensor: Tensor, op: t.Map) -> Cause | Non
     return None
 
 
-def _cause_of_slope(values: Values, tensor: Tensor) -> Cause:
+def _cause_of_derivative(values: Values, tensor: Tensor) -> Cause:
     """For a function that is infinitely steep at its argument."""
     hint = _zero_hint(values, tensor)
     match tensor.op:
@@ -76,13 +76,13 @@ def _cause_of_slope(values: Values, tensor: Tensor) -> Cause:
     return Cause(values.layers[tensor], "has a derivative that is not finite", hint, label)
 
 
-def _differentiated(values: Values, slope: Tensor) -> Tensor:
-    """A function's slope is computed from that function's argument or, as for `sqrt`, from its value."""
+def _differentiated(values: Values, derivative: Tensor) -> Tensor:
+    """A function's derivative is computed from that function's argument or, as for `sqrt`, from its value."""
     for tensor in values.layers:
         is_singular = isinstance(tensor.op, t.Map) and tensor.op.function in ("log", "power")
-        if is_singular and tensor.inputs == slope.inputs and not values.is_derivative(tensor):
+        if is_singular and tensor.inputs == derivative.inputs and not values.is_derivative(tensor):
             return tensor
-    source = slope.inputs[0]  # itself a slope, under a second derivative
+    source = derivative.inputs[0]  # itself a derivative, under a second derivative
     return _differentiated(values, source) if values.is_derivative(source) and source.inputs else source
 
 

@@ -5,12 +5,13 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from emlpc.algebra.matrices import Array
+from emlpc.backends.interface import interface_of
 from emlpc.ir import tensors as t
+from emlpc.ir.graphs import in_order
 from emlpc.ir.interpreter import Interpreter
 from emlpc.ir.program import Program
-from emlpc.ir.sizes import Symbol
+from emlpc.ir.signature import Signature
 from emlpc.ir.tensors import Tensor
-from emlpc.ir.typed import in_order
 from emlpc.lower.reverse import gradients
 
 
@@ -34,7 +35,7 @@ class Values:
             own = max((block.layer for block in self.graph.results[name]), default=0)
             self.layers |= {x: own for x in in_order([y]) if self.layers[x] == len(self.graph.layers)}
         self._backward: set[Tensor] = set()
-        sizes = {Symbol(name.rpartition(".")[0]): len(rows) for name, rows in inputs.items() if "." in name}
+        sizes = Signature(interface_of(self.graph)).sizes(inputs)
         self._machine = Interpreter(weights, inputs, dtype, sizes)
         self.arrays = self._machine.values
 

@@ -14,8 +14,8 @@ from emlpc.backends.jax.printer import CpuDialect, GpuDialect, files
 from emlpc.backends.jax.target import CPU, GPU
 from emlpc.backends.loader import import_package
 from emlpc.elaborate import elaborate
+from emlpc.ir.graphs import in_order
 from emlpc.ir.interpreter import interpret
-from emlpc.ir.typed import in_order
 from emlpc.layers.derivatives import Grad
 from emlpc.lower.program import lower
 from emlpc.model import from_typed

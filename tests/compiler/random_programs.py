@@ -65,6 +65,9 @@ STEPS = [
         "{a} * param(Scalar, init=0.5)",
     ],
     "grad(linear(sin(linear(emlp({a}, {R}), 2*Scalar)), Scalar), {a})",
+    # Products before comparisons, where a fused multiply-add rounds each reader's copy in its own way.
+    "grad(linear(max({a} * tanh(linear({b}, Scalar)), {s}), Scalar), {a})",
+    "norm(differences({a} * tanh(linear({b}, Scalar))))",
 ]
 
 _LARGEST = 120  # coordinates of a value
@@ -84,6 +87,8 @@ SET_STEPS = [
     "attention({a}, linear({b}, typeof({a}).T), {a}, {E}, bias=linear(source(kind, {E}), Scalar))",
     "attention(linear({a}, 2*({s})), linear({b}, 2*({s}).T), concat({a}, {a}), Node, heads=2)",
     "grad(sum(linear(sin(linear(emlp({a}, {R}), 2*Scalar)), Scalar), {S}), {a})",
+    "grad(sum(linear(max(source({a}, {E}) * linear(target(kind, {E}), Scalar), {E}), Scalar), Node), {a})",
+    "softmax(source({a}, {E}) * {b}, {E})",
 ]
 
 
@@ -122,6 +127,43 @@ def random_program_with_sets(group, seed, length=8):
                 lines.append(line)
             break
     return text(lines)
+
+
+# From h, four scalars for each atom, to four more. m is a product on each edge of E, and p on each atom.
+COMPARISONS = [
+    "max({m}, {E})",
+    "-max(-{m}, {E})",
+    "{h} + max({p}, Atom)",
+    "sum(softmax({m}, {E}) * source({h}, {E}), {E})",
+    "softmax({p}, Atom) + softmax({p})",
+    "attention({p}, {h}, {h}, Atom)",
+    "mean(norm(source({p}, Pair) - target({p}, Pair)), Pair)",
+    "mean(sign(source({p}, Pair) - target({p}, Pair)) * source({h}, Pair), Pair)",
+    "{h} + sign({p} - max({p}, Atom)) * {h}",
+    "clip({p}, -0.2, 0.3) + abs({p})",
+]
+
+
+def random_potential(seed, length=3):
+    """An energy and its forces, through layers that each compare products. `Pair` has loops."""
+    rng = random.Random(f"{seed} potential")
+    steps = ""
+    for k, comparison in enumerate(rng.sample(COMPARISONS, length)):
+        edges, h = rng.choice(["Bond", "Pair"]), f"h{k}"
+        distance = f"norm(source(position, {edges}) - target(position, {edges}))"
+        on_edges = f"(source({h}, {edges}) * cos({distance}))"
+        on_atoms = rng.choice([f"({h} * {h}[0])", f"({h} * charge)", f"(1.7 * {h})", f"({h} * charge + {h})"])
+        steps += f"  let h{k + 1} = {comparison.format(E=edges, h=h, m=on_edges, p=on_atoms)} + {h}/2\n"
+    return f"""model M over O(3) {{
+  set Atom
+  input position: Point(V) per Atom
+  input charge: 4*Scalar per Atom
+  set Bond = neighbours(position, 9)
+  set Pair = pairs(Atom, loops=true)
+  let h0 = sin(charge * mean(norm(offsets(Bond)), Bond))
+{steps}  output energy: Scalar = sum(linear(sin(h{length}), Scalar), Atom)
+  output forces: V per Atom = -grad(energy, position)
+}}"""
 
 
 # On lattices: for each group its sizes, and the summands to draw from.

@@ -1,6 +1,7 @@
 """Local layers, parts, constants, `rmsnorm`, `clip` and Jacobians: against formulas, and the oracle."""
 
 import json
+import re
 
 import jax
 import numpy as np
@@ -109,13 +110,17 @@ def test_a_param_starts_at_its_init_and_keeps_all_its_freedom(group, rep):
 def test_rmsnorm_is_its_formula():
     x, y = results("Lorentz", "2*V + Scalar", "rmsnorm(x)")
     total = abs(x[:, :4] ** 2 @ MINKOWSKI) + abs(x[:, 4:8] ** 2 @ MINKOWSKI) + x[:, 8] ** 2
-    assert relative(y, x / np.sqrt(1e-6 + total / 3)[:, None]) < 1e-14
+    assert relative(y, x / np.sqrt(total / 3)[:, None]) < 1e-14
 
     x, y = results("S(3) * SO(2)", "V + Scalar", "rmsnorm(x)")  # four fibres, and two forms but one length
-    assert relative(y, x / np.sqrt(1e-6 + (x * x).sum(1, keepdims=True) / 4)) < 1e-14
+    assert relative(y, x / np.sqrt((x * x).sum(1, keepdims=True) / 4)) < 1e-14
 
     x, y = results("Slow", "V", "rmsnorm(x)")
-    assert relative(y, x / np.sqrt(1e-6 + abs(x**2 @ [1, -1 / 9]))[:, None]) < 1e-13
+    assert relative(y, x / np.sqrt(abs(x**2 @ [1, -1 / 9]))[:, None]) < 1e-13
+
+    x, y = results("O(2)", "V", "rmsnorm(x * tanh(norm(x)))")  # no longer in the data's units
+    h = x * np.tanh(np.linalg.norm(x, axis=1, keepdims=True))
+    assert relative(y, h / np.sqrt(1e-6 + (h * h).sum(1, keepdims=True))) < 1e-14
 
 
 @pytest.mark.parametrize(
@@ -209,3 +214,22 @@ def test_a_use_with_no_equivariant_meaning_says_why(group, x, body, code, why, m
     found, words = only_error(source(group, x, body))
     assert found == code and why in words
     emlpc.compile_source(source(group, x, mended))
+
+
+def test_a_param_that_could_only_be_zero_is_refused():
+    code, text = only_error(source("O(3)", "V", "x + param(V + Harmonic(2))[:3]"))
+    assert code is Code.NOT_EQUIVARIANT and "x * param(Scalar)" in text
+    results("O(3)", "V + Scalar", "x * param(Scalar) + param(typeof(x))")
+
+
+@pytest.mark.parametrize("body", ["product(x, x, 2*Regular + V*Regular + Scalar)", "couple(x, x, Regular)"])
+def test_factors_without_sites_couple_to_a_permutation_rep(body):
+    _, y = results("C(8)", "2*V", body)
+    assert np.ptp(y[:, :8], axis=1).min() > 1e-3
+
+
+def test_a_product_to_other_sites_has_a_hint_that_compiles():
+    code, text = only_error(source("S(3)*C(8)", "V[0]*V[1]", "product(x, x, V[0]*Regular[1])"))
+    on_sites, then = re.search(r"as `(.*)` is, then `(.*)`", text).groups()
+    assert code is Code.SITES
+    results("S(3)*C(8)", "V[0]*V[1]", f"product(x, x, {on_sites}) |> {then}")

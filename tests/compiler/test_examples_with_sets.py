@@ -6,8 +6,7 @@ import pytest
 import emlpc
 from emlpc.backends.interface import interface_of
 from emlpc.ir.interpreter import interpret
-from emlpc.samples.batches import join
-from emlpc.samples.preparing import prepare
+from emlpc.samples.joining import arrays_of, samples_of
 from tests.compiler.harness import EXAMPLES, WITH_SETS, relative
 from tests.compiler.with_sets import SetCase
 
@@ -40,12 +39,12 @@ def test_it_keeps_its_symmetries(name):
 def test_a_jets_class_does_not_depend_on_the_slots_that_it_is_padded_to():
     case = SetCase(EXAMPLES / "jets.emlp", sizes=(5,))
     interface = interface_of(case.graph)
-    jet = prepare(interface, case.samples[0])
+    jet = samples_of(interface, case.samples)
     labels = [
         interpret(
             case.program(tiled_from=np.inf),
             case.params,
-            join(interface, [jet], {"batch": 1, "Particle": slots}),
+            arrays_of(interface, jet, {"batch": 1, "Particle": slots}),
         )["label"]
         for slots in (5, 8, 16)
     ]

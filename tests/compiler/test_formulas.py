@@ -25,8 +25,8 @@ def sigmoid(x):
 def layernorm(x):
     scalars, vectors = x[:3] - x[:3].mean(), x[3:]
     return [
-        *(scalars / np.sqrt(np.mean(scalars**2) + 1e-6)),
-        *(vectors / np.sqrt(vectors @ vectors / 2 + 1e-6)),
+        *(scalars / np.sqrt(np.mean(scalars**2))),
+        *(vectors / np.sqrt(vectors @ vectors / 2)),
     ]
 
 

@@ -12,8 +12,8 @@ import emlpc
 from emlpc.algebra import Rep
 from emlpc.diagnostics import CompileError
 from emlpc.ir import tensors as t
+from emlpc.ir.graphs import in_order
 from emlpc.ir.interpreter import Interpreter, interpret
-from emlpc.ir.typed import in_order
 from emlpc.lower.reverse import gradients
 from emlpc.verify import measure
 from tests.compiler.harness import EXAMPLES, relative

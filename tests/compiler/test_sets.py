@@ -7,7 +7,7 @@ import pytest
 import emlpc
 from emlpc.ir import tensors as t
 from emlpc.lower.regroup import fold_products, merge_products
-from emlpc.samples.batches import Batch
+from emlpc.samples.joining import Batch
 from emlpc.symmetries import as_given
 from emlpc.verify import measure
 from tests.compiler.harness import quickly, relative, with_passes

@@ -9,10 +9,10 @@ from emlpc.ir import build
 from emlpc.ir import tensors as t
 from emlpc.ir.build import Formula
 from emlpc.ir.functions import FUNCTIONS, lookup
+from emlpc.ir.graphs import in_order
 from emlpc.ir.interpreter import Interpreter, interpret
 from emlpc.ir.sizes import BATCH, Symbol, symbols
 from emlpc.ir.tensors import DType, Tensor
-from emlpc.ir.typed import in_order
 from emlpc.ir.verifier import verify_program, verify_tensor
 from emlpc.lower.regroup import fold_products
 from emlpc.lower.reverse import gradients

@@ -270,9 +270,9 @@ def length_scale(size: Array, plain: float, floor: float) -> Array:
     return jnp.where(size <= floor, 1, jnp.minimum(size * plain, 1) * jnp.maximum(size / plain, 1))
 
 
-def guarded_power(x: Array, exponent: float, floor: float) -> Array:
-    """0 up to `floor`, and so are its derivatives. The inner `where` keeps infinities out of them."""
-    large = ~(x <= floor)
+def guarded_power(x: Array, exponent: float) -> Array:
+    """0 from 0 down, and so are its derivatives. The inner `where` keeps infinities out of them."""
+    large = ~(x <= 0)
     return jnp.where(large, power(jnp.where(large, x, 1), exponent), 0)
 
 

@@ -296,9 +296,9 @@ def length_scale(size: Tensor, plain: float, floor: float) -> Tensor:
     return torch.where(size <= floor, 1, (size * plain).clamp(max=1) * (size / plain).clamp(min=1))
 
 
-def guarded_power(x: Tensor, exponent: float, floor: float) -> Tensor:
-    """0 up to `floor`, and so are its derivatives. The inner `where` keeps infinities out of them."""
-    small = x <= floor
+def guarded_power(x: Tensor, exponent: float) -> Tensor:
+    """0 from 0 down, and so are its derivatives. The inner `where` keeps infinities out of them."""
+    small = x <= 0
     return torch.where(small, 0, torch.where(small, 1, x) ** exponent)
 
 
