@@ -42,7 +42,11 @@ def validate(checkpoint: Checkpoint) -> None:
         require(not scaler.offsets or checkpoint.time_step is None, "a time derivative has offsets")
     for name, lengths in checkpoint.shortest.items():
         edges = graph.sets.get(name)
-        kinds = kinds_of(graph, edges.elements) if isinstance(edges, sets.Neighbours | sets.Nearest) else None
+        kinds = (
+            kinds_of(graph, edges.elements)
+            if isinstance(edges, sets.Pairs | sets.Neighbours | sets.Nearest)
+            else None
+        )
         require(kinds and lengths.shape == (prod(kinds.sizes(graph)),) * 2, f"`{name}` has no such edges")
 
 

@@ -67,6 +67,8 @@ IDENTITY = Scaler(np.zeros(()), np.ones(()))
 
 def with_all_labels(graph: BlockGraph) -> BlockGraph:
     """The graph that refuses no label as untrained."""
+    if not any(port.untrained for port in graph.inputs.values()):
+        return graph
     return replace(graph, inputs={name: replace(port, untrained=()) for name, port in graph.inputs.items()})
 
 

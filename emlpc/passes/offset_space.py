@@ -14,7 +14,7 @@ from emlpc.passes.offsets import Anchor, coordinates
 
 Table = tuple[str, Composition]  # an output, and one of its tables. `Composition()` stands for its shift.
 
-_CUTOFF = 1e-13  # of the eigenvalues of normal equations, relative to the largest; smaller ones are rounding
+_CUTOFF = 1e-10  # of the eigenvalues of normal equations, relative to the largest; smaller ones are rounding
 
 
 class OffsetSpace:
@@ -66,9 +66,13 @@ def least_norm(matrix: sparse.csr_array, vector: Array) -> Array:
     solution[used[alone]] = vector[used[alone]] / matrix.diagonal()[alone]
     for part in np.unique(parts[~alone]):
         some = np.flatnonzero(parts == part)
-        solution[used[some]] = np.linalg.lstsq(matrix[some][:, some].toarray(), vector[used[some]], _CUTOFF)[
-            0
-        ]
+        # The rank is judged with a unit diagonal, so that a rare label counts as much as a common one.
+        scale = matrix.diagonal()[some] ** -0.5
+        values, vectors = np.linalg.eigh(scale[:, None] * matrix[some][:, some].toarray() * scale)
+        vectors, kept = scale[:, None] * vectors, values > _CUTOFF * values[-1]
+        x = vectors[:, kept] @ (vector[used[some]] @ vectors[:, kept] / values[kept])
+        free = np.linalg.qr(vectors[:, ~kept])[0]
+        solution[used[some]] = x - free @ (x @ free)
     return solution
 
 

@@ -11,18 +11,22 @@ term can take any unit to any other, as W becomes W · scale out / scale in. Eve
     f(a)           unit(a) = 0, and so is the result's: for any other function, and for constants
 
 Any solution is a harmless change of units. A rule that sets more units equal than it must is always safe.
+
+One more change is made, but only for data that would otherwise stay far from size 1: a `softplus` is taken to
+round off at the data's size. No weights undo that. But it keeps the function's sign, and it breaks no
+identity if the `softplus` has weights that reach no output in another way.
 """
 
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from fractions import Fraction
 from itertools import product
-from typing import assert_never
 
 import numpy as np
 
 from emlpc.ir import blocks
 from emlpc.ir.blocks import Block, Slot
 from emlpc.ir.learned import Wiring
+from emlpc.passes.offsets import has_private_weights
 from emlpc.training.scalers.equations import ZERO, Equations, Form, combination, unknown
 
 Unit = Form
@@ -37,12 +41,15 @@ _DEGREES = {
     "sqrt": 0.5,
     "stop_gradient": 1.0,
 }  # f(s·x) = s**degree · f(x), for s > 0
+_SOFT = "softplus", "silu", "gelu"  # a `relu` that is rounded off at a size of 1
 
 
 class Dimensions:
-    def __init__(self, wiring: Wiring) -> None:
-        graph = wiring.graph
-        self._wiring = wiring
+    """The ports that are `fixed` keep their units. With `soft_units`, a `softplus` may take any."""
+
+    def __init__(self, wiring: Wiring, fixed: Collection[str] = (), soft_units: bool = False) -> None:
+        self.graph = graph = wiring.graph
+        self._wiring, self._soft_units = wiring, soft_units
         self._ports = [*graph.inputs, *graph.outputs]
         # The ports come first, so that their units depend on no others.
         self._unknowns: dict[Hashable, int] = {name: k for k, name in enumerate(self._ports)}
@@ -53,9 +60,11 @@ class Dimensions:
             found[block] = units if len(units) <= _MOST_UNITS else self._all_equal(units)
         for name, results in graph.results.items():
             self._all_equal([self._unknown(name)], *(found[block] for block in results))
+        for port in sorted(fixed):
+            self._equations.equate(self._unknown(port), ZERO)
 
-    def keep_unit(self, port: str) -> None:
-        self._equations.equate(self._unknown(port), ZERO)
+    def is_fixed(self, port: str) -> bool:
+        return self._equations.reduced(self._unknown(port)) == ZERO
 
     def nearest_scales(
         self, wanted: Mapping[str, float], minor: Collection[str] = ()
@@ -108,17 +117,13 @@ class Dimensions:
                 return inputs[0] or frozenset({self._unknown(block)})
             case blocks.Reduce(copies=True):
                 return self._all_equal(*inputs)
-            case blocks.Take() | blocks.Join() | blocks.Reduce() | blocks.Gather() | blocks.Pool():
+            case _ if op.is_view or isinstance(op, blocks.Reduce | blocks.Pool | blocks.Resample):
                 return frozenset().union(*inputs)
             case blocks.Attend():  # the scores go through `exp`
                 queries, keys = (self._all_equal(units) for units in inputs[:2])
                 self._all_equal(_PURE, (combination((q, 1), (k, 1)) for q, k in product(queries, keys)))
                 return inputs[2]
-            case blocks.Windows() | blocks.Resample():
-                return inputs[0]
-            case blocks.Noise() | blocks.Shifts():
-                return _PURE
-        assert_never(op)
+        return self._all_equal(_PURE, *inputs)
 
     def _linear(self, block: Block, op: blocks.Linear, inputs: list[Units]) -> Units:
         if len(inputs) == 1 and isinstance(op.terms[0].mixing, float):  # each copy alone
@@ -151,6 +156,8 @@ class Dimensions:
         self._all_equal(_PURE, argument)
         if op.function == "exp" and self._has_private_bias(block.inputs[0]):
             return frozenset({self._unknown(block)})  # s·exp(h) = exp(h + log s)
+        if self._soft_units and op.function in _SOFT and has_private_weights(self._wiring, block):
+            return frozenset({self._unknown(block)})
         return _PURE
 
     def _has_private_bias(self, block: Block) -> bool:

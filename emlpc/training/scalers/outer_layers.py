@@ -5,13 +5,12 @@ b = b′ − W·shift. The scale may differ between copies, and W·shift is inva
 If a copy of an output is one of such a layer's, and nothing else reads it, its weights can take any scale.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from emlpc.algebra.matrices import Array
 from emlpc.ir import blocks
 from emlpc.ir.blocks import Block
+from emlpc.ir.graphs import downstream
 from emlpc.ir.learned import Wiring, bias_names
 
 SELECTIONS = blocks.Join, blocks.Take  # they only rearrange copies
@@ -39,22 +38,13 @@ def _read_by_own_weights(wiring: Wiring, passing: tuple[type, ...], layers: set[
     """The inputs that, past the `passing` ops, meet only unshared weights of these layers."""
     found = set()
     for port in wiring.graph.inputs:
-        reached = set(_passed_on(wiring, port, passing))
+        reads = {x for x in wiring.graph.blocks if isinstance(x.op, blocks.Read) and x.op.port == port}
+        reached = downstream(wiring.graph.blocks, reads.__contains__, lambda x: isinstance(x.op, passing))
         ends = [(reader, x) for x in reached for reader in wiring.readers[x] if reader not in reached]
         absorbed = all(reader.layer in layers and wiring.has_own_weights(reader, x) for reader, x in ends)
         if absorbed and reached.isdisjoint(wiring.results):
             found.add(port)
     return found
-
-
-def _passed_on(wiring: Wiring, port: str, passing: tuple[type, ...]) -> Iterator[Block]:
-    """An input's blocks, and those that the `passing` ops make of them."""
-    reached: set[Block] = set()
-    for block in wiring.graph.blocks:
-        reads = isinstance(block.op, blocks.Read) and block.op.port == port
-        if reads or (isinstance(block.op, passing) and not reached.isdisjoint(block.inputs)):
-            reached.add(block)
-            yield block
 
 
 def _outputs_of_free_copies(wiring: Wiring) -> set[str]:

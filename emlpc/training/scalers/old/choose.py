@@ -94,9 +94,7 @@ def _nearest_scales(
     wiring: Wiring, wanted: Mapping[str, float], fixed: Collection[str]
 ) -> dict[Hashable, float]:
     """Where outputs must share a scale, those for each element set it: forces, and not energy or stress."""
-    dimensions = Dimensions(wiring)
-    for name in sorted(fixed):
-        dimensions.keep_unit(name)
+    dimensions = Dimensions(wiring, fixed)
     outputs = {name: port for name, port in wiring.graph.outputs.items() if name in wanted}
     per_sample = [name for name, port in outputs.items() if port.per is None]
     scales = dimensions.nearest_scales(wanted, minor=per_sample if len(per_sample) < len(outputs) else ())

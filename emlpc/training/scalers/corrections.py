@@ -1,0 +1,123 @@
+"""Blocks that training adds at a model's anchors, and that are folded into its offsets afterwards.
+
+A correction is a function of the labels and the weights alone, so for given weights it is a table.
+The plainest is a weight of its own. Offsets that were fitted to a pair potential's energies hold its mean
+cohesive energy, which no pair term could take back out; with that weight, the model can.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import prod
+
+import numpy as np
+
+from emlpc.algebra.matrices import Array
+from emlpc.backends.interface import interface_of
+from emlpc.checkpoint.contents import Weights
+from emlpc.ir import blocks
+from emlpc.ir.bases import Dense
+from emlpc.ir.block_rules import block_sets
+from emlpc.ir.blocks import Block, BlockGraph, Labels, Piece, Port, Shape, Slot, Term, Weight
+from emlpc.ir.interpreter import interpret
+from emlpc.ir.program import Program
+from emlpc.ir.scalers import IDENTITY, Composition, Scaler
+from emlpc.lower.program import lower
+from emlpc.passes.offset_space import OffsetSpace, with_added
+from emlpc.passes.offsets import Anchor
+from emlpc.passes.prune import rewrite
+from emlpc.samples.columns import Samples
+from emlpc.samples.joining import arrays_of
+
+
+@dataclass(frozen=True, eq=False)
+class Correction:
+    """`value` is per the anchor's elements, and has the shape of its block. `graph` has its weights."""
+
+    graph: BlockGraph
+    anchor: Anchor
+    value: Block
+
+    def folded(self, scalers: Mapping[str, Scaler], weights: Weights) -> dict[str, Scaler]:
+        """The scalers under which the graph without this correction gives what it gave with it."""
+        program, every_entry = self._table
+        values = interpret(program, weights, every_entry)["value"]
+        tables = OffsetSpace(self.graph, [self.anchor], [np.eye(self.value.shape.fibre)]).tables(
+            values.ravel()
+        )
+        return with_added(scalers, {k: x * scalers.get(k[0], IDENTITY).scale for k, x in tables.items()})
+
+    @cached_property
+    def _table(self) -> tuple[Program, dict[str, Array]]:
+        """The value's program, and a batch of one element for each combination of the labels."""
+        labels, elements = self.anchor.labels, self.anchor.elements or ""
+        graph = graph_of(self.graph, self.value, self.anchor)
+        sizes = Composition(labels=labels).sizes(graph)
+        columns = dict(zip(labels, np.indices(sizes).reshape(len(sizes), prod(sizes), 1), strict=True))
+        per, offsets = (
+            {name: graph.inputs[name].per for name in labels},
+            {elements: np.arange(prod(sizes) + 1)},
+        )
+        return lower(graph), arrays_of(interface_of(graph), Samples(prod(sizes), columns, per, offsets))
+
+
+def graph_of(graph: BlockGraph, value: Block, anchor: Anchor) -> BlockGraph:
+    """The graph from an anchor's labels to a block that is per its elements."""
+    shape, elements = value.shape, anchor.elements or ""
+    port = Port("", (Piece(0, (shape.copies, shape.fibre), (0, 1), shape),), per=elements)
+    inputs, sets = {name: graph.inputs[name] for name in anchor.labels}, {elements: graph.sets[elements]}
+    return replace(
+        graph, inputs=inputs, outputs={"value": port}, results={"value": (value,)}, sets=sets, nonempty=()
+    )
+
+
+def one_hot(graph: BlockGraph, anchor: Anchor) -> Block:
+    """For each of an anchor's elements, its combination of labels as a one-hot vector."""
+    layer, gather = anchor.block.layer, blocks.Gather(anchor.elements or "", "sample")
+    factors = []
+    for name in anchor.labels:
+        read = Block(blocks.Read(name, 0), (), Shape(graph.inputs[name].size), layer)
+        factors.append(read if graph.inputs[name].per else Block(gather, (read,), read.shape, layer))
+    found = factors[0] if factors else Block(gather, (ones(1, layer),), Shape(1), layer)
+    for factor in factors[1:]:
+        sizes = {"first": found.shape.copies, "second": factor.shape.copies}
+        op = blocks.Couple((Labels(("first",)), Labels(("second",))), Labels(("first", "second")), sizes)
+        found = Block(op, (found, factor), Shape(prod(sizes.values())), layer)
+    return found
+
+
+def ones(copies: int, layer: int) -> Block:
+    return Block(blocks.Couple((), Labels(("copy",)), {"copy": copies}), (), Shape(copies), layer)
+
+
+def linear(terms: Sequence[tuple[Term, Block]], shape: Shape, layer: int) -> Block:
+    return Block(blocks.Linear(tuple(term for term, _ in terms)), tuple(x for _, x in terms), shape, layer)
+
+
+def learned_corrections(space: OffsetSpace) -> tuple[BlockGraph, list[Correction]]:
+    """The graph with a new weight for each anchor that the source has none for."""
+    weights, values = dict(space.graph.weights), []
+    for anchor, basis in zip(space.anchors, space.bases, strict=True):
+        if anchor.elements:
+            name, labels, shape = f"offsets/{len(values)}", one_hot(space.graph, anchor), anchor.block.shape
+            weights[name] = Weight((labels.shape.copies, len(basis), shape.copies), 0.0)
+            term = Term(
+                Slot(name, 0, len(basis)), (Dense((), (), True, basis[:, :, None]),) * (shape.fibre > 1)
+            )
+            values.append((anchor, linear([(term, labels)], shape, anchor.block.layer)))
+    graph = replace(space.graph, weights=weights)
+    corrections = [Correction(graph, anchor, value) for anchor, value in values]
+    return (corrected(graph, corrections) if corrections else space.graph), corrections
+
+
+def corrected(graph: BlockGraph, corrections: Sequence[Correction]) -> BlockGraph:
+    per = block_sets(graph)
+
+    def change(old: Block, new: Block) -> Block:
+        for anchor, value in ((x.anchor, x.value) for x in corrections if x.anchor.block is old):
+            if per[old] != anchor.elements:
+                value = Block(blocks.Pool(anchor.elements or "", "sum"), (value,), value.shape, old.layer)
+            new = replace(linear([(Term(1.0), new), (Term(1.0), value)], old.shape, old.layer), rep=old.rep)
+        return new
+
+    return rewrite(graph, change)
