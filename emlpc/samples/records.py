@@ -198,7 +198,8 @@ def _counts(
             lengths = {k: len(x) for k, x in arrays.items() if per[k] == elements and x.ndim}
             lengths |= {f"{elements}_count": stated[elements]} if elements in stated else {}
             found = ", ".join(f"{count} by `{key}`" for key, count in lengths.items())
-            raise SampleError(f"`{elements}` has different numbers of elements: {found}")
+            hint = f"they lie along the first axis, and `{name}` has the shape {values.shape}"
+            raise SampleError(f"`{elements}` has different numbers of elements: {found}", hint)
     return counts
 
 

@@ -80,9 +80,10 @@ def test_faults_are_those_of_a_fresh_search():
         search(BOND, line, np.ones((3, 3)), MOST_EDGES)
 
 
-@pytest.mark.parametrize("size", [1, 2, 3, 5])
-def test_the_quick_bound_on_pairs_is_one(size):
-    rng = np.random.default_rng(0)
-    for spread in 0.01, 1, 10:
-        position = spread * rng.normal(size=(300, size)) - 1e5
-        assert len(neighbours(position, 1.0, None).source) <= edges._most_pairs(position, 1.0)
+@pytest.mark.parametrize("rank", [0, 1, 2, 3])
+def test_the_estimate_of_edges_is_near_their_number(rank):
+    position, cell = np.random.default_rng(0).random((300, 3)) * [2, 2, 4] - 1e5, np.diag([2.0, 2, 4])[:rank]
+    count = len(neighbours(position, 1.5, cell).source)
+    edges._require_few_images(position, 1.5, cell, int(1.02 * count))
+    with pytest.raises(TooManyEdges):
+        edges._require_few_images(position, 1.5, cell, int(0.6 * count))
