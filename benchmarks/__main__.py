@@ -14,6 +14,7 @@ NAMES = (
     "checking",
     "solving",
     "dimensions",
+    "data",
     "training",
     "native_steps",
     "torch_target",

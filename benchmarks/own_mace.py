@@ -12,8 +12,7 @@ from benchmarks.adam import adam_step
 from benchmarks.structures import LEARNING_RATE, MOLECULE_ELEMENTS, Call, measure
 from emlpc import Calculator, compile
 from emlpc.backends.interface import interface_of
-from emlpc.samples.batches import Batch, join, totals
-from emlpc.samples.preparing import prepare_all
+from emlpc.samples.joining import Batch, arrays_of, samples_of
 
 _SPARE_EDGES = 1.03  # training packs its batches about this tightly
 _SOURCE = Path(__file__).parent.parent / "examples" / "mace.emlp"
@@ -28,10 +27,13 @@ def objective(frames: Sequence[Atoms], setting: str, width: int = 32) -> tuple[A
         return jnp.mean(found["energy"] ** 2) + jnp.mean(found["forces"] ** 2)
 
     interface = interface_of(model.network.graph)
-    samples = prepare_all(interface, frames)
-    sizes = totals(samples)
-    sizes["Bond"] = round(_SPARE_EDGES * sizes["Bond"])
-    batch = Batch(join(interface, samples, sizes))
+    samples = samples_of(interface, frames)
+    sizes = {
+        "batch": samples.size,
+        "Atom": samples.rows("Atom"),
+        "Bond": round(_SPARE_EDGES * samples.rows("Bond")),
+    }
+    batch = Batch(arrays_of(interface, samples, sizes))
     return loss, model.init(jax.random.key(0)), batch
 
 
