@@ -1,5 +1,6 @@
 """A model as an ASE calculator, for dynamics and relaxations."""
 
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from math import ceil
@@ -11,6 +12,7 @@ from emlpc.algebra.matrices import Array
 from emlpc.backends.interface import interface_of
 from emlpc.data.boxes import BOX, boxed_outputs
 from emlpc.data.conversion import located
+from emlpc.data.edge_lengths import too_short
 from emlpc.data.formats.results import with_label_names
 from emlpc.data.formats.structure_output import as_ase_has_it
 from emlpc.diagnostics.limits import Limit
@@ -43,6 +45,33 @@ _SETTERS = {"charges": "set_initial_charges", "magmoms": "set_initial_magnetic_m
 _FIRST_ROOM, _LATER_ROOM = 1.03, 1.3
 _SPARE_ROWS = 128  # beside that factor: a small molecule's edges vary the most, and cost the least
 _MOST_WASTE = 2  # a compiled shape serves structures down to this fraction of its size
+
+_FIRST_CHECKS, _MOVE = 16, 0.2  # structures that are all checked; and then a move, over the shortest edge
+
+
+class _EdgeWatch:
+    """Warns once of an edge much shorter than any in the training data.
+
+    A check costs a tenth of a small model's call. So in dynamics it waits until some atom has moved far.
+    """
+
+    def __init__(self, model: Model) -> None:
+        self._model, self._checks = model, 0
+        lengths = [own.min() for own in model.network.shortest.values()]
+        self._move = _MOVE * min(lengths) if lengths else None  # None once there is nothing to say
+        self._numbers, self._places = np.zeros(0), np.zeros(0)
+
+    def check(self, atoms: Any, sample: Samples) -> None:
+        if self._move is None:
+            return
+        places = np.concatenate([atoms.positions, atoms.cell.array])
+        is_same = self._checks >= _FIRST_CHECKS and np.array_equal(atoms.numbers, self._numbers)
+        if is_same and np.abs(places - self._places).max() < self._move:
+            return
+        self._numbers, self._places, self._checks = atoms.numbers, places, self._checks + 1
+        if warning := too_short(self._model, sample):
+            logging.getLogger("emlpc").warning("%s", warning)
+            self._move = None
 
 
 class Calculator(AseCalculator):
@@ -92,6 +121,7 @@ class Calculator(AseCalculator):
         self._asked: set[str] = set()  # the outputs, for the present structure
         self._asked_before: set[str] = set()
         self._other_inputs: dict[str, Any] = {}
+        self._watch = _EdgeWatch(model)
 
     def __getstate__(self) -> dict[str, Any]:
         """Compiled code cannot be pickled."""
@@ -173,6 +203,7 @@ class Calculator(AseCalculator):
         self._require_no_lost_inputs()
         runner, stress = self._runner(outputs), self._outputs.get("stress")
         sample = samples_of(self._interface, [self.atoms], Limit.EDGES.current, self._search)
+        self._watch.check(self.atoms, sample)
         is_periodic = self.atoms.pbc.all()
         if not is_periodic and outputs & self._boxed:
             sample = sample.with_columns({BOX: self.atoms.cell.array.reshape(1, 9)})

@@ -1,5 +1,6 @@
 """Running a trained model on data."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from emlpc.data.dataset import Dataset
+from emlpc.data.edge_lengths import too_short
 from emlpc.data.reading import Reading, read
 from emlpc.diagnostics import Code, Fault
 from emlpc.inference.running import Runner
@@ -73,13 +75,20 @@ def results(
     steps: int | None = None,
     strict: bool = True,
 ) -> Samples:
-    """The outputs or the rollouts, with a warning if any are not finite. `strict` is that of `Runner`."""
+    """The outputs or the rollouts, with a warning if any are not finite.
+
+    Without `strict` they are only to be scored: no edge is too short, and no zero of energy must be known.
+    """
     runner = Runner(model, params, engine, strict=strict)
     if steps := rollout_steps(data, steps):
         from emlpc.inference.rollouts import rollouts  # JAX and diffrax take seconds to import
 
         return rollouts(runner, data, steps)
     data = data.at_first_time() if data.wanted.timed else data
+    for samples in data.runs() if strict and model.network.shortest else ():
+        if warning := too_short(model, samples):
+            logging.getLogger("emlpc").warning("%s", warning)
+            break
     found = runner(data)
     runner.warn_of_not_finite(data, found if strict else _where_known(found, data), data.where)
     return found

@@ -81,7 +81,7 @@ def checked_inputs(
     )
     for name, port in ports.items():
         if port.untrained:
-            _require_trained(samples, name, port)
+            require_trained(samples, name, port)
     for name, one in interface.sets.items():
         if isinstance(one, Listed):
             ends = _listed_ends(samples, name, one, given[name])
@@ -169,7 +169,7 @@ def _indices(samples: Samples, name: str, port: Port, values: Array, gaps: bool)
     raise bad_entry(samples, name, port, wrong, problem, f"it takes {_listed(port.labels)}")
 
 
-def _require_trained(samples: Samples, name: str, port: Port) -> None:
+def require_trained(samples: Samples, name: str, port: Port) -> None:
     labels, indices = port.labels or (), samples.columns[name]
     wrong = np.array([label in port.untrained for label in labels])[indices]
     if wrong.any():

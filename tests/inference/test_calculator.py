@@ -1,10 +1,13 @@
 """The ASE calculator, against ASE's own Lennard-Jones potential."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import emlpc
 from emlpc.inference.running import Runner
+from emlpc.model import with_network
 from emlpc.native.toolchain import find_compiler
 from tests.training.with_sets import PAIR, with_weights
 
@@ -169,3 +172,31 @@ def test_no_default_stands_in_for_charges_that_ase_has_dropped():
         atoms.get_potential_energy()
     atoms.set_initial_charges([1, -2, 0])
     assert atoms.get_potential_energy() == 5
+
+
+def test_an_edge_much_shorter_than_any_trained_on_is_warned_of_once(caplog):
+    model, params = with_weights(PAIR)
+    model = with_network(model, shortest={"Bond": np.ones((2, 2))})
+    dimers = [Atoms("Ar2", [[0, 0, 0], [0, 0, d]]) for d in np.linspace(1.5, 0.5, 41)]
+    calculator = emlpc.Calculator(model, params, engine="jax")
+    for atoms in dimers:
+        calculator.get_potential_energy(atoms)
+        assert not caplog.text or atoms.positions.max() < 0.8
+    emlpc.predict(model, params, dimers[:20], engine="jax")
+    assert caplog.text.count("between Ar and Ar") == 1
+    emlpc.predict(model, params, dimers, engine="jax")
+    assert caplog.text.count("between Ar and Ar") == 2
+
+
+def test_a_label_that_was_not_trained_on_is_refused():
+    model, params = with_weights(PAIR)
+    graph = model.network.graph
+    inputs = {**graph.inputs, "species": replace(graph.inputs["species"], untrained=("H",))}
+    model, atoms = with_network(model, graph=replace(graph, inputs=inputs)), STRUCTURES["molecule"]
+    for run in (
+        lambda: emlpc.predict(model, params, [atoms]),
+        lambda: emlpc.Calculator(model, params).get_potential_energy(atoms),
+        lambda: model.batch([atoms]),
+    ):
+        with pytest.raises((emlpc.CompileError, ValueError), match="not trained on the label 'H'"):
+            run()

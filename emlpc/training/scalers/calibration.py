@@ -21,7 +21,7 @@ from emlpc.ir.scalers import Scaler, with_all_labels
 from emlpc.model import Model, checked_weights, opened, remember, to_checkpoint, with_network, working_dtype
 from emlpc.native.choice import Engine
 from emlpc.passes.offset_space import OffsetSpace
-from emlpc.samples.checking import _require_trained as require_trained
+from emlpc.samples.checking import require_trained
 from emlpc.samples.interface import SampleError
 from emlpc.samples.scaling import to_network
 from emlpc.training.scalers.choose import choose_scaling, mean_squares
