@@ -5,19 +5,37 @@ This builds them and checks nothing: if a scaler is not harmless, the two functi
 
 import numpy as np
 
+from emlpc.data.reading import Reading, read
 from emlpc.ir import blocks
 from emlpc.ir.learned import bias_names, learned_terms
-from emlpc.passes.offsets import coordinates
-from emlpc.training.scalers import IDENTITY
+from emlpc.ir.scalers import IDENTITY
+from emlpc.model import with_network
+from emlpc.passes.offset_space import OffsetSpace, table_of
+from emlpc.passes.offsets import coordinates, weight_anchors
+from emlpc.training.scalers.choose import choose_scaling
+from emlpc.training.scalers.least_squares import usable_offsets, with_offsets
+from emlpc.training.scalers.observed import observe
 
 DEGREES = {"relu": 1.0, "abs": 1.0, "sqrt": 0.5}
+
+
+def dataset(model, data, **options):
+    return read(data, model, Reading(), use="training", **options)
+
+
+def scaling_of(model, data):
+    """A fresh model's scalers, with the scales of its blocks."""
+    space = usable_offsets(model, data.targets, data.logits, again=False)
+    names = [name for name in data.targets if name in {moved for moved, _ in space.maps}]
+    offsets = with_offsets({}, space, observe(model.network.graph, data, names))
+    return choose_scaling(with_network(model, scalers=offsets), data)
 
 
 def source_weights(graph, scaling, params):
     """Each block of the source is `shift + scale * the network's`, with a scale for each copy."""
     weights = {name: np.array(value) for name, value in params.items()}
     last_scales = _scales_of_last_layers(graph, scaling)
-    added = {bias: change for scaler in scaling.scalers.values() for bias, change in scaler.biases.items()}
+    added = _anchor_changes(graph, scaling.scalers)
     scale, shift = {}, {}  # (copies,), NaN for zeros; and (copies, size), for inputs that are passed on
     for block in graph.blocks:
         scale[block] = np.broadcast_to(_scale(graph, scaling, block, scale), block.shape.copies).copy()
@@ -31,18 +49,44 @@ def source_weights(graph, scaling, params):
             moved = (
                 _slot(params, term, x, block) * scale[block] / np.nan_to_num(scale[x], nan=1)[:, None, None]
             )
-            if term.mixing.weight in added.keys() - bias_names(block):
-                moved = moved + _for_labels(added[term.mixing.weight], term, x, block)
+            for labels, change in added.get(term.mixing.weight, {}).items():
+                if labels:
+                    moved[_label_rows(x, labels[0])] += _for_labels(change, term, x, block)
             _assign(weights, term, moved)
             if shift[x].any():
                 wanted -= np.einsum("iko,kyx,ix->oy", moved, _dense(term, x, block), shift[x])
         for bias in added.keys() & bias_names(block):
-            wanted += np.tile(added[bias], wanted.shape[1] // block.shape.fibre)
+            wanted += np.tile(added[bias][()], wanted.shape[1] // block.shape.fibre)
         for reader in graph.blocks:
             if reader.op == blocks.Pointwise("exp") and reader.inputs == (block,):
                 wanted += np.log(scaling.scales.get(reader, 1.0))
         _add_to_biases(weights, block, wanted)
     return weights
+
+
+def _anchor_changes(graph, scalers):
+    """For each weight and its labels, the constants (entries * copies, fibre) that come nearest the offsets."""
+    anchors = weight_anchors(graph)
+    space = OffsetSpace(graph, anchors, [np.eye(anchor.block.shape.fibre) for anchor in anchors])
+    if not anchors:
+        return {}
+    tables = [np.broadcast_to(table_of(scalers, k).ravel(), x.shape[0]) for k, x in space.maps.items()]
+    matrix = np.concatenate([x.toarray() for x in space.maps.values()])
+    changes, found = np.linalg.lstsq(matrix, np.nan_to_num(np.concatenate(tables)))[0], {}
+    for anchor, own in zip(anchors, space.unknowns, strict=True):
+        found.setdefault(anchor.name, {})[anchor.labels] = changes[own].reshape(-1, anchor.block.shape.fibre)
+    return found
+
+
+def _label_rows(block, name):
+    """The copies of a block that are an input's labels."""
+    if isinstance(block.op, blocks.Read):
+        return np.arange(block.shape.copies * (block.op.port == name))
+    starts = np.cumsum([0, *(x.shape.copies for x in block.inputs)])
+    parts = (_label_rows(x, name) + k for x, k in zip(block.inputs, starts, strict=False))
+    return (
+        next((part for part in parts if len(part)), []) if isinstance(block.op, blocks.Join) else np.arange(0)
+    )
 
 
 def _scale(graph, scaling, block, scale):
@@ -134,10 +178,10 @@ def _assign(weights, term, values):
 
 
 def _for_labels(change, term, x, block):
-    """The weights that add `change[copy in, copy out]` on every site, as nearly as this term can."""
+    """The weights that add `change[label, copy out]` on every site, as nearly as this term can."""
     wanted = np.tile(change, block.shape.size // block.shape.copies // block.shape.fibre)
     amounts = np.linalg.lstsq(_dense(term, x, block)[:, :, 0].T, wanted.T)[0]
-    return amounts.reshape(-1, x.shape.copies, block.shape.copies).swapaxes(0, 1)
+    return amounts.reshape(len(amounts), -1, block.shape.copies).swapaxes(0, 1)
 
 
 def _add_to_biases(weights, block, wanted):

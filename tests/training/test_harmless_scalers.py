@@ -8,10 +8,10 @@ import pytest
 
 import emlpc
 from emlpc.elaborate import elaborate
+from emlpc.samples.scaling import to_data, to_network
 from emlpc.syntax import text_source
-from emlpc.training.scalers import IDENTITY, choose_scaling, in_data_units, in_network_units, observe_rows
 from tests.compiler.harness import Case
-from tests.training.source_weights import source_weights
+from tests.training.source_weights import dataset, scaling_of, source_weights
 
 ROWS = np.arange(30)
 INPUTS = """
@@ -72,17 +72,20 @@ def check(source, missing=()):
         means, spreads = rng.uniform(1, 3, (2, rep.size))
         data[name] = size * rng.normal(means, spreads, (len(ROWS), rep.size))
     given = {name: data[name] for name in data if name not in missing}
-    scaling = choose_scaling(model, observe_rows(model, given, ROWS))
+    graph, checked = model.network.graph, dataset(model, given)
+    scaling, two = scaling_of(model, checked), checked.take(ROWS[:2])
 
     def run(params, inputs):
         with jax.enable_x64():
             y = case.oracle(params, np.concatenate([inputs[name][:2] for name in model.inputs], 1))
         return np.split(y, np.cumsum([rep.size for rep in model.outputs.values()])[:-1], 1)
 
-    network = run(case.params, in_network_units(data, ROWS, scaling.scalers, "float64"))
+    network = run(
+        case.params, {k: to_network(graph, scaling.scalers, k, two.columns[k], two) for k in model.inputs}
+    )
     unscaled = run(source_weights(model.network.graph, scaling, case.params), data)
     for name, y, wanted in zip(model.outputs, network, unscaled, strict=True):
-        found = in_data_units(y, scaling.scalers.get(name, IDENTITY), data, ROWS[:2])
+        found = to_data(graph, scaling.scalers, name, y, two)
         assert np.isfinite(wanted).all()
         np.testing.assert_allclose(
             found, wanted, rtol=0, atol=1e-9 * np.abs(wanted).max() + 1e-12, err_msg=source
@@ -92,8 +95,9 @@ def check(source, missing=()):
 
 @pytest.mark.parametrize("seeds", [range(40), pytest.param(range(40, 600), marks=pytest.mark.slow)])
 def test_random_programs(seeds):
-    scalers = [scaler for seed in seeds for scaler in check(random_program(seed)).values()]
-    assert any(scaler.biases for scaler in scalers)
+    found = [pair for seed in seeds for pair in check(random_program(seed)).items()]
+    assert any(name.startswith("out") and scaler.shift.any() for name, scaler in found)
+    scalers = [scaler for _, scaler in found]
     assert sum(np.ptp(scaler.scale) > 0 for scaler in scalers) > len(seeds) / 2
 
 

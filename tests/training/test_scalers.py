@@ -5,17 +5,12 @@ import numpy as np
 import pytest
 
 import emlpc
-from emlpc.model import with_network
-from emlpc.training.scalers import (
-    IDENTITY,
-    choose_scaling,
-    in_data_units,
-    in_network_units,
-    observe_rows,
-    shortfalls,
-)
+from emlpc.ir.scalers import IDENTITY
+from emlpc.samples.scaling import to_data, to_network
+from emlpc.training.scalers import calibrate
 from emlpc.verify import measure, perturbed
 from tests.training.samples import SPRING, compiled, relative, springs
+from tests.training.source_weights import dataset
 
 
 def scaled(model, data=None, logits=()):
@@ -27,9 +22,8 @@ def scaled(model, data=None, logits=()):
         for name, rep in reps.items()
     }
     data = {name: np.reshape(x, (50, -1)) for name, x in data.items()}
-    return with_network(
-        model, scalers=choose_scaling(model, observe_rows(model, data, np.arange(50), logits), logits).scalers
-    )
+    classes = {name: rng.integers(3, size=50) for name in logits}
+    return calibrate(model, dataset(model, data | classes, classes=logits)).source
 
 
 def body(text, group="O(2)"):
@@ -83,10 +77,10 @@ def test_values_that_meet_share_a_scale_and_do_not_shift(text):
 def test_free_ports_are_standardised_and_only_invariant_parts_shift():
     model = body("input x: 2*Scalar + V + V**2 output y: Scalar = x |> emlp(Scalar + V) |> linear(Scalar)")
     x = np.random.default_rng(0).normal([1e6, 7, 5, 5, 3, 1, 1, 9], [1e-3, 0, 2, 2, 1, 1, 1, 1], (50, 8))
-    scaler = scaled(model, {"x": x}).network.scalers["x"]
+    scaler = scaled(model, {"x": x, "y": x[:, 2]}).network.scalers["x"]
     trace = x[:, [4, 7]].mean()
     np.testing.assert_allclose(scaler.shift, [x[:, 0].mean(), 7, 0, 0, trace, 0, 0, trace], atol=1e-9)
-    z = in_network_units({"x": x}, np.arange(50), {"x": scaler}, "float32")["x"]
+    z = to_network(model.network.graph, {"x": scaler}, "x", x, None)
     squares = [np.mean(part**2) for part in np.split(z, [1, 2, 4], 1)]
     np.testing.assert_allclose(squares, [1, 0, 1, 1], atol=1e-5)
 
@@ -193,12 +187,11 @@ def test_an_offset_for_each_atom_that_is_present_is_kept_in_float64(tmp_path, ca
 )
 def test_at_another_size_an_offset_grows_as_its_bias_would_make_it(energy, growth, tmp_path):
     model, data = compiled(CLUSTERS % energy), clusters(padded=False)
-    model = with_network(
-        model, scalers=choose_scaling(model, observe_rows(model, data, np.arange(200))).scalers
-    )
+    model = calibrate(model, dataset(model, data)).source
     model.save(tmp_path / "m", perturbed(model, np.random.default_rng(0), np.float32))
-    scaler = emlpc.load(tmp_path / "m", n=8)[0].network.scalers["energy"]
-    offset = in_data_units(np.zeros(1), scaler, clusters(8, padded=False), np.arange(1))
+    large, _ = emlpc.load(tmp_path / "m", n=8)
+    first = dataset(large, clusters(8, padded=False)).take(np.arange(1))
+    offset = to_data(large.network.graph, large.network.scalers, "energy", np.zeros((1, 1)), first)
     assert offset.item() == pytest.approx(growth * data["energy"].mean(), rel=1e-12)
 
 
@@ -210,19 +203,47 @@ def test_at_another_size_an_offset_grows_as_its_bias_would_make_it(energy, growt
         ("sum(atomic, Atoms)", False, None),
     ],
 )
-def test_an_offset_that_no_bias_can_hold_draws_a_warning(energy, padded, warning):
-    model, data, rows = compiled(CLUSTERS % energy), clusters(padded=padded), np.arange(200)
-    model = with_network(model, scalers=choose_scaling(model, observe_rows(model, data, rows)).scalers)
-    assert [warning in text for text in shortfalls(model, observe_rows(model, data, rows))] == [True] * bool(
-        warning
-    )
+def test_an_offset_that_no_bias_can_hold_is_a_shortfall(energy, padded, warning):
+    model = compiled(CLUSTERS % energy)
+    found = calibrate(model, dataset(model, clusters(padded=padded))).shortfalls
+    assert [warning in one.problem for one in found] == [True] * bool(warning)
 
 
-def test_a_large_output_whose_unit_the_source_fixes_draws_a_warning(caplog):
-    model = body("input x: Scalar output y: Scalar = softplus(linear(x, Scalar))")
-    emlpc.fit(model, {"x": np.arange(30), "y": 1e4 * np.arange(30)}, epochs=1)
-    assert "the source fixes its unit" in caplog.text
-    freed = body("input x: Scalar output y: Scalar = softplus(linear(x, Scalar))*exp(param(Scalar))")
+LENGTHS = np.random.default_rng(0).normal(size=(300, 2))
+
+
+def fit_of_lengths(tail, unit, offset=0.0):
+    """The RMS error over the data's spread."""
+    model = body(f"input x: V output y: Scalar = norm(x) |> mlp(16) |> {tail}")
+    y = offset + unit * np.linalg.norm(LENGTHS, axis=1, keepdims=True)
+    fitted = emlpc.fit(model, {"x": LENGTHS, "y": y}, epochs=150, lr=0.02)
+    return np.sqrt(np.mean((emlpc.predict(*fitted, {"x": LENGTHS})["y"] - y) ** 2)) / y.std()
+
+
+@pytest.mark.parametrize("unit", [2e-4, 1e4])
+def test_a_softplus_fits_data_of_any_size(unit):
+    assert fit_of_lengths("linear(Scalar) |> softplus", unit) < 0.03
+
+
+@pytest.mark.parametrize(
+    ("unit", "offset", "message"),
+    [(1e-4, 0, "the source fixes its unit"), (1e-4, 0.5, "far from 0 beside its spread")],
+)
+def test_a_bad_fit_of_data_that_cannot_be_scaled_is_refused(unit, offset, message):
+    with pytest.raises(emlpc.CompileError, match=f"{message}.*fitted badly"):
+        fit_of_lengths("linear(Scalar) |> tanh", unit, offset)
+
+
+def test_a_softplus_whose_argument_is_an_output_too_keeps_its_unit():
+    model = body("input x: Scalar output h: Scalar = linear(x, Scalar) output y: Scalar = softplus(h)")
+    y = calibrate(
+        model, dataset(model, {"x": np.arange(30), "y": 1e4 * np.arange(30)})
+    ).source.network.scalers["y"]
+    assert y.scale == 1 and y.spread > 1e4
+
+
+def test_a_learned_factor_frees_an_outputs_unit():
+    freed = body("input x: Scalar output y: Scalar = tanh(linear(x, Scalar))*exp(param(Scalar))")
     assert changes(scaled(freed).network.scalers["y"]) == "scale"
 
 

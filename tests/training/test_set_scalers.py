@@ -1,4 +1,4 @@
-"""With sets too, a model with its scalers equals its source under other weights. And they centre the data."""
+"""With sets too, a model with its scalers equals its source under other weights, and a table at some terms."""
 
 import random
 
@@ -9,16 +9,17 @@ import emlpc
 from emlpc.backends.interface import interface_of
 from emlpc.elaborate import elaborate
 from emlpc.ir.interpreter import interpret
+from emlpc.ir.scalers import IDENTITY, Composition
 from emlpc.lower.program import lower
-from emlpc.model import with_network
-from emlpc.samples.batches import join, split, totals
+from emlpc.passes.offset_space import table_of
+from emlpc.samples.joining import arrays_of
+from emlpc.samples.scaling import to_data, to_network
 from emlpc.syntax import text_source
-from emlpc.training.samples.dataset import read_samples
-from emlpc.training.samples.units import result_in_data_units, sample_in_network_units
-from emlpc.training.scalers import IDENTITY, choose_scaling, shortfalls
-from emlpc.training.sets.observing import observe_samples
-from emlpc.training.sets.outputs import summed_sets
-from tests.training.source_weights import source_weights
+from emlpc.training.outputs import summed_sets
+from emlpc.training.scalers import calibrate
+from emlpc.training.scalers.corrections import learned_corrections
+from emlpc.training.scalers.least_squares import usable_offsets
+from tests.training.source_weights import dataset, scaling_of, source_weights
 
 INPUTS = """
     set Atom
@@ -76,7 +77,7 @@ def random_model(seed):
     return compiled(lines, last, *(name for name in names[3:] if rng.random() < 0.3))
 
 
-def samples(model, rng, count=12):
+def samples(model, rng, count=24):
     """Every coordinate has another mean and spread. One sample is empty."""
     found = []
     for atoms in [3, 0, *rng.integers(1, 6, count - 2)]:
@@ -89,32 +90,36 @@ def samples(model, rng, count=12):
     return found
 
 
-def run(model, scalers, weights, some):
-    interface = interface_of(model.network.graph)
-    arrays = join(interface, some, totals(some))
-    return split(
-        interface, arrays, interpret(lower(model.network.graph, scalers), weights, arrays, "float64")
-    )
+def run(graph, scalers, weights, some):
+    return interpret(lower(graph, scalers), weights, arrays_of(interface_of(graph), some), "float64")
+
+
+def assert_alike(model, found, wanted):
+    for name, values in wanted.items():
+        size, text = 1e-9 * np.abs(values).max(initial=1e-3), model.network.origin.source.text
+        np.testing.assert_allclose(found[name], values, 0, size, equal_nan=False, err_msg=text)
 
 
 def check(model):
     """The scalers are applied in the program, as a built package does, and on the host. Gives them."""
     graph, rng = model.network.graph, np.random.default_rng(0)
-    data = read_samples(samples(model, rng), model)
-    scaling = choose_scaling(model, observe_samples(graph, data))
-    scalers, some = scaling.scalers, data.samples[:4]
-    params = {name: 0.5 * rng.normal(size=weight.shape) for name, weight in graph.weights.items()}
-    source = run(model, {}, source_weights(graph, scaling, params), some)
-    built = run(model, scalers, params, some)
-    network = run(model, {}, params, [sample_in_network_units(sample, scalers) for sample in some])
-    for name in model.outputs:
-        size = 1e-9 * max(np.abs(result[name]).max(initial=1e-3) for result in source)
-        for k, sample in enumerate(some):
-            scaler = scalers.get(name, IDENTITY)
-            on_host = result_in_data_units(name, network[k][name], scaler, interface_of(graph), sample)
-            for found in built[k][name], on_host:
-                text = model.network.origin.source.text
-                np.testing.assert_allclose(found, source[k][name], 0, size, equal_nan=False, err_msg=text)
+    data = dataset(model, samples(model, rng))
+    scaling, some = scaling_of(model, data), data.take(np.arange(4))
+    scalers, space = scaling.scalers, usable_offsets(model, data.targets, (), again=False)
+    lent, corrections = learned_corrections(space)
+    params = {name: 0.5 * rng.normal(size=weight.shape) for name, weight in lent.weights.items()}
+    built = run(graph, scalers, params, some)
+
+    inputs = {name: to_network(graph, scalers, name, some.columns[name], some) for name in graph.inputs}
+    network = run(graph, {}, params, some.with_columns(inputs))
+    assert_alike(model, {k: to_data(graph, scalers, k, y, some) for k, y in network.items()}, built)
+    if corrections:  # the weights that training lends are worth a change of the offsets, and can undo them
+        folded = scalers
+        for correction in corrections:
+            folded = correction.folded(folded, params)
+        assert_alike(model, run(graph, folded, params, some), run(lent, scalers, params, some))
+    else:
+        assert_alike(model, built, run(graph, {}, source_weights(graph, scaling, params), some))
     assert not {"kind", "phase"} & scalers.keys()
     assert "x" not in scalers if "Bond" in graph.sets else not scalers.get("x", IDENTITY).shift.any()
     return scalers
@@ -123,29 +128,54 @@ def check(model):
 @pytest.mark.parametrize("seeds", [range(16), pytest.param(range(16, 400), marks=pytest.mark.slow)])
 def test_random_programs(seeds):
     scalers = [scaler for seed in seeds for scaler in check(random_model(seed)).values()]
-    assert sum(bool(scaler.slopes) for scaler in scalers) > len(seeds) / 8
+    assert sum(bool(scaler.offsets) for scaler in scalers) > len(seeds) / 8
+
+
+SUM, MEAN = (Composition(how, "Atom", ("kind", "phase")) for how in ("sum", "mean"))
 
 
 @pytest.mark.parametrize(
-    ("value", "tallies"),
+    ("values", "compositions"),
     [
-        ("sum(linear(concat(kind, q), Scalar, bias=false), Atom)", {"kind.sum"}),
+        (["sum(linear(concat(kind, q), Scalar, bias=false), Atom)"], {SUM}),
         (
-            "sum(linear(q, V**2, by=kind), Atom) + linear(phase, V**2, bias=false)",
-            {"kind.sum", "phase.label"},
+            ["sum(linear(q, V**2, by=kind), Atom) + linear(phase, V**2, bias=false)"],
+            {SUM, ("own", None, ("phase",))},
         ),
-        ("mean(linear(kind, 2*Scalar), Atom)", {"kind.mean", "Atom.mean"}),
-        ("max(linear(kind, Scalar), Atom)", {"Atom.mean"}),
-        ("sum(linear(t, Scalar) + q[0:1], Atom)", {"Atom.sum"}),
-        ("linear(kind, Scalar, bias=false)", {"kind.label"}),
-        ("sum(linear(phase, Scalar, bias=false) + q[0:1], Atom)", set()),
-        ("sum(tanh(linear(kind, Scalar)), Atom)", set()),
-        ("sum(source(linear(kind, Scalar), Bond), Bond)", set()),
-        ("sum(linear(linear(kind, 2*Scalar), Scalar, bias=false), Atom)", set()),
+        (["mean(linear(kind, 2*Scalar), Atom)"], {MEAN}),
+        (["max(linear(kind, Scalar), Atom)"], {("mean", "Atom", ())}),
+        (["sum(linear(t, Scalar) + q[0:1], Atom)"], {("sum", "Atom", ())}),
+        (["linear(kind, Scalar, bias=false)"], {("own", None, ("kind",))}),
+        (["sum(tanh(linear(kind, Scalar)), Atom)"], {SUM}),
+        (["sum(sum(source(linear(kind, Scalar), Bond), Bond), Atom)"], {SUM}),
+        (["linear(sum(tanh(linear(q, 2*Scalar)), Atom), Scalar, bias=false)"], {SUM}),
+        (["sum(g[0:1], Atom)", "sum(g[1:2]*g[1:2], Atom)"], {SUM}),
+        (["sum(f(q) + f(q*q), Atom)"], {SUM}),
+        (["sum(source(linear(kind, Scalar), Bond), Bond)"], set()),
+        (["sum(q*q, Atom)"], set()),
+        (["sum(g*g, Atom)", "g"], set()),
+        (["sum(tanh(g), Atom)", "tanh(g)"], set()),
+        (["sum(g - mean(g, Atom), Atom)"], set()),
+        (["sum(softmax(g, Atom), Atom)"], set()),
+        (["tanh(sum(g, Atom))"], set()),
     ],
+    ids=lambda values: " | ".join(values) if isinstance(values, list) else "",
 )
-def test_offsets_are_made_where_weights_could_undo_them(value, tallies):
-    assert check(compiled([], value)).get("out0", IDENTITY).slopes.keys() == tallies
+def test_offsets_are_made_where_no_identity_breaks(values, compositions):
+    model = compiled(["let g = linear(q, 2*Scalar, bias=false)"], *values)
+    assert check(model).get("out1", IDENTITY).offsets.keys() == compositions
+
+
+def test_terms_that_are_outputs_still_add_up():
+    lines = ["let a = tanh(linear(q, Scalar))", "let b = linear(q*q, Scalar, bias=false)"]
+    model, rng = compiled(lines, "a", "2*b", "sum(a + b, Atom)"), np.random.default_rng(0)
+    data = dataset(model, [{k: x for k, x in one.items() if k != "out2"} for one in samples(model, rng)])
+    calibration, some = calibrate(model, data), data.take(np.arange(6))
+    drawn = {name: rng.normal(size=x.shape) for name, x in calibration.model.network.graph.weights.items()}
+    fitted, params = calibration.published(drawn)
+    a, twice_b, total = run(fitted.network.graph, fitted.network.scalers, params, some).values()
+    assert SUM in fitted.network.scalers["out4"].offsets
+    np.testing.assert_allclose(some.summed((a + twice_b / 2).ravel(), "Atom"), total.ravel(), atol=1e-12)
 
 
 POTENTIAL = """
@@ -157,34 +187,38 @@ POTENTIAL = """
 ATOMS = np.array([-13.6, -1029.3, -2042.1])
 
 
-def molecules(model, kinds):
+def molecules(kinds):
     rng = np.random.default_rng(1)
     found = []
     for kind in kinds:
         x, forces = 50 + rng.normal(size=(len(kind), 2)), 3 * rng.normal(size=(len(kind), 2))
         found.append({"kind": kind, "q": forces, "x": x, "phase": 0, "t": [1, 2, 3], "later": x + 9})
         found[-1] |= {"energy": ATOMS[kind].sum() + 1e-3 * rng.normal(), "forces": forces}
-    return observe_samples(model.network.graph, read_samples(found, model))
+    return found
 
 
 def test_offsets_are_the_atoms_energies_and_forces_set_the_scale():
     model, rng = emlpc.compile_source(program(POTENTIAL.format("e"))), np.random.default_rng(0)
-    data = molecules(model, [rng.integers(3, size=rng.integers(1, 9)) for _ in range(60)])
-    scalers = choose_scaling(model, data).scalers
-    np.testing.assert_allclose(scalers["energy"].slopes["kind.sum"][:, 0], ATOMS, atol=1e-3)
+    found = molecules([rng.integers(3, size=rng.integers(2, 9)) for _ in range(60)])
+    data = dataset(model, found)
+    calibration = calibrate(model, data)
+    scalers = calibration.source.network.scalers
+    np.testing.assert_allclose(table_of(scalers, ("energy", SUM))[::2, 0], ATOMS, atol=1e-3)
     assert scalers["energy"].scale == scalers["forces"].scale
-    assert scalers["energy"].scale == pytest.approx(np.sqrt(np.mean(data["forces"].values ** 2)), rel=1e-4)
+    assert scalers["energy"].scale == pytest.approx(np.sqrt(np.mean(data.column("forces") ** 2)), rel=1e-4)
     assert not {"x", "later"} & scalers.keys()
     assert summed_sets(model.network.graph) == {"energy": "Atom"}
-    assert list(shortfalls(with_network(model, scalers=scalers), data)) == []
+    assert calibration.shortfalls == []
 
-    blind = emlpc.compile_source(program(POTENTIAL.format("linear(tanh(e), Scalar)")))
-    [warning] = shortfalls(with_network(blind, scalers=choose_scaling(blind, data).scalers), data)
-    assert "an offset for each label of `kind`" in warning
+    blind = emlpc.compile_source(program(POTENTIAL.format("e") + "output charge: Scalar per Atom = tanh(e)"))
+    [shortfall] = calibrate(blind, dataset(blind, found)).shortfalls
+    assert "an offset for each element of `Atom`" in shortfall.problem
 
 
 def test_one_molecule_gets_the_smallest_offsets_that_fit():
     model, counts = emlpc.compile_source(program(POTENTIAL.format("e"))), np.array([3, 1, 0])
-    scalers = choose_scaling(model, molecules(model, [np.repeat(range(3), counts)] * 30)).scalers
-    wanted = counts * (counts @ ATOMS) / (counts @ counts)
-    np.testing.assert_allclose(scalers["energy"].slopes["kind.sum"][:, 0], wanted, atol=1e-3)
+    scalers = calibrate(
+        model, dataset(model, molecules([np.repeat(range(3), counts)] * 30))
+    ).source.network.scalers
+    wanted = np.where(counts, counts * (counts @ ATOMS) / (counts @ counts), np.nan)
+    np.testing.assert_allclose(table_of(scalers, ("energy", SUM))[::2, 0], wanted, atol=1e-3)
