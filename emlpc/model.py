@@ -190,7 +190,9 @@ class Model:
         """Write the model and these weights as one file, which `emlpc.load` and the commands read."""
         from emlpc.checkpoint.file import write_checkpoint
 
-        write_checkpoint(path, to_checkpoint(self, params))
+        checkpoint = to_checkpoint(self, params)
+        provenance.remember_as_drawn(self.network.graph, checkpoint.weights)
+        write_checkpoint(path, checkpoint)
 
     def __getstate__(self) -> dict[str, Any]:
         return {part.name: getattr(self, part.name) for part in fields(self)}
@@ -259,7 +261,6 @@ def opened(saved: Checkpoint, defines: Mapping[str, object]) -> tuple[Model, dic
     if defines:
         from emlpc.checkpoint.resize import with_parameters
 
-        opened(saved, {})  # the weights also go with the scalers as they were saved
         saved, warnings = with_parameters(saved, defines)
     network = Network(saved.graph, saved.origin, saved.scalers, saved.time_step, saved.shortest)
     model = Model(saved.group, saved.inputs, saved.outputs, network, warnings)

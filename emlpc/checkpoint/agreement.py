@@ -13,6 +13,7 @@ from emlpc.ir import sets
 from emlpc.ir.blocks import BlockGraph
 from emlpc.ir.interpreter import interpret
 from emlpc.ir.scalers import with_all_labels
+from emlpc.ir.signature import REAL
 from emlpc.lower.program import lower
 from emlpc.samples.interface import Interface
 from emlpc.samples.joining import arrays_of, samples_of
@@ -131,7 +132,7 @@ def _function(graph: BlockGraph, carried: Callable[[Weights], Weights]) -> Funct
     program = lower(graph)
 
     def apply(weights: Weights, x: Arrays) -> Array:
-        outputs = interpret(program, carried(weights), x or {"rows": np.zeros(1)}).values()
+        outputs = interpret(program, carried(weights), {REAL: np.ones(_SAMPLES), **x}).values()
         rows = max(1, *map(len, outputs))  # an output with fewer rows repeats them
         return np.concatenate([np.resize(y, (rows, y.shape[1])) for y in outputs], axis=1)
 

@@ -36,6 +36,12 @@ def remember(graph: BlockGraph, mark: Mark, weights: Mapping[str, Any]) -> None:
         marks += [mark] * (mark not in marks)
 
 
+def remember_as_drawn(graph: BlockGraph, weights: Mapping[str, Any]) -> None:
+    """Unless they are known already, these weights were never trained here, and may serve any scalers."""
+    if graph.weights:
+        _SEEN[*graph.weights].setdefault(_fingerprint(graph, weights), [{}])
+
+
 def has_strangers(graph: BlockGraph, mark: Mark) -> bool:
     """Whether any weights are known that would fit this graph, and belong with other scalers."""
     return not all(_belongs(mark, marks) for marks in _SEEN.get((*graph.weights,), {}).values())

@@ -65,7 +65,7 @@ def source_weights(graph, scaling, params):
 
 
 def _anchor_changes(graph, scalers):
-    """For each weight and its labels, the constants (entries * copies, fibre) that come nearest the offsets."""
+    """For each weight and its labels, the constants (entries * copies, fibre) nearest the offsets."""
     anchors = weight_anchors(graph)
     space = OffsetSpace(graph, anchors, [np.eye(anchor.block.shape.fibre) for anchor in anchors])
     if not anchors:

@@ -10,6 +10,7 @@ import emlpc
 from emlpc.elaborate import elaborate
 from emlpc.samples.scaling import to_data, to_network
 from emlpc.syntax import text_source
+from emlpc.training.scalers import choose
 from tests.compiler.harness import Case
 from tests.training.source_weights import dataset, scaling_of, source_weights
 
@@ -34,6 +35,12 @@ STEPS = [
     *["sum({a}, Atoms)", "mean({a}, Atoms)", "sum(linear({a}, Atoms)*mask, Atoms)", "differences({a})"],
     *["grad(linear(sin(linear({a}, 2*Scalar)), Scalar), {a})", "dropout({a}, 0.5)", "{a} + bilinear({a})"],
 ]
+
+
+@pytest.fixture(autouse=True)
+def only_proved_changes(monkeypatch):
+    """No data counts as far enough from size 1 for a `softplus` or a `silu` to be given its unit."""
+    monkeypatch.setattr(choose, "_NEAR", np.inf)
 
 
 def program(*lines):

@@ -1,4 +1,4 @@
-"""With sets too, a model with its scalers equals its source under other weights, and a table at some terms."""
+"""With sets too, a model with its scalers equals its source under other weights, or with a table added."""
 
 import random
 
@@ -10,6 +10,7 @@ from emlpc.backends.interface import interface_of
 from emlpc.elaborate import elaborate
 from emlpc.ir.interpreter import interpret
 from emlpc.ir.scalers import IDENTITY, Composition
+from emlpc.ir.signature import REAL
 from emlpc.lower.program import lower
 from emlpc.passes.offset_space import table_of
 from emlpc.samples.joining import arrays_of
@@ -91,7 +92,8 @@ def samples(model, rng, count=24):
 
 
 def run(graph, scalers, weights, some):
-    return interpret(lower(graph, scalers), weights, arrays_of(interface_of(graph), some), "float64")
+    arrays = {REAL: np.ones(some.size), **arrays_of(interface_of(graph), some)}
+    return interpret(lower(graph, scalers), weights, arrays, "float64")
 
 
 def assert_alike(model, found, wanted):

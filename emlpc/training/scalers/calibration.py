@@ -12,6 +12,7 @@ import numpy as np
 from emlpc.algebra.matrices import Array
 from emlpc.backends.interface import interface_of
 from emlpc.checkpoint.contents import Checkpoint, SavedRun, Unfolded, Weights
+from emlpc.checkpoint.provenance import remember_as_drawn
 from emlpc.data.conversion import located
 from emlpc.data.dataset import Dataset
 from emlpc.data.edge_lengths import shortest_edges
@@ -63,9 +64,7 @@ class Calibration:
         if self.biases is None:
             remember(self.model, found)
             return found
-        remember(
-            with_network(self.source, graph=with_all_labels(self.source.network.graph), scalers={}), found
-        )
+        remember_as_drawn(self.source.network.graph, found)
         return found | {name: (found[name] + change).astype(dtype) for name, change in self.biases.items()}
 
     def published(self, weights: Weights) -> tuple[Model, dict[str, Array]]:

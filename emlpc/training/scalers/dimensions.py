@@ -25,6 +25,7 @@ import numpy as np
 
 from emlpc.ir import blocks
 from emlpc.ir.blocks import Block, Slot
+from emlpc.ir.functions import lookup
 from emlpc.ir.learned import Wiring
 from emlpc.passes.offsets import has_private_weights
 from emlpc.training.scalers.equations import ZERO, Equations, Form, combination, unknown
@@ -35,12 +36,6 @@ Units = frozenset[Unit]  # those that a block's copies may have. A block that is
 _PURE: Units = frozenset({ZERO})
 _MINOR_SAY = 1e-3
 _MOST_UNITS = 16  # in one block; more are set equal
-_DEGREES = {
-    "relu": 1.0,
-    "abs": 1.0,
-    "sqrt": 0.5,
-    "stop_gradient": 1.0,
-}  # f(s·x) = s**degree · f(x), for s > 0
 _SOFT = "softplus", "silu", "gelu"  # a `relu` that is rounded off at a size of 1
 
 
@@ -117,7 +112,7 @@ class Dimensions:
                 return inputs[0] or frozenset({self._unknown(block)})
             case blocks.Reduce(copies=True):
                 return self._all_equal(*inputs)
-            case _ if op.is_view or isinstance(op, blocks.Reduce | blocks.Pool | blocks.Resample):
+            case _ if op.keeps_fibres:
                 return frozenset().union(*inputs)
             case blocks.Attend():  # the scores go through `exp`
                 queries, keys = (self._all_equal(units) for units in inputs[:2])
@@ -149,8 +144,7 @@ class Dimensions:
         return frozenset(combination(*((unit, 1) for unit in units)) for units in product(*factors))
 
     def _pointwise(self, block: Block, op: blocks.Pointwise, argument: Units) -> Units:
-        # The floor of `guarded_power` stands for 0 in any units, so it does not count.
-        degree = op.exponent if op.function in ("power", "guarded_power") else _DEGREES.get(op.function)
+        degree = lookup(op.function, op.exponent).degree
         if degree is not None and argument:
             return frozenset(combination((unit, _rational(degree))) for unit in argument)
         self._all_equal(_PURE, argument)

@@ -55,21 +55,15 @@ def _is_pooled(anchor: Anchor) -> bool:
 
 
 def _covers(other: Anchor, anchor: Anchor, targets: Collection[str]) -> bool:
+    """Whether the other has all of its labels, and moves the targets alike, up to a factor."""
     first, second = (
-        {
-            (piece, k): x
-            for piece, response in one.moves.items()
-            for k, x in response.items()
-            if piece[0] in targets
-        }
+        {(piece, k): x for piece, own in one.moves.items() for k, x in own.items() if piece[0] in targets}
         for one in (other, anchor)
     )
-    alike = first.keys() == second.keys() and all(first[k].shape == x.shape for k, x in second.items())
-    return (
-        alike
-        and {*anchor.labels} <= {*other.labels}
-        and not any((first[k] != x).nnz for k, x in second.items())
-    )
+    if {*anchor.labels} - {*other.labels} or anchor.block.shape != other.block.shape or {*first} != {*second}:
+        return False
+    a, b = (sparse.vstack([side[key] for key in first]) for side in (first, second))
+    return abs(a * (a.multiply(b).sum() / a.multiply(a).sum()) - b).max() <= 1e-12 * abs(b).max()
 
 
 def offset_space(model: Model, some: Sequence[Anchor]) -> OffsetSpace:
