@@ -6,7 +6,16 @@ import numpy as np
 
 from emlpc.ir import tensors as t
 from emlpc.loops.plan.simplify import simplified
+from emlpc.native import function as native
 from emlpc.native.function import Function
+
+UNSAFE = ("-funsafe-math-optimizations",)
+
+
+def add_flags(monkeypatch, *flags):
+    """Put flags after the engine's own, so that they hold as in a user's build of the C target."""
+    for name in "QUICKLY", "THOROUGHLY":
+        monkeypatch.setattr(native, name, (*getattr(native, name), *flags))
 
 
 def argument(name, *shape, index=False):

@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 
+from emlpc.diagnostics import Fault
 from emlpc.ir import build, functions
-from emlpc.ir import tensors as t
 from emlpc.ir.sizes import BATCH
 from emlpc.native.function import Function
 from tests.native.checks import needs_a_compiler
+from tests.native.tensor_programs import UNSAFE, add_flags, argument, called, compiled
 
 pytestmark = needs_a_compiler
 
@@ -20,11 +21,11 @@ MEMBERS = [
 SIZES = np.concatenate([np.geomspace(1e-5, 1e5, 1001), np.linspace(0, 100, 1001), [1e-12, 1e12, np.inf]])
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_each_function_is_right_to_rounding_and_not_finite_where_numpy_is(dtype):
+@pytest.mark.parametrize(("dtype", "flags"), [(np.float32, ()), (np.float64, ()), (np.float32, UNSAFE)])
+def test_each_function_is_right_to_rounding_and_not_finite_where_numpy_is(dtype, flags, monkeypatch):
+    add_flags(monkeypatch, *flags)
     x = np.concatenate([SIZES, -SIZES, [np.nan]]).astype(dtype)
-    argument = t.Tensor(t.Argument("x"), (), (BATCH,))
-    results = {str(member): build.apply(member[0], argument, member[1]) for member in MEMBERS}
+    results = {str(member): build.apply(member[0], argument("x", BATCH), member[1]) for member in MEMBERS}
     found = Function(results, {}, dtype)({"x": x}, {BATCH: len(x)})
     precision = np.finfo(dtype)
     wrong = {}
@@ -38,3 +39,24 @@ def test_each_function_is_right_to_rounding_and_not_finite_where_numpy_is(dtype)
         if not close.all():
             wrong[member] = x[~close][:3], found[str(member)][~close][:3], wanted[~close][:3]
     assert not wrong
+
+
+@pytest.mark.parametrize("flag", ["-ffast-math", "-ffinite-math-only"])
+def test_flags_that_do_away_with_nan_are_refused(flag, monkeypatch):
+    add_flags(monkeypatch, flag)
+    with pytest.raises(Fault, match="compile this file without"):
+        compiled({"y": build.apply("sigmoid", argument("x", BATCH))}, {}, np.float32)
+
+
+def test_select_ignores_the_other_entry_and_a_stored_product_cancels_exactly():
+    a, b = (build.Formula(argument(name, BATCH)) for name in "ab")
+    product = (a * b).stored()
+    results = {
+        "selected": (a < b).where(a.apply("sqrt"), b).tensor,
+        "less the largest": (product - build.Formula(build.reduce(product.tensor, [0], "max"))).tensor,
+    }
+    x, y = np.random.default_rng(0).uniform(-1e10, 1e10, (2, 50)).astype(np.float32)
+    found = called(compiled(results, {}, np.float32), {"a": x, "b": y}, {BATCH: 50})
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(found["selected"], np.where(x < y, np.sqrt(x), y))
+    np.testing.assert_array_equal(found["less the largest"], x * y - (x * y).max())

@@ -1,8 +1,11 @@
-"""Native code against the oracle, in values and gradients."""
+"""Native code against the oracle, in values and gradients, and against finite differences."""
 
 import jax
+import numpy as np
 import pytest
 
+from emlpc.ir.signature import Role
+from emlpc.native import network
 from tests.compiler import test_examples, test_examples_with_sets, test_sets, test_tiles
 from tests.compiler.harness import EXAMPLES, WITH_SETS, Case, slow_if
 from tests.compiler.on_lattices import LatticeCase
@@ -15,11 +18,28 @@ from tests.compiler.random_programs import (
 )
 from tests.compiler.test_lowerings import LAYERS, LOWERINGS, with_its_gradient
 from tests.compiler.with_sets import SetCase
-from tests.native.checks import assert_agrees, needs_a_compiler
+from tests.native.checks import assert_agrees, loss_of, needs_a_compiler, random_batch, with_gradients
 
 pytestmark = needs_a_compiler
 
 WITH_EDGES = test_sets.MODELS | test_tiles.MODELS
+
+# A product that is computed twice, or fused into an addition, is not equal to itself.
+PRODUCTS_BEFORE_COMPARISONS = {
+    "over edges, with forces": """model M over O(3) { set Atom
+      input position: Point(V) per Atom  input charge: 4*Scalar per Atom
+      set Bond = neighbours(position, 9)
+      let largest = max(source(charge, Bond) * norm(offsets(Bond)) * param(Scalar), Bond)
+      output energy: Scalar = sum(linear(largest, Scalar), Atom)
+      output forces: V per Atom = -grad(energy, position) }""",
+    "over a sample and its links": """model M over Trivial(1) { set Node  set Link from Node to Node
+      input x: 3*Scalar per Node  input weight: Scalar per Link
+      let message = source(linear(x, 16*Scalar), Link) * weight
+      let h = max(message, Link) + sum(softmax(message, Link) * message, Link)
+      output y: Scalar = linear(max(h * h * x[0], Node), Scalar) }""",
+    "over sites": """model M over S(5) { input x: 3*V  input t: Scalar
+      output y: Scalar = linear(max(linear(x, 3*V) * x * t, V), Scalar) }""",
+}
 
 
 @pytest.fixture(autouse=True)
@@ -33,22 +53,47 @@ def slow_but(names, *quick):
     return [pytest.param(name, marks=slow_if(name not in quick)) for name in names]
 
 
+def assert_right(case, monkeypatch, one_row=False):
+    """It agrees with the oracle, and each gradient with a central difference along a random direction."""
+    assert_agrees(case, one_row)
+    monkeypatch.setattr(network, "FEW_ROWS", np.inf if one_row else -1)
+    native = network.NativeNetwork(case.model.network.graph, np.float64, results=with_gradients)
+    given = random_batch(case, (7, 3) if isinstance(case, SetCase) else 5)
+    given = {**given, **{Role.WEIGHT.of(name): np.asarray(w) for name, w in case.params.items()}}
+    gradients = {key[3:]: y for key, y in native(given).items() if key.startswith("by ")}
+    directions = {key: case.rng.normal(size=np.shape(given[key])) for key in gradients}
+
+    def loss(step):
+        found = native(given | {key: given[key] + step * along for key, along in directions.items()})
+        return loss_of(found[name] for name in case.model.outputs)
+
+    terms = [np.vdot(gradients[key], along) for key, along in directions.items()]
+    difference = (loss(1e-7) - loss(-1e-7)) / 2e-7
+    assert abs(sum(terms) - difference) < 1e-5 * (np.abs(terms).sum() + 1)
+
+
+@pytest.mark.parametrize("name", PRODUCTS_BEFORE_COMPARISONS)
+def test_the_maximum_of_a_product_keeps_its_derivative(name, monkeypatch):
+    source = PRODUCTS_BEFORE_COMPARISONS[name]
+    assert_right(SetCase(source, sizes=(4, 0, 1)) if " set " in source else Case(source), monkeypatch)
+
+
 @pytest.mark.parametrize("seed", slow_but(range(2), 0))
 @pytest.mark.parametrize("group", slow_but(GROUPS, "S(3)", "O(3)", "SU(2)"))
-def test_random_programs(group, seed):
-    assert_agrees(Case(random_program(group, seed)), one_row=seed % 2)
+def test_random_programs(group, seed, monkeypatch):
+    assert_right(Case(random_program(group, seed)), monkeypatch, one_row=seed % 2)
 
 
 @pytest.mark.parametrize("seed", slow_but(range(2), 0))
 @pytest.mark.parametrize("group", slow_but(GROUPS, "SO(2)", "Lorentz"))
-def test_random_programs_with_sets(group, seed):
-    assert_agrees(SetCase(random_program_with_sets(group, seed), sizes=(3, 0, 1)))
+def test_random_programs_with_sets(group, seed, monkeypatch):
+    assert_right(SetCase(random_program_with_sets(group, seed), sizes=(3, 0, 1)), monkeypatch)
 
 
 @pytest.mark.parametrize("seed", slow_but(range(2), 0))
 @pytest.mark.parametrize("group", slow_but(LATTICES, next(iter(LATTICES))))
-def test_random_programs_on_lattices(group, seed):
-    assert_agrees(LatticeCase(random_program_on_lattices(group, seed)), one_row=seed % 2)
+def test_random_programs_on_lattices(group, seed, monkeypatch):
+    assert_right(LatticeCase(random_program_on_lattices(group, seed)), monkeypatch, one_row=seed % 2)
 
 
 @pytest.mark.parametrize("name", slow_but(LOWERINGS, "signed orbits"))

@@ -9,7 +9,7 @@ from emlpc.ir.graphs import in_order
 from emlpc.ir.interpreter import Interpreter
 from emlpc.ir.sizes import Symbol
 from tests.native.checks import needs_a_compiler
-from tests.native.tensor_programs import argument, called, compiled
+from tests.native.tensor_programs import UNSAFE, add_flags, argument, called, compiled
 
 pytestmark = needs_a_compiler
 
@@ -38,9 +38,11 @@ def sums():
     }
 
 
-@pytest.fixture(scope="module")
-def function():
-    return compiled(sums(), {EDGE: NODE}, np.float32)
+@pytest.fixture(scope="module", params=[(), UNSAFE])
+def function(request):
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        add_flags(monkeypatch, *request.param)
+        return compiled(sums(), {EDGE: NODE}, np.float32)
 
 
 def arrays(edges):
@@ -70,3 +72,10 @@ def test_a_long_sum_with_an_infinite_term_is_infinite(function):
     found = called(function, given, {EDGE: 1000, NODE: 20})
     assert found["all rows"] == found["targets"][0, 0] == found["sources"][0, 0] == np.inf
     assert np.isfinite(found["targets"][1:]).all()
+
+
+def test_a_difference_is_taken_before_other_terms_join_it():
+    a, b, c = (build.Formula(argument(name, EDGE)) for name in "abc")
+    function = compiled({"y": ((a - b) + c).tensor}, {}, np.float32)
+    given = {name: np.float32([x]) for name, x in {"a": 1e7 + 1, "b": 1e7, "c": 0.25}.items()}
+    assert called(function, given, {EDGE: 1})["y"] == 1.25
