@@ -72,7 +72,7 @@ def assert_right(case, monkeypatch, one_row=False):
     assert abs(sum(terms) - difference) < 1e-5 * (np.abs(terms).sum() + 1)
 
 
-@pytest.mark.parametrize("name", PRODUCTS_BEFORE_COMPARISONS)
+@pytest.mark.parametrize("name", slow_but(PRODUCTS_BEFORE_COMPARISONS, "over edges, with forces"))
 def test_the_maximum_of_a_product_keeps_its_derivative(name, monkeypatch):
     source = PRODUCTS_BEFORE_COMPARISONS[name]
     assert_right(SetCase(source, sizes=(4, 0, 1)) if " set " in source else Case(source), monkeypatch)
