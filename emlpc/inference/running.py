@@ -66,7 +66,8 @@ class Runner:
                 k = int(numbers[error.index or 0])
                 raise located(error, data.where(k)) if isinstance(data, Dataset) else error.at(k) from None
             order.append(numbers)
-        return concatenated(parts).take(np.argsort(np.concatenate(order), kind="stable"))
+        found = concatenated(parts)
+        return found.take(np.argsort(np.concatenate(order), kind="stable")) if counts else found
 
     def batch(self, samples: Samples, sizes: Sizes | None = None) -> Samples:
         """The outputs of one batch, which for JAX is padded to the `sizes`."""
