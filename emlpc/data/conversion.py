@@ -1,7 +1,7 @@
 """From a reader's chunks to `Samples`: scaled, checked, and with their edges, weights and places."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from emlpc.samples.edges import OutOfRoom, TooManyEdges
 from emlpc.samples.interface import SampleError
 from emlpc.samples.periodicity import require_images_seen
 from emlpc.samples.ports import Port
+from emlpc.samples.records import is_initial
 from emlpc.samples.searching import with_edges
 
 LINE, NAME, ROW = "/line", "/name", "/row"  # columns of `Chunk.lines`, `.names` and `.rows`
@@ -48,6 +49,7 @@ class Converter:
     _edges_each: float = np.inf  # in the samples so far
 
     def parts(self, chunk: Chunk) -> Iterator[Samples]:
+        chunk = self._without_guesses(chunk)
         self._note_keys(chunk)
         start = 0
         try:
@@ -81,6 +83,14 @@ class Converter:
     def _is_text(self, name: str) -> bool:
         port = self.wanted.interface.inputs.get(name) or self.wanted.interface.outputs.get(name)
         return bool(port.labels) if port else name == self.wanted.field_of(GROUP)
+
+    def _without_guesses(self, chunk: Chunk) -> Chunk:
+        """ASE's initial charges and moments are no data for an output, unless `--columns` says so."""
+        unnamed = (chunk.keys.keys() & self.wanted.outputs) - self.wanted.reading.columns.keys()
+        guesses = {name: chunk.keys[name][0] for name in unnamed if is_initial(name, chunk.keys[name][0])}
+        keys = {name: own for name, own in chunk.keys.items() if name not in guesses}
+        columns = {name: values for name, values in chunk.columns.items() if name not in guesses}
+        return replace(chunk, columns=columns, keys=keys, ignored=[*chunk.ignored, *sorted(guesses.values())])
 
     def _note_keys(self, chunk: Chunk) -> None:
         keys = self.keys

@@ -37,6 +37,11 @@ def same_key(key: str, name: Any) -> bool:
     return name == key.casefold() or name in _OTHER_NAMES.get(key.casefold(), ())
 
 
+def is_initial(key: str, name: Any) -> bool:
+    """Whether the name is that of ASE's initial values for the key. They serve only an input per atom."""
+    return str(name).casefold().startswith("initial_") and not key.casefold().startswith("initial_")
+
+
 def matching(key: str, names: Iterable[Any], taken: Collection[str] = ()) -> list[Any]:
     """The names that serve for a key: itself, or else those in another case, or else its other names.
 
@@ -89,6 +94,7 @@ class Record:
         elif key.casefold() == "cell":
             return "cell", self.atoms.cell.array * self.atoms.pbc[:, None]
         found = [(table, name) for table in self._tables for name in table if same_key(key, name)]
+        found = [(table, name) for table, name in found if per or not is_initial(key, name)]
         if len(found) > 1 and self.atoms is not None:
             # One name may serve twice, as `charge` does for a molecule and for each of its atoms.
             size *= len(self.atoms) if per else 1
@@ -101,7 +107,7 @@ class Record:
         for other_table, other_name in found[1:]:
             if not np.array_equal(table[name], other_table[other_name]):
                 problem = f"it has two different values for `{key}`, under `{name}` and `{other_name}`"
-                raise SampleError(problem, "remove or rename one")
+                raise SampleError(problem, "remove or rename one, or name it with `--columns`")
         if table is self.results:
             self._require_fresh(name)
         return str(name), table[name]

@@ -206,3 +206,17 @@ def test_a_digest_is_of_the_numbers_whatever_their_form():
     model, arrays = compiled(LINE), {"mass": [1.5, 6], "x": [[2, 3], [7, -0.8]], "y": [[4, 5], [9, 10]]}
     assert read(file("a.csv", ROWS), model).digest() == read(arrays, model).digest()
     assert read(arrays | {"mass": [1.5, 7]}, model).digest() != read(arrays, model).digest()
+
+
+def test_initial_values_serve_only_an_input_per_atom():
+    ase = pytest.importorskip("ase")
+    model = compiled("""model M over O(3) {
+      set Atom
+      input charge: Scalar = 7
+      input charges: Scalar per Atom
+      output magmoms: Scalar per Atom = charge*charges
+    }""")
+    atoms = ase.Atoms("H2", charges=[1, -1], magmoms=[2, 2])
+    found = read([atoms], model)
+    assert found.column("charges").tolist() == [[1], [-1]] and found.column("charge") == 7
+    assert not found.targets and read([atoms], model, Reading({"magmoms": ["initial_magmoms"]})).targets
