@@ -41,6 +41,7 @@ class Role(Enum):
     SOURCE = "{}.source"  # for each edge, its ends among the joined elements
     TARGET = "{}.target"
     SHIFT = "{}.shift"  # for `neighbours` with a cell, the lattice vectors to the source's image
+    ORIGIN = "{}/origin"  # what was taken off the points behind an output, and is added to it again
     INPUT = "{}"
 
     def of(self, owner: str | int) -> str:

@@ -147,9 +147,10 @@ def _combine(place: Place, x: Node, coefficient: float) -> Node:
 
 
 def _shift(place: Place, x: Node, coefficient: float, shift: float) -> Node:
-    checks.require_scalar_fibres(
-        x.rep, "adding a number", instead=f"for a learned shift, add `param({x.rep})`"
-    )
+    if not all(kind.fibre.is_scalar for kind in x.rep.kinds):
+        hint = "no direction is special, so add a value of the same rep, such as `x * param(Scalar)`"
+        hint = f"for a learned shift, add `param({x.rep})`" if checks.has_invariants(x.rep) else hint
+        checks.require_scalar_fibres(x.rep, "adding a number", instead=hint)
     point = True if x.point and coefficient == 1 else None  # a number is a `Scalar`, and may move a point
     return Combination((coefficient,), shift).node(place, [x], x.rep, point)
 

@@ -1,9 +1,10 @@
 """Conditions that several typing rules share. Each raises a `Fault` that offers the fix."""
 
+from emlpc import solve
 from emlpc.algebra.reps.homogeneous import is_homogeneous
 from emlpc.algebra.reps.leg import Leg
 from emlpc.algebra.reps.rep import Rep
-from emlpc.algebra.reps.summand import Summand
+from emlpc.algebra.reps.summand import SCALAR, Summand
 from emlpc.diagnostics import Code, Fault
 from emlpc.ir.typed import Node
 from emlpc.layers import hints
@@ -79,6 +80,11 @@ def require_orthogonal(rep: Rep, layer: str) -> None:
         message = f"`{layer}` needs Euclidean lengths, which {rep.group} does not keep on `{fibre}`"
         hint = "use `inner`, which pairs fibres under the group's own metric"
         raise Fault(Code.NOT_ORTHOGONAL, message, hints.POINT_HINT if is_homogeneous(fibre) else hint)
+
+
+def has_invariants(rep: Rep) -> bool:
+    """Whether the group leaves any vector but 0 in place."""
+    return any(kind.fibre.is_scalar or list(solve.maps(SCALAR, kind)) for kind in rep.kinds)
 
 
 def require_window(support: int, *reps: Rep) -> None:

@@ -158,8 +158,7 @@ def _dense_local_maps(source: Summand, target: Summand) -> Array:
 def param(place: Place, R: Rep, init: float | None = None) -> Node:
     """A learned invariant vector of R. With `init`, every coordinate starts at that number."""
     checks.require_real(R)
-    has_invariants = (kind.fibre.is_scalar or list(solve.maps(SCALAR, kind)) for kind in R.kinds)
-    if not init and R.terms and not any(has_invariants):
+    if not init and R.terms and not checks.has_invariants(R):
         message = f"`param({R})` could only ever be 0, since {R.group} moves every other vector of `{R}`"
         hint = "give such a direction as an input, and learn its size, as in `x * param(Scalar)`"
         raise Fault(Code.NOT_EQUIVARIANT, message, hint)

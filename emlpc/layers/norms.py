@@ -1,6 +1,7 @@
 """The layers that measure lengths: `norm`, `layernorm` and `rmsnorm`."""
 
 from collections.abc import Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -19,13 +20,17 @@ from emlpc.layers.op import LayerOp, layer, op_of
 from emlpc.layers.over import Over, OverSet, resolved
 from emlpc.layers.reference import Reference, Vector
 
+# Checkpoints of formats 1 and 2 added it to plain data too, and are expanded again as they were trained.
+ALWAYS_EPSILON: ContextVar[bool] = ContextVar("always_epsilon", default=False)
+
 
 def _epsilon(x: Node) -> float:
     """What is added to x's mean square before its root is taken, so that the result is smooth at 0.
 
     Weights choose their own scale, so for a learned x that assumes no unit. For the data's own it would.
     """
-    return 0.0 if all(op_of(node).keeps_units for node in in_order([x])) else 1e-6
+    is_plain_data = all(op_of(node).keeps_units for node in in_order([x]))
+    return 0.0 if is_plain_data and not ALWAYS_EPSILON.get() else 1e-6
 
 
 def _squares(b: Builder, x: Block) -> Block:

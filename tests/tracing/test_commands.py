@@ -43,7 +43,7 @@ def test_a_row_that_is_not_finite_is_wrong_and_is_traced_from_the_checkpoint(cap
     assert main(["predict", "c", "test.npz", "-o", "y.csv"]) == 0
     [tested, predicted] = [message for message in caplog.messages if "W0008" in message]
     for message in tested, predicted:
-        assert "for 1 of 2 rows, first for row 1" in message
+        assert "for 1 of 2 rows, first for `test.npz`, row 1" in message
         assert PLACE in message and "m.emlp:3:28" in message
 
 
@@ -84,4 +84,4 @@ def test_a_rollout_that_blows_up_spoils_only_its_row(caplog):
     model = emlpc.compile_source("model M over S(1) { input x: Scalar  output dx: Scalar = x*x }")
     found = emlpc.predict(with_network(model, time_step=1.0), {}, {"x": [-1.0, 1.0]}, steps=2)
     np.testing.assert_allclose(found["x"][0, :, 0], [-1, -1 / 2, -1 / 3], rtol=1e-4)
-    assert "first for row 1" in caplog.text and "--steps" in caplog.text
+    assert "first for the data, row 1" in caplog.text and "--steps" in caplog.text
