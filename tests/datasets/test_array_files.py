@@ -129,6 +129,7 @@ def test_a_damaged_archive_gives_its_data_or_a_message(request):
 def test_other_data_is_refused():
     assert "cannot read `none.csv`" in refusal(columns_of, "none.csv", FIELDS)
     assert "`.npz` and `.csv`" in refusal(columns_of, saved("d.xlsx", ""), FIELDS)
+    assert "not known" in refusal(columns_of, saved("d.npz.gz", ""), FIELDS)
     assert "there are no samples" in refusal(columns_of, [], FIELDS)
     assert "sample 1 (counting from 0): a sample is a dict" in refusal(
         columns_of, [as_list(ARRAYS)[0], 5], FIELDS

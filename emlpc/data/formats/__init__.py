@@ -18,7 +18,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from emlpc.data.formats import ase_files, csv_files
+from emlpc.data.formats import ase_files, csv_files, xyz_files
 from emlpc.data.formats.arrays import read_dict
 from emlpc.data.formats.chunks import Chunk, Request, bad_data
 from emlpc.data.formats.compression import plain_suffix
@@ -36,7 +36,9 @@ def source_name(data: Any) -> str:
 
 def format_of(path: Path) -> ModuleType:
     """Choose a file's format by its name. What no module claims is left to ASE."""
-    return _formats().get(plain_suffix(path), ase_files)
+    found = _formats().get(plain_suffix(path), ase_files)
+    is_compressed = path.suffix.lower() != plain_suffix(path)
+    return ase_files if is_compressed and found not in (csv_files, xyz_files) else found
 
 
 @cache

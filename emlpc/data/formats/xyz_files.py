@@ -80,7 +80,8 @@ def _text(key: str, value: Any) -> str:
             return value
     elif isinstance(value, np.ndarray | np.number | np.bool_ | int | float):
         array = full_stress(np.asarray(value)[None])[0] if key == "stress" else np.asarray(value)
-        if array.dtype.kind in _KINDS and array.size and (array.ndim < 2 or key in MATRICES):
+        keeps_shape = not array.ndim or (array.size > 1 and (array.ndim == 1 or key in MATRICES))
+        if array.dtype.kind in _KINDS and keeps_shape:
             return " ".join(_words(array.T.ravel()))
     return "_JSON " + json.dumps(value, default=lambda x: x.tolist() if hasattr(x, "tolist") else str(x))
 
