@@ -1,7 +1,7 @@
 """From users' samples to the arrays of one batch, padded or not, and from its results back to samples.
 
 Each set's elements lie along one axis, sample after sample, and then any padding. `ir/signature.py` names the
-arrays. For a `Point` output, a padded batch also has `NAME/origin`, which is added to it: see `origins.py`.
+arrays. For a `Point` output, a padded batch also has its `ORIGIN`, which is added to it: see `origins.py`.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -51,7 +51,8 @@ def joined(interface: Interface, records: Iterable[Any]) -> dict[str, Array]:
         if port.points:
             shift = shift_of(port, samples, origins)
             shift = np.zeros((samples.rows(port.per), port.size)) if shift is None else shift
-            samples = samples.with_columns({f"{name}/origin": shift}, {f"{name}/origin": port.per})
+            key = Role.ORIGIN.of(name)
+            samples = samples.with_columns({key: shift}, {key: port.per})
     sizes = {name: padded_size(samples.rows(name)) for name in interface.sets}
     return arrays_of(interface, samples, sizes | {BATCH: 1 << (samples.size - 1).bit_length()})
 
