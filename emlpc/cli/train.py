@@ -11,17 +11,17 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from emlpc.cli.data_flags import add_data_flags, chosen_columns
 from emlpc.cli.options import add_json_flag, add_source_flags, assignment, count
-from emlpc.cli.predict import add_columns_flag, add_sample_flag, chosen_columns
 from emlpc.cli.reading import read_model
 from emlpc.cli.train_plots import draw_losses, draw_parity
 from emlpc.cli.train_report import print_report
+from emlpc.data.request import Reading
 from emlpc.native.choice import ENGINES
 from emlpc.system.extras import require_extra
 from emlpc.training.optimizers import optimizer_names
 from emlpc.training.run import Report
-from emlpc.training.samples.dataset import has_sets
-from emlpc.training.settings import DEFAULTS, DTYPES, LOSSES, SET_DEFAULTS, Settings, checked
+from emlpc.training.settings import DTYPES, LOSSES, SET_DEFAULTS, Settings, checked
 
 _TERMINATED = 128 + signal.SIGTERM  # the exit status, as a shell would report the signal
 
@@ -30,11 +30,10 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "file", metavar="FILE", help="a .emlp file, or a checkpoint whose weights to start from"
     )
-    parser.add_argument("data", metavar="DATA", help="an .npz or .csv file; with sets, also .xyz")
+    parser.add_argument("data", metavar="DATA", nargs="+", help="one or more files, which are one data set")
     parser.add_argument("-o", dest="output", metavar="CKPT", required=True, help="the checkpoint to write")
-    parser.add_argument("--test", metavar="DATA", help="report the errors on this data")
-    add_columns_flag(parser)
-    add_sample_flag(parser)
+    parser.add_argument("--test", metavar="DATA", action="append", default=[], help="report the errors on this file; repeatable")
+    add_data_flags(parser, training=True)
     parser.add_argument("--skip-missing", action="store_true", help="skip NaN and empty cells in outputs")
     parser.add_argument("--resume", action="store_true", help="go on from CKPT, if it exists")
     parser.add_argument("--plot", metavar="PNG", type=Path, help="draw the loss curve (.png, .svg or .pdf)")
@@ -46,9 +45,10 @@ def configure(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("settings")
 
     def setting(name: str, text: str, **details: Any) -> None:
-        default = f" (default {DEFAULTS[name]})" if DEFAULTS.get(name) else ""
+        usual = getattr(Settings, name, None)
+        default = f" (default {usual})" if usual else ""
         if name in SET_DEFAULTS:
-            default = f" (default {DEFAULTS[name]:g}; with sets, {SET_DEFAULTS[name]:g})"
+            default = f" (default {usual:g}; with sets, {SET_DEFAULTS[name]:g})"
         group.add_argument(f"--{name}", default=None, help=text + default, **details)
 
     setting("epochs", "passes over the data (default: about 5,000 steps)", metavar="N", type=count)
@@ -94,21 +94,23 @@ def run(args: Namespace) -> int:
     from emlpc.training.fitting import Job
     from emlpc.training.hosts import is_first_host, joined
     from emlpc.training.loop import Listener, Stopped
-    from emlpc.training.task import Reading
 
-    reading = Reading(chosen_columns(args), args.sample, args.skip_missing)
+    reading = Reading(chosen_columns(args), args.sample, args.skip_missing, dict(args.scale), args.types, args.weights, args.by)
     job = Job(model, weights, reading, args.output, args.resume, given, with_hosts=bool(args.coordinator))
-    data, test = job.read(args.data), job.read(args.test) if args.test else None
+    data, tests = job.read(args.data), {path: job.read(path, testing=True) for path in args.test}
     history: list[Report] = [*job.resumed.history] if job.resumed else []
     with ExitStack() as stack:
         if args.coordinator:
             stack.enter_context(_quiet_stdout())
             stack.enter_context(joined(args.coordinator, args.hosts, args.host))
         first = is_first_host()
-        terminated = stack.enter_context(_noting_sigterm())
+        if first:
+            print(data.keys_note(), file=sys.stderr)
+        progress = Progress(history, shown=first)
+        terminated = stack.enter_context(_noting_sigterm(lambda: progress.has_begun or bool(args.coordinator)))
         try:
-            with Progress(history, shown=first) as progress:
-                model, params = job.run(data, Listener(progress.report, progress.advance, terminated))
+            with progress:
+                model, params = job.run(data, Listener(progress.report, progress.advance, terminated), tests.values())
         except Stopped as stopped:
             if first:
                 message = (
@@ -119,15 +121,17 @@ def run(args: Namespace) -> int:
     if terminated():  # after the last step, so the checkpoint is complete
         return _TERMINATED
     if first:  # the other hosts have left, so they need not wait for the test
-        validated = job.compare(model, params) if has_sets(model) or (args.parity and not test) else {}
-        tested = job.compare(model, params, test) if test else {}
-        print_report(args, job.engine, history, validated if has_sets(model) else None, tested)
+        # With sets or groups, the errors on the held-out data are reported too.
+        is_reported = bool(data.interface.sets or data.group_key)
+        validated = job.compare(model, params, job.held_out) if is_reported or (args.parity and not tests) else {}
+        tested = {path: job.compare(model, params, test) for path, test in tests.items()}
+        key = next(filter(None, (one.group_key for one in (data, *tests.values()))), None)
+        print_report(args, job.engine, history, validated if is_reported else None, tested, key)
         if args.plot:
             draw_losses(args.plot, history, model.name)
         if args.parity:
-            draw_parity(
-                args.parity, tested or validated, f"{model.name}, on {'test' if test else 'validation'} data"
-            )
+            title = f"{model.name}, on {'test' if tests else 'validation'} data"
+            draw_parity(args.parity, tested or {"": validated}, title)
     return 0
 
 
@@ -169,10 +173,13 @@ def _check_call(args: Namespace) -> None:
 
 
 @contextmanager
-def _noting_sigterm() -> Iterator[Callable[[], bool]]:
-    """Whether the signal has come. The loop asks between steps, where all hosts can stop together."""
+def _noting_sigterm(must_wait: Callable[[], bool]) -> Iterator[Callable[[], bool]]:
+    """Whether the signal has come. The loop asks between steps, where all hosts can stop together.
+
+    Until there is a step to save or a host to wait for, the signal ends the command at once.
+    """
     received: list[int] = []
-    before = signal.signal(signal.SIGTERM, lambda number, _: received.append(number))
+    before = signal.signal(signal.SIGTERM, lambda n, _: received.append(n) if must_wait() else sys.exit(_TERMINATED))
     try:
         yield lambda: bool(received)
     finally:

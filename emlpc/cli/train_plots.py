@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from emlpc.inference.scoring import Compared, scores
 from emlpc.system.files import atomic_file
 from emlpc.training.run import Report, best_report
-from emlpc.training.scoring import Compared, scores
 
 _MOST_POINTS = 20_000  # in one panel
 _COLUMNS = 3
@@ -31,18 +31,18 @@ def draw_losses(path: Path, history: Sequence[Report], title: str) -> None:
         figure.savefig(temporary, dpi=150)
 
 
-def draw_parity(path: Path, outputs: Mapping[str, Compared], title: str) -> None:
-    """A panel for each output: numbers as points about the diagonal, and classes as a table of counts."""
+def draw_parity(path: Path, files: Mapping[str, Mapping[str, Compared]], title: str) -> None:
+    """A panel for each file and output: numbers as points about the diagonal, and classes as counts."""
     from matplotlib.figure import Figure
 
-    outputs = {name: compared for name, compared in outputs.items() if scores(compared)}
+    outputs = {f"{Path(file).name}\n{name}" if len(files) > 1 else name: compared for file, own in files.items() for name, compared in own.items() if scores(compared)}
     columns, rows = min(max(len(outputs), 1), _COLUMNS), max(ceil(len(outputs) / _COLUMNS), 1)
     figure = Figure(figsize=(4 * columns, 4 * rows + 0.3), layout="constrained")
     figure.suptitle(title)
     for number, (name, compared) in enumerate(outputs.items(), 1):
         axes = figure.add_subplot(rows, columns, number, xlabel="data", ylabel="model")
         draw = _draw_numbers if compared.logits is None else _draw_classes
-        axes.set_title(f"{name}{draw(axes, compared)}")
+        axes.set_title(f"{name}{draw(axes, compared)}", parse_math=False)
     with atomic_file(path) as temporary:
         figure.savefig(temporary, dpi=150)
 

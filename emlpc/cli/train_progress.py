@@ -16,6 +16,7 @@ class Progress:
 
     def __init__(self, history: list[Report], shown: bool) -> None:
         self._history, self._logged = history, shown and not sys.stderr.isatty()
+        self.has_begun = False
         self._bar = progress.Progress(
             progress.BarColumn(),
             progress.MofNCompleteColumn(),
@@ -38,6 +39,7 @@ class Progress:
             self._bar.stop()
 
     def advance(self, step: int, steps: int) -> None:
+        self.has_begun = True
         self._bar.update(self._task, completed=step, total=steps)
 
     def report(self, report: Report) -> None:

@@ -1,149 +1,214 @@
-"""Batches on the host. Those of a step depend only on the seed and the step, so a run can resume anywhere.
-
-The loop knows only `Batches` and `Chunk`. `RowBatches` serves data whose samples are rows of one size.
-"""
+"""A run's batches: the sampler's samples in the network's units, with the arguments of their loss."""
 
 from collections.abc import Callable, Iterator, Mapping
-from math import ceil, prod
-from typing import Any, NamedTuple, Protocol
+from math import prod
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from emlpc.algebra.matrices import Array
-from emlpc.training.data import count_rows
-from emlpc.training.fields import Arrays
-from emlpc.training.objective import SHARE, Objective
+from emlpc.data.dataset import Dataset, sample_weights
+from emlpc.data.sampler import EMPTY, evenly, sampler_of
+from emlpc.data.units import in_network_units
+from emlpc.ir.block_rules import block_sets
+from emlpc.ir.sizes import BATCH, Part
+from emlpc.samples.columns import Samples
+from emlpc.training.loss import target_key
+from emlpc.training.objective import Objective
 
-_FEWEST_STEPS, _MOST_STEPS, _MOST_BYTES = 32, 256, 2**23  # in one chunk
-_WORK = 2**28  # weights and activations that a chunk should pass, to outweigh a millisecond of dispatch
+_WORK = 2**28  # weights and activations that a chunk should pass, to outweigh the time that its call takes
+_MOST_STEPS, _MOST_BYTES = 256, 2**23  # of one chunk
+_SMALL_BYTES = 2**26  # data of up to this size is brought to the network's units once, and kept
 _ELEMENTS, _FEWEST_ELEMENTS = 2, 16  # fresh group elements for each step, and in a chunk
+
+Sizes: TypeAlias = Mapping[str, int]
 
 
 class Chunk(NamedTuple):
-    """Batches of one shape, which go to the devices together.
+    """Batches that go to an engine in one call.
 
-    `stacked` is any pytree of arrays. Their first axis counts batches, of which only the first `used` are
-    real, and their second axis is divided among the devices. Each new shape is compiled once.
+    `places` is (batches, width): the numbers of each batch's `samples`, which are in that order, or `EMPTY`.
+    An engine that pads gives each device's part of a batch the `shape`, and a chunk room for `length` batches.
+    `arrays` is the engine's own form of all that.
     """
 
-    stacked: Any
-    used: int
+    samples: Samples
+    places: Array
+    shape: Sizes
+    length: int
+    arrays: Any = None
+
+    @property
+    def used(self) -> int:
+        return len(self.places)
+
+    def batch(self, k: int) -> Samples:
+        return self.samples.take(self.places[k][self.places[k] != EMPTY])
+
+    def first(self, count: int) -> "Chunk":
+        return self._replace(places=self.places[:count])
 
 
-def map_arrays(function: Callable[..., Any], *trees: Any) -> Any:
-    """`jax.tree.map` for dicts and named tuples, without importing JAX."""
-    first = trees[0]
-    if isinstance(first, dict):
-        return {name: map_arrays(function, *(tree[name] for tree in trees)) for name in first}
-    if isinstance(first, tuple):
-        return type(first)(*(map_arrays(function, *parts) for parts in zip(*trees, strict=True)))
-    return function(*trees)
+class Batches:
+    """`arranged` gives a chunk's `arrays`. `steps` is the whole run's; under a time limit, the loop lowers it."""
 
+    def __init__(
+        self, objective: Objective, data: Dataset, held_out: Dataset, devices: int, arranged: Callable[[Chunk], Any]
+    ) -> None:
+        self.objective, self._arranged, settings = objective, arranged, objective.settings
+        self._sampler = sampler_of(data, settings.batch, settings.seed)
+        self.steps = self._sampler.steps(settings.epochs)
+        batch = min(settings.batch, data.size)
+        self.held_out_batches = held_out.size / batch
+        self._training = _Source(objective, data, self._sampler.per_epoch, settings.augment)
+        self._first = _Source(objective, data.subset(np.arange(batch)), 1)
+        self._held_out = _Source(objective, held_out, 1)
 
-class Batches(Protocol):
-    """All that the loop needs of the data."""
-
-    steps: int  # of the whole run; under a time limit, the loop lowers it
-    held_out_batches: float  # the size of the validation data; 0 if there is none
+        sets, attended = objective.interface.sets, objective.interface.tabled
+        largest = {name: max(int(one.counts(name).max(initial=1)) for one in (data, held_out)) for name in attended}
+        slots = {Part.SLOT.of(name): count for name, count in largest.items()}
+        self._shapes = [{**shape, **slots} for shape in self._sampler.shapes(devices)]
+        # The first loss is measured in the validation's shape, so that the two are compiled once.
+        counts = {name: np.append(held_out.counts(name), data.counts(name)[:batch]) for name in sets}
+        measured = evenly(counts, held_out.size + batch, settings.batch if sets else batch)
+        self._measured, self._measured_shape = measured.table, {**measured.shape(devices), **slots}
+        self._length = self._chunk_length(self._shapes[0], devices, _sample_bytes(data))
+        self._last: tuple[Array, Chunk] | None = None
+        self._validation = list(self._validation_chunks()) if self._held_out.is_small else None
 
     def training(self, steps: range) -> Iterator[Chunk]:
         """One batch for each of these steps, in order."""
+        settings, pads = self.objective.settings, self.objective.settings.engine != "native"
+        # A chunk's group elements must not depend on the engine, and JAX compiles each length of each shape.
+        is_single = self.objective.interface.sets and (settings.augment or (pads and len(self._shapes) > 1))
+        length = 1 if is_single else self._length
+        for start in steps[::length]:
+            own = range(start, min(start + length, steps.stop))
+            members = self._sampler.members(own)
+            if settings.augment or not (self._last and np.array_equal(self._last[0], members)):
+                shape = self._shapes[self._sampler.shape_numbers(own)[0]]
+                self._last = members, self._chunk(self._training, members, shape, length, start)
+            yield self._last[1]  # so one large graph is joined only once
 
     def first(self) -> Iterator[Chunk]:
         """A little of the training data, on which the initial loss is measured."""
+        return self._each_once(self._first, self._measured - self._held_out.data.size)
 
     def validation(self) -> Iterator[Chunk]:
         """Each held-out sample once, weighted so that the batches' losses add up to the mean."""
+        return iter(self._validation) if self._validation else self._validation_chunks()
 
+    def _validation_chunks(self) -> Iterator[Chunk]:
+        return self._each_once(self._held_out, self._measured)
 
-class RowBatches:
-    """A chunk holds `length` batches of `width` rows, padded so that each device gets as many."""
+    def _each_once(self, source: "_Source", table: Array) -> Iterator[Chunk]:
+        """Of the table, only the numbers that the source has count."""
+        table = np.where((table >= 0) & (table < source.data.size), table, EMPTY)
+        table, length = table[(table != EMPTY).any(1)], min(self._length, len(self._measured))
+        for start in range(0, len(table), length):
+            yield self._chunk(source, table[start : start + length], self._measured_shape, length)
 
-    def __init__(self, objective: Objective, data: Arrays, held_out: Arrays, devices: int) -> None:
-        self.objective, self.data, self.held_out = objective, data, held_out
-        self.rows = count_rows(data)
-        self.batch = min(objective.settings.batch, self.rows)
-        self.steps = ceil(objective.settings.epochs * self.rows / self.batch)
-        self.held_out_batches = count_rows(held_out) / self.batch
-        self.width = ceil(self.batch / devices) * devices
-        self.length = self._chunk_length()
-        self._orders: dict[int, Array] = {}  # the shuffled rows of the epochs in use
+    def _chunk(self, source: "_Source", members: Array, shape: Sizes, length: int, step: int = 0) -> Chunk:
+        is_real = members != EMPTY
+        places = np.where(is_real, is_real.cumsum().reshape(members.shape) - 1, EMPTY)
+        chunk = Chunk(source.take(members[is_real], range(step, step + len(members))), places, shape, length)
+        return chunk._replace(arrays=self._arranged(chunk))
 
-    def training(self, steps: range) -> Iterator[Chunk]:
-        settings = self.objective.settings
-        shares = np.full((self.length, self.batch), 1 / self.batch)
-        for start in steps[:: self.length]:
-            count = min(self.length, steps.stop - start)
-            stacked = self._take(self.data, self._shuffled_rows(start))
-            if settings.augment:
-                self._augment(stacked, count, np.random.default_rng([settings.seed, 2, start]))
-            yield Chunk(self._padded(stacked, shares), count)
-
-    def first(self) -> Iterator[Chunk]:
-        return self._each_row({name: values[: self.batch] for name, values in self.data.items()})
-
-    def validation(self) -> Iterator[Chunk]:
-        return self._each_row(self.held_out)
-
-    def _chunk_length(self) -> int:
+    def _chunk_length(self, shape: Sizes, devices: int, sample_bytes: float) -> int:
         """Long enough to hide the cost of a call, and short enough to copy."""
-        graph = self.objective.model.network.graph
-        weights = sum(prod(weight.shape) for weight in graph.weights.values())
-        activations = sum(block.shape.size for block in graph.blocks)
-        wanted = max(_WORK // ((weights + activations) * self.batch), _FEWEST_STEPS)
-        one_row = self._take(self.data, np.zeros((1, 1), int))
-        batch_bytes = self.batch * sum(values.nbytes for values in one_row.values())
-        return min(wanted, _MOST_STEPS, self.steps, 1 + _MOST_BYTES // batch_bytes)
+        graph = self.objective.graph
+        work = sum(block.shape.size * shape.get(per or "", shape[BATCH]) for block, per in block_sets(graph).items())
+        work += sum(prod(weight.shape) for weight in graph.weights.values())
+        copied = int(_MOST_BYTES / (devices * shape[BATCH] * sample_bytes + 1))
+        return max(min(_WORK // (devices * work), copied, _MOST_STEPS, self.steps), 1)
 
-    def _shuffled_rows(self, step: int) -> Array:
-        """(length, batch): the rows from this step on. Batches run on from one epoch into the next."""
-        start, stop = step * self.batch, (step + self.length) * self.batch
-        epochs = range(start // self.rows, (stop - 1) // self.rows + 1)
-        self._orders = {epoch: self._order(epoch) for epoch in epochs}
-        parts = []
-        for epoch, order in self._orders.items():
-            before = epoch * self.rows
-            parts.append(order[max(start - before, 0) : stop - before])
-        return np.concatenate(parts).reshape(self.length, self.batch)
 
-    def _order(self, epoch: int) -> Array:
-        if epoch in self._orders:
-            return self._orders[epoch]
-        return np.random.default_rng([self.objective.settings.seed, 1, epoch]).permutation(self.rows)
+class _Source:
+    """Data whose samples make up so many `batches`. With `moved`, each is under a random group element."""
 
-    def _each_row(self, data: Arrays) -> Iterator[Chunk]:
-        """Chunks that hold each row once. The rows' shares add up to 1."""
-        total, capacity = count_rows(data), self.length * self.batch
-        for start in range(0, total, capacity):
-            rows = np.arange(start, start + capacity).reshape(self.length, self.batch)
-            stacked = self._take(data, np.minimum(rows, total - 1))
-            shares = (rows < total) / total
-            count = ceil(min(capacity, total - start) / self.batch)
-            yield Chunk(self._padded(stacked, shares), count)
+    def __init__(self, objective: Objective, data: Dataset, batches: float, moved: bool = False) -> None:
+        self.objective, self.data, self._moved = objective, data, moved
+        self._dtype = "float64" if moved else objective.settings.dtype  # it is rounded after it is moved
+        self.is_small = 0 < data.size * _sample_bytes(data) <= _SMALL_BYTES
+        self._all = self._converted(np.arange(data.size)) if self.is_small else None
+        self._weights = {name: one.weight * self._entry_weight(name, batches) for name, one in objective.scored.items()}
 
-    def _take(self, data: Arrays, rows: Array) -> dict[str, Array]:
-        """These rows, with class labels made one-hot in their output's layout. A missing one is all zeros."""
-        stacked = {name: values.take(rows, 0) for name, values in data.items()}
-        for name, positions in self.objective.logits.items():
-            known = ~np.isnan(stacked[name])
-            chosen = positions[np.arange(len(positions)), np.where(known, stacked[name], 0).astype(np.intp)]
-            stacked[name] = np.zeros((*rows.shape, positions.size), self.objective.settings.dtype)
-            np.put_along_axis(stacked[name], chosen, known, -1)
-        return stacked
+    def take(self, numbers: Array, steps: range) -> Samples:
+        """These samples, with the inputs, the edges and the loss's arguments as their only columns."""
+        objective, dtype = self.objective, self.objective.settings.dtype
+        samples = self._all.take(numbers) if self._all else self._converted(numbers)
+        if self._moved:
+            samples = self._augmented(samples, steps)
+        columns, per = {}, {}
+        for name, (_, _, summed) in objective.scored.items():
+            own = samples.per.get(name) or objective.set_of(name)
+            parts = {"data": self._targets(samples, name, own), "weight": np.full((samples.rows(own), 1), self._weights[name], dtype)}
+            if (factors := sample_weights(samples, name)) is not None:
+                parts["weight"] *= samples.spread(factors.reshape(-1, 1), own)
+            if summed:
+                parts["elements"] = np.maximum(samples.counts(summed), 1).astype(dtype)[:, None]
+            columns |= {target_key(name, part): values for part, values in parts.items()}
+            per |= {target_key(name, part): own for part in parts}
+        if objective.settings.ode:
+            columns |= {name: samples.columns[name][:, 0] for name in objective.model.inputs}
+        given = samples.columns.keys() & objective.signature.given.keys()
+        return samples.only(sorted(given)).with_columns(columns, per)
 
-    def _augment(self, stacked: Mapping[str, Array], steps: int, rng: np.random.Generator) -> None:
-        """Move the rows in place. Scalers commute with the group, so it can act in the network's units."""
-        model = self.objective.model
-        reps = {**model.inputs, **model.outputs}
-        count = min(max(_ELEMENTS * steps, _FEWEST_ELEMENTS), steps * self.batch)
-        for k in range(count):
-            element = model.group.sample(rng)
-            for name in stacked.keys() - self.objective.labelled:
-                some = stacked[name][:steps].reshape(steps * self.batch, *stacked[name].shape[2:])[k::count]
-                some[:] = reps[name].act(element, some)
+    def _converted(self, numbers: Array) -> Samples:
+        return in_network_units(self.objective.model, self.data.take(numbers), self._dtype)
 
-    def _padded(self, stacked: dict[str, Array], shares: Array) -> dict[str, Array]:
-        if extra := self.width - self.batch:  # real rows, so that their derivatives are finite
-            stacked = {name: np.concatenate([x, x[:, [0] * extra]], 1) for name, x in stacked.items()}
-            shares = np.pad(shares, [(0, 0), (0, extra)])
-        return {**stacked, SHARE: shares.astype(self.objective.settings.dtype)}
+    def _targets(self, samples: Samples, name: str, per: str | None) -> Array:
+        """Under `--ode` they are an input's later values, with a row's times side by side."""
+        objective = self.objective
+        if objective.settings.ode:
+            return samples.columns[name][:, 1:].reshape(samples.size, -1)
+        if name in samples.columns:
+            return samples.columns[name]
+        return np.full((samples.rows(per), objective.columns(name)), np.nan, objective.settings.dtype)
+
+    def _entry_weight(self, name: str, batches: float) -> float:
+        """It is the same in every batch, so the batches' losses average to the mean over all entries.
+
+        Where few samples have an output, each counts as a batch.
+        """
+        objective, data = self.objective, self.data
+        if objective.settings.ode:
+            entries = np.full(data.size, data.whole.columns[name][0, 1:].size)
+        elif objective.settings.legacy and not objective.interface.sets:  # what was missing counted too
+            entries = np.full(data.size, objective.columns(name))
+        else:
+            entries = data.known(name)
+        return min(batches, np.count_nonzero(entries)) / max(int(entries.sum()), 1)
+
+    def _augmented(self, samples: Samples, steps: range) -> Samples:
+        """Scalers commute with the group. Edges stay, since a search needs a group that keeps lengths."""
+        model, settings = self.objective.model, self.objective.settings
+        rng = np.random.default_rng([settings.seed, 2, steps.start])
+        count = min(max(_ELEMENTS * len(steps), _FEWEST_ELEMENTS), samples.size)
+        elements, moved = [model.group.sample(rng) for _ in range(count)], {}
+        for name, rep in {**model.inputs, **model.outputs}.items():
+            if name not in samples.columns or self.objective.port(name).labels:
+                continue
+            values, logits = samples.columns[name], self.objective.logits.get(name)
+            if logits is not None:
+                values = _one_hot(values, logits)
+            moved[name], turns = np.empty(values.shape, settings.dtype), samples.owners(samples.per[name]) % count
+            order = np.argsort(turns, kind="stable")
+            for element, rows in zip(elements, np.split(order, np.bincount(turns, minlength=count).cumsum()[:-1]), strict=True):
+                moved[name][rows] = rep.act(element, values[rows])
+            if logits is not None:
+                hot = moved[name][:, logits]
+                moved[name] = np.where(hot.max(-1) > 0.5, hot.argmax(-1), np.nan).astype(settings.dtype)
+        targets = {name: samples.columns[name].astype(settings.dtype) for name in self.objective.logits if name in samples.columns}
+        return samples.with_columns(targets | moved)
+
+
+def _sample_bytes(data: Dataset) -> float:
+    return sum(values.nbytes for values in data.whole.columns.values()) / data.whole.size
+
+
+def _one_hot(classes: Array, logits: Array) -> Array:
+    """In the output's layout, on which the group acts. A missing class is all zeros."""
+    hot = np.zeros((len(classes), logits.size))
+    hot[:, logits] = classes[..., None] == np.arange(logits.shape[1])
+    return hot

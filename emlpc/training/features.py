@@ -17,23 +17,28 @@ import numpy as np
 
 from emlpc.algebra.matrices import Array
 from emlpc.checkpoint.contents import Weights
+from emlpc.data.dataset import Dataset
+from emlpc.data.units import Units
 from emlpc.ir import blocks, build
 from emlpc.ir import tensors as t
 from emlpc.ir.block_rules import block_sets
-from emlpc.ir.blocks import Block, BlockGraph, Piece, Port
+from emlpc.ir.blocks import Block, Piece, Port
+from emlpc.ir.graphs import downstream, in_order
 from emlpc.ir.interpreter import Interpreter
-from emlpc.ir.learned import Wiring, bias_names, weight_names
-from emlpc.ir.signature import first_weights
+from emlpc.ir.learned import Wiring, bias_names, depends_on_weights, weight_names
+from emlpc.ir.signature import Signature, first_weights
 from emlpc.ir.sizes import known
 from emlpc.ir.tensors import Tensor
-from emlpc.ir.typed import in_order
 from emlpc.lower.program import lower
 from emlpc.lower.reverse import gradients
-from emlpc.training.fields import Arrays
+from emlpc.model import Model
+from emlpc.samples.columns import Samples
+from emlpc.samples.joining import arrays_of
 from emlpc.training.scalers.outer_layers import PASSING
 from emlpc.training.update import argument, key
 
 _MOST_ROWS, _MOST_NUMBERS = 256, 2**24  # from which the features' moments are estimated
+_MOST_SET_NUMBERS = 2**21  # with sets, where a sample has many rows
 _MOST_BIASES = 64  # basis elements of one bias
 _LEAST_SPREAD = 1e-4  # of the features' size; less may be rounding
 
@@ -80,32 +85,33 @@ def from_model(changes: Mapping[str, Change], weights: Weights) -> dict[str, Arr
     return own
 
 
-def standardising(graph: BlockGraph, inputs: Arrays, dtype: str) -> dict[str, Change]:
-    """Changes under which each such layer starts with mean 0 and RMS 1 on these inputs."""
+def standardising(model: Model, data: Dataset, dtype: str) -> dict[str, Change]:
+    """Changes under which each such layer starts with mean 0 and RMS 1 on this data."""
+    graph = model.network.graph
     wiring = Wiring(graph)
     layers = {f"layer{k}": block for k, block in enumerate(_feature_readers(wiring))}
     if not layers:
         return {}
-    probe = _Probe(graph, layers, inputs, dtype)
+    probe = _Probe(model, layers, data, dtype)
     changes: dict[str, Change] = {}
     for name, block in layers.items():
         y = probe.values(name)
-        if not np.isfinite(y).all():  # the first loss will report it
+        if not (y.size and np.isfinite(y).all()):  # the first loss will report what is not finite
             continue
         bias = wiring.invariant_bias(block)
-        centred, slopes = y, []
+        centred, derivatives = y, []
         if bias and graph.weights[bias].shape[1] <= _MOST_BIASES:
             vectors = probe.bias_vectors(name, bias)
             duals = np.linalg.pinv(vectors).T
             centred = y - y.mean(0) @ duals.T @ vectors
-            slopes = [probe.gradient_of_mean(name, dual) for dual in duals]
+            derivatives = [probe.gradient_of_mean(name, dual) for dual in duals]
         spread, size = _rms(centred), _rms(y)
         if not (np.isfinite(size) and spread > _LEAST_SPREAD * size):
             continue
         for weight in weight_names(block):
             if weight in bias_names(block):
                 continue
-            responses = [slope[weight][:, :, 0] for slope in slopes]
+            responses = [derivative[weight][:, :, 0] for derivative in derivatives]
             if responses:
                 changes[weight] = Change(1 / spread, bias, np.stack(responses, -1))
             else:
@@ -117,29 +123,20 @@ def _feature_readers(wiring: Wiring) -> Iterator[Block]:
     """The linear blocks that have no weights before them, and read more than the inputs as they are."""
     graph = wiring.graph
     applications = Counter(layer.name for layer in graph.layers)  # more than one under `shared`
-    learned: set[Block] = set()
-    computed: set[Block] = set()  # from the inputs, by more than passing them on
-    constant: set[Block] = set()
+    varying = downstream(graph.blocks, lambda block: isinstance(block.op, blocks.Read))
+    computed = downstream(graph.blocks, lambda block: block in varying and not isinstance(block.op, blocks.Read | PASSING))
+    learned = depends_on_weights(graph)
     for block in graph.blocks:
-        if isinstance(block.op, blocks.Read):
-            continue
-        if constant.issuperset(block.inputs):
-            constant.add(block)
-        elif not isinstance(block.op, PASSING) or not computed.isdisjoint(block.inputs):
-            computed.add(block)
-        if not learned.isdisjoint(block.inputs):
-            learned.add(block)
-        elif weight_names(block):
-            learned.add(block)
-            unshared = applications[graph.layers[block.layer].name] == 1
-            if unshared and wiring.has_own_weights(block, *block.inputs) and computed & set(block.inputs):
+        if weight_names(block) and learned.isdisjoint(block.inputs) and not computed.isdisjoint(block.inputs):
+            if applications[graph.layers[block.layer].name] == 1 and wiring.has_own_weights(block, *block.inputs):
                 yield block
 
 
 class _Probe:
     """The front of a model, cut off after some layers, at fixed random weights and on some of the data."""
 
-    def __init__(self, graph: BlockGraph, layers: Mapping[str, Block], inputs: Arrays, dtype: str) -> None:
+    def __init__(self, model: Model, layers: Mapping[str, Block], data: Dataset, dtype: str) -> None:
+        graph = model.network.graph
         used = {name for block in layers.values() for name in weight_names(block)}
         per = block_sets(graph)
         front = replace(
@@ -148,27 +145,30 @@ class _Probe:
             results={name: (block,) for name, block in layers.items()},
             weights={name: weight for name, weight in graph.weights.items() if name in used},
         )
-        total = len(next(iter(inputs.values())))
-        activations = sum(block.shape.size for block in front.blocks)
-        count = min(_MOST_ROWS, 2 + _MOST_NUMBERS // activations, total)
-        rows = np.linspace(0, total - 1, count).astype(int)
-        program = lower(front)
-        self._layers, self._outputs, self._dtype = layers, program.outputs, dtype
-        self._x = {name: inputs[name][rows].reshape(-1, inputs[name].shape[-1]) for name in graph.inputs}
+        units = Units(model)
+        means = {name: float(data.counts(name).mean()) for name in units.interface.sets}
+        activations = sum(block.shape.size * means.get(per[block] or "", 1) for block in front.blocks)
+        affordable = (_MOST_SET_NUMBERS if means else _MOST_NUMBERS) // max(activations, 1)
+        rows = np.linspace(0, data.size - 1, min(_MOST_ROWS, 2 + int(affordable), data.size)).astype(int)
+        self._interface, self._signature = units.interface, Signature(units.interface)
+        samples = data.take(rows)
+        samples, _ = units.to_network(samples.only(samples.columns.keys() & self._signature.given.keys()), dtype)
+        self._largest = samples.take(np.argmax(sum(map(samples.counts, [None, *means])), keepdims=True))
+        self._layers, self._outputs, self._dtype = layers, lower(front).outputs, dtype
         self._weights = first_weights(front.weights, 0, dtype)
-        self._machine = Interpreter(self._weights, self._x, dtype)
+        self._machine = self._machine_of(self._weights, samples)
 
     def values(self, layer: str) -> Array:
-        """(samples, copies, the size of a copy). Each time of a trajectory is a sample."""
+        """(rows, copies, the size of a copy). Each time of a trajectory is a row."""
         return self._by_copy(layer, _computed(self._machine, self._outputs[layer])).astype(float)
 
     def bias_vectors(self, layer: str, bias: str) -> Array:
         """(basis elements, the size of a copy): what each element of a bias adds, alike to every copy."""
-        vectors, first_row = [], {name: x[:1] for name, x in self._x.items()}
+        vectors = []
         for element in range(self._weights[bias].shape[1]):
             weights = _zeros(self._weights)
             weights[bias][:, element] = 1
-            y = _computed(Interpreter(weights, first_row, self._dtype), self._outputs[layer])
+            y = _computed(self._machine_of(weights, self._largest), self._outputs[layer])
             vectors.append(self._by_copy(layer, y)[0, 0])
         return np.array(vectors, float)
 
@@ -178,11 +178,16 @@ class _Probe:
         cotangent = np.zeros((1, known(y.shape[1])))
         self._by_copy(layer, cotangent)[:, 0] = dual / len(self.values(layer))
         weights = {x: x.op.name for x in in_order([y]) if isinstance(x.op, t.Parameter)}
-        slopes = gradients(build.multiply(y, build.constant(cotangent)), list(weights))
+        derivatives = gradients(build.multiply(y, build.constant(cotangent)), list(weights))
         found = _zeros(self._weights)
-        for name, slope in zip(weights.values(), slopes, strict=True):
-            found[name] += _computed(self._machine, slope)
+        for name, derivative in zip(weights.values(), derivatives, strict=True):
+            found[name] += _computed(self._machine, derivative)
         return found
+
+    def _machine_of(self, weights: Weights, samples: Samples) -> Interpreter:
+        arrays = arrays_of(self._interface, samples)
+        arrays |= {name: x.reshape(-1, x.shape[-1]) for name, x in samples.columns.items() if x.ndim > 2}
+        return Interpreter(weights, arrays, self._dtype, self._signature.sizes(arrays))
 
     def _by_copy(self, layer: str, y: Array) -> Array:
         shape = self._layers[layer].shape

@@ -15,7 +15,7 @@ from emlpc.algebra.matrices import Array
 from emlpc.checkpoint.contents import Weights
 from emlpc.checkpoint.file import write_checkpoint
 from emlpc.diagnostics import Code, CompileError, Diagnostic, Fault
-from emlpc.model import Model, to_checkpoint
+from emlpc.model import Model
 from emlpc.tracing.causes import Cause
 from emlpc.tracing.trace import explained
 from emlpc.training.batches import Batches, Chunk
@@ -25,9 +25,9 @@ from emlpc.training.features import from_model, to_model
 from emlpc.training.hosts import is_first_host, on_any_host
 from emlpc.training.not_finite import cause_in_loss, cause_in_steps
 from emlpc.training.run import Report, Run, best_report
+from emlpc.training.scalers import Calibration
+from emlpc.training.settings import NEW_RUN
 from emlpc.training.update import State
-
-NEW_RUN = "to start a new run from its weights, give it as FILE"
 
 _FEWEST_ROUNDS, _MOST_ROUNDS = 10, 100
 _ROWS_PER_VALIDATED = 10  # so that validation takes a few percent of the time
@@ -67,6 +67,7 @@ class Loop:
 
     stepper: Stepper
     batches: Batches
+    calibration: Calibration
     digest: str
     path: str | os.PathLike[str] | None
     listener: Listener
@@ -204,7 +205,7 @@ class Loop:
 
     def _save(self, run: Run, best: Weights) -> None:
         if self.path is not None and is_first_host():
-            write_checkpoint(self.path, to_checkpoint(self.stepper.objective.model, best, run.saved()))
+            write_checkpoint(self.path, self.calibration.checkpoint(best, run.saved()))
 
     def _not_finite(self, code: Code, message: str, state: State, chunks: Iterable[Chunk]) -> Diagnostic:
         hint = "look for an outlier or a wrong unit in the targets, or try a lower `--init`"
@@ -227,7 +228,7 @@ class Loop:
                 f"; the best weights, from step {best_report(run.history).step:,}, are in `{self.path}`"
             )
         error = Diverged([replace(found, message=message, hint=hint)])
-        error.model, error.params = model, best
+        error.model, error.params = self.calibration.published(best)
         return error
 
 

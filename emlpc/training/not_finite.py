@@ -7,9 +7,10 @@ import numpy as np
 
 from emlpc.algebra.matrices import Array
 from emlpc.checkpoint.contents import Weights
+from emlpc.samples.joining import arrays_of
 from emlpc.tracing.causes import Cause
 from emlpc.tracing.trace import find_cause
-from emlpc.training.batches import Batches, Chunk, map_arrays
+from emlpc.training.batches import Batches, Chunk
 from emlpc.training.engines.stepper import Stepper
 from emlpc.training.run import Run
 from emlpc.training.update import LATEST, State
@@ -20,7 +21,7 @@ def cause_in_loss(stepper: Stepper, vector: Any, chunks: Iterable[Chunk]) -> Cau
     weights = stepper.model_weights(vector)
     for chunk in chunks:
         for k in range(chunk.used):  # the devices find the batch, much faster than the interpreter would
-            if not np.isfinite(stepper.evaluate(vector, chunk._replace(used=k + 1))):
+            if not np.isfinite(stepper.evaluate(vector, chunk.first(k + 1))):
                 return _cause_in_batch(stepper, weights, chunk, k, training=False)
     return None
 
@@ -48,7 +49,7 @@ def _replayed(
     for chunk in batches.training(steps):
         used = min(chunk.used, step - done)
         if used:
-            state, _ = stepper.train(state, chunk._replace(used=used), done, batches.steps)
+            state, _ = stepper.train(state, chunk.first(used), done, batches.steps)
         if used < chunk.used:
             return state, chunk, used
         done += used
@@ -56,9 +57,7 @@ def _replayed(
 
 
 def _cause_in_batch(stepper: Stepper, weights: Weights, chunk: Chunk, k: int, training: bool) -> Cause | None:
-    objective = stepper.objective
-    for inputs, outputs in objective.traced(map_arrays(lambda values: values[k], chunk.stacked)):
-        model = objective.model.only(*outputs)
-        if cause := find_cause(model, weights, inputs, objective.settings.dtype, outputs, training=training):
-            return cause
-    return None
+    objective, samples = stepper.objective, chunk.batch(k)
+    outputs = list(objective.graph.outputs)
+    inputs = arrays_of(objective.interface, samples.only(samples.columns.keys() & objective.signature.given.keys()))
+    return find_cause(objective.model.only(*outputs), weights, inputs, stepper.dtype, outputs, training=training)

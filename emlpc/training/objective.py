@@ -1,25 +1,20 @@
-"""What the loss of a batch is made of, in the network's units. Each engine computes it in its own way."""
+"""What the loss of a batch is made of: the outputs that are scored, and the loss and weight that suit each."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from types import ModuleType
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import NamedTuple
 
 from emlpc.algebra.matrices import Array
-from emlpc.backends.jax.in_memory import jax_package
+from emlpc.backends.interface import interface_of
 from emlpc.ir.blocks import BlockGraph, Port
-from emlpc.ir.sets import Lattice
+from emlpc.ir.signature import Signature
 from emlpc.model import Model
+from emlpc.samples.interface import Interface
+from emlpc.training.outputs import is_derivative, summed_sets
 from emlpc.training.settings import Settings
 
-SHARE = "/share"  # each row's part in the mean, and 0 for padding; no port can have this name
-
-
-@lru_cache(maxsize=4)
-def unscaled(graph: BlockGraph) -> ModuleType:
-    """The model's package without scalers. They are applied outside it, in float64."""
-    return jax_package(graph)
+_ENERGY_WEIGHT, _STRESS_WEIGHT = 4.0, 10.0  # beside forces of weight 1, for lengths in about ångströms
 
 
 class Scored(NamedTuple):
@@ -34,31 +29,59 @@ class Scored(NamedTuple):
 class Objective:
     """Σ weight · loss over the `scored` outputs, or under `--ode` over the inputs' later values.
 
-    `graph` is the model's, and may be cut down to those outputs. For class labels, `logits` has the shape
-    (labels, classes).
+    For an output of labels or classes, `logits` has the positions (labels, classes) of its logits.
     """
 
     model: Model
     settings: Settings
     logits: Mapping[str, Array]
-    graph: BlockGraph
     scored: Mapping[str, Scored]
 
     @cached_property
-    def labelled(self) -> set[str]:
-        """The `OneOf` inputs and outputs, whose data are indices."""
-        return {name for name in (*self.model.inputs, *self.model.outputs) if self.port(name).labels}
+    def graph(self) -> BlockGraph:
+        """The model's, without the outputs that the loss does not read."""
+        return (self.model if self.settings.ode else self.model.only(*self.scored)).network.graph
 
     @cached_property
-    def has_sets(self) -> bool:
-        """Whether samples vary in size. A lattice's cells lie in their sample's row."""
-        return not all(isinstance(one, Lattice) for one in self.graph.sets.values())
+    def interface(self) -> Interface:
+        return interface_of(self.graph)
+
+    @cached_property
+    def signature(self) -> Signature:
+        return Signature(self.interface)
 
     def port(self, name: str) -> Port:
         graph = self.model.network.graph
         return {**graph.inputs, **graph.outputs}[name]
 
-    def traced(self, batch: Any) -> list[tuple[dict[str, Array], list[str]]]:
-        """A batch's inputs and scored outputs, as `find_cause` takes them. Each time of a path is a row."""
-        inputs = {name: batch[name].reshape(-1, batch[name].shape[-1]) for name in self.model.inputs}
-        return [(inputs, list(self.model.outputs if self.settings.ode else self.scored))]
+    def set_of(self, name: str) -> str | None:
+        """The set that gives a port its rows. A lattice's cells lie in their sample's row."""
+        return per if (per := self.port(name).per) in self.interface.sets else None
+
+    def columns(self, name: str) -> int:
+        """The width of a row of an output's data."""
+        return len(self.logits[name]) if name in self.logits else self.graph.columns(self.port(name))
+
+
+def scored_ports(model: Model, with_data: Collection[str], settings: Settings) -> dict[str, Scored]:
+    """The targets that have data and a weight.
+
+    A model whose forces are fitted is an interatomic potential. Its data has outliers, so its loss is
+    Huber's; and its energy and stress have far smaller errors than its forces, so they weigh more.
+    """
+    graph = model.network.graph
+    sums, sets = summed_sets(graph), interface_of(graph).sets
+    derivatives = [name for name in with_data if not settings.ode and is_derivative(graph, name)]
+    is_potential = any(graph.outputs[name].per in sets for name in derivatives)
+    found = {}
+    for name in with_data:
+        loss, weight = "huber" if is_potential else "mse", 1.0
+        if not settings.ode and graph.outputs[name].labels:
+            loss = "cross_entropy"
+        elif is_potential and name in sums:
+            weight = _ENERGY_WEIGHT
+        elif is_potential and name in derivatives and graph.outputs[name].per is None:
+            weight = _STRESS_WEIGHT
+        if weight := settings.weight.get(name, weight):
+            found[name] = Scored(settings.loss.get(name, loss), weight, sums.get(name))
+    return found

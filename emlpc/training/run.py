@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from math import isfinite
 
-from emlpc.checkpoint import contents
-from emlpc.checkpoint.contents import Weights
-from emlpc.training.settings import Settings
+from emlpc.checkpoint.contents import SavedRun, Weights
+from emlpc.training.settings import Settings, checked
 
 
 @dataclass(frozen=True)
@@ -38,17 +37,23 @@ class Run:
     state: Mapping[str, Weights]
     seconds: float = 0.0
 
-    def saved(self) -> Any:
-        given = {name: x for name, x in asdict(self.settings).items() if name not in ("optimizer", "legacy")}
-        history = tuple(contents.Report(**asdict(report)) for report in self.history)
-        slots = (self.state.get(slot, {}) for slot in _SLOTS)
-        return contents.Run(contents.Settings(**given), self.data, history, *slots, seconds=self.seconds)
+    def saved(self) -> SavedRun:
+        facts = {"settings": asdict(self.settings), "data": self.data, "seconds": self.seconds}
+        return SavedRun(facts | {"history": [*map(asdict, self.history)]}, self.state)
 
     @staticmethod
-    def of(saved: Any) -> "Run":
-        history = tuple(Report(**asdict(report)) for report in saved.history)
-        state = {slot: getattr(saved, slot) for slot in _SLOTS if getattr(saved, slot)}
-        return Run(Settings(**asdict(saved.settings)), saved.data, history, state, saved.seconds)
-
-
-_SLOTS = "latest", "first_moments", "second_moments", "average"
+    def of(saved: SavedRun) -> "Run":
+        """Raises `ValueError` for facts that no run can have."""
+        try:
+            given, seconds = saved.facts["settings"], float(saved.facts["seconds"])
+            settings = Settings(**{"legacy": "optimizer" not in given, **checked(given)})
+            history = tuple(Report(**report) for report in saved.facts["history"])
+            counts = [n for report in history for n in (report.step, report.steps - 1)]
+            numbers = [x for report in history for x in (report.training, report.validation or 0.0)]
+            if not (history and all(type(n) is int and n >= 0 for n in counts)):
+                raise ValueError("its steps are not whole numbers")
+            if not all(map(isfinite, [*numbers, seconds])):
+                raise ValueError("its losses are not finite")
+            return Run(settings, str(saved.facts["data"]), history, saved.state, seconds)
+        except (KeyError, TypeError, AttributeError, OverflowError) as error:
+            raise ValueError(f"its facts are of another form ({error})") from None

@@ -1,22 +1,21 @@
-"""The settings of a run: their checks, their defaults, and what they ask of the data."""
+"""The settings of a run: their checks, and their defaults."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field, replace
 from math import ceil, inf
 from numbers import Integral, Real
 from typing import Any
 
-import numpy as np
-
-from emlpc.algebra import Rep
-from emlpc.algebra.matrices import Array
+from emlpc.data.dataset import Dataset
+from emlpc.data.formats.chunks import listed, quoted
+from emlpc.data.request import Reading
 from emlpc.diagnostics import Code, Fault
-from emlpc.ir.sets import Lattice
+from emlpc.ir.sets import Lattice, Plain
 from emlpc.model import Model
 from emlpc.native.choice import ENGINES
-from emlpc.training.fields import Columns, Field, listed, port_field, quoted
 from emlpc.training.optimizers import optimizer_names
 
+NEW_RUN = "to start a new run from its weights, give it as FILE"
 LOSSES = ("mse", "mae", "huber", "cross_entropy")
 DTYPES = ("float32", "float64")
 
@@ -48,12 +47,13 @@ class Settings:
     legacy: bool = False
 
 
-DEFAULTS: Mapping[str, Any] = {name: x for name, x in asdict(Settings()).items() if name != "epochs"}
 SET_DEFAULTS: Mapping[str, Any] = {"lr": 5e-3, "average": 0.99}  # for a model with sets
-ODE_INIT = 0.5  # at 1, a random field with products in it can reach infinity within a few time steps
-MOST_HELD_OUT = 10_000  # rows
+_ODE_INIT = 0.5  # at 1, a random field with products in it can reach infinity within a few time steps
 _STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS = 5000, 5, 1000  # by default
 _MOST_STEPS = 2**30  # under a time limit
+_ELEMENTS = 128  # in a step, by default, where each has a target of its own
+_SAMPLES = 16  # in a step, by default, where only samples have targets
+_MOST_ROWS = 2**16  # of any one set in a step, by default
 _MAY_CHANGE = ("epochs", "minutes", "lr")  # on resuming
 
 
@@ -98,94 +98,52 @@ def checked(options: Mapping[str, Any]) -> dict[str, Any]:
     return given
 
 
-def resumed(given: Mapping[str, Any], saved: Settings) -> dict[str, Any]:
-    for name in (one.name for one in fields(saved)):
-        if name in given and name not in _MAY_CHANGE and given[name] != (was := getattr(saved, name)):
-            hint = (
-                "only `--epochs`, `--minutes` and `--lr` may change; "
-                "to start a new run from its weights, give it as FILE"
-            )
-            raise Fault(Code.TRAINING, f"the run to resume has {name} = {was}, not {given[name]}", hint)
-    return {**asdict(saved), **given}
+def first_settings(model: Model, given: Mapping[str, Any], saved: Settings | None) -> Settings:
+    """Those that are known before the data is. `saved` are the settings of a run to resume."""
+    given = {name: value for name, value in given.items() if (name, value) != ("engine", "auto")}
+    if saved is None:
+        ode = given.get("ode", model.network.time_step)
+        return Settings(**{"ode": ode, "init": _ODE_INIT if ode else 1.0, **given})
+    for name, value in given.items():
+        if name not in _MAY_CHANGE and value != (was := getattr(saved, name)):
+            hint = f"only `--epochs`, `--minutes` and `--lr` may change; {NEW_RUN}"
+            raise Fault(Code.TRAINING, f"the run to resume has {name} = {was}, not {value}", hint)
+    return replace(saved, **given)
 
 
-def default_epochs(rows: int, batch: int, timed: bool = False) -> int:
-    if timed:  # the clock ends the run
-        return max(_MOST_STEPS // rows, 1)
-    return min(max(ceil(_STEPS * min(batch, rows) / rows), _FEWEST_EPOCHS), _MOST_EPOCHS)
+def data_defaults(data: Dataset, samples: int, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that suit this data, of which so many samples are trained on, unless they are given."""
+    suited: dict[str, Any] = {"batch": Settings.batch}
+    if sets := data.interface.sets:
+        means = {name: float(data.counts(name).mean()) for name in sets}
+        own = (data.interface.outputs[name].per for name in data.targets)
+        elements = max((means[per] for per in own if per and isinstance(sets[per], Plain)), default=0)
+        batch = _ELEMENTS / max(elements, 1) if elements else _SAMPLES
+        suited = {**SET_DEFAULTS, "batch": max(round(min(batch, _MOST_ROWS / max(1, *means.values()))), 1)}
+    epochs = ceil(_STEPS * min(given.get("batch", suited["batch"]), samples) / samples)
+    suited["epochs"] = min(max(epochs, _FEWEST_EPOCHS), _MOST_EPOCHS)
+    if "minutes" in given:  # the clock ends the run
+        suited["epochs"] = max(_MOST_STEPS // samples, 1)
+    return {name: value for name, value in suited.items() if name not in given}
 
 
-def check_against(model: Model, options: Mapping[str, Any]) -> None:
-    """Refuse what cannot be done with sets, lattices or labels."""
-    graph = model.network.graph
-    if options["ode"] and (
-        graph.sets or any(port.labels for port in (*graph.inputs.values(), *graph.outputs.values()))
-    ):
-        raise Fault(
-            Code.TRAINING, f"`--ode` needs a model without sets or labels, which `{model.name}` is not"
-        )
-    if options["augment"] and any(isinstance(one, Lattice) for one in graph.sets.values()):
+def check_against(model: Model, settings: Settings, reading: Reading) -> None:
+    """Refuse settings that do not fit the model's sets, labels or names."""
+    graph, timed = model.network.graph, settings.ode is not None
+    if timed and (graph.sets or any(port.labels for port in (*graph.inputs.values(), *graph.outputs.values()))):
+        raise Fault(Code.TRAINING, f"`--ode` needs a model without sets or labels, which `{model.name}` is not")
+    if timed and reading.skip_missing:
+        raise Fault(Code.TRAINING, "`--skip-missing` is for outputs, which have no data under `--ode`")
+    if timed and "cross_entropy" in settings.loss.values():
+        raise Fault(Code.TRAINING, "`cross_entropy` has no meaning under `--ode`")
+    if settings.augment and any(isinstance(one, Lattice) for one in graph.sets.values()):
         hint = "leave it out: only a model with `relax` gains anything by it"
         raise Fault(Code.TRAINING, "`--augment` cannot move the cells of a lattice", hint)
-
-
-def check_losses(model: Model, options: Mapping[str, Any]) -> None:
-    timed = options["ode"] is not None
-    targets = model.inputs if timed else model.outputs
-    for option in "loss", "weight":
-        if unknown := [name for name in options[option] if name not in targets]:
+    targets = graph.inputs if timed else graph.outputs
+    for option, table in ("loss", settings.loss), ("weight", settings.weight):
+        if unknown := [name for name in table if name not in targets]:
             message = f"`--{option}` names {quoted(unknown[0])}, which is no {'input' if timed else 'output'}"
             raise Fault(Code.TRAINING, message, f"the loss is taken on {listed(list(targets))}")
-    for name, loss in options["loss"].items():
-        if not timed and model.network.graph.outputs[name].labels and loss != "cross_entropy":
+    for name, loss in settings.loss.items():
+        if targets[name].labels and loss != "cross_entropy":
             raise Fault(Code.TRAINING, f"`{name}` is a `OneOf`, so its loss is `cross_entropy`, not `{loss}`")
-
-
-def label_logits(cells: int, classes: int) -> Array:
-    """(cells, classes): where the logits of a `OneOf` output are in its row."""
-    return np.arange(cells * classes).reshape(cells, classes)
-
-
-def input_fields(model: Model, timed: bool) -> dict[str, Field]:
-    if not model.input_rep.size:
-        raise Fault(Code.TRAINING, f"`{model.name}` has no inputs, so it cannot read data")
-    if timed and model.input_rep != model.output_rep:
-        message = (
-            f"the outputs, `{model.output_rep}`, are no time derivative of the inputs, `{model.input_rep}`"
-        )
-        raise Fault(Code.TRAINING, message, "declare one output for each input, of its rep and in its order")
-    return {name: port_field(model, name, timed) for name in model.inputs}
-
-
-def data_fields(model: Model, options: Mapping[str, Any]) -> dict[str, Field]:
-    """Under `ode`, the inputs' later values are the targets."""
-    timed = options["ode"] is not None
-    found = input_fields(model, timed)
-    check_losses(model, options)
-    labelled = [name for name, loss in options["loss"].items() if loss == "cross_entropy"]
-    if timed and labelled:
-        raise Fault(Code.TRAINING, "`cross_entropy` has no meaning under `--ode`")
-    for name, rep in model.outputs.items() if not timed else ():
-        required = name in options["loss"] or options["weight"].get(name, 0) > 0
-        found[name] = port_field(model, name)._replace(required=required)
-        if name in labelled and not found[name].labels:
-            found[name] = Field.of(rep, required, classes=_classes(name, rep))
-    return found
-
-
-def check_columns(model: Model, columns: Columns) -> None:
-    ports = [*model.inputs, *model.outputs]
-    for name, names in columns.items():
-        if name not in ports:
-            message = f"`--columns` names {quoted(name)}, which is no input or output"
-            raise Fault(Code.DATA, message, f"the model has {listed(ports)}")
-        if isinstance(names, str) or not names:
-            raise ValueError(f"columns must give a list of names for {name!r}")
-
-
-def _classes(name: str, rep: Rep) -> Array:
-    if rep.size < 2 or not all(kind.fibre.is_scalar for kind in rep.kinds):
-        message = f"`cross_entropy` needs one logit for each class, but `{name}` is `{rep}`"
-        raise Fault(Code.TRAINING, message, "declare it as `k*Scalar` for k classes, with k at least 2")
-    first, *others = rep.kind_positions().values()
-    return np.arange(rep.size)[None] if others or len(first) == 1 else first.reshape(len(first), -1).T

@@ -1,11 +1,9 @@
-"""The two engines that take a run's steps. They compute the same loss and the same update, to rounding.
+"""The two engines. Each compiles and calls the programs of `loss.py` and `update.py`.
 
-Start at `stepper.py`, which has the optimiser's constants, and all that the loop asks of an engine.
+Start at `stepper.py`, which has all that the loop asks of an engine.
 
-    jax_loss.py, jax_steps.py, devices.py     the loss and the steps in JAX, on any number of devices
-    native_loss.py                            the loss and its gradient, as one tensor program
-    native_arguments.py                       a chunk of batches, as that program reads it
-    native_steps.py, native_steps.c           that program compiled, and a chunk of steps in one call of C
+    native_steps.py                           a whole step as one program, and a chunk of steps as one call
+    jax_steps.py, padding.py, devices.py      the steps in JAX, on any number of devices
 
 Nothing else that a native run imports may import JAX: that would double its memory and its time to start.
 """

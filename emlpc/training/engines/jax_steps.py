@@ -15,17 +15,18 @@ import numpy as np
 
 from emlpc.algebra.matrices import Array
 from emlpc.backends.jax.in_memory import jax_function
+from emlpc.inference.forward import unscaled
 from emlpc.ir import blocks
 from emlpc.ir.sizes import Symbol
 from emlpc.native.choice import has_convolution
-from emlpc.samples.batches import Batch
+from emlpc.samples.joining import Batch
 from emlpc.training.batches import Chunk
 from emlpc.training.engines.devices import Devices
-from emlpc.training.engines.old_chunks import named
+from emlpc.training.engines.padding import padded
 from emlpc.training.engines.stepper import Stepper
 from emlpc.training.features import Change, change_arguments, model_tensors
 from emlpc.training.loss import LOSS, batch_loss, penalty
-from emlpc.training.objective import Objective, unscaled
+from emlpc.training.objective import Objective
 from emlpc.training.update import LATEST, State, argument, key
 
 Arrays = Mapping[str, jax.Array]
@@ -36,13 +37,14 @@ _PENALTY, _RATES = key("penalty"), key("rates")
 class JaxStepper(Stepper):
     """Its methods return at once, while the devices compute."""
 
-    def __init__(self, objective: Objective, changes: Mapping[str, Change], devices: Devices) -> None:
+    def __init__(self, objective: Objective, changes: Mapping[str, Change]) -> None:
         super().__init__(objective, changes)
-        self.devices, graph, layout = devices, objective.graph, self.update.layout
+        devices, graph, layout = Devices(), objective.graph, self.update.layout
+        self.devices, self.device_count = devices, devices.count
         self._noisy = any(isinstance(block.op, blocks.Noise) for block in graph.blocks)
         fixed = change_arguments(changes)
         if objective.settings.ode:
-            from emlpc.training.flow import rates  # diffrax takes a second to import
+            from emlpc.inference.flow import rates  # diffrax takes a second to import
 
             fixed[_RATES] = rates(objective.model)
         self._fixed = {name: self._placed(x.astype(self.dtype)) for name, x in fixed.items()}
@@ -52,20 +54,20 @@ class JaxStepper(Stepper):
         self._numbers = list(self.update.schedule(np.arange(1), 1))
         # On a CPU, XLA uses its fast convolutions only outside of loops. Inside, they are ten times slower.
         # A step with sets outweighs its call, so a loop would only take longer to compile.
-        repeated = _called_for_each if has_convolution(graph) or objective.has_sets else _looped
+        repeated = _called_for_each if has_convolution(graph) or objective.interface.sets else _looped
         self._train = repeated(self._step, devices)
         self._evaluate = repeated(self._add_loss, devices)
 
+    def arranged(self, chunk: Chunk) -> dict[str, Array]:
+        return padded(self.objective, chunk, self.device_count)
+
     def train(self, state: State, chunk: Chunk, start: int, total: int) -> tuple[State, jax.Array]:
-        chunk = chunk._replace(stacked=named(self.objective, chunk.stacked))
-        length = len(next(iter(chunk.stacked.values())))
-        numbers = np.stack([*self.update.schedule(start + np.arange(length), total).values()], 1)
+        numbers = np.stack([*self.update.schedule(start + np.arange(chunk.length), total).values()], 1)
         counters = np.array([start, self.objective.settings.seed], np.int32)
-        losses, *plan = self.devices.replicate((np.zeros(length, self.dtype), numbers, counters))
+        losses, *plan = self.devices.replicate((np.zeros(chunk.length, self.dtype), numbers, counters))
         return self._train((state, losses), chunk, *plan, self._fixed)
 
     def evaluate(self, weights: jax.Array, chunk: Chunk) -> jax.Array:
-        chunk = chunk._replace(stacked=named(self.objective, chunk.stacked))
         return self._evaluate(self._placed(np.zeros((), self.dtype)), chunk, weights, self._fixed)
 
     def _placed(self, vector: Array) -> jax.Array:
@@ -96,7 +98,7 @@ class JaxStepper(Stepper):
         """The loss with the penalty, and without it. With sets, the first axis counts the devices."""
         weights = self._weights({key(LATEST): vector, **fixed})
         loss_of = partial(self._loss, weights, fixed)
-        if not self.objective.has_sets:
+        if not self.objective.interface.sets:
             loss = loss_of(batch, noise)
         elif self.devices.count == 1:  # without `vmap`, the emitted code has faster kernels on a CPU
             loss = loss_of({name: x[0] for name, x in batch.items()}, noise)
@@ -113,7 +115,7 @@ class JaxStepper(Stepper):
         if objective.settings.ode:
             found = self._later_states(network, weights, batch, fixed[_RATES])
         else:
-            found = network(weights, Batch(inputs) if objective.has_sets else inputs)
+            found = network(weights, Batch(inputs) if objective.interface.sets else inputs)
         results = {name: argument(f"{name}/found", Symbol(name), x.shape[1]) for name, x in found.items()}
         given = {key(f"{name}/found"): x for name, x in found.items()}
         return jax_function({LOSS: batch_loss(objective, results)})({**given, **batch})[LOSS]
@@ -122,7 +124,7 @@ class JaxStepper(Stepper):
         self, network: Callable[..., Any], weights: Arrays, batch: Arrays, rates: jax.Array
     ) -> Arrays:
         """Each input along the solver's path, with a row's times side by side."""
-        from emlpc.training.flow import TRAINING_TOLERANCE, follow
+        from emlpc.inference.flow import TRAINING_TOLERANCE, follow
 
         inputs, name = self.objective.model.inputs, next(iter(self.objective.scored))
         times = batch[key(f"{name}/data")].shape[1] // inputs[name].size
@@ -143,7 +145,7 @@ def _looped(body: Callable[..., Any], devices: Devices) -> Callable[..., Any]:
 
     def run(carry: Any, chunk: Chunk, *fixed: Any) -> Any:
         used = devices.replicate(np.array(chunk.used, np.int32))
-        return loop(carry, devices.split(chunk.stacked), used, *fixed)
+        return loop(carry, devices.split(chunk.arrays), used, *fixed)
 
     return run
 
@@ -154,7 +156,7 @@ def _called_for_each(body: Callable[..., Any], devices: Devices) -> Callable[...
         return body(carry, k, _batch(stacked, k), *fixed), k + 1
 
     def run(carry: Any, chunk: Chunk, *fixed: Any) -> Any:
-        stacked = devices.split(chunk.stacked)
+        stacked = devices.split(chunk.arrays)
         k = devices.replicate(np.array(0, np.int32))
         for _ in range(chunk.used):
             carry, k = once(carry, k, stacked, *fixed)

@@ -5,17 +5,20 @@ from collections.abc import Mapping
 import numpy as np
 
 from emlpc.algebra.matrices import Array
+from emlpc.data.sampler import EMPTY
 from emlpc.ir import build
 from emlpc.ir import tensors as t
 from emlpc.ir.program import Program
 from emlpc.ir.rewriting import transformed
+from emlpc.ir.sizes import BATCH, Part, Symbol
 from emlpc.ir.tensors import Tensor
 from emlpc.lower.reverse import gradients
 from emlpc.native.function import aligned
 from emlpc.native.network import NativeNetwork
 from emlpc.native.scan import Scan
+from emlpc.samples.columns import offsets_of
+from emlpc.samples.joining import arrays_of
 from emlpc.training.batches import Chunk
-from emlpc.training.engines.old_chunks import end_to_end
 from emlpc.training.engines.stepper import Stepper
 from emlpc.training.features import Change, change_arguments, model_tensors
 from emlpc.training.loss import LOSS, batch_loss, penalty
@@ -41,14 +44,32 @@ class NativeStepper(Stepper):
         )
         self._evaluate = Scan(NativeNetwork(graph, dtype, results=self._loss), LOSS)
 
+    def arranged(self, chunk: Chunk) -> tuple[dict[str, Array], dict[Symbol, Array]]:
+        """The arrays with the batches end to end, as `Scan` takes them, and each set's rows in each batch.
+
+        All the samples are joined at once, since making each batch apart would outlast a small model's step.
+        """
+        samples, signature = chunk.samples, self.objective.signature
+        arrays, _ = signature.sorted_by_target(arrays_of(self.objective.interface._replace(tabled=()), samples), samples.per)
+        arrays |= signature.pairs(arrays)
+        starts = {BATCH: offsets_of((chunk.places != EMPTY).sum(1))}
+        starts |= {Symbol(name): offsets[starts[BATCH]] for name, offsets in samples.offsets.items()}
+        for name in signature.attended:
+            starts[Part.PAIR.of(name)] = offsets_of(samples.counts(name) ** 2)[starts[BATCH]]
+        sizes = {rows: np.diff(own) for rows, own in starts.items()}
+        for name, index in signature.arguments.items():
+            if name in arrays and isinstance(index.into, Symbol) and chunk.used > 1:
+                arrays[name] = arrays[name] - starts[index.into][:-1].astype(np.int32).repeat(sizes[index.rows])
+        return arrays, sizes
+
     def train(self, state: State, chunk: Chunk, start: int, total: int) -> tuple[State, Array]:
-        arrays, sizes = end_to_end(self.objective, chunk.stacked, chunk.used)
+        arrays, sizes = _used_part(chunk)
         shared = self._fixed | {key(slot): vector for slot, vector in state.items()}
         each = arrays | self.update.schedule(start + np.arange(chunk.used), total)
         return state, self._train(shared, each, sizes, self.objective.settings.seed, start)
 
     def evaluate(self, weights: Array, chunk: Chunk) -> float:
-        arrays, sizes = end_to_end(self.objective, chunk.stacked, chunk.used)
+        arrays, sizes = _used_part(chunk)
         return sum(self._evaluate({**self._fixed, key(LATEST): weights}, arrays, sizes).tolist())
 
     def _placed(self, vector: Array) -> Array:
@@ -69,6 +90,11 @@ class NativeStepper(Stepper):
     def _from_state(self, results: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """The weights become parts of their vector only now, since a rewrite may skip such a view."""
         return _with_weights(results, self.update.layout.split(self.update.slot(LATEST)))
+
+
+def _used_part(chunk: Chunk) -> tuple[dict[str, Array], dict[Symbol, Array]]:
+    arrays, sizes = chunk.arrays
+    return arrays, {rows: counts[: chunk.used] for rows, counts in sizes.items()}
 
 
 def _with_weights(results: Mapping[str, Tensor], weights: Mapping[str, Tensor]) -> dict[str, Tensor]:

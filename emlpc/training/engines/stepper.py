@@ -20,9 +20,15 @@ class Stepper(ABC):
     Results may still be on their way when a method returns: NumPy waits for them.
     """
 
+    device_count = 1
+
     def __init__(self, objective: Objective, changes: Mapping[str, Change], align: int = 1) -> None:
         self.objective, self.changes, self.dtype = objective, changes, objective.settings.dtype
         self.update = Update(objective.model.network.graph, objective.settings, align)
+
+    @abstractmethod
+    def arranged(self, chunk: Chunk) -> Any:
+        """The chunk's `arrays`. The host makes them while the devices work on the chunk before."""
 
     @abstractmethod
     def train(self, state: State, chunk: Chunk, start: int, total: int) -> tuple[State, Any]:
