@@ -127,9 +127,10 @@ def _feature_readers(wiring: Wiring) -> Iterator[Block]:
     computed = downstream(graph.blocks, lambda block: block in varying and not isinstance(block.op, blocks.Read | PASSING))
     learned = depends_on_weights(graph)
     for block in graph.blocks:
-        if weight_names(block) and learned.isdisjoint(block.inputs) and not computed.isdisjoint(block.inputs):
-            if applications[graph.layers[block.layer].name] == 1 and wiring.has_own_weights(block, *block.inputs):
-                yield block
+        is_first = weight_names(block) and learned.isdisjoint(block.inputs)
+        is_unshared = is_first and applications[graph.layers[block.layer].name] == 1
+        if is_unshared and wiring.has_own_weights(block, *block.inputs) and computed & set(block.inputs):
+            yield block
 
 
 class _Probe:

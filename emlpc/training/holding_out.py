@@ -15,9 +15,9 @@ def split(model: Model, data: Dataset, settings: Settings) -> tuple[Dataset, Dat
     """Samples without which an energy's zero would be unknown are never held out."""
     rng = np.random.default_rng([settings.seed, 0])
     order, cut = rng.permutation(data.size), min(int(settings.validation * data.size), _MOST_HELD_OUT)
-    if not cut and all(data.whole.per[name] for name in data.targets):
-        if parts := _split_elements(data, settings.validation, rng):
-            return parts
+    is_per_element = data.targets and all(data.whole.per[name] for name in data.targets)
+    if not cut and is_per_element and (parts := _split_elements(data, settings.validation, rng)):
+        return parts
     is_held = np.zeros(data.size, bool)
     is_held[order[:cut]] = True
     if cut and not settings.legacy:

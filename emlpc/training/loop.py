@@ -27,7 +27,7 @@ from emlpc.training.not_finite import cause_in_loss, cause_in_steps
 from emlpc.training.run import Report, Run, best_report
 from emlpc.training.scalers import Calibration
 from emlpc.training.settings import NEW_RUN
-from emlpc.training.update import State
+from emlpc.training.update import Plan, State
 
 _FEWEST_ROUNDS, _MOST_ROUNDS = 10, 100
 _ROWS_PER_VALIDATED = 10  # so that validation takes a few percent of the time
@@ -182,7 +182,7 @@ class Loop:
         while chunk is not None:
             if on_any_host(self.listener.wants_stop()):
                 raise _StopRequested
-            state, pending = self.stepper.train(state, chunk, done, total)
+            state, pending = self.stepper.train(state, chunk, done, Plan(total, self.stepper.objective.settings.lr))
             following = next(chunks, None)
             losses.append(np.asarray(pending)[: chunk.used])  # this waits for the devices
             done += chunk.used

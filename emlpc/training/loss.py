@@ -16,6 +16,7 @@ from emlpc.algebra.matrices import Array
 from emlpc.ir import build
 from emlpc.ir.blocks import Port
 from emlpc.ir.build import Formula
+from emlpc.ir.scalers import IDENTITY
 from emlpc.ir.sizes import known
 from emlpc.ir.tensors import Tensor
 from emlpc.passes.offsets import coordinates
@@ -43,6 +44,7 @@ def batch_loss(objective: Objective, results: Mapping[str, Tensor]) -> Tensor:
             terms.append(weight * _cross_entropy(found, data, weight, logits))
             continue
         error = (weight > 0).where(Formula(found) - data, 0)
+        error /= objective.model.network.scalers.get(name, IDENTITY).spread
         if summed:
             error /= Formula(argument(f"{name}/elements", rows, 1))
         terms.append(weight * _entry_losses(objective.port(name), loss, error, objective.settings.delta))

@@ -13,7 +13,7 @@ from emlpc.tracing.trace import find_cause
 from emlpc.training.batches import Batches, Chunk
 from emlpc.training.engines.stepper import Stepper
 from emlpc.training.run import Run
-from emlpc.training.update import LATEST, State
+from emlpc.training.update import LATEST, Plan, State
 
 
 def cause_in_loss(stepper: Stepper, vector: Any, chunks: Iterable[Chunk]) -> Cause | None:
@@ -49,7 +49,7 @@ def _replayed(
     for chunk in batches.training(steps):
         used = min(chunk.used, step - done)
         if used:
-            state, _ = stepper.train(state, chunk.first(used), done, batches.steps)
+            state, _ = stepper.train(state, chunk.first(used), done, Plan(batches.steps, stepper.objective.settings.lr))
         if used < chunk.used:
             return state, chunk, used
         done += used

@@ -5,7 +5,7 @@ and each array of the optimiser's own. A slot is an argument of the update, and 
 """
 
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -26,6 +26,13 @@ LATEST, AVERAGE = "latest", "average"
 State: TypeAlias = Mapping[str, Any]  # each slot's vector, as an engine holds it
 
 _WARM_UP = 0.05  # of all steps
+
+
+class Plan(NamedTuple):
+    """A run of so many `steps`, whose learning rate rises to `peak`."""
+
+    steps: int
+    peak: float
 
 
 def learning_rates(steps: Array, total: int, peak: float) -> Array:
@@ -72,15 +79,15 @@ class Update:
     def slot(self, name: str) -> Tensor:
         return argument(name, self.layouts[name].size)
 
-    def schedule(self, steps: Array, total: int) -> dict[str, Array]:
+    def schedule(self, steps: Array, plan: Plan) -> dict[str, Array]:
         """The update's other arguments, with an entry for each step."""
-        numbers = self._numbers(steps, total).items()
+        numbers = self._numbers(steps, plan).items()
         with np.errstate(over="ignore"):
             return {key(f"step/{name}"): x.astype(self._settings.dtype) for name, x in numbers}
 
     def results(self, gradient: Tensor, loss: Tensor) -> dict[str, Tensor]:
         """The next state. `gradient` is laid out as the weights are."""
-        now = {name: Formula(argument(f"step/{name}")) for name in self._numbers(np.arange(1), 1)}
+        now = {name: Formula(argument(f"step/{name}")) for name in self._numbers(np.arange(1), Plan(1, 1))}
         now["loss"] = Formula(loss)
         clipped = Formula(gradient)
         if (most := self._optimizer.clip) is not None:
@@ -95,10 +102,10 @@ class Update:
             new[AVERAGE] = average + now["forgetting"] * (weights - average)
         return {key(slot): new[slot].tensor for slot in self.layouts}
 
-    def _numbers(self, steps: Array, total: int) -> dict[str, Array]:
+    def _numbers(self, steps: Array, plan: Plan) -> dict[str, Array]:
         """Early on the average forgets faster, since the first weights are far from the rest."""
         return {
-            "rate": learning_rates(steps, total, self._settings.lr),
+            "rate": learning_rates(steps, *plan),
             "forgetting": 1 - np.minimum(self._settings.average, (1 + steps) / (10 + steps)),
             **self._optimizer.schedule(steps),
         }

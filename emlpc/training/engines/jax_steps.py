@@ -27,7 +27,7 @@ from emlpc.training.engines.stepper import Stepper
 from emlpc.training.features import Change, change_arguments, model_tensors
 from emlpc.training.loss import LOSS, batch_loss, penalty
 from emlpc.training.objective import Objective
-from emlpc.training.update import LATEST, State, argument, key
+from emlpc.training.update import LATEST, Plan, State, argument, key
 
 Arrays = Mapping[str, jax.Array]
 
@@ -51,7 +51,7 @@ class JaxStepper(Stepper):
         weights = model_tensors(changes, layout.split(self.update.slot(LATEST)))
         self._weights = jax_function({**weights, _PENALTY: penalty(objective, weights)})
         self._next = jax_function(self.update.results(argument("gradient", layout.size), argument("loss")))
-        self._numbers = list(self.update.schedule(np.arange(1), 1))
+        self._numbers = list(self.update.schedule(np.arange(1), Plan(1, 1)))
         # On a CPU, XLA uses its fast convolutions only outside of loops. Inside, they are ten times slower.
         # A step with sets outweighs its call, so a loop would only take longer to compile.
         repeated = _called_for_each if has_convolution(graph) or objective.interface.sets else _looped
@@ -61,11 +61,11 @@ class JaxStepper(Stepper):
     def arranged(self, chunk: Chunk) -> dict[str, Array]:
         return padded(self.objective, chunk, self.device_count)
 
-    def train(self, state: State, chunk: Chunk, start: int, total: int) -> tuple[State, jax.Array]:
-        numbers = np.stack([*self.update.schedule(start + np.arange(chunk.length), total).values()], 1)
+    def train(self, state: State, chunk: Chunk, start: int, plan: Plan) -> tuple[State, jax.Array]:
+        numbers = np.stack([*self.update.schedule(start + np.arange(chunk.length), plan).values()], 1)
         counters = np.array([start, self.objective.settings.seed], np.int32)
-        losses, *plan = self.devices.replicate((np.zeros(chunk.length, self.dtype), numbers, counters))
-        return self._train((state, losses), chunk, *plan, self._fixed)
+        losses, *given = self.devices.replicate((np.zeros(chunk.length, self.dtype), numbers, counters))
+        return self._train((state, losses), chunk, *given, self._fixed)
 
     def evaluate(self, weights: jax.Array, chunk: Chunk) -> jax.Array:
         return self._evaluate(self._placed(np.zeros((), self.dtype)), chunk, weights, self._fixed)

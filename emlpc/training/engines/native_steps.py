@@ -23,7 +23,7 @@ from emlpc.training.engines.stepper import Stepper
 from emlpc.training.features import Change, change_arguments, model_tensors
 from emlpc.training.loss import LOSS, batch_loss, penalty
 from emlpc.training.objective import Objective
-from emlpc.training.update import LATEST, State, key
+from emlpc.training.update import LATEST, Plan, State, key
 
 _WIDEST_VECTOR = 16  # numbers
 
@@ -62,10 +62,10 @@ class NativeStepper(Stepper):
                 arrays[name] = arrays[name] - starts[index.into][:-1].astype(np.int32).repeat(sizes[index.rows])
         return arrays, sizes
 
-    def train(self, state: State, chunk: Chunk, start: int, total: int) -> tuple[State, Array]:
+    def train(self, state: State, chunk: Chunk, start: int, plan: Plan) -> tuple[State, Array]:
         arrays, sizes = _used_part(chunk)
         shared = self._fixed | {key(slot): vector for slot, vector in state.items()}
-        each = arrays | self.update.schedule(start + np.arange(chunk.used), total)
+        each = arrays | self.update.schedule(start + np.arange(chunk.used), plan)
         return state, self._train(shared, each, sizes, self.objective.settings.seed, start)
 
     def evaluate(self, weights: Array, chunk: Chunk) -> float:

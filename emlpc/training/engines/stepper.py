@@ -11,7 +11,7 @@ from emlpc.checkpoint.contents import Weights
 from emlpc.training.batches import Chunk
 from emlpc.training.features import Change, to_model
 from emlpc.training.objective import Objective
-from emlpc.training.update import State, Update
+from emlpc.training.update import Plan, State, Update
 
 
 class Stepper(ABC):
@@ -31,7 +31,7 @@ class Stepper(ABC):
         """The chunk's `arrays`. The host makes them while the devices work on the chunk before."""
 
     @abstractmethod
-    def train(self, state: State, chunk: Chunk, start: int, total: int) -> tuple[State, Any]:
+    def train(self, state: State, chunk: Chunk, start: int, plan: Plan) -> tuple[State, Any]:
         """The state after the chunk, whose first step is `start`, and a loss for each batch (0 if unused).
 
         It uses up the memory of the state that it is given.
