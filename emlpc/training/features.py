@@ -124,7 +124,7 @@ def _feature_readers(wiring: Wiring) -> Iterator[Block]:
     graph = wiring.graph
     applications = Counter(layer.name for layer in graph.layers)  # more than one under `shared`
     varying = downstream(graph.blocks, lambda block: isinstance(block.op, blocks.Read))
-    computed = downstream(graph.blocks, lambda block: block in varying and not isinstance(block.op, blocks.Read | PASSING))
+    computed = downstream(graph.blocks, lambda block: block in varying and not isinstance(block.op, (blocks.Read, *PASSING)))
     learned = depends_on_weights(graph)
     for block in graph.blocks:
         is_first = weight_names(block) and learned.isdisjoint(block.inputs)
