@@ -32,7 +32,13 @@ def configure(parser: ArgumentParser) -> None:
     )
     parser.add_argument("data", metavar="DATA", nargs="+", help="one or more files, which are one data set")
     parser.add_argument("-o", dest="output", metavar="CKPT", required=True, help="the checkpoint to write")
-    parser.add_argument("--test", metavar="DATA", action="append", default=[], help="report the errors on this file; repeatable")
+    parser.add_argument(
+        "--test",
+        metavar="DATA",
+        action="append",
+        default=[],
+        help="report the errors on this file; repeatable",
+    )
     add_data_flags(parser, training=True)
     parser.add_argument("--skip-missing", action="store_true", help="skip NaN and empty cells in outputs")
     parser.add_argument("--resume", action="store_true", help="go on from CKPT, if it exists")
@@ -95,7 +101,15 @@ def run(args: Namespace) -> int:
     from emlpc.training.hosts import is_first_host, joined
     from emlpc.training.loop import Listener, Stopped
 
-    reading = Reading(chosen_columns(args), args.sample, args.skip_missing, dict(args.scale), args.types, args.weights, args.by)
+    reading = Reading(
+        chosen_columns(args),
+        args.sample,
+        args.skip_missing,
+        dict(args.scale),
+        args.types,
+        args.weights,
+        args.by,
+    )
     job = Job(model, weights, reading, args.output, args.resume, given, with_hosts=bool(args.coordinator))
     data, tests = job.read(args.data), {path: job.read(path, testing=True) for path in args.test}
     history: list[Report] = [*job.resumed.history] if job.resumed else []
@@ -107,10 +121,14 @@ def run(args: Namespace) -> int:
         if first:
             print(data.keys_note(), file=sys.stderr)
         progress = Progress(history, shown=first)
-        terminated = stack.enter_context(_noting_sigterm(lambda: progress.has_begun or bool(args.coordinator)))
+        terminated = stack.enter_context(
+            _noting_sigterm(lambda: progress.has_begun or bool(args.coordinator))
+        )
         try:
             with progress:
-                model, params = job.run(data, Listener(progress.report, progress.advance, terminated), tests.values())
+                model, params = job.run(
+                    data, Listener(progress.report, progress.advance, terminated), tests.values()
+                )
         except Stopped as stopped:
             if first:
                 message = (
@@ -123,7 +141,9 @@ def run(args: Namespace) -> int:
     if first:  # the other hosts have left, so they need not wait for the test
         # With sets or groups, the errors on the held-out data are reported too.
         is_reported = bool(data.interface.sets or data.group_key)
-        validated = job.compare(model, params, job.held_out) if is_reported or (args.parity and not tests) else {}
+        validated = (
+            job.compare(model, params, job.held_out) if is_reported or (args.parity and not tests) else {}
+        )
         tested = {path: job.compare(model, params, test) for path, test in tests.items()}
         key = next(filter(None, (one.group_key for one in (data, *tests.values()))), None)
         print_report(args, job.engine, history, validated if is_reported else None, tested, key)
@@ -179,7 +199,9 @@ def _noting_sigterm(must_wait: Callable[[], bool]) -> Iterator[Callable[[], bool
     Until there is a step to save or a host to wait for, the signal ends the command at once.
     """
     received: list[int] = []
-    before = signal.signal(signal.SIGTERM, lambda n, _: received.append(n) if must_wait() else sys.exit(_TERMINATED))
+    before = signal.signal(
+        signal.SIGTERM, lambda n, _: received.append(n) if must_wait() else sys.exit(_TERMINATED)
+    )
     try:
         yield lambda: bool(received)
     finally:

@@ -35,7 +35,12 @@ def draw_parity(path: Path, files: Mapping[str, Mapping[str, Compared]], title: 
     """A panel for each file and output: numbers as points about the diagonal, and classes as counts."""
     from matplotlib.figure import Figure
 
-    outputs = {f"{Path(file).name}\n{name}" if len(files) > 1 else name: compared for file, own in files.items() for name, compared in own.items() if scores(compared)}
+    outputs = {
+        f"{Path(file).name}\n{name}" if len(files) > 1 else name: compared
+        for file, own in files.items()
+        for name, compared in own.items()
+        if scores(compared)
+    }
     columns, rows = min(max(len(outputs), 1), _COLUMNS), max(ceil(len(outputs) / _COLUMNS), 1)
     figure = Figure(figsize=(4 * columns, 4 * rows + 0.3), layout="constrained")
     figure.suptitle(title)

@@ -26,7 +26,9 @@ def print_report(
     if args.json:
         summary = {"steps": history[-1].step, "best_step": best.step, "validation": best.validation}
         groups = {"by": {"key": key, **_tables(_table_of_groups, validated, tested)}} if key else {}
-        print_json({"path": args.output, "engine": engine, **summary, **_tables(_table, validated, tested), **groups})
+        print_json(
+            {"path": args.output, "engine": engine, **summary, **_tables(_table, validated, tested), **groups}
+        )
         return
     loss = "" if best.validation is None else f", validation loss {best.validation:.3g}"
     print(f"{args.output}: the weights of step {best.step:,} of {history[-1].step:,}{loss}")
@@ -40,7 +42,9 @@ def print_report(
                     print(start, text)
 
 
-def _tables(table: Callable[[Outputs], Any], validated: Outputs | None, tested: Mapping[str, Outputs]) -> dict[str, Any]:
+def _tables(
+    table: Callable[[Outputs], Any], validated: Outputs | None, tested: Mapping[str, Outputs]
+) -> dict[str, Any]:
     """Several test files are each under their name."""
     files = {path: table(outputs) for path, outputs in tested.items()}
     tests = {"test": next(iter(files.values())) if len(files) == 1 else files}

@@ -28,8 +28,8 @@ class Chunk(NamedTuple):
     """Batches that go to an engine in one call.
 
     `places` is (batches, width): the numbers of each batch's `samples`, which are in that order, or `EMPTY`.
-    An engine that pads gives each device's part of a batch the `shape`, and a chunk room for `length` batches.
-    `arrays` is the engine's own form of all that.
+    An engine that pads gives each device's part of a batch the `shape`, and a chunk room for `length`
+    batches. `arrays` is the engine's own form of all that.
     """
 
     samples: Samples
@@ -50,10 +50,15 @@ class Chunk(NamedTuple):
 
 
 class Batches:
-    """`arranged` gives a chunk's `arrays`. `steps` is the whole run's; under a time limit, the loop lowers it."""
+    """`arranged` gives a chunk's `arrays`. `steps` is the whole run's, which a time limit may lower."""
 
     def __init__(
-        self, objective: Objective, data: Dataset, held_out: Dataset, devices: int, arranged: Callable[[Chunk], Any]
+        self,
+        objective: Objective,
+        data: Dataset,
+        held_out: Dataset,
+        devices: int,
+        arranged: Callable[[Chunk], Any],
     ) -> None:
         self.objective, self._arranged, settings = objective, arranged, objective.settings
         self._sampler = sampler_of(data, settings.batch, settings.seed)
@@ -65,7 +70,9 @@ class Batches:
         self._held_out = _Source(objective, held_out, 1)
 
         sets, attended = objective.interface.sets, objective.interface.tabled
-        largest = {name: max(int(one.counts(name).max(initial=1)) for one in (data, held_out)) for name in attended}
+        largest = {
+            name: max(int(one.counts(name).max(initial=1)) for one in (data, held_out)) for name in attended
+        }
         slots = {Part.SLOT.of(name): count for name, count in largest.items()}
         self._shapes = [{**shape, **slots} for shape in self._sampler.shapes(devices)]
         # The first loss is measured in the validation's shape, so that the two are compiled once.
@@ -117,7 +124,9 @@ class Batches:
     def _chunk_length(self, shape: Sizes, devices: int, sample_bytes: float) -> int:
         """Long enough to hide the cost of a call, and short enough to copy."""
         graph = self.objective.graph
-        work = sum(block.shape.size * shape.get(per or "", shape[BATCH]) for block, per in block_sets(graph).items())
+        work = sum(
+            block.shape.size * shape.get(per or "", shape[BATCH]) for block, per in block_sets(graph).items()
+        )
         work += sum(prod(weight.shape) for weight in graph.weights.values())
         copied = int(_MOST_BYTES / (devices * shape[BATCH] * sample_bytes + 1))
         return max(min(_WORK // (devices * work), copied, _MOST_STEPS, self.steps), 1)
@@ -131,7 +140,9 @@ class _Source:
         self._dtype = "float64" if moved else objective.settings.dtype  # it is rounded after it is moved
         self.is_small = 0 < data.size * _sample_bytes(data) <= _SMALL_BYTES
         self._all = self._converted(np.arange(data.size)) if self.is_small else None
-        self._weights = {name: one.weight * self._entry_weight(name, batches) for name, one in objective.scored.items()}
+        self._weights = {
+            name: one.weight * self._entry_weight(name, batches) for name, one in objective.scored.items()
+        }
 
     def take(self, numbers: Array, steps: range) -> Samples:
         """These samples, with the inputs, the edges and the loss's arguments as their only columns."""
@@ -142,11 +153,14 @@ class _Source:
         columns, per = {}, {}
         for name, (_, _, summed) in objective.scored.items():
             own = samples.per.get(name) or objective.set_of(name)
-            parts = {"data": self._targets(samples, name, own), "weight": np.full((samples.rows(own), 1), self._weights[name], dtype)}
+            parts = {
+                "data": self._targets(samples, name, own),
+                "weight": np.full((samples.rows(own), 1), self._weights[name], dtype),
+            }
             if (factors := sample_weights(samples, name)) is not None:
                 parts["weight"] *= samples.spread(factors.reshape(-1, 1), own)
             if summed:
-                parts["elements"] = np.maximum(samples.counts(summed), 1).astype(dtype)[:, None]
+                parts["fraction"] = 1 / np.maximum(samples.counts(summed), 1).astype(dtype)[:, None]
             columns |= {target_key(name, part): values for part, values in parts.items()}
             per |= {target_key(name, part): own for part in parts}
         if objective.settings.ode:
@@ -192,14 +206,23 @@ class _Source:
             values, logits = samples.columns[name], self.objective.logits.get(name)
             if logits is not None:
                 values = _one_hot(values, logits)
-            moved[name], turns = np.empty(values.shape, settings.dtype), samples.owners(samples.per[name]) % count
+            moved[name], turns = (
+                np.empty(values.shape, settings.dtype),
+                samples.owners(samples.per[name]) % count,
+            )
             order = np.argsort(turns, kind="stable")
-            for element, rows in zip(elements, np.split(order, np.bincount(turns, minlength=count).cumsum()[:-1]), strict=True):
+            for element, rows in zip(
+                elements, np.split(order, np.bincount(turns, minlength=count).cumsum()[:-1]), strict=True
+            ):
                 moved[name][rows] = rep.act(element, values[rows])
             if logits is not None:
                 hot = moved[name][:, logits]
                 moved[name] = np.where(hot.max(-1) > 0.5, hot.argmax(-1), np.nan).astype(settings.dtype)
-        targets = {name: samples.columns[name].astype(settings.dtype) for name in self.objective.logits if name in samples.columns}
+        targets = {
+            name: samples.columns[name].astype(settings.dtype)
+            for name in self.objective.logits
+            if name in samples.columns
+        }
         return samples.with_columns(targets | moved)
 
 

@@ -124,7 +124,9 @@ def _feature_readers(wiring: Wiring) -> Iterator[Block]:
     graph = wiring.graph
     applications = Counter(layer.name for layer in graph.layers)  # more than one under `shared`
     varying = downstream(graph.blocks, lambda block: isinstance(block.op, blocks.Read))
-    computed = downstream(graph.blocks, lambda block: block in varying and not isinstance(block.op, (blocks.Read, *PASSING)))
+    computed = downstream(
+        graph.blocks, lambda block: block in varying and not isinstance(block.op, (blocks.Read, *PASSING))
+    )
     learned = depends_on_weights(graph)
     for block in graph.blocks:
         is_first = weight_names(block) and learned.isdisjoint(block.inputs)
@@ -153,7 +155,9 @@ class _Probe:
         rows = np.linspace(0, data.size - 1, min(_MOST_ROWS, 2 + int(affordable), data.size)).astype(int)
         self._interface, self._signature = units.interface, Signature(units.interface)
         samples = data.take(rows)
-        samples, _ = units.to_network(samples.only(samples.columns.keys() & self._signature.given.keys()), dtype)
+        samples, _ = units.to_network(
+            samples.only(samples.columns.keys() & self._signature.given.keys()), dtype
+        )
         self._largest = samples.take(np.argmax(sum(map(samples.counts, [None, *means])), keepdims=True))
         self._layers, self._outputs, self._dtype = layers, lower(front).outputs, dtype
         self._weights = first_weights(front.weights, 0, dtype)

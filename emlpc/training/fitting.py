@@ -14,6 +14,7 @@ from emlpc.data.dataset import Dataset
 from emlpc.data.reading import Reading, read
 from emlpc.diagnostics import Code, Fault
 from emlpc.inference.scoring import Compared, compare
+from emlpc.ir.scalers import with_all_labels
 from emlpc.ir.signature import first_weights
 from emlpc.model import Model, checked_weights, with_network
 from emlpc.native.choice import chosen_engine, trains_faster_natively
@@ -111,7 +112,9 @@ class Job:
         self.saved, self.resumed = None, None
         if self.path is not None and self.resume and Path(self.path).exists():
             self.saved, self.resumed = saved_run(Path(self.path), self.model.network.origin)
-        self.settings = first_settings(self.model, self.given, self.resumed.settings if self.resumed else None)
+        self.settings = first_settings(
+            self.model, self.given, self.resumed.settings if self.resumed else None
+        )
         check_against(self.model, self.settings, self.reading)
         self._check_engine()
 
@@ -120,11 +123,14 @@ class Job:
         settings = self.settings
         classes = [name for name, loss in settings.loss.items() if loss == "cross_entropy"]
         use = "testing" if testing or settings.legacy else "training"  # only training weighs the samples
-        found = read(data, scalers.trainable(self.model), self.reading, use, bool(settings.ode), classes)
+        model = with_network(self.model, graph=with_all_labels(self.model.network.graph))  # it may learn more
+        found = read(data, model, self.reading, use, bool(settings.ode), classes)
         check_targets(found, settings, like)
         return found
 
-    def run(self, data: Dataset, listener: Listener, tests: Iterable[Dataset] = ()) -> tuple[Model, dict[str, Array]]:
+    def run(
+        self, data: Dataset, listener: Listener, tests: Iterable[Dataset] = ()
+    ) -> tuple[Model, dict[str, Array]]:
         """The `tests` are only checked, so that the run is not in vain."""
         parts = [data] if self._validation is None else [data, self.read(self._validation, like=data)]
         training, self.held_out = parts if len(parts) == 2 else split(self.model, data, self.settings)
@@ -138,7 +144,7 @@ class Job:
 
         calibration = self._calibration(training)
         for other in (*parts[1:], *tests):
-            calibration.check_labels(other)
+            calibration.require_trained(other)
         objective = self._objective(calibration.model, training, settings)
         with _stepper(objective, training) as stepper:
             batches = Batches(objective, training, self.held_out, stepper.device_count, stepper.arranged)
@@ -183,9 +189,10 @@ class Job:
 
     def _calibration(self, data: Dataset) -> scalers.Calibration:
         if self.saved:
-            return scalers.resumed(self.saved, data)
-        params = None if self.params is None else checked_weights(self.model, self.params)
-        return scalers.calibrate(with_network(self.model, time_step=self.settings.ode), data, params)
+            return scalers.resumed(self.saved, data, self.engine)
+        return scalers.calibrate(
+            with_network(self.model, time_step=self.settings.ode), data, self.params, self.engine
+        )
 
     def _objective(self, model: Model, data: Dataset, settings: Settings) -> Objective:
         scored = scored_ports(model, targets_of(data), settings)
@@ -203,13 +210,19 @@ class Job:
             return from_model(stepper.changes, calibration.initial(checked_weights(self.model, self.params)))
         table, settings = calibration.model.network.graph.weights, self.settings
         drawn = first_weights(table, int(settings.seed), settings.dtype)
-        return calibration.initial({k: w.mean + settings.init * (drawn[k] - w.mean) for k, w in table.items()})
+        return calibration.initial(
+            {k: w.mean + settings.init * (drawn[k] - w.mean) for k, w in table.items()}
+        )
 
 
 @contextmanager
 def _stepper(objective: Objective, data: Dataset) -> Iterator[Stepper]:
     settings = objective.settings
-    changes = {} if settings.legacy and data.interface.sets else standardising(objective.model, data, settings.dtype)
+    changes = (
+        {}
+        if settings.legacy and data.interface.sets
+        else standardising(objective.model, data, settings.dtype)
+    )
     if settings.engine == "native":
         yield NativeStepper(objective, changes)
         return

@@ -25,7 +25,9 @@ def split(model: Model, data: Dataset, settings: Settings) -> tuple[Dataset, Dat
     return data.subset(np.flatnonzero(~is_held)), data.subset(np.flatnonzero(is_held))
 
 
-def _split_elements(data: Dataset, fraction: float, rng: np.random.Generator) -> tuple[Dataset, Dataset] | None:
+def _split_elements(
+    data: Dataset, fraction: float, rng: np.random.Generator
+) -> tuple[Dataset, Dataset] | None:
     """For too few samples to hold one out. So one large graph is validated on some of its labelled nodes."""
     samples = data.take(np.arange(data.size))
     targets = {name: samples.columns[name] for name in data.targets}

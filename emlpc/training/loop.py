@@ -182,7 +182,9 @@ class Loop:
         while chunk is not None:
             if on_any_host(self.listener.wants_stop()):
                 raise _StopRequested
-            state, pending = self.stepper.train(state, chunk, done, Plan(total, self.stepper.objective.settings.lr))
+            state, pending = self.stepper.train(
+                state, chunk, done, Plan(total, self.stepper.objective.settings.lr)
+            )
             following = next(chunks, None)
             losses.append(np.asarray(pending)[: chunk.used])  # this waits for the devices
             done += chunk.used

@@ -4,7 +4,7 @@ Beside the model's results, it reads up to three arguments for each scored outpu
 
     data        (rows, columns): the numbers, or the classes' indices; NaN where there is none
     weight      (rows, 1): the factor on each entry's loss, which is 0 for padding
-    elements    (rows, 1): for a sum over a set, the number of terms, by which its error is divided
+    fraction    (rows, 1): for a sum over a set, 1 over its number of terms, so that its error is per element
 """
 
 from collections.abc import Iterable, Mapping
@@ -46,7 +46,7 @@ def batch_loss(objective: Objective, results: Mapping[str, Tensor]) -> Tensor:
         error = (weight > 0).where(Formula(found) - data, 0)
         error /= objective.model.network.scalers.get(name, IDENTITY).spread
         if summed:
-            error /= Formula(argument(f"{name}/elements", rows, 1))
+            error *= Formula(argument(f"{name}/fraction", rows, 1))
         terms.append(weight * _entry_losses(objective.port(name), loss, error, objective.settings.delta))
     return _sum(terms)
 

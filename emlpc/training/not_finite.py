@@ -49,7 +49,9 @@ def _replayed(
     for chunk in batches.training(steps):
         used = min(chunk.used, step - done)
         if used:
-            state, _ = stepper.train(state, chunk.first(used), done, Plan(batches.steps, stepper.objective.settings.lr))
+            state, _ = stepper.train(
+                state, chunk.first(used), done, Plan(batches.steps, stepper.objective.settings.lr)
+            )
         if used < chunk.used:
             return state, chunk, used
         done += used
@@ -59,5 +61,9 @@ def _replayed(
 def _cause_in_batch(stepper: Stepper, weights: Weights, chunk: Chunk, k: int, training: bool) -> Cause | None:
     objective, samples = stepper.objective, chunk.batch(k)
     outputs = list(objective.graph.outputs)
-    inputs = arrays_of(objective.interface, samples.only(samples.columns.keys() & objective.signature.given.keys()))
-    return find_cause(objective.model.only(*outputs), weights, inputs, stepper.dtype, outputs, training=training)
+    inputs = arrays_of(
+        objective.interface, samples.only(samples.columns.keys() & objective.signature.given.keys())
+    )
+    return find_cause(
+        objective.model.only(*outputs), weights, inputs, stepper.dtype, outputs, training=training
+    )

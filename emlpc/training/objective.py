@@ -1,4 +1,4 @@
-"""What the loss of a batch is made of: the outputs that are scored, and the loss and weight that suit each."""
+"""What a loss is made of: the outputs that are scored, and the loss and weight that suit each."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass

@@ -73,4 +73,7 @@ def _of_samples(data: Dataset) -> Iterator[tuple[str, Array]]:
         for name, definition in interface.sets.items():
             yield name, np.array(sample.rows(name), np.int64)
             if isinstance(definition, Listed):
-                yield name, np.stack([own[role.of(name)] for role in (Role.SOURCE, Role.TARGET)], dtype=np.int64)
+                yield (
+                    name,
+                    np.stack([own[role.of(name)] for role in (Role.SOURCE, Role.TARGET)], dtype=np.int64),
+                )

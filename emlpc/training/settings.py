@@ -130,8 +130,12 @@ def data_defaults(data: Dataset, samples: int, given: Mapping[str, Any]) -> dict
 def check_against(model: Model, settings: Settings, reading: Reading) -> None:
     """Refuse settings that do not fit the model's sets, labels or names."""
     graph, timed = model.network.graph, settings.ode is not None
-    if timed and (graph.sets or any(port.labels for port in (*graph.inputs.values(), *graph.outputs.values()))):
-        raise Fault(Code.TRAINING, f"`--ode` needs a model without sets or labels, which `{model.name}` is not")
+    if timed and (
+        graph.sets or any(port.labels for port in (*graph.inputs.values(), *graph.outputs.values()))
+    ):
+        raise Fault(
+            Code.TRAINING, f"`--ode` needs a model without sets or labels, which `{model.name}` is not"
+        )
     if timed and reading.skip_missing:
         raise Fault(Code.TRAINING, "`--skip-missing` is for outputs, which have no data under `--ode`")
     if timed and "cross_entropy" in settings.loss.values():

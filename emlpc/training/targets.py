@@ -23,7 +23,9 @@ def check_targets(data: Dataset, settings: Settings, like: Dataset | None = None
         raise bad_data(data.source, "there is no data for any output that has a weight", hint)
     for name in wanted:
         if name not in present and (name in settings.loss or settings.weight.get(name, 0)):
-            raise bad_data(data.source, f"no sample has `{name}`", f"`--columns {name}=KEY` reads another key")
+            raise bad_data(
+                data.source, f"no sample has `{name}`", f"`--columns {name}=KEY` reads another key"
+            )
         if settings.ode and data.whole.columns[name].shape[1] < 2:
             hint = "give an `.npz` file whose arrays have the shape (trajectories, times, ...)"
             raise bad_data(data.source, f"`{name}` has no time axis, which `--ode` needs", hint)

@@ -26,7 +26,7 @@ def test_a_run_is_clipped_adam_on_the_weighted_loss_and_the_penalty():
     options = {"weight": {"y": 7.0}, "loss": {"size": "mae"}, "penalty": 0.3, "validation": 0, "lr": 0.05}
     with jax.enable_x64():
         params = model.init(jax.random.key(0), "float64")
-        _, found = emlpc.fit(
+        model, found = emlpc.fit(
             model, data, params=params, epochs=40, dtype="float64", callback=reports.append, **options
         )
 
@@ -122,7 +122,7 @@ def test_a_loss_that_diverges_stops_and_keeps_the_best_weights(lr, tmp_path):
         ({"loss": {"y": "cross_entropy"}}, "one logit for each class"),
         ({"columns": {"z": ["x"]}}, "`--columns` names `z`"),
         ({"ode": 0.1}, "has no time axis"),
-        ({"validation": {"mass": [1], "x": [[1, 2]]}}, "there is no array `size`"),
+        ({"validation": {"mass": [1], "x": [[1, 2]]}}, "no data for any output"),
     ],
 )
 def test_settings_that_do_not_fit_the_model(options, message):

@@ -46,7 +46,7 @@ def test_the_loss_is_a_mean_over_what_has_data(caplog):
     data = [sample | {"energy": 0.5} if "energy" in sample else sample for sample in data]
     reports = []
     options = {"batch": 4, "epochs": 1, "lr": 1e-200, "dtype": "float64", "delta": 0.2, "skip_missing": True}
-    emlpc.fit(model, data, params=params, validation=data, callback=reports.append, **options)
+    model, params = emlpc.fit(model, data, params=params, validation=data, callback=reports.append, **options)
 
     def huber(errors):
         return np.nanmean(np.where(errors < 0.2, errors**2 / 0.4, errors - 0.1))
@@ -176,7 +176,7 @@ def test_a_loss_that_is_not_finite_is_traced():
     ("options", "message"),
     [
         ({"ode": 0.1}, "needs a model without sets"),
-        ({"loss": {"energy": "cross_entropy"}}, "declare it as `OneOf"),
+        ({"loss": {"energy": "cross_entropy"}}, "one logit for each class"),
         ({"weight": {"energy": 0}}, "no data for any output"),
         ({"weight": {"forces": 2}}, "no sample has `forces`"),
     ],

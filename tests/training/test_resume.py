@@ -113,7 +113,9 @@ def test_a_run_in_other_coordinates_is_refused(tmp_path):
     options = {"checkpoint": tmp_path / "m", "resume": True}
     emlpc.fit(compiled(SPRING), springs(40), epochs=2, **options)
     saved = read_checkpoint(tmp_path / "m")
-    other = {name: 3 * value for name, value in saved.run.latest.items()}
-    write_checkpoint(tmp_path / "m", replace(saved, run=replace(saved.run, latest=other)))
+    other = {name: 3 * value for name, value in saved.run.state["latest"].items()}
+    write_checkpoint(
+        tmp_path / "m", replace(saved, run=replace(saved.run, state={**saved.run.state, "latest": other}))
+    )
     with pytest.raises(emlpc.CompileError, match="cannot be resumed"):
         emlpc.fit(compiled(SPRING), springs(40), epochs=3, **options)

@@ -50,7 +50,9 @@ class NativeStepper(Stepper):
         All the samples are joined at once, since making each batch apart would outlast a small model's step.
         """
         samples, signature = chunk.samples, self.objective.signature
-        arrays, _ = signature.sorted_by_target(arrays_of(self.objective.interface._replace(tabled=()), samples), samples.per)
+        arrays, _ = signature.sorted_by_target(
+            arrays_of(self.objective.interface._replace(tabled=()), samples), samples.per
+        )
         arrays |= signature.pairs(arrays)
         starts = {BATCH: offsets_of((chunk.places != EMPTY).sum(1))}
         starts |= {Symbol(name): offsets[starts[BATCH]] for name, offsets in samples.offsets.items()}
@@ -59,7 +61,9 @@ class NativeStepper(Stepper):
         sizes = {rows: np.diff(own) for rows, own in starts.items()}
         for name, index in signature.arguments.items():
             if name in arrays and isinstance(index.into, Symbol) and chunk.used > 1:
-                arrays[name] = arrays[name] - starts[index.into][:-1].astype(np.int32).repeat(sizes[index.rows])
+                arrays[name] = arrays[name] - starts[index.into][:-1].astype(np.int32).repeat(
+                    sizes[index.rows]
+                )
         return arrays, sizes
 
     def train(self, state: State, chunk: Chunk, start: int, plan: Plan) -> tuple[State, Array]:

@@ -18,7 +18,9 @@ def padded(objective: Objective, chunk: Chunk, devices: int) -> dict[str, Array]
     stacked: dict[str, Array] = {}
     for k, device in np.ndindex(chunk.used, devices):
         own = chunk.places[k, device::devices]
-        for name, x in arrays_of(objective.interface, chunk.samples.take(own[own != EMPTY]), chunk.shape).items():
+        for name, x in arrays_of(
+            objective.interface, chunk.samples.take(own[own != EMPTY]), chunk.shape
+        ).items():
             if name not in stacked:
                 dtype = objective.settings.dtype if x.dtype.kind == "f" else x.dtype
                 stacked[name] = np.zeros((chunk.length, devices, *x.shape), dtype)
@@ -29,7 +31,9 @@ def padded(objective: Objective, chunk: Chunk, devices: int) -> dict[str, Array]
 def _padded_rows(objective: Objective, chunk: Chunk, width: int) -> dict[str, Array]:
     """A spare row repeats a real one, so that its derivatives are finite, and has the weight 0."""
     if chunk.samples.size == chunk.length * width:
-        return {name: x.reshape(chunk.length, width, *x.shape[1:]) for name, x in chunk.samples.columns.items()}
+        return {
+            name: x.reshape(chunk.length, width, *x.shape[1:]) for name, x in chunk.samples.columns.items()
+        }
     places = np.full((chunk.length, width), EMPTY)
     places[: chunk.used, : chunk.places.shape[1]] = chunk.places
     rows = np.where(places == EMPTY, np.maximum(places.max(1, keepdims=True), 0), places)

@@ -13,15 +13,7 @@ nearer to the data, and `shortfalls.py` finds the data that is still badly scale
 labels are trained. All read the data through `observed.py`.
 """
 
-from emlpc.ir.scalers import IDENTITY
 from emlpc.training.scalers.calibration import Calibration, calibrate, resumed
-from emlpc.training.scalers.convert import in_data_units, in_network_units
 from emlpc.training.scalers.labels import needed_rows
-from emlpc.training.scalers.old.choose import choose_scaling
-from emlpc.training.scalers.old.initial_biases import initial_biases
-from emlpc.training.scalers.old.observed import Observed, observe_rows
-from emlpc.training.scalers.old.shortfalls import shortfalls
 
 __all__ = ["Calibration", "calibrate", "needed_rows", "resumed"]
-__all__ += ["IDENTITY", "Observed", "choose_scaling", "in_data_units", "in_network_units"]
-__all__ += ["initial_biases", "observe_rows", "shortfalls"]

@@ -1,1 +1,0 @@
-"""Until training reads a `Dataset`."""
