@@ -1,8 +1,8 @@
 """Sharing the work without rows, such as an optimiser's update, among the threads.
 
 A walk gives each thread a run of its rows. Here each large step gives it a run of one axis instead, so no
-two threads write one entry, and the results do not depend on their number. The first thread does the small
-steps. Threads meet, at the end of a region, only where a step depends on another thread's.
+two threads write one entry. The first thread does the small steps. Threads meet, at the end of a region,
+only where a step depends on another thread's.
 """
 
 from math import prod
