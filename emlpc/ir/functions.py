@@ -362,17 +362,6 @@ FUNCTIONS = {
         jumps=True,
         public=False,
     ),
-    "zero_if_nan": Function(
-        value=lambda xp, x: xp.where(xp.isnan(x), 0, x),
-        derivative=lambda x, y: 1.0,
-        jax="jnp.where(jnp.isnan({0}), 0, {0})",
-        torch="torch.where(torch.isnan({0}), 0, {0})",
-        c="WHERE({0} != {0}, NUMBER(0), {0})",
-        onnx=lambda g, x: g.node("Where", g.node("IsNaN", x), g.floats(0), x),
-        odd=True,
-        keeps_zero=True,
-        public=False,
-    ),
     # What a vector of this size is divided by before it is squared: 1, unless it is very small or large.
     "length_scale": Function(
         value=lambda xp, x: xp.where(
@@ -388,7 +377,7 @@ FUNCTIONS = {
         onnx=_length_scale_onnx,
         public=False,
     ),
-    # The next three serve `lower/tables.py`. "deviation" is 0 with a slope of 1, as x - x₀ is at x₀.
+    # The next three serve `lower/tables.py`. "deviation" is 0 with a derivative of 1, as x - x₀ is at x₀.
     "deviation": Function(
         value=lambda xp, x: x - _stopped(xp, x),
         derivative=lambda x, y: y.apply("step") + 1,

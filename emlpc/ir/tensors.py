@@ -47,7 +47,6 @@ class Op:
     is_leaf: ClassVar[bool] = False  # it has no inputs
     is_data: ClassVar[bool] = False  # a leaf that changes from batch to batch
     is_view: ClassVar[bool] = False  # each entry is a copy of one of its first input's
-    is_elementwise: ClassVar[bool] = False  # each entry comes from its inputs' at that place; they broadcast
     is_product: ClassVar[bool] = False  # it is linear in each of its two inputs
 
     @property
@@ -75,10 +74,6 @@ class _DataLeaf(_Leaf):
 
 class _View(Op):
     is_view = True
-
-
-class _Elementwise(Op):
-    is_elementwise = True
 
 
 class _Product(Op):
@@ -202,23 +197,23 @@ class Segment(_Reduction):
 
 
 @dataclass(frozen=True)
-class Add(_Elementwise):
+class Add(Op):
     """Like `Multiply`, it takes two tensors of one rank, or one of rank 0, and broadcasts."""
 
 
 @dataclass(frozen=True)
-class Multiply(_Elementwise, _Product):
+class Multiply(_Product):
     pass
 
 
 @dataclass(frozen=True)
-class Scale(_Elementwise):
+class Scale(Op):
     factor: float
     is_linear = True
 
 
 @dataclass(frozen=True)
-class Map(_Elementwise):
+class Map(Op):
     """A function of `functions.py`, on each entry."""
 
     function: str
@@ -233,7 +228,7 @@ Relation: TypeAlias = Literal["<", "<=", "=="]
 
 
 @dataclass(frozen=True)
-class Select(_Elementwise):
+class Select(Op):
     """Of the inputs (a, b, x, y): x where a and b are so related, and else y. They broadcast as in `Add`.
 
     The entry that is not chosen has no effect, even if it is NaN. No relation holds for a NaN.
@@ -286,7 +281,7 @@ class Correlate(_Product):
 
 
 @dataclass(frozen=True, eq=False)
-class Variable(_Elementwise):
+class Variable(Op):
     """The identity, to differentiate with respect to. No finished program holds one."""
 
 
