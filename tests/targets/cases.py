@@ -86,3 +86,11 @@ class Case:
 @cache
 def case(name, full=False):
     return Case(compiled(name, full), full)
+
+
+def session_of(files):
+    onnx, runtime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
+    onnx.checker.check_model(files["model.onnx"], full_check=True)
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    return runtime.InferenceSession(files["model.onnx"], options)

@@ -15,6 +15,7 @@ from tests.compiler.harness import relative
 from tests.compiler.test_attention import CASES, on_sets
 from tests.compiler.test_sets import MODELS as WITH_SETS
 from tests.compiler.with_sets import SetCase
+from tests.targets.cases import session_of
 
 torch = pytest.importorskip("torch")
 
@@ -34,14 +35,6 @@ def error(name, outputs):
     case, _, batch, wanted = prepared(name)
     found = [with_sorted_edges(case.graph, y) for y in batch.split(outputs)]
     return np.max([relative(*([y[k] for y in side] for side in (found, wanted))) for k in case.graph.outputs])
-
-
-def session_of(files):
-    onnx, runtime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
-    onnx.checker.check_model(files["model.onnx"], full_check=True)
-    options = runtime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    return runtime.InferenceSession(files["model.onnx"], options)
 
 
 def single(batch):

@@ -52,11 +52,11 @@ class Batch(dict[str, Tensor]):
         return split(self._interface, self._arrays, found)
 
 
-# So that `torch.export` takes a batch as it takes a dict.
+# So that `torch.export` takes a batch, which is no plain dict.
 _pytree.register_pytree_node(
     Batch,
     lambda batch: (list(batch.values()), list(batch)),
-    lambda values, keys: dict(zip(keys, values, strict=True)),
+    lambda values, keys: Batch(zip(keys, values, strict=True)),
     serialized_type_name=f"{__name__}.Batch",
     flatten_with_keys_fn=lambda batch: ([(_pytree.MappingKey(k), x) for k, x in batch.items()], list(batch)),
 )
@@ -101,9 +101,9 @@ class Joined:
 
         def samples(per: str) -> Tensor:
             one = self._interface.sets[per]
-            if isinstance(one, Edges):
-                return samples(one.target)[inputs[Role.TARGET.of(per)]]
-            return inputs[Role.SAMPLE.of(per)]
+            if isinstance(one, Plain):
+                return inputs[Role.SAMPLE.of(per)]
+            return samples(one.target)[inputs[Role.TARGET.of(per)]]
 
         corners = {}
         for name, _ in origin.picks:

@@ -246,7 +246,7 @@ def pad(x: Tensor, axis: int, before: int, after: int) -> Tensor:
 
 def gather(x: Tensor, index: Tensor, axis: int) -> Tensor:
     """Gather along a set's elements. The derivative of that is a `segment_sum`, and is as wide."""
-    wide = _widened(x, index) if x.requires_grad else x
+    wide = _widened(x, index) if x.requires_grad or torch.jit.is_tracing() else x
     return wide.index_select(axis, index).to(x.dtype)
 
 
