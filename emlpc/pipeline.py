@@ -98,13 +98,6 @@ def emit(graph: BlockGraph, *args: Any, **options: Any) -> dict[str, bytes]:
     return package(graph, *args, **options).files
 
 
-def jax_package(graph, scalers=None):
-    """Until its callers use `backends.jax.in_memory`."""
-    from emlpc.backends.jax.in_memory import jax_package
-
-    return jax_package(graph, scalers)
-
-
 def check(
     source: Source,
     *,

@@ -3,7 +3,7 @@
 import keyword
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import groupby, pairwise
@@ -48,9 +48,6 @@ class Dialect(Protocol):
         """The expression for a tensor, given those for its inputs."""
 
     def split(self, x: str, sizes: Sequence[int], axis: int) -> str: ...
-
-    def stored(self, x: str) -> str:
-        """x, computed only once, so that all who read it see the same last digits."""
 
 
 @dataclass(frozen=True)
@@ -106,15 +103,14 @@ def listing(program: Program, dialect: Dialect, constants: dict[t.Data, str] | N
     ending = sections.pop()[1] if sections and not sections[-1][0] else []
     uses = Counter(source for s in computed for source in s.tensor.inputs) + Counter(program.outputs.values())
     constants = dict(constants or {})
-    compared = compared_with_maxima(program)
-    network = Function(program, dialect, constants, uses, compared)
+    network = Function(program, dialect, constants, uses)
     texts = []
     for name, statements in sections:
         made = {s.tensor: s for s in statements}
         inside = Counter(source for s in statements for source in s.tensor.inputs)
         taken = [x for x in inside if x not in made and (x in network.names or isinstance(x.op, t.Argument))]
         given = [s for s in statements if uses[s.tensor] > inside[s.tensor]]
-        function = Function(program, dialect, constants, uses, compared)
+        function = Function(program, dialect, constants, uses)
         parameters = [function.bind(x, network.stems.get(x) or _stem(x, "")) for x in taken]
         function.write(statements, {s.tensor for s in given})
         title = network.fresh("_" + _identifier(name))
@@ -128,13 +124,6 @@ def listing(program: Program, dialect: Dialect, constants: dict[t.Data, str] | N
     outputs = ", ".join(f"{literal(name)}: {network.operand(y, _SUM)}" for name, y in program.outputs.items())
     texts.append(define("_network", ["w", "run", "inputs"], [*network.lines, f"return {{{outputs}}}"]))
     return Listing("\n\n\n".join(texts), {name: data.array for data, name in constants.items()})
-
-
-def compared_with_maxima(program: Program) -> set[Tensor]:
-    """The tensors of which a maximum is taken. Its derivative looks for the entries that equal it."""
-    tensors = (statement.tensor for statement in program.statements)
-    maxima = (y for y in tensors if isinstance(y.op, t.Reduce | t.Segment) and y.op.how == "max")
-    return {y.inputs[0] for y in maxima if y.inputs[0].op != t.Map("stop_gradient")}
 
 
 def _regroups_several_axes(old: Sequence[Size], new: Sequence[Size]) -> bool:
@@ -196,7 +185,6 @@ class Function:
         dialect: Dialect,
         constants: dict[t.Data, str],
         uses: Counter[Tensor],
-        compared: Collection[Tensor] = (),
     ):
         self.program, self.dialect, self.constants, self.uses = program, dialect, constants, uses
         self.names: dict[Tensor, str] = {}
@@ -204,7 +192,6 @@ class Function:
         self.inlined: dict[Tensor, tuple[str, int]] = {}
         self.lines: list[str] = []
         self.used = Counter(_TAKEN.split())
-        self.compared = compared
 
     def fresh(self, stem: str) -> str:
         name = stem
@@ -237,8 +224,6 @@ class Function:
                 if tensor in self.names:
                     continue
                 text, binding = self._shortened(tensor)
-                if tensor in self.compared:
-                    text = self.dialect.stored(text)
                 if self.uses[tensor] == 1 and tensor not in returned and not s.rep:
                     self.inlined[tensor] = text, binding
                     continue

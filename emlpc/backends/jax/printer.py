@@ -109,6 +109,14 @@ def _is_one_product_a_tile(einsum: Tensor) -> bool:
     return sorted(map(len, places)) == [1, 2, 2]
 
 
+def _is_own_kernel(x: Tensor) -> bool:
+    """Whether x is a stack of matrix products, as attention's scores are. A CPU writes those out anyway."""
+    if not isinstance(x.op, t.Einsum):
+        return False
+    left, right, result = map(set, t.letters(x.op.spec))
+    return bool(left & right & result and left - result)
+
+
 class CpuDialect:
     module = "jnp"
 
@@ -119,9 +127,6 @@ class CpuDialect:
 
     def split(self, x: str, sizes: Sequence[int], axis: int) -> str:
         return f"jnp.split({x}, {list(accumulate(sizes))[:-1]}, {axis})"
-
-    def stored(self, x: str) -> str:
-        return f"stored({x})"
 
     def call(self, op: DialectOp, tensor: Tensor, args: Sequence[str]) -> str:
         x, listed = args[0], ", ".join(args)
@@ -151,6 +156,8 @@ class CpuDialect:
                 return f"rt.{'convolve_spectral' if spectral else 'convolve'}({listed})"
             case t.Correlate(window, margins):
                 return f"rt.correlate({listed}, {window.stride}, {window.dilation}, {margins})"
+            case t.Map() if op.is_stored and _is_own_kernel(tensor.inputs[0]) and type(self) is CpuDialect:
+                return x
             case t.Map(function, exponent):
                 return functions.lookup(function, exponent).jax.format(x)
         assert_never(op)

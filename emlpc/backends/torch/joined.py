@@ -77,7 +77,7 @@ class Joined:
     by_name = True
 
     def __init__(self, interface: Interface, x: Any) -> None:
-        if isinstance(x, Tensor | np.ndarray | list):
+        if isinstance(x, (Tensor, np.ndarray, list)):
             raise ValueError(
                 "a model with sets takes a dict of joined tensors, such as `batch(samples)` gives"
             )
@@ -89,10 +89,10 @@ class Joined:
         self.sizes = {"batch": self._count_samples(owners)}
         self._fill(None)
         for name, one in interface.sets.items():
-            if isinstance(one, Edges):
-                self._read_edges(name, one)
-            else:
+            if isinstance(one, Plain):
                 self._read_elements(name, owners[name])
+            else:
+                self._read_edges(name, one)
             self._fill(name)
 
     def origins(self, origin: Origin, inputs: Tensors) -> Callable[[str], Tensor]:
@@ -169,7 +169,7 @@ class Joined:
             if not port.per and port.default is None:
                 return self.arguments[name].shape[0]
         count = self._get("num_graphs")
-        return _size(_largest([index + 1 for index in owners.values()]) if count is None else count)
+        return _size([index + 1 for index in owners.values()] if count is None else [count])
 
     def _add_index(self, key: str, index: Tensor, valid: Tensor | None = None) -> None:
         self.arguments[key] = as_index(index, valid)
@@ -186,7 +186,7 @@ class Joined:
                 raise ValueError(f"a sample's `{name}` is empty, so the mean of its points has no place")
         self._add_index(Role.SAMPLE.of(name), owners, valid)
         if name in self._interface.tabled:  # an empty sample has no row
-            slots = torch.arange(_size(_largest([counts])), device=owners.device)
+            slots = torch.arange(_size([counts], 2), device=owners.device)  # Inductor must know it is not 1
             table = owners.argsort(stable=True)[member_table(counts[counts > 0], slots)]
             self._add_index(Role.MEMBERS.of(name), table)
             self.sizes[f"{Part.TABLE.of(name)}"], self.sizes[f"{Part.SLOT.of(name)}"] = table.shape
@@ -233,15 +233,13 @@ class Joined:
         }
 
 
-def _largest(counts: list[Tensor]) -> Tensor:
-    """Return the largest of all these counts, and at least 1."""
-    return torch.cat([*counts, counts[0].new_ones(1)]).max()
-
-
-def _size(count: Tensor) -> Any:
-    """Return a count as a size that a graph reads afresh on each call. A trace follows only tensors."""
+def _size(counts: list[Tensor], least: int = 1) -> Any:
+    """Return the largest count, as a size that a graph reads on each call. A trace follows only tensors."""
+    largest = torch.cat(
+        [count.reshape(-1).long() for count in (*counts, counts[0].new_full((1,), least))]
+    ).max()
     if torch.jit.is_tracing():
-        return count.long()
-    size = count.long().item()
-    torch._check(size >= 1)
+        return largest
+    size = largest.item()
+    torch._check(size >= least)
     return size

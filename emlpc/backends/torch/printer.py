@@ -63,9 +63,6 @@ class _Torch:
     def split(self, x: str, sizes: Sequence[int], axis: int) -> str:
         return f"{x}.split({list(sizes)}, {axis})"
 
-    def stored(self, x: str) -> str:
-        return x
-
     def call(self, op: DialectOp, tensor: Tensor, args: Sequence[str]) -> str:
         x, listed = args[0], ", ".join(args)
         match op:

@@ -141,7 +141,7 @@ class Module(torch.nn.Module):
         """Run the network on what the `reader` makes of x. Without sets, that is `Rows`."""
         tables, weights = self._tables, self._weights()
         batch = (reader or Rows)(tables.interface, x)
-        like = next(iter((weights or ({} if reader else batch.arguments)).values()), self._anchor)
+        like = [*(weights or ({} if reader else batch.arguments)).values(), self._anchor][0]
         dtype = like.dtype if like.is_floating_point() else torch.get_default_dtype()
         working = working_dtype(dtype)
         if tables.needs_float64 and working != torch.float64:
