@@ -6,7 +6,7 @@ from pathlib import Path
 
 from emlpc.checkpoint.file import is_checkpoint
 from emlpc.cli.data_flags import add_data_flags, chosen_columns
-from emlpc.cli.options import add_json_flag, add_source_flags, assignment, count, print_json, report
+from emlpc.cli.options import add_json_flag, add_source_flags, count, print_json, report
 from emlpc.cli.outputs import add_outputs_flag, chosen_outputs
 from emlpc.cli.reading import read_saved
 from emlpc.data.conversion import NAME, ROW
@@ -34,14 +34,6 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--engine", choices=ENGINES, default="auto", help=text)
     add_json_flag(parser)
     add_source_flags(parser)
-
-
-def add_columns_flag(parser: ArgumentParser) -> None:
-    parser.add_argument("--columns", metavar="NAME=A,B,...", type=assignment, action="append", default=[])
-
-
-def add_sample_flag(parser: ArgumentParser) -> None:
-    parser.add_argument("--sample", metavar="COLUMN")
 
 
 def run(args: Namespace) -> int:
