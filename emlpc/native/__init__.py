@@ -3,6 +3,7 @@
 Its input is a block graph with weights, and its output is arrays. Start at `network.py`. `function.py` calls
 one compiled program, `toolchain.py` compiles and caches, and `team.c` shares a call among threads.
 
+    scan.py, scan.c              a program on many batches in turn, as the steps of training
     choice.py                    which engine `auto` is
     skin.py, skin.c              the edges of a moving structure, without a search at each step
     bound.py                     `model.bind`, for single rows

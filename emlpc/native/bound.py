@@ -4,12 +4,13 @@ import ctypes
 import threading
 from collections.abc import Mapping
 from functools import partial
-from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
 from emlpc.algebra.matrices import Array
+from emlpc.backends.c.flat_entries import flat_columns
+from emlpc.backends.calling import flat_sizes, named_inputs
 from emlpc.backends.interface import interface_of
 from emlpc.ir import build
 from emlpc.ir.blocks import BlockGraph
@@ -22,7 +23,6 @@ from emlpc.native.function import aligned_empty
 from emlpc.native.network import NativeNetwork
 from emlpc.samples.columns import Samples
 from emlpc.samples.origins import centred, moved
-from emlpc.samples.ports import Port
 from emlpc.samples.scaling import to_data, to_network
 
 _NEAR = 16  # a shift of up to so many times its scale costs float32 only a few bits
@@ -40,7 +40,7 @@ class BoundModel:
     ) -> None:
         self._interface = interface = interface_of(graph)
         self._inputs, self._scalers = interface.inputs, scalers
-        self._input_columns, self._output_columns = _columns(interface.inputs), _columns(interface.outputs)
+        self._input_columns, self._output_columns = map(flat_columns, [interface.inputs, interface.outputs])
         self._size = sum(port.size for port in interface.inputs.values())
         network = partial(NativeNetwork, graph, weights=weights, results=_side_by_side)
         self._unscaled = network(dtype) if dtype == "float32" and _needs_float64(graph, scalers) else None
@@ -74,9 +74,7 @@ class BoundModel:
 
     def _rows(self, x: Array) -> Array:
         """A row whose label is not an index of one gives NaN."""
-        if x.shape[-1:] != (self._size,):
-            reps = " + ".join(port.rep for port in self._inputs.values())
-            raise ValueError(f"the input is `{reps}`, of size {self._size}, but x has the shape {x.shape}")
+        flat_sizes(self._inputs, x.shape)
         count = int(np.prod(x.shape[:-1]))
         rows = x.reshape(count, self._size)
         inputs = {name: rows[:, columns] for name, columns in self._input_columns.items()}
@@ -103,14 +101,7 @@ class BoundModel:
         return np.concatenate([results.columns[name] for name in outputs], 1)
 
     def _flat(self, x: Mapping[str, Any]) -> Array:
-        defaults = {name: port.default for name, port in self._inputs.items() if port.default}
-        if {*x, *defaults} != self._inputs.keys():
-            raise ValueError(f"the inputs are {list(self._inputs)}, but x has {list(x)}")
-        parts = [_real(x[name] if name in x else defaults[name]) for name in self._inputs]
-        for part, (name, port) in zip(parts, self._inputs.items(), strict=True):
-            if part.shape[-1:] != (port.size,):
-                wanted = f"the input {name!r} is `{port.rep}`, of size {port.size}"
-                raise ValueError(f"{wanted}, but has the shape {part.shape}")
+        parts = list(named_inputs(self._inputs, x, _real).values())
         if len({part.shape[:-1] for part in parts}) > 1:
             leading = np.broadcast_shapes(*(part.shape[:-1] for part in parts))
             parts = [np.broadcast_to(part, (*leading, part.shape[-1])) for part in parts]
@@ -127,11 +118,6 @@ def _real(values: Any) -> Array:
     if array.dtype.kind not in "biuf":
         raise ValueError(f"inputs are real numbers, not {array.dtype}")
     return array
-
-
-def _columns(ports: Mapping[str, Port]) -> dict[str, slice]:
-    ends = pairwise([0, *accumulate(port.size for port in ports.values())])
-    return {name: slice(*pair) for name, pair in zip(ports, ends, strict=True)}
 
 
 def _side_by_side(program: Program) -> Results:

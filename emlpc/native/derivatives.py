@@ -11,12 +11,11 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from emlpc.backends.c.lowering import NATIVE
+from emlpc.backends.c.lowering import NATIVE, gradients_by_key
 from emlpc.backends.interface import interface_of
 from emlpc.ir import build
 from emlpc.ir import tensors as t
 from emlpc.ir.blocks import BlockGraph
-from emlpc.ir.graphs import in_order
 from emlpc.ir.program import Program
 from emlpc.ir.scalers import Scaler
 from emlpc.ir.signature import Role, Signature
@@ -24,7 +23,6 @@ from emlpc.ir.sizes import BATCH, Size, Symbol, symbols
 from emlpc.ir.tensors import Tensor
 from emlpc.loops.plan.simplify import Results
 from emlpc.lower.program import lower
-from emlpc.lower.reverse import gradients
 from emlpc.native.network import NativeNetwork
 
 Shapes: TypeAlias = Mapping[str, tuple[Size, ...]]
@@ -134,26 +132,7 @@ def _argument(name: str, like: Tensor) -> Tensor:
     return Tensor(t.Argument(name), (), like.shape)
 
 
-def _name_of(x: Tensor) -> str | None:
-    """The key of the operand that a leaf reads."""
-    match x.op:
-        case t.Argument(name):
-            return name
-        case t.Parameter(name):
-            return Role.WEIGHT.of(name)
-        case t.Noise(_, stream):
-            return Role.NOISE.of(stream)
-    return None
-
-
 def _pulled_back(pairs: Sequence[tuple[Tensor, Tensor]], operands: Shapes) -> Results:
-    """The gradient of Σ y · cotangent, by each operand. Several leaves may read one operand, or none."""
+    """The gradient of Σ y · cotangent, by each operand."""
     terms = [build.reduce(build.multiply(y, cotangent), range(len(y.shape))) for y, cotangent in pairs]
-    total = reduce(build.add, terms)
-    leaves = [x for x in in_order([total]) if _name_of(x) in operands]
-    by_leaf = dict(zip(leaves, gradients(total, leaves), strict=True))
-    found = {}
-    for name, shape in operands.items():
-        terms = [build.reshape(y, shape) for x, y in by_leaf.items() if _name_of(x) == name]
-        found[name] = reduce(build.add, terms) if terms else build.filled(0.0, shape)
-    return found
+    return gradients_by_key(reduce(build.add, terms), operands)

@@ -40,7 +40,7 @@ def computed(computation: Computation, dtype: np.dtype, arrays: Arrays) -> list[
     results, failed = _called(first, arrays, rows, counts)
     if exact:
         results = jax.lax.cond(failed, lambda: _called(exact[0], arrays, rows, counts)[0], lambda: results)
-    real = (masks.get(shape[0]) for shape in computation.shapes.values())
+    real = (masks.get(Symbol(shape[0])) for shape in computation.shapes.values())
     return [y if x is None else jnp.where(x, y.T, 0).T for y, x in zip(results, real, strict=True)]
 
 

@@ -1,4 +1,4 @@
-/* What the public functions of a standalone file call. */
+/* What the public functions of the C target call. */
 
 /* Without vectors, the forms for many rows or edges are seldom worth their flash and RAM. */
 #if LANES > 1 && !defined(EMLPC_SMALL)

@@ -1,7 +1,7 @@
 """The public functions of a model without sets, which take rows in the flat layout."""
 
 from collections.abc import Mapping
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 from emlpc.backends.c.descriptions import about_port, real_type
 from emlpc.backends.c.forms import ALIGNMENT, Forms
@@ -14,7 +14,7 @@ from emlpc.ir import tensors as t
 from emlpc.ir.build import concat, part
 from emlpc.ir.program import Program
 from emlpc.ir.rewriting import transformed
-from emlpc.ir.sizes import BATCH, known
+from emlpc.ir.sizes import BATCH
 from emlpc.ir.tensors import DType, Tensor
 from emlpc.loops.plan.simplify import Results
 from emlpc.samples.ports import Port
@@ -30,7 +30,7 @@ class FlatEntries:
     def __init__(self, build: Build) -> None:
         self.name, self.interface = library_name(build.name), interface_of(build.graph)
         inputs = self.interface.inputs
-        self.starts = _starts(inputs)
+        self.columns = flat_columns(inputs)
         self.width = sum(port.size for port in inputs.values())
         self.outputs = sum(port.size for port in self.interface.outputs.values())
         self.labels = {name: port for name, port in inputs.items() if port.labels}
@@ -44,8 +44,7 @@ class FlatEntries:
         def from_x(y: Tensor) -> Tensor:
             if not isinstance(y.op, t.Argument) or y.dtype is DType.INDEX:
                 return y
-            start = self.starts[y.op.name]
-            return part(x, 1, start, start + known(y.shape[1]))
+            return part(x, 1, self.columns[y.op.name].start, self.columns[y.op.name].stop)
 
         return {_Y: concat(list(transformed(program.outputs, from_x).values()), 1)}
 
@@ -65,11 +64,11 @@ class FlatEntries:
         ]
         for side, array, ports in ("IN", "x", self.interface.inputs), ("OUT", "y", self.interface.outputs):
             lines = [comment(f"Where each {side.lower()}put starts in a row of {array}, and its size.")]
-            for name, start in _starts(ports).items():
+            for name, place in flat_columns(ports).items():
                 macro = scope.new(f"{side}_{name}".upper())
                 lines += [
                     comment(about_port(name, ports[name], side == "IN")),
-                    f"#define {prefix}_{macro} {start}",
+                    f"#define {prefix}_{macro} {place.start}",
                     f"#define {prefix}_{scope.new(f'{macro}_SIZE')} {ports[name].size}",
                 ]
             parts.append("\n".join(lines))
@@ -95,7 +94,7 @@ class FlatEntries:
         label_bytes = sum(4 * port.size for port in self.labels.values())
         beside = f"{ALIGNMENT * (1 + len(self.labels))} + {label_bytes} * (size_t)n"
         columns = [
-            f"x + {self.starts[name]}, n, {self.width}, {port.size}, {len(port.labels or ())}"
+            f"x + {self.columns[name].start}, n, {self.width}, {port.size}, {len(port.labels or ())}"
             for name, port in self.labels.items()
         ]
         return indented(
@@ -136,5 +135,7 @@ class FlatEntries:
         )
 
 
-def _starts(ports: Mapping[str, Port]) -> dict[str, int]:
-    return dict(zip(ports, accumulate((port.size for port in ports.values()), initial=0), strict=False))
+def flat_columns(ports: Mapping[str, Port]) -> dict[str, slice]:
+    """Each port's place in a row of the flat layout."""
+    ends = pairwise([0, *accumulate(port.size for port in ports.values())])
+    return {name: slice(*pair) for name, pair in zip(ports, ends, strict=True)}

@@ -1,4 +1,4 @@
-"""The forms of one model in a standalone file. They share their kernels and their constant arrays.
+"""The forms of one model in the C target. They share their kernels and their constant arrays.
 
 A form called NAME is two functions. `given` has the caller's arrays, and `counts` each set's rows:
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
-from typing import NamedTuple
+from functools import partial, reduce
 
 from emlpc.algebra.matrices import Array
+from emlpc.ir import build
 from emlpc.ir import tensors as t
 from emlpc.ir.blocks import BlockGraph
 from emlpc.ir.graphs import in_order
@@ -14,7 +14,7 @@ from emlpc.ir.program import Program
 from emlpc.ir.rewriting import transformed
 from emlpc.ir.scalers import Scaler
 from emlpc.ir.signature import Role, Signature
-from emlpc.ir.sizes import BATCH, Symbol
+from emlpc.ir.sizes import BATCH, Size, Symbol
 from emlpc.ir.tensors import DType, Tensor
 from emlpc.loops.plan.shapes import rows_of
 from emlpc.loops.plan.simplify import Results
@@ -23,7 +23,9 @@ from emlpc.lower.costs import Costs, Layout
 from emlpc.lower.pair_attention import attention_by_pairs
 from emlpc.lower.program import Lowering, lower
 from emlpc.lower.regroup import fold_products
+from emlpc.lower.reverse import gradients
 from emlpc.lower.tables import KNOTS, Tables, tabulated_blocks
+from emlpc.lower.visitor import Rule
 
 FEW_ROWS = 6  # a model without sets takes up to so many one by one
 _MANY_SITES = 32
@@ -52,8 +54,8 @@ def tabulated_program(
     """The program with tables, if any part gets one. It is for float32, as no table is good to float64."""
     if not tabulated_blocks(graph):
         return None
-    rules = *NATIVE.rules, partial(Tables, training=training)
-    program = lower(graph, scalers, replace(NATIVE, rules=rules))
+    tables: Rule = partial(Tables, training=training)
+    program = lower(graph, scalers, replace(NATIVE, rules=(*NATIVE.rules, tables)))
     return program if any(s.tensor.op == t.Argument(KNOTS) for s in program.statements) else None
 
 
@@ -62,14 +64,28 @@ def target_sets(signature: Signature) -> TargetSets:
     return {rows: Symbol(index.into) for rows, index in signature.parents.items() if index.into != BATCH}
 
 
-class Folded(NamedTuple):
-    """Results whose work on the weights alone is done, and the arrays that this work gave, in float64."""
+def gradients_by_key(y: Tensor, shapes: Mapping[str, tuple[Size, ...]]) -> dict[str, Tensor]:
+    """The gradients of the sum of y, by some of a call's arrays. Several leaves may read one, or none."""
+    leaves = [x for x in in_order([y]) if _key_of(x) in shapes]
+    terms: dict[str, list[Tensor]] = {key: [] for key in shapes}
+    for x, gradient in zip(leaves, gradients(y, leaves), strict=True):
+        terms[_key_of(x)].append(build.reshape(gradient, shapes[_key_of(x)]))
+    return {key: reduce(build.add, terms[key] or [build.filled(0.0, shapes[key])]) for key in shapes}
 
-    results: Results
-    fixed: Mapping[str, Array]
+
+def _key_of(x: Tensor) -> str:
+    match x.op:
+        case t.Argument(name):
+            return name
+        case t.Parameter(name):
+            return Role.WEIGHT.of(name)
+        case t.Noise(_, stream):
+            return Role.NOISE.of(stream)
+    return ""
 
 
-def folded(results: Results, weights: Mapping[str, Array]) -> Folded:
+def folded(results: Results, weights: Mapping[str, Array]) -> tuple[Results, dict[str, Array]]:
+    """Do the work on the weights alone, in float64. Return the other work, and the arrays that it reads."""
     fixed: set[Tensor] = set()
     parts: dict[Tensor, Tensor] = {}
 
@@ -87,7 +103,7 @@ def folded(results: Results, weights: Mapping[str, Array]) -> Folded:
     results = {name: as_weight(y) for name, y in transformed(results, rule).items()}
     machine = Interpreter(weights, {})
     machine.run(in_order(parts))
-    return Folded(results, {Role.WEIGHT.of(number): machine.values[x] for number, x in enumerate(parts)})
+    return results, {Role.WEIGHT.of(number): machine.values[x] for number, x in enumerate(parts)}
 
 
 weight_name = Role.WEIGHT.of

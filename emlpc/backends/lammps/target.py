@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import reduce
 from importlib.resources import files
 
 import numpy as np
@@ -14,15 +13,14 @@ from emlpc.backends.c.batch_entries import BatchEntries
 from emlpc.backends.c.batch_layout import output_name
 from emlpc.backends.c.descriptions import real_type
 from emlpc.backends.c.kernels import indented
+from emlpc.backends.c.lowering import gradients_by_key
 from emlpc.backends.c.names import comment
 from emlpc.backends.interface import interface_of
 from emlpc.backends.lammps.locality import LocalEnergy, refuse
 from emlpc.backends.lammps.shells import ENERGIES, Shells
 from emlpc.backends.lammps.species import atom_energies, species_codes
 from emlpc.backends.target import Build, Package
-from emlpc.ir import tensors as t
 from emlpc.ir.blocks import BlockGraph
-from emlpc.ir.build import add, filled
 from emlpc.ir.graphs import in_order
 from emlpc.ir.interpreter import Interpreter
 from emlpc.ir.program import Program
@@ -32,7 +30,6 @@ from emlpc.ir.signature import Role
 from emlpc.ir.sizes import Symbol
 from emlpc.ir.tensors import Tensor
 from emlpc.lower.program import Lowering
-from emlpc.lower.reverse import gradients
 from emlpc.samples.joining import arrays_of, samples_of
 from emlpc.samples.records import same_key
 
@@ -69,14 +66,6 @@ def _output(graph: BlockGraph, key: str) -> str | None:
     )
 
 
-def _gradients(y: Tensor, rows: Mapping[str, str]) -> list[Tensor]:
-    """The gradients of the sum of y, in one backward pass, by inputs of vectors with these rows."""
-    arguments = [x for x in in_order([y]) if isinstance(x.op, t.Argument) and x.op.name in rows]
-    found = list(zip(arguments, gradients(y, arguments), strict=True))
-    terms = {name: [gradient for x, gradient in found if x.op == t.Argument(name)] for name in rows}
-    return [reduce(add, terms[name] or [filled(0.0, (Symbol(per), 3))]) for name, per in rows.items()]
-
-
 def _probe(build: Build, energy: LocalEnergy, output: str, cutoffs: set[float]) -> None:
     """Refuse a model that would differ from ASE's on small random clusters, one for each cutoff."""
     interface, rng = interface_of(build.graph), np.random.default_rng(0)
@@ -92,7 +81,8 @@ def _probe(build: Build, energy: LocalEnergy, output: str, cutoffs: set[float]) 
     arrays = arrays_of(interface, samples_of(interface, clusters))
 
     outputs, forces = build.program(Lowering()).outputs, _output(build.graph, "forces")
-    wanted = [*_gradients(outputs[output], {energy.position: energy.atoms}), outputs[forces or output]]
+    by_position = gradients_by_key(outputs[output], {energy.position: (Symbol(energy.atoms), 3)})
+    wanted = [by_position[energy.position], outputs[forces or output]]
     machine = Interpreter(build.weights, arrays)
     machine.run(in_order(wanted))
     gradient, own = (machine.values[y] for y in wanted)
@@ -115,8 +105,8 @@ def _entries(build: Build, shells: Shells, length: Scaler | None, energy: Scaler
     scalers |= {ENERGIES: Scaler(np.zeros(1), energy.scale)} if energy else {}
 
     def results(program: Program) -> dict[str, Tensor]:
-        y, rows = program.outputs[ENERGIES], {name: str(port.per) for name, port in offsets.items()}
-        return {ENERGIES: y, **dict(zip(offsets, _gradients(y, rows), strict=True))}
+        shapes = {name: (Symbol(port.per), 3) for name, port in offsets.items()}
+        return {**program.outputs, **gradients_by_key(program.outputs[ENERGIES], shapes)}
 
     own = replace(build, graph=shells.graph, scalers=scalers, trained=build.weights, name="potential")
     return BatchEntries(own, results, interface._replace(outputs={**interface.outputs, **offsets}))
