@@ -97,6 +97,20 @@ def test_nan_stays_in_its_sample_though_a_table_spans_them_all(everything):
     assert relative(after["forces"][40:], before["forces"][40:]) < 2e-5
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_tables_and_their_guards_survive_unsafe_maths(compiler, everything, tmp_path):
+    model, params, _ = everything
+    flags = "-O2", "-march=native", "-funsafe-math-optimizations"
+    program, rng = (
+        CProgram(tmp_path, model, params, flags=flags, compiler=tool(compiler)),
+        np.random.default_rng(3),
+    )
+    samples = [cluster(count, rng) for count in (40, 60)]
+    assert worst_error(program, samples, by_jax(model, params, samples)) < 2e-5
+    test_nan_stays_in_its_sample_though_a_table_spans_them_all([program])
+
+
 def changed(place, value):
     def change(array):
         array[place] = value

@@ -85,16 +85,22 @@ def test_each_layer_is_computed_on_the_smallest_shell_that_serves():
         ("set All = pairs(Atom)", "sum(sum(source(e, All), All), Atom)", "`All` is `pairs`"),
         ("input charge: Scalar per Atom", "sum(e*charge, Atom)", "the input `charge`"),
         ("", "sum(e, Atom)*volume(cell)", "the input `cell`"),
-        (
-            "let apart = source(position, Bond) - target(position, Bond)",
-            "sum(e*sum(norm(apart), Bond), Atom)",
-            "reads `position` itself",
-        ),
     ],
 )
 def test_a_model_that_ranks_cannot_share_is_refused(body, total, reason):
     with pytest.raises(CompileError, match=reason):
         pipeline.emit(potential(f"{ONE_LAYER}\n{body}", total).network.graph, "lammps")
+
+
+def test_an_energy_that_reads_the_positions_themselves_is_refused():
+    model = emlpc.compile_source("""model M over O(3) {
+      set Atom
+      input position: Point(V) per Atom
+      set Bond = neighbours(position, 2.6)
+      output energy: Scalar = sum(sum(inner(offsets(Bond)), Bond)*norm(position - mean(position, Atom)), Atom)
+    }""")
+    with pytest.raises(CompileError, match="reads `position` itself"):
+        pipeline.emit(model.network.graph, "lammps")
 
 
 def test_forces_that_are_not_the_gradient_are_refused():
