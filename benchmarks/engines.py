@@ -20,9 +20,9 @@ from benchmarks.native_mace import EXAMPLES, random_weights
 from benchmarks.timing import duration, print_table, ratio
 from emlpc.backends.interface import interface_of
 from emlpc.ir.sets import Listed
+from emlpc.native.choice import chosen_engine, predicts_faster_natively
 from emlpc.samples.interface import Interface
 from emlpc.samples.ports import Port
-from emlpc.training.prediction import prediction_engine
 
 _ROWS, _NUMBERS = 2048, 2**25  # at most, in the data and in all its blocks
 _SAMPLES, _ELEMENTS, _LINKS = 32, 30, 120
@@ -77,7 +77,7 @@ def _row(name: str, clock: Callable[[], float]) -> list[str]:
         for jax, native in (later, first)
         for text in (duration(jax), duration(native), ratio(jax / native))
     ]
-    return [name, prediction_engine(model, "auto"), *cells]
+    return [name, chosen_engine("auto", predicts_faster_natively(model.network.graph)), *cells]
 
 
 def main() -> None:

@@ -30,13 +30,14 @@ EVERYTHING = """model M over O(3) {
   let h = sum(radial*source(linear(kind, 2*Scalar), Bond), Bond)/8
   output energy: Scalar = sum(linear(attention(h, h, h, Atom), Scalar), Atom)
   output forces: V per Atom = -grad(energy, position)
-  output centre: Point(V) = mean(position, Atom)
+  input unwrapped: Point(V) per Atom
+  output centre: Point(V) = mean(unwrapped, Atom)
 }"""
 
 
 def cluster(count, rng):
     position, kind = rng.uniform(0, 3, (count, 3)), rng.integers(3, size=count)
-    return {"kind": kind, "position": position, "cell": np.diag([3.0, 3.0, 0.0])}
+    return {"kind": kind, "position": position, "unwrapped": position, "cell": np.diag([3.0, 3.0, 0.0])}
 
 
 def worst_error(program, samples, wanted):
@@ -102,12 +103,12 @@ def test_nan_stays_in_its_sample_though_a_table_spans_them_all(everything):
 def test_tables_and_their_guards_survive_unsafe_maths(compiler, everything, tmp_path):
     model, params, _ = everything
     flags = "-O2", "-march=native", "-funsafe-math-optimizations"
-    program, rng = (
-        CProgram(tmp_path, model, params, flags=flags, compiler=tool(compiler)),
-        np.random.default_rng(3),
-    )
-    samples = [cluster(count, rng) for count in (40, 60)]
+    program = CProgram(tmp_path / "both", model, params, flags=flags, compiler=tool(compiler))
+    exact = CProgram(tmp_path / "exact", model, params, flags=(*flags, "-DEMLPC_SMALL"), compiler=compiler)
+    samples = [cluster(count, np.random.default_rng(3)) for count in (40, 60)]
     assert worst_error(program, samples, by_jax(model, params, samples)) < 2e-5
+    forces = [one.apply(program.batch(samples)[0])[1]["forces"] for one in (program, exact)]
+    assert not np.array_equal(*forces)  # so a table was used
     test_nan_stays_in_its_sample_though_a_table_spans_them_all([program])
 
 
