@@ -183,8 +183,9 @@ class Model:
             raise ValueError(f"`only` takes some of the outputs {list(self.outputs)}, not {list(outputs)}")
         kept = {name: self.outputs[name] for name in outputs}
         scalers = {k: scaler for k, scaler in self.network.scalers.items() if k in {*self.inputs, *kept}}
-        cut = with_network(self, graph=with_outputs(self.network.graph, list(kept)), scalers=scalers)
-        return replace(cut, outputs=kept)
+        graph = with_outputs(self.network.graph, list(kept))
+        shortest = {name: lengths for name, lengths in self.network.shortest.items() if name in graph.sets}
+        return replace(with_network(self, graph=graph, scalers=scalers, shortest=shortest), outputs=kept)
 
     def save(self, path: str | os.PathLike[str], params: Mapping[str, Any]) -> None:
         """Write the model and these weights as one file, which `emlpc.load` and the commands read."""
