@@ -12,8 +12,11 @@ from emlpc.backends.lammps.locality import LocalEnergy
 from emlpc.backends.lammps.species import atom_energies, species_codes
 from emlpc.backends.loader import import_package
 from emlpc.checkpoint.file import read_checkpoint
+from emlpc.ir.interpreter import interpret
 from emlpc.ir.scalers import Composition
-from emlpc.ir.signature import first_weights
+from emlpc.ir.signature import REAL, first_weights
+from emlpc.lower.program import lower
+from emlpc.samples.joining import arrays_of, samples_of
 from emlpc.training.scalers import calibrate, needed_rows
 from tests.targets.c_programs import CProgram
 from tests.training.source_weights import dataset
@@ -61,14 +64,16 @@ def lone(element, head="pbe"):
     return cluster([element], np.zeros((1, 3)), head)
 
 
+def results(model, params, samples):
+    """Each output, joined over the samples. The interpreter needs no time to compile."""
+    graph = model.network.graph
+    arrays = arrays_of(interface_of(graph), samples_of(interface_of(graph), samples))
+    return interpret(lower(graph, model.network.scalers), params, {REAL: np.ones(len(samples)), **arrays})
+
+
 def energy_error(model, params, samples):
-    found = emlpc.predict(model, params, samples)
-    return np.mean(
-        [
-            abs(y["energy"].item() - x["energy"]) / len(x["species"])
-            for x, y in zip(samples, found, strict=True)
-        ]
-    )
+    errors = results(model, params, samples)["energy"].ravel() - [one["energy"] for one in samples]
+    return np.mean(np.abs(errors) / [len(one["species"]) for one in samples])
 
 
 def fitted(source, samples, **options):
@@ -95,8 +100,8 @@ def test_the_errors_are_those_at_zero_whatever_each_element_s_and_level_s_zero()
         errors.append(energy_error(model, params, clusters(20, 1, zeros=zeros, **both)))
     assert errors[1] == pytest.approx(errors[0], rel=0.1) and errors[0] < 0.02
     assert params.keys() == compiled(FLEXIBLE).network.graph.weights.keys()
-    for y in emlpc.predict(model, params, clusters(3, 1, **both)):
-        assert y["energies"].sum() == pytest.approx(y["energy"].item(), abs=1e-4)
+    found = results(model, params, clusters(1, 1, **both))
+    assert found["energies"].sum() == pytest.approx(found["energy"].item(), abs=1e-9)
 
 
 def test_a_model_that_cannot_make_a_constant_learns_to_undo_the_mean_in_its_offsets(tmp_path):
@@ -136,8 +141,8 @@ def test_of_lone_atoms_and_ions_the_neutral_one_counts():
 def test_fine_tuning_fits_the_offsets_again_for_the_labels_that_the_data_has():
     model, params = calibrated(clusters(40, elements=("H", "O", "Cu")))
     samples = clusters(20, 1)
-    for sample, own in zip(samples, emlpc.predict(model, params, samples), strict=True):
-        sample["energy"] = own["energy"] + sum({"H": 3.0, "O": -900.0}[one] for one in sample["species"])
+    for sample, own in zip(samples, results(model, params, samples)["energy"], strict=True):
+        sample["energy"] = own + sum({"H": 3.0, "O": -900.0}[one] for one in sample["species"])
     tuned = calibrate(model, dataset(model, samples), params).source
     np.testing.assert_allclose((table_of(tuned) - table_of(model))[:, 0], [3, -900, 0], atol=1e-8)
     assert tuned.network.graph.inputs["species"].untrained == ()
@@ -263,11 +268,9 @@ def test_another_list_of_labels_keeps_all_that_the_labels_that_stay_had(elements
     assert other.warnings == model.warnings
     assert set(other.network.graph.inputs["species"].untrained) == set(elements) - {"H", "O", 1, 8}
     samples = clusters(3, 1, ("O",) if "N" in elements else ("H", "O"))
-    for found, wanted in zip(
-        emlpc.predict(other, carried, samples), emlpc.predict(model, params, samples), strict=True
-    ):
-        for name in model.outputs:
-            np.testing.assert_allclose(found[name], wanted[name], rtol=1e-12)
+    found, wanted = results(other, carried, samples), results(model, params, samples)
+    for name in model.outputs:
+        np.testing.assert_allclose(found[name], wanted[name], rtol=1e-12)
     k = elements.index("O" if "O" in elements else 8)
     assert other.network.shortest["Bond"][k, k] == model.network.shortest["Bond"][1, 1]
 
@@ -295,7 +298,8 @@ def test_an_edge_much_shorter_than_any_that_was_trained_on_draws_one_warning(cap
     )
 
 
-SQUARES = "model M over O(3) { input x: V let h = linear(inner(x), 2*Scalar) output y: Scalar = linear(h, Scalar) %s }"
+SQUARES = """model M over O(3) {
+  input x: V let h = linear(inner(x), 2*Scalar) output y: Scalar = linear(h, Scalar) %s }"""
 
 
 @pytest.mark.parametrize("more", ["", "output hidden: 2*Scalar = h"])
