@@ -68,23 +68,27 @@ def _rows(graph: BlockGraph, labels: Mapping[str, Sequence[int] | Array]) -> dic
                 named[block] = [first[k] for k in copies]
             case blocks.Join():
                 named[block] = [(k, name) for k, names in enumerate(inputs) for name in names]
-            case blocks.Couple(operands, result, sizes):
-                if all({*x.copies} <= {*result.copies} for x in operands):
-                    shape = [sizes[axis] for axis in result.copies]
-                    places = dict(zip(result.copies, np.indices(shape).reshape(len(shape), -1), strict=True))
-                    factors = []
-                    for x, names in zip(operands, inputs, strict=True):
-                        index = np.zeros(block.shape.copies, int)
-                        for axis in x.copies:
-                            index = index * sizes[axis] + places[axis]
-                        factors.append([names[k] for k in index])
-                    factors += [
-                        at for axis, at in places.items() if not any(axis in x.copies for x in operands)
-                    ]
-                    named[block] = list(zip(*factors, strict=True))
+            case blocks.Couple(operands, result) if result.copies and all(
+                {*x.copies} <= {*result.copies} for x in operands
+            ):
+                named[block] = _products(block.op, inputs)
+            case blocks.Couple():
+                pass
             case _ if len(first) == block.shape.copies:
                 named[block] = first
     return rows
+
+
+def _products(op: blocks.Couple, inputs: Sequence[Sequence[Hashable]]) -> list[Hashable]:
+    """Each copy of a product is named by its factors, and by its place on any axis that they lack."""
+    places = np.indices([op.sizes[axis] for axis in op.result.copies]).reshape(len(op.result.copies), -1)
+    at = dict(zip(op.result.copies, places, strict=True))
+    factors = [list(at[axis]) for axis in at if not any(axis in x.copies for x in op.operands)]
+    for x, names in zip(op.operands, inputs, strict=True):
+        if x.copies:
+            index = np.ravel_multi_index([at[axis] for axis in x.copies], [op.sizes[k] for k in x.copies])
+            factors.append([names[k] for k in index])
+    return list(zip(*factors, strict=True))
 
 
 def _taken(values: Array, rows: Array, fill: Array | float) -> Array:

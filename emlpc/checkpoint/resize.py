@@ -74,8 +74,8 @@ def _carried(
             {k: node.rep for k, node in side.items()} for side in (typed.inputs, typed.outputs)
         )
         scalers = _resized_scalers(saved, result, inputs | outputs)
-        parts = {"group": typed.group, "inputs": inputs, "outputs": outputs, "origin": typed.origin}
-        return replace(result, **parts, scalers=scalers, run=None, unfolded=None)
+        parts = result.graph, typed.origin, scalers, saved.time_step, result.shortest, result.weights
+        return Checkpoint(typed.group, inputs, outputs, *parts)
 
     try:
         return attempt(now)

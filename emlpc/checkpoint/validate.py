@@ -52,8 +52,8 @@ def validate(checkpoint: Checkpoint) -> None:
 
 def _check_scaler(graph: BlockGraph, name: str, scaler: Scaler) -> None:
     port = graph.inputs.get(name) or graph.outputs.get(name)
-    fits = port and not (port.labels and name in graph.inputs) and (scaler.scale > 1e-300).all()
-    fits = fits and port and {scaler.shift.shape, scaler.scale.shape} <= {(), (port.size,)}
+    shapes = {(), (port.size,)} if port and not (port.labels and name in graph.inputs) else set()
+    fits = {scaler.shift.shape, scaler.scale.shape} <= shapes and bool((scaler.scale > 1e-300).all())
     require(fits, f"the scaler of `{name}` does not fit it")
     for composition, table in scaler.offsets.items():
         fits = name in graph.outputs and _has_composition(graph, graph.outputs[name], composition)

@@ -22,10 +22,8 @@ def shortest_edges(graph: BlockGraph, data: Dataset) -> dict[str, Array]:
     """For each set of edges in space, (kinds, kinds). Two kinds that no edge joins have infinity."""
     found = {}
     for name, one in graph.sets.items():
-        if (
-            _position(graph, one)
-            and (kinds := prod(kinds_of(graph, one.elements).sizes(graph))) <= _MOST_KINDS
-        ):
+        kinds = prod(kinds_of(graph, sets.set_at(one, "target") or "").sizes(graph))
+        if _position(graph, one) and kinds <= _MOST_KINDS:
             least = np.full(kinds * kinds, np.inf)
             for samples in data.runs():
                 np.minimum.at(least, *_squares(graph, name, samples))

@@ -66,8 +66,9 @@ def anchors(graph: BlockGraph) -> list[Anchor]:
     found = weight_anchors(graph)
     has_atoms = any(isinstance(one, sets.Neighbours) for one in graph.sets.values())
     for term in term_anchors(graph):
-        sides = ([(name,) for name in label_inputs(graph, per)] or [()] for per in (term.elements, None))
-        for own, shared in product(*sides):
+        owns: list[tuple[str, ...]] = [(name,) for name in label_inputs(graph, term.elements)]
+        shareds: list[tuple[str, ...]] = [(name,) for name in label_inputs(graph, None)]
+        for own, shared in product(owns or [()], shareds or [()]):
             entries = prod(Composition(labels=own + shared).sizes(graph))
             if (own or shared or has_atoms) and entries <= MOST_ENTRIES:
                 found.append(term._replace(labels=own + shared))
@@ -180,7 +181,9 @@ def _moves(
     """How the outputs move when these blocks do. It is empty if that is no plain offset."""
     moved: dict[Block, Response] = {}
     for block in graph.blocks:
-        parts = [{start: sparse.eye_array(block.shape.copies, format="csr")}] if block in adding else []
+        parts: list[Response] = []
+        if block in adding:
+            parts.append({start: sparse.eye_array(block.shape.copies, format="csr")})
         if any(source in moved for source in block.inputs):
             try:
                 parts.append(_response(graph, block, [moved.get(x, {}) for x in block.inputs], by_label))

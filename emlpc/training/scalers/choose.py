@@ -49,7 +49,7 @@ def choose_scaling(model: Model, data: Dataset) -> Scaling:
     centres = {name: replace(IDENTITY, shift=means[name]) for name in means if ports[name].point}
     squares = dict(mean_squares(graph, scalers | centres, observe(graph, data, names)))
     for name in means:  # it is the balanced coordinates that should be near 1
-        units = 1 if ports[name].units is None else ports[name].units
+        units = 1 if (own := ports[name].units) is None else own
         squares[name], means[name] = squares[name] / units**2, means[name] / units * (name not in centres)
 
     wanted = {name: _spread(squares[name], means[name]) for name in means}

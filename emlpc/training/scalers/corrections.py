@@ -96,7 +96,8 @@ def linear(terms: Sequence[tuple[Term, Block]], shape: Shape, layer: int) -> Blo
 
 def learned_corrections(space: OffsetSpace) -> tuple[BlockGraph, list[Correction]]:
     """The graph with a new weight for each anchor that the source has none for."""
-    weights, values = dict(space.graph.weights), []
+    weights = dict(space.graph.weights)
+    values: list[tuple[Anchor, Block]] = []
     for anchor, basis in zip(space.anchors, space.bases, strict=True):
         if anchor.elements:
             name, labels, shape = f"offsets/{len(values)}", one_hot(space.graph, anchor), anchor.block.shape

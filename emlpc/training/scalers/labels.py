@@ -1,5 +1,6 @@
 """Which labels the training data has, and which samples it cannot do without."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
@@ -51,7 +52,7 @@ def _first_samples(
 ) -> dict[str | Table, dict[int, int]]:
     """For each input of labels and each of these tables, the first sample that has each entry."""
     labelled = [name for name, port in graph.inputs.items() if port.labels]
-    found: dict[str | Table, dict[int, int]] = {key: {} for key in (*labelled, *tables)}
+    found: dict[str | Table, dict[int, int]] = defaultdict(dict)
     start = 0
     for samples in without_edges(graph, data, [name for name, _ in tables]).runs() if labelled else ():
         for key, entries, owners in _occurrences(graph, samples, labelled, tables):

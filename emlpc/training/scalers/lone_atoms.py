@@ -59,7 +59,7 @@ def lone_atoms(graph: BlockGraph, data: Dataset) -> Iterator[LoneAtoms]:
         samples = data.take(rows)
         entries = terms(graph, kinds, samples, atoms).entries
         inputs = np.hstack([np.zeros((len(rows), 1)), *(samples.columns[name] for name in sorted(others))])
-        chosen = ~inputs.any(1)
+        chosen = np.asarray(~inputs.any(1))
         for entry in np.setdiff1d(entries, entries[chosen]):
             chosen[entries == entry] = not np.ptp(inputs[entries == entry], axis=0).any()
         if chosen.any():
@@ -76,12 +76,13 @@ def _anchor(graph: BlockGraph, output: str) -> Anchor | None:
         or any(isinstance(x.op, blocks.Grad) for x in in_order(graph.results[output]))
     ):
         return None
-    found = [
-        x
-        for x in term_anchors(graph)
-        if (output, 0) in x.moves and sum(x.moves[output, 0].values()).count_nonzero()
-    ]
+    found = [anchor for anchor in term_anchors(graph) if _gains(anchor, output).any()]
     return min(found, key=lambda x: len(x.moves), default=None)
+
+
+def _gains(anchor: Anchor, output: str) -> Array:
+    """How far a lone atom's output moves with each copy of the anchor."""
+    return np.sum([matrix.toarray()[0] for matrix in anchor.moves.get((output, 0), {}).values()], 0)
 
 
 def pinning(graph: BlockGraph, scalers: Mapping[str, Scaler], data: Dataset, lone: LoneAtoms) -> Correction:
@@ -114,7 +115,7 @@ def pinning(graph: BlockGraph, scalers: Mapping[str, Scaler], data: Dataset, lon
         Shape(1),
         layer,
     )
-    gains = sum(anchor.moves[lone.output, 0].values()).toarray()[0]
+    gains = _gains(anchor, lone.output)
     spread = by_label(
         np.broadcast_to((gains / (gains @ gains))[:, None], (samples.size, len(gains), 1)), anchor.block.shape
     )
