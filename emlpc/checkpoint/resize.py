@@ -12,8 +12,8 @@ Both are given the saved bases. `then` must then compute what `saved` does, whic
 Parameters that change an input's labels are taken first, and by themselves: see `relabel.py`.
 """
 
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 import numpy as np
@@ -32,6 +32,7 @@ from emlpc.ir.blocks import BlockGraph
 from emlpc.ir.scalers import Scaler
 from emlpc.ir.sets import Lattice
 from emlpc.ir.typed import Node, Origin, TypedGraph
+from emlpc.layers.norms import ALWAYS_EPSILON
 from emlpc.passes.offset_space import OffsetSpace, least_norm, table_of, with_added
 from emlpc.passes.offsets import weight_anchors
 from emlpc.solve.irreps.couplings import unsplit
@@ -80,8 +81,19 @@ def _carried(
     try:
         return attempt(now)
     except _Outdated:
-        with unsplit():  # formats 1 and 2 expanded large products so
+        with released_expansions():
             return attempt(None)
+
+
+@contextmanager
+def released_expansions() -> Iterator[None]:
+    """Within the block, products and norms expand as they did in the checkpoints of formats 1 and 2."""
+    token = ALWAYS_EPSILON.set(True)
+    try:
+        with unsplit():
+            yield
+    finally:
+        ALWAYS_EPSILON.reset(token)
 
 
 def _with_graph(saved: Checkpoint, then: BlockGraph, now: BlockGraph) -> Checkpoint:

@@ -10,6 +10,7 @@ import pytest
 import emlpc
 from emlpc import solve
 from emlpc.checkpoint.agreement import same_blocks, same_function
+from emlpc.checkpoint.resize import released_expansions
 from emlpc.checkpoint.spans import Space, same_factors, same_space
 from emlpc.ir.bases import Dense, Irreducible, Orbits, Partitions, Stencil
 from emlpc.ir.blocks import Shape
@@ -111,6 +112,17 @@ def test_a_model_with_sets_takes_parameters_when_a_layer_expands_otherwise(monke
     expand_norm_as(monkeypatch, 1.0001)
     with pytest.raises(emlpc.CompileError, match="its outputs would change"):
         emlpc.load(path, cutoff=3.0)
+
+
+def test_a_norm_of_raw_data_keeps_the_epsilon_that_it_was_saved_with(tmp_path):
+    text = "model M(n = 3) over S(n) { input x: 2*V output y: Scalar = rmsnorm(x) |> linear(Scalar) }"
+    with released_expansions():
+        model = emlpc.compile_source(text)
+    assert_expands_otherwise(model)
+    model.save(tmp_path / "m", params := random_weights(model))
+    x = 1e-3 * np.random.default_rng(0).normal(size=(2, 2, 3))
+    wanted = outputs(model, params, x.reshape(2, -1))
+    assert_gives(*emlpc.load(tmp_path / "m", n=6), np.tile(x, 2).reshape(2, -1), wanted)
 
 
 @pytest.fixture(scope="module")

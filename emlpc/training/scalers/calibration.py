@@ -1,7 +1,7 @@
 """What a run learns from its data before the first step, and how its weights become a model after."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
@@ -99,9 +99,9 @@ class Calibration:
                 raise located(error, data.where(start + (error.index or 0))) from None
             start += samples.size
 
-    def check(self, weights: Weights) -> None:
-        """After a run, refuse a bad fit of an output that could not be scaled."""
-        for name, problem, hint, spread in self.shortfalls:
+    def check(self, weights: Weights, ignored: Collection[str] = ()) -> None:
+        """After a run, refuse a bad fit of an output that could not be scaled, and was not `ignored`."""
+        for name, problem, hint, spread in (one for one in self.shortfalls if one.output not in ignored):
             model, own = self.published(weights)
             errors = _left_over(model, own, self._judged, [name], self.engine)
             error = balanced_rms(model, name, mean_squares(model.network.graph, {}, errors))
