@@ -238,14 +238,6 @@ def working_dtype(weights: Mapping[str, Array]) -> str:
 
 
 def to_checkpoint(model: Model, params: Mapping[str, Any], run: SavedRun | None = None) -> Checkpoint:
-    if run and not isinstance(run, SavedRun):  # until the last `Run` is gone
-        from dataclasses import asdict
-
-        facts = {"settings": asdict(run.settings), "data": run.data, "seconds": run.seconds}
-        slots = {
-            k: x for k in ("latest", "first_moments", "second_moments", "average") if (x := getattr(run, k))
-        }
-        run = SavedRun(facts | {"history": [*map(asdict, run.history)]}, slots)
     network = model.network
     parts = network.graph, network.origin, network.scalers, network.time_step, network.shortest
     return Checkpoint(model.group, model.inputs, model.outputs, *parts, checked_weights(model, params), run)
@@ -267,11 +259,6 @@ def opened(saved: Checkpoint, defines: Mapping[str, object]) -> tuple[Model, dic
     model = Model(saved.group, saved.inputs, saved.outputs, network, warnings)
     remember(model, saved.weights)
     return model, dict(saved.weights)
-
-
-def from_checkpoint(saved: Checkpoint, defines: Mapping[str, object]) -> Model:
-    """Until its callers use `opened`."""
-    return opened(saved, defines)[0]
 
 
 def load(path: str | os.PathLike[str], /, **parameters: object) -> tuple[Model, dict[str, Array]]:

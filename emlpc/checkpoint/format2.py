@@ -26,7 +26,7 @@ from emlpc.checkpoint.forms import (
 FUNCTIONS = (
     *format1.FUNCTIONS,
     *("log1p", "asinh", "erf", "erfc", "sign", "stop_gradient", "step", "floor", "at_least", "at_most"),
-    *("zero_if_nan", "zero_if_lowest", "deviation", "guard"),
+    *("deviation", "guard"),
 )
 _PER = added(optional(LINE), default=None)
 _HOW = one_of("sum", "mean", "max")

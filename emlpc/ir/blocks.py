@@ -339,15 +339,6 @@ class Layer:
     rep: str
 
 
-def __getattr__(name: str):
-    """Until `Scaler` is imported from `ir/scalers.py` everywhere."""
-    if name != "Scaler":
-        raise AttributeError(name)
-    from importlib import import_module
-
-    return import_module("emlpc.ir.scalers").Scaler
-
-
 @dataclass(frozen=True, eq=False)
 class BlockGraph:
     """`results` holds a block for each piece of each output.

@@ -51,16 +51,6 @@ class Scaler:
     offsets: Mapping[Composition, Array] = field(default_factory=dict)
     spread: float = 1.0
 
-    @property
-    def slopes(self) -> dict[str, Array]:
-        """Until every caller reads `offsets`."""
-        return {
-            over if how == "mask" else f"{(*labels, over)[0]}.{how.replace('own', 'label')}": np.nan_to_num(
-                table
-            )
-            for (how, over, labels), table in self.offsets.items()
-        }
-
 
 IDENTITY = Scaler(np.zeros(()), np.ones(()))
 

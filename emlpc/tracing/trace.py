@@ -10,8 +10,9 @@ from emlpc.algebra.matrices import Array
 from emlpc.diagnostics import Code, Diagnostic
 from emlpc.ir import blocks, build
 from emlpc.ir.block_rules import block_sets
-from emlpc.ir.blocks import BlockGraph, Piece, Port, Scaler
+from emlpc.ir.blocks import BlockGraph, Piece, Port
 from emlpc.ir.functions import lookup
+from emlpc.ir.scalers import Scaler
 from emlpc.ir.signature import REAL
 from emlpc.ir.tensors import Tensor
 from emlpc.lower.couplings import expand_couplings

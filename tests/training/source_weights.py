@@ -27,7 +27,7 @@ def scaling_of(model, data):
     """A fresh model's scalers, with the scales of its blocks."""
     space = usable_offsets(model, data.targets, data.logits, again=False)
     names = [name for name in data.targets if name in {moved for moved, _ in space.maps}]
-    offsets = with_offsets({}, space, observe(model.network.graph, data, names))
+    offsets = with_offsets({}, space, observe(model, data, names))
     return choose_scaling(with_network(model, scalers=offsets), data)
 
 

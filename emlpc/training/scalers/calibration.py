@@ -113,7 +113,7 @@ class Calibration:
 
     @cached_property
     def shortfalls(self) -> list[Shortfall]:
-        return list(shortfalls(self.source, self._judged))
+        return [] if self.source.network.time_step else list(shortfalls(self.source, self._judged))
 
     @cached_property
     def _judged(self) -> Dataset:
@@ -144,9 +144,11 @@ def calibrate(
     graph, before = model.network.graph, model.network
     space = _offsets(model, data, fresh)
     names = [name for name in real_ports(graph, data) if any(name == moved for moved, _ in space.maps)]
+    if before.time_step and not fresh:  # finite differences are too rough to correct trained weights by
+        names = []
 
     def observed(some: Dataset, outputs: list[str]) -> Iterator[Observed]:
-        return observe(graph, some, outputs) if fresh else _left_over(model, weights, some, outputs, engine)
+        return observe(model, some, outputs) if fresh else _left_over(model, weights, some, outputs, engine)
 
     lone = [
         x
@@ -189,7 +191,7 @@ def resumed(saved: Checkpoint, data: Dataset, engine: Engine = "jax") -> Calibra
 
 def _offsets(model: Model, data: Dataset, fresh: bool) -> OffsetSpace:
     bare = with_network(model, graph=with_all_labels(model.network.graph))
-    return usable_offsets(bare, data.targets, data.logits, again=not fresh)
+    return usable_offsets(bare, real_ports(model.network.graph, data), data.logits, again=not fresh)
 
 
 def _with_corrections(source: Model, space: OffsetSpace, data: Dataset) -> Calibration:
@@ -208,4 +210,4 @@ def _left_over(
         scalers: Mapping[str, Scaler] = {k: known_zeros(x) for k, x in model.network.scalers.items()}
         lenient = with_network(model, graph=with_all_labels(model.network.graph), scalers=scalers)
         remember(lenient, weights)
-        yield from observe(model.network.graph, data, names, Runner(lenient.only(*names), weights, engine))
+        yield from observe(model, data, names, Runner(lenient.only(*names), weights, engine))

@@ -40,14 +40,14 @@ def choose_scaling(model: Model, data: Dataset) -> Scaling:
     wiring, ports = Wiring(graph), {**graph.inputs, **graph.outputs}
     fixed = {*data.logits, *(name for name, port in graph.outputs.items() if port.labels), *_searched(graph)}
     names = [name for name in real_ports(graph, data) if name not in fixed]
-    means = dict(averages(observe(graph, data, names), lambda one: one.values))
+    means = dict(averages(observe(model, data, names), lambda one: one.values))
 
     scalers = dict.fromkeys(reps, IDENTITY) | dict(model.network.scalers)
     for name in shiftable_inputs(wiring) & means.keys():
         if not ports[name].point and (shift := _invariant_part(reps[name], means[name])).any():
             scalers[name] = replace(IDENTITY, shift=shift)
     centres = {name: replace(IDENTITY, shift=means[name]) for name in means if ports[name].point}
-    squares = dict(mean_squares(graph, scalers | centres, observe(graph, data, names)))
+    squares = dict(mean_squares(graph, scalers | centres, observe(model, data, names)))
     for name in means:  # it is the balanced coordinates that should be near 1
         units = 1 if (own := ports[name].units) is None else own
         squares[name], means[name] = squares[name] / units**2, means[name] / units * (name not in centres)

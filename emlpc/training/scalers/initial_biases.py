@@ -30,8 +30,8 @@ def initial_biases(model: Model, data: Dataset) -> dict[str, Array]:
         if anchor.name not in proved and is_scalar and is_constant:
             usable.append(anchor)
     space = offset_space(model, usable)
-    moved = {name for name, _ in space.maps if not graph.outputs[name].point}
-    observed = observe(graph, data, [name for name in real_ports(graph, data) if name in moved])
+    moved = {name for name, _ in space.maps if name in data.targets and not graph.outputs[name].point}
+    observed = observe(model, data, [name for name in real_ports(graph, data) if name in moved])
     scaled = (x._replace(values=to_network(graph, scalers, x.name, x.values, x.samples)) for x in observed)
     changes, added = solved(space, scaled)[0], {}
     for anchor, basis, own in zip(space.anchors, space.bases, space.unknowns, strict=True):

@@ -11,6 +11,7 @@ from emlpc.data.dataset import Dataset, sample_weights
 from emlpc.data.request import WEIGHT
 from emlpc.ir.blocks import BlockGraph
 from emlpc.ir.sets import Plain
+from emlpc.model import Model
 from emlpc.samples.columns import Samples
 from emlpc.samples.origins import moved, origins_of
 from emlpc.samples.scaling import row_set
@@ -32,8 +33,11 @@ class Observed(NamedTuple):
 
 
 def real_ports(graph: BlockGraph, data: Dataset) -> list[str]:
-    """The inputs and outputs that have real numbers as their data."""
-    ports = {**graph.inputs, **{name: graph.outputs[name] for name in data.targets}}
+    """The inputs and outputs that have real numbers as their data. Trajectories give their derivatives'."""
+    ports = {
+        **graph.inputs,
+        **(graph.outputs if data.wanted.timed else {k: graph.outputs[k] for k in data.targets}),
+    }
     return [name for name, port in ports.items() if port.size and not port.labels and name not in data.logits]
 
 
@@ -48,14 +52,17 @@ def without_edges(graph: BlockGraph, data: Dataset, names: Collection[str]) -> D
 
 
 def observe(
-    graph: BlockGraph,
+    model: Model,
     data: Dataset,
     names: Collection[str],
     predict: Callable[[Samples], Samples] | None = None,
 ) -> Iterator[Observed]:
     """These ports' data, or with `predict` what its results leave over. A set's points are centred."""
+    graph, time_step = model.network.graph, model.network.time_step
     sums, ports = summed_sets(graph), {**graph.inputs, **graph.outputs}
     for samples in (data if predict else without_edges(graph, data, names)).runs() if names else ():
+        if time_step:
+            samples = _with_derivatives(graph, samples, time_step)
         results = predict(samples).columns if predict else {}
         for name in names:
             port, per = ports[name], row_set(graph, name)
@@ -77,6 +84,14 @@ def observe(
             weights = np.ones(len(values)) if weights is None else samples.spread(weights.ravel(), per)
             terms = np.maximum(samples.counts(sums[name]), 1) if name in sums else np.ones(len(values))
             yield Observed(name, samples, values.reshape(len(values), -1, port.size), weights, terms)
+
+
+def _with_derivatives(graph: BlockGraph, samples: Samples, time_step: float) -> Samples:
+    """Finite differences of the inputs stand in for the outputs' data under `--ode`."""
+    states = np.concatenate([samples.columns[name] for name in graph.inputs], -1, dtype=np.float64)
+    ends = np.cumsum([graph.columns(port) for port in graph.outputs.values()])
+    rates = np.split(np.diff(states, axis=1) / time_step, ends[:-1], -1)
+    return samples.with_columns(dict(zip(graph.outputs, rates, strict=True)))
 
 
 def averages(observed: Iterable[Observed], function: Callable[[Observed], Array]) -> Mapping[str, Array]:

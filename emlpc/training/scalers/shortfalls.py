@@ -57,7 +57,7 @@ def shortfalls(model: Model, data: Dataset) -> Iterator[Shortfall]:
     for name in real_ports(graph, data):
         if name in graph.inputs or graph.outputs[name].point:
             continue
-        observed, scaler = list(observe(graph, data, [name])), scalers.get(name, IDENTITY)
+        observed, scaler = list(observe(model, data, [name])), scalers.get(name, IDENTITY)
         rms = spread = balanced_rms(model, name, mean_squares(graph, scalers, observed))
         if rms <= _ROUNDING * balanced_rms(model, name, mean_squares(graph, {}, observed)):
             continue
