@@ -106,12 +106,3 @@ class NativeNetwork:
         results, fixed = (form, {}) if self._weights is None else folded(form, self._weights)
         function = Function(results, target_sets(self.signature), self.dtype, one_row, self._extra)
         return Form(function, {name: aligned(x, self.dtype) for name, x in fixed.items()})
-
-
-def pairs_within_samples(samples: Array) -> tuple[Array, Array]:
-    """The sources and targets of all ordered pairs, by target, for elements that are sorted by sample."""
-    starts, stops = (np.searchsorted(samples, samples, side) for side in ("left", "right"))
-    counts = stops - starts
-    target = np.repeat(np.arange(len(samples)), counts)
-    source = np.arange(len(target)) - np.repeat(np.cumsum(counts) - counts - starts, counts)
-    return source.astype(np.int32), target.astype(np.int32)

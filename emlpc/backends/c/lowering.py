@@ -104,6 +104,3 @@ def folded(results: Results, weights: Mapping[str, Array]) -> tuple[Results, dic
     machine = Interpreter(weights, {})
     machine.run(in_order(parts))
     return results, {Role.WEIGHT.of(number): machine.values[x] for number, x in enumerate(parts)}
-
-
-weight_name = Role.WEIGHT.of
