@@ -45,7 +45,7 @@ class Analysis:
 def build(
     source: Source, target: str = "jax", defines: Mapping[str, object] | None = None
 ) -> dict[str, bytes]:
-    """A whole compile: the files of a package, with initial weights."""
+    """Run a whole compile, and return the files of a package, with initial weights."""
     return emit(analyse(typed_graph(source, defines=defines or {})).blocks, target)
 
 
@@ -105,13 +105,13 @@ def check(
     defines: Mapping[str, object] | None = None,
     include: Sequence[Path] = (),
 ) -> list[Diagnostic]:
-    """Every error and warning of a file, for all its models unless one is named."""
+    """Return every error and warning of a file, for all its models unless one is named."""
     graphs, found = elaborate_all(source, model=model, defines=defines or {}, include=include)
     return [*found, *(diagnostic for typed in graphs for diagnostic in findings(typed))]
 
 
 def findings(typed: TypedGraph) -> tuple[Diagnostic, ...]:
-    """The errors or warnings of a model that type-checks."""
+    """Return the errors or warnings of a model that type-checks."""
     try:
         with spans_only():
             return analyse(typed).warnings

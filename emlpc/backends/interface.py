@@ -24,7 +24,7 @@ def interface_of(graph: BlockGraph) -> Interface:
 
 
 def _port(graph: BlockGraph, port: blocks.Port, columns: int) -> Port:
-    """`columns` is for one element. A lattice's cells all lie in their sample's row."""
+    """Describe a port of so many columns an element. A lattice's cells all lie in their sample's row."""
     sizes, rep = graph.cells(port), f"OneOf({port.size})" if port.labels else port.rep
     cells = prod(sizes)
     axes = tuple(n for n in (*sizes, *(() if port.labels else written_axes(port))) if n > 1)

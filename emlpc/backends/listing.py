@@ -25,19 +25,9 @@ _TAKEN = """t w run inputs chunks rt jax jnp torch F load read unzipped _product
 _SUM, _PRODUCT, _ATOM = range(3)  # how tightly an expression binds
 
 
-# The ops that each framework spells in its own way.
+# The ops that each framework spells in its own way. The others have one name in both runtimes.
 DialectOp: TypeAlias = (
-    t.Transpose
-    | t.Broadcast
-    | t.Reduce
-    | t.Pad
-    | t.Concat
-    | t.Gather
-    | t.Segment
-    | t.Map
-    | t.Einsum
-    | t.Convolve
-    | t.Correlate
+    t.Transpose | t.Broadcast | t.Reduce | t.Concat | t.Gather | t.Segment | t.Map | t.Einsum
 )
 
 
@@ -45,7 +35,7 @@ class Dialect(Protocol):
     module: str  # the name of the framework's NumPy-like functions
 
     def call(self, op: DialectOp, tensor: Tensor, args: Sequence[str]) -> str:
-        """The expression for a tensor, given those for its inputs."""
+        """Return the expression for a tensor, given those for its inputs."""
 
     def split(self, x: str, sizes: Sequence[int], axis: int) -> str: ...
 
@@ -64,13 +54,13 @@ class Listing:
 
 @lru_cache(maxsize=256)
 def comment(text: str, width: int = 100) -> str:
-    """Any text, made safe to stand in a comment or a docstring."""
+    """Make any text safe to stand in a comment or a docstring."""
     plain = "".join(c if c.isprintable() and c != "\\" else " " for c in text).replace('"', "'")
     return shorten(plain, width, placeholder=" ...")
 
 
 def literal(text: str) -> str:
-    """Any text, as a Python string."""
+    """Spell any text as a Python string."""
     return repr(text) if "'" in text or '"' in text else f'"{repr(text)[1:-1]}"'
 
 
@@ -80,19 +70,19 @@ def size_text(size: Size) -> str:
 
 
 def shape_text(shape: Sequence[Size]) -> str:
-    """The arguments of a `reshape`. Its one symbolic size, if there is only one, is left to be inferred."""
+    """Return the arguments of a `reshape`. A lone symbolic size is left to be inferred."""
     inferred = len(symbols(shape)) == 1
     sizes = ("-1" if inferred and isinstance(size, Symbol) else size_text(size) for size in shape)
     return ", ".join(sizes) or "()"
 
 
 def kept_shape(shape: Sequence[Size]) -> tuple[int, ...]:
-    """The shape of a broadcast, with -1 for the symbolic axes, which it keeps as they are."""
+    """Return the shape of a broadcast, with -1 for the symbolic axes, which it keeps as they are."""
     return tuple(-1 if isinstance(size, Symbol) else size for size in shape)
 
 
 def listing(program: Program, dialect: Dialect, constants: dict[t.Data, str] | None = None) -> Listing:
-    """`constants` has the names that other functions of the same module already use."""
+    """Print a program. `constants` has the names that other functions of the same module already use."""
 
     def section(statement: Statement) -> str:
         layers = program.graph.layers
@@ -167,7 +157,7 @@ def _identifier(text: str) -> str:
 
 
 def _stem(tensor: Tensor, rep: str) -> str:
-    """A name for a value, after its rep if it is a layer's result."""
+    """Return a name for a value, after its rep if it is a layer's result."""
     text = (
         tensor.op.name
         if isinstance(tensor.op, t.Argument)
@@ -237,7 +227,7 @@ class Function:
         self.lines.append(f"# {comment(text)}")
 
     def _shortened(self, tensor: Tensor) -> tuple[str, int]:
-        """Its expression, after naming as many of its operands as it takes to fit, longest first."""
+        """Return a tensor's expression, after naming its longest operands until it fits."""
         texts = {x: self.operand(x, _SUM) for x in tensor.inputs if x.inputs and x not in self.names}
         waiting = sorted(texts, key=lambda x: len(texts[x]))
         while len((found := self.expression(tensor))[0]) > _WIDTH and waiting:
@@ -246,7 +236,7 @@ class Function:
         return found
 
     def _split(self, x: Tensor, axis: int, slices: Sequence[Statement]) -> None:
-        """Disjoint slices as one split, whose derivative is a concatenation and not a sum of paddings."""
+        """Print disjoint slices as one split, whose derivative is a concatenation, not a sum of paddings."""
         spans = {(s.tensor.op.start, s.tensor.op.stop): s for s in slices if isinstance(s.tensor.op, t.Slice)}
         runs = list(pairwise(sorted({0, known(x.shape[axis]), *(edge for span in spans for edge in span)})))
         if len(spans) > 1 and set(spans) <= set(runs):
@@ -261,8 +251,11 @@ class Function:
         text, own = self.inlined.get(x) or self.expression(x)
         return text if own >= binding else f"({text})"
 
+    def _runtime(self, function: str, xs: Sequence[Tensor], *more: object) -> str:
+        return f"rt.{function}({', '.join([*map(self.operand, xs), *map(str, more)])})"
+
     def _constant(self, data: t.Data) -> str:
-        """Its name, as a string."""
+        """Return a constant's name, as a string literal."""
         stem = "indices" if data.array.dtype.kind == "i" else "basis"
         return literal(self.constants.setdefault(data, f"{stem}{len(self.constants)}"))
 
@@ -310,8 +303,14 @@ class Function:
                 text = f"{self.operand(xs[0], _ATOM)}[{':, ' * axis}{start or ''}:{stop}]"
             case t.Transpose() | t.Reduce() | t.Broadcast() | t.Gather():  # perhaps methods of their operand
                 text = self.dialect.call(tensor.op, tensor, [self.operand(x, _ATOM) for x in xs])
-            case t.Pad() | t.Concat() | t.Segment() | t.Map() | t.Einsum() | t.Convolve() | t.Correlate():
-                text = self.dialect.call(tensor.op, tensor, [self.operand(x, _SUM) for x in xs])
+            case t.Concat() | t.Segment() | t.Map() | t.Einsum():
+                text = self.dialect.call(tensor.op, tensor, [self.operand(x) for x in xs])
+            case t.Pad(axis, before, after):
+                text = self._runtime("pad", xs, axis, before, after)
+            case t.Convolve(spectral):
+                text = self._runtime("convolve_spectral" if spectral else "convolve", xs)
+            case t.Correlate(window, margins):
+                text = self._runtime("correlate", xs, window.stride, window.dilation, margins)
             case t.Coupling(coefficients, spec):  # only the form for GPUs keeps any
                 own, *_, result = t.letters(spec)
                 operands = ", ".join(map(self.operand, xs))

@@ -23,7 +23,7 @@ _IMPORT = re.compile(r"^from (emlpc[\w.]*)\.(\w+) import", re.MULTILINE)
 
 
 def package_name(model: str) -> str:
-    """The name in snake case, with `_` after one that could not be imported or would hide a module."""
+    """Return the name in snake case, with `_` after one that could not be imported or would hide a module."""
     name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|\W", "_", model).lower()
     taken = name in sys.stdlib_module_names or name in ("jax", "jaxlib", "numpy", "torch")
     return name + "_" * (taken or keyword.iskeyword(name))
@@ -34,7 +34,7 @@ def resource(name: str) -> str:
 
 
 def self_contained(sources: Mapping[str, str]) -> dict[str, bytes]:
-    """Python files for a package, with a private copy of each module of emlpc that they import, in turn."""
+    """Return a package's Python files, with a private copy of each module of emlpc that they reach."""
     waiting, done = dict(sources), {}
     while waiting:
         name, text = waiting.popitem()
@@ -89,7 +89,7 @@ def python_package(
     others: Mapping[str, str] | None = None,
     **fields: object,
 ) -> dict[str, bytes]:
-    """The target's template, filled in, with its runtime, its arrays and the source of any `others`.
+    """Fill in the target's template, and add its runtime, its arrays and the source of any `others`.
 
     Weights are saved by their place.
     """
@@ -124,7 +124,7 @@ def _imports(face: Interface) -> str:
 
 
 def archive(arrays: Mapping[str, Array]) -> bytes:
-    """An `.npz` file. It holds no dates, so equal arrays give equal bytes."""
+    """Return an `.npz` file. It holds no dates, so equal arrays give equal bytes."""
     buffer = BytesIO()
     with ZipFile(buffer, "w", ZIP_DEFLATED, compresslevel=1) as zipped:
         for name, array in arrays.items():

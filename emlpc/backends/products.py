@@ -11,7 +11,7 @@ from emlpc.lower.contractions import NOMINAL_SIZE, Contraction, Machine, Plan
 
 
 @dataclass(frozen=True)
-class Product:
+class Arrangement:
     """Each operand is transposed to its `orders`, then reshaped to its `shapes`.
 
     With `summed` None they are multiplied as stacks of matrices, as by NumPy's `matmul`. Otherwise they
@@ -28,8 +28,8 @@ class Product:
     order: tuple[int, ...]
 
 
-def plan(einsum: Tensor, machine: Machine) -> Product:
-    return product_of(einsum, contractions.plan(contraction_of(einsum), machine))
+def arranged(einsum: Tensor, machine: Machine) -> Arrangement:
+    return arrangement_of(einsum, contractions.plan(contraction_of(einsum), machine))
 
 
 def contraction_of(einsum: Tensor) -> Contraction:
@@ -40,7 +40,7 @@ def contraction_of(einsum: Tensor) -> Contraction:
     )
 
 
-def product_of(einsum: Tensor, chosen: Plan) -> Product:
+def arrangement_of(einsum: Tensor, chosen: Plan) -> Arrangement:
     left, right, result, sizes = _axes(einsum)
     a, b = einsum.inputs
     if chosen.swapped:
@@ -50,7 +50,7 @@ def product_of(einsum: Tensor, chosen: Plan) -> Product:
     if chosen.method == "broadcast":
         summed = tuple(j for j, k in enumerate(first) if k and k in chosen.summed)
     made = "".join(chosen.made)
-    return Product(
+    return Arrangement(
         operands=(a, b),
         orders=(_order(left, "".join(first)), _order(right, "".join(second))),
         shapes=(_shape(first, sizes), _shape(second, sizes)),
@@ -62,7 +62,7 @@ def product_of(einsum: Tensor, chosen: Plan) -> Product:
 
 
 def _axes(einsum: Tensor) -> tuple[str, str, str, dict[str, Size]]:
-    """The letters of both operands and of the result, and each letter's size."""
+    """Return the letters of both operands and of the result, and each letter's size."""
     assert isinstance(einsum.op, t.Einsum)
     left, right, result = contractions.sides(einsum.op.spec)
     a, b = einsum.inputs
@@ -74,5 +74,5 @@ def _order(axes: str, wanted: str) -> tuple[int, ...]:
 
 
 def _shape(groups: Sequence[str], sizes: Mapping[str, Size]) -> tuple[Size, ...]:
-    """A size for each group of letters."""
+    """Return a size for each group of letters."""
     return tuple(merged(sizes[k] for k in group) for group in groups)

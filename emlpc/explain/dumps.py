@@ -40,7 +40,7 @@ def tensor_lines(program: Program) -> Iterator[str]:
 
 
 def brief(value: object) -> str:
-    """Like `repr`, with arrays as their shapes."""
+    """Spell a value as `repr` does, but with arrays as their shapes."""
     if isinstance(value, np.ndarray) or hasattr(value, "toarray"):
         return f"array{np.shape(value)}"  # type: ignore[call-overload]
     if isinstance(value, tuple):

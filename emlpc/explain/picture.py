@@ -73,7 +73,7 @@ def _texts(typed: TypedGraph, node: Node, row: Row) -> tuple[str, str]:
 
 
 def _with_lanes(dag: "nx.DiGraph") -> tuple["nx.DiGraph", list[list[Hashable]]]:
-    """A graph whose edges all go one row down, and the stops of each original edge."""
+    """Return a graph whose edges all go one row down, and the stops of each original edge."""
     levels = {node: k for k, same in enumerate(nx.topological_generations(dag)) for node in same}
     for node in dag:  # a source waits until it is needed
         if not dag.in_degree(node) and dag.out_degree(node):
@@ -90,7 +90,7 @@ def _with_lanes(dag: "nx.DiGraph") -> tuple["nx.DiGraph", list[list[Hashable]]]:
 
 
 def _placed(lanes: "nx.DiGraph", widths: dict[Hashable, float]) -> dict[Hashable, tuple[float, float]]:
-    """Row by row, each under what it reads, as near as its neighbours allow."""
+    """Place the nodes row by row, each under what it reads, as near as its neighbours allow."""
     rows: dict[int, list[Hashable]] = {}
     for node in lanes:
         rows.setdefault(lanes.nodes[node]["level"], []).append(node)
@@ -106,7 +106,7 @@ def _placed(lanes: "nx.DiGraph", widths: dict[Hashable, float]) -> dict[Hashable
 
 
 def _spread(widths: Sequence[float]) -> list[float]:
-    """Centres, side by side, with the widest on the axis if the row has one box."""
+    """Return the centres of boxes side by side, with the widest on the axis if the row has one box."""
     centres = [sum(widths[:k]) + k * _GAP + width / 2 for k, width in enumerate(widths)]
     boxes = [centre for centre, width in zip(centres, widths, strict=True) if width > _GAP]
     return [centre - mean(boxes or centres) for centre in centres]

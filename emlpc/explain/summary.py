@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import log2, prod
-from typing import assert_never
 
 from emlpc.backends.interface import interface_of
 from emlpc.ir import blocks
@@ -126,7 +125,7 @@ def _type(rep: str, per: str | None, point: bool, labels: Sequence[object] | Non
 
 
 def _rows(y: Tensor) -> str:
-    """What an op's work is proportional to. Pooling works on its input's rows."""
+    """Name what an op's work is proportional to. Pooling works on its input's rows."""
     pools = isinstance(y.op, t.Reduce | t.Segment)
     shapes = [x.shape for x in y.inputs] if pools or isinstance(y.op, t.Einsum) else [y.shape]
     return " × ".join(dict.fromkeys(symbol.name for shape in shapes for symbol in symbols(shape)))
@@ -168,7 +167,7 @@ def _dense(node: Node) -> int | None:
 
 
 def _flops(y: Tensor) -> int:
-    """For one row. A multiply-add is two, and a function one. Work on the weights alone is not counted."""
+    """Count the work on one row. A multiply-add is two, and a function one. Weights alone cost nothing."""
     if not symbols(y.shape):
         return 0
     size = per_row(y.shape)
@@ -178,8 +177,6 @@ def _flops(y: Tensor) -> int:
             sizes = dict(zip(left + right, y.inputs[0].shape + y.inputs[1].shape, strict=True))
             terms = per_row(sizes.values())
             return 2 * terms if terms > size else size
-        case t.Coupling():
-            raise AssertionError("couplings are expanded before they are counted")
         case t.Convolve(spectral):
             *window, ins, outs = map(known, y.inputs[1].shape)
             if spectral:  # real transforms of each channel, and a complex product at half the frequencies
@@ -189,10 +186,4 @@ def _flops(y: Tensor) -> int:
             return 2 * size * per_row(y.inputs[1].shape[:-1])
         case t.Reduce() | t.Segment():
             return per_row(y.inputs[0].shape)
-        case t.Add() | t.Multiply() | t.Scale() | t.Map():
-            return size
-        case t.Argument() | t.Parameter() | t.Constant() | t.Blank() | t.Eye() | t.Noise() | t.Variable():
-            return 0
-        case t.Reshape() | t.Transpose() | t.Broadcast() | t.Slice() | t.Pad() | t.Concat() | t.Gather():
-            return 0
-    assert_never(y.op)
+    return size if y.op.is_elementwise and not y.op.is_stored else 0

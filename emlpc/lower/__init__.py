@@ -1,12 +1,13 @@
 """Chooses how to compute each block.
 
-Input: a block graph, and a backend's `Costs`. Output: a tensor program, which a backend only has to print.
-Start at `program.py`, which visits the blocks in order and then runs the rewrites. Most lowerings are
-written on `named.py`'s tensors, whose axes have names, so they need not know the order in memory.
+Input: a block graph, and a target's `Lowering`. Output: a tensor program, which a backend only has to print.
+Start at `program.py`, which runs the target's passes; `visitor.py` has the general rule for each block. Most
+rules are written on `named.py`'s tensors, whose axes have names, so they need not know the order in memory.
 
 `linear/`       linear blocks: matrix products, convolutions and means
 `couplings.py`  products of two blocks
 `reverse.py`    `grad`
-`packing/`, `stages.py`   for GPUs: many small blocks as one array, and large batches in chunks
-`narrow.py`, `regroup.py`, `schedule.py`   rewrites that save work
+`narrow.py`, `regroup.py`   passes that save work
+`messages.py`, `pair_attention.py`, `tables.py`   rules that only some targets list
+`packing/`      the walk for GPUs, which holds many small blocks as one array
 """

@@ -142,7 +142,7 @@ def plan_coupling(
     terms: int | None = None,
     table: int | None = None,
 ) -> Literal["written out", "batched", "left first", "right first", "factored"]:
-    """For z[o] = Σ C[o, i, j] · x[i] · y[j], where each index may be several axes and C has `coefficients`.
+    """Plan z[o] = Σ C[o, i, j] · x[i] · y[j], where C has the axes `coefficients`, any number to an index.
 
     `c` has the axes of x, y and z. Either each non-zero of C is written out as a multiplication, or one
     operand first goes through C, as a constant matrix, and is then contracted with the other.
@@ -179,7 +179,7 @@ def plan_coupling(
 
 
 def sides(spec: str) -> list[str]:
-    """The axes of the left operand, of the right one and of the result."""
+    """Return the axes of the left operand, of the right one and of the result."""
     return spec.replace("->", ",").split(",")
 
 
@@ -187,7 +187,7 @@ def sides(spec: str) -> list[str]:
 
 
 def priced_plans(c: Contraction, machine: Interpreter) -> Iterator[tuple[float, Plan]]:
-    """Each plan that is worth a look, after its cost. Of equally cheap ones, the first is taken."""
+    """Yield each plan that is worth a look, after its cost. Of equally cheap ones, the first is taken."""
     for swapped, turned in (False, c), (True, c.swapped()):
         rows = _without(c.result, turned.right)
         columns = _without(c.result, turned.left)
@@ -207,7 +207,7 @@ def priced_plans(c: Contraction, machine: Interpreter) -> Iterator[tuple[float, 
 def _priced_matmul(
     c: Contraction, machine: Interpreter, swapped: bool, rows: str, summed: str, columns: str
 ) -> tuple[float, Plan]:
-    """(*stack, rows, summed) @ (*stack, summed, columns), where the stack is the rest of the result."""
+    """Price (*stack, rows, summed) @ (*stack, summed, columns). The stack is the rest of the result."""
     stack = _without(c.result, rows + columns)
     cost = machine.matrix * c.entries(stack) + machine.multiply_add * c.entries(c.result + summed)
     cost += c.entries(c.result) + _transposing(c, machine, c.result, stack + rows + columns)
@@ -281,7 +281,7 @@ def _for_compiler(c: Contraction, machine: Compiler) -> Plan:
 
 
 def fused_order(c: Contraction) -> str | None:
-    """For a GPU: the order of all axes in a loop that does the product, or None if a matrix kernel should.
+    """Order all the axes for a GPU's loop that does the product. None leaves it to a matrix kernel.
 
     A loop serves a stack of thin matrices, and one matrix that is small.
     """
@@ -302,7 +302,7 @@ def fused_order(c: Contraction) -> str | None:
 
 
 def _is_stack_of_large_matrices(c: Contraction, summed: str, machine: Compiler) -> bool:
-    """As in attention, where each sample and head has products such as 128×16 by 16×128."""
+    """Whether it is like attention, where each sample and head has products such as 128×16 by 16×128."""
     if not c.stack or not all(axes.startswith(c.stack) for axes in (c.left, c.right, c.result)):
         return False
     rows, columns = _without(c.result, c.right), _without(c.result, c.left)
@@ -319,10 +319,10 @@ def _without(axes: str, others: Collection[str]) -> str:
 
 
 def _suffix(axes: str, allowed: Collection[str]) -> str:
-    """The longest ending of `axes` that has only allowed letters."""
+    """Return the longest ending of `axes` that has only allowed letters."""
     return "".join(takewhile(allowed.__contains__, reversed(axes)))[::-1]
 
 
 def _aligned(axes: str, order: str) -> tuple[str, ...]:
-    """`order`, with an axis of size 1 for each letter that `axes` lacks."""
+    """Return `order`, with an axis of size 1 for each letter that `axes` lacks."""
     return tuple(k if k in axes else "" for k in order)

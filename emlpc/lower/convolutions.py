@@ -21,7 +21,7 @@ from emlpc.lower import lattices, named
 from emlpc.lower.linear.block import LinearLowering
 from emlpc.lower.linear.operands import Operand
 from emlpc.lower.linear.routes import Route
-from emlpc.lower.linear.term import Product
+from emlpc.lower.linear.term import MatrixProduct
 from emlpc.lower.named import Axis, Named, size_of, stored
 from emlpc.lower.sets import Rows
 from emlpc.lower.windows import correlated
@@ -72,7 +72,7 @@ class Convolutions:
         self.parts: dict[Block, list[Named]] = {}
 
     def lower(self, block: Block) -> tuple[Named, set[str]]:
-        """As `LinearLowering.lower`. The first block of a layer to be asked for convolves for them all."""
+        """Do as `LinearLowering.lower` does. The first block of a layer convolves for them all."""
         assert isinstance(block.op, blocks.Linear)
         if block not in self.parts:
             waiting = (other for other in self.by_layer[block.layer] if other not in self.parts)
@@ -108,8 +108,8 @@ class Convolutions:
         for (op, others, _), convolution in found.items():
             self._run(convolution, op, others)
 
-    def _products(self, block: Block) -> Iterator[tuple[Block, int, Product]]:
-        """Each term on each part of its image, with the `Windows` block and the first copy that it reads.
+    def _products(self, block: Block) -> Iterator[tuple[Block, int, MatrixProduct]]:
+        """Yield each term on each part of its image, after the `Windows` block and its first copy.
 
         All the term's factors are multiplied into the weights. The product's x lacks the axis of the window.
         """
@@ -153,7 +153,7 @@ class Convolutions:
 
 
 def _joined_kernel(convolution: Convolution, places: int) -> Tensor:
-    """(places, all channels in, all channels out), with zeros between blocks that no term joins."""
+    """Return the kernel (places, channels in, channels out), with zeros where no term joins two blocks."""
     columns = []
     for written, kernels in convolution.kernels.items():
         column = []

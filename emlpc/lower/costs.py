@@ -35,7 +35,7 @@ class BlockAxes:
         return self.copy, *self.sites, self.fibre
 
     def some(self, sites: Iterable[int], fibre: bool) -> tuple[Axis, ...]:
-        """These site axes, and then the fibre if it is wanted."""
+        """Return these site axes, and then the fibre if it is wanted."""
         chosen = tuple(self.sites[k] for k in sites)
         return (*chosen, self.fibre) if fibre else chosen
 

@@ -58,7 +58,7 @@ def lower_couple(block: Block, xs: Sequence[Named], layout: Layout) -> Named:
 
 
 def _groups(labels: Labels, axes: BlockAxes) -> list[tuple[tuple[str, ...], Axis]]:
-    """Each of a block's axes, with the labels that it is split into."""
+    """Return each of a block's axes, with the labels that it is split into."""
     names = [labels.copies, *((site,) for site in labels.sites), labels.fibre]
     return list(zip(names, axes.all, strict=True))
 
@@ -120,7 +120,7 @@ class _Coupling:
         return plan_coupling(contraction, own, nonzeros, (on_left, on_right), machine, terms, table)
 
     def unrolled(self) -> Named:
-        """A multiplication for each non-zero coefficient."""
+        """Write out a multiplication for each non-zero coefficient."""
         xs, ys = _components(self.x, self.left), _components(self.y, self.right)
         entries = []
         for form in self.coefficients:
@@ -133,7 +133,7 @@ class _Coupling:
         return entries[0]
 
     def batched(self) -> Named:
-        """Still a `Coupling`, in which each side has one axis for the coefficients, all at one place."""
+        """Return a `Coupling` in which each side has one axis for the coefficients, all at one place."""
         indices = self.out, self.left, self.right
         others = [axis for axis in self.result if axis not in self.out]
         rank = min(axis.rank for axes in indices for axis in axes)
@@ -172,12 +172,12 @@ class _Coupling:
 
 
 def _table_size(coefficients: Array) -> int:
-    """Of a table with a column of non-zeros for each index along the first axis."""
+    """Count the places in a table with a column of non-zeros for each index along the first axis."""
     return len(coefficients) * int(np.count_nonzero(coefficients, (1, 2)).max())
 
 
 def _components(x: Named, axes: Sequence[Axis]) -> list[Named]:
-    """x at each index along these axes, row-major."""
+    """Return x at each index along these axes, row-major."""
     parts = [x]
     for axis in axes:
         parts = [part.at(axis, k) for part in parts for k in range(size_of([axis]))]
@@ -185,7 +185,7 @@ def _components(x: Named, axes: Sequence[Axis]) -> list[Named]:
 
 
 def _multiple_of_identity(tensor: Array) -> float:
-    """The multiple, as a matrix that acts on its last axis; or 0."""
+    """Return c if the tensor, as a matrix on its last axis, is c times the identity; or else 0."""
     matrix = tensor.reshape(-1, tensor.shape[-1])
     size = matrix.shape[1]
     same = len(matrix) == size and np.allclose(matrix, matrix[0, 0] * np.eye(size), 1e-14, 0)

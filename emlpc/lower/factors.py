@@ -21,7 +21,7 @@ def count_terms(coefficients: Array) -> int:
 
 
 def factors(coefficients: Array, order: Sequence[int]) -> list[Array]:
-    """A matrix (terms, size) for each of the three axes. Two of them only pick an index.
+    """Return a matrix (terms, size) for each of the three axes. Two of them only pick an index.
 
     Ties follow `order`. A coupling's derivatives turn its axes round, and so can still share its terms.
     """
@@ -41,7 +41,7 @@ def factors(coefficients: Array, order: Sequence[int]) -> list[Array]:
 
 
 def to_terms(x: Named, axes: Sequence[Axis], matrix: Array) -> Named:
-    """The matrix, (terms, size), applied to these axes of x."""
+    """Apply the matrix, (terms, size), to these axes of x."""
     entry, term = Axis("entry", size_of(axes), _OUTERMOST), Axis("term", len(matrix), _OUTERMOST)
     x = x.regrouped(axes, [entry]).sorted()
     picked = matrix.argmax(1)
@@ -51,6 +51,6 @@ def to_terms(x: Named, axes: Sequence[Axis], matrix: Array) -> Named:
 
 
 def from_terms(z: Named, axes: Sequence[Axis], matrix: Array) -> Named:
-    """The transposed matrix, from the terms to these axes."""
+    """Apply the transposed matrix, from the terms to these axes."""
     entry, term = Axis("entry", size_of(axes), _OUTERMOST), Axis("term", len(matrix), _OUTERMOST)
     return named.transform(z, matrix.T, [term], [entry]).regrouped([entry], axes)

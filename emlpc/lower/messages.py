@@ -62,7 +62,7 @@ def sums_in_tiles(visitor: Visitor, joined: bool = False) -> BlockRule:
 
 
 def _sum_in_tiles(block: Block, name: str, values: Mapping[Block, Named], rows: Rows, joined: bool) -> Named:
-    """The sum of a block per the tiled set `name`, over each target's edges."""
+    """Return the sum of a block per the tiled set `name`, over each target's edges."""
     layout = rows.layout
     copy = layout.axes(block.shape).copy
     parts = []
@@ -85,7 +85,7 @@ def _sum_in_tiles(block: Block, name: str, values: Mapping[Block, Named], rows: 
 
 
 def _messages(block: Block) -> list[Message]:
-    """The block's copies in order, seen through whatever joins or scales them."""
+    """Return the block's copies in order, seen through whatever joins or scales them."""
     match block.op:
         case blocks.Join():
             return [message for piece in block.inputs for message in _messages(piece)]
@@ -101,7 +101,7 @@ def _messages(block: Block) -> list[Message]:
 
 
 def _scaled_side(block: Block) -> int | None:
-    """Which input it is, if the block is that input times one scalar, or times one for each copy."""
+    """Find the input that the block only multiplies by one scalar, or by one for each copy."""
     op = block.op
     if not isinstance(op, blocks.Couple) or len(op.operands) != 2 or op.tensor is not None:
         return None
@@ -113,7 +113,7 @@ def _scaled_side(block: Block) -> int | None:
 
 
 def _wide_side(block: Block) -> int | None:
-    """Which input it is, if the block sends each copy of that input through one matrix made of the other."""
+    """Find the input of which the block sends each copy through one matrix, made of the other input."""
     op = block.op
     if not isinstance(op, blocks.Couple) or len(op.operands) != 2:
         return None
@@ -136,7 +136,7 @@ def _without_ones(labels: Labels, op: blocks.Couple) -> Labels:
 
 
 def _factors(core: Block, values: Mapping[Block, Named], layout: Layout) -> tuple[Named, Named, list[Axis]]:
-    """`wide`, `narrow`, and the axes along which their product is summed to give the block."""
+    """Return `wide`, `narrow`, and the axes along which their product is summed to give the block."""
     side = _wide_side(core)
     if side is None:
         return values[core], Named.of(1.0), []

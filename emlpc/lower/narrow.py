@@ -70,7 +70,7 @@ def narrow(graph: BlockGraph) -> BlockGraph:
 
 
 def _frames(graph: BlockGraph) -> dict[Block, Frame]:
-    """For the blocks whose live part is at most half of the fibre."""
+    """Choose a frame for each block whose live part is at most half of the fibre."""
     whole = {block for outputs in graph.results.values() for block in outputs}
     for block in graph.blocks:
         match block.op:
@@ -99,7 +99,7 @@ def _frames(graph: BlockGraph) -> dict[Block, Frame]:
 
 
 def _between(source: Frame | None, target: Frame | None, size: int) -> Array | None:
-    """The matrix from one frame to the other, unless it is the identity."""
+    """Return the matrix from one frame to the other, unless it is the identity."""
     matrix = source.unpack if source else np.eye(size if target else 0)
     matrix = _product(target.pack, matrix) if target else matrix
     same = len(matrix) == len(matrix.T) and np.allclose(matrix, np.eye(len(matrix)), 0, _ROUNDING)
@@ -107,7 +107,7 @@ def _between(source: Frame | None, target: Frame | None, size: int) -> Array | N
 
 
 def _product(a: Array, b: Array) -> Array:
-    """With zeros where the terms cancel. An entry that is merely small, as `fixed` may have, is kept."""
+    """Multiply, with zeros where terms cancel. An entry that is merely small, as in `fixed`, is kept."""
     return without_cancelled(a @ b, np.abs(a) @ np.abs(b), _ROUNDING)
 
 
@@ -129,7 +129,7 @@ def _factor(factor: MapFactor, x: Block, source: Frame | None, y: Block, target:
 
 
 def _coupling(op: Couple, sources: list[Frame | None], target: Frame | None) -> Couple:
-    """The same coupling, with all that it does to the fibres in one tensor."""
+    """Return the same coupling, with all that it does to the fibres in one tensor."""
     numbers = {label: k for k, label in enumerate(op.sizes, 4)}
     sides = [op.result, *op.operands, Labels(), Labels()][:3]
     unpacks = [frame.unpack.T if frame else None for frame in sources]

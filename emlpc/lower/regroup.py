@@ -71,7 +71,7 @@ def merge_products(program: Program, costs: Costs) -> Program:
 
 
 def _mixed_axis(y: Tensor) -> int | None:
-    """The axis of x, if y is a matrix or a vector of weights applied to the first or last axis of data x."""
+    """Return the axis of x, if y is weights applied to the first or last axis of the data x."""
     if not isinstance(y.op, t.Einsum) or symbols(y.inputs[0].shape) or not symbols(y.inputs[1].shape):
         return None
     weights, x, result = t.letters(y.op.spec)
@@ -81,13 +81,13 @@ def _mixed_axis(y: Tensor) -> int | None:
 
 
 def _matrix(y: Tensor) -> Tensor:
-    """The weights of such a product, as (in, out)."""
+    """Return the weights of such a product, as (in, out)."""
     weights = y.inputs[0]
     return build.reshape(weights, (weights.shape[0], per_row(weights.shape[1:])))
 
 
 def _mix(matrix: Tensor, x: Tensor, axis: int) -> Tensor:
-    """The matrix, (in, out), applied along an axis of x."""
+    """Apply the matrix, (in, out), along an axis of x."""
     letters = ascii_lowercase.replace("i", "").replace("o", "")[: len(x.shape)]
     before, after = (letters[:axis] + letter + letters[axis + 1 :] for letter in "io")
     return build.einsum(f"io,{before}->{after}", matrix, x)

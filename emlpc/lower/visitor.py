@@ -143,7 +143,7 @@ class Visitor:
         assert_never(block.op)
 
     def _labels(self, block: Block, index: Named) -> Named:
-        """The one-hot value of labels. Linear blocks read the index instead, and then this is never made."""
+        """Return the one-hot value of labels. Linear blocks read the index instead, and leave this unmade."""
         copy, count = self.layout.axes(block.shape).copy, block.shape.copies
         label = Axis("label", count, self.layout.batch.rank)
         self.operands.choices[block] = Choice(label, index)

@@ -17,7 +17,7 @@ _MOST_AXES = 3  # of one convolution, in PyTorch and on any GPU
 
 
 def with_margin(x: Tensor, axis: int, margin: int, periodic: bool = False) -> Tensor:
-    """x with this many more cells at each end of an axis, or fewer if it is negative."""
+    """Give x this many more cells at each end of an axis, or fewer if it is negative."""
     size = known(x.shape[axis])
     if margin <= 0:
         return build.part(x, axis, -margin, size + margin)
@@ -29,13 +29,13 @@ def with_margin(x: Tensor, axis: int, margin: int, periodic: bool = False) -> Te
 
 
 def _cells_read(window: Window, size: int) -> np.ndarray:
-    """For each place in the window and each window, the cell that it reads of `size`, margins included."""
+    """Return the cell, of `size` with the margins, that each place of each window reads."""
     starts = window.stride * np.arange(window.count(size, padded=False))
     return np.add.outer(window.dilation * np.arange(window.support), starts)
 
 
 def unfolded(x: Tensor, first: int, window: Window, margins: Sequence[int], periodic: bool = False) -> Tensor:
-    """The windows, copied out. From `first` on, each axis of cells becomes (place in the window, window)."""
+    """Copy out the windows. From `first` on, each axis of cells becomes (place in the window, window)."""
     for axis, margin in reversed(list(enumerate(margins, first))):
         x = with_margin(x, axis, margin, periodic)
         x = build.gather(x, axis, _cells_read(window, known(x.shape[axis])))
@@ -43,7 +43,7 @@ def unfolded(x: Tensor, first: int, window: Window, margins: Sequence[int], peri
 
 
 def correlated(x: Tensor, kernel: Tensor, window: Window, margins: Sequence[int], periodic: bool) -> Tensor:
-    """x under a kernel (*window, in, out). Margins of zeros are left to the framework: no copy is made."""
+    """Apply a kernel (*window, in, out) to x. Margins of zeros are left to the framework, uncopied."""
     first = len(x.shape) - 1 - len(margins)
     if len(margins) > _MOST_AXES:  # the first axis is taken one place in the window at a time
         x = with_margin(x, first, margins[0], periodic)
@@ -60,7 +60,7 @@ def correlated(x: Tensor, kernel: Tensor, window: Window, margins: Sequence[int]
 
 
 def image_adjoint(op: t.Correlate, kernel: Tensor, g: Tensor) -> Tensor:
-    """The transposed convolution: g with zeros between its cells, under the reversed kernel."""
+    """Return the transposed convolution: g with zeros between its cells, under the reversed kernel."""
     rank, window = len(op.margins), op.window
     for axis in range(rank):
         g = _spaced(g, len(g.shape) - 1 - rank + axis, window.stride)
@@ -79,7 +79,7 @@ def _spaced(x: Tensor, axis: int, stride: int) -> Tensor:
 
 
 def kernel_adjoint(op: t.Correlate, x: Tensor, g: Tensor) -> Tensor:
-    """Each place in x's windows times g, summed over the rows and the windows."""
+    """Multiply each place in x's windows by g, and sum over the rows and the windows."""
     rank = len(op.margins)
     first = len(x.shape) - 1 - rank
     names = iter(ascii_letters[2:])

@@ -10,6 +10,7 @@ from emlpc.backends.jax import printer as jax_printer
 from emlpc.backends.jax.tiles import tiles
 from emlpc.ir import sets
 from emlpc.ir.interpreter import interpret
+from emlpc.ir.signature import Role
 from emlpc.layers.reference import Members
 from emlpc.oracle import Oracle
 from emlpc.samples.joining import Batch
@@ -41,10 +42,11 @@ def brute_force(one, x, counts):
 
 
 def interpreted(program, params, arrays):
-    """With the indices of any tiles that the program reads."""
+    """With the indices of any tiles that the program reads, and the origins of its points."""
     for names in jax_printer.tiled_sets(program):
         arrays = arrays | jax.tree.map(np.asarray, quickly(lambda x, names=names: tiles(x, *names))(arrays))
-    return interpret(program, params, arrays)
+    outputs = interpret(program, params, arrays)
+    return {name: y + arrays.get(Role.ORIGIN.of(name), 0) for name, y in outputs.items()}
 
 
 def _errors(found, wanted, names):
@@ -109,7 +111,7 @@ class SetCase(Case):
 
         def outputs(samples):
             batch = self.model.batch([as_given(self.graph, x) for x in samples])
-            return batch.split(interpret(program, self.params, batch.arrays))
+            return batch.split(interpreted(program, self.params, batch.arrays))
 
         errors, before = [], outputs(self.samples)
         for _ in range(3):

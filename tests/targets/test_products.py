@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from emlpc.backends.listing import kept_shape
-from emlpc.backends.products import contraction_of, product_of
+from emlpc.backends.products import arrangement_of, contraction_of
 from emlpc.ir import build
 from emlpc.ir.sizes import BATCH
 from emlpc.ir.tensors import Blank, Tensor
@@ -52,7 +52,7 @@ def test_every_plan_for_an_interpreter_equals_the_einsum(samples):
         tensor = build.einsum(spec, a, b)
         arrays = {x: rng.normal(size=[samples if n == BATCH else n for n in x.shape]) for x in (a, b)}
         for _, option in priced_plans(contraction_of(tensor), PYTORCH):
-            found = evaluated(product_of(tensor, option), arrays)
+            found = evaluated(arrangement_of(tensor, option), arrays)
             np.testing.assert_allclose(found, np.einsum(spec, *arrays.values()), atol=1e-12, strict=True)
 
 

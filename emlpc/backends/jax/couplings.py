@@ -11,11 +11,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental import jet
-from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
 
-from emlpc.backends.jax.primitives import LazyPrimitive, taylor_of_product, under_mesh
+from emlpc.backends.jax.primitives import LazyPrimitive, bilinear, under_mesh
 
 Array = jax.Array
 
@@ -28,8 +25,8 @@ class _Coefficients:
 
 
 def couple(coefficients: np.ndarray, x: Array, y: Array, axis: int) -> Array:
-    """z[o] = Σ coefficients[o, i, j] · x[i] · y[j] along an axis. All other axes of x and y are alike."""
-    compute = _by_table if under_mesh(x, y) else _COUPLE.get().bind
+    """Return z[o] = Σ coefficients[o, i, j] · x[i] · y[j] along an axis. The other axes are alike."""
+    compute = _by_table if under_mesh(x, y) else _COUPLE
     return compute(x, y, coefficients=_Coefficients(coefficients), axis=axis)
 
 
@@ -49,7 +46,7 @@ def _type(x: Any, y: Any, *, coefficients: _Coefficients, axis: int) -> Any:
 
 
 def _cotangent(side: int, g: Array, x: Any, y: Any, *, coefficients: _Coefficients, axis: int) -> Array:
-    """That operand changes places with the result."""
+    """The operand on that side changes places with the result."""
     turned = coefficients.array.swapaxes(0, 1 + side)
     return couple(turned, x, g, axis) if side else couple(turned, g, y, axis)
 
@@ -65,16 +62,4 @@ def _mapped(
     return couple(coefficients.array, x, y, axis + 1), 0
 
 
-def _define_couple() -> Primitive:
-    primitive = Primitive("emlpc_couple")
-    primitive.def_impl(_by_table)
-    primitive.def_abstract_eval(_type)
-    ad.defbilinear(primitive, partial(_cotangent, 0), partial(_cotangent, 1))
-    batching.primitive_batchers[primitive] = _mapped
-    taylor_rules: dict[Primitive, Any] = jet.jet_rules
-    taylor_rules[primitive] = partial(taylor_of_product, primitive)
-    mlir.register_lowering(primitive, mlir.lower_fun(_by_table, multiple_results=False))
-    return primitive
-
-
-_COUPLE = LazyPrimitive(_define_couple)
+_COUPLE = LazyPrimitive("couple", _by_table, _type, _mapped, partial(bilinear, _cotangent))

@@ -5,16 +5,14 @@ and the second into a slice for each weight, which XLA makes a kernel each. Here
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental import jet
-from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
 
-from emlpc.backends.jax.primitives import LazyPrimitive, under_mesh
+from emlpc.backends.jax.primitives import LazyPrimitive, linear, under_mesh
 
 Array = jax.Array
 
@@ -22,7 +20,7 @@ _LONGEST_SUM = 16  # a longer one would be a kernel of its own
 
 
 def pick(x: Array, indices: np.ndarray, axis: int) -> Array:
-    """`x[indices]` along an axis, for a vector of indices."""
+    """Take `x[indices]` along an axis, for a vector of indices."""
     size = x.shape[axis]
     if not _has_small_table(indices, size):
         return _picked(x, indices, axis)
@@ -30,7 +28,7 @@ def pick(x: Array, indices: np.ndarray, axis: int) -> Array:
 
 
 def place(x: Array, indices: np.ndarray, axis: int, size: int) -> Array:
-    """The transpose: `y[indices[j]] += x[j]` along an axis, from zeros."""
+    """Transpose `pick`: `y[indices[j]] += x[j]` along an axis, from zeros."""
     return _linear(lambda x: _placed(x, indices, axis, size), lambda g: [_picked(g, indices, axis)], x)
 
 
@@ -55,7 +53,7 @@ def _placed(x: Array, indices: np.ndarray, axis: int, size: int) -> Array:
 
 
 def end_to_end(weights: Sequence[Array]) -> Array:
-    """Vectors, end to end."""
+    """Concatenate vectors."""
     ends = np.cumsum([len(w) for w in weights])
     runs = np.split(np.arange(ends[-1]), ends[:-1])
 
@@ -68,42 +66,19 @@ def end_to_end(weights: Sequence[Array]) -> Array:
 
 
 def _linear(forward: Callable[..., Array], backward: Callable[[Array], list[Array]], *xs: Array) -> Array:
-    """`forward(*xs)`, for a linear function whose transpose is `backward`."""
-    return forward(*xs) if under_mesh(*xs) else _LINEAR.get().bind(*xs, forward=forward, backward=backward)
+    """Return `forward(*xs)`, for a linear function whose transpose is `backward`."""
+    return forward(*xs) if under_mesh(*xs) else _LINEAR(*xs, forward=forward, backward=backward)
 
 
-def _define_linear() -> Primitive:
-    primitive = Primitive("emlpc_linear")
-
-    def compute(*xs: Array, forward: Any, backward: Any) -> Array:
-        return forward(*xs)
-
-    def result(*xs: Any, forward: Any, backward: Any) -> Any:
-        y = jax.eval_shape(forward, *(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in xs))
-        return jax.core.ShapedArray(y.shape, y.dtype)
-
-    def pushed(xs: Sequence[Array], dxs: Sequence[Any], **functions: Any) -> tuple[Array, Array]:
-        return primitive.bind(*xs, **functions), primitive.bind(*map(ad.instantiate_zeros, dxs), **functions)
-
-    def pulled(g: Any, *xs: Any, forward: Any, backward: Any) -> list[Any]:
-        shares = [None] * len(xs) if isinstance(g, ad.Zero) else backward(g)
-        return [share if ad.is_undefined_primal(x) else None for x, share in zip(xs, shares, strict=True)]
-
-    def mapped(xs: Sequence[Array], axes: Sequence[int | None], *, forward: Any, backward: Any) -> Any:
-        return jax.vmap(forward, tuple(axes))(*xs), 0
-
-    def taylor(xs: Sequence[Array], series: Sequence[Sequence[Array]], *, forward: Any, backward: Any) -> Any:
-        return forward(*xs), [forward(*terms) for terms in zip(*series, strict=True)]
-
-    primitive.def_impl(compute)
-    primitive.def_abstract_eval(result)
-    ad.primitive_jvps[primitive] = pushed
-    ad.primitive_transposes[primitive] = pulled
-    batching.primitive_batchers[primitive] = mapped
-    taylor_rules: dict[Primitive, Any] = jet.jet_rules
-    taylor_rules[primitive] = taylor
-    mlir.register_lowering(primitive, mlir.lower_fun(compute, multiple_results=False))
-    return primitive
+def _type(*xs: Any, forward: Any, backward: Any) -> Any:
+    y = jax.eval_shape(forward, *(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in xs))
+    return jax.core.ShapedArray(y.shape, y.dtype)
 
 
-_LINEAR = LazyPrimitive(_define_linear)
+_LINEAR = LazyPrimitive(
+    "linear",
+    compute=lambda *xs, forward, backward: forward(*xs),
+    result=_type,
+    mapped=lambda xs, axes, forward, backward: (jax.vmap(forward, tuple(axes))(*xs), 0),
+    differentiate=partial(linear, lambda g, *xs, forward, backward: backward(g)),
+)

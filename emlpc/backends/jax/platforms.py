@@ -17,22 +17,20 @@ from math import factorial
 from typing import Any, TypeAlias
 
 import jax
-import jax.numpy as jnp
 from jax.experimental import jet
 from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
+from jax.interpreters import ad
 
-from emlpc.backends.jax.primitives import LazyPrimitive, under_mesh
+from emlpc.backends.jax.primitives import GPUS, TAYLOR_RULES, LazyPrimitive, is_real, under_mesh
 
 Array = jax.Array
 Flat: TypeAlias = Callable[..., Sequence[Array]]
 
-_GPUS = "cuda", "rocm"
 _VARIABLE = "EMLPC_FORM"
 
 
 def forced_form() -> str | None:
-    """`cpu` or `gpu`, if the environment asks for that form on every device."""
+    """Return `cpu` or `gpu`, if the environment asks for that form on every device."""
     form = os.environ.get(_VARIABLE) or None
     if form not in (None, "cpu", "gpu"):
         raise ValueError(f"{_VARIABLE} must be `cpu`, `gpu` or empty, not {form!r}")
@@ -50,7 +48,7 @@ def by_platform(cpu_form: Callable[..., Any], gpu_form: Callable[..., Any], *arg
     if under_mesh(*arrays) or not jax.sharding.get_abstract_mesh().empty:
         return traced(*args)
 
-    real = [k for k, x in enumerate(arrays) if jnp.issubdtype(x.dtype, jnp.floating)]
+    real = [k for k, x in enumerate(arrays) if is_real(x)]
     gated = _replaced(arrays, real, _only([arrays[k] for k in real], gpu, derivatives_alone=True))
     ys, results = jax.tree.flatten(traced(*jax.tree.unflatten(arguments, gated)))
 
@@ -65,7 +63,7 @@ def by_platform(cpu_form: Callable[..., Any], gpu_form: Callable[..., Any], *arg
 
 def _default_is_gpu() -> bool:
     device = jax.config.jax_default_device  # type: ignore[attr-defined]
-    return (getattr(device, "platform", device) or jax.default_backend()) in ("gpu", *_GPUS)
+    return (getattr(device, "platform", device) or jax.default_backend()) in ("gpu", *GPUS)
 
 
 def _replaced(items: Sequence[Any], places: Sequence[int], new: Sequence[Any]) -> list[Any]:
@@ -73,57 +71,46 @@ def _replaced(items: Sequence[Any], places: Sequence[int], new: Sequence[Any]) -
     return [changes.get(k, item) for k, item in enumerate(items)]
 
 
-def _on_one_kind(primitive: Primitive, compute: Flat) -> None:
-    """The primitive gives `compute(*operands, **parameters)` on the kind of device that `gpu` names.
+def _on_one_kind(name: str, compute: Flat, **rules: Any) -> LazyPrimitive:
+    """Return a primitive that computes on the kind of device that its parameter `gpu` names.
 
     Elsewhere it gives zeros. With `gpu=None` it computes on every device.
     """
 
-    def on(is_gpu: bool, *xs: Array, gpu: bool | None, **parameters: Any) -> Sequence[Array]:
-        if gpu in (is_gpu, None):
+    def on(is_gpu: bool | None, *xs: Array, gpu: bool | None, **parameters: Any) -> Sequence[Array]:
+        if gpu in (_default_is_gpu() if is_gpu is None else is_gpu, None):
             return compute(*xs, **parameters)
         return [jax.lax.full(y.shape, 0, y.dtype) for y in parameters.get("types", xs)]
 
-    primitive.multiple_results = True
-    primitive.def_impl(lambda *xs, **parameters: on(_default_is_gpu(), *xs, **parameters))
-    mlir.register_lowering(primitive, mlir.lower_fun(partial(on, False)))
-    for platform in _GPUS:
-        mlir.register_lowering(primitive, mlir.lower_fun(partial(on, True)), platform=platform)
+    platforms = {platform: partial(on, platform in GPUS) for platform in ("cpu", "tpu", *GPUS)}
+    return LazyPrimitive(name, partial(on, None), platforms=platforms, multiple_results=True, **rules)
 
 
 def _only(xs: Sequence[Any], gpu: bool, derivatives_alone: bool = False) -> list[Any]:
-    """xs on one kind of device, and zeros on the other. That is linear, and its own transpose.
+    """Return xs on one kind of device, and zeros on the other. That is linear, and its own transpose.
 
     With `derivatives_alone` the values pass on every device, so that saved ones are right on any.
     """
     live = [k for k, x in enumerate(xs) if not isinstance(x, ad.Zero)]
     where = {"gpu": None if derivatives_alone else gpu, "tangents_gpu": gpu}
-    return _replaced(xs, live, _ONLY.get().bind(*(xs[k] for k in live), **where) if live else [])
+    return _replaced(xs, live, _ONLY(*(xs[k] for k in live), **where) if live else [])
 
 
-def _define_only() -> Primitive:
-    primitive = Primitive("emlpc_only")
-
+def _differentiate_only(primitive: Primitive) -> None:
     def pushed(xs: Sequence[Array], dxs: Sequence[Any], **where: Any) -> Any:
-        return primitive.bind(*xs, **where), _only(dxs, where["tangents_gpu"])
+        return _ONLY(*xs, **where), _only(dxs, where["tangents_gpu"])
 
     def taylor(xs: Sequence[Array], series: Sequence[Sequence[Array]], **where: Any) -> Any:
-        return primitive.bind(*xs, **where), [primitive.bind(*terms, **where) for terms in series]
+        return _ONLY(*xs, **where), [_ONLY(*terms, **where) for terms in series]
 
-    _on_one_kind(primitive, lambda *xs, tangents_gpu: xs)
-    primitive.def_abstract_eval(lambda *xs, **where: xs)
-    ad.primitive_jvps[primitive] = pushed
+    ad.primitive_jvps[primitive], TAYLOR_RULES[primitive] = pushed, taylor
     ad.primitive_transposes[primitive] = lambda gs, *xs, gpu, tangents_gpu: _only(gs, tangents_gpu)
-    batching.primitive_batchers[primitive] = lambda xs, axes, **where: (primitive.bind(*xs, **where), axes)
-    taylor_rules: dict[Primitive, Any] = jet.jet_rules
-    taylor_rules[primitive] = taylor
-    return primitive
 
 
 def _deferred(function: Flat, args: Sequence[Any], like: Sequence[Any], gpu: bool) -> list[Array]:
-    """`function(*args)` on one kind of device. Its results have the shapes and dtypes of `like`."""
+    """Run `function(*args)` on one kind of device. Its results have the shapes and dtypes of `like`."""
     types = tuple(jax.core.ShapedArray(y.shape, y.dtype) for y in like)
-    return _DEFERRED.get().bind(*args, function=function, types=types, gpu=gpu)
+    return _DEFERRED(*args, function=function, types=types, gpu=gpu)
 
 
 # Each rule wraps the function in one of JAX's transformations, and defers that in turn.
@@ -144,7 +131,7 @@ def _pushed(xs: Sequence[Array], dxs: Sequence[Any], *, function: Flat, types: A
 
 
 def _pulled(gs: Sequence[Any], *xs: Any, function: Flat, types: Any, gpu: bool) -> list[Any]:
-    """It runs the function forwards again. XLA merges that with the first run."""
+    """The transpose runs the function forwards again. XLA merges that with the first run."""
     linear = [k for k, x in enumerate(xs) if ad.is_undefined_primal(x)]
     fixed = [k for k in range(len(xs)) if k not in linear]
     live = [k for k, g in enumerate(gs) if not isinstance(g, ad.Zero)]
@@ -171,7 +158,7 @@ def _mapped(xs: Sequence[Array], axes: Sequence[int | None], *, function: Flat, 
 
 
 def _taylor(xs: Sequence[Array], series: Sequence[Any], *, function: Flat, types: Any, gpu: bool) -> Any:
-    real = [k for k, x in enumerate(xs) if jnp.issubdtype(x.dtype, jnp.floating)]
+    real = [k for k, x in enumerate(xs) if is_real(x)]
     count, order = len(xs), len(series[0])
 
     def coefficients(*args: Array) -> Sequence[Array]:
@@ -192,17 +179,22 @@ def _runs(items: Sequence[Array], length: int) -> list[list[Array]]:
     return [list(items[start : start + length]) for start in range(0, len(items), length)]
 
 
-def _define_deferred() -> Primitive:
-    primitive = Primitive("emlpc_deferred")
-    _on_one_kind(primitive, lambda *xs, function, types: function(*xs))
-    primitive.def_abstract_eval(lambda *xs, function, types, gpu: types)
-    ad.primitive_jvps[primitive] = _pushed
-    ad.primitive_transposes[primitive] = _pulled
-    batching.primitive_batchers[primitive] = _mapped
-    taylor_rules: dict[Primitive, Any] = jet.jet_rules
-    taylor_rules[primitive] = _taylor
-    return primitive
+def _differentiate_deferred(primitive: Primitive) -> None:
+    ad.primitive_jvps[primitive], ad.primitive_transposes[primitive] = _pushed, _pulled
+    TAYLOR_RULES[primitive] = _taylor
 
 
-_ONLY = LazyPrimitive(_define_only)
-_DEFERRED = LazyPrimitive(_define_deferred)
+_ONLY = _on_one_kind(
+    "only",
+    compute=lambda *xs, tangents_gpu: xs,
+    result=lambda *xs, **where: xs,
+    mapped=lambda xs, axes, **where: (_ONLY(*xs, **where), axes),
+    differentiate=_differentiate_only,
+)
+_DEFERRED = _on_one_kind(
+    "deferred",
+    compute=lambda *xs, function, types: function(*xs),
+    result=lambda *xs, function, types, gpu: types,
+    mapped=_mapped,
+    differentiate=_differentiate_deferred,
+)

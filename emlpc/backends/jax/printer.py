@@ -88,7 +88,7 @@ def function_files(results: Mapping[str, Tensor]) -> dict[str, bytes]:
 
 
 def tiled_sets(program: Program) -> list[tuple[str, str, str]]:
-    """Each set of edges that the program holds in tiles, and the sets at its ends."""
+    """Return each set of edges that the program holds in tiles, and the sets at its ends."""
     sizes = {size for statement in program.statements for size in statement.tensor.shape}
     return [
         (name, edges.source, edges.target)
@@ -137,8 +137,6 @@ class CpuDialect:
                 return f"rt.broadcast({x}, {kept_shape(tensor.shape)})"
             case t.Reduce(how, axes):
                 return f"{x}.{how}({axes_text(axes)})"
-            case t.Pad(axis, before, after):
-                return f"rt.pad({x}, {axis}, {before}, {after})"
             case t.Concat(axis):
                 return f"jnp.concatenate([{listed}], {axis})"
             case t.Gather(axis) if tensor.inputs[1].value is not None:
@@ -152,10 +150,6 @@ class CpuDialect:
                 return f'jnp.einsum("{spec}", {listed})'
             case t.Einsum(spec):
                 return f'einsum("{spec}", {listed})'
-            case t.Convolve(spectral):
-                return f"rt.{'convolve_spectral' if spectral else 'convolve'}({listed})"
-            case t.Correlate(window, margins):
-                return f"rt.correlate({listed}, {window.stride}, {window.dilation}, {margins})"
             case t.Map() if op.is_stored and _is_own_kernel(tensor.inputs[0]) and type(self) is CpuDialect:
                 return x
             case t.Map(function, exponent):

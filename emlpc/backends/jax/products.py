@@ -14,22 +14,21 @@ from typing import Any, assert_never
 
 import jax
 import jax.numpy as jnp
-from jax.experimental import jet
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
+from jax.interpreters import ad
 
-from emlpc.backends.jax.primitives import LazyPrimitive, taylor_of_product, under_mesh
+from emlpc.backends.jax.primitives import TAYLOR_RULES, LazyPrimitive, bilinear, under_mesh
 from emlpc.lower.contractions import NOMINAL_SIZE, XLA_CPU, Contraction, fused_order, plan, sides
 
 Array = jax.Array
 
 
 def einsum(spec: str, a: Array, b: Array) -> Array:
-    """Every letter is in at least two of the three places, and once in each."""
+    """Contract two arrays. Every letter is in at least two of the three places, and once in each."""
     if under_mesh(a, b):
         return _plain(a, b, spec=spec)
-    return _EINSUM.get().bind(a, b, spec=spec)
+    return _EINSUM(a, b, spec=spec)
 
 
 def _plain(a: Array, b: Array, *, spec: str) -> Array:
@@ -37,7 +36,7 @@ def _plain(a: Array, b: Array, *, spec: str) -> Array:
 
 
 def fused_einsum(spec: str, a: Array, b: Array) -> Array:
-    """`einsum` for a GPU. Thin matrices are multiplied entry by entry and summed.
+    """This is `einsum` for a GPU. Thin matrices are multiplied entry by entry and summed.
 
     XLA can fuse that with the gathers before it and the scatter after it, unlike a call of cuBLAS.
     """
@@ -57,7 +56,7 @@ def fused_einsum(spec: str, a: Array, b: Array) -> Array:
 
 
 def _contraction(spec: str, a: Array, b: Array) -> tuple[Contraction, dict[str, Any]]:
-    """With each letter's true size. Any may be symbolic, as under `jax.export`."""
+    """Return the contraction, and each letter's true size. Any may be symbolic, as under `jax.export`."""
     left, right, _ = sides(spec)
     sizes = dict(zip(left + right, a.shape + b.shape, strict=True))
     symbolic = {k: NOMINAL_SIZE for k, size in sizes.items() if jax.export.is_symbolic_dim(size)}
@@ -65,7 +64,7 @@ def _contraction(spec: str, a: Array, b: Array) -> tuple[Contraction, dict[str, 
 
 
 def _on_cpu(a: Array, b: Array, *, spec: str) -> Array:
-    """The planner's choice, in JAX's own operations."""
+    """Compute the planner's choice, in JAX's own operations."""
     left, right, result = sides(spec)
     contraction, sizes = _contraction(spec, a, b)
     chosen = plan(contraction, XLA_CPU)
@@ -74,7 +73,7 @@ def _on_cpu(a: Array, b: Array, *, spec: str) -> Array:
     first, second = chosen.operands
 
     def regrouped(x: Array, axes: Sequence[str], wanted: Sequence[str]) -> Array:
-        """From one list of merged axes to another, as from ("bf", "o") to ("o", "", "fb")."""
+        """Regroup one list of merged axes into another, as from ("bf", "o") to ("o", "", "fb")."""
         letters = "".join(axes)
         x = jax.lax.reshape(x, [sizes[k] for k in letters])
         x = jax.lax.transpose(x, [letters.index(k) for k in "".join(wanted)])
@@ -100,7 +99,7 @@ def _on_cpu(a: Array, b: Array, *, spec: str) -> Array:
 
 
 def _kernel(function: Callable[..., Array], *operands: Array) -> Array:
-    """A call that XLA does not inline, so that nothing is fused into it or out of it."""
+    """Make a call that XLA does not inline, so that nothing is fused into it or out of it."""
     with set_xla_metadata(inlineable="false"):
         return jax.jit(function)(*operands)
 
@@ -112,55 +111,39 @@ def _type(a: Any, b: Any, *, spec: str) -> Any:
 
 
 def _cotangent(side: int, g: Array, *operands: Any, spec: str) -> Array:
-    """The gradient in one operand: the other operand, contracted with the result's gradient `g`."""
+    """The cotangent of one operand is the other operand, contracted with the result's gradient `g`."""
     *letters, result = sides(spec)
     return einsum(f"{letters[1 - side]},{result}->{letters[side]}", operands[1 - side], g)
 
 
 def _mapped(operands: Sequence[Array], axes: Sequence[int | None], *, spec: str) -> tuple[Array, int]:
-    """The rule for `vmap`: one more letter, which comes last in the result."""
+    """Under `vmap` there is one more letter, which comes last in the result."""
     *letters, result = sides(spec)
     new = next(k for k in ascii_letters if k not in spec)
     left, right = (s if k is None else s[:k] + new + s[k:] for s, k in zip(letters, axes, strict=True))
     return einsum(f"{left},{right}->{result}{new}", *operands), len(result)
 
 
-def _define_einsum() -> Primitive:
-    primitive = Primitive("emlpc_einsum")
-    primitive.def_impl(_plain)
-    primitive.def_abstract_eval(_type)
-    ad.defbilinear(primitive, partial(_cotangent, 0), partial(_cotangent, 1))
-    batching.primitive_batchers[primitive] = _mapped
-    taylor_rules: dict[Primitive, Any] = jet.jet_rules
-    taylor_rules[primitive] = partial(taylor_of_product, primitive)
-    mlir.register_lowering(primitive, mlir.lower_fun(_plain, multiple_results=False))
-    mlir.register_lowering(primitive, mlir.lower_fun(_on_cpu, multiple_results=False), platform="cpu")
-    return primitive
-
-
 def stored(x: Array) -> Array:
-    """x, written to memory once.
+    """Return x, written to memory once, so that all who read it see the same last digits.
 
-    XLA computes a cheap value again in each loop that reads it, and may round it differently there. The
-    derivative of a maximum would then find no entry that equals the maximum, and be 0/0.
+    XLA computes a cheap value again in each loop that reads it, and may round it differently there.
     """
-    return _STORED.get().bind(x)
+    return _STORED(x)
 
 
-def _define_stored() -> Primitive:
-    primitive = Primitive("emlpc_stored")
-    primitive.def_impl(lambda x: x)
-    primitive.def_abstract_eval(lambda x: x)
+def _as_identity(primitive: Primitive) -> None:
+    """Only the value is stored, and not its derivatives."""
     ad.defjvp(primitive, lambda tangent, _: tangent)
-    batching.defvectorized(primitive)
-    taylor_rules: dict[Primitive, Any] = jet.jet_rules
-    taylor_rules[primitive] = lambda operands, series: (stored(operands[0]), series[0])
-    barrier = jax.lax.optimization_barrier
-    mlir.register_lowering(primitive, mlir.lower_fun(barrier, multiple_results=False))
-    on_cpu = partial(_kernel, barrier)  # there, XLA drops a bare barrier before it fuses
-    mlir.register_lowering(primitive, mlir.lower_fun(on_cpu, multiple_results=False), platform="cpu")
-    return primitive
+    TAYLOR_RULES[primitive] = lambda operands, series: (stored(operands[0]), series[0])
 
 
-_EINSUM = LazyPrimitive(_define_einsum)
-_STORED = LazyPrimitive(_define_stored)
+_EINSUM = LazyPrimitive("einsum", _plain, _type, _mapped, partial(bilinear, _cotangent), {"cpu": _on_cpu})
+_STORED = LazyPrimitive(
+    "stored",
+    compute=jax.lax.optimization_barrier,
+    result=lambda x: x,
+    mapped=lambda xs, axes: (stored(xs[0]), axes[0]),
+    differentiate=_as_identity,
+    platforms={"cpu": partial(_kernel, jax.lax.optimization_barrier)},  # there, XLA drops a bare barrier
+)

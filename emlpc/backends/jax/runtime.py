@@ -34,7 +34,7 @@ def checked(dtype: Any) -> np.dtype:
 
 
 def working_dtype(dtype: Any) -> np.dtype:
-    """The dtype to compute in: never less than float32.
+    """Return the dtype to compute in: never less than float32.
 
     In float16 the square of a length of 256 overflows, and in bfloat16 a sum of ones stops growing at 256.
     Rounded bases would also break the symmetry. So half precision only holds the weights and the results.
@@ -79,7 +79,7 @@ class Run(NamedTuple):
         return self.rows[symbol].shape[0]
 
     def blank(self, symbol: str = "batch") -> Array:
-        """A zero for each row, sharded as the inputs are."""
+        """Return a zero for each row, sharded as the inputs are."""
         like = self.rows[symbol]
         return jnp.zeros_like(like, self.dtype).sum(tuple(range(1, like.ndim)))
 
@@ -169,9 +169,8 @@ class Model:
         weights = {name: params[name].astype(working) for name in self.weights}
         if with_sets:
             arrays = {name: x.astype(working) if x.dtype.kind == "f" else x for name, x in given.items()}
-            origins = {
-                k: arrays.pop(f"{k}/origin") for k in self.interface.outputs if f"{k}/origin" in arrays
-            }
+            keys = {name: Role.ORIGIN.of(name) for name in self.interface.outputs}
+            origins = {name: arrays.pop(own) for name, own in keys.items() if own in arrays}
             outputs = self._network(working, weights, arrays, {}, key)
             outputs = {name: y + origins[name] if name in origins else y for name, y in outputs.items()}
         else:
@@ -193,7 +192,7 @@ class Model:
         )
 
     def _network(self, dtype: np.dtype, *args: Any) -> Arrays:
-        """In the form that suits the device for which it is lowered."""
+        """Run the network in the form that suits the device for which it is lowered."""
         make = self.gpu_form
         if make is None or self.forced == "cpu":
             return self.form(dtype, *args)
@@ -202,7 +201,7 @@ class Model:
         return by_platform(partial(self.form, dtype), lambda *args: make()(dtype, *args), *args)
 
     def _rows(self, weights: Arrays, inputs: Arrays, key: Array | None) -> Arrays:
-        """The network on (batch, size) arrays. A row whose label is not an index of one gives NaN."""
+        """Run the network on (batch, size) arrays. A row whose label is not an index of one gives NaN."""
         sample = next(iter(inputs.values()))
         arguments, invalid = dict(inputs), []
         for name, port in self.interface.inputs.items():
@@ -215,7 +214,7 @@ class Model:
         return outputs
 
     def _batched(self, weights: Arrays, inputs: Arrays, key: Array | None) -> Arrays:
-        """The network on any leading axes. They become one batch axis, unless a mesh shards them."""
+        """Run the network on any leading axes. They become one batch axis, unless a mesh shards them."""
         sample = next(iter(inputs.values()))
         leading = sample.shape[:-1]
         if len(leading) == 1:
@@ -243,7 +242,7 @@ def _broadcast(inputs: Mapping[str, Any], xp: Any) -> dict[str, Any]:
 
 
 def broadcast(x: Array, shape: tuple[int, ...]) -> Array:
-    """-1 keeps an axis as it is."""
+    """Broadcast x to a shape, in which -1 keeps an axis as it is."""
     return jnp.broadcast_to(x, [x.shape[k] if size < 0 else size for k, size in enumerate(shape)])
 
 
@@ -253,31 +252,31 @@ def relu(x: Array) -> Array:
 
 
 def softplus(x: Array) -> Array:
-    """relu(x) + log(1 + exp(-|x|)). At 0 both terms take one branch, so the derivatives are right."""
+    """Return relu(x) + log(1 + exp(-|x|)). At 0 both terms take one branch, so derivatives are right."""
     return relu(x) + jnp.log1p(jnp.exp(jnp.where(x <= 0, x, -x)))
 
 
 def power(x: Array, exponent: float) -> Array:
-    """Whole and half powers by products and a square root, which are many times faster."""
+    """Take whole and half powers by products and a square root, which are many times faster."""
     if 2 * exponent not in range(-64, 65):
         return x**exponent
     return x ** int(exponent) if exponent == int(exponent) else jnp.sqrt(x) ** int(2 * exponent)
 
 
 def length_scale(size: Array, plain: float, floor: float) -> Array:
-    """What a vector is divided by before it is squared: 1, unless its size is further than `plain` from 1."""
+    """Return a vector's divisor before squaring: 1, unless its size is further than `plain` from 1."""
     size = jax.lax.stop_gradient(size)
     return jnp.where(size <= floor, 1, jnp.minimum(size * plain, 1) * jnp.maximum(size / plain, 1))
 
 
 def guarded_power(x: Array, exponent: float) -> Array:
-    """0 from 0 down, and so are its derivatives. The inner `where` keeps infinities out of them."""
+    """The power and its derivatives are 0 from 0 down. The inner `where` keeps infinities out."""
     large = ~(x <= 0)
     return jnp.where(large, power(jnp.where(large, x, 1), exponent), 0)
 
 
 def convolve(x: Array, kernel: Array) -> Array:
-    """Periodic, of x (..., *grid, in) with a centred kernel (*window, in, out)."""
+    """Convolve, periodically, x (..., *grid, in) with a centred kernel (*window, in, out)."""
     window = kernel.shape[:-2]
     if len(window) > _MOST_AXES:  # take the first axis an offset at a time
         axis, reach = -1 - len(window), window[0] // 2
@@ -289,7 +288,7 @@ def convolve(x: Array, kernel: Array) -> Array:
 
 
 def correlate(x: Array, kernel: Array, stride: int, dilation: int, margins: Sequence[int]) -> Array:
-    """Of x (..., *cells, in) with a kernel (*window, in, out). `margins` of zeros lie at both ends."""
+    """Correlate x (..., *cells, in) with a kernel (*window, in, out). `margins` of zeros lie at both ends."""
     # XLA wants exactly one axis before the cells.
     if x.ndim > kernel.ndim:
         return jax.vmap(lambda row: correlate(row, kernel, stride, dilation, margins))(x)
@@ -307,7 +306,7 @@ def correlate(x: Array, kernel: Array, stride: int, dilation: int, margins: Sequ
 
 
 def convolve_spectral(x: Array, kernel: Array) -> Array:
-    """The same, by FFT, for a window that is the whole grid."""
+    """Convolve by FFT, for a window that is the whole grid."""
     grid = kernel.shape[:-2]
     cells = range(-1 - len(grid), -1)
     kernel_cells = range(len(grid))
@@ -319,7 +318,7 @@ def convolve_spectral(x: Array, kernel: Array) -> Array:
 
 
 def _fourier(x: Array, axes: range) -> Array:
-    """`rfftn` along any number of axes."""
+    """Take `rfftn` along any number of axes."""
     spectrum = jnp.fft.rfftn(x, axes=axes[-_MOST_AXES:])
     for axis in axes[:-_MOST_AXES]:
         spectrum = jnp.fft.fft(spectrum, axis=axis)

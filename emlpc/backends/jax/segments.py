@@ -2,6 +2,7 @@
 
 A scatter adds its terms one after another, so in float32 the mean of 10⁷ times 0.1 would be 0.109. Here it
 adds in float64. JAX traces no float64 unless it is enabled, so a primitive hides that until it is lowered.
+A TPU has no float64, and keeps the plain scatter.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,11 +12,8 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.experimental import jet
-from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
 
-from emlpc.backends.jax.primitives import LazyPrimitive
+from emlpc.backends.jax.primitives import LazyPrimitive, linear
 
 Array = jax.Array
 Linear = Callable[[Array, Array], Array]  # of an array and an index, and linear in the array
@@ -37,12 +35,12 @@ def lookup(x: Array, index: Array, axis: int) -> Array:
 
 
 def gather(x: Array, index: Array, axis: int) -> Array:
-    """`lookup` along a set's elements, whose derivative is a long sum."""
+    """Do a `lookup` along a set's elements, whose derivative is a long sum."""
     return _accurate(partial(lookup, axis=axis), x, index, x.shape[axis], sums=False)
 
 
 def segment_sum(x: Array, index: Array, axis: int, size: int) -> Array:
-    """`y[index[j]] += x[j]`, from zeros. An index past the end is dropped."""
+    """Compute `y[index[j]] += x[j]`, from zeros. An index past the end is dropped."""
 
     def added(x: Array, index: Array) -> Array:
         return _zeros(x, index, axis, size).at[(slice(None),) * axis + (index,)].add(x, mode="drop")
@@ -51,14 +49,14 @@ def segment_sum(x: Array, index: Array, axis: int, size: int) -> Array:
 
 
 def segment_max(x: Array, index: Array, axis: int, size: int) -> Array:
-    """The same with maxima, and 0 for an empty segment."""
+    """Take the maximum of each segment, and 0 of an empty one."""
     lowest = _zeros(x, index, axis, size) - jnp.inf
     largest = lowest.at[(slice(None),) * axis + (index,)].max(x, mode="drop")
     return jnp.where(largest == -jnp.inf, 0, largest)
 
 
 def _zeros(x: Array, index: Array, axis: int, size: int) -> Array:
-    """Zeros with `size` in place of the index's axes. They are made from x, to be sharded as it is."""
+    """Return zeros with `size` in place of the index's axes. They come from x, to be sharded as it is."""
     others = jnp.zeros_like(x).sum(tuple(range(axis, axis + index.ndim)))
     return pad(jnp.expand_dims(others, axis), axis, 0, size)[(slice(None),) * axis + (slice(1, None),)]
 
@@ -75,7 +73,7 @@ def _accurate(function: Linear, x: Array, index: Array, size: int, sums: bool) -
 def _bind(function: Linear, operands: Sequence[Array], sums: bool) -> Array:
     """The operands are x, the index, and whether any sum is long."""
     [result] = jax.make_jaxpr(function)(*operands[:2]).out_avals
-    return _LINEAR.get().bind(*operands, function=function, result=result, sums=sums)
+    return _LINEAR(*operands, function=function, result=result, sums=sums)
 
 
 def _in_float64(
@@ -97,14 +95,12 @@ def _on_cpu(x: Array, index: Array, is_long: Array, *, function: Linear, result:
 
 
 def _transposed(
-    g: Any, x: Any, index: Array, is_long: Array, *, function: Linear, sums: bool, **_: Any
+    g: Array, x: Any, index: Array, is_long: Array, *, function: Linear, sums: bool, **_: Any
 ) -> Any:
     def transpose(g: Array, index: Array) -> Array:
         return jax.linear_transpose(lambda x: function(x, index), x.aval.update(dtype=g.dtype))(g)[0]
 
-    if isinstance(g, ad.Zero):
-        return None, None, None
-    return _LINEAR.get().bind(g, index, is_long, function=transpose, result=x.aval, sums=not sums), None, None
+    return _LINEAR(g, index, is_long, function=transpose, result=x.aval, sums=not sums), None, None
 
 
 def _mapped(operands: Sequence[Array], axes: Sequence[Any], *, function: Linear, sums: bool, **_: Any) -> Any:
@@ -112,29 +108,11 @@ def _mapped(operands: Sequence[Array], axes: Sequence[Any], *, function: Linear,
     return _bind(jax.vmap(function, tuple(axes[:2])), (x, index, is_long.any()), sums), 0
 
 
-def _define() -> Primitive:
-    primitive = Primitive("emlpc_segments")
-
-    def plain(x: Array, index: Array, is_long: Array, *, function: Linear, **_: Any) -> Array:
-        return function(x, index)
-
-    def taylor(operands: Sequence[Array], series: Sequence[Sequence[Array]], **parameters: Any) -> Any:
-        y, *terms = (primitive.bind(x, *operands[1:], **parameters) for x in (operands[0], *series[0]))
-        return y, terms
-
-    primitive.def_impl(_in_float64)
-    primitive.def_abstract_eval(lambda *operands, result, **_: result)
-    ad.defjvp(
-        primitive, lambda dx, x, *rest, **parameters: primitive.bind(dx, *rest, **parameters), None, None
-    )
-    ad.primitive_transposes[primitive] = _transposed
-    batching.primitive_batchers[primitive] = _mapped
-    taylor_rules: dict[Primitive, Any] = jet.jet_rules
-    taylor_rules[primitive] = taylor
-    # The other devices have no float64.
-    for platform, rule in (None, plain), ("cpu", _on_cpu), ("cuda", _in_float64), ("rocm", _in_float64):
-        mlir.register_lowering(primitive, mlir.lower_fun(rule, multiple_results=False), platform=platform)
-    return primitive
-
-
-_LINEAR = LazyPrimitive(_define)
+_LINEAR = LazyPrimitive(
+    "segments",
+    compute=_in_float64,
+    result=lambda *operands, result, **_: result,
+    mapped=_mapped,
+    differentiate=partial(linear, _transposed),
+    platforms={"cpu": _on_cpu, "tpu": lambda x, index, _, function, **others: function(x, index)},
+)

@@ -26,7 +26,7 @@ _GPU_SLOTS, _GPU_SPARE = (4, 8), 0.15  # there a tile's sum is a fused loop, and
 def tiles(
     arrays: Mapping[str, Array], name: str, sources: str, targets: str, gpu: bool = False
 ) -> dict[str, Array]:
-    """The indices that a network reads for the tiled set `name`, whose ends are in two plain sets."""
+    """Return the indices that a network reads for the tiled set `name`, whose ends are in two plain sets."""
     source, target = arrays[Role.SOURCE.of(name)], arrays[Role.TARGET.of(name)]
     source_count, target_count = (arrays[Role.SAMPLE.of(end)].shape[0] for end in (sources, targets))
     edges, shared_target = _tiled(target, target_count, _slots(len(target), target_count, gpu))
@@ -40,7 +40,7 @@ def tiles(
 
 
 def _tiled(target: Array, parents: int, slots: int) -> tuple[Array, Array]:
-    """Each tile's edges, and its target. The edges may come in any order."""
+    """Return each tile's edges, and its target. The edges may come in any order."""
     count = target.shape[0]
     tile_count = min(count, (count + parents * (slots - 1)) // slots)
 

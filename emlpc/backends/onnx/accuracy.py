@@ -14,7 +14,7 @@ from emlpc.ir.tensors import Tensor
 
 
 def hidden_activations(program: Program) -> set[Tensor]:
-    """The pointwise values in which an absolute error of 1e-7 does no harm.
+    """Return the pointwise values in which an absolute error of 1e-7 does no harm.
 
     Such a value meets learned weights before any output, function or product of data reads it.
     And no function that magnifies small values, such as a logarithm or a division, comes anywhere after it.

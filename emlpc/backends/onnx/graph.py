@@ -59,7 +59,7 @@ class Graph:
         return self._known[key]
 
     def apply(self, function: str, x: str, exponent: float = 0.0, quick: bool = False) -> str:
-        """A pointwise function. If `quick`, its smallest values may be lost; see `accuracy.py`."""
+        """Apply a pointwise function. If `quick`, its smallest values may be lost; see `accuracy.py`."""
         row = functions.lookup(function, exponent)
         spelling = row.onnx_quick if quick and row.onnx_quick else row.onnx
         return self.node(spelling, x) if isinstance(spelling, str) else spelling(self, x)
@@ -71,7 +71,7 @@ class Graph:
         ports: Mapping[str, Declared],
         about: Mapping[str, str],
     ) -> bytes:
-        """The model that gives these values, as the outputs of those names. The other `ports` are inputs.
+        """Return the model that gives these values as outputs, by name. The other `ports` are inputs.
 
         `about` is its metadata, and has a `description`.
         """

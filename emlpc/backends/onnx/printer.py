@@ -18,7 +18,7 @@ from emlpc.backends.onnx.graph import DOUBLE, FLOAT, Graph
 from emlpc.backends.onnx.ports import FlatPorts, NamedPorts
 from emlpc.backends.onnx.rewrites import Flat, Fourier, from_flat, rewritten, wrapped
 from emlpc.backends.package import title
-from emlpc.backends.products import plan
+from emlpc.backends.products import arranged
 from emlpc.backends.target import Build
 from emlpc.ir import build
 from emlpc.ir import tensors as t
@@ -92,7 +92,7 @@ class _Printer:
         return self.graph.node("Reshape", x.name, self.graph.integers(kept_shape(shape)))
 
     def _shape(self, shape: Sequence[Size]) -> str:
-        """A shape as a vector, with its symbols read from the inputs."""
+        """Return a shape as a vector, with its symbols read from the inputs."""
         g = self.graph
         if not symbols(shape):
             return g.integers(kept_shape(shape))
@@ -189,7 +189,7 @@ class _Printer:
         return _Value(g.node("Cast", wide, to=FLOAT), tensor.shape)
 
     def _arithmetic(self, tensor: Tensor) -> _Value:
-        """In the shape that one operand already has, if the other can follow: a bias joins its `Gemm`."""
+        """Add or multiply in one operand's shape if the other can follow, so that a bias joins its `Gemm`."""
         op = "Add" if isinstance(tensor.op, t.Add) else "Mul"
         a, b = sorted(tensor.inputs, key=lambda x: x.shape != tensor.shape)
         held = self.value(a).shape
@@ -203,7 +203,7 @@ class _Printer:
         return _Value(self.graph.node(op, self.value(a).name, other), held)
 
     def _product(self, tensor: Tensor) -> _Value:
-        g, product = self.graph, plan(tensor, ONNX_RUNTIME)
+        g, product = self.graph, arranged(tensor, ONNX_RUNTIME)
         a, b = (
             self._shaped(self.value(build.transpose(x, order)), shape)
             for x, order, shape in zip(product.operands, product.orders, product.shapes, strict=True)
@@ -214,7 +214,7 @@ class _Printer:
         return self._transposed(_Value(y, product.raw), product.shape, product.order)
 
     def _convolve(self, tensor: Tensor, x: Tensor, **attributes: object) -> _Value:
-        """x under the tensor's kernel. `Conv` wants the channels before the cells."""
+        """Apply the tensor's kernel to x. `Conv` wants the channels before the cells."""
         kernel = tensor.inputs[1]
         rank = len(kernel.shape) - 2
         first = len(x.shape) - 1 - rank

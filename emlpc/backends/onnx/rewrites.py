@@ -34,7 +34,7 @@ class Flat:
 
 
 def from_flat(tensor: Tensor, width: int, starts: Mapping[str, int]) -> Tensor | None:
-    """An equal tensor that reads the flat `x`, in which the inputs begin at `starts`; or None."""
+    """Return an equal tensor that reads the flat `x`, in which the inputs begin at `starts`; or None."""
     op: Any = Flat()
     flat = Tensor(op, (), (BATCH, width))
     if isinstance(tensor.op, t.Argument) and tensor.dtype is t.DType.REAL:
@@ -44,7 +44,7 @@ def from_flat(tensor: Tensor, width: int, starts: Mapping[str, int]) -> Tensor |
 
 
 def rewritten(tensor: Tensor) -> Tensor | None:
-    """An equal tensor, or None if this one is printed as it is."""
+    """Return an equal tensor, or None if this one is printed as it is."""
     xs = tensor.inputs
     match tensor.op:
         case t.Noise():  # the file is for inference
@@ -75,7 +75,7 @@ def _unshuffled(product: Tensor, flat: Tensor, starts: Mapping[str, int]) -> Ten
 
 
 def _columns(x: Tensor, starts: Mapping[str, int]) -> Array | None:
-    """If `x` only rearranges the inputs: where each entry of one sample comes from."""
+    """If x only rearranges the inputs, return the column that each entry of a sample comes from."""
     if isinstance(x.op, t.Argument):
         return starts[x.op.name] + np.arange(known(x.shape[1]))[None]
     if isinstance(x.op, t.Gather) and (fixed := x.inputs[1].value) is not None:
@@ -108,7 +108,7 @@ def _scatter(x: Tensor, axis: int, indices: Array, size: int) -> Tensor:
 
 
 def _convolve_spectral(x: Tensor, kernel: Tensor) -> Tensor:
-    """ŷ = x̂ · conj(k̂), for the kernel with its centre at cell 0."""
+    """Compute ŷ = x̂ · conj(k̂), for the kernel with its centre at cell 0."""
     grid, first = kernel.shape[:-2], len(x.shape) - len(kernel.shape) + 1
     for axis, size in enumerate(map(known, grid)):
         kernel = build.gather(kernel, axis, (np.arange(size) + size // 2) % size)
@@ -136,7 +136,7 @@ def _fourier(x: Tensor, axis: int, inverse: bool) -> Tensor:
 
 
 def wrapped(x: Tensor, margins: list[int]) -> Tensor:
-    """(..., *grid, in) with periodic margins."""
+    """Give x, of the shape (..., *grid, in), periodic margins."""
     for axis, margin in enumerate(margins, len(x.shape) - 1 - len(margins)):
         x = with_margin(x, axis, margin, periodic=True)
     return x

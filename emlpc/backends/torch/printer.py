@@ -8,7 +8,7 @@ from typing import assert_never
 from emlpc.backends.interface import interface_of
 from emlpc.backends.listing import DialectOp, axes_text, kept_shape, listing, shape_text, size_text
 from emlpc.backends.package import python_package
-from emlpc.backends.products import plan
+from emlpc.backends.products import arranged
 from emlpc.backends.target import Build
 from emlpc.ir import functions
 from emlpc.ir import tensors as t
@@ -72,8 +72,6 @@ class _Torch:
                 return f"{x}.expand({shape_text(kept_shape(tensor.shape))})"
             case t.Reduce(how, axes):
                 return f"{x}.{'amax' if how == 'max' else how}({axes_text(axes)})"
-            case t.Pad(axis, before, after):
-                return f"rt.pad({x}, {axis}, {before}, {after})"
             case t.Concat(axis):
                 return f"torch.cat([{listed}], {axis})"
             case t.Gather(axis) if len(tensor.inputs[1].shape) == 1 and symbols(
@@ -88,18 +86,14 @@ class _Torch:
                 return f"rt.segment_{how}({listed}, {axis}, {size_text(tensor.shape[axis])})"
             case t.Einsum():
                 return _product(tensor, args)
-            case t.Convolve(spectral):
-                return f"rt.{'convolve_spectral' if spectral else 'convolve'}({listed})"
-            case t.Correlate(window, margins):
-                return f"rt.correlate({listed}, {window.stride}, {window.dilation}, {margins})"
             case t.Map(function, exponent):
                 return functions.lookup(function, exponent).torch.format(x)
         assert_never(op)
 
 
 def _product(tensor: Tensor, args: Sequence[str]) -> str:
-    """Not `torch.einsum`, which copies its operands to the shape of a `bmm`, however small the matrices."""
-    product, texts = plan(tensor, PYTORCH), dict(zip(tensor.inputs, args, strict=True))
+    """`torch.einsum` would copy its operands to the shape of a `bmm`, however small the matrices."""
+    product, texts = arranged(tensor, PYTORCH), dict(zip(tensor.inputs, args, strict=True))
     a, b = (
         _reshaped(_permuted(_atom(texts[x], x), order), [x.shape[k] for k in order], shape)
         for x, order, shape in zip(product.operands, product.orders, product.shapes, strict=True)

@@ -56,7 +56,7 @@ class Run(NamedTuple):
         return self.sizes[symbol]
 
     def blank(self, symbol: str = "batch") -> Tensor:
-        """A zero for each row."""
+        """Return a zero for each row."""
         return self.sample.new_zeros(self.sizes[symbol])
 
     def noise(self, shape: Sequence[int], rate: float, stream: int) -> Tensor:
@@ -90,7 +90,7 @@ class Module(torch.nn.Module):
             torch.nn.init.normal_(getattr(self, name), weight.mean, weight.scale)
 
     def penalty(self) -> Tensor:
-        """The squared norm of the weights that `relax` adds."""
+        """Return the squared norm of the weights that `relax` adds."""
         relaxed = [getattr(self, name) for name in self._tables.relaxed]
         squares = [weight.to(working_dtype(weight.dtype)).square().sum() for weight in relaxed]
         return (
@@ -98,7 +98,7 @@ class Module(torch.nn.Module):
         )
 
     def numpy_weights(self) -> dict[str, np.ndarray]:
-        """A copy of the weights, as emlpc's `model.save` and the JAX package's `apply` take them."""
+        """Return a copy of the weights, as emlpc's `model.save` and the JAX package's `apply` take them."""
         return {
             name: weight.detach().to("cpu", working_dtype(weight.dtype)).numpy().copy()
             for name, weight in self._weights().items()
@@ -119,7 +119,7 @@ class Module(torch.nn.Module):
         return {name: getattr(self, name) for name in self._tables.weights}
 
     def _apply(self, fn: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> "Module":
-        """Behind `.to()` and its kin."""
+        """PyTorch calls this for `.to()` and its kin."""
         super()._apply(fn, *args, **kwargs)
         self._anchor = fn(self._anchor)
         self._follow_weights()
@@ -207,7 +207,7 @@ class Rows:
 
 
 def working_dtype(dtype: torch.dtype) -> torch.dtype:
-    """The dtype to compute in: never less than float32.
+    """Return the dtype to compute in: never less than float32.
 
     In float16 the square of a length of 256 overflows, and in bfloat16 a sum of ones stops growing at 256.
     Rounded bases would also break the symmetry. So half precision only holds the weights and the results.
@@ -251,7 +251,7 @@ def gather(x: Tensor, index: Tensor, axis: int) -> Tensor:
 
 
 def segment_sum(x: Tensor, index: Tensor, axis: int, size: int) -> Tensor:
-    """`y[index[j]] += x[j]`, from zeros."""
+    """Compute `y[index[j]] += x[j]`, from zeros."""
     terms = _widened(x.flatten(axis, axis + index.ndim - 1), index)
     zeros = terms.new_zeros((*terms.shape[:axis], size, *terms.shape[axis + 1 :]))
     return zeros.index_add(axis, index.flatten(), terms).to(x.dtype)
@@ -271,7 +271,7 @@ def _widened(x: Tensor, index: Tensor) -> Tensor:
 
 
 def segment_max(x: Tensor, index: Tensor, axis: int, size: int) -> Tensor:
-    """The same with maxima, and 0 for an empty segment."""
+    """Take the maximum of each segment, and 0 of an empty one."""
     x = x.flatten(axis, axis + index.ndim - 1)
     places = index.reshape([-1 if k == axis else 1 for k in range(x.ndim)]).expand_as(x)
     # From -inf, not 0: PyTorch would give the start a part of the derivative if it tied for the maximum.
@@ -291,19 +291,19 @@ def stored(x: Tensor) -> Tensor:
 
 
 def length_scale(size: Tensor, plain: float, floor: float) -> Tensor:
-    """What a vector is divided by before it is squared: 1, unless its size is further than `plain` from 1."""
+    """Return a vector's divisor before squaring: 1, unless its size is further than `plain` from 1."""
     size = size.detach()
     return torch.where(size <= floor, 1, (size * plain).clamp(max=1) * (size / plain).clamp(min=1))
 
 
 def guarded_power(x: Tensor, exponent: float) -> Tensor:
-    """0 from 0 down, and so are its derivatives. The inner `where` keeps infinities out of them."""
+    """The power and its derivatives are 0 from 0 down. The inner `where` keeps infinities out."""
     small = x <= 0
     return torch.where(small, 0, torch.where(small, 1, x) ** exponent)
 
 
 def convolve(x: Tensor, kernel: Tensor) -> Tensor:
-    """Periodic, of x (..., *grid, in) with a centred kernel (*window, in, out)."""
+    """Convolve, periodically, x (..., *grid, in) with a centred kernel (*window, in, out)."""
     rank = kernel.ndim - 2
     if rank > 3:  # PyTorch stops at three axes: the others are taken an offset at a time
         offsets = range(-(len(kernel) // 2), len(kernel) // 2 + 1)
@@ -316,7 +316,7 @@ def convolve(x: Tensor, kernel: Tensor) -> Tensor:
 
 
 def correlate(x: Tensor, kernel: Tensor, stride: int, dilation: int, margins: tuple[int, ...]) -> Tensor:
-    """Of x (..., *cells, in) with a kernel (*window, in, out). `margins` of zeros lie at both ends.
+    """Correlate x (..., *cells, in) with a kernel (*window, in, out). `margins` of zeros lie at both ends.
 
     Moving the channels is a view, in PyTorch's channels-last format, which its convolutions keep.
     """
@@ -329,7 +329,7 @@ def correlate(x: Tensor, kernel: Tensor, stride: int, dilation: int, margins: tu
 
 
 def convolve_spectral(x: Tensor, kernel: Tensor) -> Tensor:
-    """The same, by FFT, for a window that is the whole grid."""
+    """Convolve by FFT, for a window that is the whole grid."""
     grid, channels = kernel.shape[:-2], kernel.shape[-1]
     if x.numel() == 0:  # the FFT refuses an empty batch
         return x @ kernel.flatten(0, -3)[0]

@@ -18,7 +18,7 @@ from emlpc.lower.costs import Costs, Layout
 from emlpc.lower.linear.operands import Operand, Operands
 from emlpc.lower.linear.partitions import on_diagonals
 from emlpc.lower.linear.routes import Route, cheapest, options
-from emlpc.lower.linear.term import BasisChange, Epilogue, Product, TermLowering, reads, writes
+from emlpc.lower.linear.term import BasisChange, Epilogue, MatrixProduct, TermLowering, reads, writes
 from emlpc.lower.named import Axis, Named, size_of, stored
 
 _ROUNDING = 1e-13  # of products of changes of basis, whose entries are of order 1
@@ -41,11 +41,11 @@ class LinearLowering:
     parts: dict[Block, list[Part]] = field(default_factory=dict)  # of the blocks lowered so far
 
     def lower(self, block: Block, layer: str) -> tuple[Named, set[str]]:
-        """The block's value, and a word for each way of computing it that was used."""
+        """Return the block's value, and a word for each way of computing it that was used."""
         assert isinstance(block.op, blocks.Linear)
         parts: list[Part] = []
         ways: set[str] = set()
-        alike: dict[tuple[Epilogue, frozenset[Axis]], list[Product]] = {}
+        alike: dict[tuple[Epilogue, frozenset[Axis]], list[MatrixProduct]] = {}
         for source, run in groupby(zip(block.op.terms, block.inputs, strict=True), key=lambda pair: pair[1]):
             terms = [term for term, _ in run]
             whole = self.operands.values[source]
@@ -65,7 +65,7 @@ class LinearLowering:
         return _assembled(parts), ways
 
     def _plan(self, terms: list[Term], x: Operand, block: Block) -> list[tuple[Term, Sequence[Route]]]:
-        """Routes for the terms that read one block: apart, or as one kernel if that is cheaper."""
+        """Choose routes for the terms that read one block: apart, or as one kernel if that is cheaper."""
         ins, outs = self.layout.axes(x.shape), self.layout.axes(block.shape)
         samples = self.costs.batch if x.value.batched else 1
 
@@ -85,7 +85,7 @@ class LinearLowering:
 
     def products(
         self, term: Term, routes: Sequence[Route], x: Operand, source: Block, block: Block, layer: str
-    ) -> Iterator[Product]:
+    ) -> Iterator[MatrixProduct]:
         # The source's axes get other names, to keep them apart from the result's.
         own, ins = self.layout.axes(x.shape), self.layout.axes(x.shape, "in", "x", "vector")
         outs = self.layout.axes(block.shape)
@@ -116,8 +116,8 @@ class LinearLowering:
         weight = t.Tensor(t.Parameter(slot.weight), (), self.weights[slot.weight].shape)
         return Named.of(build.part(weight, 1, slot.start, slot.start + slot.count), axes)
 
-    def _part(self, products: Sequence[Product], epilogue: Epilogue, fibre: Axis) -> Part:
-        """The products and their epilogue, except for a change of basis on the fibre alone."""
+    def _part(self, products: Sequence[MatrixProduct], epilogue: Epilogue, fibre: Axis) -> Part:
+        """Compute the products and their epilogue, except for a change of basis on the fibre alone."""
         y = on_diagonals(self._multiply(products, epilogue), epilogue.ties)
         last = next((change for change in epilogue.changes if change.new == (fibre,)), None)
         for change in epilogue.changes:
@@ -127,8 +127,8 @@ class LinearLowering:
             y = y.gathered(axis, index)
         return Part(y, last)
 
-    def _multiply(self, products: Sequence[Product], epilogue: Epilogue) -> Named:
-        """Σ Wᵢxᵢ as one product, or convolution: the xᵢ side by side, and the Wᵢ one above the other."""
+    def _multiply(self, products: Sequence[MatrixProduct], epilogue: Epilogue) -> Named:
+        """Compute Σ Wᵢxᵢ as one product or convolution, with the xᵢ side by side and the Wᵢ stacked."""
         produced = stored(epilogue.produced)
         window = [axis for grid in epilogue.grids for axis in grid.window]
         choice = epilogue.choice
@@ -166,7 +166,7 @@ def _words(x: Operand, routes: Sequence[Route]) -> list[str]:
 
 
 def _assembled(parts: Sequence[Part]) -> Named:
-    """The sum of the parts. Those with the same other axes leave irreducible coordinates together."""
+    """Return the sum of the parts. Those with the same other axes leave irreducible coordinates together."""
     together: dict[frozenset[Axis], list[tuple[Named, BasisChange]]] = {}
     for y, change in parts:
         if change:
@@ -176,7 +176,7 @@ def _assembled(parts: Sequence[Part]) -> Named:
 
 
 def _changed(parts: Sequence[tuple[Named, BasisChange]]) -> Named:
-    """Σ Uᵢyᵢ as one product: the yᵢ are joined along their irreducible coordinates."""
+    """Compute Σ Uᵢyᵢ as one product: the yᵢ are joined along their irreducible coordinates."""
     new = parts[0][1].new
     joined = Axis("irreducible", sum(size_of(change.old) for _, change in parts), new[-1].rank if new else ())
     pieces = []
@@ -188,7 +188,7 @@ def _changed(parts: Sequence[tuple[Named, BasisChange]]) -> Named:
 
 
 def _cancelled(parts: Sequence[Part], before: Array, axes: Sequence[Axis]) -> Named | None:
-    """`before` applied to a block at no cost, if with each part's change of basis it gives 1 or 0.
+    """Apply `before` to a block for free, if its product with each part's change of basis is 1 or 0.
 
     So in a row of linear layers U·W₂·U⁻¹·U·W₁·U⁻¹, the data stays in irreducible coordinates.
     """
@@ -206,7 +206,7 @@ def _cancelled(parts: Sequence[Part], before: Array, axes: Sequence[Axis]) -> Na
 
 
 def _joined(terms: Sequence[Term]) -> Term | None:
-    """Terms through several irreducibles as one dense factor, if they are a run of one weight, and small."""
+    """Join terms through several irreducibles into a dense factor, if they are a small run of one weight."""
     factors = [term.basis[0] for term in terms if len(term.basis) == 1]
     irreducibles = [factor for factor in factors if isinstance(factor, Irreducible)]
     slots = [term.mixing for term in terms if isinstance(term.mixing, Slot)]

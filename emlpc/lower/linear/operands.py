@@ -51,7 +51,7 @@ class Operands:
     choices: dict[Block, Choice] = field(default_factory=dict)  # for the blocks that hold labels
 
     def of(self, source: Block, target: Block) -> list[Operand]:
-        """The parts of a source of the linear block `target`."""
+        """Return the parts of a source of the linear block `target`."""
         whole = Operand(self.values[source], source.shape, source)
         if source in self.choices:
             return [Operand(Named.of(1.0), Shape(1), choice=self.choices[source])]

@@ -15,7 +15,7 @@ Ties = tuple[tuple[Axis, Axis], ...]
 def read_pattern(
     x: Named, labels: Sequence[int], inputs: Sequence[Axis], outputs: Sequence[Axis]
 ) -> tuple[Named, Ties]:
-    """`x` on the output axes that the pattern ties to inputs, and the pairs of output axes that it ties."""
+    """Return x on the output axes that the pattern ties to inputs, and its pairs of tied output axes."""
     written: dict[int, Axis] = {}
     ties = []
     for label, axis in zip(labels, outputs, strict=False):

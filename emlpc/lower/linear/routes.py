@@ -54,7 +54,7 @@ class Route:
 
     @cached_property
     def before(self) -> Array | None:
-        """Of shape (contracted, passing, source)."""
+        """The matrix before the weights, of the shape (contracted, passing, source)."""
         if self.way == "irreducible" and isinstance(self.factor, Irreducible):
             turned = np.einsum("eab,ibx->eiax", self.factor.ends, self.factor.into)
             return turned.reshape(-1, *turned.shape[2:])
@@ -62,7 +62,7 @@ class Route:
 
     @cached_property
     def after(self) -> Array | None:
-        """Of shape (produced, passing, target)."""
+        """The matrix after the weights, of the shape (produced, passing, target)."""
         if self.way == "irreducible" and isinstance(self.factor, Irreducible):
             return self.factor.onto
         return self.factor.dense().swapaxes(1, 2) if self.way == "collect" else None
@@ -92,7 +92,7 @@ def options(
 def cheapest(
     choices: Sequence[Sequence[Route]], copies: tuple[int, int], rows: float, costs: Costs
 ) -> tuple[float, tuple[Route, ...]]:
-    """One route for each factor, and the cost per step. `rows` counts the positions that none touches."""
+    """Choose a route for each factor, with the cost per step. `rows` counts the untouched positions."""
     priced = ((_cost(routes, copies, rows, costs), routes) for routes in product(*choices))
     return min(priced, key=lambda option: option[0])
 

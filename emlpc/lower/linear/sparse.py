@@ -32,18 +32,18 @@ class Gathered:
 
 @dataclass(frozen=True, eq=False)
 class Complement:
-    """y = left · (right · x) − Σ shares[k] · (orbit k applied to x)."""
+    """y = left · (right · x) − Σ multiples[k] · (orbit k applied to x)."""
 
     left: Array
     right: Array
-    shares: Mapping[int, float]
+    multiples: Mapping[int, float]
 
 
 SparseMaps = Mapping[int, Gathered | Complement]  # by orbit; the gathered ones come first
 
 
 def sparse_maps(factor: Orbits) -> SparseMaps:
-    """None at all if the factor is small, or some orbit is neither sparse nor the complement of such."""
+    """Return each orbit's map; or none, if the factor is small or an orbit has no sparse form."""
     longest = SPARSE_BELOW * factor.index.shape[1]
     if factor.index.size < ENTRIES_FROM or longest < 1 or factor.dimension > MOST_ORBITS:
         return {}
@@ -72,22 +72,22 @@ def _gathered(members: Array, values: Array) -> Gathered:
 
 
 def _complement(factor: Orbits, k: int, gathered: Mapping[int, Gathered]) -> Complement | None:
-    """Orbit k as a block of equal entries less some gathered orbits, if it is that."""
+    """Write orbit k as a block of equal entries less some gathered orbits, if it is that."""
     members = _members(factor, k)
     rows, columns = np.asarray(members.any(axis=1)), np.asarray(members.any(axis=0))
     value = factor.values.max(where=members, initial=-np.inf)
     if factor.values.min(where=members, initial=np.inf) != value:
         return None
-    shares, gaps = {}, np.count_nonzero(rows) * np.count_nonzero(columns) - np.count_nonzero(members)
+    multiples, gaps = {}, np.count_nonzero(rows) * np.count_nonzero(columns) - np.count_nonzero(members)
     for other, own in gathered.items():
         if rows[own.rows].all() and columns[own.columns].all() and np.ptp(own.values) == 0:
-            shares[other] = float(value / own.values[0, 0])
+            multiples[other] = float(value / own.values[0, 0])
             gaps -= own.values.size
-    return None if gaps else Complement(value * rows, 1.0 * columns, shares)
+    return None if gaps else Complement(value * rows, 1.0 * columns, multiples)
 
 
 def spread(x: Named, maps: SparseMaps, ins: Sequence[Axis], k: Axis, outs: Sequence[Axis]) -> Named:
-    """Every map applied to the axes `ins` of x. The result has the axis k of maps, and `outs`."""
+    """Apply every map to the axes `ins` of x. The result has the axis k of maps, and `outs`."""
     source = Axis("source", size_of(ins), ins[0].rank)
     target = Axis("target", size_of(outs), ins[0].rank)
     x = x.having(ins).regrouped(ins, [source])
@@ -97,7 +97,7 @@ def spread(x: Named, maps: SparseMaps, ins: Sequence[Axis], k: Axis, outs: Seque
             images[number] = _gather_and_add(x, own, source, target)
         else:
             total = named.contract(Named.of(own.right, [source]), x, [source])
-            less = [images[other].scaled(-share) for other, share in own.shares.items()]
+            less = [images[other].scaled(-factor) for other, factor in own.multiples.items()]
             images[number] = named.add([named.multiply(total, Named.of(own.left, [target])), *less])
     ordered = (images[number].regrouped([target], outs) for number in sorted(images))
     return named.concat([(image, k.resized(1)) for image in ordered], k)

@@ -64,7 +64,9 @@ class Epilogue:
 
 
 @dataclass(frozen=True)
-class Product:
+class MatrixProduct:
+    """The weights times x, summed over the `contracted` axes."""
+
     x: Named
     weights: Named
     contracted: tuple[Axis, ...]
@@ -80,7 +82,7 @@ def writes(factor: MapFactor, axes: BlockAxes) -> tuple[Axis, ...]:
 
 
 class TermLowering:
-    """It takes in one factor after another, and so builds up the two sides of the product.
+    """A term takes in one factor after another, and so builds up the two sides of the product.
 
     `weights` has the axes (source.copy, *elements, target.copy), with an axis of elements for each factor.
     `shortcut(before, axes)` gives `before · x` if that is known without a product, and else None.
@@ -103,7 +105,7 @@ class TermLowering:
         self.befores: list[tuple[Array, Sequence[Axis], Sequence[Axis]]] = []  # matrix, old axes, new axes
         self.partitions: list[tuple[Partitions, Axis]] = []
 
-    def products(self, routes: Sequence[Route], elements: Sequence[Axis]) -> Iterator[Product]:
+    def products(self, routes: Sequence[Route], elements: Sequence[Axis]) -> Iterator[MatrixProduct]:
         for number, (route, k) in enumerate(zip(routes, elements, strict=True)):
             if isinstance(route.factor, Partitions):
                 self.partitions.append((route.factor, k))
@@ -160,7 +162,7 @@ class TermLowering:
         self._contract(ins, outs)
 
     def _pass_through(self, route: Route, k: Axis, number: int, alone: bool) -> None:
-        """y = after · W · before · x. W takes the axis `inner` to `outer`, and leaves `passing` alone."""
+        """In y = after · W · before · x, W takes the axis `inner` to `outer`, and leaves `passing` alone."""
         ins, outs = reads(route.factor, self.source), writes(route.factor, self.target)
         inner_size, passing_size, outer_size = route.sizes
         [inner] = self.source.copy.split((f"a{number}", inner_size))
@@ -189,8 +191,8 @@ class TermLowering:
         new = [axis for axis in self.target.all[1:] if axis not in written]
         self.x = self.x.renamed(old, new)
 
-    def _product(self, patterns: Sequence[int]) -> Product:
-        """For one pattern of each S(n) factor. Means come before the changes of basis, as they shrink x."""
+    def _product(self, patterns: Sequence[int]) -> MatrixProduct:
+        """Take one pattern of each S(n) factor. Means come before changes of basis, as they shrink x."""
         x, weights, ties = self.x, self.weights, self.epilogue.ties
         for (factor, k), index in zip(self.partitions, patterns, strict=True):
             ins, outs = reads(factor, self.source), writes(factor, self.target)
@@ -199,4 +201,4 @@ class TermLowering:
             ties += tied
         for matrix, old, new in self.befores:
             x = named.transform(x, matrix, old, new)
-        return Product(x, weights, tuple(stored(self.contracted)), replace(self.epilogue, ties=ties))
+        return MatrixProduct(x, weights, tuple(stored(self.contracted)), replace(self.epilogue, ties=ties))

@@ -19,7 +19,7 @@ _ROUNDING = 1e-14  # of an entry of a basis, over the element's largest
 
 @lru_cache(maxsize=256)
 def numbering(shape: Shape, layout: Layout) -> Array:
-    """The number of each entry, as (copies, *sites, fibre). They count in the order of storage."""
+    """Return the number of each entry, as (copies, *sites, fibre). They count in the order of storage."""
     axes = layout.axes(shape).all
     held = stored(axes)
     numbers = np.arange(shape.size).reshape([size_of([axis]) for axis in held])
@@ -28,7 +28,7 @@ def numbering(shape: Shape, layout: Layout) -> Array:
 
 
 def selection(block: Block, layout: Layout) -> list[Terms]:
-    """For a block that takes, joins or sums entries: its terms in each of its inputs."""
+    """Return the terms, in each input, of a block that takes, joins or sums entries."""
     result = numbering(block.shape, layout)
     sources = [numbering(x.shape, layout) for x in block.inputs]
     match block.op:
@@ -50,7 +50,7 @@ def count_products(op: blocks.Couple) -> int:
 
 
 def coupling(block: Block, layout: Layout) -> Terms:
-    """It has a factor for each input. The terms run over the tensor's non-zeros and every other label."""
+    """A coupling's terms have a factor for each input, and run over its non-zeros and its other labels."""
     op = block.op
     assert isinstance(op, blocks.Couple)
     plain = _plain_labels(op)
@@ -74,7 +74,7 @@ def _listed(labels: Labels) -> tuple[str, ...]:
 
 
 def _plain_labels(op: blocks.Couple) -> list[str]:
-    """Those that do not index the tensor."""
+    """Return the labels that do not index the tensor."""
     every = dict.fromkeys(label for labels in (op.result, *op.operands) for label in _listed(labels))
     return [label for label in every if op.tensor is None or label not in blocks.TENSOR_LABELS]
 
@@ -103,7 +103,7 @@ def linear_term(term: Term, x: Block, y: Block, weights: Mapping[str, Weight], l
 
 
 def _basis_entries(basis: Sequence[MapFactor], source: Array, target: Array) -> tuple[Array, ...]:
-    """For each non-zero of a Kronecker product: the entries it reads and writes, its element, its value.
+    """List a Kronecker product's non-zeros: the entries that each reads and writes, its element and value.
 
     `source` and `target` number one copy, as (*sites, fibre).
     """
@@ -131,7 +131,7 @@ def _basis_entries(basis: Sequence[MapFactor], source: Array, target: Array) -> 
 
 @lru_cache(maxsize=64)
 def _nonzeros(factor: MapFactor) -> tuple[Array, ...]:
-    """Their elements, rows, columns and values. A model's layers share their factors."""
+    """Return the non-zeros' elements, rows, columns and values. A model's layers share their factors."""
     dense = factor.dense()
     sizes = abs(dense)
     places = np.nonzero(sizes > _ROUNDING * sizes.max((1, 2), keepdims=True))
@@ -139,12 +139,12 @@ def _nonzeros(factor: MapFactor) -> tuple[Array, ...]:
 
 
 def _offsets(numbers: Array, axes: Sequence[int]) -> Array:
-    """Along these axes, row-major, with the others at 0."""
+    """Return the numbers along these axes, row-major, with the others at 0."""
     moved = np.moveaxis(numbers, axes, range(len(axes)))
     return moved.reshape(prod(moved.shape[: len(axes)]), -1)[:, 0]
 
 
 def _terms(block: Block, targets: Array, factors: Sequence[Array], coefficients: Array | float) -> Terms:
-    """From arrays that broadcast together."""
+    """Make terms from arrays that broadcast together."""
     *indices, values = (array.ravel() for array in np.broadcast_arrays(targets, *factors, coefficients))
     return Terms(block.shape.size, indices[0], tuple(indices[1:]), values)

@@ -34,7 +34,7 @@ class Kernels:
         return self._starts[weight]
 
     def multiplied(self, learned: Sequence[Terms], launch: float) -> list[Terms]:
-        """The view of each. A term is an entry of a pack times an entry of the weights, counted from `start`.
+        """Multiply out terms, each an entry of a pack times one of the weights, and return their views.
 
         A launch costs as much as `launch` more entries in a matrix.
         """
@@ -64,7 +64,7 @@ class Kernels:
         return Terms.picking(self._packs.add(y, [outer]))
 
     def replacements(self) -> dict[Tensor, Tensor]:
-        """What each placeholder stands for."""
+        """Return what each placeholder stands for."""
         if not self._matrices:
             return {}
         shapes = {name: self._weights[name].shape for name in self._starts}

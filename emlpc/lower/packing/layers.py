@@ -84,7 +84,7 @@ class _Packing:
         return True
 
     def _ready(self, layer: Sequence[Block], belongs: Callable[[Block], bool]) -> list[Block]:
-        """The blocks for a stage. Those that only change a view need none, and are done on the way."""
+        """Return the blocks for a stage. Those that only change a view need none, and are done on the way."""
         ready = []
         for block in layer:
             if block in self.views or not all(x in self.views for x in block.inputs):
@@ -101,7 +101,7 @@ class _Packing:
         return frozenset(axis for axis in self.values[block].axes if isinstance(axis.size, Symbol))
 
     def _count(self, rows: frozenset[Axis]) -> int:
-        """How many rows to expect."""
+        """Return how many rows to expect."""
         name = min(Symbol(axis.size) for axis in rows).owner
         if name not in self.graph.sets:
             return self.costs.batch
@@ -134,7 +134,7 @@ class _Packing:
         self.views.update(zip(some, unstacked(view, [block.shape.size for block in some]), strict=True))
 
     def _fixed_part(self, block: Block) -> Terms:
-        """The view of a block that is linear in its inputs, without any terms that have weights."""
+        """Return the view of a block that is linear in its inputs, without any terms that have weights."""
         match block.op:
             case blocks.Couple(operands=()):
                 constant = entries.coupling(block, self.layout)
@@ -178,7 +178,7 @@ class _Packing:
             self.views[block] = added(view.size, [view, self._fixed_part(block)])
 
     def _learned_part(self, block: Block) -> Terms:
-        """Its terms have two factors: an entry of a pack, and an entry of the weights."""
+        """Return terms of two factors: an entry of a pack, and an entry of the weights."""
         parts = []
         for term, x in terms_of(block):
             if isinstance(term.mixing, Slot):

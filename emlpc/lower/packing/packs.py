@@ -39,7 +39,7 @@ class Packs:
         return np.arange(start, start + size)
 
     def covering(self, entries: Array, spare: float = 0) -> tuple[Named, Array]:
-        """An array that holds these entries, and the numbers of all that it holds, in rising order.
+        """Return an array that holds these entries, and the numbers of all that it holds, in rising order.
 
         A matrix product reads a whole pack with no copy, so one with at most `spare` others is taken whole.
         """
@@ -59,12 +59,12 @@ class Packs:
         return int(np.searchsorted(self._starts, entry, "right")) - 1
 
     def _wholes(self, entries: Array) -> list[range]:
-        """The packs that hold these entries."""
+        """Return the packs that hold these entries."""
         packs = np.flatnonzero(np.bincount(np.searchsorted(self._starts, entries, "right") - 1))
         return [range(self._starts[k], self._starts[k + 1]) for k in packs]
 
     def _runs(self, entries: Array) -> list[range]:
-        """The entries in order, as runs of neighbours in a pack."""
+        """Return the entries in order, as runs of neighbours in a pack."""
         packs = np.searchsorted(self._starts, entries, "right")
         breaks = np.flatnonzero((np.diff(entries) != 1) | (np.diff(packs) != 0)) + 1
         return [
@@ -82,7 +82,7 @@ class Packs:
         return named.concat(parts, self.axis(sum(map(len, runs))))
 
     def read(self, entries: Array) -> Named:
-        """These entries, along `axis(len(entries))`."""
+        """Return these entries, along `axis(len(entries))`."""
         if np.count_nonzero(np.diff(entries) != 1) < _FEW_RUNS:
             return self._joined(self._runs(entries))
         wholes = self._wholes(entries)
@@ -99,7 +99,7 @@ class Packs:
         return Terms(terms.size, order, (entries,), np.ones(len(order)))
 
     def value(self, view: Terms) -> Named:
-        """The view's entries in order, along `axis(view.size)`."""
+        """Return the view's entries in order, along `axis(view.size)`."""
         view = self.computed(view) if view.has_sums else view
         entries, coefficients = np.full(view.size, ONE), np.zeros(view.size)
         entries[view.targets], coefficients[view.targets] = view.factors[0], view.coefficients
@@ -107,7 +107,7 @@ class Packs:
 
 
 def summed(terms: Terms, read: Callable[[Array], Named], axis: Callable[[int], Axis]) -> tuple[Named, Array]:
-    """The entries that have terms, and which they are. All the factors come from one gather.
+    """Compute the entries that have terms, and say which they are. All factors come from one gather.
 
     The sums are sorted by their length, which is padded to a power of two. Those of one length then form
     a table (length, sums), to be added up along its first axis. No scatter is needed, so the result does
@@ -134,7 +134,7 @@ def summed(terms: Terms, read: Callable[[Array], Named], axis: Callable[[int], A
 
 
 def _in_tables(terms: Terms) -> tuple[Terms, dict[int, Array]]:
-    """The tables' terms, row by row; and for each length, the targets of that table's columns.
+    """Return the tables' terms, row by row; and for each length, the targets of that table's columns.
 
     A short column is filled with its first term, with the coefficient 0.
     """

@@ -22,13 +22,13 @@ def is_product(block: Block) -> bool:
 
 
 def terms_of(block: Block) -> Iterator[tuple[Term, Block]]:
-    """Each term of a linear block, with its input."""
+    """Return each term of a linear block, with its input."""
     if isinstance(block.op, blocks.Linear):
         yield from zip(block.op.terms, block.inputs, strict=True)
 
 
 def launches_saved(layer: Sequence[Block], packed: Collection[Block], rows: int, costs: Costs) -> float:
-    """Less the extra work, in launches. `packed` are the inputs that would else have to be unpacked."""
+    """Count the launches that packing saves, less its extra work. The `packed` inputs lie in packs."""
     if not all(map(_can_be_packed, layer)):
         return -inf
     terms = [(term, x, y) for y in layer for term, x in terms_of(y) if not isinstance(term.mixing, float)]
@@ -47,7 +47,7 @@ def launches_saved(layer: Sequence[Block], packed: Collection[Block], rows: int,
 
 
 def _longest_chain(layer: Sequence[Block], counts: Callable[[Block], bool]) -> int:
-    """The most such blocks that depend on each other in a row. Each needs a stage of its own."""
+    """Count the longest chain of dependent blocks of one sort. Each needs a stage of its own."""
     lengths: dict[Block, int] = {}
     for block in layer:
         lengths[block] = counts(block) + max((lengths.get(x, 0) for x in block.inputs), default=0)

@@ -23,7 +23,7 @@ class Terms:
 
     @staticmethod
     def picking(entries: Array) -> "Terms":
-        """y = x[entries]."""
+        """Return the terms of y = x[entries]."""
         return Terms(entries.size, np.arange(entries.size), (entries.ravel(),), np.ones(entries.size))
 
     def __len__(self) -> int:
@@ -48,12 +48,12 @@ class Terms:
         return Terms(self.size, self.targets[terms], factors, self.coefficients[terms])
 
     def part(self, start: int, stop: int) -> "Terms":
-        """y[start:stop]."""
+        """Return the terms of y[start:stop]."""
         kept = self.chosen(np.flatnonzero((start <= self.targets) & (self.targets < stop)))
         return replace(kept, size=stop - start, targets=kept.targets - start)
 
     def substituted(self, k: int, x: "Terms") -> "Terms":
-        """With xₖ given by a sparse matrix. Where an entry of xₖ is a sum, the terms are multiplied out."""
+        """Replace xₖ by a sparse matrix. Where an entry of xₖ is a sum, the terms are multiplied out."""
         counts, repeated, places = x.counts, self, self.factors[k]
         if (counts != 1).any():
             repeated = self.chosen(np.repeat(np.arange(len(self)), counts[places]))
@@ -65,7 +65,7 @@ class Terms:
 
 
 def _places_in_runs(lengths: Array) -> Array:
-    """[0, 1, 2, 0, 1] for the lengths [3, 2]."""
+    """Return [0, 1, 2, 0, 1] for the lengths [3, 2]."""
     return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
 
 
@@ -80,7 +80,7 @@ def added(size: int, parts: Sequence[Terms]) -> Terms:
 
 
 def stacked(parts: Sequence[Terms]) -> Terms:
-    """The vectors, one after another."""
+    """Return the vectors, one after another."""
     starts = np.cumsum([0, *(part.size for part in parts)])
     moved = [replace(part, targets=part.targets + start) for part, start in zip(parts, starts, strict=False)]
     return added(int(starts[-1]), moved)
