@@ -12,6 +12,7 @@ from tests.compiler.on_lattices import LatticeCase
 from tests.compiler.random_programs import (
     GROUPS,
     LATTICES,
+    random_potential,
     random_program,
     random_program_on_lattices,
     random_program_with_sets,
@@ -72,7 +73,12 @@ def assert_right(case, monkeypatch, one_row=False):
     assert abs(sum(terms) - difference) < 1e-5 * (np.abs(terms).sum() + 1)
 
 
-@pytest.mark.parametrize("name", slow_but(PRODUCTS_BEFORE_COMPARISONS, "over edges, with forces"))
+@pytest.mark.parametrize("seed", slow_but(range(8), 0))
+def test_random_potentials_that_compare_products(seed, monkeypatch):
+    assert_right(SetCase(random_potential(seed), sizes=(4, 2)), monkeypatch)
+
+
+@pytest.mark.parametrize("name", slow_but(PRODUCTS_BEFORE_COMPARISONS))
 def test_the_maximum_of_a_product_keeps_its_derivative(name, monkeypatch):
     source = PRODUCTS_BEFORE_COMPARISONS[name]
     assert_right(SetCase(source, sizes=(4, 0, 1)) if " set " in source else Case(source), monkeypatch)

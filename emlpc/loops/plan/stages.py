@@ -173,5 +173,6 @@ def _cancels(y: Tensor) -> bool:
     def source(x: Tensor) -> Tensor:
         return source(x.inputs[0]) if x.op.is_view or x.op == t.Scale(-1.0) else x
 
-    is_difference = any(x.op == t.Scale(-1.0) for x in y.inputs)
-    return is_difference and all(x.op.is_leaf or x.op.is_stored for x in map(source, y.inputs))
+    sides = [source(x).op for x in y.inputs]
+    is_exact = any(op.is_stored for op in sides) or all(op.is_leaf for op in sides)
+    return is_exact and any(x.op == t.Scale(-1.0) for x in y.inputs)
