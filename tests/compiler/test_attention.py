@@ -6,10 +6,10 @@ from scipy.special import softmax
 
 import emlpc
 from emlpc.diagnostics import Code
+from emlpc.inference import running
 from emlpc.ir.interpreter import interpret
 from emlpc.ir.sizes import symbols
 from emlpc.symmetries import Symmetry, as_given
-from emlpc.training.samples import running
 from tests.compiler.harness import EXAMPLES, relative
 from tests.compiler.interpreted import GROUPS, only_error, results, source
 from tests.compiler.on_lattices import LatticeCase
@@ -147,14 +147,14 @@ def test_a_checkpoint_predicts_one_large_sample_apart_from_many_small_ones(tmp_p
     case = SetCase(on_sets("O(2)", "V", "attention(x, linear(x, V), x, Node)"), sizes=(3, 100))
     case.model.save(tmp_path / "saved.safetensors", case.params)
     small, large = (as_given(case.graph, x) for x in case.samples)
-    tables, join = [], running.join
+    tables, join = [], running.arrays_of
 
     def watched(*arguments):
         arrays = join(*arguments)
         tables.append(arrays["Node.table.members"].shape)
         return arrays
 
-    monkeypatch.setattr(running, "join", watched)
+    monkeypatch.setattr(running, "arrays_of", watched)
     found = emlpc.predict(*emlpc.load(tmp_path / "saved.safetensors"), [large, *[small] * 200])
     assert relative(found[:2], [case.reference(case.params, x) for x in case.samples[::-1]]) < 1e-12
     assert tables == [(256, 8), (8, 128)]
