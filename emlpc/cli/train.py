@@ -55,7 +55,7 @@ def configure(parser: ArgumentParser) -> None:
         default = f" (default {usual})" if usual else ""
         if name in SET_DEFAULTS:
             default = f" (default {usual:g}; with sets, {SET_DEFAULTS[name]:g})"
-        group.add_argument(f"--{name}", default=None, help=text + default, **details)
+        group.add_argument(f"--{name.replace('_', '-')}", default=None, help=text + default, **details)
 
     setting("epochs", "passes over the data (default: about 5,000 steps)", metavar="N", type=count)
     setting("minutes", "train for this long, in place of a number of epochs", metavar="X", type=float)
@@ -81,6 +81,7 @@ def configure(parser: ArgumentParser) -> None:
         "ode", "inputs have a time axis of this step; outputs are their derivatives", metavar="DT", type=float
     )
     setting("optimizer", "the rule by which a gradient changes the weights", choices=optimizer_names())
+    setting("trust_labels", "do not stop for labels that contradict each other", action="store_true")
     setting("dtype", "of the weights", choices=DTYPES)
     setting("engine", "native code, JAX, or whichever is faster", choices=ENGINES)
 

@@ -29,7 +29,7 @@ class Clock:
         """The first round is one step, which is compiled, and the second a few, which are timed."""
         if self._rounds < 2:
             return _TIMED_STEPS if self._rounds else 1
-        return from_first_host(min(usual, max(int(self.limit / _ROUNDS / self._step_time), 1)))
+        return int(from_first_host(min(usual, max(int(self.limit / _ROUNDS / self._step_time), 1))))
 
     def planned_steps(self, steps: range, planned: int) -> int:
         """The length of the whole run, after a round of these steps."""
@@ -42,4 +42,4 @@ class Clock:
             planned = steps.stop + max(int(left / self._step_time), 0)
         elif planned <= steps.stop:
             planned = steps.stop + _TIMED_STEPS
-        return from_first_host(min(planned, self.most))
+        return int(from_first_host(min(planned, self.most)))

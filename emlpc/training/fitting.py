@@ -69,6 +69,7 @@ def fit(
     dtype: str | None = None,
     engine: str = "auto",
     optimizer: str | None = None,
+    trust_labels: bool | None = None,
 ) -> tuple[Model, dict[str, Array]]:
     """Train as `emlpc train` does. Returns the model with its scalers, and the weights that validated best.
 

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from emlpc.algebra.matrices import Array
 from emlpc.diagnostics import Code, Fault
@@ -27,9 +28,9 @@ def on_any_host(condition: bool) -> bool:
     return condition if host_count() == 1 else bool(_from_each_host(np.uint8(condition)).any())
 
 
-def from_first_host(number: int) -> int:
-    """Host 0's number, on every host. All must ask at the same point of a run."""
-    return number if host_count() == 1 else int(_from_each_host(np.int32(number))[0])
+def from_first_host(value: ArrayLike) -> Array:
+    """Host 0's value, on every host. All must ask at the same point of a run."""
+    return np.asarray(value) if host_count() == 1 else _from_each_host(np.asarray(value)[None])[0, 0]
 
 
 def require_agreement(description: str) -> None:

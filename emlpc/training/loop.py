@@ -23,11 +23,12 @@ from emlpc.training.clock import Clock
 from emlpc.training.engines.stepper import Stepper
 from emlpc.training.features import from_model, to_model
 from emlpc.training.hosts import is_first_host, on_any_host
+from emlpc.training.label_check import check_labels
 from emlpc.training.not_finite import cause_in_loss, cause_in_steps
 from emlpc.training.run import Report, Run, best_report
 from emlpc.training.scalers import Calibration
 from emlpc.training.settings import NEW_RUN
-from emlpc.training.update import Plan, State
+from emlpc.training.update import LATEST, Plan, State
 
 _FEWEST_ROUNDS, _MOST_ROUNDS = 10, 100
 _ROWS_PER_VALIDATED = 10  # so that validation takes a few percent of the time
@@ -125,6 +126,8 @@ class Loop:
                         cause = cause_in_steps(self.stepper, self.batches, run, range(step, stop), losses)
                     taken = min(len(losses), 1 + np.isfinite(losses).cumprod().sum())
                     raise self._diverged(step + int(taken), cause, *kept)
+                data, before = self.calibration.data, run.state[LATEST]
+                check_labels(self.stepper, self.batches, data, range(step, stop), before, self._stop_if_asked)
                 run = self._snapshot(state, run.history, stop, float(losses.mean()))
                 if clock:
                     self.batches.steps = clock.planned_steps(range(step, stop), self.batches.steps)
@@ -180,8 +183,7 @@ class Loop:
         chunks = self.batches.training(steps)
         chunk = next(chunks, None)
         while chunk is not None:
-            if on_any_host(self.listener.wants_stop()):
-                raise _StopRequested
+            self._stop_if_asked()
             state, pending = self.stepper.train(
                 state, chunk, done, Plan(total, self.stepper.objective.settings.lr)
             )
@@ -191,6 +193,10 @@ class Loop:
             self.listener.on_step(done, total)
             chunk = following if np.isfinite(losses[-1]).all() else None
         return state, np.concatenate(losses, dtype=np.float64)
+
+    def _stop_if_asked(self) -> None:
+        if on_any_host(self.listener.wants_stop()):
+            raise _StopRequested
 
     def _loss(self, state: State, chunks: Iterable[Chunk]) -> float:
         loss = sum(float(self.stepper.evaluate(state[self.stepper.update.scored], chunk)) for chunk in chunks)

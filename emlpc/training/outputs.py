@@ -1,13 +1,48 @@
-"""What kind of quantity each output is: a derivative, or a sum over a set."""
+"""What kind of quantity each output is: a derivative, a sum over a set, or tied to another."""
+
+from collections.abc import Collection, Iterator
 
 from emlpc.ir import blocks
 from emlpc.ir.blocks import Block, BlockGraph
 from emlpc.ir.graphs import downstream, in_order
+from emlpc.ir.learned import learned_terms, weight_names
 from emlpc.ir.sets import Plain
 
 
 def is_derivative(graph: BlockGraph, name: str) -> bool:
     return any(isinstance(block.op, blocks.Grad) for block in in_order(graph.results[name]))
+
+
+def tied_outputs(graph: BlockGraph, names: Collection[str]) -> Iterator[list[str]]:
+    """Each group of these outputs that are one learned function and its derivatives, up to offsets."""
+    left = [name for name, port in graph.outputs.items() if name in names and port.size]
+    for derivative in [name for name in left if is_derivative(graph, name)]:
+        tied = [name for name in left if derivative in left and _are_tied(graph, derivative, name)]
+        left = [name for name in left if name not in tied]
+        if len(tied) > 1:
+            yield tied
+
+
+def _are_tied(graph: BlockGraph, *pair: str) -> bool:
+    """Whether they share weights, and neither has a weight of its own that could scale what those give."""
+    orders = [in_order(graph.results[name]) for name in pair]
+    shared = set.intersection(
+        *({name for block in order for name in weight_names(block)} for order in orders)
+    )
+    for order in orders:
+        common = downstream(order, lambda block: shared.intersection(weight_names(block)))
+        own = downstream(order, lambda block: set(weight_names(block)) - shared)
+        for block in order:
+            if any(slot.weight not in shared and x in common for slot, x in learned_terms(block)):
+                return False
+            if (
+                block in own
+                and block in common
+                and not block.op.is_linear
+                and not isinstance(block.op, blocks.Grad)
+            ):
+                return False
+    return bool(shared)
 
 
 def summed_sets(graph: BlockGraph) -> dict[str, str]:

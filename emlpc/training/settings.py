@@ -44,6 +44,7 @@ class Settings:
     minutes: float | None = None
     engine: str = "auto"
     optimizer: str = "adam"
+    trust_labels: bool = False
     legacy: bool = False
 
 
@@ -54,7 +55,7 @@ _MOST_STEPS = 2**30  # under a time limit
 _ELEMENTS = 128  # in a step, by default, where each has a target of its own
 _SAMPLES = 16  # in a step, by default, where only samples have targets
 _MOST_ROWS = 2**16  # of any one set in a step, by default
-_MAY_CHANGE = ("epochs", "minutes", "lr")  # on resuming
+_MAY_CHANGE = ("epochs", "minutes", "lr", "trust_labels")  # on resuming
 
 
 def _number(low: float, high: float, kind: Any = Real) -> Callable[[Any], bool]:
@@ -78,13 +79,12 @@ _RULES: Mapping[str, tuple[Callable[[Any], bool], str]] = {
     "delta": (_number(1e-15, 1e15), "a positive number"),
     "average": (_number(0, 1), "a number from 0 to less than 1"),
     "minutes": (_number(1e-300, 1e9), "a positive number"),
-    "augment": (lambda value: isinstance(value, bool), "true or false"),
+    **dict.fromkeys(["augment", "trust_labels", "legacy"], (lambda x: isinstance(x, bool), "true or false")),
     "ode": (_number(1e-300, inf), "a positive time step"),
     "validation": (_number(0, 1), "data, or a fraction from 0 to less than 1"),
     "dtype": (DTYPES.__contains__, " or ".join(DTYPES)),
     "engine": (ENGINES.__contains__, f"one of {', '.join(ENGINES)}"),
     "optimizer": (lambda name: name in optimizer_names(), f"one of {', '.join(optimizer_names())}"),
-    "legacy": (lambda value: isinstance(value, bool), "true or false"),
 }
 
 
