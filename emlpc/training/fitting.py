@@ -158,7 +158,7 @@ class Job:
             else:
                 with backed_up(self.path if is_first_host() else None):
                     best = loop.finish(*loop.start(self._first_weights(calibration, stepper)))
-        calibration.check(best)
+        calibration.check(best, ignored=[name for name in data.targets if name not in objective.scored])
         return calibration.published(best)
 
     def compare(self, model: Model, params: Weights, data: Dataset) -> dict[str, Compared]:

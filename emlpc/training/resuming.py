@@ -10,11 +10,13 @@ import numpy as np
 from emlpc.algebra.matrices import Array
 from emlpc.checkpoint.contents import Checkpoint
 from emlpc.checkpoint.file import is_checkpoint, read_checkpoint
+from emlpc.data.boxes import BOX
 from emlpc.data.dataset import Dataset
 from emlpc.diagnostics import Code, Fault
 from emlpc.ir.sets import Listed
 from emlpc.ir.signature import Role
 from emlpc.ir.typed import Origin
+from emlpc.samples.checking import cell_inputs
 from emlpc.system.files import writing
 from emlpc.training.run import Run
 from emlpc.training.settings import NEW_RUN
@@ -60,7 +62,8 @@ def data_digest(parts: Iterable[Dataset], legacy: bool) -> str:
 
 def _of_rows(data: Dataset) -> Iterator[tuple[str, Array]]:
     ports = [*data.interface.inputs, *data.interface.outputs]
-    return ((name, data.column(name)) for name in ports if name in data.whole.columns)
+    columns = ((name, data.column(name)) for name in ports if name in data.whole.columns)
+    return ((name, values if values.dtype.kind == "f" else values.astype(float)) for name, values in columns)
 
 
 def _of_samples(data: Dataset) -> Iterator[tuple[str, Array]]:
@@ -68,6 +71,8 @@ def _of_samples(data: Dataset) -> Iterator[tuple[str, Array]]:
     for sample in (run.part(k, k + 1) for run in data.runs() for k in range(run.size)):
         own = sample.columns
         targets = [name for name in interface.outputs if name in own and not np.isnan(own[name]).all()]
+        if BOX in own and not np.array_equal(own[BOX], own[cell_inputs(interface)[0]]):
+            targets = [name for name in targets if name.lower() != "stress"]  # a slab's was not read
         for name in sorted([*interface.inputs, *targets]):
             yield name, own[name].astype(float) if own[name].dtype.kind == "f" else own[name]
         for name, definition in interface.sets.items():
@@ -75,5 +80,5 @@ def _of_samples(data: Dataset) -> Iterator[tuple[str, Array]]:
             if isinstance(definition, Listed):
                 yield (
                     name,
-                    np.stack([own[role.of(name)] for role in (Role.SOURCE, Role.TARGET)], dtype=np.int64),
+                    np.stack([own[role.of(name)] for role in (Role.SOURCE, Role.TARGET)], dtype=np.int32),
                 )

@@ -89,12 +89,12 @@ def test_sets_on_hosts_of_several_devices(count, devices, tmp_path):
 SLOW_TEST = """
 import os, sys, time
 from emlpc.cli.main import main
-from emlpc.training import prediction
-def slowly(*args, run=prediction.run_model, **options):
+from emlpc.inference import scoring
+def slowly(*args, run=scoring.results, **options):
     while not os.path.exists("go"):
         time.sleep(0.05)
     return run(*args, **options)
-prediction.run_model = slowly
+scoring.results = slowly
 sys.exit(main())
 """
 
