@@ -13,6 +13,7 @@ from emlpc.data.formats.compression import open_text, plain_suffix
 from emlpc.data.formats.results import Results, unwritable
 from emlpc.diagnostics.render import visible
 from emlpc.ir.sets import Edges
+from emlpc.ir.signature import END_ROLES
 
 SUFFIXES = (".csv", ".tsv", ".txt")
 
@@ -81,7 +82,7 @@ def _table(results: Results, per: str | None) -> tuple[_Columns, _Columns]:
     places = {results.sample_column: owners[:, None]} if results.interface.sets else {}
     if per and isinstance(results.interface.sets[per], Edges):
         values.pop(per, None)
-        places |= {end: results.inputs.columns[f"{per}.{end}"].reshape(-1, 1) for end in ("source", "target")}
+        places |= {k: results.inputs.columns[role.of(per)].reshape(-1, 1) for k, role in END_ROLES.items()}
         places |= {name: values.pop(name) for name in [f"{per}_shift"] if name in values}
     elif per and results.rows is not None:  # rows from a table keep their order
         order = np.argsort(results.rows)
