@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import emlpc
+from emlpc.cli.main import main
 from emlpc.data.formats.chunks import Field, Request
 from emlpc.data.formats.results import Results
 from emlpc.data.formats.writing import check_writable, write_results
@@ -125,3 +127,20 @@ def test_a_stress_is_written_only_with_a_volume():
     assert columns_of("y.xyz", {"stresses": Field(9, "Atom")})["stresses"] == matrix.tolist() * 2
     write("y.xyz", results, saved("d.xyz", '2\nstress="1 1 1 0 0 0"\nH 0 0 0\nH 1 0 0\n'))
     assert "stress" not in Path("y.xyz").read_text()
+
+
+def test_a_row_for_each_edge_names_its_ends():
+    emlpc.compile_source("""model Gaps over O(1) {
+      set Dot
+      input x: V per Dot
+      set Pair = pairs(Dot)
+      output gap: V per Pair = source(x, Pair) - target(x, Pair)
+    }""").save("m.safetensors", {})
+    assert (
+        main(
+            ["predict", "m.safetensors", saved("d.csv", "id,x\na,0\na,5\n"), "--sample", "id", "-o", "y.csv"]
+        )
+        == 0
+    )
+    header, *rows = Path("y.csv").read_text().splitlines()
+    assert header == "id,source,target,gap" and sorted(rows) == ["a,0,1,-5.0", "a,1,0,5.0"]

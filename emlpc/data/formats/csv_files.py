@@ -82,7 +82,8 @@ def _table(results: Results, per: str | None) -> tuple[_Columns, _Columns]:
     places = {results.sample_column: owners[:, None]} if results.interface.sets else {}
     if per and isinstance(results.interface.sets[per], Edges):
         values.pop(per, None)
-        places |= {k: results.inputs.columns[role.of(per)].reshape(-1, 1) for k, role in END_ROLES.items()}
+        for end in "source", "target":
+            places[end] = results.inputs.columns[END_ROLES[end].of(per)].reshape(-1, 1)
         places |= {name: values.pop(name) for name in [f"{per}_shift"] if name in values}
     elif per and results.rows is not None:  # rows from a table keep their order
         order = np.argsort(results.rows)
