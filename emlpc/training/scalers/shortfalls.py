@@ -12,7 +12,7 @@ from scipy import sparse
 
 from emlpc.algebra.matrices import Array
 from emlpc.data.dataset import Dataset
-from emlpc.ir.blocks import Block, Linear
+from emlpc.ir.blocks import Block, Linear, Pointwise
 from emlpc.ir.scalers import IDENTITY, Composition
 from emlpc.ir.sets import Plain
 from emlpc.model import Model
@@ -23,7 +23,8 @@ from emlpc.training.scalers.least_squares import offset_space, solved
 from emlpc.training.scalers.observed import Observed, observe, real_ports
 
 _FAR = 100.0  # an offset's RMS over that of what it would leave
-_LEAST_SIZE, _GREATEST_SIZE = 0.03, 30.0  # of an output that is not scaled
+_LEAST_SIZE, _GREATEST_SIZE = 0.03, 100.0  # of an output that is not scaled
+_LEAST_PROBABILITY = 1e-3  # a `sigmoid` reaches small values by its bias alone
 _ROUNDING = 1e-9  # of the data's size; data that varies less is taken for a constant
 _FEWEST_ROWS = 10  # for each fitted number; fewer would fit by chance
 
@@ -69,7 +70,9 @@ def shortfalls(model: Model, data: Dataset) -> Iterator[Shortfall]:
                 yield Shortfall(name, f"the data of `{name}` {problem}", hint, left)
                 break
         else:
-            if not _LEAST_SIZE < scaler.spread < _GREATEST_SIZE and np.isclose(scaler.spread, rms, 1, 0):
+            is_sigmoid = all(block.op == Pointwise("sigmoid") for block in graph.results[name])
+            least = _LEAST_PROBABILITY if is_sigmoid else _LEAST_SIZE
+            if not least < scaler.spread < _GREATEST_SIZE and np.isclose(scaler.spread, rms, 1, 0):
                 problem = f"the data of `{name}` has an RMS of {rms:.2g}, and the source fixes its unit"
                 hint = "multiply the output by `exp(param(Scalar))`, which frees its unit, "
                 yield Shortfall(
