@@ -19,7 +19,7 @@ from emlpc.checkpoint import provenance
 from emlpc.checkpoint.contents import Checkpoint, SavedRun
 from emlpc.diagnostics import Diagnostic, Source
 from emlpc.ir.blocks import BlockGraph, Port
-from emlpc.ir.scalers import Scaler, loses_digits
+from emlpc.ir.scalers import Scaler, known_zeros, loses_digits, with_all_labels
 from emlpc.ir.typed import Origin, TypedGraph
 from emlpc.passes.set_usage import with_outputs
 from emlpc.syntax import read_source, text_source
@@ -246,6 +246,14 @@ def to_checkpoint(model: Model, params: Mapping[str, Any], run: SavedRun | None 
 def remember(model: Model, weights: Mapping[str, Array]) -> None:
     """Note that these weights go with this model's scalers. A model that lacks those will refuse them."""
     provenance.remember(model.network.graph, model.network.mark, weights)
+
+
+def lenient(model: Model, weights: Mapping[str, Array]) -> Model:
+    """The model, for these weights, that refuses no label, and takes an unknown offset for 0."""
+    scalers = {name: known_zeros(scaler) for name, scaler in model.network.scalers.items()}
+    found = with_network(model, graph=with_all_labels(model.network.graph), scalers=scalers)
+    remember(found, weights)
+    return found
 
 
 def opened(saved: Checkpoint, defines: Mapping[str, object]) -> tuple[Model, dict[str, Array]]:

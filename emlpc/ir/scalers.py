@@ -55,6 +55,11 @@ class Scaler:
 IDENTITY = Scaler(np.zeros(()), np.ones(()))
 
 
+def known_zeros(scaler: Scaler) -> Scaler:
+    """The scaler, with 0 for the offsets that are unknown."""
+    return replace(scaler, offsets={k: np.nan_to_num(table) for k, table in scaler.offsets.items()})
+
+
 def with_all_labels(graph: BlockGraph) -> BlockGraph:
     """The graph that refuses no label as untrained."""
     if not any(port.untrained for port in graph.inputs.values()):

@@ -18,8 +18,17 @@ from emlpc.data.dataset import Dataset
 from emlpc.data.edge_lengths import shortest_edges
 from emlpc.diagnostics import Code, Fault
 from emlpc.inference.running import Runner
-from emlpc.ir.scalers import Scaler, with_all_labels
-from emlpc.model import Model, checked_weights, opened, remember, to_checkpoint, with_network, working_dtype
+from emlpc.ir.scalers import with_all_labels
+from emlpc.model import (
+    Model,
+    checked_weights,
+    lenient,
+    opened,
+    remember,
+    to_checkpoint,
+    with_network,
+    working_dtype,
+)
 from emlpc.native.choice import Engine
 from emlpc.passes.offset_space import OffsetSpace
 from emlpc.samples.checking import require_trained
@@ -29,7 +38,7 @@ from emlpc.training.scalers.choose import choose_scaling, mean_squares
 from emlpc.training.scalers.corrections import Correction, corrected, learned_corrections
 from emlpc.training.scalers.initial_biases import initial_biases
 from emlpc.training.scalers.labels import with_trained_labels
-from emlpc.training.scalers.least_squares import known_zeros, usable_offsets, with_offsets
+from emlpc.training.scalers.least_squares import usable_offsets, with_offsets
 from emlpc.training.scalers.lone_atoms import lone_atoms, pinning
 from emlpc.training.scalers.observed import Observed, observe, real_ports, without_edges
 from emlpc.training.scalers.shortfalls import Shortfall, balanced_rms, shortfalls
@@ -207,7 +216,4 @@ def _left_over(
 ) -> Iterator[Observed]:
     """The data of these outputs, less the model's results. An offset that it does not know counts as 0."""
     if names:
-        scalers: Mapping[str, Scaler] = {k: known_zeros(x) for k, x in model.network.scalers.items()}
-        lenient = with_network(model, graph=with_all_labels(model.network.graph), scalers=scalers)
-        remember(lenient, weights)
-        yield from observe(model, data, names, Runner(lenient.only(*names), weights, engine))
+        yield from observe(model, data, names, Runner(lenient(model, weights).only(*names), weights, engine))

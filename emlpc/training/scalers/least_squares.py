@@ -18,7 +18,7 @@ from scipy import sparse
 
 from emlpc.algebra.matrices import Array
 from emlpc.ir.blocks import BlockGraph
-from emlpc.ir.scalers import IDENTITY, Composition, Scaler
+from emlpc.ir.scalers import IDENTITY, Composition, Scaler, known_zeros
 from emlpc.model import Model
 from emlpc.passes.offset_space import OffsetSpace, least_norm, with_added
 from emlpc.passes.offsets import Anchor, anchors, coordinates
@@ -140,8 +140,3 @@ def with_offsets(
             table[unknown] = np.nan
             found[name] = replace(scaler, offsets={**scaler.offsets, composition: table})
     return found
-
-
-def known_zeros(scaler: Scaler) -> Scaler:
-    """The scaler, with 0 for the offsets that are unknown."""
-    return replace(scaler, offsets={k: np.nan_to_num(table) for k, table in scaler.offsets.items()})
