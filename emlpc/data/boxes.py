@@ -11,7 +11,7 @@ import numpy as np
 from emlpc.algebra.matrices import Array
 from emlpc.ir import blocks
 from emlpc.ir.blocks import BlockGraph
-from emlpc.ir.typed import in_order
+from emlpc.ir.graphs import in_order
 from emlpc.samples.checking import cell_inputs
 from emlpc.samples.columns import Samples
 from emlpc.samples.interface import Interface

@@ -33,7 +33,7 @@ class Dataset:
     keys: Keys
     logits: Mapping[str, Array]
     numbers: Array | None = None
-    _known: dict[str, Array] = field(default_factory=dict, init=False)
+    _known: dict[str, Array] = field(default_factory=dict)  # for all of `whole`, and shared by subsets
 
     @property
     def interface(self) -> Interface:
@@ -82,15 +82,12 @@ class Dataset:
 
     def with_columns(self, columns: Mapping[str, Array]) -> "Dataset":
         """The data with other values in some of its columns. They have rows for the samples that it shows."""
-        if self.numbers is None:
-            return replace(self, whole=self.whole.with_columns(columns))
-        whole = dict.fromkeys(columns, np.zeros(0))
+        whole = {}
         for name, values in columns.items():
-            rows = np.arange(self.whole.rows(self.whole.per[name]))
-            own = self.whole.only([name]).with_columns({name: rows}).take(self.numbers).columns[name]
+            every_row = self.whole.only([name]).with_columns({name: np.arange(len(self.whole.columns[name]))})
             whole[name] = self.whole.columns[name].copy()
-            whole[name][own] = values
-        return replace(self, whole=self.whole.with_columns(whole))
+            whole[name][every_row.take(self._in_whole(np.arange(self.size))).columns[name]] = values
+        return replace(self, whole=self.whole.with_columns(whole), _known={})
 
     def at_first_time(self) -> "Dataset":
         """Trajectories' first states."""
@@ -99,14 +96,16 @@ class Dataset:
 
     def known(self, name: str) -> Array:
         """For each sample, how many of an output's entries are not missing."""
+        if name not in self.whole.columns:
+            return np.zeros(self.size, np.int64)
         if name not in self._known:
-            parts = [np.zeros(0 if name in self.whole.columns else self.size)]
-            for run in self.runs([name]) if name in self.whole.columns else ():
+            parts = []
+            for run in replace(self, numbers=None).runs([name]):
                 present = ~np.isnan(run.columns[name])
                 counts = run.counts(run.per[name]) * present.shape[1]
                 parts.append(counts if present.all() else run.summed(present.sum(1), run.per[name]))
             self._known[name] = np.concatenate(parts).astype(np.int64)
-        return self._known[name]
+        return self._known[name] if self.numbers is None else self._known[name][self.numbers]
 
     def digest(self) -> str:
         """A hash of all the numbers that training reads, whatever their format was. Edges that are computed

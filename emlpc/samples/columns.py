@@ -70,19 +70,11 @@ class Samples:
         for name, starts in self.offsets.items():
             counts = starts[numbers + 1] - starts[numbers]
             offsets[name] = offsets_of(counts)
-            rows[name] = (starts[numbers] - offsets[name][:-1]).repeat(counts)
-            rows[name] += np.arange(len(rows[name]))
+            if any(self.per[column] == name for column in self.columns):
+                rows[name] = (starts[numbers] - offsets[name][:-1]).repeat(counts)
+                rows[name] += np.arange(len(rows[name]))
         columns = {name: x.take(rows[self.per[name] or ""], 0) for name, x in self.columns.items()}
         return Samples(len(numbers), columns, self.per, offsets)
-
-    def runs(self, most_rows: int, most_samples: int | None = None) -> Iterable[tuple[int, "Samples"]]:
-        """Parts that have at most so many rows of each set, or else one sample. Each comes with its start."""
-        start = 0
-        while start < self.size:
-            stops = [np.searchsorted(x, x[start] + most_rows, "right") - 1 for x in self.offsets.values()]
-            stop = max(int(min([start + (most_samples or most_rows), *stops])), start + 1)
-            yield start, self.part(start, stop)
-            start = stop
 
     def with_columns(
         self, columns: Mapping[str, Array], per: Mapping[str, str | None] | None = None
