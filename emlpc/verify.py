@@ -10,7 +10,9 @@ import numpy as np
 from emlpc.algebra.matrices import Array
 from emlpc.algebra.reps.rep import Rep
 from emlpc.backends.interface import interface_of
-from emlpc.model import Model
+from emlpc.diagnostics import Code, Fault
+from emlpc.ir.scalers import loses_digits
+from emlpc.model import Model, lenient
 from emlpc.samples.joining import Batch, split
 from emlpc.symmetries import Sample, Symmetry, as_given, random_sample, with_sorted_edges
 from emlpc.tracing.causes import Cause
@@ -58,7 +60,10 @@ def measure(
     rng = np.random.default_rng(seed)
     weights = perturbed(model, rng, dtype) if params is None else params
     weights = {name: np.asarray(value, dtype) for name, value in weights.items()}
+    model = lenient(model, weights)  # the symmetry holds for untrained labels too
     graph = model.network.graph
+    if dtype == "float32" and (reason := loses_digits(graph, model.network.scalers)):
+        raise Fault(Code.CHECKPOINT, reason, "leave out `--dtype float32`")
     real = [name for name, port in graph.inputs.items() if not port.labels]
 
     def apply(xs: Sequence[Sample]) -> list[Sample]:
