@@ -19,7 +19,7 @@ from emlpc.checkpoint import provenance
 from emlpc.checkpoint.contents import Checkpoint, SavedRun
 from emlpc.diagnostics import Diagnostic, Source
 from emlpc.ir.blocks import BlockGraph, Port
-from emlpc.ir.scalers import Scaler, known_zeros, loses_digits, with_all_labels
+from emlpc.ir.scalers import Scaler, known_zeros, with_all_labels
 from emlpc.ir.typed import Origin, TypedGraph
 from emlpc.passes.set_usage import with_outputs
 from emlpc.syntax import read_source, text_source
@@ -99,30 +99,17 @@ class Model:
     @property
     def apply(self) -> Callable[..., Any]:
         """`apply(params, x, key=None)`, jitted: from (..., size) to (..., size), or from a dict to a dict."""
-        network = self.network
-        may_be_wrong = provenance.has_strangers(network.graph, network.mark) or self._loses_digits
+        may_be_wrong = provenance.has_strangers(self.network.graph, self.network.mark)
         return self._checked_apply if may_be_wrong else self._apply
 
     @cached_property
-    def _loses_digits(self) -> str | None:
-        return loses_digits(self.network.graph, self.network.scalers)
-
-    @cached_property
     def _checked_apply(self) -> Callable[..., Any]:
-        import jax
+        from jax.core import Tracer
 
         def apply(params: Mapping[str, Any], x: Any, *, key: Any = None) -> Any:
             graph = self.network.graph
-            weights = [params[name] for name in graph.weights if name in params]
-            if len(weights) == len(graph.weights) and not any(
-                isinstance(w, jax.core.Tracer) for w in weights
-            ):
+            if all(name in params and not isinstance(params[name], Tracer) for name in graph.weights):
                 provenance.require_own(graph, self.network.mark, params)
-            if self._loses_digits and jax.dtypes.result_type(np.float32, *weights) != np.float64:
-                hint = (
-                    "use `emlpc.predict` or `bind`, or give `apply` float64 weights under `jax.enable_x64()`"
-                )
-                raise ValueError(f"{self._loses_digits}; {hint}")
             return self._apply(params, x, key=key)
 
         return apply

@@ -7,9 +7,14 @@ import jax
 import numpy as np
 
 import emlpc
+from emlpc.backends.interface import interface_of
 from emlpc.checkpoint.file import pack, unpack
+from emlpc.ir.interpreter import interpret
 from emlpc.ir.scalers import Scaler
+from emlpc.ir.signature import REAL
+from emlpc.lower.program import lower
 from emlpc.model import with_network
+from emlpc.samples.joining import arrays_of, samples_of
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 RELEASED = Path(__file__).with_name("format1")
@@ -57,6 +62,13 @@ def outputs_with_sets(model, params, samples):
     """In float64, and joined into one vector."""
     found = emlpc.predict(model, {name: np.float64(value) for name, value in params.items()}, samples)
     return np.concatenate([np.ravel(y[name]) for y in found for name in model.outputs])
+
+
+def results(model, params, samples):
+    """Each output, joined over the samples. The interpreter needs no time to compile."""
+    graph = model.network.graph
+    arrays = arrays_of(interface_of(graph), samples_of(interface_of(graph), samples))
+    return interpret(lower(graph, model.network.scalers), params, {REAL: np.ones(len(samples)), **arrays})
 
 
 @cache

@@ -16,7 +16,7 @@ import emlpc
 from emlpc.checkpoint import format1
 from emlpc.checkpoint.file import read_checkpoint, unpack
 from emlpc.cli.main import main
-from tests.checkpoint.saved import FORMAT_2, RELEASED, edit, outputs, outputs_with_sets
+from tests.checkpoint.saved import FORMAT_2, RELEASED, edit, outputs, outputs_with_sets, results
 
 STORED = [*sorted(RELEASED.glob("*.safetensors")), *sorted(FORMAT_2.glob("*.safetensors"))]
 CHECKPOINTS = [path for path in STORED if path.with_suffix(".npz").exists()]
@@ -47,11 +47,9 @@ def test_a_checkpoint_gives_what_it_gave_and_can_be_saved_again(path, tmp_path):
 
 
 def assert_samples_give(model, params, samples, wanted):
-    found = outputs_with_sets(model, params, samples)
-    ends = np.cumsum([np.size(y[name]) for y in wanted for name in model.outputs])
-    values = (np.ravel(y[name]) for y in wanted for name in model.outputs)
-    for part, y in zip(np.split(found, ends[:-1]), values, strict=True):
-        np.testing.assert_allclose(part, y, rtol=0, atol=1e-11 * np.abs(y).max())
+    for name, found in results(model, params, samples).items():
+        y = np.concatenate([np.ravel(one[name]) for one in wanted])
+        np.testing.assert_allclose(found.ravel(), y, rtol=0, atol=1e-11 * np.abs(y).max())
 
 
 @pytest.mark.parametrize("path", WITH_SETS, ids=lambda path: path.stem)

@@ -12,12 +12,10 @@ from emlpc.backends.lammps.locality import LocalEnergy
 from emlpc.backends.lammps.species import atom_energies, species_codes
 from emlpc.backends.loader import import_package
 from emlpc.checkpoint.file import read_checkpoint
-from emlpc.ir.interpreter import interpret
 from emlpc.ir.scalers import Composition
-from emlpc.ir.signature import REAL, first_weights
-from emlpc.lower.program import lower
-from emlpc.samples.joining import arrays_of, samples_of
+from emlpc.ir.signature import first_weights
 from emlpc.training.scalers import calibrate, needed_rows
+from tests.checkpoint.saved import results
 from tests.targets.c_programs import CProgram
 from tests.training.source_weights import dataset
 
@@ -62,13 +60,6 @@ def clusters(count, seed=0, elements=("H", "O"), heads=("pbe",), zeros=ZEROS):
 
 def lone(element, head="pbe"):
     return cluster([element], np.zeros((1, 3)), head)
-
-
-def results(model, params, samples):
-    """Each output, joined over the samples. The interpreter needs no time to compile."""
-    graph = model.network.graph
-    arrays = arrays_of(interface_of(graph), samples_of(interface_of(graph), samples))
-    return interpret(lower(graph, model.network.scalers), params, {REAL: np.ones(len(samples)), **arrays})
 
 
 def energy_error(model, params, samples):
