@@ -9,6 +9,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.backends import cudnn
 
 from emlpc.backends.calling import Origin, Weight, flat_sizes, named_inputs
 from emlpc.samples.interface import Interface
@@ -323,9 +324,12 @@ def correlate(x: Tensor, kernel: Tensor, stride: int, dilation: int, margins: tu
     rank = len(margins)
     images = x.reshape(-1, *x.shape[-1 - rank :]).movedim(-1, 1)
     filters = kernel.permute(rank + 1, rank, *range(rank))
-    convolution = (F.conv1d, F.conv2d, F.conv3d)[rank - 1]
-    y = convolution(images, filters, None, stride, margins, dilation).movedim(1, -1)
-    return y.reshape(*x.shape[: -1 - rank], *y.shape[1:])
+    given = images, filters, None, [stride] * rank, margins, [dilation] * rank, False, [0] * rank, 1
+    if is_recording():
+        y = torch.convolution(*given)
+    else:  # the last flag forbids TF32, which cuDNN uses by default, and which would round the bases
+        y = torch._convolution(*given, cudnn.benchmark, cudnn.deterministic, cudnn.enabled, False)
+    return y.movedim(1, -1).reshape(*x.shape[: -1 - rank], *y.shape[2:], y.shape[1])
 
 
 def convolve_spectral(x: Tensor, kernel: Tensor) -> Tensor:
