@@ -79,7 +79,7 @@ class Origin:
         self.columns: dict[str, list[int]] = {}
         starts: dict[int, int] = {}
         for name, port in [*inputs.items(), *outputs.items()]:
-            entries = {}
+            entries: dict[int, int] = {}
             for size, places in port.points:
                 if size not in starts:
                     starts[size] = sum(starts)

@@ -277,8 +277,8 @@ class Function:
                     self.dialect.module, texts[0], relation, *texts[1:]
                 )
             case t.Scale(factor):
-                x = self.operand(xs[0], _ATOM)
-                return f"-{x}" if factor == -1 else f"{factor!r} * {x}", _PRODUCT
+                text = self.operand(xs[0], _ATOM)
+                return f"-{text}" if factor == -1 else f"{factor!r} * {text}", _PRODUCT
             case t.Argument(name):
                 text = f"inputs[{literal(name)}]"
             case t.Parameter(name):

@@ -186,4 +186,6 @@ def _flops(y: Tensor) -> int:
             return 2 * size * per_row(y.inputs[1].shape[:-1])
         case t.Reduce() | t.Segment():
             return per_row(y.inputs[0].shape)
-    return size if y.op.is_elementwise and not y.op.is_stored else 0
+        case t.Add() | t.Multiply() | t.Scale() | t.Map() | t.Select() if not y.op.is_stored:
+            return size
+    return 0

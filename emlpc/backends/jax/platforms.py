@@ -184,7 +184,7 @@ def _differentiate_deferred(primitive: Primitive) -> None:
     TAYLOR_RULES[primitive] = _taylor
 
 
-_ONLY = _on_one_kind(
+_ONLY: LazyPrimitive = _on_one_kind(
     "only",
     compute=lambda *xs, tangents_gpu: xs,
     result=lambda *xs, **where: xs,

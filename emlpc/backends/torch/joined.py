@@ -100,7 +100,7 @@ class Joined:
         ports = {**self._interface.inputs, **self._interface.outputs}
 
         def samples(per: str) -> Tensor:
-            one = self._interface.sets[per]
+            one: Any = self._interface.sets[per]
             if isinstance(one, Plain):
                 return inputs[Role.SAMPLE.of(per)]
             return samples(one.target)[inputs[Role.TARGET.of(per)]]
@@ -110,7 +110,7 @@ class Joined:
             x, per = inputs[name].detach().double(), ports[name].per
             corners[name] = segment_max(x, samples(per), 0, self.sizes["batch"]) if per else x
         place = origin.of(corners, torch)
-        return lambda name: place.index_select(0, samples(per)) if (per := ports[name].per) else place
+        return lambda name: place.index_select(0, samples(own)) if (own := ports[name].per) else place
 
     def returned(self, results: Tensors) -> dict[str, Tensor]:
         return {name: y.contiguous() for name, y in results.items()} | self._found
@@ -191,7 +191,7 @@ class Joined:
             self._add_index(Role.MEMBERS.of(name), table)
             self.sizes[f"{Part.TABLE.of(name)}"], self.sizes[f"{Part.SLOT.of(name)}"] = table.shape
 
-    def _read_edges(self, name: str, edges: Edges) -> None:
+    def _read_edges(self, name: str, edges: Any) -> None:
         is_alone = isinstance(edges, Listed) and self._is_only(Listed)
         index = self._get(f"{name}_index", *(["edge_index"] if is_alone else []))
         shift = self._get(f"{name}_shift")
