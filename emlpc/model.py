@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
@@ -104,12 +105,9 @@ class Model:
 
     @cached_property
     def _checked_apply(self) -> Callable[..., Any]:
-        from jax.core import Tracer
-
         def apply(params: Mapping[str, Any], x: Any, *, key: Any = None) -> Any:
-            graph = self.network.graph
-            if all(name in params and not isinstance(params[name], Tracer) for name in graph.weights):
-                provenance.require_own(graph, self.network.mark, params)
+            with suppress(KeyError, TypeError):  # `apply` names a missing weight; a traced one has no value
+                provenance.require_own(self.network.graph, self.network.mark, params)
             return self._apply(params, x, key=key)
 
         return apply

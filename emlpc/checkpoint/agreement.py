@@ -15,13 +15,15 @@ from emlpc.ir.interpreter import interpret
 from emlpc.ir.scalers import with_all_labels
 from emlpc.ir.signature import REAL
 from emlpc.lower.program import lower
+from emlpc.samples.checking import checked_inputs
 from emlpc.samples.interface import Interface
-from emlpc.samples.joining import arrays_of, samples_of
+from emlpc.samples.joining import arrays_of
+from emlpc.samples.searching import with_edges
 
 Arrays = Mapping[str, Array]
 Function = Callable[[Weights, Arrays], Array]
 
-_TRIALS, _SAMPLES, _ELEMENTS, _NUDGES = 8, 6, 3, 2
+_TRIALS, _SAMPLES, _ELEMENTS, _NUDGES = 10, 6, 3, 2
 _TOLERANCE = 1e-9
 _NUDGE = 1e-15  # a few roundings
 
@@ -101,30 +103,24 @@ def _largest(values: Array) -> Array:
 def _batch(interface: Interface, trial: int, rng: np.random.Generator) -> Arrays:
     """Trial 0 is normal, and trial 1 positive, for models that take logarithms.
 
-    The others each zero half the coordinates, so that one in large units cannot drown the rest.
+    The others each zero half the inputs or half the coordinates, so that large units cannot drown the rest.
     """
-    kept = {name: (rng.random(port.size) < 0.5) | (trial < 2) for name, port in interface.inputs.items()}
-    samples = []
-    for _ in range(_SAMPLES):
-        sample = {}
-        for name, port in interface.inputs.items():
-            x = rng.normal(size=(_ELEMENTS if port.per else 1, port.size)) * kept[name]
-            sample[name] = (
-                rng.choice([*map(str, port.labels)], x.shape) if port.labels else abs(x) if trial == 1 else x
-            )
-        for name, one in interface.sets.items():
-            if isinstance(one, sets.Plain):
-                sample[f"{name}_count"] = np.array(_ELEMENTS)
-            elif isinstance(one, sets.Listed):
-                sample[name] = rng.integers(_ELEMENTS, size=(_ELEMENTS, 2))
-            elif isinstance(one, sets.Neighbours):  # so close that there are edges, and periodic images
+    given, counts = {}, dict.fromkeys(interface.sets, np.full(_SAMPLES, _ELEMENTS))
+    for k, (name, port) in enumerate(interface.inputs.items()):
+        x = rng.normal(size=(_SAMPLES * (_ELEMENTS if port.per else 1), port.size))
+        kept = (k >> trial // 4) % 2 == trial % 2 if trial < 6 else rng.random(port.size) < 0.5
+        x = x if trial == 0 else np.abs(x) if trial == 1 else x * kept
+        given[name] = rng.choice([*map(str, port.labels)], x.shape) if port.labels else x
+    for name, one in interface.sets.items():
+        if isinstance(one, sets.Listed):
+            given[name] = rng.integers(_ELEMENTS, size=(_SAMPLES * _ELEMENTS, 2))
+        if isinstance(one, sets.Neighbours):  # so close that there are edges, and periodic images
+            given[one.position] = one.cutoff * rng.random(given[one.position].shape) / 2
+            if one.cell:
                 size = interface.inputs[one.position].size
-                sample[one.position] = one.cutoff * rng.random((_ELEMENTS, size)) / 2
-                if one.cell:
-                    vectors = np.eye(interface.inputs[one.cell].size // size, size)
-                    sample[one.cell] = one.cutoff * (vectors + 0.1 * rng.normal(size=vectors.shape))
-        samples.append(sample)
-    return arrays_of(interface, samples_of(interface, samples))
+                vectors = np.eye(interface.inputs[one.cell].size // size, size).ravel()
+                given[one.cell] = one.cutoff * (vectors + 0.1 * rng.normal(size=given[one.cell].shape))
+    return arrays_of(interface, with_edges(interface, checked_inputs(interface, _SAMPLES, given, counts)))
 
 
 def _function(graph: BlockGraph, carried: Callable[[Weights], Weights]) -> Function:

@@ -2,6 +2,7 @@
 
 from functools import cache
 
+import jax
 import numpy as np
 import pytest
 
@@ -187,8 +188,6 @@ def test_an_unknown_zero_is_refused_by_name():
 
 
 def by_jax(model, params, samples, tmp_path):
-    import jax
-
     batch = compiled(FLEXIBLE).batch(samples)  # which refuses no label
     with jax.enable_x64():
         return [y["energy"].item() for y in batch.split(model.apply(params, batch))]
@@ -308,6 +307,7 @@ def test_weights_are_refused_without_the_scalers_that_they_were_trained_with(mor
     for use in uses:
         with pytest.raises(ValueError, match="trained with scalers that this M lacks"):
             use()
+    assert np.isfinite(jax.jit(bare.apply)(first_weights(bare.network.graph.weights, 0), x)).all()
     drawn = first_weights(bare.network.graph.weights, 0, np.float32)
     assert np.isfinite(bare.apply(drawn, x)).all() and np.isfinite(model.only("y").apply(params, x)).all()
 
