@@ -13,7 +13,7 @@ from emlpc.algebra.reps.rep import Rep
 from emlpc.algebra.reps.summand import SCALAR, Summand
 from emlpc.diagnostics import Label, Source, Span
 from emlpc.ir import sets
-from emlpc.ir.graphs import in_order as in_order
+from emlpc.ir.graphs import in_order
 from emlpc.ir.sizes import BATCH
 
 if TYPE_CHECKING:
