@@ -34,6 +34,8 @@ def require_images_seen(
         given = [one.cell for one in searches if one.cell and one.position == position]
         if given:
             cells = samples.columns[given[0]].reshape(samples.size, -1, port.size)
+            if default := interface.inputs[given[0]].default:  # the source's, and not the data's
+                cells = cells * (samples.columns[given[0]] != default).any(1)[:, None, None]
         elif boxes is not None and pbc is not None and port.size == 3 and pbc.any():
             cells = boxes * pbc[:, :, None]
         else:
