@@ -1,7 +1,7 @@
 """Stopping a run whose labels contradict each other, with the `--scale` that mends them."""
 
 from collections.abc import Callable, Mapping
-from math import log
+from math import copysign, log
 
 import numpy as np
 
@@ -12,29 +12,24 @@ from emlpc.diagnostics import Code, Fault
 from emlpc.training.batches import Batches
 from emlpc.training.contradictions import looks_wrong, wrong_factors
 from emlpc.training.engines.stepper import Stepper
+from emlpc.training.objective import Objective
 from emlpc.training.outputs import is_derivative, tied_outputs
 from emlpc.training.trials import Trials
 
 _FEWEST_STEPS = 20  # of a run that is checked
 _SECOND_LOOK, _FEWEST_FOR_IT = 0.25, 1000  # the part of a run after which it comes, and that run's steps
-_NEAR_UNIT, _NEAR_SIGN = 1.35, 2.0  # how far a measured factor may be from a unit's, or from -1
+_NEAR_UNIT, _NEAR_SIGN = 1.35, 1.8  # how far a measured factor may be from a unit's, or from -1
 
-# The number that stands for 1 eV, 1 eV/Å and 1 eV/Å³ in other units.
-_HARTREE, _BOHR = 27.211386, 0.52917721
-_ENERGIES = {
-    "kcal/mol": 23.060548,
-    "kJ/mol": 96.485332,
-    "meV": 1e3,
-    "hartree": 1 / _HARTREE,
-    "Ry": 2 / _HARTREE,
+_HARTREE, _BOHR, _KCAL, _KJ, _GPA = 27.211386, 0.52917721, 23.060548, 96.485332, 160.21766
+_ENERGIES = {"kcal/mol": _KCAL, "kJ/mol": _KJ, "meV": 1e3, "hartree": 1 / _HARTREE, "Ry": 2 / _HARTREE}
+_UNITS = {  # the number that stands for 1 eV, 1 eV/Å or 1 eV/Å³
+    "energy": _ENERGIES,
+    "force": {f"{unit}/Å": x for unit, x in _ENERGIES.items() if unit != "Ry"}
+    | {"hartree/bohr": _BOHR / _HARTREE, "Ry/bohr": 2 * _BOHR / _HARTREE, "eV/bohr": _BOHR, "eV/nm": 10.0},
+    "stress": {"GPa": _GPA, "kbar": 10 * _GPA, "MPa": 1e3 * _GPA, "bar": 1e4 * _GPA, "Pa": 1e9 * _GPA}
+    | {"hartree/bohr³": _BOHR**3 / _HARTREE, "Ry/bohr³": 2 * _BOHR**3 / _HARTREE},
 }
-_FORCES = {f"{unit}/Å": x for unit, x in _ENERGIES.items() if unit != "Ry"} | {
-    "kJ/mol/nm": 964.85332,
-    "eV/nm": 10.0,
-}
-_FORCES |= {"hartree/bohr": _BOHR / _HARTREE, "Ry/bohr": 2 * _BOHR / _HARTREE, "eV/bohr": _BOHR}
-_STRESSES = {"GPa": 160.21766, "kbar": 1602.1766, "MPa": 1.6021766e5, "bar": 1.6021766e6, "Pa": 1.6021766e11}
-_STRESSES |= {"hartree/bohr³": _BOHR**3 / _HARTREE, "Ry/bohr³": 2 * _BOHR**3 / _HARTREE}
+_USUAL = {"force": 1.0, "stress": 0.03}  # RMS, in those units
 
 
 def check_labels(
@@ -60,43 +55,44 @@ def check_labels(
         trials = Trials(stepper, batches, data, names, between_chunks)
         if steps.start and not looks_wrong(trials, names, before):
             continue
-        units = _units(stepper, names)
-        # Forces in eV/Å are seldom far from 1.
-        guess = np.sqrt(np.mean(trials.labels[names[0]] ** 2)) if units[names[0]] is _FORCES else 1.0
-        if factors := wrong_factors(trials, names, before, guess):
-            raise _contradiction(data, names, factors, units)
+        kinds = _kinds(stepper.objective, names)
+        sizes = {name: float(np.sqrt(np.mean(trials.labels[name] ** 2))) for name in kinds}
+        guesses = {
+            name: sizes[name] / _USUAL[kind] for name, kind in kinds.items() if kind in _USUAL and sizes[name]
+        }
+        if factors := wrong_factors(trials, names, before, guesses):
+            raise _contradiction(data, names, factors, kinds)
 
 
-def _units(stepper: Stepper, names: list[str]) -> dict[str, Mapping[str, float]]:
-    """The units that each output may be in, if these are the outputs of an interatomic potential."""
-    objective = stepper.objective
-    derivatives = {name: objective.set_of(name) for name in names if is_derivative(objective.graph, name)}
-    if not any(derivatives.values()):
-        return {name: {} for name in names}
-    return dict.fromkeys(names, _ENERGIES) | {
-        name: _FORCES if per else _STRESSES for name, per in derivatives.items()
-    }
+def _kinds(objective: Objective, names: list[str]) -> dict[str, str]:
+    """For a potential, each output's kind of quantity. A stress is likeliest to have the other sign."""
+    derivatives = [name for name in names if is_derivative(objective.graph, name)]
+    forces = {name: "force" for name in derivatives if objective.set_of(name)}
+    stresses = {name: "stress" for name in derivatives if name not in forces}
+    energies = {name: "energy" for name in names if name not in derivatives}
+    return stresses | forces | energies if objective.interface.sets else {}
 
 
 def _contradiction(
-    data: Dataset, names: list[str], factors: Mapping[str, float], units: Mapping[str, Mapping[str, float]]
+    data: Dataset, names: list[str], factors: Mapping[str, float], kinds: Mapping[str, str]
 ) -> Fault:
     def mending(name: str, factor: float) -> tuple[str, str]:
-        """The likely cause, and the flag. A factor that the data was already given stays in that."""
-        known = {f"were in {unit}": x for unit, x in units[name].items()}
-        distances = {cause: abs(log(abs(factor) / x)) for cause, x in known.items()}
-        causes = [cause for cause in known if distances[cause] < log(_NEAR_UNIT)]
-        causes.sort(key=distances.__getitem__)
-        size = known[causes[0]] if causes else abs(factor)
-        if factor < 0 and abs(log(-factor)) < log(_NEAR_SIGN):
-            causes, size = [], 1
-        reasons = [" or ".join(causes[:2]).replace("or were in", "or")] * bool(causes)
-        reasons += ["had the other sign"] * (factor < 0)
-        keys = data.keys.read[name]
-        key = keys[0] if len(keys) == 1 else name
+        """The likely cause, and the flag. Any factor that the data was already given is part of that."""
+        size, reasons, units = abs(factor), [], _UNITS.get(kinds.get(name, ""), {})
+        distances = sorted((abs(log(size / x)), unit) for unit, x in units.items())
+        near = [unit for distance, unit in distances if distance < log(_NEAR_UNIT)]
+        if factor < 0 and abs(log(size)) < log(_NEAR_SIGN):
+            size = 1
+        elif near:
+            size, reasons = units[near[0]], [f"were in {' or '.join(near)}"]
+        else:
+            size = float(f"{size:.2g}")
+        if factor < 0:
+            reasons.append("had the other sign")
+        key = keys[0] if len(keys := data.keys.read[name]) == 1 else name
         given = {k.casefold(): x for k, x in data.wanted.reading.scale.items()}
-        scale = np.sign(factor) / size * given.get(key.casefold(), given.get(name.casefold(), 1))
-        return " and ".join(reasons), f"--scale {key}={scale:.{5 if causes else 3}g}"
+        scale = given.get(key.casefold(), given.get(name.casefold(), 1)) / copysign(size, factor)
+        return " and ".join(reasons), f"--scale {key}={scale:.5g}"
 
     right = listed([name for name in names if name not in factors])
     problems, flags = [], []

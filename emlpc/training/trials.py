@@ -47,7 +47,7 @@ class Trials:
         between_chunks: Callable[[], None],
     ) -> None:
         self._stepper, self._batches, self._between_chunks = stepper, batches, between_chunks
-        self._model, self._taken = stepper.objective.model.only(*names), 0
+        self._model = stepper.objective.model.only(*names)
         count = np.clip(_JUDGED_BATCHES * stepper.objective.settings.batch, _FEWEST_JUDGED, _MOST_JUDGED)
         with_data = (np.flatnonzero(data.known(name)) for name in names)
         chosen = [np.random.default_rng(0).permutation(own)[:count] for own in with_data]
@@ -56,18 +56,21 @@ class Trials:
         self.labels = {name: own(self._samples.columns[name]) for name, own in self._residuals.items()}
 
     def trained(self, weights: Weights, scales: Mapping[str, float], plan: Plan) -> Weights:
-        """The weights after a trial on the outputs in `scales`, whose labels are multiplied by those."""
-        stepper, first = self._stepper, self._taken
+        """The weights after a trial on the outputs in `scales`, whose labels are multiplied by those.
+
+        All trials take the same batches, so that their differences are not noise.
+        """
+        stepper, done = self._stepper, 0
         state = stepper.place(stepper.update.start(weights))
         factors = {target_key(name, "data"): scale for name, scale in scales.items()}
         factors |= {target_key(name, "weight"): 0 for name in stepper.objective.scored if name not in scales}
-        for chunk in self._batches.training(range(first, first + plan.steps)):
+        for chunk in self._batches.training(range(plan.steps)):
             self._between_chunks()
             columns = {key: chunk.samples.columns[key] * float(x) for key, x in factors.items()}
             scaled = chunk._replace(samples=chunk.samples.with_columns(columns))
             scaled = scaled._replace(arrays=stepper.arranged(scaled))
-            state, _ = stepper.train(state, scaled, self._taken - first, plan)
-            self._taken += chunk.used
+            state, _ = stepper.train(state, scaled, done, plan)
+            done += chunk.used
         return stepper.fetch(state)[LATEST]
 
     def results(self, weights: Weights) -> dict[str, Array]:
