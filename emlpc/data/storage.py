@@ -12,7 +12,7 @@ from contextlib import ExitStack, suppress
 from math import prod
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Any, BinaryIO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -41,7 +41,7 @@ class Collector(ExitStack):
         self._rows: dict[str, int] = {}
         self._held: list[Samples] = []
         self._bytes = 0
-        self._spool: BinaryIO | None = None
+        self._spool: IO[bytes] | None = None
         self._spooled = 0  # lists of parts
         self._has_room = True  # on the disk. Without it, all else stays in memory.
 
@@ -63,7 +63,7 @@ class Collector(ExitStack):
                 return mapped(file)[0]
         return concatenated(list(self._parts()))
 
-    def write(self, file: BinaryIO, notes: Any) -> None:
+    def write(self, file: IO[bytes], notes: Any) -> None:
         """`notes` is any JSON, which `mapped` gives back. The file must be open for reading too."""
         entries = [
             [name, per, dtype.str, [self._rows[per] if per else self.size, *shape]]
@@ -108,7 +108,7 @@ class Collector(ExitStack):
                 yield from pickle.load(self._spool)
         yield from self._held
 
-    def _temporary_file(self, buffering: int = -1) -> BinaryIO:
+    def _temporary_file(self, buffering: int = -1) -> IO[bytes]:
         """It has no name, so a kill leaves nothing behind. The system's own folder may be held in memory."""
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
@@ -117,7 +117,7 @@ class Collector(ExitStack):
             return TemporaryFile(buffering=buffering)
 
 
-def mapped(file: BinaryIO) -> tuple[Samples, Any]:
+def mapped(file: IO[bytes]) -> tuple[Samples, Any]:
     """The samples and the notes in a file that `Collector.write` wrote. A damaged one raises `ValueError`."""
     end = file.seek(0, 2) - 4
     if end < 8 or _checksum(file, end) != file.read(4):
@@ -155,7 +155,7 @@ def _starts(header: Any, place: int) -> list[int]:
     return starts
 
 
-def _checksum(file: BinaryIO, end: int) -> bytes:
+def _checksum(file: IO[bytes], end: int) -> bytes:
     """Of the first `end` bytes, after which the file is left."""
     file.seek(0)
     total = 0

@@ -1,7 +1,7 @@
 /* A Verlet list: the pairs within a little more than the cutoff, and from them the edges at each step.
 
    Candidates are sorted by target. Those of target t are the rows starts[t] to starts[t + 1] of `source`, and
-   of `turns`, which has `vectors` whole numbers in a row. `real` is the type of the model's shifts. */
+   of `images`, which has `vectors` whole numbers in a row. `real` is the type of the model's shifts. */
 
 #include <stddef.h>
 #include <stdint.h>
@@ -12,7 +12,7 @@
 struct candidates {
   ptrdiff_t elements, vectors;
   ptrdiff_t *starts;
-  int32_t *source, *turns;
+  int32_t *source, *images;
 };
 
 static int comes_before(const int32_t *a, const int32_t *b, ptrdiff_t count) {
@@ -21,11 +21,11 @@ static int comes_before(const int32_t *a, const int32_t *b, ptrdiff_t count) {
   return 0;
 }
 
-/* Move a target's newest row back among the other images of its source, to its place by `turns`. */
+/* Move a target's newest row back among the other images of its source, to its place by `images`. */
 static void order_images(const struct candidates *list, ptrdiff_t first, ptrdiff_t row) {
   const ptrdiff_t vectors = list->vectors;
   for (; row > first && list->source[row - 1] == list->source[row]; row--) {
-    int32_t *later = list->turns + row * vectors, *earlier = later - vectors;
+    int32_t *later = list->images + row * vectors, *earlier = later - vectors;
     if (!comes_before(later, earlier, vectors)) return;
     for (ptrdiff_t k = 0; k < vectors; k++) {
       const int32_t held = later[k];
@@ -35,11 +35,11 @@ static void order_images(const struct candidates *list, ptrdiff_t first, ptrdiff
   }
 }
 
-/* List each pair in both directions, by target, source and turns. With that fixed order, the results
+/* List each pair in both directions, by target, source and images. With that fixed order, the results
    do not depend on where the list was last made. `next` has room for the elements, and `by_source` for the
    candidates. Each element is a source as often as it is a target, so both counting sorts use `starts`. */
 EXPORTED void list_both_ways(const struct candidates *list, ptrdiff_t pairs, const int32_t *source,
-                             const int32_t *target, const int32_t *turns, ptrdiff_t *next,
+                             const int32_t *target, const int32_t *images, ptrdiff_t *next,
                              ptrdiff_t *by_source) {
   const ptrdiff_t elements = list->elements, vectors = list->vectors;
   ptrdiff_t *starts = list->starts;
@@ -60,7 +60,7 @@ EXPORTED void list_both_ways(const struct candidates *list, ptrdiff_t pairs, con
       const ptrdiff_t to = reversed ? source[pair] : target[pair], row = next[to]++;
       list->source[row] = (int32_t)from;
       for (ptrdiff_t k = 0; k < vectors; k++)
-        list->turns[row * vectors + k] = (reversed ? -1 : 1) * turns[pair * vectors + k];
+        list->images[row * vectors + k] = (reversed ? -1 : 1) * images[pair * vectors + k];
       order_images(list, starts[to], row);
     }
   }
@@ -73,11 +73,11 @@ select_in(ptrdiff_t size, ptrdiff_t vectors, const struct candidates *list, cons
   for (ptrdiff_t to = 0; to < list->elements; to++) {
     for (ptrdiff_t row = list->starts[to]; row < list->starts[to + 1]; row++) {
       const ptrdiff_t from = list->source[row];
-      const int32_t *turns = list->turns + row * vectors;
+      const int32_t *images = list->images + row * vectors;
       double square = 0;
       for (ptrdiff_t x = 0; x < size; x++) {
         double image = 0;
-        for (ptrdiff_t k = 0; k < vectors; k++) image += turns[k] * cell[k * size + x];
+        for (ptrdiff_t k = 0; k < vectors; k++) image += images[k] * cell[k * size + x];
         const double apart = position[from * size + x] - position[to * size + x] + image;
         square += apart * apart;
       }
@@ -85,7 +85,7 @@ select_in(ptrdiff_t size, ptrdiff_t vectors, const struct candidates *list, cons
       /* Always written and only sometimes kept, since a branch here could not be predicted. */
       source[kept] = (int32_t)from;
       target[kept] = (int32_t)to;
-      for (ptrdiff_t k = 0; k < vectors; k++) shift[kept * vectors + k] = (real)turns[k];
+      for (ptrdiff_t k = 0; k < vectors; k++) shift[kept * vectors + k] = (real)images[k];
       kept += square < cutoff * cutoff;
     }
   }

@@ -17,7 +17,7 @@ from emlpc.native import toolchain
 from emlpc.samples.edges import COINCIDENT, EdgeList, neighbours, pairs_within
 from emlpc.samples.interface import SampleError
 
-_SKIN = 0.1  # as a share of the cutoff
+_SKIN = 0.1  # as a fraction of the cutoff
 _ROUNDING = 1e-6  # of the cutoff, which is held back from the skin
 
 
@@ -29,7 +29,7 @@ class _Candidates(ctypes.Structure):
         ("vectors", ctypes.c_ssize_t),
         ("starts", ctypes.c_void_p),
         ("source", ctypes.c_void_p),
-        ("turns", ctypes.c_void_p),
+        ("images", ctypes.c_void_p),
     )
 
 

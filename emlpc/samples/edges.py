@@ -15,8 +15,8 @@ from emlpc.samples.interface import SampleError
 Array = np.ndarray
 
 MOST_EDGES = 10**8  # in one sample
-_TIE = 1e-5  # distances within this share of the k-th count as equal to it
-COINCIDENT = 1e-8  # elements within this share of the cutoff are at one place
+_TIE = 1e-5  # distances within this fraction of the k-th count as equal to it
+COINCIDENT = 1e-8  # elements within this fraction of the cutoff are at one place
 _FLAT = 1e-8  # lattice vectors are dependent if, at length 1, they span less than this
 _HITS, _MOST_PROBES = 256, 2**22  # of the random pairs that estimate the edges, at the limit; and of all
 _NOISE = 1.25  # such an estimate must pass the limit by this factor, which is four standard deviations
@@ -87,14 +87,14 @@ def pairs_within(
     """Sources, targets and whole shifts, in no order. Pairs just at the cutoff may be among them."""
     periodic = np.count_nonzero(cell, axis=1) > 0
     if periodic.any():
-        source, target, turns = _periodic(position, cutoff, cell[periodic], limit, both_ways)
+        source, target, images = _periodic(position, cutoff, cell[periodic], limit, both_ways)
         if periodic.all():
-            return source, target, turns
+            return source, target, images
     else:
         source, target = _open(position, cutoff, limit, both_ways)
-        turns = np.zeros((len(source), 0))
+        images = np.zeros((len(source), 0))
     shift = np.zeros((len(source), len(cell)), np.int32)
-    shift[:, periodic] = turns
+    shift[:, periodic] = images
     return source, target, shift
 
 
@@ -134,11 +134,11 @@ def _periodic(
     box = np.concatenate([box, np.linalg.svd(box)[2][rank:] * lengths.max()])
     search = _vesin().NeighborList(cutoff=cutoff * (1 + _FLAT), full_list=both_ways, algorithm="cell_list")
     try:
-        target, source, turns = search.compute(points, box, np.arange(3) < rank, "ijS")
+        target, source, images = search.compute(points, box, np.arange(3) < rank, "ijS")
     except RuntimeError as error:
         raise SampleError(f"the search for its neighbours failed: {error}", _LOWER) from None
     _require_few(len(source) * (1 if both_ways else 2), limit, _LOWER)
-    return source, target, turns[:, :rank]
+    return source, target, images[:, :rank]
 
 
 @cache

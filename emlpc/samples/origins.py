@@ -99,9 +99,9 @@ def _wrapped(interface: Interface, samples: Samples) -> Samples:
         return samples
 
     cells = cells.reshape(samples.size, -1, position.shape[1]).astype(np.float64)
-    turns = np.einsum("ax,axk->ak", position, samples.spread(np.linalg.pinv(cells), search.elements)).round()
-    turns[np.abs(turns) <= _FAR_CELLS] = 0
-    position = position - np.einsum("ak,akx->ax", turns, samples.spread(cells, search.elements))
+    images = np.einsum("ax,axk->ak", position, samples.spread(np.linalg.pinv(cells), search.elements)).round()
+    images[np.abs(images) <= _FAR_CELLS] = 0
+    position = position - np.einsum("ak,akx->ax", images, samples.spread(cells, search.elements))
     starts = samples.spread(samples.offsets[search.elements][:-1], name)
-    source, target = (turns[starts + samples.columns[end.of(name)]] for end in (Role.SOURCE, Role.TARGET))
+    source, target = (images[starts + samples.columns[end.of(name)]] for end in (Role.SOURCE, Role.TARGET))
     return samples.with_columns({search.position: position, Role.SHIFT.of(name): shifts + source - target})
