@@ -109,7 +109,7 @@ def _crystal(who: str, atoms: int) -> Objective:
     """The energy and forces of MACE at 128 copies. Only the batch's sizes are those of silicon."""
     import emlpc
     from emlpc.backends.interface import interface_of
-    from emlpc.samples.joining import Batch, padded_size
+    from emlpc.samples.joining import Batch, arrays_of, padded_size, samples_of
 
     model = emlpc.compile(_EXAMPLES / "mace.emlp", elements=["Si"], width=128).only("energy", "forces")
     sizes = {"batch": 1, "Atom": padded_size(atoms), "Bond": padded_size(_NEIGHBOURS * atoms)}
