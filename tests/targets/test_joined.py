@@ -116,7 +116,7 @@ def test_a_malformed_batch_is_refused(package, fault):
         )
 
     (name, change), x, session = MALFORMED[fault], dict(batch(package, 3, 4)), session_of(files("onnx"))
-    assert np.isfinite(run_onnx(x)).all()
+    assert all(np.isfinite(y).all() for y in run_onnx(x))
     with pytest.raises((ValueError, IndexError, RuntimeError)):
         package.Model()(x | {name: change(x[name])})
     with pytest.raises(Exception, match="ONNXRuntimeError"):
