@@ -1,20 +1,17 @@
-"""Training: from a compiled model and its data to weights, scalers and a checkpoint.
+"""Training: from a compiled model and a data set to weights, scalers and a checkpoint.
 
 Start at `fitting.py`, whose `Job.run` is a whole run on one page. It uses, in this order:
 
-    settings.py                    the options, their checks and their defaults
-    task.py, row_task.py, sets/    what differs between models without sets and with them
-    data.py                        files and dicts, read as checked arrays (tables.py reads CSV)
-    samples/                       the same for data with sets
-    scalers/                       the changes of units and origin that the weights could undo
-    features.py                    better coordinates for the optimiser, where scalers cannot reach
-    initial.py                     the first weights
-    objective.py, flow.py          the loss of one batch, through a solver under `--ode`
-    batches.py, hosts.py           shuffled batches, and what several hosts decide together
-    engines/                       the compiled Adam steps, in JAX or in native code
-    loop.py, clock.py, backup.py   rounds of steps, validation, the time limit and checkpoints
-    not_finite.py                  the layer to blame, when a value is NaN or infinite
-
-`prediction.py` runs a trained model on data, and `scoring.py` measures its errors. The loop takes a
-batch as any pytree: only the losses, `objective.py` and `batches.py`, here and in `sets/`, know its layout.
+    settings.py, resuming.py, run.py      the options and their defaults; a saved run
+    targets.py, holding_out.py            whether the data serves, and its part for validation
+    scalers/                              the changes of unit and origin
+    outputs.py, objective.py              the kind of each output, and the loss and weight that suit it
+    features.py                           better coordinates for the optimiser, where scalers cannot reach
+    batches.py, augmentation.py           each step's samples, with the arguments of their loss
+    loss.py, update.py, optimizers/       a step, as tensor programs on the state of `vectors.py`
+    engines/                              those programs compiled, in native code or in JAX
+    loop.py, clock.py, backup.py          rounds of steps, validation, the time limit and checkpoints
+    hosts.py                              what several hosts decide together
+    label_check.py                        a wrong sign or unit in labels: `contradictions.py`, `trials.py`
+    not_finite.py                         the layer to blame, when a value is NaN or infinite
 """

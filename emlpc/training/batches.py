@@ -13,13 +13,13 @@ from emlpc.data.units import in_network_units
 from emlpc.ir.block_rules import block_sets
 from emlpc.ir.sizes import BATCH, Part
 from emlpc.samples.columns import Samples
+from emlpc.training.augmentation import augmented
 from emlpc.training.loss import target_key
 from emlpc.training.objective import Objective
 
 _WORK = 2**28  # weights and activations that a chunk should pass, to outweigh the time that its call takes
 _MOST_STEPS, _MOST_BYTES = 256, 2**23  # of one chunk
 _SMALL_BYTES = 2**26  # data of up to this size is brought to the network's units once, and kept
-_ELEMENTS, _FEWEST_ELEMENTS = 2, 16  # fresh group elements for each step, and in a chunk
 
 Sizes: TypeAlias = Mapping[str, int]
 
@@ -73,7 +73,7 @@ class Batches:
         largest = {
             name: max(int(one.counts(name).max(initial=1)) for one in (data, held_out)) for name in attended
         }
-        slots = {Part.SLOT.of(name): count for name, count in largest.items()}
+        slots: Sizes = {Part.SLOT.of(name): count for name, count in largest.items()}
         self._shapes = [{**shape, **slots} for shape in self._sampler.shapes(devices)]
         # The first loss is measured in the validation's shape, so that the two are compiled once.
         counts = {name: np.append(held_out.counts(name), data.counts(name)[:batch]) for name in sets}
@@ -137,7 +137,7 @@ class _Source:
 
     def __init__(self, objective: Objective, data: Dataset, batches: float, moved: bool = False) -> None:
         self.objective, self.data, self._moved = objective, data, moved
-        self._dtype = "float64" if moved else objective.settings.dtype  # it is rounded after it is moved
+        self._dtype = "float64" if moved else objective.settings.dtype
         self.is_small = 0 < data.size * _sample_bytes(data) <= _SMALL_BYTES
         self._all = self._converted(np.arange(data.size)) if self.is_small else None
         self._weights = {
@@ -149,8 +149,9 @@ class _Source:
         objective, dtype = self.objective, self.objective.settings.dtype
         samples = self._all.take(numbers) if self._all else self._converted(numbers)
         if self._moved:
-            samples = self._augmented(samples, steps)
-        columns, per = {}, {}
+            samples = augmented(objective, samples, steps)
+        columns: dict[str, Array] = {}
+        per: dict[str, str | None] = {}
         for name, (_, _, summed) in objective.scored.items():
             own = samples.per.get(name) or objective.set_of(name)
             parts = {
@@ -192,46 +193,8 @@ class _Source:
             entries = np.full(data.size, objective.columns(name))
         else:
             entries = data.known(name)
-        return min(batches, np.count_nonzero(entries)) / max(int(entries.sum()), 1)
-
-    def _augmented(self, samples: Samples, steps: range) -> Samples:
-        """Scalers commute with the group. Edges stay, since a search needs a group that keeps lengths."""
-        model, settings = self.objective.model, self.objective.settings
-        rng = np.random.default_rng([settings.seed, 2, steps.start])
-        count = min(max(_ELEMENTS * len(steps), _FEWEST_ELEMENTS), samples.size)
-        elements, moved = [model.group.sample(rng) for _ in range(count)], {}
-        for name, rep in {**model.inputs, **model.outputs}.items():
-            if name not in samples.columns or self.objective.port(name).labels:
-                continue
-            values, logits = samples.columns[name], self.objective.logits.get(name)
-            if logits is not None:
-                values = _one_hot(values, logits)
-            moved[name], turns = (
-                np.empty(values.shape, settings.dtype),
-                samples.owners(samples.per[name]) % count,
-            )
-            order = np.argsort(turns, kind="stable")
-            for element, rows in zip(
-                elements, np.split(order, np.bincount(turns, minlength=count).cumsum()[:-1]), strict=True
-            ):
-                moved[name][rows] = rep.act(element, values[rows])
-            if logits is not None:
-                hot = moved[name][:, logits]
-                moved[name] = np.where(hot.max(-1) > 0.5, hot.argmax(-1), np.nan).astype(settings.dtype)
-        targets = {
-            name: samples.columns[name].astype(settings.dtype)
-            for name in self.objective.logits
-            if name in samples.columns
-        }
-        return samples.with_columns(targets | moved)
+        return min(batches, int(np.count_nonzero(entries))) / max(int(entries.sum()), 1)
 
 
 def _sample_bytes(data: Dataset) -> float:
     return sum(values.nbytes for values in data.whole.columns.values()) / data.whole.size
-
-
-def _one_hot(classes: Array, logits: Array) -> Array:
-    """In the output's layout, on which the group acts. A missing class is all zeros."""
-    hot = np.zeros((len(classes), logits.size))
-    hot[:, logits] = classes[..., None] == np.arange(logits.shape[1])
-    return hot

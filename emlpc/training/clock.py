@@ -25,6 +25,11 @@ class Clock:
     def used(self) -> float:
         return monotonic() - self._origin
 
+    def skip(self, seconds: float) -> None:
+        """So much time was spent on other work, which does not count."""
+        self._origin += seconds
+        self._last += seconds
+
     def round_length(self, usual: int) -> int:
         """The first round is one step, which is compiled, and the second a few, which are timed."""
         if self._rounds < 2:

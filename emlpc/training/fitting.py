@@ -12,6 +12,7 @@ from emlpc.algebra.matrices import Array
 from emlpc.checkpoint.contents import Weights
 from emlpc.data.dataset import Dataset
 from emlpc.data.reading import Reading, read
+from emlpc.data.request import WEIGHT, Use
 from emlpc.diagnostics import Code, Fault
 from emlpc.inference.scoring import Compared, compare
 from emlpc.ir.scalers import with_all_labels
@@ -84,7 +85,10 @@ def fit(
     reading = Reading(columns or {}, sample, skip_missing, scale or {}, types, weights)
     job = Job(model, params, reading, checkpoint, resume, given)
     dataset = job.read(data)
-    _LOG.log(logging.WARNING if dataset.keys.defaulted else logging.INFO, "%s", dataset.keys_note())
+    is_weighted = weights is None and any(name.endswith(WEIGHT) for name in dataset.whole.columns)
+    _LOG.log(
+        logging.WARNING if dataset.keys.defaulted or is_weighted else logging.INFO, "%s", dataset.keys_note()
+    )
     return job.run(dataset, Listener(callback) if callback else Listener())
 
 
@@ -123,7 +127,7 @@ class Job:
         """Checked data, with at least one target. With `like`, it validates what is trained on that."""
         settings = self.settings
         classes = [name for name, loss in settings.loss.items() if loss == "cross_entropy"]
-        use = "testing" if testing or settings.legacy else "training"  # only training weighs the samples
+        use: Use = "testing" if testing or settings.legacy else "training"  # which alone weighs the samples
         model = with_network(self.model, graph=with_all_labels(self.model.network.graph))  # it may learn more
         found = read(data, model, self.reading, use, bool(settings.ode), classes)
         check_targets(found, settings, like)
@@ -210,7 +214,7 @@ class Job:
         if self.params is not None:
             return from_model(stepper.changes, calibration.initial(checked_weights(self.model, self.params)))
         table, settings = calibration.model.network.graph.weights, self.settings
-        drawn = first_weights(table, int(settings.seed), settings.dtype)
+        drawn = first_weights(table, settings.seed, settings.dtype)
         return calibration.initial(
             {k: w.mean + settings.init * (drawn[k] - w.mean) for k, w in table.items()}
         )

@@ -126,8 +126,7 @@ class Loop:
                         cause = cause_in_steps(self.stepper, self.batches, run, range(step, stop), losses)
                     taken = min(len(losses), 1 + np.isfinite(losses).cumprod().sum())
                     raise self._diverged(step + int(taken), cause, *kept)
-                data, before = self.calibration.data, run.state[LATEST]
-                check_labels(self.stepper, self.batches, data, range(step, stop), before, self._stop_if_asked)
+                self._check_labels(range(step, stop), run.state[LATEST], clock)
                 run = self._snapshot(state, run.history, stop, float(losses.mean()))
                 if clock:
                     self.batches.steps = clock.planned_steps(range(step, stop), self.batches.steps)
@@ -193,6 +192,12 @@ class Loop:
             self.listener.on_step(done, total)
             chunk = following if np.isfinite(losses[-1]).all() else None
         return state, np.concatenate(losses, dtype=np.float64)
+
+    def _check_labels(self, steps: range, before: Weights, clock: Clock | None) -> None:
+        began = monotonic()
+        check_labels(self.stepper, self.batches, self.calibration.data, steps, before, self._stop_if_asked)
+        if clock:
+            clock.skip(monotonic() - began)
 
     def _stop_if_asked(self) -> None:
         if on_any_host(self.listener.wants_stop()):

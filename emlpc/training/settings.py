@@ -6,6 +6,8 @@ from math import ceil, inf
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
+
 from emlpc.data.dataset import Dataset
 from emlpc.data.formats.chunks import listed, quoted
 from emlpc.data.request import Reading
@@ -89,13 +91,19 @@ _RULES: Mapping[str, tuple[Callable[[Any], bool], str]] = {
 
 
 def checked(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that are not None. A bad one raises `ValueError`."""
-    given = {name: value for name, value in options.items() if value is not None}
+    """Those that are not None, as plain Python values. A bad one raises `ValueError`."""
+    given = {name: _plain(value) for name, value in options.items() if value is not None}
     for name, value in given.items():
         accepts, wanted = _RULES[name]
         if not accepts(value):
             raise ValueError(f"{name} must be {wanted}, but is {value!r}")
     return given
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {name: _plain(entry) for name, entry in value.items()}
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def first_settings(model: Model, given: Mapping[str, Any], saved: Settings | None) -> Settings:
@@ -136,6 +144,8 @@ def check_against(model: Model, settings: Settings, reading: Reading) -> None:
         raise Fault(
             Code.TRAINING, f"`--ode` needs a model without sets or labels, which `{model.name}` is not"
         )
+    if settings.legacy and reading.weights:
+        raise Fault(Code.TRAINING, "the run to resume has no `--weights`", NEW_RUN)
     if timed and reading.skip_missing:
         raise Fault(Code.TRAINING, "`--skip-missing` is for outputs, which have no data under `--ode`")
     if timed and "cross_entropy" in settings.loss.values():

@@ -12,6 +12,7 @@ from emlpc.algebra.matrices import Array
 from emlpc.checkpoint.contents import Weights
 from emlpc.data.dataset import Dataset
 from emlpc.inference.running import Runner
+from emlpc.native.choice import Engine
 from emlpc.samples.columns import Samples
 from emlpc.training.batches import Batches
 from emlpc.training.engines.stepper import Stepper
@@ -74,7 +75,7 @@ class Trials:
         return stepper.fetch(state)[LATEST]
 
     def results(self, weights: Weights) -> dict[str, Array]:
-        engine = "native" if self._stepper.objective.settings.engine == "native" else "jax"
+        engine: Engine = "native" if self._stepper.objective.settings.engine == "native" else "jax"
         found = Runner(self._model, to_model(self._stepper.changes, weights), engine, strict=False)(
             self._samples
         )

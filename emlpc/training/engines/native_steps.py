@@ -50,9 +50,8 @@ class NativeStepper(Stepper):
         All the samples are joined at once, since making each batch apart would outlast a small model's step.
         """
         samples, signature = chunk.samples, self.objective.signature
-        arrays, _ = signature.sorted_by_target(
-            arrays_of(self.objective.interface._replace(tabled=()), samples), samples.per
-        )
+        arrays = arrays_of(self.objective.interface._replace(tabled=()), samples)
+        arrays, _ = signature.sorted_by_target(arrays, {k: Symbol(x) for k, x in samples.per.items() if x})
         arrays |= signature.pairs(arrays)
         starts = {BATCH: offsets_of((chunk.places != EMPTY).sum(1))}
         starts |= {Symbol(name): offsets[starts[BATCH]] for name, offsets in samples.offsets.items()}
