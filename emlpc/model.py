@@ -22,6 +22,7 @@ from emlpc.diagnostics import Diagnostic, Source
 from emlpc.ir.blocks import BlockGraph, Port
 from emlpc.ir.scalers import Scaler, known_zeros, with_all_labels
 from emlpc.ir.typed import Origin, TypedGraph
+from emlpc.passes import losses
 from emlpc.passes.set_usage import with_outputs
 from emlpc.syntax import read_source, text_source
 
@@ -32,7 +33,8 @@ class Network:
 
     `time_step` is set if the outputs are the inputs' time derivatives. For a set of edges, `shortest` has the
     least length that was trained on, between each two kinds of element.
-    With `native`, `apply` calls native code.
+    With `native`, `apply` calls native code. If the source has losses, `whole` is the model that has them
+    as further outputs.
     """
 
     graph: BlockGraph
@@ -41,6 +43,7 @@ class Network:
     time_step: float | None = None
     shortest: Mapping[str, Array] = field(default_factory=dict)
     native: bool = False
+    whole: "Model | None" = None
 
     @cached_property
     def mark(self) -> provenance.Mark:
@@ -170,7 +173,8 @@ class Model:
         scalers = {k: scaler for k, scaler in self.network.scalers.items() if k in {*self.inputs, *kept}}
         graph = with_outputs(self.network.graph, list(kept))
         shortest = {name: lengths for name, lengths in self.network.shortest.items() if name in graph.sets}
-        return replace(with_network(self, graph=graph, scalers=scalers, shortest=shortest), outputs=kept)
+        cut = with_network(self, graph=graph, scalers=scalers, shortest=shortest, whole=None)
+        return replace(cut, outputs=kept)
 
     def save(self, path: str | os.PathLike[str], params: Mapping[str, Any]) -> None:
         """Write the model and these weights as one file, which `emlpc.load` and the commands read."""
@@ -192,7 +196,24 @@ def from_typed(typed: TypedGraph) -> Model:
     inputs, outputs = (
         {name: node.rep for name, node in side.items()} for side in (typed.inputs, typed.outputs)
     )
-    return Model(typed.group, inputs, outputs, Network(analysis.blocks, typed.origin), analysis.warnings)
+    network = Network(analysis.blocks, typed.origin)
+    return without_losses(Model(typed.group, inputs, outputs, network, analysis.warnings))
+
+
+def without_losses(model: Model) -> Model:
+    """The model as users hold it. It keeps its losses aside, for `with_losses`."""
+    if not model.network.graph.losses:
+        return model
+    graph = losses.without_losses(model.network.graph)
+    return with_network(model.only(*graph.outputs), graph=graph, whole=model)
+
+
+def with_losses(model: Model) -> Model:
+    """The model as training and checkpoints hold it, in which each loss is one more output."""
+    if not (whole := model.network.whole):
+        return model
+    own = {name: x for name, x in whole.network.scalers.items() if name in whole.network.graph.losses}
+    return with_network(whole, scalers={**model.network.scalers, **own}, time_step=model.network.time_step)
 
 
 def with_network(model: Model, **changes: Any) -> Model:
@@ -223,6 +244,7 @@ def working_dtype(weights: Mapping[str, Array]) -> str:
 
 
 def to_checkpoint(model: Model, params: Mapping[str, Any], run: SavedRun | None = None) -> Checkpoint:
+    model = with_losses(model)
     network = model.network
     parts = network.graph, network.origin, network.scalers, network.time_step, network.shortest
     return Checkpoint(model.group, model.inputs, model.outputs, *parts, checked_weights(model, params), run)
@@ -230,7 +252,7 @@ def to_checkpoint(model: Model, params: Mapping[str, Any], run: SavedRun | None 
 
 def remember(model: Model, weights: Mapping[str, Array]) -> None:
     """Note that these weights go with this model's scalers. A model that lacks those will refuse them."""
-    provenance.remember(model.network.graph, model.network.mark, weights)
+    provenance.remember(model.network.graph, with_losses(model).network.mark, weights)
 
 
 def lenient(model: Model, weights: Mapping[str, Array]) -> Model:
@@ -251,7 +273,7 @@ def opened(saved: Checkpoint, defines: Mapping[str, object]) -> tuple[Model, dic
     network = Network(saved.graph, saved.origin, saved.scalers, saved.time_step, saved.shortest)
     model = Model(saved.group, saved.inputs, saved.outputs, network, warnings)
     remember(model, saved.weights)
-    return model, dict(saved.weights)
+    return without_losses(model), dict(saved.weights)
 
 
 def load(path: str | os.PathLike[str], /, **parameters: object) -> tuple[Model, dict[str, Array]]:

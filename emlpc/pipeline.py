@@ -19,6 +19,7 @@ from emlpc.ir.blocks import BlockGraph
 from emlpc.ir.scalers import Scaler
 from emlpc.ir.typed import TypedGraph
 from emlpc.passes.freeze import freeze
+from emlpc.passes.losses import apart_from_ports, without_losses
 from emlpc.passes.prune import prune
 from emlpc.passes.reach import Reach
 from emlpc.passes.split import split
@@ -61,7 +62,7 @@ def analyse(typed: TypedGraph) -> Analysis:
         whole = split(typed)
     with stage("prune"):
         live, reach = prune(Reach(whole.graph, typed.group.tolerance))
-        frozen = freeze(live, whole.fans)
+        frozen = apart_from_ports(freeze(live, whole.fans))
     with stage("warn"):
         return Analysis(whole.graph, frozen, tuple(warnings(typed, reach)))
 
@@ -76,7 +77,7 @@ def tensor_program(
 ) -> "Program":
     from emlpc.lower.program import lower
 
-    return lower(graph, scalers, target_named(target).lowering)
+    return lower(without_losses(graph), scalers, target_named(target).lowering)
 
 
 def package(
@@ -90,7 +91,7 @@ def package(
     from emlpc.backends.target import Build
 
     with stage("print"):
-        return target_named(target).emit(Build(graph, scalers or {}, trained, **options))
+        return target_named(target).emit(Build(without_losses(graph), scalers or {}, trained, **options))
 
 
 def emit(graph: BlockGraph, *args: Any, **options: Any) -> dict[str, bytes]:

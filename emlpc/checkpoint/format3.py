@@ -17,6 +17,7 @@ from emlpc.algebra import Factor
 from emlpc.algebra.matrices import Array, to_sparse
 from emlpc.checkpoint import contents, conversions, format2
 from emlpc.checkpoint.forms import (
+    INDEX,
     LABEL,
     LINE,
     NAME,
@@ -64,12 +65,20 @@ FORMAT = format2.FORMAT.extended(
             "labels": many(NAME),
         },
         "Port": {"untrained": added(many(LABEL), default=())},
+        "Graph": {"losses": added(many(NAME), default=())},
+        "Given": {
+            "what": one_of(*get_args(blocks.Supplied)),
+            "port": optional(NAME),
+            "piece": INDEX,
+            "per": optional(LINE),
+        },
         "Pointwise": {"function": one_of(*FUNCTIONS, *FAMILIES)},
         "SavedRun": {"facts": plain(dict, lambda _: True, "a table"), "state": slots_of_arrays("run/")},
         "Unfolded": {"scalers": table(NAME, part("Scaler")), "corrections": named_arrays("corrections/")},
     },
     {name: tuple(kind.__name__ for kind in get_args(union)) for name, union in _UNIONS.items()},
 )
+assert FORMAT.records.keys() >= {*FORMAT.unions["BlockOp"]}, "each block op needs its record above"
 
 # What makes a record's value from its fields. The others stay dicts.
 MAKERS: Mapping[str, Callable[..., Any]] = {

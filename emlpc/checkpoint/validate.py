@@ -12,7 +12,8 @@ from emlpc.checkpoint.forms import Damaged, require
 from emlpc.diagnostics.limits import Limit
 from emlpc.ir import sets
 from emlpc.ir.block_rules import first_misfit
-from emlpc.ir.blocks import BlockGraph, Port, Shape
+from emlpc.ir.blocks import BlockGraph, Given, Port, Shape
+from emlpc.ir.graphs import in_order
 from emlpc.ir.scalers import Composition, Scaler, kinds_of
 
 
@@ -87,6 +88,9 @@ def _check_ports(checkpoint: Checkpoint) -> None:
     names = [*checkpoint.inputs], [*checkpoint.outputs], [*graph.results]
     require(names == ([*graph.inputs], [*graph.outputs], [*graph.outputs]), "the ports' names differ")
     require(graph.outputs and len(ports) == len(graph.inputs) + len(graph.outputs), "an output is missing")
+    own = [name for name in graph.outputs if name not in graph.losses]
+    is_given = any(isinstance(x.op, Given) for x in in_order(x for name in own for x in graph.results[name]))
+    require({*graph.losses} <= {*graph.outputs} and own and not is_given, "the losses do not fit")
     for name, port in ports.items():
         rep = reps[name]
         Limit.TUPLES.check(port.size, "a port of this checkpoint")

@@ -81,6 +81,8 @@ def _print(summary: Summary) -> None:
         for part in slices:
             place = f"{array}[{part.start}:{part.stop}]" if summary.flat else ""
             ports.add_row(side, place, part.name, visible(part.rep))
+    for name, rep in summary.losses.items():
+        ports.add_row("loss", "", name, visible(rep))
     layers = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for title in "layer", "rep", "blocks", "weights", "dense", "FLOPs", "lowering":
         number = title in ("weights", "dense", "FLOPs")

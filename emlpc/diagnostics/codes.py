@@ -44,6 +44,7 @@ class Code(StrEnum):
     INTERFACE = "E0310"
     LABELS = "E0311"
     UNPACK = "E0312"
+    LOSS = "E0313"
     SETS = "E0320"
     POINT = "E0321"
     NOT_A_POTENTIAL = "E0322"

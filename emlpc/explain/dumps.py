@@ -25,7 +25,8 @@ def block_lines(graph: BlockGraph) -> Iterator[str]:
         shape = block.shape.copies, *block.shape.sites, block.shape.fibre
         yield f"%{k} = {brief(block.op)}{reads} : {shape}  # {graph.layers[block.layer].name} {block.rep}"
     for name, results in graph.results.items():
-        yield f"output {name} =" + "".join(f" %{numbers[block]}" for block in results)
+        kind = "loss" if name in graph.losses else "output"
+        yield f"{kind} {name} =" + "".join(f" %{numbers[block]}" for block in results)
 
 
 def tensor_lines(program: Program) -> Iterator[str]:

@@ -68,7 +68,7 @@ def _legible(text: str) -> str:
 def _texts(typed: TypedGraph, node: Node, row: Row) -> tuple[str, str]:
     title = row.name + (f" · {row.weights:,} weights" if row.weights else "")
     if isinstance(node.op, Input) or node in typed.outputs.values():
-        title = f"{'output' if node.inputs else 'input'} {row.name}"
+        title = f"{'loss' if row.name in typed.losses else 'output' if node.inputs else 'input'} {row.name}"
     return _legible(title), _legible(row.rep)
 
 

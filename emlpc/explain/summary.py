@@ -17,6 +17,7 @@ from emlpc.ir.typed import Node, TypedGraph
 from emlpc.layers.interface import Concat, Input
 from emlpc.layers.lattices import spelt
 from emlpc.layers.linear import Linear
+from emlpc.passes.losses import without_losses
 from emlpc.pipeline import Analysis
 from emlpc.samples import ports as samples
 
@@ -53,7 +54,10 @@ class Row:
 
 @dataclass(frozen=True)
 class Summary:
-    """`weights` counts a shared weight once. A model with sets is not `flat`: it has no `x` and `y`."""
+    """`weights` counts a shared weight once. A model with sets is not `flat`: it has no `x` and `y`.
+
+    `losses` has the type of each loss. Their layers have rows, but no FLOPs, since only training runs them.
+    """
 
     model: str
     group: str
@@ -64,6 +68,7 @@ class Summary:
     flops: int
     flops_per: dict[str, int]
     flat: bool
+    losses: dict[str, str]
 
 
 def summarise(typed: TypedGraph, analysis: Analysis, program: Program) -> Summary:
@@ -99,7 +104,7 @@ def summarise(typed: TypedGraph, analysis: Analysis, program: Program) -> Summar
     weights = sum(prod(weight.shape) for weight in graph.weights.values())
     interface = interface_of(graph)
     inputs = _slices(graph, graph.inputs, interface.inputs)
-    outputs = _slices(graph, graph.outputs, interface.outputs)
+    outputs = _slices(graph, without_losses(graph).outputs, interface.outputs)
     return Summary(
         graph.name,
         graph.group,
@@ -110,6 +115,7 @@ def summarise(typed: TypedGraph, analysis: Analysis, program: Program) -> Summar
         total[BATCH.name],
         _on_elements(total),
         not interface.sets,
+        {name: _port_type(graph, graph.outputs[name]) for name in graph.losses},
     )
 
 
@@ -150,12 +156,15 @@ def _shape(block: Block) -> str:
     return "×".join(map(str, (block.shape.copies, *block.shape.sites, block.shape.fibre)))
 
 
+def _port_type(graph: BlockGraph, port: Port) -> str:
+    per = spelt(graph.cells(port)) if graph.cells(port) else port.per
+    return _type(port.rep, per, port.point, port.labels)
+
+
 def _slices(graph: BlockGraph, ports: Mapping[str, Port], given: Mapping[str, samples.Port]) -> list[Slice]:
     slices, start = [], 0
     for name, port in ports.items():
-        per = spelt(graph.cells(port)) if graph.cells(port) else port.per
-        rep = _type(port.rep, per, port.point, port.labels)
-        slices.append(Slice(name, rep, start, start + given[name].size))
+        slices.append(Slice(name, _port_type(graph, port), start, start + given[name].size))
         start += given[name].size
     return slices
 

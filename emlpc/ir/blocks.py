@@ -253,6 +253,23 @@ class Noise(Op):
     is_data = True
 
 
+Supplied: TypeAlias = Literal["value", "data", "normal", "uniform"]
+
+
+@dataclass(frozen=True)
+class Given(Op):
+    """What training supplies to a loss: noise, or a piece of a port's value or data, in the data's units.
+
+    It is never lowered: `passes/losses.py` replaces it first. Each block of noise is drawn apart.
+    """
+
+    what: Supplied
+    port: str | None
+    piece: int
+    per: str | None
+    is_data = True
+
+
 @dataclass(frozen=True)
 class Watch(Op):
     """The identity. It gives a `Grad` a variable of its own, with an entry for each element of `per`."""
@@ -281,6 +298,7 @@ BlockOp: TypeAlias = (
     | Windows
     | Resample
     | Noise
+    | Given
     | Watch
     | Grad
 )
@@ -344,6 +362,7 @@ class BlockGraph:
     """`results` holds a block for each piece of each output.
 
     `sets` has each set after those at its ends. No sample may leave those in `nonempty` empty.
+    `losses` names the outputs that are losses. Only training and checkpoints hold a graph that has any.
     """
 
     name: str
@@ -355,6 +374,7 @@ class BlockGraph:
     weights: Mapping[str, Weight]
     sets: Mapping[str, Set] = field(default_factory=dict)
     nonempty: tuple[str, ...] = ()
+    losses: tuple[str, ...] = ()
 
     def cells(self, port: Port) -> tuple[int, ...]:
         """The sizes of the lattice that a port is per, if any. All its cells lie in their sample's row."""

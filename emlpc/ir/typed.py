@@ -103,7 +103,10 @@ class Origin:
 
 @dataclass(frozen=True, eq=False)
 class TypedGraph:
-    """A model. `inputs` come from `model_input`, and `outputs` from `model_output`."""
+    """A model. `inputs` come from `model_input`, and `outputs` from `model_output`.
+
+    The last outputs are the `losses`, from `model_loss`. `hidden` has the values of the model's own `let`s.
+    """
 
     name: str
     group: Group
@@ -112,6 +115,8 @@ class TypedGraph:
     origin: Origin
     span: Span | None = None
     declared_sets: tuple[Elements, ...] = ()
+    losses: tuple[str, ...] = ()
+    hidden: Mapping[str, Node] = field(default_factory=dict)
 
     @cached_property
     def set_names(self) -> dict[Elements, str]:

@@ -72,11 +72,14 @@ def _movers(fibre: Summand) -> str:
     return "rotations mix" if turns else "the group mixes"
 
 
+def stretched_fibre(rep: Rep) -> Summand | None:
+    """The first fibre whose Euclidean lengths the group does not keep, if there is one."""
+    fibres = (summand.fibre for _, summand in rep.terms)
+    return next((x for x in fibres if not (all(leg.is_orthogonal for leg in x.legs) or x == x.dual)), None)
+
+
 def require_orthogonal(rep: Rep, layer: str) -> None:
-    for _, summand in rep.terms:
-        fibre = summand.fibre
-        if all(leg.is_orthogonal for leg in fibre.legs) or fibre == fibre.dual:
-            continue
+    if fibre := stretched_fibre(rep):
         message = f"`{layer}` needs Euclidean lengths, which {rep.group} does not keep on `{fibre}`"
         hint = "use `inner`, which pairs fibres under the group's own metric"
         raise Fault(Code.NOT_ORTHOGONAL, message, hints.POINT_HINT if is_homogeneous(fibre) else hint)

@@ -59,7 +59,7 @@ def model_output(place: Place, x: Node, declared: PortType) -> Node:
     if x.point and not declared.point:
         hint = f"declare the output as `Point({R})`, or subtract a point from it"
         raise Fault(Code.POINT, f"{what} `{R}`, but this is a point, which moves under translations", hint)
-    return Concat(declared.labels).node(place, [spread(place, x, declared.per)], R, point=x.point)
+    return Output(declared.labels).node(place, [spread(place, x, declared.per)], R, point=x.point)
 
 
 @layer("concat")
@@ -73,12 +73,7 @@ def concat(place: Place, *xs: Node) -> Node:
 
 @dataclass(frozen=True)
 class Concat(LayerOp):
-    """With one input, it only gives the value an equal type, which may be laid out otherwise.
-
-    As an output of the type `OneOf`, it names the labels whose `logits` it holds.
-    """
-
-    logits: tuple[sets.Label, ...] | None = None
+    """With one input, it only gives the value an equal type, which may be laid out otherwise."""
 
     keeps_units = True
 
@@ -88,3 +83,12 @@ class Concat(LayerOp):
     def meaning(self, ref: Reference, node: Node, xs: Sequence[Vector]) -> Vector:
         parts = [ref.copies(x, source.rep) for x, source in zip(xs, node.inputs, strict=True)]
         return ref.from_copies([copy for part in parts for _, copy in part], node.rep)
+
+
+@dataclass(frozen=True)
+class Output(Concat):
+    """An output. One of the type `OneOf` names the labels whose `logits` it holds."""
+
+    logits: tuple[sets.Label, ...] | None = None
+
+    title = "concat"  # as released checkpoints have it

@@ -35,13 +35,14 @@ class Members:
 class Reference:
     """`weight(name, shape)` gives every weight, with the elements that the compiler drops as dead.
 
-    `sample` holds each set but the lattices, by its name.
+    `sample` holds each set but the lattices, by its name. `given` has the noise and the data for losses.
     """
 
     graph: TypedGraph
     weight: Callable[[str, tuple[int, int, int]], Vector]
     xp: ModuleType = np
     sample: Mapping[str, Members] = field(default_factory=dict, kw_only=True)
+    given: Mapping[Node, Vector] = field(default_factory=dict, kw_only=True)
 
     def members(self, elements: Elements | None) -> Members:
         assert elements

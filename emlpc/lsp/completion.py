@@ -91,7 +91,7 @@ def _is_set(callee: Callee) -> bool:
     if isinstance(callee, Builtin):
         return callee.gives_set
     if isinstance(callee, Variable):
-        return _keyword_before(callee.name) not in ("input", "output")
+        return _keyword_before(callee.name) not in ("input", "output", "loss")
     return isinstance(callee, Definition) and callee.keyword == "let"
 
 

@@ -60,14 +60,13 @@ BUILTIN_LINES = {
 
 # The warnings that point at a line, and which `# allow` can therefore silence.
 WARNING_LINES: dict[str, str] = {
-    Code.CONSTANT_OUTPUT: "An output cannot depend on the inputs.",
+    Code.CONSTANT_OUTPUT: "An output cannot depend on the inputs, or a loss on the weights.",
     Code.ZERO_PART: "A part of an output is always zero.",
     Code.UNUSED_INPUT: "An input reaches no output.",
     Code.TRIVIAL_ACTION: "The group acts trivially on all inputs and outputs.",
     Code.UNUSED_PART: "Some summands of an input reach no output.",
     Code.SINGULAR: "A division, a root or a logarithm meets 0 on every input.",
     Code.HOMOGENEOUS: "Only the last coordinate of homogeneous points is read.",
-    Code.PERIODIC: "Positions that have a `cell` are subtracted.",
 }
 
 

@@ -22,7 +22,8 @@ def with_outputs(graph: BlockGraph, names: Sequence[str]) -> BlockGraph:
     """The graph that computes only these outputs, in this order. Its table of weights stays whole."""
     outputs = {name: graph.outputs[name] for name in names}
     results = {name: graph.results[name] for name in names}
-    return without_unused_sets(replace(graph, outputs=outputs, results=results))
+    losses = tuple(name for name in graph.losses if name in names)
+    return without_unused_sets(replace(graph, outputs=outputs, results=results, losses=losses))
 
 
 def nonempty_sets(graph: TypedGraph) -> tuple[str, ...]:

@@ -10,7 +10,7 @@ from emlpc.ir import blocks
 from emlpc.ir.blocks import BlockGraph, Layer, Slot
 from emlpc.ir.typed import Node, TypedGraph
 from emlpc.layers.derivatives import Grad
-from emlpc.layers.interface import Concat, Input
+from emlpc.layers.interface import Input, Output
 from emlpc.layers.op import op_of
 from emlpc.passes.periodic import require_periodic
 from emlpc.passes.set_usage import nonempty_sets
@@ -57,11 +57,12 @@ def split(graph: TypedGraph) -> Split:
     inputs = {name: ports[node] for name, node in graph.inputs.items()}
     outputs = {name: ports[node] for name, node in graph.outputs.items()}
     whole = BlockGraph(graph.name, str(graph.group), inputs, outputs, results, layers, b.weights)
+    whole = replace(whole, losses=graph.losses)
     definitions = {name: one.definition for one, name in graph.set_names.items()}
     return Split(replace(whole, sets=definitions, nonempty=nonempty_sets(graph)), b.fans)
 
 
 def _port(node: Node, per: str | None) -> blocks.Port:
-    labels = node.op.logits if isinstance(node.op, Concat) else node.labels
+    labels = node.op.logits if isinstance(node.op, Output) else node.labels
     default = node.op.default if isinstance(node.op, Input) else None
     return replace(port(node.rep), per=per, point=node.point, labels=labels, default=default)

@@ -12,6 +12,7 @@ from emlpc.algebra.reps.summand import Summand
 from emlpc.diagnostics import Code, Diagnostic
 from emlpc.ir import blocks, sets
 from emlpc.ir.graphs import in_order
+from emlpc.ir.learned import weight_names
 from emlpc.ir.typed import Node, TypedGraph
 from emlpc.layers.bilinear import Bilinear
 from emlpc.layers.couple import Couple
@@ -21,6 +22,7 @@ from emlpc.layers.norms import Norm
 from emlpc.layers.polynomial import Polynomial
 from emlpc.layers.products import Inner, Outer, Product
 from emlpc.layers.vectors import Harmonics
+from emlpc.passes.offsets import anchors
 from emlpc.passes.reach import Reach
 from emlpc.passes.set_usage import without_unused_sets
 from emlpc.passes.warn_parts import lost_parts
@@ -34,11 +36,12 @@ def warnings(graph: TypedGraph, reach: Reach) -> list[Diagnostic]:
     constant = [
         name
         for name, pieces in reach.graph.results.items()
-        if pieces and not any(reach.moving[block] for block in pieces)
+        if pieces and name not in graph.losses and not any(reach.moving[block] for block in pieces)
     ]
     found = [*_trivial_action(graph), *(_constant(graph, name) for name in constant)]
+    found += _idle_losses(graph, reach)
     for name in graph.outputs:
-        if name not in constant and (part := _zero_part(graph, reach, name)):
+        if name not in (*constant, *graph.losses) and (part := _zero_part(graph, reach, name)):
             found.append(part)
     if len(constant) < len(graph.outputs):  # else they would all repeat what is said above
         found += _unused_inputs(graph, reach)
@@ -94,6 +97,15 @@ def _constant(graph: TypedGraph, name: str) -> Diagnostic:
     return Diagnostic(Code.CONSTANT_OUTPUT, message, node.place.span, label, hint)
 
 
+def _idle_losses(graph: TypedGraph, reach: Reach) -> Iterator[Diagnostic]:
+    for name in graph.losses:
+        if not any(weight_names(x) and reach.is_live(x) for x in in_order(reach.graph.results[name])):
+            message = f"the loss `{name}` is constant: it cannot depend on the weights"
+            hint = "compute it from an output, or from another value that is learned"
+            span = graph.outputs[name].place.span
+            yield Diagnostic(Code.CONSTANT_OUTPUT, message, span, "so it trains nothing", hint)
+
+
 def _zero_part(graph: TypedGraph, reach: Reach, name: str) -> Diagnostic | None:
     node = graph.outputs[name]
     message = f"a part of the output `{name}` is always zero"
@@ -146,6 +158,8 @@ def _unused_inputs(graph: TypedGraph, reach: Reach) -> Iterator[Diagnostic]:
     for name, node in graph.inputs.items():
         if name in read or not node.rep.terms:
             continue
+        if node.labels and any(name in anchor.labels for anchor in anchors(reach.graph)):
+            continue  # training fits an offset for each of its labels
         label, hint = "it is never used", "pass it on with `concat`, or remove it"
         if node in mentioned:
             label = f"under {graph.group}, no layer leads from `{node.rep}` to an output"

@@ -109,6 +109,7 @@ _RULES: dict[str, Any] = {
     **dict.fromkeys(("generators", "setting", "result"), _statement),
     "input": lambda p, at: tree.Input(p[1], p[3], p[4], p[5], span=at),
     "output": lambda p, at: tree.Output(p[1], p[3], p[4], p[6], span=at),
+    "loss": lambda p, at: tree.Loss(p[1], p[3], span=at),
     **dict.fromkeys(("per", "default"), lambda p, at: p[1]),
     "plain_set": lambda p, at: tree.SetDeclaration(p[1], span=at),
     "listed_set": lambda p, at: tree.SetDeclaration(p[1], source=p[3], target=p[5], span=at),

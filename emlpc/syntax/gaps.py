@@ -155,9 +155,9 @@ class Gaps:
             case tree.Unpack(targets, value):
                 self._bare_list(targets, Style.FILL)
                 self._after_equals(value, first, last)
-            case tree.Input(value=value) | tree.Output(value=value) | tree.SetDeclaration(value=value):
-                if value:
-                    self._after_equals(value, first, last)
+            case tree.Input() | tree.Output() | tree.Loss() | tree.SetDeclaration():
+                if node.value:
+                    self._after_equals(node.value, first, last)
             case tree.Named() | tree.Statement() | tree.Image():
                 self._statement(node, first, last)
 

@@ -9,7 +9,7 @@ _NAME = r"[^\W\d]\w*"
 _ALLOWANCE = r"allow(?:[ \t,]+W\d{4}\b)+"
 _BUILTIN_REPS = ("V", "Scalar", "Det", "Adjoint", "Regular", "T", "Sym", "Alt", "Harmonic", "Point", "OneOf")
 _CONTEXTUAL = (
-    *("discrete", "extends", "grid", "import", "input", "lie"),
+    *("discrete", "extends", "grid", "import", "input", "lie", "loss"),
     *("on", "output", "over", "per", "repeat", "residual", "set", "to", "tolerance"),
 )
 # A contextual word is a keyword if an operand follows it, and a name if an operator does.

@@ -11,7 +11,7 @@ from emlpc.syntax.habits import habit_hint, translate_irreps
 
 DECLARATIONS = frozenset({"FROM", "LET", "REP", "GROUP", "LAYER", "MODEL"})
 MEMBERS = frozenset(
-    {"LET", "REP", "SET", "INPUT", "OUTPUT", "RETURN", "DISCRETE", "LIE", "TOLERANCE", "GRID"}
+    {"LET", "REP", "SET", "INPUT", "OUTPUT", "LOSS", "RETURN", "DISCRETE", "LIE", "TOLERANCE", "GRID"}
 )
 RESERVED = frozenset(
     {"and", "else", "false", "for", "from", "if", "in", "let", "not", "or", "return", "shared", "true"}
@@ -58,7 +58,7 @@ def probably_declared(tokens: list[Token]) -> Iterator[Token]:
         if token.isidentifier() and (
             tokens[0].type in ("FROM", "IMPORT")
             or listing
-            or before in DECLARATIONS | {"INPUT", "OUTPUT", "IMPORT"}
+            or before in DECLARATIONS | {"INPUT", "OUTPUT", "LOSS", "IMPORT"}
             or (column == 1 and before == "NAME")
             or (column == 0 and after in ("EQUALS", "COLON"))
             or (k == 0 and after in ("ON", "EXTENDS", "LPAR"))
@@ -162,6 +162,8 @@ def _context_hint(tokens: list[Token], k: int, accepted: set[str]) -> str:
         return "write `group G on 3 { ... }`, `group G extends H { ... }` or `group G = H`"
     if "COLON" in accepted and k > 1 and tokens[k - 2].type in ("INPUT", "OUTPUT"):
         return f"give its rep: `{tokens[k - 2]} {previous}: V`"
+    if k and "LOSS" in (previous.type, tokens[k - 2].type) and accepted & {"NAME", "EQUALS"}:
+        return "a loss has a name and no type: `loss error = inner(y - data(y))`"
     if token.type == "COLON" and "LBRACE" in accepted:
         return "a body goes in braces: `{ ... }`"
     if token.type == "COMMA" and "RPAR" in accepted:

@@ -258,6 +258,14 @@ class Output(Syntax):
 
 
 @dataclass(frozen=True, slots=True)
+class Loss(Syntax):
+    """`loss name = value`."""
+
+    name: Name
+    value: Expr
+
+
+@dataclass(frozen=True, slots=True)
 class Broken(Syntax):
     """A statement with a syntax error, and the names that it may have been meant to declare."""
 
@@ -292,7 +300,9 @@ Expr = (
 Stage = Name | Call | Repeat | Residual
 Definable = Alias | RepImages | RepFunction | GroupDeclaration | Layer
 Declaration = Definable | Model | Import | Broken
-Member = Alias | RepImages | RepFunction | Statement | Unpack | SetDeclaration | Input | Output | Broken
+Member = (
+    Alias | RepImages | RepFunction | Statement | Unpack | SetDeclaration | Input | Output | Loss | Broken
+)
 
 
 def declared_names(member: Member) -> tuple[Name, ...]:

@@ -14,7 +14,7 @@ syntax keyword emlpBoolean true false
 syntax keyword emlpKeyword and else for from if in let not or return shared
 
 " These are keywords if an operand follows, and names if an operator does.
-let s:words = 'discrete|extends|grid|group|import|input|layer|lie|model|on|output|over|per|rep|repeat|residual|set|to|tolerance'
+let s:words = 'discrete|extends|grid|group|import|input|layer|lie|loss|model|on|output|over|per|rep|repeat|residual|set|to|tolerance'
 let s:operand = '\s*\{|\s+((and|or|in|if|else|for)>)@!(\k|[[("'']|-\S)'
 execute 'syntax match emlpKeyword /\v<(' . s:words . ')>(' . s:operand . ')@=/'
 

@@ -59,7 +59,7 @@ def _as_items(count: int, value: Value) -> Sequence[Value]:
 
 def declare_value(
     run: Evaluator,
-    member: tree.Alias | tree.SetDeclaration | tree.Input | tree.Output,
+    member: tree.Alias | tree.SetDeclaration | tree.Input | tree.Output | tree.Loss,
     value: Value,
     context: Context,
 ) -> None:

@@ -1,4 +1,4 @@
-"""What a model's data holds: the statements `set`, `input` and `output`. Each gives its value, or poison."""
+"""A model's interface: the statements `set`, `input`, `output` and `loss`. Each gives a value or poison."""
 
 from dataclasses import replace
 from functools import partial
@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from emlpc.algebra.matrices import Array
-from emlpc.diagnostics import Code, Fault, Label
+from emlpc.diagnostics import Code, Fault, Label, Span
 from emlpc.elaborate.evaluation.evaluator import Evaluator
 from emlpc.elaborate.evaluation.pipelines import require_countable, stand_in
 from emlpc.elaborate.state.scopes import Context
@@ -25,6 +25,7 @@ from emlpc.elaborate.state.values import (
 from emlpc.ir.typed import Elements, Place, PortType
 from emlpc.layers import checks
 from emlpc.layers.interface import model_input, model_output
+from emlpc.layers.losses import given_to, model_loss
 from emlpc.layers.sets import listed_set, named_set, plain_set
 from emlpc.syntax import tree
 
@@ -72,13 +73,30 @@ def declared_output(run: Evaluator, member: tree.Output, context: Context) -> Va
     value = run.expect(as_node, member.value, context)
     if declared is POISON:
         return POISON
-    if value is not POISON:
+    if value is not POISON and (given := given_to(value)):
+        what = "data" if given.op.title == "data" else "noise"
+        message = f"the output `{member.name.text}` is computed from {what}, which only a `loss` may read"
+        hint = "to give the model such a value, declare an `input`; a loss may apply the same `shared` layers"
+        there = Label(given.place.span or member.span, f"this {what} exists only in training")
+        run.fail(Fault(Code.LOSS, message, hint), member.name.span, context, there)
+    elif value is not POISON:
         try:
             return model_output(Place(member.name.text, member.name.span), value, declared)
         except Fault as fault:
-            last = member.value.stages[-1] if isinstance(member.value, tree.Pipeline) else member.value
-            run.fail(fault, last.span, context, Label(member.type.span, "declared here"))
+            run.fail(fault, _last_stage(member.value), context, Label(member.type.span, "declared here"))
     return stand_in(run, declared)
+
+
+def declared_loss(run: Evaluator, member: tree.Loss, context: Context) -> Value:
+    value = run.expect(as_node, member.value, context)
+    try:
+        return value if value is POISON else model_loss(Place(member.name.text, member.name.span), value)
+    except Fault as fault:
+        return run.fail(fault, _last_stage(member.value), context)
+
+
+def _last_stage(value: tree.Expr) -> Span:
+    return (value.stages[-1] if isinstance(value, tree.Pipeline) else value).span
 
 
 def _declared_type(run: Evaluator, member: tree.Input | tree.Output, context: Context) -> Value:

@@ -28,8 +28,8 @@ def elaborate_model(
     for binding in parameters:
         _check_parameter(run, binding, context)
     run.has_sets = any(map(_names_a_set, model.body))
-    sets, inputs, outputs = _statements(run, model, context)
-    run.without_group = False
+    sets, inputs, outputs, losses = _statements(run, model, context)
+    run.without_group, outputs = False, outputs | losses
     if run.index and context.view:
         run.index.record_view(model.span, context.view)
     if run.failures > failures or poisoned([group, *sets, *inputs.values(), *outputs.values()]):
@@ -37,8 +37,12 @@ def elaborate_model(
     names = (parameter.name.text for parameter in model.parameters)
     texts = {n: recorded(run, n, defines[n], top._replace(view=context.view)) for n in names if n in defines}
     origin = Origin(run.files.main.source, model.name.text, texts, dict(run.files.copies))
+    named = (x for bindings in context.scope.names.values() for x in bindings if isinstance(x, Variable))
+    lets = {x.name.text: x.value for x in named if type(x.value) is Node}
+    hidden = {name: node for name, node in lets.items() if name not in inputs and name not in outputs}
+    name = model.name
     return TypedGraph(
-        model.name.text, group.group, inputs, outputs, origin, model.name.span, declared_sets=tuple(sets)
+        name.text, group.group, inputs, outputs, origin, name.span, (*sets,), (*losses,), hidden
     )
 
 
@@ -62,10 +66,11 @@ def _check_parameter(run: Evaluator, binding: Binding, context: Context) -> None
 
 def _statements(
     run: Evaluator, model: tree.Model, context: Context
-) -> tuple[list[Elements], dict[str, Node], dict[str, Node]]:
+) -> tuple[list[Elements], dict[str, Node], dict[str, Node], dict[str, Node]]:
     sets: list[Elements] = []
     inputs: dict[str, Node] = {}
     outputs: dict[str, Node] = {}
+    losses: dict[str, Node] = {}
     for member in model.body:
         declared = tree.declared_names(member)
         name = declared[0].text if declared else ""  # it begins the names of the statement's weights
@@ -80,6 +85,9 @@ def _statements(
             case tree.Output():
                 outputs[name] = interfaces.declared_output(run, member, context)
                 bodies.declare_value(run, member, outputs[name], context)
+            case tree.Loss():
+                losses[name] = interfaces.declared_loss(run, member, context)
+                bodies.declare_value(run, member, losses[name], context)
             case _:
                 bodies.declare_local(run, member, context, shared_prefix=name)
     if not any(error.code == Code.SYNTAX for error in run.diagnostics.values()):  # it may be in what was lost
@@ -87,7 +95,7 @@ def _statements(
             _lacks(run, model, "input", "input x: V", context)
         if not outputs:
             _lacks(run, model, "output", "output y: V = x |> linear(V)", context)
-    return sets, inputs, outputs
+    return sets, inputs, outputs, losses
 
 
 def _lacks(run: Evaluator, model: tree.Model, what: str, example: str, context: Context) -> None:

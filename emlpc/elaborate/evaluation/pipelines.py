@@ -34,8 +34,8 @@ from emlpc.layers.slices import slice_value
 from emlpc.syntax import tree
 
 _NOWHERE = Place("")
-_DERIVATIVES = ("grad", "stress")
-_NOT_GIVING_R = ("couple", "convolve")  # the one picks summands of R, and the other may change the set
+_READING_THE_GRAPH = ("grad", "stress", "data")
+_NOT_GIVING_R = ("couple", "convolve", "normal")  # one picks summands of R, and the others choose the set
 _OPERATIONS = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide", "**": "power"}
 
 
@@ -80,7 +80,7 @@ def apply_layer(
             return result
         except Fault as fault:
             # Past an earlier error, the graph no longer tells what a value is computed from.
-            if not (layer.name in _DERIVATIVES and _follows_error(nodes_in([*arguments.values()]))):
+            if not (layer.name in _READING_THE_GRAPH and _follows_error(nodes_in([*arguments.values()]))):
                 run.fail(fault, span, context)
     known = _type_despite_error(run, layer, arguments)
     return stand_in(run, known) if known else POISON

@@ -9,15 +9,22 @@ from emlpc.syntax import tree
 
 _HOMES = {
     **dict.fromkeys(("discrete", "lie", "tolerance", "grid"), ("group",)),
-    **dict.fromkeys(("set", "input", "output"), ("model",)),
+    **dict.fromkeys(("set", "input", "output", "loss"), ("model",)),
     "return": ("layer",),
     "let a, b": ("model", "layer"),
 }
-_KEYWORDS = {tree.SetDeclaration: "set", tree.Input: "input", tree.Output: "output", tree.Unpack: "let a, b"}
+_KEYWORDS = {
+    tree.SetDeclaration: "set",
+    tree.Input: "input",
+    tree.Output: "output",
+    tree.Loss: "loss",
+    tree.Unpack: "let a, b",
+}
 _KINDS = {tree.GroupDeclaration: "group", tree.Model: "model", tree.Layer: "layer"}
 _INSTEAD = {
     ("return", "model"): "write `output y: R = ...`",
     ("output", "layer"): "write `return ...`",
+    ("loss", "layer"): "`return` the value, and write `loss name = ...` in the model",
     ("input", "layer"): "a layer's inputs are its parameters: `layer f(x) { ... }`",
     ("set", "layer"): "take the set as a parameter, or compute one with `let Pair = pairs(Atom)`",
     ("let a, b", "group"): "write a `let` for each name",
