@@ -11,7 +11,8 @@ from tests.elaborate.programs import evaluate_group
 
 MANUAL = Path(__file__).parents[2] / "docs" / "stdlib.md"
 PUBLIC = """Trivial Z S A C D SO O SOplus Lorentz Sp SL GL Scaling U SU SL2C SE E G2 Cube RubiksCube
-Icosahedral PointGroup p4 p4m VoigtStress VoigtStrain emlp mlp nequip mace egnn"""
+Icosahedral PointGroup p4 p4m VoigtStress VoigtStrain emlp mlp nequip mace egnn
+recursive_product zbl atomic_energies"""
 
 
 @pytest.fixture
