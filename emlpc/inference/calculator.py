@@ -22,12 +22,14 @@ from emlpc.ir.sizes import BATCH
 from emlpc.model import Model, checked_weights, load
 from emlpc.native.choice import chosen_engine, predicts_faster_natively
 from emlpc.native.skin import Skins
+from emlpc.samples.checking import checked_column
 from emlpc.samples.columns import Samples
 from emlpc.samples.edges import TooManyEdges
 from emlpc.samples.interface import SampleError
 from emlpc.samples.joining import Sizes, given_ports, padded_size, samples_of
+from emlpc.samples.periodicity import require_images_seen
 from emlpc.samples.records import Record, matching, same_key
-from emlpc.samples.searching import Search, search_afresh
+from emlpc.samples.searching import Search, search_afresh, with_edges
 from emlpc.system.extras import require_extra
 
 try:
@@ -122,6 +124,7 @@ class Calculator(AseCalculator):
         self._asked_before: set[str] = set()
         self._other_inputs: dict[str, Any] = {}
         self._watch = _EdgeWatch(model)
+        self._last: tuple[Any, Samples] | None = None  # the atomic numbers, and the sample that they were in
 
     def __getstate__(self) -> dict[str, Any]:
         """Compiled code cannot be pickled."""
@@ -202,7 +205,7 @@ class Calculator(AseCalculator):
     def _compute(self, outputs: frozenset[str]) -> dict[str, Array]:
         self._require_no_lost_inputs()
         runner, stress = self._runner(outputs), self._outputs.get("stress")
-        sample = samples_of(self._interface, [self.atoms], Limit.EDGES.current, self._search)
+        sample = self._sample()
         self._watch.check(self.atoms, sample)
         is_periodic = self.atoms.pbc.all()
         if not is_periodic and outputs & self._boxed:
@@ -216,6 +219,22 @@ class Calculator(AseCalculator):
             found = found if is_right else found.only(found.columns.keys() - {stress})
         runner.warn_of_not_finite(sample, found, lambda _: "the structure")
         return {name: values if found.per[name] else values[0] for name, values in found.columns.items()}
+
+    def _sample(self) -> Samples:
+        """In dynamics only the geometry changes, so only that is read and checked again."""
+        interface, atoms, limit = self._interface, self.atoms, Limit.EDGES.current
+        if self._other_ports or not self._last or not np.array_equal(atoms.numbers, self._last[0]):
+            sample = samples_of(interface, [atoms], limit, self._search)
+            self._last = atoms.numbers, sample.only(interface.inputs)
+            return sample
+        geometry = {"position": atoms.positions, "cell": atoms.cell.array * atoms.pbc[:, None]}
+        sample, columns = self._last[1], {}
+        for name, port in interface.inputs.items():
+            if (values := geometry.get(name.lower())) is not None:
+                columns[name] = checked_column(sample, name, port, values if port.per else values[None])
+        sample = sample.with_columns(columns)
+        require_images_seen(interface, sample, atoms.cell.array[None], atoms.pbc[None])
+        return with_edges(interface, sample, limit, self._search)
 
     def _require_no_lost_inputs(self) -> None:
         """A default must not stand in for a file's column that attaching this calculator has thrown away."""
