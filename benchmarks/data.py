@@ -48,7 +48,7 @@ def watched_train(*args):
 
     Thread(target=watch, daemon=True).start()
     from emlpc.cli.main import main
-    from emlpc.cli.train_progress import Progress
+    from emlpc.training.progress import Progress
 
     Progress.advance = lambda *_: found.setdefault("stepped", time())
     status = main(["train", *args])

@@ -30,7 +30,7 @@ _COLD_RUNS = 3
 _FIRST_STEP = """
 import os, sys
 from emlpc.cli.main import main
-from emlpc.cli.train_progress import Progress
+from emlpc.training.progress import Progress
 Progress.advance = lambda *_: os._exit(0)
 main(sys.argv[1:])
 sys.exit("no step was taken")

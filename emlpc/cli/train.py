@@ -19,9 +19,7 @@ from emlpc.cli.train_report import print_report
 from emlpc.data.request import Reading
 from emlpc.native.choice import ENGINES
 from emlpc.system.extras import require_extra
-from emlpc.training.optimizers import optimizer_names
-from emlpc.training.run import Report
-from emlpc.training.settings import DTYPES, LOSSES, SET_DEFAULTS, Settings, checked
+from emlpc.training.settings import DTYPES, LOSSES, OPTIMIZERS, Settings, checked
 
 _TERMINATED = 128 + signal.SIGTERM  # the exit status, as a shell would report the signal
 
@@ -53,8 +51,6 @@ def configure(parser: ArgumentParser) -> None:
     def setting(name: str, text: str, **details: Any) -> None:
         usual = getattr(Settings, name, None)
         default = f" (default {usual})" if usual else ""
-        if name in SET_DEFAULTS:
-            default = f" (default {usual:g}; with sets, {SET_DEFAULTS[name]:g})"
         group.add_argument(f"--{name.replace('_', '-')}", default=None, help=text + default, **details)
 
     setting("epochs", "passes over the data (default: about 5,000 steps)", metavar="N", type=count)
@@ -65,7 +61,7 @@ def configure(parser: ArgumentParser) -> None:
         metavar="N",
         type=count,
     )
-    setting("lr", "the highest learning rate", metavar="X", type=float)
+    setting("lr", "the highest learning rate (default: the optimiser's)", metavar="X", type=float)
     setting("init", "a factor on the initial weights; 0.5 under --ode", metavar="X", type=float)
     setting("seed", "for weights, split, batches and dropout (default 0)", metavar="N", type=int)
     setting("validation", "a fraction to hold out, or a file", metavar="X|DATA", type=_number_or_text)
@@ -74,13 +70,16 @@ def configure(parser: ArgumentParser) -> None:
     setting(
         "delta", "the scaled error at which `huber` turns from squares to lengths", metavar="X", type=float
     )
-    setting("average", "the decay of a moving average of the weights, which is kept", metavar="X", type=float)
+    setting("average", "the decay of the weights' moving average; with sets, 0.99", metavar="X", type=float)
     setting("penalty", "a factor on the squared norm of what `relax` adds", metavar="X", type=float)
     setting("augment", "move rows by random group elements", action="store_true")
     setting(
         "ode", "inputs have a time axis of this step; outputs are their derivatives", metavar="DT", type=float
     )
-    setting("optimizer", "the rule by which a gradient changes the weights", choices=optimizer_names())
+    setting("optimizer", "the rule by which a gradient changes the weights", choices=OPTIMIZERS)
+    setting("weight_decay", "each step shrinks the weights by this times the rate", metavar="X", type=float)
+    setting("freeze", "a glob on the names of weights that stay as they are", metavar="PATTERN", action="append")
+    setting("patience", "stop after so many validations without gain", metavar="N", type=count)
     setting("trust_labels", "do not stop for labels that contradict each other", action="store_true")
     setting("dtype", "of the weights", choices=DTYPES)
     setting("engine", "native code, JAX, or whichever is faster", choices=ENGINES)
@@ -97,10 +96,10 @@ def run(args: Namespace) -> int:
     _check_call(args)
     model, weights = read_model(args)
     # These are imported only for a file that compiles.
-    from emlpc.cli.train_progress import Progress
     from emlpc.training.fitting import Job
     from emlpc.training.hosts import is_first_host, joined
     from emlpc.training.loop import Listener, Stopped
+    from emlpc.training.progress import Progress
 
     reading = Reading(
         chosen_columns(args),
@@ -113,7 +112,7 @@ def run(args: Namespace) -> int:
     )
     job = Job(model, weights, reading, args.output, args.resume, given, with_hosts=bool(args.coordinator))
     data, tests = job.read(args.data), {path: job.read(path, testing=True) for path in args.test}
-    history: list[Report] = [*job.resumed.history] if job.resumed else []
+    history = [*job.resumed.history] if job.resumed else []
     with ExitStack() as stack:
         if args.coordinator:
             stack.enter_context(_quiet_stdout())
@@ -121,7 +120,7 @@ def run(args: Namespace) -> int:
         first = is_first_host()
         if first:
             print(data.keys_note(), file=sys.stderr)
-        progress = Progress(history, shown=first)
+        progress = Progress(first, history.append, history[-1].step if history else -1)
         terminated = stack.enter_context(
             _noting_sigterm(lambda: progress.has_begun or bool(args.coordinator))
         )
@@ -170,7 +169,7 @@ def _settings(args: Namespace) -> dict[str, Any]:
     try:
         checked({**given, "validation": None} if isinstance(args.validation, str) else given)
     except ValueError as error:
-        args.parser.error(f"--{error}")
+        args.parser.error(f"--{str(error).replace('weight_decay', 'weight-decay')}")
     return given
 
 

@@ -9,7 +9,7 @@ So which layers get them, and the rows and random weights that measure them, mus
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -85,8 +85,8 @@ def from_model(changes: Mapping[str, Change], weights: Weights) -> dict[str, Arr
     return own
 
 
-def standardising(model: Model, data: Dataset, dtype: str) -> dict[str, Change]:
-    """Changes under which each such layer starts with mean 0 and RMS 1 on this data."""
+def standardising(model: Model, data: Dataset, dtype: str, frozen: Collection[str] = ()) -> dict[str, Change]:
+    """Changes under which each such layer starts with mean 0 and RMS 1 on this data. None is of the `frozen`."""
     graph = model.network.graph
     wiring = Wiring(graph)
     layers = {f"layer{k}": block for k, block in enumerate(_feature_readers(wiring))}
@@ -100,7 +100,7 @@ def standardising(model: Model, data: Dataset, dtype: str) -> dict[str, Change]:
             continue
         bias = wiring.invariant_bias(block)
         centred, derivatives = y, []
-        if bias and graph.weights[bias].shape[1] <= _MOST_BIASES:
+        if bias and bias not in frozen and graph.weights[bias].shape[1] <= _MOST_BIASES:
             vectors = probe.bias_vectors(name, bias)
             duals = np.linalg.pinv(vectors).T
             centred = y - y.mean(0) @ duals.T @ vectors
@@ -109,7 +109,7 @@ def standardising(model: Model, data: Dataset, dtype: str) -> dict[str, Change]:
         if not (np.isfinite(size) and spread > _LEAST_SPREAD * size):
             continue
         for weight in weight_names(block):
-            if weight in bias_names(block):
+            if weight in bias_names(block) or weight in frozen:
                 continue
             responses = [derivative[weight][:, :, 0] for derivative in derivatives]
             if responses:

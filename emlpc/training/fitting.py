@@ -17,20 +17,22 @@ from emlpc.diagnostics import Code, Fault
 from emlpc.inference.scoring import Compared, compare
 from emlpc.ir.scalers import with_all_labels
 from emlpc.ir.signature import first_weights
-from emlpc.model import Model, checked_weights, with_network
+from emlpc.model import Model, checked_weights, with_network, working_dtype
 from emlpc.native.choice import chosen_engine, trains_faster_natively
 from emlpc.native.toolchain import find_compiler, required_compiler
 from emlpc.training import scalers
 from emlpc.training.backup import backed_up
-from emlpc.training.batches import Batches
+from emlpc.training.course import Course, FullBatchCourse
 from emlpc.training.engines.native_steps import NativeStepper
 from emlpc.training.engines.stepper import Stepper
 from emlpc.training.features import from_model, standardising
+from emlpc.training.freezing import frozen_weights
 from emlpc.training.holding_out import split
 from emlpc.training.hosts import host_count, is_first_host, require_agreement
 from emlpc.training.loop import Listener, Loop
 from emlpc.training.objective import Objective, scored_ports
 from emlpc.training.outputs import summed_sets
+from emlpc.training.progress import Progress
 from emlpc.training.resuming import data_digest, program_of, require_writable, saved_run
 from emlpc.training.run import Report
 from emlpc.training.settings import NEW_RUN, Settings, check_against, checked, data_defaults, first_settings
@@ -70,7 +72,11 @@ def fit(
     dtype: str | None = None,
     engine: str = "auto",
     optimizer: str | None = None,
+    weight_decay: float | None = None,
+    freeze: str | Sequence[str] | None = None,
+    patience: int | None = None,
     trust_labels: bool | None = None,
+    progress: bool | None = None,
 ) -> tuple[Model, dict[str, Array]]:
     """Train as `emlpc train` does. Returns the model with its scalers, and the weights that validated best.
 
@@ -78,7 +84,9 @@ def fit(
     With `params` to start from, the model keeps its scales, and its offsets are fitted again.
     `engine` is `native`, `jax`, or `auto` for the faster of them.
     `callback` gets each report, with `.step`, `.steps` and the losses `.training` and `.validation`.
-    Bad data raises `CompileError`. So does a loss that diverges, with the best `.model` and `.params`.
+    If it returns `emlpc.STOP`, the run ends. `progress` is shown by default in a terminal or a notebook.
+    Bad data raises `CompileError`. So does a loss that diverges, and that error has the best `.model` and
+    `.params`, as does the `KeyboardInterrupt` from Ctrl-C.
     """
     arguments = locals()
     given = {one.name: arguments.get(one.name) for one in fields(Settings)}
@@ -89,7 +97,8 @@ def fit(
     _LOG.log(
         logging.WARNING if dataset.keys.defaulted or is_weighted else logging.INFO, "%s", dataset.keys_note()
     )
-    return job.run(dataset, Listener(callback) if callback else Listener())
+    with Progress(progress if is_first_host() else False, callback) as shown:
+        return job.run(dataset, Listener(shown.report, shown.advance))
 
 
 @dataclass
@@ -114,6 +123,8 @@ class Job:
             require_writable(Path(self.path))
         elif self.resume:
             raise ValueError("resume needs a checkpoint")
+        if self.given.get("freeze") and self.params is not None and not self.resume:  # or they would round
+            self.given = {"dtype": working_dtype(checked_weights(self.model, self.params)), **self.given}
         self.saved, self.resumed = None, None
         if self.path is not None and self.resume and Path(self.path).exists():
             self.saved, self.resumed = saved_run(Path(self.path), self.model.network.origin)
@@ -152,8 +163,8 @@ class Job:
             calibration.require_trained(other)
         objective = self._objective(calibration.model, training, settings)
         with _stepper(objective, training) as stepper:
-            batches = Batches(objective, training, self.held_out, stepper.device_count, stepper.arranged)
-            loop = Loop(stepper, batches, calibration, digest, self.path, listener)
+            kind = FullBatchCourse if stepper.update.optimizer.full_batch else Course
+            loop = Loop(kind(stepper, training, self.held_out), calibration, digest, self.path, listener)
             done = self.resumed.history[-1].step if self.resumed else 0
             require_agreement(repr((program_of(self.model.network.origin), settings, digest, done)))
             if self.resumed:
@@ -162,7 +173,6 @@ class Job:
             else:
                 with backed_up(self.path if is_first_host() else None):
                     best = loop.finish(*loop.start(self._first_weights(calibration, stepper)))
-        calibration.check(best, ignored=[name for name in data.targets if name not in objective.scored])
         return calibration.published(best)
 
     def compare(self, model: Model, params: Weights, data: Dataset) -> dict[str, Compared]:
@@ -172,7 +182,7 @@ class Job:
     def _final_settings(self, data: Dataset, samples: int) -> Settings:
         is_faster = not self._needs_jax() and trains_faster_natively(self.model.network.graph)
         self.engine = chosen_engine(self.settings.engine, is_faster)
-        suited = {} if self.resumed else data_defaults(data, samples, self.given)
+        suited = {} if self.resumed else data_defaults(data, samples, self.given, self.params is not None)
         return replace(self.settings, **suited, engine=self.engine)
 
     def _check_engine(self) -> None:
@@ -194,7 +204,7 @@ class Job:
 
     def _calibration(self, data: Dataset) -> scalers.Calibration:
         if self.saved:
-            return scalers.resumed(self.saved, data, self.engine)
+            return scalers.resumed(self.saved, data)
         return scalers.calibrate(
             with_network(self.model, time_step=self.settings.ode), data, self.params, self.engine
         )
@@ -207,6 +217,9 @@ class Job:
         if self.held_out.size and scored.keys().isdisjoint(targets_of(self.held_out)):
             message = "no sample that is held out has data for an output"
             raise Fault(Code.TRAINING, message, "give `--validation` a larger fraction, or 0, or a file")
+        if settings.patience and not self.held_out.size:
+            message = "`--patience` needs validation data, and no sample is held out"
+            raise Fault(Code.TRAINING, message, "give `--validation` a larger fraction, or a file")
         return Objective(model, settings, data.logits, scored)
 
     def _first_weights(self, calibration: scalers.Calibration, stepper: Stepper) -> Weights:
@@ -215,18 +228,19 @@ class Job:
             return from_model(stepper.changes, calibration.initial(checked_weights(self.model, self.params)))
         table, settings = calibration.model.network.graph.weights, self.settings
         drawn = first_weights(table, settings.seed, settings.dtype)
-        return calibration.initial(
-            {k: w.mean + settings.init * (drawn[k] - w.mean) for k, w in table.items()}
-        )
+        if settings.init != 1:
+            drawn = {name: w.mean + settings.init * (drawn[name] - w.mean) for name, w in table.items()}
+        frozen = frozen_weights(calibration.model.network.graph, settings.freeze)
+        return calibration.initial(drawn) | {name: drawn[name] for name in frozen}
 
 
 @contextmanager
 def _stepper(objective: Objective, data: Dataset) -> Iterator[Stepper]:
-    settings = objective.settings
+    settings, graph = objective.settings, objective.model.network.graph
     changes = (
         {}
         if settings.legacy and data.interface.sets
-        else standardising(objective.model, data, settings.dtype)
+        else standardising(objective.model, data, settings.dtype, frozen_weights(graph, settings.freeze))
     )
     if settings.engine == "native":
         yield NativeStepper(objective, changes)

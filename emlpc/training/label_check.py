@@ -9,9 +9,8 @@ from emlpc.checkpoint.contents import Weights
 from emlpc.data.dataset import Dataset
 from emlpc.data.formats.chunks import listed
 from emlpc.diagnostics import Code, Fault
-from emlpc.training.batches import Batches
 from emlpc.training.contradictions import looks_wrong, wrong_factors
-from emlpc.training.engines.stepper import Stepper
+from emlpc.training.course import Course
 from emlpc.training.objective import Objective
 from emlpc.training.outputs import is_derivative, tied_outputs
 from emlpc.training.trials import Trials
@@ -33,8 +32,7 @@ _USUAL = {"force": 1.0, "stress": 0.03}  # RMS, in those units
 
 
 def check_labels(
-    stepper: Stepper,
-    batches: Batches,
+    course: Course,
     data: Dataset,
     steps: range,
     before: Weights,
@@ -44,7 +42,7 @@ def check_labels(
 
     The first finds a wrong sign or a large factor. A later one finds small factors, which need a closer fit.
     """
-    objective, total = stepper.objective, batches.steps
+    objective, total = course.stepper.objective, course.steps
     is_second = total >= _FEWEST_FOR_IT and steps.start < _SECOND_LOOK * total <= steps.stop
     if objective.settings.trust_labels or objective.settings.ode or total < _FEWEST_STEPS:
         return
@@ -52,10 +50,10 @@ def check_labels(
         return
     for tied in tied_outputs(objective.graph, objective.scored.keys() - objective.logits.keys()):
         names = sorted(tied, key=lambda name: -data.known(name).sum())
-        trials = Trials(stepper, batches, data, names, between_chunks)
+        trials = Trials(course.for_trials, course.batches, data, names, between_chunks)
         if steps.start and not looks_wrong(trials, names, before):
             continue
-        kinds = _kinds(stepper.objective, names)
+        kinds = _kinds(objective, names)
         sizes = {name: float(np.sqrt(np.mean(trials.labels[name] ** 2))) for name in kinds}
         guesses = {
             name: sizes[name] / _USUAL[kind] for name, kind in kinds.items() if kind in _USUAL and sizes[name]

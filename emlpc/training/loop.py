@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from enum import Enum
 from math import ceil, isclose
 from pathlib import Path
 from time import monotonic
@@ -18,17 +19,17 @@ from emlpc.diagnostics import Code, CompileError, Diagnostic, Fault
 from emlpc.model import Model
 from emlpc.tracing.causes import Cause
 from emlpc.tracing.trace import explained
-from emlpc.training.batches import Batches, Chunk
+from emlpc.training.batches import Chunk
 from emlpc.training.clock import Clock
-from emlpc.training.engines.stepper import Stepper
+from emlpc.training.course import Course
 from emlpc.training.features import from_model, to_model
 from emlpc.training.hosts import is_first_host, on_any_host
 from emlpc.training.label_check import check_labels
 from emlpc.training.not_finite import cause_in_loss, cause_in_steps
-from emlpc.training.run import Report, Run, best_report
+from emlpc.training.run import Report, Run, best_report, reports_without_gain
 from emlpc.training.scalers import Calibration
 from emlpc.training.settings import NEW_RUN
-from emlpc.training.update import LATEST, Plan, State
+from emlpc.training.update import LATEST, State
 
 _FEWEST_ROUNDS, _MOST_ROUNDS = 10, 100
 _ROWS_PER_VALIDATED = 10  # so that validation takes a few percent of the time
@@ -36,6 +37,13 @@ _SAVE_EVERY = 2.0  # seconds at least, and 50 times as long as saving takes
 _FIRST_STEPS = 2  # a failure this early owes nothing to the learning rate, unless the weights are huge
 _FIRST_PLAN = 2000  # steps, until the clock has timed some
 _BLOWN_UP = 1e4  # times the first loss, for most of a round
+
+
+class _Reply(Enum):
+    STOP = "STOP"
+
+
+STOP = _Reply.STOP  # what a callback returns to end the run
 
 
 class Diverged(CompileError):
@@ -55,7 +63,10 @@ class Stopped(Exception):
 
 @dataclass
 class Listener:
-    """What a caller hears of a run, and how it asks for a stop. `on_step` gets (steps done, steps)."""
+    """What a caller hears of a run, and how it asks for a stop. `on_step` gets (steps done, steps).
+
+    `on_report` may return `STOP`, which ends the run with its best weights. `wants_stop` breaks it off.
+    """
 
     on_report: Callable[[Report], object] = lambda _: None
     on_step: Callable[[int, int], object] = lambda *_: None
@@ -66,12 +77,15 @@ class Listener:
 class Loop:
     """`run` and `best` change only between rounds, so they can be saved at any moment."""
 
-    stepper: Stepper
-    batches: Batches
+    course: Course
     calibration: Calibration
     digest: str
     path: str | os.PathLike[str] | None
     listener: Listener
+
+    def __post_init__(self) -> None:
+        self.stepper, self.batches = self.course.stepper, self.course.batches
+        self._is_cut_short = False  # by the listener's `STOP`
 
     def start(self, weights: Weights) -> tuple[Run, Weights]:
         """A run of no steps yet, and its weights in the model's coordinates."""
@@ -82,8 +96,7 @@ class Loop:
             raise CompileError([self._not_finite(Code.TRAINING, message, state, self.batches.first())])
         run = self._snapshot(state, (), 0, first)
         if run.settings.minutes:
-            run = replace(run, history=(replace(run.history[0], steps=min(self.batches.steps, _FIRST_PLAN)),))
-        self.listener.on_report(run.history[0])
+            run = replace(run, history=(replace(run.history[0], steps=min(self.course.steps, _FIRST_PLAN)),))
         return run, self._weights(run)
 
     def check_resumable(self, run: Run, best: Weights) -> None:
@@ -117,30 +130,33 @@ class Loop:
         kept = run, best  # one variable, so that an interrupt never finds half of it updated
         next_save = 0.0
         try:
-            while (step := run.history[-1].step) < self.batches.steps:
-                stop = min(self._round_end(step, clock), self.batches.steps)
+            if len(run.history) == 1:
+                self._report(*kept)
+            while (step := run.history[-1].step) < self.course.steps and not self._has_ended(run):
+                stop = min(self._round_end(step, clock), self.course.steps)
                 state, losses = self._round(state, range(step, stop))
                 if _has_diverged(state, losses, run.history[0].training):
                     cause = None
                     if not _is_finite(state, losses):
-                        cause = cause_in_steps(self.stepper, self.batches, run, range(step, stop), losses)
+                        cause = cause_in_steps(self.course, run, range(step, stop), losses)
                     taken = min(len(losses), 1 + np.isfinite(losses).cumprod().sum())
                     raise self._diverged(step + int(taken), cause, *kept)
                 self._check_labels(range(step, stop), run.state[LATEST], clock)
                 run = self._snapshot(state, run.history, stop, float(losses.mean()))
                 if clock:
-                    self.batches.steps = clock.planned_steps(range(step, stop), self.batches.steps)
-                    report = replace(run.history[-1], steps=self.batches.steps)
+                    self.course.steps = clock.planned_steps(range(step, stop), self.course.steps)
+                    report = replace(run.history[-1], steps=self.course.steps)
                     run = replace(run, history=(*run.history[:-1], report), seconds=clock.used())
                 if best_report(run.history) is run.history[-1]:
                     best = self._weights(run)
                 kept = run, best
                 began = monotonic()
-                if began >= next_save or stop == self.batches.steps:
+                if began >= next_save or stop == self.course.steps or self._has_ended(run):
                     self._save(*kept)
                     next_save = monotonic() + max(_SAVE_EVERY, 50 * (monotonic() - began))
-                self.listener.on_report(run.history[-1])
-        except KeyboardInterrupt:
+                self._report(*kept)
+        except KeyboardInterrupt as interrupt:
+            vars(interrupt).update(zip(("model", "params"), self.calibration.published(kept[1]), strict=True))
             if len(kept[0].history) > 1:
                 self._save(*kept)
             raise
@@ -148,6 +164,15 @@ class Loop:
             self._save(*kept)
             raise Stopped(run.history[-1].step) from None
         return best
+
+    def _report(self, run: Run, best: Weights) -> None:
+        self._is_cut_short = on_any_host(self.listener.on_report(run.history[-1]) is STOP)
+        if self._is_cut_short:
+            self._save(run, best)
+
+    def _has_ended(self, run: Run) -> bool:
+        patience = self.stepper.objective.settings.patience
+        return self._is_cut_short or bool(patience and reports_without_gain(run.history) >= patience)
 
     def _weights(self, run: Run) -> Weights:
         return to_model(self.stepper.changes, run.state[self.stepper.update.scored])
@@ -157,10 +182,10 @@ class Loop:
         settings = self.stepper.objective.settings
         if settings.minutes is None:
             return None
-        clock, last = Clock(settings.minutes, run.seconds, self.batches.steps), run.history[-1]
+        clock, last = Clock(settings.minutes, run.seconds, self.course.steps), run.history[-1]
         is_extended = settings.minutes > (run.settings.minutes or 0) or settings.epochs > run.settings.epochs
         planned = max(last.steps, last.step + 1) if is_extended else last.steps
-        self.batches.steps = min(planned, clock.most)
+        self.course.steps = min(planned, clock.most)
         return clock
 
     def _round_end(self, step: int, clock: Clock | None) -> int:
@@ -168,34 +193,27 @@ class Loop:
         return step + clock.round_length(length) if clock else (step // length + 1) * length
 
     def _round_length(self) -> int:
-        steps = self.batches.steps
-        affordable = min(_ROWS_PER_VALIDATED * self.batches.held_out_batches, steps / _FEWEST_ROUNDS)
+        steps = self.course.steps
+        affordable = min(_ROWS_PER_VALIDATED * self.course.held_out_steps, steps / _FEWEST_ROUNDS)
         return ceil(max(affordable, steps / _MOST_ROUNDS))
 
     def _round(self, state: State, steps: range) -> tuple[State, Array]:
-        """The state after these steps, and their losses. It stops early at a loss that is not finite.
-
-        The host makes each chunk while the devices work on the last.
-        """
-        total, done = self.batches.steps, steps.start
-        losses: list[Array] = []
-        chunks = self.batches.training(steps)
-        chunk = next(chunks, None)
-        while chunk is not None:
-            self._stop_if_asked()
-            state, pending = self.stepper.train(
-                state, chunk, done, Plan(total, self.stepper.objective.settings.lr)
-            )
-            following = next(chunks, None)
-            losses.append(np.asarray(pending)[: chunk.used])  # this waits for the devices
-            done += chunk.used
-            self.listener.on_step(done, total)
-            chunk = following if np.isfinite(losses[-1]).all() else None
+        """Return the state after these steps, and their losses. It stops early at one that is not finite."""
+        done, losses = steps.start, []
+        self._stop_if_asked()
+        for state, found in self.course.taken(state, steps):  # noqa: B020, B007
+            losses.append(found)
+            done += len(found)
+            self.listener.on_step(done, self.course.steps)
+            if not np.isfinite(found).all():
+                break
+            if done < steps.stop:
+                self._stop_if_asked()
         return state, np.concatenate(losses, dtype=np.float64)
 
     def _check_labels(self, steps: range, before: Weights, clock: Clock | None) -> None:
         began = monotonic()
-        check_labels(self.stepper, self.batches, self.calibration.data, steps, before, self._stop_if_asked)
+        check_labels(self.course, self.calibration.data, steps, before, self._stop_if_asked)
         if clock:
             clock.skip(monotonic() - began)
 
@@ -208,12 +226,12 @@ class Loop:
         return loss if np.isfinite(loss) else sys.float_info.max
 
     def _snapshot(self, state: State, history: tuple[Report, ...], step: int, loss: float) -> Run:
-        validation = self._loss(state, self.batches.validation()) if self.batches.held_out_batches else None
+        validation = self._loss(state, self.batches.validation()) if self.course.held_out_steps else None
         if validation == sys.float_info.max and all(past.validation != validation for past in history):
             message = f"the validation loss is not finite at step {step:,}"
             warning = self._not_finite(Code.NOT_FINITE_ROWS, message, state, self.batches.validation())
             logging.getLogger("emlpc").warning("%s", warning)
-        history = *history, Report(step, self.batches.steps, loss, validation)
+        history = *history, Report(step, self.course.steps, loss, validation)
         return Run(self.stepper.objective.settings, self.digest, history, self.stepper.fetch(state))
 
     def _save(self, run: Run, best: Weights) -> None:
@@ -227,7 +245,7 @@ class Loop:
 
     def _diverged(self, step: int, cause: Cause | None, run: Run, best: Weights) -> Diverged:
         model = self.stepper.objective.model
-        summary = f"the loss diverged by step {step:,} of {self.batches.steps:,}"
+        summary = f"the loss diverged by step {step:,} of {self.course.steps:,}"
         lower_rate = f"try a learning rate below {run.settings.lr:g}, with `--lr`"
         found = explained(model, cause, Code.TRAINING, summary, lower_rate)
         message, hint = found.message, found.hint

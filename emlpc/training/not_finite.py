@@ -10,10 +10,11 @@ from emlpc.checkpoint.contents import Weights
 from emlpc.samples.joining import arrays_of
 from emlpc.tracing.causes import Cause
 from emlpc.tracing.trace import find_cause
-from emlpc.training.batches import Batches, Chunk
+from emlpc.training.batches import Chunk
+from emlpc.training.course import Course
 from emlpc.training.engines.stepper import Stepper
 from emlpc.training.run import Run
-from emlpc.training.update import LATEST, Plan, State
+from emlpc.training.update import LATEST
 
 
 def cause_in_loss(stepper: Stepper, vector: Any, chunks: Iterable[Chunk]) -> Cause | None:
@@ -26,36 +27,18 @@ def cause_in_loss(stepper: Stepper, vector: Any, chunks: Iterable[Chunk]) -> Cau
     return None
 
 
-def cause_in_steps(stepper: Stepper, batches: Batches, run: Run, steps: range, losses: Array) -> Cause | None:
+def cause_in_steps(course: Course, run: Run, steps: range, losses: Array) -> Cause | None:
     """For steps from `run` on that gave these losses, and after which the loss or the state is not finite.
 
     The first loss that is not finite comes from its own batch, or from weights that the step before spoilt.
     """
-    finite = np.isfinite(losses)
+    stepper, finite = course.stepper, np.isfinite(losses)
     failed = steps.start + (len(losses) - 1 if finite.all() else int(finite.argmin()))
     for step in (step for step in (failed, failed - 1) if step in steps):
-        state, chunk, k = _replayed(stepper, batches, run, steps, step)
+        state, chunk, k = course.replayed(stepper.place(run.state), steps, step)
         if np.isfinite(state[LATEST]).all():
             return _cause_in_batch(stepper, stepper.model_weights(state[LATEST]), chunk, k, training=True)
     return None
-
-
-def _replayed(
-    stepper: Stepper, batches: Batches, run: Run, steps: range, step: int
-) -> tuple[State, Chunk, int]:
-    """The state before a step, and that step's chunk and place in it. A run is the same every time."""
-    state = stepper.place(run.state)
-    done = steps.start
-    for chunk in batches.training(steps):
-        used = min(chunk.used, step - done)
-        if used:
-            state, _ = stepper.train(
-                state, chunk.first(used), done, Plan(batches.steps, stepper.objective.settings.lr)
-            )
-        if used < chunk.used:
-            return state, chunk, used
-        done += used
-    raise AssertionError(f"{step} is not in {steps}")
 
 
 def _cause_in_batch(stepper: Stepper, weights: Weights, chunk: Chunk, k: int, training: bool) -> Cause | None:

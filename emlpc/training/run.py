@@ -23,6 +23,11 @@ def best_report(history: Sequence[Report]) -> Report:
     return min(reversed(history), key=lambda report: report.validation or 0.0)
 
 
+def reports_without_gain(history: Sequence[Report]) -> int:
+    losses = [report.validation or 0.0 for report in history]
+    return len(losses) - 1 - losses.index(min(losses))
+
+
 @dataclass(frozen=True, eq=False)
 class Run:
     """`data` is a digest of the data, and `state` has the slots of `update.py`, each by weight.
@@ -46,7 +51,8 @@ class Run:
         """Raises `ValueError` for facts that no run can have."""
         try:
             given, seconds = saved.facts["settings"], float(saved.facts["seconds"])
-            settings = Settings(**{"legacy": "optimizer" not in given, **checked(given)})
+            released = {} if "optimizer" in given else {"legacy": True, "optimizer": "adam"}
+            settings = Settings(**released, **checked(given))
             history = tuple(Report(**report) for report in saved.facts["history"])
             counts = [n for report in history for n in (report.step, report.steps - 1)]
             numbers = [x for report in history for x in (report.training, report.validation or 0.0)]

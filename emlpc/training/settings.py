@@ -1,6 +1,6 @@
 """The settings of a run: their checks, and their defaults."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from math import ceil, inf
 from numbers import Integral, Real
@@ -15,7 +15,8 @@ from emlpc.diagnostics import Code, Fault
 from emlpc.ir.sets import Lattice, Plain
 from emlpc.model import Model
 from emlpc.native.choice import ENGINES
-from emlpc.training.optimizers import optimizer_names
+from emlpc.training.freezing import check_patterns
+from emlpc.training.optimizers import optimizer_named, optimizer_names
 
 NEW_RUN = "to start a new run from its weights, give it as FILE"
 LOSSES = ("mse", "mae", "huber", "cross_entropy")
@@ -31,7 +32,7 @@ class Settings:
 
     epochs: int = 0  # until the data's size decides
     batch: int = 128
-    lr: float = 3e-3
+    lr: float = 0.0  # until the optimiser decides
     init: float = 1.0
     seed: int = 0
     loss: Mapping[str, str] = field(default_factory=dict)
@@ -45,19 +46,27 @@ class Settings:
     average: float = 0.0
     minutes: float | None = None
     engine: str = "auto"
-    optimizer: str = "adam"
+    optimizer: str = "auto"
+    weight_decay: float = 0.0
+    freeze: tuple[str, ...] = ()
+    patience: int | None = None
     trust_labels: bool = False
     legacy: bool = False
 
 
-SET_DEFAULTS: Mapping[str, Any] = {"lr": 5e-3, "average": 0.99}  # for a model with sets
+OPTIMIZERS = ("auto", *optimizer_names())
+
+_AUTO = "soap"  # `benchmarks/optimizers.py` compares them
+_SET_AVERAGE, _SET_ADAM_RATE = 0.99, 5e-3  # by default, for a model with sets
+_TUNING_RATE = 3e-3  # by default at most, from trained weights
 _ODE_INIT = 0.5  # at 1, a random field with products in it can reach infinity within a few time steps
 _STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS = 5000, 5, 1000  # by default
+_FEWEST_PASSES = 500  # by default, where each step is a pass over all the data
 _MOST_STEPS = 2**30  # under a time limit
 _ELEMENTS = 128  # in a step, by default, where each has a target of its own
 _SAMPLES = 16  # in a step, by default, where only samples have targets
 _MOST_ROWS = 2**16  # of any one set in a step, by default
-_MAY_CHANGE = ("epochs", "minutes", "lr", "trust_labels")  # on resuming
+_MAY_CHANGE = ("epochs", "minutes", "lr", "patience", "trust_labels")  # on resuming
 
 
 def _number(low: float, high: float, kind: Any = Real) -> Callable[[Any], bool]:
@@ -68,16 +77,21 @@ def _each(accepts: Callable[[Any], bool]) -> Callable[[Any], bool]:
     return lambda table: isinstance(table, Mapping) and all(map(accepts, table.values()))
 
 
+def _are_patterns(value: Any) -> bool:
+    return isinstance(value, str | Collection) and all(isinstance(one, str) for one in value)
+
+
 _RULES: Mapping[str, tuple[Callable[[Any], bool], str]] = {
-    "epochs": (_number(1, 2**31, Integral), "a positive whole number"),
-    "batch": (_number(1, 2**31, Integral), "a positive whole number"),
-    "steps": (_number(1, 2**31, Integral), "a positive whole number"),
+    **dict.fromkeys(
+        ["epochs", "batch", "steps", "patience"], (_number(1, 2**31, Integral), "a positive whole number")
+    ),
     "lr": (_number(1e-300, inf), "a positive number"),
     "init": (_number(1e-300, 1e30), "a positive number"),
     "seed": (_number(0, 2**31, Integral), "a whole number from 0 to 2147483647"),
     "loss": (_each(LOSSES.__contains__), f"one of {', '.join(LOSSES)} for each name"),
     "weight": (_each(_number(0, inf)), "a number of at least 0 for each name"),
-    "penalty": (_number(0, inf), "a number of at least 0"),
+    **dict.fromkeys(["penalty", "weight_decay"], (_number(0, inf), "a number of at least 0")),
+    "freeze": (_are_patterns, "a pattern, or a list of them"),
     "delta": (_number(1e-15, 1e15), "a positive number"),
     "average": (_number(0, 1), "a number from 0 to less than 1"),
     "minutes": (_number(1e-300, 1e9), "a positive number"),
@@ -86,7 +100,7 @@ _RULES: Mapping[str, tuple[Callable[[Any], bool], str]] = {
     "validation": (_number(0, 1), "data, or a fraction from 0 to less than 1"),
     "dtype": (DTYPES.__contains__, " or ".join(DTYPES)),
     "engine": (ENGINES.__contains__, f"one of {', '.join(ENGINES)}"),
-    "optimizer": (lambda name: name in optimizer_names(), f"one of {', '.join(optimizer_names())}"),
+    "optimizer": (OPTIMIZERS.__contains__, f"one of {', '.join(OPTIMIZERS)}"),
 }
 
 
@@ -97,6 +111,8 @@ def checked(options: Mapping[str, Any]) -> dict[str, Any]:
         accepts, wanted = _RULES[name]
         if not accepts(value):
             raise ValueError(f"{name} must be {wanted}, but is {value!r}")
+    if "freeze" in given:
+        given["freeze"] = (given["freeze"],) if isinstance(given["freeze"], str) else tuple(given["freeze"])
     return given
 
 
@@ -108,36 +124,49 @@ def _plain(value: Any) -> Any:
 
 def first_settings(model: Model, given: Mapping[str, Any], saved: Settings | None) -> Settings:
     """Those that are known before the data is. `saved` are the settings of a run to resume."""
-    given = {name: value for name, value in given.items() if (name, value) != ("engine", "auto")}
+    given = {name: value for name, value in given.items() if value != "auto"}
     if saved is None:
         ode = given.get("ode", model.network.time_step)
         return Settings(**{"ode": ode, "init": _ODE_INIT if ode else 1.0, **given})
     for name, value in given.items():
         if name not in _MAY_CHANGE and value != (was := getattr(saved, name)):
-            hint = f"only `--epochs`, `--minutes` and `--lr` may change; {NEW_RUN}"
+            hint = f"only `--epochs`, `--minutes`, `--lr` and `--patience` may change; {NEW_RUN}"
             raise Fault(Code.TRAINING, f"the run to resume has {name} = {was}, not {value}", hint)
     return replace(saved, **given)
 
 
-def data_defaults(data: Dataset, samples: int, given: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings that suit this data, of which so many samples are trained on, unless they are given."""
-    suited: dict[str, Any] = {"batch": Settings.batch}
+def data_defaults(data: Dataset, samples: int, given: Mapping[str, Any], is_tuning: bool) -> dict[str, Any]:
+    """Return the settings that suit this data, of which so many samples are trained on, unless given."""
+    name = given.get("optimizer", "auto").replace("auto", _AUTO)
+    optimizer = optimizer_named(name)
+    suited: dict[str, Any] = {"batch": Settings.batch, "lr": optimizer.rate}
     if sets := data.interface.sets:
         means = {name: float(data.counts(name).mean()) for name in sets}
         own = (data.interface.outputs[name].per for name in data.targets)
         elements = max((means[per] for per in own if per and isinstance(sets[per], Plain)), default=0)
         batch = _ELEMENTS / max(elements, 1) if elements else _SAMPLES
-        suited = {**SET_DEFAULTS, "batch": max(round(min(batch, _MOST_ROWS / max(1, *means.values()))), 1)}
+        suited["batch"] = max(round(min(batch, _MOST_ROWS / max(1, *means.values()))), 1)
+        suited |= {} if optimizer.full_batch else {"average": _SET_AVERAGE}
+        suited |= {"lr": _SET_ADAM_RATE} if name == "adam" else {}
+    if is_tuning and name != "adam":
+        suited["lr"] = min(suited["lr"], _TUNING_RATE)
     epochs = ceil(_STEPS * min(given.get("batch", suited["batch"]), samples) / samples)
     suited["epochs"] = min(max(epochs, _FEWEST_EPOCHS), _MOST_EPOCHS)
+    if optimizer.full_batch:
+        suited["epochs"] = max(suited["epochs"], _FEWEST_PASSES)
     if "minutes" in given:  # the clock ends the run
         suited["epochs"] = max(_MOST_STEPS // samples, 1)
-    return {name: value for name, value in suited.items() if name not in given}
+    return {"optimizer": name} | {key: value for key, value in suited.items() if key not in given}
 
 
 def check_against(model: Model, settings: Settings, reading: Reading) -> None:
     """Refuse settings that do not fit the model's sets, labels or names."""
     graph, timed = model.network.graph, settings.ode is not None
+    check_patterns(model, settings.freeze)
+    if settings.optimizer != "auto" and optimizer_named(settings.optimizer).full_batch:
+        for option in filter(vars(settings).get, ["average", "weight_decay", "augment"]):
+            message = f"`--{option.replace('_', '-')}` has no meaning for `{settings.optimizer}`"
+            raise Fault(Code.TRAINING, f"{message}, which minimises one fixed loss", "leave out one of them")
     if timed and (
         graph.sets or any(port.labels for port in (*graph.inputs.values(), *graph.outputs.values()))
     ):

@@ -25,9 +25,10 @@ from emlpc.training.engines.devices import Devices
 from emlpc.training.engines.padding import padded
 from emlpc.training.engines.stepper import Stepper
 from emlpc.training.features import Change, change_arguments, model_tensors
+from emlpc.training.hosts import from_first_host
 from emlpc.training.loss import LOSS, batch_loss, penalty
 from emlpc.training.objective import Objective
-from emlpc.training.update import LATEST, Plan, State, argument, key
+from emlpc.training.update import LATEST, PENALTY_FACTOR, Plan, State, argument, key
 
 Arrays = Mapping[str, jax.Array]
 
@@ -50,7 +51,8 @@ class JaxStepper(Stepper):
         self._fixed = {name: self._placed(x.astype(self.dtype)) for name, x in fixed.items()}
         weights = model_tensors(changes, layout.split(self.update.slot(LATEST)))
         self._weights = jax_function({**weights, _PENALTY: penalty(objective, weights)})
-        self._next = jax_function(self.update.results(argument("gradient", layout.size), argument("loss")))
+        gradients = layout.split(argument("gradient", layout.size))
+        self._next = jax_function(self.update.results(gradients, argument("loss")))
         self._numbers = list(self.update.schedule(np.arange(1), Plan(1, 1)))
         # On a CPU, XLA uses its fast convolutions only outside of loops. Inside, they are ten times slower.
         # A step with sets outweighs its call, so a loop would only take longer to compile.
@@ -70,6 +72,11 @@ class JaxStepper(Stepper):
     def evaluate(self, weights: jax.Array, chunk: Chunk) -> jax.Array:
         return self._evaluate(self._placed(np.zeros((), self.dtype)), chunk, weights, self._fixed)
 
+    def revised(self, state: State) -> State:
+        """Hosts may round differently, and must keep one state, so all take the first one's."""
+        vectors = super().revised({slot: np.array(x) for slot, x in state.items()})
+        return self.devices.replicate({slot: from_first_host(x) for slot, x in vectors.items()})
+
     def _placed(self, vector: Array) -> jax.Array:
         return self.devices.replicate(vector)
 
@@ -84,18 +91,21 @@ class JaxStepper(Stepper):
     ) -> tuple[State, jax.Array]:
         (state, losses), (start, seed) = carry, counters
         noise = jax.random.fold_in(jax.random.key(seed), (start + k).astype("int32")) if self._noisy else None
-        gradient, loss = jax.grad(self._losses, has_aux=True)(state[LATEST], batch, fixed, noise)
-        given = {key(name): x for name, x in {**state, "gradient": gradient, "loss": loss}.items()}
-        found = self._next(given | dict(zip(self._numbers, numbers[k], strict=True)))
-        return {slot: found[key(slot)] for slot in state}, losses.at[k].set(loss)
+        now = dict(zip(self._numbers, numbers[k], strict=True))
+        (total, loss), gradient = jax.value_and_grad(self._losses, has_aux=True)(
+            state[LATEST], batch, fixed, noise, now[key(PENALTY_FACTOR)]
+        )
+        given = {key(name): x for name, x in {**state, "gradient": gradient, "loss": total}.items()}
+        found = self._next(given | now)
+        return {slot: found.get(key(slot), x) for slot, x in state.items()}, losses.at[k].set(loss)
 
     def _add_loss(
         self, total: jax.Array, _: jax.Array, batch: Arrays, weights: jax.Array, fixed: Arrays
     ) -> jax.Array:
-        return total + self._losses(weights, batch, fixed, None)[1]
+        return total + self._losses(weights, batch, fixed, None, 0)[1]
 
-    def _losses(self, vector: jax.Array, batch: Arrays, fixed: Arrays, noise: Any) -> tuple[Any, Any]:
-        """The loss with the penalty, and without it. With sets, the first axis counts the devices."""
+    def _losses(self, vector: jax.Array, batch: Arrays, fixed: Arrays, noise: Any, factor: Any) -> tuple[Any, Any]:
+        """The loss with the penalty times `factor`, and without. With sets, the first axis counts devices."""
         weights = self._weights({key(LATEST): vector, **fixed})
         loss_of = partial(self._loss, weights, fixed)
         if not self.objective.interface.sets:
@@ -105,7 +115,7 @@ class JaxStepper(Stepper):
         else:
             keys = None if noise is None else jax.random.split(noise, self.devices.count)
             loss = jax.vmap(loss_of)(batch, keys).sum()
-        return loss + weights[_PENALTY], loss
+        return loss + factor * weights[_PENALTY], loss
 
     def _loss(self, weights: Arrays, fixed: Arrays, batch: Arrays, noise: Any) -> jax.Array:
         objective = self.objective

@@ -23,7 +23,7 @@ from emlpc.training.engines.stepper import Stepper
 from emlpc.training.features import Change, change_arguments, model_tensors
 from emlpc.training.loss import LOSS, batch_loss, penalty
 from emlpc.training.objective import Objective
-from emlpc.training.update import LATEST, Plan, State, key
+from emlpc.training.update import LATEST, PENALTY_FACTOR, Plan, State, argument, key
 
 _WIDEST_VECTOR = 16  # numbers
 
@@ -83,9 +83,9 @@ class NativeStepper(Stepper):
 
     def _step(self, program: Program) -> dict[str, Tensor]:
         loss = self._batch_loss(program)
-        found = gradients(build.add(loss, penalty(self.objective, self._weights)), list(self._own.values()))
-        gradient = self.update.layout.joined(dict(zip(self._own, found, strict=True)))
-        return self._from_state({LOSS: loss, **self.update.results(gradient, loss)})
+        total = build.add(loss, build.multiply(penalty(self.objective, self._weights), argument(PENALTY_FACTOR)))
+        found = dict(zip(self._own, gradients(total, list(self._own.values())), strict=True))
+        return self._from_state({LOSS: loss, **self.update.results(found, total)})
 
     def _batch_loss(self, program: Program) -> Tensor:
         return batch_loss(self.objective, _with_weights(program.outputs, self._weights))

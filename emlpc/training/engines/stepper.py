@@ -45,6 +45,13 @@ class Stepper(ABC):
     def _placed(self, vector: Array) -> Any:
         """The engine's own copy."""
 
+    def revised(self, state: State) -> State:
+        """Return the state after the optimiser's revision. This one serves NumPy's vectors, in place."""
+        assert self.update.optimizer.revise
+        with np.errstate(all="ignore"):  # the loop reports what is not finite
+            self.update.optimizer.revise({slot: self.update.layouts[slot].views(x) for slot, x in state.items()})
+        return state
+
     def place(self, slots: Mapping[str, Weights]) -> State:
         layouts = self.update.layouts
         return {slot: self._placed(layouts[slot].packed(own, self.dtype)) for slot, own in slots.items()}
