@@ -78,7 +78,9 @@ def configure(parser: ArgumentParser) -> None:
     )
     setting("optimizer", "the rule by which a gradient changes the weights", choices=OPTIMIZERS)
     setting("weight_decay", "each step shrinks the weights by this times the rate", metavar="X", type=float)
-    setting("freeze", "a glob on the names of weights that stay as they are", metavar="PATTERN", action="append")
+    setting(
+        "freeze", "a glob on the names of weights that stay as they are", metavar="PATTERN", action="append"
+    )
     setting("patience", "stop after so many validations without gain", metavar="N", type=count)
     setting("trust_labels", "do not stop for labels that contradict each other", action="store_true")
     setting("dtype", "of the weights", choices=DTYPES)

@@ -3,7 +3,6 @@
 Both depend only on the step's number, so a run can resume after any step.
 """
 
-import os
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -31,7 +30,7 @@ class Course:
         self.stepper = stepper
         self.batches = Batches(stepper.objective, data, held_out, stepper.device_count, stepper.arranged)
         self.steps, self.held_out_steps = self.batches.steps, self.batches.held_out_batches
-        self._period = int(os.environ.get("PERIOD", _PERIOD_WITH_SETS if data.interface.sets else _PERIOD))
+        self._period = _PERIOD_WITH_SETS if data.interface.sets else _PERIOD
 
     @cached_property
     def for_trials(self) -> Stepper:
@@ -72,7 +71,9 @@ class Course:
 
     def _is_revised(self, done: int) -> bool:
         """The first revisions come sooner, after 1, 2, 4, ... steps."""
-        return bool(self.stepper.update.optimizer.revise) and (done % self._period == 0 or self._period % done == 0)
+        return bool(self.stepper.update.optimizer.revise) and (
+            done % self._period == 0 or self._period % done == 0
+        )
 
     def _chunks(self, steps: range) -> Iterator[tuple[Chunk, int]]:
         """Yield each chunk and its first step. None runs past a revision."""

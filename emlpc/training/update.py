@@ -113,7 +113,9 @@ class Update:
     def _decaying(self, weights: Formula) -> Formula:
         """A weight decays towards the mean that it is drawn with, which is 1 for a norm's gain."""
         parts = self.layout.split(weights.tensor)
-        return self._unless_frozen({name: (Formula(parts[name]) - x).tensor for name, x in self._means.items()})
+        return self._unless_frozen(
+            {name: (Formula(parts[name]) - x).tensor for name, x in self._means.items()}
+        )
 
     def _unless_frozen(self, parts: Mapping[str, Tensor]) -> Formula:
         """Join the parts, with zeros for the frozen weights and for any that are left out."""

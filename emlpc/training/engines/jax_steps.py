@@ -104,7 +104,9 @@ class JaxStepper(Stepper):
     ) -> jax.Array:
         return total + self._losses(weights, batch, fixed, None, 0)[1]
 
-    def _losses(self, vector: jax.Array, batch: Arrays, fixed: Arrays, noise: Any, factor: Any) -> tuple[Any, Any]:
+    def _losses(
+        self, vector: jax.Array, batch: Arrays, fixed: Arrays, noise: Any, factor: Any
+    ) -> tuple[Any, Any]:
         """The loss with the penalty times `factor`, and without. With sets, the first axis counts devices."""
         weights = self._weights({key(LATEST): vector, **fixed})
         loss_of = partial(self._loss, weights, fixed)

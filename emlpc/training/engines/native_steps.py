@@ -83,7 +83,9 @@ class NativeStepper(Stepper):
 
     def _step(self, program: Program) -> dict[str, Tensor]:
         loss = self._batch_loss(program)
-        total = build.add(loss, build.multiply(penalty(self.objective, self._weights), argument(PENALTY_FACTOR)))
+        total = build.add(
+            loss, build.multiply(penalty(self.objective, self._weights), argument(PENALTY_FACTOR))
+        )
         found = dict(zip(self._own, gradients(total, list(self._own.values())), strict=True))
         return self._from_state({LOSS: loss, **self.update.results(found, total)})
 

@@ -49,7 +49,9 @@ class Stepper(ABC):
         """Return the state after the optimiser's revision. This one serves NumPy's vectors, in place."""
         assert self.update.optimizer.revise
         with np.errstate(all="ignore"):  # the loop reports what is not finite
-            self.update.optimizer.revise({slot: self.update.layouts[slot].views(x) for slot, x in state.items()})
+            self.update.optimizer.revise(
+                {slot: self.update.layouts[slot].views(x) for slot, x in state.items()}
+            )
         return state
 
     def place(self, slots: Mapping[str, Weights]) -> State:

@@ -5,10 +5,8 @@ covariances are held in those bases, and each revision turns them all by one ste
 Until the first, the bases are the identity, and this is Adam.
 """
 
-import os
 from collections.abc import Iterator, Mapping
 from functools import partial
-from math import prod
 
 import numpy as np
 
@@ -19,21 +17,20 @@ from emlpc.ir.build import Formula
 from emlpc.ir.tensors import Tensor
 from emlpc.training.optimizers import LATEST, Formulas, Layouts, Optimizer, Slots, adam
 
-K = lambda name, default: float(os.environ.get(name, default))
 _BASES, _COVARIANCES = "bases", "covariances"
 
-_DECAYS = K("B1", 0.95), K("B2", 0.95)
-_MEMORY = K("MEM", 0.5)  # the part of a covariance that outlasts a revision
+_DECAYS = 0.95, 0.95
+_MEMORY = 0.5  # the part of a covariance that outlasts a revision
 _LONGEST = 256  # axis that is turned; the cost for each weight grows with its length
-_DAMPING = K("DAMP", 1e-6)  # of the mean variance. Below it, rounding would choose the eigenvectors.
-_FLOOR = K("FLOOR", 1e-6)  # of a weight's mean second moment, so that rounding errors do not become steps
+_DAMPING = 1e-6  # of the mean variance. Below it, rounding would choose the eigenvectors.
+_FLOOR = 1e-6  # of a weight's mean second moment, so that rounding errors do not become steps
 _AXES = "ibo"
 
 
 def _turned_axes(name: str, shape: tuple[int, ...]) -> Iterator[tuple[int, str]]:
     """Yield each axis that has a basis, and that basis's name."""
     for axis, size in enumerate(shape):
-        if 1 < size <= (K("OUT", _LONGEST) if axis == 2 else K("IN", _LONGEST)) and size**2 <= K("RANK", 1e9) * prod(shape):
+        if 1 < size <= _LONGEST:
             yield axis, f"{name}/{axis}"
 
 
@@ -63,7 +60,9 @@ def _update(gradient: Formula, state: Formulas, now: Formulas, layouts: Layouts)
     uphill, new = adam.direction(_DECAYS, Formula(layout.joined(own)), state, now)
     new = {**new, LATEST: state[LATEST] - now["rate"] * Formula(layout.joined(turned(uphill, back=True)))}
     if bases:
-        new[_COVARIANCES] = state[_COVARIANCES] + Formula(layouts[_COVARIANCES].joined(_squares(own, layout.shapes)))
+        new[_COVARIANCES] = state[_COVARIANCES] + Formula(
+            layouts[_COVARIANCES].joined(_squares(own, layout.shapes))
+        )
     return new
 
 
@@ -94,8 +93,6 @@ def _towards_eigenvectors(covariance: Array) -> Array:
     """Return one step of the QR iteration, which takes the directions of most variance first."""
     variances = covariance.diagonal()
     damped = covariance + _DAMPING * variances.mean() * np.eye(len(variances), dtype=covariance.dtype)
-    if K("EIGH", 0):
-        return np.linalg.eigh(damped)[1]
     order = np.argsort(-variances, kind="stable")
     turn = np.empty_like(damped)
     turn[np.ix_(order, order)] = np.linalg.qr(damped[np.ix_(order, order)]).Q
