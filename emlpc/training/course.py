@@ -60,8 +60,8 @@ class Course:
     def replayed(self, state: State, steps: range, step: int) -> tuple[State, Chunk, int]:
         """Return the state before one of these steps, and that step's chunk and place in it."""
         chunk, start = next((one, start) for one, start in self._chunks(steps) if step < start + one.used)
-        for state, _ in self.taken(state, range(steps.start, start)):  # noqa: B020
-            pass
+        for after, _ in self.taken(state, range(steps.start, start)):
+            state = after
         if step > start:
             state, _ = self.stepper.train(state, chunk.first(step - start), start, self._plan())
         return state, chunk, step - start

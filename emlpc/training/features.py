@@ -86,7 +86,7 @@ def from_model(changes: Mapping[str, Change], weights: Weights) -> dict[str, Arr
 
 
 def standardising(model: Model, data: Dataset, dtype: str, frozen: Collection[str] = ()) -> dict[str, Change]:
-    """Changes under which each such layer starts with mean 0 and RMS 1 on this data. None is of the `frozen`."""
+    """Return changes, of weights that are not `frozen`, under which each layer has mean 0 and RMS 1."""
     graph = model.network.graph
     wiring = Wiring(graph)
     layers = {f"layer{k}": block for k, block in enumerate(_feature_readers(wiring))}

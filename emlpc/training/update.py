@@ -30,7 +30,7 @@ _WARM_UP = 0.05  # of all steps
 
 
 class Plan(NamedTuple):
-    """A run of so many `steps`, whose learning rate rises to `peak`. A step's loss comes in so many `parts`."""
+    """A run of so many `steps`, whose learning rate rises to `peak`. A step's loss has so many `parts`."""
 
     steps: int
     peak: float

@@ -25,7 +25,7 @@ Slots: TypeAlias = Mapping[str, Weights]
 class Optimizer(NamedTuple):
     """An optimiser says how a gradient changes the state, in which each *slot* holds named arrays.
 
-    `start(weights)` gives its own first slots. A weight has the shape (copies in, basis elements, copies out).
+    `start(weights)` gives its own first slots. A weight's shape is (copies in, basis elements, copies out).
 
     `update(gradient, state, numbers, layouts)` gives the slots that a batch changes, `LATEST` among them.
     It sees each slot as one vector, so it is a few loops however many arrays the model has; a slot's layout
