@@ -5,7 +5,7 @@ Axes of size 1 are always left out. Results are stored in the order of their axe
 """
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from string import ascii_letters
 from typing import Literal
@@ -53,6 +53,7 @@ class Named:
     def of(tensor: Tensor | Array | float, axes: Iterable[Axis] = ()) -> "Named":
         """Name a tensor's entries, row-major."""
         kept = tuple(axis for axis in axes if axis.size != 1)
+        assert len(set(kept)) == len(kept), f"an axis is named twice in {kept}"
         tensor = tensor if isinstance(tensor, Tensor) else build.constant(tensor)
         return Named(build.reshape(tensor, [axis.size for axis in kept]), kept)
 
@@ -203,7 +204,7 @@ def couple(coefficients: Array, axes: Sequence[Axis], a: Named, b: Named, over: 
 
 
 def transform(x: Named, matrix: Array, old: Sequence[Axis], new: Sequence[Axis]) -> Named:
-    """A constant matrix, of shape (size of `new`, size of `old`), applied to some axes."""
+    """Apply a constant matrix, (size of `new`, size of `old`), to some axes. An axis may be in both."""
     matrix = matrix.reshape(size_of(new), size_of(old))
     diagonal = np.diagonal(matrix)
     if len(matrix) == matrix.shape[1] and np.count_nonzero(matrix) == np.count_nonzero(diagonal):
@@ -211,7 +212,8 @@ def transform(x: Named, matrix: Array, old: Sequence[Axis], new: Sequence[Axis])
         if np.ptp(diagonal) < 1e-15 * np.abs(diagonal).max():
             return x.scaled(float(diagonal[0]))
         return multiply(x, Named.of(diagonal, new))
-    return contract(Named.of(matrix, [*new, *old]), x, old)
+    summed = [replace(axis, name=f"{axis.name}'") if axis in new else axis for axis in old]
+    return contract(Named.of(matrix, [*new, *summed]), x.renamed(old, summed), summed)
 
 
 def _spelt(*sides: Sequence[Axis]) -> list[str]:

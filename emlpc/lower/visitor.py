@@ -140,6 +140,8 @@ class Visitor:
                 self.ways[block.layer].add("reverse mode")
                 [gradient] = gradients(xs[0].tensor, [xs[1].tensor])
                 return Named(gradient, xs[1].axes)
+            case blocks.Given():
+                raise AssertionError("training replaces what it gives to a loss before the graph is lowered")
         assert_never(block.op)
 
     def _labels(self, block: Block, index: Named) -> Named:

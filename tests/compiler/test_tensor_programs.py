@@ -14,6 +14,7 @@ from emlpc.ir.interpreter import Interpreter, interpret
 from emlpc.ir.sizes import BATCH, Symbol, symbols
 from emlpc.ir.tensors import DType, Tensor
 from emlpc.ir.verifier import verify_program, verify_tensor
+from emlpc.lower import named
 from emlpc.lower.regroup import fold_products
 from emlpc.lower.reverse import gradients
 from tests.compiler.harness import Case, relative, with_passes
@@ -173,3 +174,13 @@ def test_the_verifier_refuses_a_program_out_of_order():
     program = Case(LOWERINGS["copies"][0]).program()
     with pytest.raises(AssertionError, match="before an input"):
         verify_program(replace(program, statements=program.statements[::-1]))
+
+
+def test_a_matrix_may_take_a_named_axis_to_itself():
+    axis, matrix = named.Axis("copy", 2, (0,)), np.array([[1.0, 2], [3, 4]])
+    y = named.transform(named.Named.of(np.array([5.0, 7]), [axis]), matrix, [axis], [axis])
+    machine = Interpreter({}, {})
+    machine.run(in_order([y.tensor]))
+    assert y.axes == (axis,) and machine.values[y.tensor].tolist() == [19, 43]
+    with pytest.raises(AssertionError, match="named twice"):
+        named.Named.of(matrix, [axis, axis])
