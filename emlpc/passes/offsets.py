@@ -76,22 +76,21 @@ def anchors(graph: BlockGraph) -> list[Anchor]:
 
 
 def weight_anchors(graph: BlockGraph) -> list[Anchor]:
-    return [*bias_anchors(graph), *_label_anchors(graph)]
+    return [*_bias_anchors(graph), *_label_anchors(graph)]
 
 
 def label_inputs(graph: BlockGraph, per: str | None) -> list[str]:
     return [name for name, port in graph.inputs.items() if port.labels and port.per == per]
 
 
-def bias_anchors(graph: BlockGraph, only_effect: bool = True) -> Iterator[Anchor]:
-    """Without `only_effect`, a bias's other effects are ignored. That is a guess, and proves nothing."""
+def _bias_anchors(graph: BlockGraph) -> Iterator[Anchor]:
     wiring = Wiring(graph)
     owners: dict[str, list[Block]] = {}  # more than one under `shared`
     for block in graph.blocks:
         if bias := wiring.invariant_bias(block):
             owners.setdefault(bias, []).append(block)
     for bias, adding in owners.items():
-        if moves := _moves(graph, adding, _CONSTANT, by_label=False, only_effect=only_effect):
+        if moves := _moves(graph, adding, _CONSTANT, by_label=False):
             yield Anchor(bias, adding[0], moves)
 
 
@@ -176,7 +175,7 @@ def coordinates(port: Port, piece: Piece) -> Array:
 
 
 def _moves(
-    graph: BlockGraph, adding: Sequence[Block], start: Composition, by_label: bool, only_effect: bool = True
+    graph: BlockGraph, adding: Sequence[Block], start: Composition, by_label: bool
 ) -> dict[tuple[str, int], Response]:
     """How the outputs move when these blocks do. It is empty if that is no plain offset."""
     moved: dict[Block, Response] = {}
@@ -188,8 +187,7 @@ def _moves(
             try:
                 parts.append(_response(graph, block, [moved.get(x, {}) for x in block.inputs], by_label))
             except _Unproved:
-                if only_effect:
-                    return {}
+                return {}
         if parts and (total := _sum(parts)):
             moved[block] = total
     found = {

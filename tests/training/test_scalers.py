@@ -203,35 +203,52 @@ def test_at_another_size_an_offset_grows_as_its_bias_would_make_it(energy, growt
         ("sum(atomic, Atoms)", False, None),
     ],
 )
-def test_an_offset_that_no_bias_can_hold_is_a_shortfall(energy, padded, warning):
+def test_an_offset_that_no_bias_can_hold_draws_a_warning(energy, padded, warning, caplog):
     model = compiled(CLUSTERS % energy)
-    found = calibrate(model, dataset(model, clusters(padded=padded))).shortfalls
-    assert [warning in one.problem for one in found] == [True] * bool(warning)
+    calibrate(model, dataset(model, clusters(padded=padded)))
+    assert [warning in line for line in caplog.messages if "offset" in line] == [True] * bool(warning)
 
 
-LENGTHS = np.random.default_rng(0).normal(size=(300, 2))
+X = np.random.default_rng(0).normal(size=(300, 2))
+LENGTHS = np.linalg.norm(X, axis=1, keepdims=True)
 
 
-def fit_of_lengths(tail, unit, offset=0.0):
-    """The RMS error over the data's spread."""
-    model = body(f"input x: V output y: Scalar = norm(x) |> mlp(16) |> {tail}")
-    y = offset + unit * np.linalg.norm(LENGTHS, axis=1, keepdims=True)
-    fitted = emlpc.fit(model, {"x": LENGTHS, "y": y}, epochs=150, lr=0.02)
-    return np.sqrt(np.mean((emlpc.predict(*fitted, {"x": LENGTHS})["y"] - y) ** 2)) / y.std()
+def fit_of_lengths(function, y, **options):
+    model = body(f"input x: V output y: Scalar = norm(x) |> mlp(16) |> linear(Scalar) |> {function}")
+    return emlpc.fit(model, {"x": X, "y": y}, **{"epochs": 150, "lr": 0.02} | options)
 
 
-@pytest.mark.parametrize("unit", [2e-4, 1e4])
-def test_a_softplus_fits_data_of_any_size(unit):
-    assert fit_of_lengths("linear(Scalar) |> softplus", unit) < 0.03
+def error_over_spread(fitted, y):
+    return np.sqrt(np.mean((emlpc.predict(*fitted, {"x": X})["y"] - y) ** 2)) / y.std()
 
 
 @pytest.mark.parametrize(
-    ("unit", "offset", "message"),
-    [(1e-4, 0, "the source fixes its unit"), (1e-4, 0.5, "far from 0 beside its spread")],
+    ("function", "unit", "offset"),
+    [("softplus", 2e-4, 0), ("softplus", 1e4, 0), ("tanh", 1e-4, 0), ("tanh", 1e-4, 0.5)],
 )
-def test_a_bad_fit_of_data_that_cannot_be_scaled_is_refused(unit, offset, message):
-    with pytest.raises(emlpc.CompileError, match=f"{message}.*fitted badly"):
-        fit_of_lengths("linear(Scalar) |> tanh", unit, offset)
+def test_an_output_of_a_fixed_unit_fits_data_of_any_size(function, unit, offset):
+    y = offset + unit * LENGTHS
+    assert error_over_spread(fit_of_lengths(function, y), y) < 0.03
+
+
+def test_noisy_data_of_a_fixed_unit_is_fitted_and_its_run_resumes(tmp_path):
+    def stop_halfway(report):
+        if 2 * report.step > report.steps:
+            raise KeyboardInterrupt
+
+    noisy = 1e-4 * (LENGTHS + np.random.default_rng(1).normal(size=LENGTHS.shape))
+    fitted = fit_of_lengths("tanh", noisy, epochs=40)
+    assert error_over_spread(fitted, 1e-4 * LENGTHS) < 0.3
+    with pytest.raises(KeyboardInterrupt):
+        fit_of_lengths("tanh", noisy, epochs=40, checkpoint=tmp_path / "m", callback=stop_halfway)
+    np.testing.assert_equal(
+        fit_of_lengths("tanh", noisy, checkpoint=tmp_path / "m", resume=True, epochs=40)[1], fitted[1]
+    )
+
+
+def test_data_that_the_output_cannot_reach_is_refused_before_the_run():
+    with pytest.raises(emlpc.CompileError, match="no weights make that output nearly so large"):
+        fit_of_lengths("tanh", 1e4 * LENGTHS, callback=pytest.fail)
 
 
 def test_a_softplus_whose_argument_is_an_output_too_keeps_its_unit():

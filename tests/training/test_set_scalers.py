@@ -199,7 +199,7 @@ def molecules(kinds):
     return found
 
 
-def test_offsets_are_the_atoms_energies_and_forces_set_the_scale():
+def test_offsets_are_the_atoms_energies_and_forces_set_the_scale(caplog):
     model, rng = emlpc.compile_source(program(POTENTIAL.format("e"))), np.random.default_rng(0)
     found = molecules([rng.integers(3, size=rng.integers(2, 9)) for _ in range(60)])
     data = dataset(model, found)
@@ -210,11 +210,11 @@ def test_offsets_are_the_atoms_energies_and_forces_set_the_scale():
     assert scalers["energy"].scale == pytest.approx(np.sqrt(np.mean(data.column("forces") ** 2)), rel=1e-4)
     assert not {"x", "later"} & scalers.keys()
     assert summed_sets(model.network.graph) == {"energy": "Atom"}
-    assert calibration.shortfalls == []
+    assert "offset" not in caplog.text and not calibration.gains
 
     blind = emlpc.compile_source(program(POTENTIAL.format("e") + "output charge: Scalar per Atom = tanh(e)"))
-    [shortfall] = calibrate(blind, dataset(blind, found)).shortfalls
-    assert "an offset for each element of `Atom`" in shortfall.problem
+    calibrate(blind, dataset(blind, found))
+    assert "an offset for each element of `Atom`" in caplog.text
 
 
 def test_one_molecule_gets_the_smallest_offsets_that_fit():

@@ -8,9 +8,8 @@ identity between the outputs, and nearly all are proved to be changes that the w
     a scale for each copy; input shifts    outer_layers.py
 
 Where no weight stands for an offset, `corrections.py` lends the model one for the run, and `lone_atoms.py`
-holds it to the energies of lone atoms. Where no scaler is harmless, `initial_biases.py` starts the weights
-nearer to the data, and `shortfalls.py` finds the data that is still badly scaled. `labels.py` notes which
-labels are trained. All read the data through `observed.py`.
+holds it to the energies of lone atoms. Where no scaler is harmless, `shortfalls.py` brings the last layers to
+the data. `labels.py` notes which labels are trained. All read the data through `observed.py`.
 """
 
 from emlpc.training.scalers.calibration import Calibration, calibrate, resumed

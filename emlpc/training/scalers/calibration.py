@@ -1,7 +1,6 @@
 """What a run learns from its data before the first step, and how its weights become a model after."""
 
-import logging
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
@@ -34,62 +33,59 @@ from emlpc.passes.offset_space import OffsetSpace
 from emlpc.samples.checking import require_trained
 from emlpc.samples.interface import SampleError
 from emlpc.samples.scaling import to_network
-from emlpc.training.scalers.choose import choose_scaling, mean_squares
+from emlpc.training.scalers.choose import choose_scaling
 from emlpc.training.scalers.corrections import Correction, corrected, learned_corrections
-from emlpc.training.scalers.initial_biases import initial_biases
 from emlpc.training.scalers.labels import with_trained_labels
+from emlpc.training.scalers.last_layers import with_gains
 from emlpc.training.scalers.least_squares import usable_offsets, with_offsets
 from emlpc.training.scalers.lone_atoms import lone_atoms, pinning
 from emlpc.training.scalers.observed import Observed, observe, real_ports, without_edges
-from emlpc.training.scalers.shortfalls import Shortfall, balanced_rms, shortfalls
+from emlpc.training.scalers.shortfalls import remedies
 
 _LONE_WEIGHT = 100.0  # of a lone atom in the fit of offsets, over that of all the other samples
-_JUDGED_ROWS = 2**14  # on about so many rows, shortfalls are looked for and judged
-_BAD_FIT = 0.05  # an RMS error over the data's spread
 
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    """`model` is the one to optimise: the `source`, which has its scalers, with the `corrections` added.
+    """`model` is the one to optimise: the `source`, which has its scalers, with `corrections` and `gains`.
 
-    A run from drawn weights adds the `biases` to them. `best` has the best weights of a resumed run.
+    A run from drawn weights starts from the `biases`. `best` has the best weights of a resumed run.
     """
 
     source: Model
     model: Model
     data: Dataset
     corrections: Sequence[Correction] = ()
+    gains: Mapping[str, float] = field(default_factory=dict)
     biases: Weights | None = None
     best: Weights = field(default_factory=dict)
-    engine: Engine = "jax"
     measures_edges: bool = False
 
     def initial(self, weights: Weights) -> dict[str, Array]:
         """The first weights of `model`, from drawn ones, or from trained ones of the source."""
         dtype, table = working_dtype(weights), self.model.network.graph.weights
-        found = {
-            name: weights[name] if name in weights else np.zeros(x.shape, dtype) for name, x in table.items()
-        }
+        found = {name: np.zeros(x.shape, dtype) for name, x in table.items()}
         if self.biases is None:
+            found |= self._with_gains(weights, -1)
             remember(self.model, found)
             return found
-        remember_as_drawn(self.source.network.graph, found)
-        return found | {name: (found[name] + change).astype(dtype) for name, change in self.biases.items()}
+        remember_as_drawn(self.source.network.graph, found := found | {**weights})
+        return found | {name: x.astype(dtype) for name, x in self._with_gains(self.biases, -1).items()}
 
     def published(self, weights: Weights) -> tuple[Model, dict[str, Array]]:
         """The source's own model and weights that give what `model` does with these."""
-        scalers = self.source.network.scalers
+        scalers, plain = self.source.network.scalers, self._with_gains(weights, 1)
         for correction in self.corrections:
-            scalers = correction.folded(scalers, weights)
+            scalers = correction.folded(scalers, plain)
         model = with_network(self.source, scalers=scalers, shortest=self._shortest)
-        own = {name: weights[name] for name in model.network.graph.weights}
+        own = {name: plain[name] for name in model.network.graph.weights}
         remember(self.model, weights)
         remember(model, own)
         return model, own
 
     def checkpoint(self, weights: Weights, run: SavedRun) -> Checkpoint:
         model, own = self.published(weights)
-        added = {name: values for name, values in weights.items() if name not in own}
+        added = {name: values for name, values in self._with_gains(weights, 1).items() if name not in own}
         unfolded = Unfolded(self.source.network.scalers, added) if self.corrections else None
         return replace(to_checkpoint(model, own, run), unfolded=unfolded)
 
@@ -108,30 +104,8 @@ class Calibration:
                 raise located(error, data.where(start + (error.index or 0))) from None
             start += samples.size
 
-    def check(self, weights: Weights, ignored: Collection[str] = ()) -> None:
-        """After a run, refuse a bad fit of an output that could not be scaled, and was not `ignored`."""
-        for name, problem, hint, spread in (one for one in self.shortfalls if one.output not in ignored):
-            model, own = self.published(weights)
-            errors = _left_over(model, own, self._judged, [name], self.engine)
-            error = balanced_rms(model, name, mean_squares(model.network.graph, {}, errors))
-            if error > _BAD_FIT * spread:
-                message = (
-                    f"{problem}; it was fitted badly, with an error of {error / spread:.0%} of its spread"
-                )
-                raise Fault(Code.TRAINING, message, hint)
-
-    @cached_property
-    def shortfalls(self) -> list[Shortfall]:
-        return [] if self.source.network.time_step else list(shortfalls(self.source, self._judged))
-
-    @cached_property
-    def _judged(self) -> Dataset:
-        graph = self.source.network.graph
-        rows = max(
-            self.data.counts(x.per if x.per in self.data.interface.sets else None).sum()
-            for x in graph.outputs.values()
-        )
-        return self.data.subset(np.arange(0, self.data.size, 1 + rows // _JUDGED_ROWS))
+    def _with_gains(self, weights: Weights, power: int) -> dict[str, Array]:
+        return {name: x * self.gains.get(name, 1.0) ** power for name, x in weights.items()}
 
     @cached_property
     def _shortest(self) -> Mapping[str, Array]:
@@ -170,32 +144,28 @@ def calibrate(
     if fresh:
         scalers = choose_scaling(with_network(model, scalers=scalers), data).scalers
     source = with_network(model, graph=with_trained_labels(graph, data, fresh), scalers=scalers)
-    biases = initial_biases(source, data) if fresh else None
     # The shortest edges of earlier training are unknown if a trained model has no record of them.
     measures = bool(before.shortest or not before.scalers)
-    found = replace(
-        _with_corrections(source, space, data), biases=biases, engine=engine, measures_edges=measures
-    )
-    for one in found.shortfalls:
-        logging.getLogger("emlpc").warning("%s, so it may train badly; %s", one.problem, one.hint)
-    return found
+    return replace(_calibration(source, space, data, fresh), measures_edges=measures)
 
 
-def resumed(saved: Checkpoint, data: Dataset, engine: Engine = "jax") -> Calibration:
+def resumed(saved: Checkpoint, data: Dataset) -> Calibration:
     """The calibration with which a saved run began."""
-    model, best = opened(saved, {})
-    if saved.unfolded is None:
-        return Calibration(model, model, data, best=best, engine=engine)
-    source = with_network(model, scalers=saved.unfolded.scalers)
-    found = _with_corrections(source, _offsets(source, data, fresh=False), data)
-    best |= saved.unfolded.corrections
+    source, best = opened(saved, {})
+    space = None
+    if saved.unfolded:
+        source, best = (
+            with_network(source, scalers=saved.unfolded.scalers),
+            {**best, **saved.unfolded.corrections},
+        )
+        space = _offsets(source, data, fresh=False)
+    found = _calibration(source, space, data, fresh=False)
     if {k: x.shape for k, x in best.items()} != {
         k: x.shape for k, x in found.model.network.graph.weights.items()
     }:
         hint = "to start a new run from its weights, give it as FILE"
         raise Fault(Code.TRAINING, "the saved run corrects other offsets than this one would", hint)
-    remember(found.model, best)
-    return replace(found, best=best, engine=engine)
+    return replace(found, best=found.initial(best))
 
 
 def _offsets(model: Model, data: Dataset, fresh: bool) -> OffsetSpace:
@@ -203,12 +173,19 @@ def _offsets(model: Model, data: Dataset, fresh: bool) -> OffsetSpace:
     return usable_offsets(bare, real_ports(model.network.graph, data), data.logits, again=not fresh)
 
 
-def _with_corrections(source: Model, space: OffsetSpace, data: Dataset) -> Calibration:
-    graph, corrections = learned_corrections(space)
-    for lone in lone_atoms(space.graph, data):
+def _calibration(source: Model, space: OffsetSpace | None, data: Dataset, fresh: bool) -> Calibration:
+    """Without a `space` of offsets, it makes no corrections."""
+    graph, corrections = learned_corrections(space) if space else (source.network.graph, [])
+    pinned = list(lone_atoms(space.graph, data)) if space else []
+    for lone in pinned:
         corrections.append(pinning(graph, source.network.scalers, data, lone))
         graph = corrected(graph, corrections[-1:])
-    return Calibration(source, with_network(source, graph=graph), data, corrections)
+    scalers, biases, gains = remedies(
+        with_network(source, graph=graph), data, fresh, [x.output for x in pinned]
+    )
+    source = with_network(source, scalers=scalers)
+    model = with_network(source, graph=with_gains(graph, gains))
+    return Calibration(source, model, data, corrections, gains, biases if fresh else None)
 
 
 def _left_over(

@@ -3,7 +3,7 @@
 They commute with the group: a shift is an invariant vector, and a scale is constant on a copy.
 """
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -16,11 +16,10 @@ from emlpc.ir.blocks import BlockGraph
 from emlpc.ir.learned import Wiring
 from emlpc.ir.scalers import IDENTITY, Scaler
 from emlpc.ir.sets import Neighbours
-from emlpc.model import Model
-from emlpc.samples.scaling import origin
+from emlpc.model import Model, with_network
 from emlpc.solve.invariants import solve_summand
 from emlpc.training.scalers.dimensions import Dimensions
-from emlpc.training.scalers.observed import Observed, averages, observe, real_ports
+from emlpc.training.scalers.observed import averages, observe, per_term, real_ports
 from emlpc.training.scalers.outer_layers import ports_scaled_by_copy, shiftable_inputs
 
 _LEAST_SCALE, _GREATEST_SCALE = 1e-300, 1e300
@@ -47,35 +46,23 @@ def choose_scaling(model: Model, data: Dataset) -> Scaling:
         if not ports[name].point and (shift := _invariant_part(reps[name], means[name])).any():
             scalers[name] = replace(IDENTITY, shift=shift)
     centres = {name: replace(IDENTITY, shift=means[name]) for name in means if ports[name].point}
-    squares = dict(mean_squares(graph, scalers | centres, observe(model, data, names)))
+    centred = with_network(model, scalers=scalers | centres)
+    squares = averages(observe(model, data, names), lambda one: per_term(centred, one) ** 2)
     for name in means:  # it is the balanced coordinates that should be near 1
-        units = 1 if (own := ports[name].units) is None else own
-        squares[name], means[name] = squares[name] / units**2, means[name] / units * (name not in centres)
+        means[name] = (
+            means[name] / (1 if (units := ports[name].units) is None else units) * (name not in centres)
+        )
 
     wanted = {name: _spread(squares[name], means[name]) for name in means}
     scales, spreads = _nearest_scales(Dimensions(wiring, fixed), wanted)
-    if (
-        spreads
-        and (freer := _nearest_scales(Dimensions(wiring, fixed, soft_units=True), wanted))[1] != spreads
-    ):
-        scales, spreads = freer
+    if spreads:
+        softer = _nearest_scales(Dimensions(wiring, fixed, soft_units=True), wanted)
+        scales, spreads = softer if softer[1] != spreads else (scales, spreads)
     by_copy = ports_scaled_by_copy(wiring) & means.keys()
     for name, rep in reps.items():
         scale = _copy_scales(rep, squares[name], means[name]) if name in by_copy else np.array(scales[name])
         scalers[name] = replace(scalers[name], scale=scale, spread=spreads.get(name, 1.0))
     return Scaling({name: scaler for name, scaler in scalers.items() if _has_effect(scaler)}, scales)
-
-
-def mean_squares(
-    graph: BlockGraph, scalers: Mapping[str, Scaler], observed: Iterable[Observed]
-) -> Mapping[str, Array]:
-    """Each coordinate's mean square about the scaler's origin. For a sum, it is that of one term."""
-
-    def squares(one: Observed) -> Array:
-        centred = one.values - origin(graph, scalers.get(one.name, IDENTITY), one.name, one.samples)
-        return np.square(centred / one.terms[:, None, None])
-
-    return averages(observed, squares)
 
 
 def _searched(graph: BlockGraph) -> set[str]:

@@ -18,7 +18,7 @@ from emlpc.checkpoint.contents import Weights
 from emlpc.ir import blocks
 from emlpc.ir.bases import Dense
 from emlpc.ir.block_rules import block_sets
-from emlpc.ir.blocks import Block, BlockGraph, Labels, Piece, Port, Shape, Slot, Term, Weight
+from emlpc.ir.blocks import Block, BlockGraph, Labels, Shape, Slot, Term, Weight
 from emlpc.ir.interpreter import interpret
 from emlpc.ir.program import Program
 from emlpc.ir.scalers import IDENTITY, Composition, Scaler
@@ -26,6 +26,7 @@ from emlpc.lower.program import lower
 from emlpc.passes.offset_space import OffsetSpace, with_added
 from emlpc.passes.offsets import Anchor
 from emlpc.passes.prune import rewrite
+from emlpc.passes.units import port_of
 from emlpc.samples.columns import Samples
 from emlpc.samples.joining import arrays_of
 
@@ -63,8 +64,7 @@ class Correction:
 
 def graph_of(graph: BlockGraph, value: Block, anchor: Anchor) -> BlockGraph:
     """The graph from an anchor's labels to a block that is per its elements."""
-    shape, elements = value.shape, anchor.elements or ""
-    port = Port("", (Piece(0, (shape.copies, shape.fibre), (0, 1), shape),), per=elements)
+    elements, port = anchor.elements or "", port_of(value, anchor.elements)
     inputs, sets = {name: graph.inputs[name] for name in anchor.labels}, {elements: graph.sets[elements]}
     return replace(
         graph, inputs=inputs, outputs={"value": port}, results={"value": (value,)}, sets=sets, nonempty=()

@@ -75,9 +75,8 @@ class Dimensions:
         logs = np.zeros(len(self._unknowns))
         used = np.flatnonzero(exponents.any(0))
         say = np.array([_MINOR_SAY if name in minor else 1.0 for name in wanted])
-        logs[used] = np.linalg.lstsq(say[:, None] * exponents[:, used], say * np.log(list(wanted.values())))[
-            0
-        ]
+        weighted = say[:, None] * exponents[:, used]
+        logs[used] = np.linalg.lstsq(weighted, say * np.log(list(wanted.values())))[0]
         for number, form in sorted(self._equations.solved.items()):
             logs[number] = sum(float(exponent) * logs[lower] for lower, exponent in form)
         with np.errstate(over="ignore"):

@@ -47,7 +47,10 @@ def usable_offsets(
         is_bias = not (again or varies)
         if is_bias or not any(_covers(other, anchor, targets) for other in kept):
             kept.append(anchor)
-    return offset_space(model, kept)
+    bases = [_invariants(model, anchor) for anchor in kept]
+    return OffsetSpace(
+        graph, [x for x, basis in zip(kept, bases, strict=True) if len(basis)], [x for x in bases if len(x)]
+    )
 
 
 def _is_pooled(anchor: Anchor) -> bool:
@@ -66,21 +69,16 @@ def _covers(other: Anchor, anchor: Anchor, targets: Collection[str]) -> bool:
     return abs(a * (a.multiply(b).sum() / a.multiply(a).sum()) - b).max() <= 1e-12 * abs(b).max()
 
 
-def offset_space(model: Model, some: Sequence[Anchor]) -> OffsetSpace:
-    """The offsets that these anchors make with invariant vectors."""
-    kept, bases = [], []
-    for anchor in some:
-        fibres = {}
-        for name, piece in anchor.moves:
-            port = model.network.graph.outputs[name]
-            places = coordinates(port, port.pieces[piece])[0, 0]
-            [kind] = (k for k, own in model.outputs[name].kind_positions().items() if places[0] in own)
-            fibres[kind.fibre] = 1 if port.units is None else port.units[places]
-        [(fibre, units), *others] = fibres.items()
-        if not others and (invariants := solve_summand(fibre, "auto").space).dimension:
-            kept.append(anchor)
-            bases.append(invariants.rows() / units)
-    return OffsetSpace(model.network.graph, kept, bases)
+def _invariants(model: Model, anchor: Anchor) -> Array:
+    """(vectors, fibre): what may be added at an anchor. It is read off the outputs that the anchor moves."""
+    fibres = {}
+    for name, piece in anchor.moves:
+        port = model.network.graph.outputs[name]
+        places = coordinates(port, port.pieces[piece])[0, 0]
+        [kind] = (k for k, own in model.outputs[name].kind_positions().items() if places[0] in own)
+        fibres[kind.fibre] = 1 if port.units is None else port.units[places]
+    [(fibre, units), *others] = fibres.items()
+    return np.zeros(0) if others else solve_summand(fibre, "auto").space.rows() / units
 
 
 def design(graph: BlockGraph, one: Observed, compositions: Sequence[Composition]) -> sparse.csr_array:
@@ -94,7 +92,7 @@ def design(graph: BlockGraph, one: Observed, compositions: Sequence[Composition]
     return sparse.csr_array(sparse.hstack(parts))
 
 
-def solved(space: OffsetSpace, observed: Iterable[Observed]) -> tuple[Array, Array]:
+def _solved(space: OffsetSpace, observed: Iterable[Observed]) -> tuple[Array, Array]:
     """The least unknowns that fit best, and which of them the data bears on at all."""
     normal, vector = sparse.csr_array((space.size, space.size)), np.zeros(space.size)
     for one in observed:
@@ -121,7 +119,7 @@ def with_offsets(
 
     A sum's zero is unknown for labels that the data lacks, unless the scalers knew it before.
     """
-    unknowns, is_fitted = solved(space, observed)
+    unknowns, is_fitted = _solved(space, observed)
     for anchor, own in zip(space.anchors, space.unknowns, strict=True):
         is_fitted[own] |= not (anchor.labels and _is_pooled(anchor))
     moved = {name for name, _ in space.maps}

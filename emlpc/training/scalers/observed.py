@@ -10,11 +10,12 @@ from emlpc.algebra.matrices import Array
 from emlpc.data.dataset import Dataset, sample_weights
 from emlpc.data.request import WEIGHT
 from emlpc.ir.blocks import BlockGraph
+from emlpc.ir.scalers import IDENTITY
 from emlpc.ir.sets import Plain
 from emlpc.model import Model
 from emlpc.samples.columns import Samples
 from emlpc.samples.origins import moved, origins_of
-from emlpc.samples.scaling import row_set
+from emlpc.samples.scaling import origin, row_set
 from emlpc.training.outputs import summed_sets
 
 
@@ -92,6 +93,14 @@ def _with_derivatives(graph: BlockGraph, samples: Samples, time_step: float) -> 
     ends = np.cumsum([graph.columns(port) for port in graph.outputs.values()])
     rates = np.split(np.diff(states, axis=1) / time_step, ends[:-1], -1)
     return samples.with_columns(dict(zip(graph.outputs, rates, strict=True)))
+
+
+def per_term(model: Model, one: Observed) -> Array:
+    """The values in the network's units and balanced coordinates. For a sum, they are those of one term."""
+    graph, scaler = model.network.graph, model.network.scalers.get(one.name, IDENTITY)
+    units = (graph.inputs.get(one.name) or graph.outputs[one.name]).units
+    size = scaler.scale * one.terms[:, None, None] * (1 if units is None else units)
+    return (one.values - origin(graph, scaler, one.name, one.samples)) / size
 
 
 def averages(observed: Iterable[Observed], function: Callable[[Observed], Array]) -> Mapping[str, Array]:

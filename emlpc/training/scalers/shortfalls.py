@@ -1,10 +1,9 @@
-"""Outputs whose data the scalers had to leave far from mean 0 or RMS 1.
+"""Outputs whose data the scalers had to leave far from mean 0 or RMS 1, and what a run does about them."""
 
-Some such models train well all the same, as `1e-3*tanh(...)` does on data of that size. So a shortfall draws
-a warning before the run, and is an error after it only if the output was in fact fitted badly.
-"""
-
-from collections.abc import Iterator, Mapping
+import logging
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,109 +11,116 @@ from scipy import sparse
 
 from emlpc.algebra.matrices import Array
 from emlpc.data.dataset import Dataset
-from emlpc.ir.blocks import Block, Linear, Pointwise
-from emlpc.ir.scalers import IDENTITY, Composition
+from emlpc.diagnostics import Code, Fault
+from emlpc.ir.learned import weight_names
+from emlpc.ir.scalers import IDENTITY, Composition, Scaler, kinds_of
 from emlpc.ir.sets import Plain
 from emlpc.model import Model
-from emlpc.passes.offset_space import with_added
-from emlpc.passes.offsets import Anchor, label_inputs
-from emlpc.training.scalers.choose import mean_squares
-from emlpc.training.scalers.least_squares import offset_space, solved
-from emlpc.training.scalers.observed import Observed, observe, real_ports
+from emlpc.passes.offset_space import least_norm
+from emlpc.training.scalers.last_layers import Trials, last_layers
+from emlpc.training.scalers.least_squares import design
+from emlpc.training.scalers.observed import Observed, averages, observe, per_term, real_ports
 
-_FAR = 100.0  # an offset's RMS over that of what it would leave
-_LEAST_SIZE, _GREATEST_SIZE = 0.03, 100.0  # of an output that is not scaled
-_LEAST_PROBABILITY = 1e-3  # a `sigmoid` reaches small values by its bias alone
+_MOST_ROWS = 2**14  # on about so many, an output is judged
+_OFF_CENTRE = 2.0  # the data's RMS over its deviation, from which biases start at its mean
+_FAR = 100.0  # the same, from which training could not find that mean
+_RESOLVED = 1e-5  # of the data's size; float32 cannot follow much smaller changes
 _ROUNDING = 1e-9  # of the data's size; data that varies less is taken for a constant
 _FEWEST_ROWS = 10  # for each fitted number; fewer would fit by chance
 
 _ADVICE = {
-    "own": (
-        "is far from 0 beside its spread, and no bias of the model can hold that offset",
-        "end the output in a `linear` layer with a bias, or a `sum` of one; or centre the data",
-    ),
-    "mask": (
-        "is mostly an offset for each site in `{over}`, which no bias can hold",
-        "end the output in `sum(linear(...)*{over}, ...)`, or subtract the offset from the data",
-    ),
-    "sum": (
-        "is mostly an offset for each element of `{over}`, which the model cannot be given",
-        "end the output in `sum(linear(...), {over})`, or subtract the offsets from the data",
-    ),
+    "own": "is far from 0 beside its spread, and no bias of the model can hold that offset, so it may train "
+    "badly; end the output in a `linear` layer with a bias, or a `sum` of one; or centre the data",
+    "mask": "is mostly an offset for each site in `{over}`, which no bias can hold, so it may train badly; "
+    "end the output in `sum(linear(...)*{over}, ...)`, or subtract the offset from the data",
+    "sum": "is mostly an offset for each element of `{over}`, which the model cannot be given, so it may "
+    "train badly; end the output in `sum(linear(...), {over})`, or subtract the offsets from the data",
 }
 
 
-class Shortfall(NamedTuple):
-    """`spread` is the RMS of the data about its best offset, against which the fit is judged."""
+class Remedies(NamedTuple):
+    """The scalers with their spreads, and the first biases and the gains of `last_layers.py`."""
 
-    output: str
-    problem: str
-    hint: str
-    spread: float
+    scalers: dict[str, Scaler]
+    biases: dict[str, Array]
+    gains: dict[str, float]
 
 
-def shortfalls(model: Model, data: Dataset) -> Iterator[Shortfall]:
-    graph, scalers = model.network.graph, model.network.scalers
-    for name in real_ports(graph, data):
-        if name in graph.inputs or graph.outputs[name].point:
+def remedies(model: Model, data: Dataset, fresh: bool, pinned: Collection[str]) -> Remedies:
+    """A model that is not `fresh` keeps its spreads, and only gets its gains.
+
+    The outputs that lone atoms have `pinned` are far from 0 by design, and no bias moves them.
+    """
+    graph, found = model.network.graph, Remedies(dict(model.network.scalers), {}, {})
+    names = [] if model.network.time_step else [x for x in real_ports(graph, data) if x in graph.outputs]
+    # As with scales, forces come before an energy.
+    for name in sorted(names, key=lambda name: graph.outputs[name].per is None):
+        scaler, layers = found.scalers.get(name, IDENTITY), last_layers(graph, name)
+        if graph.outputs[name].point or not layers or (scaler.spread == 1 and not fresh):
             continue
-        observed, scaler = list(observe(model, data, [name])), scalers.get(name, IDENTITY)
-        rms = spread = balanced_rms(model, name, mean_squares(graph, scalers, observed))
-        if rms <= _ROUNDING * balanced_rms(model, name, mean_squares(graph, {}, observed)):
-            continue
-        for composition in _possible_offsets(model, name, observed):
-            left = _left_over(model, name, composition, observed)
-            spread = min(spread, left) if left > _ROUNDING * rms else spread
-            if _ROUNDING * rms < left < rms / _FAR:
-                problem, hint = (text.format(over=composition.over) for text in _ADVICE[composition.how])
-                yield Shortfall(name, f"the data of `{name}` {problem}", hint, left)
-                break
-        else:
-            is_sigmoid = all(block.op == Pointwise("sigmoid") for block in graph.results[name])
-            least = _LEAST_PROBABILITY if is_sigmoid else _LEAST_SIZE
-            if not least < scaler.spread < _GREATEST_SIZE and np.isclose(scaler.spread, rms, 1, 0):
-                problem = f"the data of `{name}` has an RMS of {rms:.2g}, and the source fixes its unit"
-                hint = "multiply the output by `exp(param(Scalar))`, which frees its unit, "
-                yield Shortfall(
-                    name,
-                    problem,
-                    hint + f"or give the data in another, as with `--scale {name}={1 / rms:.0e}`",
-                    spread,
-                )
+        observed = _some_rows(model, data, name)
+        rms, deviation = _sizes(model, observed)
+        spread = max(deviation, _RESOLVED * rms)
+        trials = cache(partial(Trials, model, data, name, layers))  # most outputs need none
+        if (rms > _OFF_CENTRE * spread or scaler.spread != 1) and name not in pinned:
+            found.biases.update(trials().fit_biases() | found.biases)
+        if fresh and name not in pinned:
+            if rms > _FAR * spread and rms > _FAR * trials().error():
+                found.scalers[name] = scaler = replace(scaler, spread=spread)
+            elif offset := next(_unheld_offsets(model, observed, rms), None):
+                advice = _ADVICE[offset.how].format(over=offset.over)
+                logging.getLogger("emlpc").warning("the data of `%s` %s", name, advice)
+        weights = [weight for block in layers for weight in weight_names(block)]
+        if scaler.spread != 1 and {*weights} - {*found.gains}:
+            if min(rms, error := trials().error()) > _FAR * trials().reach():
+                raise _out_of_reach(name, rms * float(scaler.scale.max()))
+            found.gains.update(dict.fromkeys(weights, trials().gain(max(spread, error))) | found.gains)
+    return found
 
 
-def balanced_rms(model: Model, name: str, squares: Mapping[str, Array]) -> float:
-    return float(np.sqrt(np.mean(model.outputs[name].to_balanced(np.sqrt(squares[name])) ** 2)))
+def _out_of_reach(name: str, rms: float) -> Fault:
+    message = f"the data of `{name}` has an RMS of {rms:.2g}, and no weights make that output nearly so large"
+    hint = "multiply the output by `exp(param(Scalar))`, which frees its unit, "
+    hint += f"or give the data in another, as with `--scale {name}={1 / rms:.0e}`"
+    return Fault(Code.TRAINING, message, hint)
 
 
-def _possible_offsets(model: Model, name: str, observed: list[Observed]) -> Iterator[Composition]:
-    graph = model.network.graph
-    yield Composition()
-    if graph.outputs[name].per:
-        return
-    for over in (over for over, one in graph.sets.items() if isinstance(one, Plain)):
-        yield Composition("sum", over, tuple(label_inputs(graph, over)[:1]))
-    for source, rep in model.inputs.items():
-        on_sites = rep.copies == 1 and all(kind.sites and kind.fibre.is_scalar for kind in rep.kinds)
-        values = (one.samples.columns[source] for one in observed)
-        if on_sites and not graph.inputs[source].per and all(np.isin(x, (0, 1)).all() for x in values):
-            yield Composition("mask", source)
+def _some_rows(model: Model, data: Dataset, name: str) -> list[Observed]:
+    known = data.known(name)
+    step = 1 + known.sum() // model.network.graph.outputs[name].size // _MOST_ROWS
+    return list(observe(model, data.subset(np.flatnonzero(known)[::step]), [name]))
 
 
-def _left_over(model: Model, name: str, composition: Composition, observed: list[Observed]) -> float:
-    """The data's RMS about the best offsets of this kind, whether or not the model could be given them."""
-    free = []
-    for k, piece in enumerate(model.network.graph.outputs[name].pieces):
-        block, identity = Block(Linear(()), (), piece.shape, 0), sparse.eye_array(piece.shape.copies)
-        for one in {composition, Composition()}:
-            free.append(Anchor("", block, {(name, k): {one._replace(labels=()): identity}}, one.labels))
-    space = offset_space(model, free)
-    if not space.size:
-        return np.inf
-    unknowns, fitted = solved(space, observed)
-    rows = sum(np.count_nonzero(~np.isnan(one.values).all((1, 2))) for one in observed)
-    if rows < _FEWEST_ROWS * fitted.sum() / model.outputs[name].copies:
-        return np.inf
-    return balanced_rms(
-        model, name, mean_squares(space.graph, with_added({}, space.tables(unknowns)), observed)
+def _sizes(model: Model, observed: list[Observed]) -> tuple[float, float]:
+    """The data's RMS in the network's units, and its deviation from its mean."""
+    [mean] = averages(observed, lambda one: per_term(model, one)).values()
+    [variance] = averages(observed, lambda one: (per_term(model, one) - mean) ** 2).values()
+    return float(np.sqrt(np.mean(variance + mean**2))), float(np.sqrt(variance.mean()))
+
+
+def _unheld_offsets(model: Model, observed: list[Observed], rms: float) -> Iterator[Composition]:
+    """The kinds of offset that would take out nearly all that the scalers have left of an output's data."""
+    graph, kinds = model.network.graph, [Composition()]
+    if not graph.outputs[observed[0].name].per:
+        plain = (over for over, one in graph.sets.items() if isinstance(one, Plain))
+        kinds += [Composition("sum", over, kinds_of(graph, over).labels) for over in plain]
+        kinds += [Composition("mask", name) for name in model.inputs if _is_mask(model, name, observed)]
+    y = np.concatenate([per_term(model, one).mean(1) for one in observed])
+    whole = ~np.isnan(y).any(1)
+    for kind in kinds:
+        parts = (design(graph, one, [kind, Composition()]) / one.terms[:, None] for one in observed)
+        matrix = sparse.vstack(list(parts), "csr")[whole]
+        if len(y[whole]) >= _FEWEST_ROWS * np.count_nonzero(matrix.sum(0)) > 0:
+            best = np.stack([least_norm(matrix.T @ matrix, x) for x in (matrix.T @ y[whole]).T], 1)
+            if _ROUNDING * rms < np.sqrt(np.mean((y[whole] - matrix @ best) ** 2)) < rms / _FAR:
+                yield kind
+
+
+def _is_mask(model: Model, name: str, observed: list[Observed]) -> bool:
+    rep, values = model.inputs[name], (one.samples.columns[name] for one in observed)
+    on_sites = rep.copies == 1 and all(kind.sites and kind.fibre.is_scalar for kind in rep.kinds)
+    return (
+        on_sites
+        and not model.network.graph.inputs[name].per
+        and all(np.isin(x, (0, 1)).all() for x in values)
     )
