@@ -15,6 +15,7 @@ from emlpc.ir.interpreter import interpret
 from emlpc.ir.scalers import with_all_labels
 from emlpc.ir.signature import REAL
 from emlpc.lower.program import lower
+from emlpc.passes.losses import joined
 from emlpc.samples.checking import checked_inputs
 from emlpc.samples.interface import Interface
 from emlpc.samples.joining import arrays_of
@@ -49,6 +50,7 @@ def same_function(
     """
     if same_blocks(first, second):
         return True
+    first, second = (joined(graph, {}, list(graph.outputs)).graph for graph in (first, second))
     interface, other = (interface_of(with_all_labels(graph)) for graph in (first, second))
     ports = [[(p.per, p.size) for p in (*x.inputs.values(), *x.outputs.values())] for x in (interface, other)]
     if ports[0] != ports[1] or first.sets != second.sets:
@@ -67,23 +69,21 @@ def same_function(
         x = _batch(interface, trial, rng)
         staying = {k: rng.choice(np.flatnonzero(old >= 0), x[k].shape) for k, old in (sources or {}).items()}
         batches = {**x, **{k: old[staying[k]] for k, old in (sources or {}).items()}}, {**x, **staying}
-        (wanted, wanted_noise), (found, found_noise) = (
-            _with_noise(f, moved, own, rng) for f, own in zip(functions, batches, strict=True)
-        )
+        runs = [(f, moved, own) for f, own in zip(functions, batches, strict=True)]
+        wanted, found = (f(*arguments) for f, *arguments in runs)
         finite = np.isfinite(wanted)  # elsewhere the saved function has no value to keep
         if not np.isfinite(found[finite]).all():
             return False
         error = _largest(np.where(finite, wanted, 0) - np.where(finite, found, 0))
-        if (error > _TOLERANCE * _largest(wanted) + 10 * (wanted_noise + found_noise)).any():
+        excess = error - _TOLERANCE * _largest(wanted)
+        if (excess > 0).any() and (excess > 10 * sum(_noise(*run, rng) for run in runs)).any():
             return False
         seen.append(finite.any(axis=0))
     return bool(np.any(seen, axis=0).all())
 
 
-def _with_noise(
-    function: Function, weights: Weights, x: Arrays, rng: np.random.Generator
-) -> tuple[Array, Array]:
-    """The outputs (rows, coordinates), and how far each coordinate moves when all arguments are nudged."""
+def _noise(function: Function, weights: Weights, x: Arrays, rng: np.random.Generator) -> Array:
+    """How far each coordinate of the outputs moves when all arguments are nudged."""
 
     def nudged(arrays: Arrays) -> Arrays:
         real = {name: values for name, values in arrays.items() if values.dtype.kind == "f"}
@@ -92,7 +92,7 @@ def _with_noise(
     y = function(weights, x)
     nearby = [function(nudged(weights), nudged(x)) for _ in range(_NUDGES)]
     with np.errstate(invalid="ignore"):
-        return y, _largest(np.concatenate([other - y for other in nearby]))
+        return _largest(np.concatenate([other - y for other in nearby]))
 
 
 def _largest(values: Array) -> Array:

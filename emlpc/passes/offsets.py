@@ -29,7 +29,7 @@ from scipy import sparse
 from emlpc.algebra.matrices import Array
 from emlpc.ir import blocks, sets
 from emlpc.ir.block_rules import block_sets
-from emlpc.ir.blocks import Block, BlockGraph, Labels, Piece, Port
+from emlpc.ir.blocks import Block, BlockGraph, Labels, Piece, Port, Shape
 from emlpc.ir.graphs import downstream, in_order
 from emlpc.ir.learned import Wiring, depends_on_weights, learned_terms, weight_names
 from emlpc.ir.scalers import Composition
@@ -172,6 +172,25 @@ def coordinates(port: Port, piece: Piece) -> Array:
     written = np.arange(port.size) if port.shuffle is None else port.shuffle
     own = written[piece.start : piece.start + prod(piece.dims)].reshape(piece.dims)
     return own.transpose(piece.order).reshape(piece.shape.copies, -1, piece.shape.fibre)
+
+
+def one_hot(graph: BlockGraph, anchor: Anchor) -> Block:
+    """For each of an anchor's elements, its combination of labels as a one-hot vector."""
+    layer, gather = anchor.block.layer, blocks.Gather(anchor.elements or "", "sample")
+    factors = []
+    for name in anchor.labels:
+        read = Block(blocks.Read(name, 0), (), Shape(graph.inputs[name].size), layer)
+        factors.append(read if graph.inputs[name].per else Block(gather, (read,), read.shape, layer))
+    found = factors[0] if factors else Block(gather, (ones(1, layer),), Shape(1), layer)
+    for factor in factors[1:]:
+        sizes = {"first": found.shape.copies, "second": factor.shape.copies}
+        op = blocks.Couple((Labels(("first",)), Labels(("second",))), Labels(("first", "second")), sizes)
+        found = Block(op, (found, factor), Shape(prod(sizes.values())), layer)
+    return found
+
+
+def ones(copies: int, layer: int) -> Block:
+    return Block(blocks.Couple((), Labels(("copy",)), {"copy": copies}), (), Shape(copies), layer)
 
 
 def _moves(

@@ -231,7 +231,7 @@ class Job:
         if settings.init != 1:
             drawn = {name: w.mean + settings.init * (drawn[name] - w.mean) for name, w in table.items()}
         frozen = frozen_weights(calibration.model.network.graph, settings.freeze)
-        return calibration.initial(drawn) | {name: drawn[name] for name in frozen}
+        return calibration.initial(drawn, frozen)
 
 
 @contextmanager

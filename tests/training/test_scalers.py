@@ -236,9 +236,9 @@ def test_noisy_data_of_a_fixed_unit_is_fitted_and_its_run_resumes(tmp_path):
         if 2 * report.step > report.steps:
             raise KeyboardInterrupt
 
-    noisy = 1e-4 * (LENGTHS + np.random.default_rng(1).normal(size=LENGTHS.shape))
+    noisy = 1e-4 * np.random.default_rng(1).normal(LENGTHS, 0.3 * LENGTHS.std())
     fitted = fit_of_lengths("tanh", noisy, epochs=40)
-    assert error_over_spread(fitted, 1e-4 * LENGTHS) < 0.3
+    assert error_over_spread(fitted, 1e-4 * LENGTHS) < 0.3  # nearer to the truth than the data is
     with pytest.raises(KeyboardInterrupt):
         fit_of_lengths("tanh", noisy, epochs=40, checkpoint=tmp_path / "m", callback=stop_halfway)
     np.testing.assert_equal(

@@ -4,7 +4,7 @@ Start at `calibration.py`, which a run calls with its model and its training dat
 identity between the outputs, and nearly all are proved to be changes that the weights could undo:
 
     offsets of outputs                     emlpc/passes/offsets.py, fitted in least_squares.py
-    one scale for a port                   dimensions.py, chosen in choose.py
+    one scale for a port                   emlpc/passes/dimensions.py, chosen in choose.py
     a scale for each copy; input shifts    outer_layers.py
 
 Where no weight stands for an offset, `corrections.py` lends the model one for the run, and `lone_atoms.py`

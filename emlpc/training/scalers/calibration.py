@@ -1,6 +1,6 @@
 """What a run learns from its data before the first step, and how its weights become a model after."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
@@ -25,7 +25,9 @@ from emlpc.model import (
     opened,
     remember,
     to_checkpoint,
+    with_losses,
     with_network,
+    without_losses,
     working_dtype,
 )
 from emlpc.native.choice import Engine
@@ -61,16 +63,19 @@ class Calibration:
     best: Weights = field(default_factory=dict)
     measures_edges: bool = False
 
-    def initial(self, weights: Weights) -> dict[str, Array]:
-        """The first weights of `model`, from drawn ones, or from trained ones of the source."""
+    def initial(self, weights: Weights, frozen: Collection[str] = ()) -> dict[str, Array]:
+        """The first weights of `model`, from drawn ones, or from trained ones of the source.
+
+        The source gets the `frozen` ones back as they are.
+        """
         dtype, table = working_dtype(weights), self.model.network.graph.weights
-        found = {name: np.zeros(x.shape, dtype) for name, x in table.items()}
+        found = {name: np.zeros(x.shape, dtype) for name, x in table.items()} | {**weights}
         if self.biases is None:
-            found |= self._with_gains(weights, -1)
-            remember(self.model, found)
+            remember(self.model, found := self._with_gains(found, -1))
             return found
-        remember_as_drawn(self.source.network.graph, found := found | {**weights})
-        return found | {name: x.astype(dtype) for name, x in self._with_gains(self.biases, -1).items()}
+        remember_as_drawn(self.source.network.graph, found)
+        plain = {k: x.astype(dtype) for k, x in self.biases.items()} | {k: weights[k] for k in frozen}
+        return found | self._with_gains(plain, -1)
 
     def published(self, weights: Weights) -> tuple[Model, dict[str, Array]]:
         """The source's own model and weights that give what `model` does with these."""
@@ -81,7 +86,7 @@ class Calibration:
         own = {name: plain[name] for name in model.network.graph.weights}
         remember(self.model, weights)
         remember(model, own)
-        return model, own
+        return without_losses(model), own
 
     def checkpoint(self, weights: Weights, run: SavedRun) -> Checkpoint:
         model, own = self.published(weights)
@@ -118,7 +123,7 @@ def calibrate(
     model: Model, data: Dataset, params: Mapping[str, Any] | None = None, engine: Engine = "jax"
 ) -> Calibration:
     """Choose a model's scalers from its training data. With `params`, only fit its offsets again."""
-    fresh = params is None
+    model, fresh = with_losses(model), params is None
     weights = {} if params is None else checked_weights(model, params)
     if fresh:
         model = with_network(model, scalers={}, shortest={})
@@ -151,8 +156,8 @@ def calibrate(
 
 def resumed(saved: Checkpoint, data: Dataset) -> Calibration:
     """The calibration with which a saved run began."""
-    source, best = opened(saved, {})
-    space = None
+    model, best = opened(saved, {})
+    source, space = with_losses(model), None
     if saved.unfolded:
         source, best = (
             with_network(source, scalers=saved.unfolded.scalers),

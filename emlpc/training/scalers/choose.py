@@ -17,8 +17,8 @@ from emlpc.ir.learned import Wiring
 from emlpc.ir.scalers import IDENTITY, Scaler
 from emlpc.ir.sets import Neighbours
 from emlpc.model import Model, with_network
+from emlpc.passes.dimensions import Dimensions
 from emlpc.solve.invariants import solve_summand
-from emlpc.training.scalers.dimensions import Dimensions
 from emlpc.training.scalers.observed import averages, observe, per_term, real_ports
 from emlpc.training.scalers.outer_layers import ports_scaled_by_copy, shiftable_inputs
 

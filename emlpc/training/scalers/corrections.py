@@ -18,13 +18,13 @@ from emlpc.checkpoint.contents import Weights
 from emlpc.ir import blocks
 from emlpc.ir.bases import Dense
 from emlpc.ir.block_rules import block_sets
-from emlpc.ir.blocks import Block, BlockGraph, Labels, Shape, Slot, Term, Weight
+from emlpc.ir.blocks import Block, BlockGraph, Shape, Slot, Term, Weight
 from emlpc.ir.interpreter import interpret
 from emlpc.ir.program import Program
 from emlpc.ir.scalers import IDENTITY, Composition, Scaler
 from emlpc.lower.program import lower
 from emlpc.passes.offset_space import OffsetSpace, with_added
-from emlpc.passes.offsets import Anchor
+from emlpc.passes.offsets import Anchor, one_hot
 from emlpc.passes.prune import rewrite
 from emlpc.passes.units import port_of
 from emlpc.samples.columns import Samples
@@ -69,25 +69,6 @@ def graph_of(graph: BlockGraph, value: Block, anchor: Anchor) -> BlockGraph:
     return replace(
         graph, inputs=inputs, outputs={"value": port}, results={"value": (value,)}, sets=sets, nonempty=()
     )
-
-
-def one_hot(graph: BlockGraph, anchor: Anchor) -> Block:
-    """For each of an anchor's elements, its combination of labels as a one-hot vector."""
-    layer, gather = anchor.block.layer, blocks.Gather(anchor.elements or "", "sample")
-    factors = []
-    for name in anchor.labels:
-        read = Block(blocks.Read(name, 0), (), Shape(graph.inputs[name].size), layer)
-        factors.append(read if graph.inputs[name].per else Block(gather, (read,), read.shape, layer))
-    found = factors[0] if factors else Block(gather, (ones(1, layer),), Shape(1), layer)
-    for factor in factors[1:]:
-        sizes = {"first": found.shape.copies, "second": factor.shape.copies}
-        op = blocks.Couple((Labels(("first",)), Labels(("second",))), Labels(("first", "second")), sizes)
-        found = Block(op, (found, factor), Shape(prod(sizes.values())), layer)
-    return found
-
-
-def ones(copies: int, layer: int) -> Block:
-    return Block(blocks.Couple((), Labels(("copy",)), {"copy": copies}), (), Shape(copies), layer)
 
 
 def linear(terms: Sequence[tuple[Term, Block]], shape: Shape, layer: int) -> Block:

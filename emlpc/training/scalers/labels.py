@@ -15,7 +15,7 @@ from emlpc.samples.columns import Samples
 from emlpc.samples.scaling import terms
 from emlpc.training.scalers.least_squares import usable_offsets
 from emlpc.training.scalers.lone_atoms import lone_atoms
-from emlpc.training.scalers.observed import without_edges
+from emlpc.training.scalers.observed import given_inputs, without_edges
 
 
 def with_trained_labels(graph: BlockGraph, data: Dataset, fresh: bool) -> BlockGraph:
@@ -51,7 +51,7 @@ def _first_samples(
     graph: BlockGraph, data: Dataset, tables: Collection[Table]
 ) -> dict[str | Table, dict[int, int]]:
     """For each input of labels and each of these tables, the first sample that has each entry."""
-    labelled = [name for name, port in graph.inputs.items() if port.labels]
+    labelled = [name for name, port in given_inputs(graph, data).items() if port.labels]
     found: dict[str | Table, dict[int, int]] = defaultdict(dict)
     start = 0
     for samples in without_edges(graph, data, [name for name, _ in tables]).runs() if labelled else ():

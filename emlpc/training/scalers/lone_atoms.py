@@ -20,12 +20,12 @@ from emlpc.ir.block_rules import block_sets
 from emlpc.ir.blocks import Block, BlockGraph, Labels, Shape, Term
 from emlpc.ir.graphs import in_order
 from emlpc.ir.scalers import Composition, Scaler
-from emlpc.passes.offsets import MOST_ENTRIES, Anchor, coordinates, label_inputs, term_anchors
+from emlpc.passes.offsets import MOST_ENTRIES, Anchor, coordinates, label_inputs, one_hot, ones, term_anchors
 from emlpc.passes.prune import prune
 from emlpc.passes.reach import Reach
 from emlpc.samples.checking import cell_inputs
 from emlpc.samples.scaling import terms, to_network
-from emlpc.training.scalers.corrections import Correction, graph_of, linear, one_hot, ones
+from emlpc.training.scalers.corrections import Correction, graph_of, linear
 
 
 class LoneAtoms(NamedTuple):

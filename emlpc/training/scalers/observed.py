@@ -9,7 +9,7 @@ import numpy as np
 from emlpc.algebra.matrices import Array
 from emlpc.data.dataset import Dataset, sample_weights
 from emlpc.data.request import WEIGHT
-from emlpc.ir.blocks import BlockGraph
+from emlpc.ir.blocks import BlockGraph, Port
 from emlpc.ir.scalers import IDENTITY
 from emlpc.ir.sets import Plain
 from emlpc.model import Model
@@ -33,12 +33,16 @@ class Observed(NamedTuple):
     terms: Array
 
 
+def given_inputs(graph: BlockGraph, data: Dataset) -> dict[str, Port]:
+    """All but those that nothing trained reads, for which the data may hold mere fillers."""
+    read = data.interface.inputs
+    return {k: x for k, x in graph.inputs.items() if x.default is not None or read[k].default is None}
+
+
 def real_ports(graph: BlockGraph, data: Dataset) -> list[str]:
     """The inputs and outputs that have real numbers as their data. Trajectories give their derivatives'."""
-    ports = {
-        **graph.inputs,
-        **(graph.outputs if data.wanted.timed else {k: graph.outputs[k] for k in data.targets}),
-    }
+    outputs = graph.outputs if data.wanted.timed else data.targets
+    ports = {**given_inputs(graph, data), **{k: graph.outputs[k] for k in outputs if k not in graph.losses}}
     return [name for name, port in ports.items() if port.size and not port.labels and name not in data.logits]
 
 

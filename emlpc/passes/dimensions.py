@@ -27,8 +27,8 @@ from emlpc.ir import blocks
 from emlpc.ir.blocks import Block, Slot
 from emlpc.ir.functions import lookup
 from emlpc.ir.learned import Wiring
+from emlpc.passes.equations import ZERO, Equations, Form, combination, unknown
 from emlpc.passes.offsets import has_private_weights
-from emlpc.training.scalers.equations import ZERO, Equations, Form, combination, unknown
 
 Unit = Form
 Units = frozenset[Unit]  # those that a block's copies may have. A block that is zero fits any, and has none.
