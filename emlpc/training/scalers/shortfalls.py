@@ -1,7 +1,7 @@
 """Outputs whose data the scalers had to leave far from mean 0 or RMS 1, and what a run does about them."""
 
 import logging
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple
@@ -65,9 +65,10 @@ def remedies(model: Model, data: Dataset, fresh: bool, pinned: Collection[str]) 
         if (rms > _OFF_CENTRE * spread or scaler.spread != 1) and name not in pinned:
             found.biases.update(trials().fit_biases() | found.biases)
         if fresh and name not in pinned:
-            if rms > _FAR * spread and rms > _FAR * trials().error():
+            is_held = rms > _FAR * spread and rms > _FAR * trials().error()  # by the biases
+            if is_held:
                 found.scalers[name] = scaler = replace(scaler, spread=spread)
-            elif offset := next(_unheld_offsets(model, observed, rms), None):
+            if not (is_held and deviation == spread) and (offset := _unheld_offset(model, observed, rms)):
                 advice = _ADVICE[offset.how].format(over=offset.over)
                 logging.getLogger("emlpc").warning("the data of `%s` %s", name, advice)
         weights = [weight for block in layers for weight in weight_names(block)]
@@ -98,8 +99,8 @@ def _sizes(model: Model, observed: list[Observed]) -> tuple[float, float]:
     return float(np.sqrt(np.mean(variance + mean**2))), float(np.sqrt(variance.mean()))
 
 
-def _unheld_offsets(model: Model, observed: list[Observed], rms: float) -> Iterator[Composition]:
-    """The kinds of offset that would take out nearly all that the scalers have left of an output's data."""
+def _unheld_offset(model: Model, observed: list[Observed], rms: float) -> Composition | None:
+    """A kind of offset that would take out nearly all that the scalers have left of an output's data."""
     graph, kinds = model.network.graph, [Composition()]
     if not graph.outputs[observed[0].name].per:
         plain = (over for over, one in graph.sets.items() if isinstance(one, Plain))
@@ -113,7 +114,8 @@ def _unheld_offsets(model: Model, observed: list[Observed], rms: float) -> Itera
         if len(y[whole]) >= _FEWEST_ROWS * np.count_nonzero(matrix.sum(0)) > 0:
             best = np.stack([least_norm(matrix.T @ matrix, x) for x in (matrix.T @ y[whole]).T], 1)
             if _ROUNDING * rms < np.sqrt(np.mean((y[whole] - matrix @ best) ** 2)) < rms / _FAR:
-                yield kind
+                return kind
+    return None
 
 
 def _is_mask(model: Model, name: str, observed: list[Observed]) -> bool:
