@@ -3,12 +3,13 @@
 import logging
 import os
 import sys
+from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from importlib.metadata import entry_points
 from importlib.util import find_spec
 from math import prod
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, TypeVar
 
 from emlpc.diagnostics import Code, Fault
 from emlpc.ir import blocks
@@ -16,11 +17,12 @@ from emlpc.ir.bases import Dense, Orbits, Stencil
 from emlpc.ir.blocks import Block, BlockGraph
 from emlpc.ir.sets import Edges
 from emlpc.native.function import runtime
-from emlpc.native.toolchain import AT_ONCE, Unit, library, require_room, required_compiler
+from emlpc.native.toolchain import AT_ONCE, BuildFailed, Unit, library, require_room, required_compiler
 
 Engine: TypeAlias = Literal["jax", "native"]
 
 ENGINES = ("auto", "jax", "native")
+T = TypeVar("T")
 
 _MOST_MATRIX = 2**19  # numbers of one product's matrix; XLA's kernel cuts larger ones to fit the cache
 _MOST_KERNEL = 2**14  # likewise, of a convolution
@@ -38,6 +40,17 @@ def chosen_engine(engine: str, native_is_faster: bool) -> Engine:
     if engine == "jax" or not native_is_faster or not _has_one_cpu_device():
         return "jax"
     return "native" if _can_build(*map(os.environ.get, ["CC", "PATH", "TMPDIR"])) else "jax"
+
+
+def or_with_jax(work: Callable[[Engine], T], chosen: Engine, asked: str) -> T:
+    """Return `work(chosen)`. Under `auto`, JAX does the work if this model's code cannot be built."""
+    try:
+        return work(chosen)
+    except BuildFailed as fault:
+        if asked != "auto" or chosen != "native":
+            raise
+        _say_why(fault)
+    return work("jax")
 
 
 def predicts_faster_natively(graph: BlockGraph) -> bool:
@@ -92,11 +105,15 @@ def _can_build(*environment: str | None) -> bool:
     try:
         require_room(_BUILD_BYTES)
         library([Unit(runtime(4), AT_ONCE)])
-    except Fault as fault:
-        problem = fault.diagnostics[0].message
-        logging.getLogger("emlpc").warning("%s; so JAX is used, where native code would be faster", problem)
+    except BuildFailed as fault:
+        _say_why(fault)
         return False
     return True
+
+
+def _say_why(fault: BuildFailed) -> None:
+    problem = fault.diagnostics[0].message
+    logging.getLogger("emlpc").warning("%s; so JAX is used, where native code would be faster", problem)
 
 
 def _has_one_cpu_device() -> bool:

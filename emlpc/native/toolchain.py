@@ -57,12 +57,16 @@ class Compiler(NamedTuple):
     identity: str
 
 
-class _Terminated(Fault):
+class BuildFailed(Fault):
+    """Native code cannot be compiled or loaded."""
+
+
+class _Terminated(BuildFailed):
     """The compiler was sent SIGTERM."""
 
 
 def find_compiler() -> Compiler | None:
-    with suppress(Fault):
+    with suppress(BuildFailed):
         return required_compiler()
     return None
 
@@ -106,7 +110,7 @@ def library(units: Sequence[Unit]) -> ctypes.CDLL:
 
 
 def require_room(size: int) -> None:
-    """Raise a `Fault` unless the temporary folder has room for that many bytes."""
+    """Raise `BuildFailed` unless the temporary folder has room for that many bytes."""
     with _using_tmpdir(), NamedTemporaryFile(prefix="emlpc-") as file:
         file.write(bytes(size))
 
@@ -151,7 +155,7 @@ def _run(compiler: Compiler, jobs: Mapping[Path, Sequence[str]]) -> None:
                 reason = lines[0] if lines else said.strip()[-200:] or f"its exit status was {status}"
                 is_terminated = status in (-signal.SIGTERM, 128 + signal.SIGTERM) or "Terminated" in said
                 problem = f"the C compiler `{compiler.command[0]}` failed: {reason}"
-                _refuse(problem, "name another in `CC`", _Terminated if is_terminated else Fault)
+                _refuse(problem, "name another in `CC`", _Terminated if is_terminated else BuildFailed)
 
 
 @contextmanager
@@ -165,7 +169,7 @@ def _using_tmpdir() -> Iterator[None]:
         _refuse(f"native code cannot be built and loaded in {folder}: {error.strerror or error}", remedy)
 
 
-def _refuse(problem: str, remedy: str, kind: type[Fault] = Fault) -> NoReturn:
+def _refuse(problem: str, remedy: str, kind: type[BuildFailed] = BuildFailed) -> NoReturn:
     raise kind(Code.NO_COMPILER, problem, f"{remedy}; or choose the engine `jax`") from None
 
 
