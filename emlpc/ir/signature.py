@@ -37,6 +37,7 @@ class Role(Enum):
     TILE_TARGETS = "{}.tile.targets"
     TILE_TARGET = "{}.tile.target"
     SLOTS = "{}.slot.number"  # 0, 1, 2, ... along a table's row or a tile. Only its size is read.
+    KNOTS = "{}.knot.number"  # of `batch` alone: 0, 1, 2, ... for the knots of native code's tables
     SAMPLE = "{}.sample"  # for each element of a plain set, its sample
     SOURCE = "{}.source"  # for each edge, its ends among the joined elements
     TARGET = "{}.target"
