@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
@@ -19,6 +19,8 @@ from emlpc.algebra.reps.lattices import cells_as_sites
 from emlpc.checkpoint import provenance
 from emlpc.checkpoint.contents import Checkpoint, SavedRun
 from emlpc.diagnostics import Diagnostic, Source
+from emlpc.elaborate import elaborate_origin
+from emlpc.ir import overview
 from emlpc.ir.blocks import BlockGraph, Port
 from emlpc.ir.scalers import Scaler, known_zeros, with_all_labels
 from emlpc.ir.typed import Origin, TypedGraph
@@ -166,9 +168,12 @@ class Model:
         return self._package.batch(samples)
 
     def only(self, *outputs: str) -> "Model":
-        """The model cut down to these outputs. It takes the same inputs and weights."""
+        """The model cut down to these outputs. It takes the same inputs and weights.
+
+        A name may also be that of a value in one of the model's own `let`s, which becomes an output.
+        """
         if not outputs or set(outputs) - set(self.outputs):
-            raise ValueError(f"`only` takes some of the outputs {list(self.outputs)}, not {list(outputs)}")
+            return _with_hidden(self, outputs).only(*outputs)
         kept = {name: self.outputs[name] for name in outputs}
         scalers = {k: scaler for k, scaler in self.network.scalers.items() if k in {*self.inputs, *kept}}
         graph = with_outputs(self.network.graph, list(kept))
@@ -188,7 +193,29 @@ class Model:
         return {part.name: getattr(self, part.name) for part in fields(self)}
 
     def __repr__(self) -> str:
-        return f"<Model {self.name} over {self.group}: {self.input_rep} -> {self.output_rep}>"
+        title = f"<Model {self.name} over {self.group}: {self.input_rep} -> {self.output_rep}>"
+        return f"{title}\n{overview.as_text(with_losses(self).network.graph)}"
+
+    def _repr_html_(self) -> str:
+        return overview.as_html(with_losses(self).network.graph, f"{self.name} over {self.group}")
+
+
+def _with_hidden(model: Model, names: Sequence[str]) -> Model:
+    """The model with the values of its `let`s among these names as further outputs."""
+    from emlpc.checkpoint.hidden import hidden_names, with_hidden
+
+    whole, typed = with_losses(model).network, elaborate_origin(model.network.origin)
+    known = hidden_names(typed)
+    if not names or (unknown := [name for name in names if name not in (*model.outputs, *known)]):
+        lets = f", and the `let`s {known}" if known else ""
+        wanted = (
+            f"`only` takes some of the outputs {list(model.outputs)}{lets}, not {unknown if names else []}"
+        )
+        is_noisy = names and unknown[0] in (*typed.hidden, *typed.losses)
+        raise ValueError(f"{wanted}, which has a value only in training" if is_noisy else wanted)
+    graph, reps = with_hidden(whole.graph, whole.scalers, typed, [name for name in known if name in names])
+    found = with_network(model, graph=graph, shortest=whole.shortest, time_step=None)
+    return replace(found, outputs={**model.outputs, **reps})
 
 
 def from_typed(typed: TypedGraph) -> Model:
