@@ -10,8 +10,10 @@ if TYPE_CHECKING:
     from emlpc.inference.prediction import predict
     from emlpc.model import Model, compile, compile_source, load
     from emlpc.training.fitting import fit
+    from emlpc.training.loop import STOP
 
 __all__ = [
+    "STOP",
     "Calculator",
     "CompileError",
     "Model",
@@ -25,6 +27,7 @@ __all__ = [
 
 # Each is imported on first use, so that a command pays only for what it runs.
 _MODULES = {
+    "STOP": "emlpc.training.loop",
     "Calculator": "emlpc.inference.calculator",
     "CompileError": "emlpc.diagnostics",
     "Model": "emlpc.model",

@@ -1,4 +1,4 @@
-"""`emlpc predict`: run a checkpoint on data."""
+"""`emlpc predict`: run a checkpoint, or a committee of them, on data."""
 
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
@@ -15,14 +15,16 @@ from emlpc.data.formats.results import Results
 from emlpc.data.formats.writing import check_writable, write_results
 from emlpc.data.reading import Reading
 from emlpc.diagnostics import Code, Fault
-from emlpc.inference.prediction import prediction_engine, read_inputs, results, rollout_steps
+from emlpc.inference.committee import Committee
+from emlpc.inference.prediction import committee_results, read_inputs, rollout_steps
 from emlpc.model import opened
 from emlpc.native.choice import ENGINES
 from emlpc.system.files import atomic_file
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("file", metavar="CKPT", help="a checkpoint")
+    text = "a checkpoint; several give their mean, and their spread as NAME_std"
+    parser.add_argument("files", metavar="CKPT", nargs="+", help=text)
     parser.add_argument("data", metavar="DATA", help="the inputs: .npz or .csv; with sets, also .xyz")
     parser.add_argument("-o", dest="output", metavar="OUT", type=Path, required=True, help="likewise")
     add_data_flags(parser, training=False)
@@ -43,33 +45,36 @@ def run(args: Namespace) -> int:
         args.parser.error("OUT must end in .npz or .csv, or for structures in .xyz")
     if args.output.resolve() == Path(args.data).resolve():
         args.parser.error("OUT would replace DATA")
-    if args.file.endswith(".emlp") and not is_checkpoint(args.file):
-        hint = f"`emlpc train {args.file} DATA -o CKPT` writes a checkpoint"
-        raise Fault(Code.CHECKPOINT, f"`{args.file}` is a source file, and holds no weights", hint)
-    saved = read_saved(args)
-    whole, weights = opened(saved, dict(args.defines))
-    report(whole.warnings)
-    model = chosen_outputs(whole, args)
-    left_out = whole.outputs.keys() - model.outputs.keys()
+    members, left_out = [], set[str]()
+    for path in args.files:
+        if path.endswith(".emlp") and not is_checkpoint(path):
+            hint = f"`emlpc train {path} DATA -o CKPT` writes a checkpoint"
+            raise Fault(Code.CHECKPOINT, f"`{path}` is a source file, and holds no weights", hint)
+        whole, weights = opened(read_saved(path, args), dict(args.defines))
+        report(whole.warnings)
+        members.append((chosen_outputs(whole, args), weights))
+        left_out.update(whole.outputs)
+    committee = Committee.of(members if len(members) > 1 else members[0])
+    left_out -= committee.model.outputs.keys()
     columns = {name: keys for name, keys in chosen_columns(args).items() if name not in left_out}
     scale = {key: factor for key, factor in args.scale if key not in left_out}
     reading = Reading(columns, args.sample, scale=scale, types=args.types)
-    data = read_inputs(model, args.data, reading, args.steps)
-    engine = prediction_engine(model, data, args.engine, args.steps)
+    datasets = read_inputs(committee, args.data, reading, args.steps)
 
+    data = datasets[0]
     samples, origin = data.whole, (Path(args.data), data.wanted.request())
     found = Results(
-        data.interface,
+        data.interface._replace(outputs=committee.ports()),
         samples,
         samples,
         columns,
         names=samples.columns.get(NAME),
         rows=samples.columns.get(ROW),
         sample_column=args.sample or "sample",
-        time_step=model.network.time_step if rollout_steps(data, args.steps) else None,
+        time_step=committee.model.network.time_step if rollout_steps(data, args.steps) else None,
     )
     check_writable(args.output, found, *origin)
-    found = replace(found, outputs=results(model, weights, data, engine, args.steps))
+    found = replace(found, outputs=committee_results(committee, datasets, args.engine, args.steps))
     with atomic_file(args.output) as temporary:
         write_results(temporary, found, *origin)
     if args.json:

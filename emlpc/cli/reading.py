@@ -18,7 +18,7 @@ from emlpc.syntax import read_source
 def read_typed(args: Namespace) -> TypedGraph:
     """From a checkpoint, this is its stored source, elaborated again."""
     if is_checkpoint(args.file):
-        return elaborate_origin(read_saved(args).origin, dict(args.defines))
+        return elaborate_origin(read_saved(args.file, args).origin, dict(args.defines))
     source = read_source(args.file)
     return pipeline.typed_graph(source, model=args.model, defines=dict(args.defines), include=args.include)
 
@@ -26,16 +26,16 @@ def read_typed(args: Namespace) -> TypedGraph:
 def read_model(args: Namespace) -> tuple[Model, Mapping[str, Array] | None]:
     """The model, and its weights if the file is a checkpoint. Warnings are reported."""
     if is_checkpoint(args.file):
-        model, weights = opened(read_saved(args), dict(args.defines))
+        model, weights = opened(read_saved(args.file, args), dict(args.defines))
     else:
         model, weights = from_typed(read_typed(args)), None
     report(model.warnings)
     return model, weights
 
 
-def read_saved(args: Namespace) -> Checkpoint:
-    saved = read_checkpoint(args.file)
+def read_saved(path: str, args: Namespace) -> Checkpoint:
+    saved = read_checkpoint(path)
     if args.model not in (None, saved.graph.name):
-        message = f"`{args.file}` holds the model `{saved.graph.name}`, not `{args.model}`"
+        message = f"`{path}` holds the model `{saved.graph.name}`, not `{args.model}`"
         raise Fault(Code.MODEL_CHOICE, message, "leave out `--model`")
     return saved

@@ -1,16 +1,19 @@
 """Running a trained model on data."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
+from emlpc.backends.interface import interface_of
 from emlpc.data.dataset import Dataset
 from emlpc.data.edge_lengths import too_short
+from emlpc.data.formats.results import SPREAD
 from emlpc.data.reading import Reading, read
 from emlpc.diagnostics import Code, Fault
+from emlpc.inference.committee import Committee
 from emlpc.inference.running import Runner
 from emlpc.model import Model
 from emlpc.native.choice import Engine, chosen_engine, predicts_faster_natively
@@ -18,9 +21,9 @@ from emlpc.samples.columns import Samples
 
 
 def predict(
-    model: Model,
-    params: Mapping[str, Any],
-    data: Any,
+    model: Any,
+    params: Any,
+    data: Any = None,
     *,
     columns: Mapping[str, Sequence[str]] | None = None,
     steps: int | None = None,
@@ -34,23 +37,45 @@ def predict(
     `data` is a file or a list of them, a dict of arrays, a `DataFrame`, or a list of dicts or of `ase.Atoms`.
     `columns`, `sample`, `scale` and `types` say how it is read, as the command's flags do.
 
+    Write `predict(model, params, data)` or `predict(checkpoint, data)`. A list of checkpoints, or of pairs
+    `(model, params)`, is a committee: each output is their mean, and `NAME_std` their standard deviation.
+
     A model that was trained with `ode` gives each input's rollout instead, of shape (rows, 1 + steps, size),
     from the data's first time. `steps` defaults to the data's own; with neither, it gives the derivatives.
 
     `engine` is `native`, `jax`, or `auto` for the faster of them. A rollout needs JAX.
     """
-    dataset = read_inputs(model, data, Reading(columns or {}, sample, scale=scale or {}, types=types), steps)
-    found = results(model, params, dataset, prediction_engine(model, dataset, engine, steps), steps)
-    return found.as_dicts() if dataset.interface.sets else dict(found.columns)
+    committee, data = (Committee.of(model), params) if data is None else (Committee.of(model, params), data)
+    reading = Reading(columns or {}, sample, scale=scale or {}, types=types)
+    found = committee_results(committee, read_inputs(committee, data, reading, steps), engine, steps)
+    return found.as_dicts() if found.offsets else dict(found.columns)
 
 
-def read_inputs(model: Model, data: Any, reading: Reading, steps: int | None = None) -> Dataset:
-    timed = model.network.time_step is not None
+def read_inputs(committee: Committee, data: Any, reading: Reading, steps: int | None) -> list[Dataset]:
+    """Read the data for each member. Those that take the same inputs and edges share it."""
+    timed = committee.model.network.time_step is not None
     if steps is not None and not (isinstance(steps, Integral) and 0 < steps < 2**31):
         raise ValueError(f"steps must be a positive whole number, but is {steps!r}")
     if steps and not timed:
         raise Fault(Code.TRAINING, "`--steps` needs a model that was trained with `--ode`")
-    return read(data, model, reading, "predicting", timed)
+    data = list(data) if committee.has_spread and isinstance(data, Iterator) else data
+    found: list[Dataset] = []
+    for model, _ in committee.members:
+        alike = [one for one in found if one.interface == interface_of(model.network.graph)]
+        found.append(alike[0] if alike else read(data, model, reading, "predicting", timed))
+    return found
+
+
+def committee_results(
+    committee: Committee, data: Sequence[Dataset], engine: str, steps: int | None
+) -> Samples:
+    found = [
+        results(model, weights, own, _engine(model, own, engine, steps), steps)
+        for (model, weights), own in zip(committee.members, data, strict=True)
+    ]
+    columns, first = committee.combined([one.columns for one in found]), found[0]
+    per = {name + SPREAD: own for name, own in first.per.items()} | dict(first.per)
+    return Samples(first.size, columns, {name: per[name] for name in columns}, first.offsets)
 
 
 def rollout_steps(data: Dataset, steps: int | None = None) -> int:
@@ -60,7 +85,7 @@ def rollout_steps(data: Dataset, steps: int | None = None) -> int:
     return steps or data.whole.columns[next(iter(data.interface.inputs))].shape[1] - 1
 
 
-def prediction_engine(model: Model, data: Dataset, engine: str, steps: int | None = None) -> Engine:
+def _engine(model: Model, data: Dataset, engine: str, steps: int | None = None) -> Engine:
     rolls_out = rollout_steps(data, steps) > 0
     if rolls_out and engine == "native":
         raise Fault(Code.TRAINING, "the native engine has no solver for rollouts", "choose the engine `jax`")

@@ -22,8 +22,7 @@ from emlpc.model import Model, checked_weights, working_dtype
 from emlpc.native.choice import Engine
 from emlpc.samples.columns import Samples, concatenated, offsets_of
 from emlpc.samples.interface import SampleError
-from emlpc.samples.joining import Sizes, arrays_of, padded_size, with_their_edges
-from emlpc.samples.tables import padded_slots
+from emlpc.samples.joining import Sizes, arrays_of, padded_size, padded_slots, with_their_edges
 from emlpc.tracing.causes import Cause
 from emlpc.tracing.trace import explained, find_cause
 

@@ -8,7 +8,6 @@ Start at `columns.py`, which has the type of checked samples, and then `joining.
     periodicity.py                    the refusal of a crystal whose images the model would not see
     searching.py, edges.py            the computed edges of many samples, and of one
     origins.py                        far points, moved near the origin before they are rounded
-    tables.py                         the table that attention reads
 
 Built packages carry copies of those, so they import only NumPy, each other and the plain modules of `ir/`;
 SciPy and vesin are imported when a search first needs them. `scaling.py` applies a model's scalers.

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from emlpc.ir.sets import Edges, Listed, Plain
-from emlpc.ir.signature import REAL, Role
+from emlpc.ir.signature import REAL, Role, member_table
 from emlpc.ir.sizes import BATCH, Part
 from emlpc.samples.checking import checked_inputs, default_of
 from emlpc.samples.columns import Samples, concatenated
@@ -21,7 +21,6 @@ from emlpc.samples.periodicity import require_images_seen
 from emlpc.samples.ports import Port
 from emlpc.samples.records import Record, Values, is_structure, runs, stated_count
 from emlpc.samples.searching import Search, search_afresh, with_edges
-from emlpc.samples.tables import members, padded_slots
 
 Array = np.ndarray
 Sizes = Mapping[str, int]  # of `batch`, of each set, and perhaps of a table's `S.slot`
@@ -113,6 +112,12 @@ def padded_size(count: int) -> int:
     return max(-(-count // step) * step, 8)
 
 
+def padded_slots(count: int) -> int:
+    """The next of a few widths for attention's table: 8, 16, 32, 48, 64, 96, ... Work grows with the square."""
+    power = 1 << max(count - 1, 7).bit_length()
+    return power * 3 // 4 if 32 < count <= power * 3 // 4 else power
+
+
 def arrays_of(interface: Interface, samples: Samples, sizes: Sizes | None = None) -> dict[str, Array]:
     """All the samples' columns as one batch, padded to any `sizes`. There may be no samples at all.
 
@@ -144,7 +149,10 @@ def arrays_of(interface: Interface, samples: Samples, sizes: Sizes | None = None
     for name in interface.tabled:
         counts, shape = samples.counts(name), sizes or {BATCH: samples.size, name: samples.rows(name)}
         slots = shape.get(Part.SLOT.of(name)) or padded_slots(int(counts.max(initial=0)))
-        arrays[Role.MEMBERS.of(name)] = members(counts, shape[BATCH], slots, shape[name])
+        assert counts.max(initial=0) <= slots
+        counts = np.pad(counts, (0, shape[BATCH] - len(counts)))
+        table = member_table(counts, np.arange(slots))  # in which an empty row must point past the end
+        arrays[Role.MEMBERS.of(name)] = np.where(counts[:, None] > 0, table, shape[name]).astype(np.int32)
         arrays[Role.SLOTS.of(name)] = np.arange(slots, dtype=np.int32)
     return arrays
 

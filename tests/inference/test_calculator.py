@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import emlpc
+from emlpc.inference import hessian
 from emlpc.inference.running import Runner
+from emlpc.ir.scalers import Scaler
 from emlpc.model import with_network
 from emlpc.native.toolchain import find_compiler
 from tests.training.with_sets import PAIR, with_weights
@@ -18,6 +20,7 @@ from ase.build import bulk
 from ase.calculators.calculator import PropertyNotImplementedError
 from ase.calculators.lj import LennardJones
 from ase.filters import FrechetCellFilter
+from ase.io import read
 from ase.md.verlet import VelocityVerlet
 from ase.optimize import BFGS
 from ase.stress import voigt_6_to_full_3x3_stress
@@ -161,17 +164,51 @@ def test_each_of_ases_properties_has_ases_shape():
     assert atoms.calc.results["energy"] == pytest.approx(np.square(TRIO).sum())
 
 
-def test_no_default_stands_in_for_charges_that_ase_has_dropped():
+def test_a_files_charges_are_read_and_other_atoms_take_the_default(tmp_path):
     model, params = with_weights("""model Charges over O(3) {
       set Atom
-      input charge: Scalar per Atom = 0
+      input charge: Scalar per Atom = 1
       output energy: Scalar = sum(charge*charge, Atom)
     }""")
-    atoms = Atoms("H3", TRIO, calculator=emlpc.Calculator(model, params))
-    with pytest.raises(ValueError, match="set_initial_charges"):
-        atoms.get_potential_energy()
-    atoms.set_initial_charges([1, -2, 0])
-    assert atoms.get_potential_energy() == 5
+    calculator, path = emlpc.Calculator(model, params), tmp_path / "q.xyz"
+    path.write_text("2\nProperties=species:S:1:pos:R:3:charge:R:1\nNa 0 0 0 1\nCl 0 0 2 -2\n")
+    assert Atoms("H3", TRIO, calculator=calculator).get_potential_energy() == 3
+    assert calculator.get_potential_energy(read(path)) == 5
+    atoms = read(path)
+    atoms.calc = calculator
+    assert atoms.get_potential_energy() == 5 == emlpc.predict(model, params, path)[0]["energy"]
+    atoms.set_initial_charges([3, 0])
+    assert atoms.get_potential_energy() == 9
+
+
+@pytest.mark.parametrize("name", ["thin", "one atom", "slab", "molecule", "lone atom"])
+def test_the_hessian_is_the_derivative_of_ases_forces(name, calculator, monkeypatch):
+    monkeypatch.setattr(hessian, "_MOST_ROWS", 100)  # so that it takes several runs
+    atoms = STRUCTURES[name]
+    wanted = differenced(LennardJones(), atoms)
+    np.testing.assert_allclose(calculator.get_hessian(atoms), wanted, atol=1e-7 * (1 + abs(wanted).max()))
+
+
+@pytest.mark.parametrize("outputs", [["energy"], ["energy", "forces"]])
+def test_the_hessian_is_in_the_datas_units(outputs):
+    model, params = with_weights(PAIR)
+    scales = {"position": 2.0, "energy": 3.0, "forces": 1.5}
+    model = with_network(model, scalers={k: Scaler(np.zeros(1), np.array(x)) for k, x in scales.items()})
+    atoms = STRUCTURES["molecule"]
+    wanted = differenced(emlpc.Calculator(model, params), atoms)
+    found = emlpc.Calculator([(model.only(*outputs), params)] * 2).get_hessian(atoms)
+    np.testing.assert_allclose(found, wanted, atol=1e-7 * abs(wanted).max())
+    with pytest.raises(PropertyNotImplementedError):
+        emlpc.Calculator(model.only("energies"), params).get_hessian(atoms)
+
+
+def differenced(calculator, atoms, step=1e-6):
+    def forces(move):
+        moved = atoms.copy()
+        moved.positions += move.reshape(-1, 3)
+        return calculator.get_forces(moved).ravel()
+
+    return np.stack([forces(-move) - forces(move) for move in step * np.eye(3 * len(atoms))], 1) / (2 * step)
 
 
 def test_an_edge_much_shorter_than_any_trained_on_is_warned_of_once(caplog):

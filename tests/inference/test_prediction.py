@@ -138,4 +138,5 @@ def test_build_takes_some_outputs(capsys):
     assert "part" in outputs and "total" not in outputs
     with pytest.raises(SystemExit):
         main(["build", "c", "-o", "cut", "--outputs", "parts"])
-    assert "has total, part" in capsys.readouterr().err
+    message = capsys.readouterr().err
+    assert "parts" in message and "total" in message

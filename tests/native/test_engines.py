@@ -176,7 +176,7 @@ def test_a_calculator_has_one_program_and_forgets_its_history():
     fresh = emlpc.Calculator(*with_weights(PAIR), engine="native")
     np.testing.assert_array_equal(atoms.get_stress(), fresh.get_stress(atoms))
     np.testing.assert_array_equal(atoms.get_forces(), fresh.get_forces(atoms))
-    assert len(calculator._runners) == 1
+    assert len(calculator._members[0]._runners) == 1
     atoms.rattle(0.01)
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(atoms)).get_forces(), atoms.get_forces())
 

@@ -12,6 +12,8 @@ from emlpc.samples.columns import Samples
 from emlpc.samples.interface import Interface
 from emlpc.samples.ports import Port
 
+SPREAD = "_std"  # after an output's name, for the standard deviation of a committee
+
 
 @dataclass(frozen=True)
 class Results:

@@ -8,7 +8,7 @@ import numpy as np
 
 from emlpc.algebra.matrices import Array
 from emlpc.data.formats.chunks import quoted
-from emlpc.data.formats.results import Results, unwritable
+from emlpc.data.formats.results import SPREAD, Results, unwritable
 from emlpc.data.formats.stresses import voigt_stress
 from emlpc.ir.sets import Plain
 from emlpc.samples.ports import Port
@@ -48,7 +48,8 @@ def with_results(results: Results) -> Iterator[tuple[Any, dict[str, Any], dict[s
                     del table[old]
             for old in outdated if atoms.calc else ():
                 atoms.calc.results.pop(old.lower(), None)
-            if name.lower() in ("stress", "stresses") and "cell" in interface.inputs and atoms.cell.rank < 3:
+            is_stress = name.lower().removesuffix(SPREAD) in ("stress", "stresses")
+            if is_stress and "cell" in interface.inputs and atoms.cell.rank < 3:
                 continue  # there is no volume
             port = interface.outputs.get(name) or interface.outputs.get(name.removesuffix("_logits"))
             (per_atom if is_per_atom else others)[key] = as_ase_has_it(key, value, port)
@@ -59,6 +60,7 @@ def as_ase_has_it(key: str, value: Array, port: Port | None) -> Any:
     """Give one sample's value ASE's shape: a lone number has no axis, and a stress has six Voigt entries."""
     if port is None:
         return value
+    key = key.removesuffix(SPREAD)
     if value.shape[-1] == 9 and key == ("stresses" if port.per else "stress"):
         return voigt_stress(value)
     if value.shape[-1] == 9 and key in _MATRICES:
