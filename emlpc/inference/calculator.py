@@ -60,7 +60,6 @@ class Calculator(AseCalculator):
         self.implemented_properties = list(self._outputs)
 
         self._members = [Evaluator(*member, engine, self._outputs) for member in self._committee.members]
-        self.engine = self._members[0].engine
         self._asked: set[str] = set()  # the outputs, for the present structure
         self._asked_before: set[str] = set()
         self._other_ports = {k: port for one in self._members for k, port in one.other_ports.items()}
@@ -71,6 +70,10 @@ class Calculator(AseCalculator):
         self.__dict__.update(state)
         if any(matching(name, all_outputs) for name in self._other_ports):
             _watch_attachments()
+
+    @property
+    def engine(self) -> str:
+        return self._members[0].engine
 
     def _get_name(self) -> str:
         return "emlpc"
@@ -145,7 +148,7 @@ class Calculator(AseCalculator):
 
     def _on_each(self, compute: Callable[[Evaluator], T]) -> list[T]:
         try:
-            return [compute(member) for member in self._members]
+            return [member.on_an_engine(compute) for member in self._members]
         except TooManyEdges as error:
             raise located(error, "the structure") from None
         except SampleError as error:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -16,7 +17,7 @@ from emlpc.diagnostics import Code, Fault
 from emlpc.inference.committee import Committee
 from emlpc.inference.running import Runner
 from emlpc.model import Model
-from emlpc.native.choice import Engine, chosen_engine, predicts_faster_natively
+from emlpc.native.choice import Engine, chosen_engine, or_with_jax, predicts_faster_natively
 from emlpc.samples.columns import Samples
 
 
@@ -70,7 +71,9 @@ def committee_results(
     committee: Committee, data: Sequence[Dataset], engine: str, steps: int | None
 ) -> Samples:
     found = [
-        results(model, weights, own, _engine(model, own, engine, steps), steps)
+        or_with_jax(
+            partial(results, model, weights, own, steps=steps), _engine(model, own, engine, steps), engine
+        )
         for (model, weights), own in zip(committee.members, data, strict=True)
     ]
     columns, first = committee.combined([one.columns for one in found]), found[0]

@@ -1,9 +1,9 @@
 """One model on a structure that moves, as in dynamics: it keeps its neighbour lists and compiled shapes."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from math import ceil
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from emlpc.inference.running import Runner, result_dtype
 from emlpc.ir.sets import Edges
 from emlpc.ir.sizes import BATCH
 from emlpc.model import Model
-from emlpc.native.choice import chosen_engine, predicts_faster_natively
+from emlpc.native.choice import Engine, chosen_engine, or_with_jax, predicts_faster_natively
 from emlpc.native.skin import Skins
 from emlpc.samples.checking import checked_column
 from emlpc.samples.columns import Samples
@@ -25,6 +25,8 @@ from emlpc.samples.joining import Sizes, given_ports, padded_size, samples_of
 from emlpc.samples.periodicity import require_images_seen
 from emlpc.samples.records import same_key
 from emlpc.samples.searching import Search, search_afresh, with_edges
+
+T = TypeVar("T")
 
 # Spare edges, as a factor. Padding is computed too, so there is little at first. Once the edges outgrow it,
 # the structure is heating or shrinking, and there is enough for whole shells of neighbours to move in.
@@ -49,7 +51,7 @@ class Evaluator:
         self._boxed = frozenset(boxed_outputs(graph, self._interface))
         ports = given_ports(self._interface)
         self.other_ports = {k: ports[k] for k in ports if k.lower() not in ("species", "position", "cell")}
-        self.engine = chosen_engine(engine, predicts_faster_natively(graph))
+        self.engine, self._asked_engine = chosen_engine(engine, predicts_faster_natively(graph)), engine
         self._search: Search = Skins(result_dtype(weights)) if self.engine == "native" else search_afresh
         self._runners: dict[frozenset[str], Runner] = {}
         self._hessian: Hessian | None = None
@@ -60,6 +62,16 @@ class Evaluator:
     def __getstate__(self) -> dict[str, Any]:
         """Compiled code cannot be pickled."""
         return self.__dict__ | {"_runners": {}, "_hessian": None}
+
+    def on_an_engine(self, work: Callable[["Evaluator"], T]) -> T:
+        """Do the work. Where `auto` finds that the native code does not build, JAX takes over for good."""
+
+        def attempt(engine: Engine) -> T:
+            if engine != self.engine:
+                self.engine, self._search, self._runners, self._hessian = engine, search_afresh, {}, None
+            return work(self)
+
+        return or_with_jax(attempt, self.engine, self._asked_engine)
 
     def results(self, atoms: Any, outputs: frozenset[str]) -> dict[str, Array]:
         runner, stress, sample = self._runner(outputs), self._names.get("stress"), self._sample(atoms)

@@ -113,7 +113,7 @@ def padded_size(count: int) -> int:
 
 
 def padded_slots(count: int) -> int:
-    """The next of a few widths for attention's table: 8, 16, 32, 48, 64, 96, ... Work grows with the square."""
+    """The next of a few widths of attention's table: 8, 16, 32, 48, 64, ... Work grows with the square."""
     power = 1 << max(count - 1, 7).bit_length()
     return power * 3 // 4 if 32 < count <= power * 3 // 4 else power
 
