@@ -16,6 +16,7 @@ NAMES = (
     "dimensions",
     "data",
     "training",
+    "optimizers",
     "native_steps",
     "torch_target",
     "onnx_target",

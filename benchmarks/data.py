@@ -51,7 +51,7 @@ def watched_train(*args):
     from emlpc.training.progress import Progress
 
     Progress.advance = lambda *_: found.setdefault("stepped", time())
-    status = main(["train", *args])
+    status = main(["train", *args, "--optimizer=adam"])
     print(json.dumps(found))
     sys.exit(status)
 

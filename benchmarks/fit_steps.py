@@ -55,10 +55,6 @@ class PlainLoop:
         jax.block_until_ready(self.state)
 
 
-class Enough(Exception):
-    pass
-
-
 def first_batch(model: emlpc.Model, data: Any) -> Any:
     """Inputs for `apply`."""
     if isinstance(data, list):
@@ -82,24 +78,19 @@ def step_times(model: emlpc.Model, clock: Callable[[], float] = perf_counter) ->
     steps = max(_FEWEST_STEPS, round(3 * _SECONDS / (clock() - start)))
     ours, theirs, resumed = [], [], [0.0]
 
-    def take_turn(report) -> None:
+    def take_turn(report) -> object:
         paused = clock()
         if report.step:
             plain.take(steps)
             ours.append((paused - resumed[0]) / steps)
             theirs.append((clock() - paused) / steps)
-        if len(ours) == _TURNS:
-            raise Enough
         resumed[0] = clock()
+        return emlpc.STOP if len(ours) == _TURNS else None
 
     epochs = 100 * steps * BATCH // ROWS  # without validation, a run reports 100 times
-    try:
-        emlpc.fit(
-            model, data, batch=BATCH, epochs=epochs, lr=1e-6, validation=0, callback=take_turn, engine="jax"
-        )
-    except Enough:
-        return median(ours[1:]), median(theirs[1:])
-    raise AssertionError("the run ended early")
+    settings = {"batch": BATCH, "epochs": epochs, "lr": 1e-6, "validation": 0, "optimizer": "adam"}
+    emlpc.fit(model, data, callback=take_turn, engine="jax", progress=False, **settings)
+    return median(ours[1:]), median(theirs[1:])
 
 
 def rows() -> Iterator[tuple[str, ...]]:

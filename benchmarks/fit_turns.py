@@ -93,10 +93,9 @@ def _until_enough(
     """Train in rounds of so many steps, until the callback has had enough."""
     rows = len(data if isinstance(data, list) else next(iter(data.values())))
     epochs = _REPORTS * steps * batch // rows
+    settings = {"lr": 1e-6, "validation": 0, "optimizer": "adam", "progress": False, **options}
     with suppress(_Enough):
-        emlpc.fit(
-            model, data, callback=callback, epochs=epochs, batch=batch, lr=1e-6, validation=0, **options
-        )
+        emlpc.fit(model, data, callback=callback, epochs=epochs, batch=batch, **settings)
 
 
 def plain_turns(step: Callable[[], object]) -> Iterator[int]:

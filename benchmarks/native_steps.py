@@ -86,7 +86,7 @@ def cold_start(args: Namespace) -> Iterator[list[object]]:
         with TemporaryDirectory() as folder:
             np.savez(f"{folder}/data.npz", **draws[task](np.random.default_rng(0), 3000))
             command = ["-c", _FIRST_STEP, "train", str(EXAMPLES / f"{name}.emlp"), f"{folder}/data.npz"]
-            command += ["-o", "{}/model.safetensors", f"--batch={BATCH}", "--epochs=1"]
+            command += ["-o", "{}/model.safetensors", f"--batch={BATCH}", "--epochs=1", "--optimizer=adam"]
             command += [f"-D{key}={value}" for key, value in defines.items()]
             runs = [
                 [cold(*command, "--engine", name) for name in ("native", "jax")] for _ in range(_COLD_RUNS)

@@ -1,4 +1,4 @@
-"""`emlpc train` as a whole: the share of time in steps, memory, and a step beside a plain loop's.
+"""`emlpc train` with Adam: the share of time in steps, memory, and a step beside a plain loop's.
 
 The share counts from the end of compilation to the end of the command. To time the step, each call is
 waited for, so the host cannot prepare a batch meanwhile as it otherwise does: the share is a lower bound.
@@ -53,7 +53,7 @@ def train(folder, model, rows, suffix, *flags):
         np.savetxt(
             path, np.column_stack([data["x"].reshape(rows, -1), data["y"]]), "%.8g", ",", header=header
         )
-    args = [*model, path, "-o", folder / "model.safetensors", *flags]
+    args = [*model, path, "-o", folder / "model.safetensors", "--optimizer", "adam", *flags]
     return run_python("-m", "benchmarks.training", *map(str, args))
 
 

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from emlpc.inference.scoring import Compared, compare
 from emlpc.ir.scalers import with_all_labels
 from emlpc.ir.signature import first_weights
 from emlpc.model import Model, checked_weights, with_network, working_dtype
-from emlpc.native.choice import chosen_engine, trains_faster_natively
+from emlpc.native.choice import Engine, chosen_engine, or_with_jax, trains_faster_natively
 from emlpc.native.toolchain import find_compiler, required_compiler
 from emlpc.training import scalers
 from emlpc.training.backup import backed_up
@@ -148,9 +149,19 @@ class Job:
         self, data: Dataset, listener: Listener, tests: Iterable[Dataset] = ()
     ) -> tuple[Model, dict[str, Array]]:
         """The `tests` are only checked, so that the run is not in vain."""
+        is_faster = not self._needs_jax() and trains_faster_natively(self.model.network.graph)
+        asked, work = self.settings.engine, partial(self._run, data, listener, tuple(tests))
+        return or_with_jax(work, chosen_engine(asked, is_faster), asked)
+
+    def _run(
+        self, data: Dataset, listener: Listener, tests: Iterable[Dataset], engine: Engine
+    ) -> tuple[Model, dict[str, Array]]:
+        self.engine = engine
         parts = [data] if self._validation is None else [data, self.read(self._validation, like=data)]
         training, self.held_out = parts if len(parts) == 2 else split(self.model, data, self.settings)
-        settings = self._final_settings(data, training.size)
+        is_tuning = self.params is not None
+        suited = {} if self.resumed else data_defaults(data, training.size, self.given, is_tuning)
+        settings = replace(self.settings, **suited, engine=engine)
         digest = data_digest(parts, settings.legacy)
         if self.resumed and self.resumed.data != digest:
             hint = "give the same data; to go on with other data, give the checkpoint as FILE"
@@ -178,12 +189,6 @@ class Job:
     def compare(self, model: Model, params: Weights, data: Dataset) -> dict[str, Compared]:
         """The results beside this data, on the engine of the last `run`."""
         return compare(model, params, data, self.engine, summed_sets(model.network.graph))
-
-    def _final_settings(self, data: Dataset, samples: int) -> Settings:
-        is_faster = not self._needs_jax() and trains_faster_natively(self.model.network.graph)
-        self.engine = chosen_engine(self.settings.engine, is_faster)
-        suited = {} if self.resumed else data_defaults(data, samples, self.given, self.params is not None)
-        return replace(self.settings, **suited, engine=self.engine)
 
     def _check_engine(self) -> None:
         """Before the data is read, refuse the native engine where it cannot serve."""
