@@ -20,7 +20,7 @@ import numpy as np
 from emlpc.ir import blocks
 from emlpc.ir.block_rules import block_sets
 from emlpc.ir.blocks import Block, BlockGraph, Given, Port, Term
-from emlpc.ir.graphs import in_order
+from emlpc.ir.graphs import downstream, in_order
 from emlpc.ir.scalers import IDENTITY, Scaler
 from emlpc.passes.inputs import unread_inputs, with_optional
 from emlpc.passes.set_usage import with_outputs
@@ -55,10 +55,16 @@ def without_losses(graph: BlockGraph) -> BlockGraph:
     return with_optional(model, {*unread_inputs(model)} - {*unread_inputs(graph)})
 
 
-def given_ports(graph: BlockGraph, names: Sequence[str], what: blocks.Supplied) -> list[str]:
-    """The ports whose value, or whose data, these losses read."""
-    ops = (x.op for x in in_order(x for name in names for x in graph.results[name]))
-    return list(dict.fromkeys(op.port for op in ops if isinstance(op, Given) and op.what == what and op.port))
+def data_read(graph: BlockGraph, loss: str) -> dict[str, bool]:
+    """The outputs whose data a loss reads. For each, whether an element's loss reads only its own."""
+    order = in_order(graph.results[loss])
+    found: dict[str, bool] = {}
+    for x in order:
+        if isinstance(x.op, Given) and x.op.what == "data" and (name := x.op.port):
+            readers = downstream(order, {x}.__contains__) - {x}
+            is_local = x.op.per == graph.outputs[loss].per and all(y.op.on_each_row for y in readers)
+            found[name] = found.get(name, True) and is_local
+    return found
 
 
 class Supply(NamedTuple):

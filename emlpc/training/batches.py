@@ -13,6 +13,7 @@ from emlpc.data.units import in_network_units
 from emlpc.ir.block_rules import block_sets
 from emlpc.ir.sizes import BATCH, Part
 from emlpc.samples.columns import Samples
+from emlpc.training import supplies
 from emlpc.training.augmentation import augmented
 from emlpc.training.loss import target_key
 from emlpc.training.objective import Objective
@@ -20,6 +21,7 @@ from emlpc.training.objective import Objective
 _WORK = 2**28  # weights and activations that a chunk should pass, to outweigh the time that its call takes
 _MOST_STEPS, _MOST_BYTES = 256, 2**23  # of one chunk
 _SMALL_BYTES = 2**26  # data of up to this size is brought to the network's units once, and kept
+_TRAINING_NOISE, _FIXED_NOISE = 3, 4  # they set these streams apart from a run's others
 
 Sizes: TypeAlias = Mapping[str, int]
 
@@ -92,7 +94,8 @@ class Batches:
         for start in steps[::length]:
             own = range(start, min(start + length, steps.stop))
             members = self._sampler.members(own)
-            if settings.augment or not (self._last and np.array_equal(self._last[0], members)):
+            is_same = self._last and np.array_equal(self._last[0], members)
+            if settings.augment or self.objective.is_noisy or not is_same:
                 shape = self._shapes[self._sampler.shape_numbers(own)[0]]
                 self._last = members, self._chunk(self._training, members, shape, length, start)
             yield self._last[1]  # so one large graph is joined only once
@@ -113,12 +116,19 @@ class Batches:
         table = np.where((table >= 0) & (table < source.data.size), table, EMPTY)
         table, length = table[(table != EMPTY).any(1)], min(self._length, len(self._measured))
         for start in range(0, len(table), length):
-            yield self._chunk(source, table[start : start + length], self._measured_shape, length)
+            yield self._chunk(source, table[start : start + length], self._measured_shape, length, start)
 
-    def _chunk(self, source: "_Source", members: Array, shape: Sizes, length: int, step: int = 0) -> Chunk:
-        is_real = members != EMPTY
+    def _chunk(self, source: "_Source", members: Array, shape: Sizes, length: int, first: int) -> Chunk:
+        """`first` is the step of its first batch, or that batch's number in a pass over held-out data."""
+        is_real, steps = members != EMPTY, range(first, first + len(members))
         places = np.where(is_real, is_real.cumsum().reshape(members.shape) - 1, EMPTY)
-        chunk = Chunk(source.take(members[is_real], range(step, step + len(members))), places, shape, length)
+        samples = source.take(members[is_real], steps)
+        if self.objective.is_noisy:
+            stream = _TRAINING_NOISE if source is self._training else _FIXED_NOISE
+            seeds = [(self.objective.settings.seed, stream, step) for step in steps]
+            noise = supplies.noise_columns(self.objective, samples, is_real.sum(1), seeds)
+            samples = _with_inputs(self.objective, samples, noise)
+        chunk = Chunk(samples, places, shape, length)
         return chunk._replace(arrays=self._arranged(chunk))
 
     def _chunk_length(self, shape: Sizes, devices: int, sample_bytes: float) -> int:
@@ -154,11 +164,17 @@ class _Source:
         per: dict[str, str | None] = {}
         for name, (_, _, summed) in objective.scored.items():
             own = samples.per.get(name) or objective.set_of(name)
-            parts = {
-                "data": self._targets(samples, name, own),
-                "weight": np.full((samples.rows(own), 1), self._weights[name], dtype),
-            }
-            if (factors := sample_weights(samples, name)) is not None:
+            if name in objective.data_read:
+                parts = {"weight": supplies.counted(objective, name, samples).astype(dtype)}
+                factors = supplies.loss_factors(objective, name, samples)
+            else:
+                parts = {"data": self._targets(samples, name, own)}
+                parts["weight"], factors = (
+                    np.ones((samples.rows(own), 1), dtype),
+                    sample_weights(samples, name),
+                )
+            parts["weight"] *= self._weights[name]
+            if factors is not None:
                 parts["weight"] *= samples.spread(factors.reshape(-1, 1), own)
             if summed:
                 parts["fraction"] = 1 / np.maximum(samples.counts(summed), 1).astype(dtype)[:, None]
@@ -166,11 +182,14 @@ class _Source:
             per |= {target_key(name, part): own for part in parts}
         if objective.settings.ode:
             columns |= {name: samples.columns[name][:, 0] for name in objective.model.inputs}
+        samples = _with_inputs(objective, samples, supplies.data_columns(objective, samples))
         given = samples.columns.keys() & objective.signature.given.keys()
         return samples.only(sorted(given)).with_columns(columns, per)
 
     def _converted(self, numbers: Array) -> Samples:
-        return in_network_units(self.objective.model, self.data.take(numbers), self._dtype)
+        samples = self.data.take(numbers)
+        converted = in_network_units(self.objective.model, samples, self._dtype)
+        return _with_inputs(self.objective, converted, supplies.origins(self.objective, samples))
 
     def _targets(self, samples: Samples, name: str, per: str | None) -> Array:
         """Under `--ode` they are an input's later values, with a row's times side by side."""
@@ -189,11 +208,17 @@ class _Source:
         objective, data = self.objective, self.data
         if objective.settings.ode:
             entries = np.full(data.size, data.whole.columns[name][0, 1:].size)
+        elif name in objective.data_read:
+            entries = supplies.counted_entries(objective, name, data)
         elif objective.settings.legacy and not objective.interface.sets:  # what was missing counted too
             entries = np.full(data.size, objective.columns(name))
         else:
             entries = data.known(name)
         return min(batches, int(np.count_nonzero(entries))) / max(int(entries.sum()), 1)
+
+
+def _with_inputs(objective: Objective, samples: Samples, columns: Mapping[str, Array]) -> Samples:
+    return samples.with_columns(columns, {key: objective.interface.inputs[key].per for key in columns})
 
 
 def _sample_bytes(data: Dataset) -> float:

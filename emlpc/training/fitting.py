@@ -12,13 +12,12 @@ from typing import Any
 from emlpc.algebra.matrices import Array
 from emlpc.checkpoint.contents import Weights
 from emlpc.data.dataset import Dataset
-from emlpc.data.reading import Reading, read
-from emlpc.data.request import WEIGHT, Use
+from emlpc.data.reading import Reading
+from emlpc.data.request import WEIGHT
 from emlpc.diagnostics import Code, Fault
 from emlpc.inference.scoring import Compared, compare
-from emlpc.ir.scalers import with_all_labels
 from emlpc.ir.signature import first_weights
-from emlpc.model import Model, checked_weights, with_network, working_dtype
+from emlpc.model import Model, checked_weights, with_losses, with_network, without_losses, working_dtype
 from emlpc.native.choice import Engine, chosen_engine, or_with_jax, trains_faster_natively
 from emlpc.native.toolchain import find_compiler, required_compiler
 from emlpc.training import scalers
@@ -31,13 +30,13 @@ from emlpc.training.freezing import frozen_weights
 from emlpc.training.holding_out import split
 from emlpc.training.hosts import host_count, is_first_host, require_agreement
 from emlpc.training.loop import Listener, Loop
-from emlpc.training.objective import Objective, scored_ports
+from emlpc.training.objective import Objective
 from emlpc.training.outputs import summed_sets
 from emlpc.training.progress import Progress
 from emlpc.training.resuming import data_digest, program_of, require_writable, saved_run
 from emlpc.training.run import Report
 from emlpc.training.settings import NEW_RUN, Settings, check_against, checked, data_defaults, first_settings
-from emlpc.training.targets import check_targets, gaps, targets_of
+from emlpc.training.targets import gaps, objective_of, read_for_run
 
 _LOG = logging.getLogger("emlpc")
 
@@ -136,20 +135,14 @@ class Job:
         self._check_engine()
 
     def read(self, data: Any, like: Dataset | None = None, testing: bool = False) -> Dataset:
-        """Checked data, with at least one target. With `like`, it validates what is trained on that."""
-        settings = self.settings
-        classes = [name for name, loss in settings.loss.items() if loss == "cross_entropy"]
-        use: Use = "testing" if testing or settings.legacy else "training"  # which alone weighs the samples
-        model = with_network(self.model, graph=with_all_labels(self.model.network.graph))  # it may learn more
-        found = read(data, model, self.reading, use, bool(settings.ode), classes)
-        check_targets(found, settings, like)
-        return found
+        """Checked data, with something to score. With `like`, it validates what is trained on that."""
+        return read_for_run(data, self.model, self.reading, self.settings, like, testing)
 
     def run(
         self, data: Dataset, listener: Listener, tests: Iterable[Dataset] = ()
     ) -> tuple[Model, dict[str, Array]]:
         """The `tests` are only checked, so that the run is not in vain."""
-        is_faster = not self._needs_jax() and trains_faster_natively(self.model.network.graph)
+        is_faster = not self._needs_jax() and trains_faster_natively(with_losses(self.model).network.graph)
         asked, work = self.settings.engine, partial(self._run, data, listener, tuple(tests))
         return or_with_jax(work, chosen_engine(asked, is_faster), asked)
 
@@ -158,7 +151,9 @@ class Job:
     ) -> tuple[Model, dict[str, Array]]:
         self.engine = engine
         parts = [data] if self._validation is None else [data, self.read(self._validation, like=data)]
-        training, self.held_out = parts if len(parts) == 2 else split(self.model, data, self.settings)
+        training, self.held_out = (
+            parts if len(parts) == 2 else split(with_losses(self.model), data, self.settings)
+        )
         is_tuning = self.params is not None
         suited = {} if self.resumed else data_defaults(data, training.size, self.given, is_tuning)
         settings = replace(self.settings, **suited, engine=engine)
@@ -166,7 +161,7 @@ class Job:
         if self.resumed and self.resumed.data != digest:
             hint = "give the same data; to go on with other data, give the checkpoint as FILE"
             raise Fault(Code.TRAINING, f"`{self.path}` is from a run on other data", hint)
-        for note in gaps(data):
+        for note in gaps(data, self.model):
             _LOG.warning("%s", note)
 
         calibration = self._calibration(training)
@@ -215,17 +210,10 @@ class Job:
         )
 
     def _objective(self, model: Model, data: Dataset, settings: Settings) -> Objective:
-        scored = scored_ports(model, targets_of(data), settings)
-        if not scored:
-            message = "all the samples that have data for an output are held out"
-            raise Fault(Code.TRAINING, message, "pass `--validation 0`, or a file")
-        if self.held_out.size and scored.keys().isdisjoint(targets_of(self.held_out)):
-            message = "no sample that is held out has data for an output"
-            raise Fault(Code.TRAINING, message, "give `--validation` a larger fraction, or 0, or a file")
         if settings.patience and not self.held_out.size:
             message = "`--patience` needs validation data, and no sample is held out"
             raise Fault(Code.TRAINING, message, "give `--validation` a larger fraction, or a file")
-        return Objective(model, settings, data.logits, scored)
+        return objective_of(model, data, self.held_out, settings)
 
     def _first_weights(self, calibration: scalers.Calibration, stepper: Stepper) -> Weights:
         """In the optimiser's coordinates. Drawn weights are taken to be in those already."""
@@ -245,7 +233,9 @@ def _stepper(objective: Objective, data: Dataset) -> Iterator[Stepper]:
     changes = (
         {}
         if settings.legacy and data.interface.sets
-        else standardising(objective.model, data, settings.dtype, frozen_weights(graph, settings.freeze))
+        else standardising(
+            without_losses(objective.model), data, settings.dtype, frozen_weights(graph, settings.freeze)
+        )
     )
     if settings.engine == "native":
         yield NativeStepper(objective, changes)

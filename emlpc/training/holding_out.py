@@ -7,6 +7,7 @@ from emlpc.data.dataset import Dataset
 from emlpc.model import Model
 from emlpc.training.scalers import needed_rows
 from emlpc.training.settings import Settings
+from emlpc.training.targets import splits_by_element
 
 _MOST_HELD_OUT = 10_000  # samples
 
@@ -16,6 +17,7 @@ def split(model: Model, data: Dataset, settings: Settings) -> tuple[Dataset, Dat
     rng = np.random.default_rng([settings.seed, 0])
     order, cut = rng.permutation(data.size), min(int(settings.validation * data.size), _MOST_HELD_OUT)
     is_per_element = data.targets and all(data.whole.per[name] for name in data.targets)
+    is_per_element = is_per_element and splits_by_element(model.network.graph)
     if not cut and is_per_element and (parts := _split_elements(data, settings.validation, rng)):
         return parts
     is_held = np.zeros(data.size, bool)

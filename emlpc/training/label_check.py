@@ -48,7 +48,9 @@ def check_labels(
         return
     if steps.start and not is_second:
         return
-    for tied in tied_outputs(objective.graph, objective.scored.keys() - objective.logits.keys()):
+    for tied in tied_outputs(
+        objective.graph, objective.scored.keys() - {*objective.logits, *objective.data_read}
+    ):
         names = sorted(tied, key=lambda name: -data.known(name).sum())
         trials = Trials(course.for_trials, course.batches, data, names, between_chunks)
         if steps.start and not looks_wrong(trials, names, before):

@@ -5,6 +5,8 @@ Beside the model's results, it reads up to three arguments for each scored outpu
     data        (rows, columns): the numbers, or the classes' indices; NaN where there is none
     weight      (rows, 1): the factor on each entry's loss, which is 0 for padding
     fraction    (rows, 1): for a sum over a set, 1 over its number of terms, so that its error is per element
+
+One of the model's own losses is a result in the data's units. It has only a weight, (rows, columns).
 """
 
 from collections.abc import Iterable, Mapping
@@ -20,7 +22,7 @@ from emlpc.ir.scalers import IDENTITY
 from emlpc.ir.sizes import known
 from emlpc.ir.tensors import Tensor
 from emlpc.passes.offsets import coordinates
-from emlpc.training.objective import Objective
+from emlpc.training.objective import MEAN, Objective
 from emlpc.training.update import argument, key
 
 LOSS = key("loss")
@@ -36,6 +38,10 @@ def batch_loss(objective: Objective, results: Mapping[str, Tensor]) -> Tensor:
     for name, (loss, _, summed) in objective.scored.items():
         rows, columns = (found := results[name]).shape
         if not columns:
+            continue
+        if loss == MEAN:
+            weight = Formula(argument(f"{name}/weight", rows, columns))
+            terms.append(weight * (weight > 0).where(Formula(found), 0))
             continue
         logits = objective.logits.get(name)
         data = Formula(argument(f"{name}/data", rows, columns if logits is None else len(logits)))

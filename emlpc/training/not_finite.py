@@ -7,6 +7,7 @@ import numpy as np
 
 from emlpc.algebra.matrices import Array
 from emlpc.checkpoint.contents import Weights
+from emlpc.model import with_network
 from emlpc.samples.joining import arrays_of
 from emlpc.tracing.causes import Cause
 from emlpc.tracing.trace import find_cause
@@ -48,5 +49,10 @@ def _cause_in_batch(stepper: Stepper, weights: Weights, chunk: Chunk, k: int, tr
         objective.interface, samples.only(samples.columns.keys() & objective.signature.given.keys())
     )
     return find_cause(
-        objective.model.only(*outputs), weights, inputs, stepper.dtype, outputs, training=training
+        with_network(objective.model, graph=objective.graph),
+        weights,
+        inputs,
+        stepper.dtype,
+        outputs,
+        training=training,
     )

@@ -1,4 +1,4 @@
-"""What a loss is made of: the outputs that are scored, and the loss and weight that suit each."""
+"""What a loss is made of: the outputs that are scored and the model's own losses, each with its weight."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -10,15 +10,21 @@ from emlpc.backends.interface import interface_of
 from emlpc.ir.blocks import BlockGraph, Port
 from emlpc.ir.signature import Signature
 from emlpc.model import Model
+from emlpc.passes import losses
 from emlpc.samples.interface import Interface
 from emlpc.training.outputs import is_derivative, summed_sets
 from emlpc.training.settings import Settings
+
+MEAN = "mean"
 
 _ENERGY_WEIGHT, _STRESS_WEIGHT = 4.0, 10.0  # beside forces of weight 1, for lengths in about ångströms
 
 
 class Scored(NamedTuple):
-    """An output's part in the loss. If it is a sum over the set `summed`, its error is per element."""
+    """An output's part in the loss. If it is a sum over the set `summed`, its error is per element.
+
+    One of the model's own losses has the `loss` `MEAN`.
+    """
 
     loss: str
     weight: float
@@ -29,7 +35,8 @@ class Scored(NamedTuple):
 class Objective:
     """Σ weight · loss over the `scored` outputs, or under `--ode` over the inputs' later values.
 
-    For an output of labels or classes, `logits` has the positions (labels, classes) of its logits.
+    The model's own losses are among its outputs. For an output of labels or classes,
+    `logits` has the positions (labels, classes) of its logits.
     """
 
     model: Model
@@ -37,10 +44,30 @@ class Objective:
     logits: Mapping[str, Array]
     scored: Mapping[str, Scored]
 
-    @cached_property
+    @property
     def graph(self) -> BlockGraph:
-        """The model's, without the outputs that the loss does not read."""
-        return (self.model if self.settings.ode else self.model.only(*self.scored)).network.graph
+        """The model's, with only the outputs that are trained, and with inputs for the `supplies`."""
+        return self._joined.graph
+
+    @property
+    def supplies(self) -> Mapping[str, losses.Supply]:
+        return self._joined.supplies
+
+    @cached_property
+    def is_noisy(self) -> bool:
+        """Whether a loss draws noise, and so differs from one step to the next on the same samples."""
+        return any(supply.port is None for supply in self.supplies.values())
+
+    @cached_property
+    def data_read(self) -> dict[str, dict[str, bool]]:
+        """That of `passes.losses`, for each of the model's own losses that is scored."""
+        graph = self.model.network.graph
+        return {name: losses.data_read(graph, name) for name in graph.losses if name in self.scored}
+
+    @cached_property
+    def _joined(self) -> losses.Joined:
+        network = self.model.network
+        return losses.joined(network.graph, network.scalers, trained_outputs(network.graph, self.scored))
 
     @cached_property
     def interface(self) -> Interface:
@@ -63,8 +90,14 @@ class Objective:
         return len(self.logits[name]) if name in self.logits else self.graph.columns(self.port(name))
 
 
+def trained_outputs(graph: BlockGraph, scored: Collection[str]) -> list[str]:
+    """Under `--ode` it is the inputs that are scored, and all the outputs move them."""
+    own = [name for name in graph.outputs if name not in graph.losses]
+    return [name for name in scored if name in graph.outputs] or own
+
+
 def scored_ports(model: Model, with_data: Collection[str], settings: Settings) -> dict[str, Scored]:
-    """The targets that have data and a weight.
+    """The targets and the losses that have a weight. A target whose data a loss reads has no loss of its own.
 
     A model whose forces are fitted is an interatomic potential. Its data has outliers, so its loss is
     Huber's; and its energy and stress have far smaller errors than its forces, so they weigh more.
@@ -73,8 +106,8 @@ def scored_ports(model: Model, with_data: Collection[str], settings: Settings) -
     sums, sets = summed_sets(graph), interface_of(graph).sets
     derivatives = [name for name in with_data if not settings.ode and is_derivative(graph, name)]
     is_potential = any(graph.outputs[name].per in sets for name in derivatives)
-    found = {}
-    for name in with_data:
+    found, taken = {}, {name for loss in graph.losses for name in losses.data_read(graph, loss)}
+    for name in (name for name in with_data if name not in taken):
         loss, weight = "huber" if is_potential else "mse", 1.0
         if not settings.ode and graph.outputs[name].labels:
             loss = "cross_entropy"
@@ -84,4 +117,5 @@ def scored_ports(model: Model, with_data: Collection[str], settings: Settings) -
             weight = _STRESS_WEIGHT
         if weight := settings.weight.get(name, weight):
             found[name] = Scored(settings.loss.get(name, loss), weight, sums.get(name))
-    return found
+    weights = {name: settings.weight.get(name, 1.0) for name in graph.losses}
+    return found | {name: Scored(MEAN, weight) for name, weight in weights.items() if weight}

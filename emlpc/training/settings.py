@@ -13,7 +13,7 @@ from emlpc.data.formats.chunks import listed, quoted
 from emlpc.data.request import Reading
 from emlpc.diagnostics import Code, Fault
 from emlpc.ir.sets import Lattice, Plain
-from emlpc.model import Model
+from emlpc.model import Model, with_losses
 from emlpc.native.choice import ENGINES
 from emlpc.training.freezing import check_patterns
 from emlpc.training.optimizers import optimizer_named, optimizer_names
@@ -161,7 +161,7 @@ def data_defaults(data: Dataset, samples: int, given: Mapping[str, Any], is_tuni
 
 def check_against(model: Model, settings: Settings, reading: Reading) -> None:
     """Refuse settings that do not fit the model's sets, labels or names."""
-    graph, timed = model.network.graph, settings.ode is not None
+    graph, timed = with_losses(model).network.graph, settings.ode is not None
     check_patterns(model, settings.freeze)
     if settings.optimizer != "auto" and optimizer_named(settings.optimizer).full_batch:
         for option in filter(vars(settings).get, ["average", "weight_decay", "augment"]):
@@ -182,7 +182,7 @@ def check_against(model: Model, settings: Settings, reading: Reading) -> None:
     if settings.augment and any(isinstance(one, Lattice) for one in graph.sets.values()):
         hint = "leave it out: only a model with `relax` gains anything by it"
         raise Fault(Code.TRAINING, "`--augment` cannot move the cells of a lattice", hint)
-    targets = graph.inputs if timed else graph.outputs
+    targets = {**graph.inputs, **{k: graph.outputs[k] for k in graph.losses}} if timed else graph.outputs
     for option, table in ("loss", settings.loss), ("weight", settings.weight):
         if unknown := [name for name in table if name not in targets]:
             message = f"`--{option}` names {quoted(unknown[0])}, which is no {'input' if timed else 'output'}"

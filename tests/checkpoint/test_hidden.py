@@ -1,12 +1,21 @@
 """`only` gives the values of a model's `let`s, in the data's units, also from a checkpoint."""
 
+import json
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import emlpc
 from emlpc.data.reading import read
+from emlpc.ir.interpreter import interpret
 from emlpc.ir.signature import first_weights
-from emlpc.training.scalers import calibrate
+from emlpc.lower.program import lower
+from emlpc.samples.joining import arrays_of
+from emlpc.training.scalers import calibrate, choose
+from emlpc.verify import perturbed
+from tests.training.test_harmless_scalers import random_program
 
 TABLE = """model M over O(2) {
   input x: V + 2*Scalar
@@ -87,3 +96,47 @@ def test_a_model_displays_as_its_layers(scaled):
     model = scaled[0]
     assert ["h/linear0", "2*V", "+", "4*Scalar", "18"] in [line.split() for line in repr(model).splitlines()]
     assert "h/linear0" in model._repr_html_() and "unused" not in repr(model)
+
+
+def with_checks(source):
+    """The source with a second `let` for each that has no weights. No output reads those."""
+    steps = re.findall(r"let (v\d) = (.*)", source)
+    free = [
+        (name, step)
+        for name, step in steps
+        if not re.search(r"linear|f\(|param|product|emlp|layernorm", step)
+    ]
+    lines = "".join(f"let same_{name} = {step}\n" for name, step in free)
+    return f"{source[:-1]}\n{lines}}}", [name for name, _ in free]
+
+
+@pytest.mark.parametrize("seeds", [range(6), pytest.param(range(6, 120), marks=pytest.mark.slow)])
+def test_random_programs(seeds, monkeypatch):
+    """A value is the same whether it is the network's, converted, or is computed from converted ones."""
+    monkeypatch.setattr(choose, "_NEAR", np.inf)
+    for seed in seeds:
+        source, free = with_checks(random_program(seed))
+        model, rng = emlpc.compile_source(source), np.random.default_rng(seed)
+        reps = {**model.inputs, **model.outputs}
+        data = {k: rng.normal(*rng.uniform(0.3, 0.9, (2, x.size)), (9, x.size)) for k, x in reps.items()}
+        data |= {name: 20 * data[name] for name in model.outputs}
+        model, params = calibrate(model, read(data, model)).source, perturbed(model, rng, float)
+        pairs = [(f"y{name[3:]}", name) for name in model.outputs] + [(x, f"same_{x}") for x in free]
+        for pair in pairs:
+            try:
+                network = model.only(*pair).network
+            except ValueError as error:
+                assert "always 0" in str(error), source
+                continue
+            first, second = interpret(lower(network.graph, network.scalers), params, data).values()
+            np.testing.assert_allclose(first, second, atol=1e-8 * (1 + np.abs(first).max()), err_msg=source)
+
+
+def test_a_released_potentials_atomic_energies_add_up():
+    path = Path(__file__).parent / "format2" / "mace.safetensors"
+    wanted, (model, params) = json.loads(path.with_suffix(".json").read_text("utf-8")), emlpc.load(path)
+    model = model.only("energies")
+    samples = read(wanted["samples"][:1], model, use="predicting")
+    arrays = arrays_of(samples.interface, samples.whole)
+    found = interpret(lower(model.network.graph), params, arrays)["energies"]
+    np.testing.assert_allclose(found.sum(), wanted["outputs"][0]["energy"], rtol=1e-6)
