@@ -124,7 +124,7 @@ def _batch(interface: Interface, trial: int, rng: np.random.Generator) -> Arrays
 
 
 def _function(graph: BlockGraph, carried: Callable[[Weights], Weights]) -> Function:
-    """From a batch to all the outputs side by side, in NumPy, so that `build` needs no JAX."""
+    """The graph as a function of all its outputs side by side, in NumPy, so that `build` needs no JAX."""
     program = lower(graph)
 
     def apply(weights: Weights, x: Arrays) -> Array:

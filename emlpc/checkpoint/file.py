@@ -26,7 +26,7 @@ _START = b"\0\0\0\0{"  # from the fifth byte on
 
 
 def is_checkpoint(path: str | os.PathLike[str]) -> bool:
-    """By its name, or by how it starts: a header's length, whose high bytes are zeros that no text has."""
+    """Whether a file is named as one, or starts with a header's length, whose zero bytes no text has."""
     if Path(path).suffix == ".safetensors":
         return True
     try:

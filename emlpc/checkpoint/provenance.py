@@ -2,7 +2,8 @@
 
 Weights are a plain dict of arrays, and the scalers that they were trained with stay in the model that
 `fit` or `load` returned. The same source without those scalers would take the weights, and give wrong
-results. So the process remembers a fingerprint of such weights, which survives copies and casts.
+results. So the process remembers a fingerprint of such weights, which survives copies, casts and
+`jax.jit`. A dict that a user stores by other means than a checkpoint is not known to another process.
 """
 
 from collections import defaultdict
@@ -19,6 +20,11 @@ Mark = Mapping[str, bytes]  # for each port, a digest of what training added to 
 
 # For each table of weights, by its names: the marks with which each fingerprint has come.
 _SEEN: defaultdict[tuple[str, ...], dict[bytes, list[Mark]]] = defaultdict(dict)
+_START = 8  # a fingerprint has so many entries of each weight
+_WRONG = (
+    "these weights were trained with scalers that this {} lacks, so its results would be wrong; "
+    "use the model that `fit` or `load` returned with them: `model, params = emlpc.fit(...)`"
+)
 
 
 def mark_of(graph: BlockGraph, scalers: Mapping[str, Scaler]) -> Mark:
@@ -37,23 +43,41 @@ def remember(graph: BlockGraph, mark: Mark, weights: Mapping[str, Any]) -> None:
 
 
 def remember_as_drawn(graph: BlockGraph, weights: Mapping[str, Any]) -> None:
-    """Unless they are known already, these weights were never trained here, and may serve any scalers."""
+    """Note that these weights were never trained, and may serve any scalers, unless they are known."""
     if graph.weights:
         _SEEN[*graph.weights].setdefault(_fingerprint(graph, weights), [{}])
 
 
 def has_strangers(graph: BlockGraph, mark: Mark) -> bool:
     """Whether any weights are known that would fit this graph, and belong with other scalers."""
-    return not all(_belongs(mark, marks) for marks in _SEEN.get((*graph.weights,), {}).values())
+    return bool(_strangers(graph, mark))
 
 
 def require_own(graph: BlockGraph, mark: Mark, weights: Mapping[str, Any]) -> None:
     known = _SEEN.get((*graph.weights,))
     if known and not _belongs(mark, known.get(_fingerprint(graph, weights), [mark])):
-        raise ValueError(
-            f"these weights were trained with scalers that this {graph.name} lacks, so its results would be "
-            "wrong; use the model that `fit` or `load` returned with them: `model, params = emlpc.fit(...)`"
-        )
+        raise ValueError(_WRONG.format(graph.name))
+
+
+def guarded(graph: BlockGraph, mark: Mark, weights: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The weights, after `require_own`. If JAX traces them, they are checked when the traced code runs."""
+    try:
+        require_own(graph, mark, weights)
+    except KeyError:  # `apply` names the missing weight
+        pass
+    except TypeError:  # a traced weight has no value yet
+        from emlpc.backends.jax.guards import refusing
+
+        first, starts = next(iter(graph.weights)), [weights[name].ravel()[:_START] for name in graph.weights]
+        return {
+            **weights,
+            first: refusing(weights[first], starts, _strangers(graph, mark), _WRONG.format(graph.name)),
+        }
+    return weights
+
+
+def _strangers(graph: BlockGraph, mark: Mark) -> list[bytes]:
+    return [x for x, marks in _SEEN.get((*graph.weights,), {}).items() if not _belongs(mark, marks)]
 
 
 def _belongs(mark: Mark, marks: list[Mark]) -> bool:
@@ -66,5 +90,5 @@ def _belongs(mark: Mark, marks: list[Mark]) -> bool:
 
 def _fingerprint(graph: BlockGraph, weights: Mapping[str, Any]) -> bytes:
     with np.errstate(over="ignore"):
-        starts = [np.asarray(weights[name]).flat[:8].astype(np.float32) for name in graph.weights]
-    return sha256(np.concatenate(starts).tobytes()).digest()
+        starts = [np.asarray(weights[name]).flat[:_START].astype(np.float32) for name in graph.weights]
+    return np.concatenate(starts).tobytes()

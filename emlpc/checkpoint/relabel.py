@@ -26,14 +26,13 @@ def label_sources(old: BlockGraph, new: BlockGraph) -> dict[str, Array]:
     found = {}
     for name, port in new.inputs.items():
         if port.labels and name in old.inputs and (labels := old.inputs[name].labels):
-            found[name] = label_indices(
-                np.array([*map(str, port.labels)]), labels, are_chemical(name, labels)
-            )
+            texts = np.array([*map(str, port.labels)])
+            found[name] = label_indices(texts, labels, are_chemical(name, labels))
     return found
 
 
 def weight_carrier(old: BlockGraph, new: BlockGraph, sources: Sources) -> Callable[[Weights], Weights]:
-    """From the old graph's weights to the new one's. Rows that are new get a first draw."""
+    """The function from the old graph's weights to the new one's. Rows that are new get a first draw."""
     old_rows = _rows(old, {name: range(old.inputs[name].size) for name in sources})
     new_rows, drawn = _rows(new, sources), first_weights(new.weights, 0)
 
@@ -41,16 +40,15 @@ def weight_carrier(old: BlockGraph, new: BlockGraph, sources: Sources) -> Callab
         found = {}
         for name, values in weights.items():
             numbers = {row: k for k, row in enumerate(old_rows[name])}
-            found[name] = _taken(
-                values, np.array([numbers.get(row, -1) for row in new_rows[name]]), drawn[name]
-            )
+            rows = np.array([numbers.get(row, -1) for row in new_rows[name]])
+            found[name] = _taken(values, rows, drawn[name])
         return found
 
     return carried
 
 
 def _rows(graph: BlockGraph, labels: Mapping[str, Sequence[int] | Array]) -> dict[str, Sequence[Hashable]]:
-    """For each weight, a name for each of its rows, which does not depend on where its label is listed."""
+    """A name for each row of each weight, which does not depend on where its label is listed."""
     named: dict[Block, Sequence[Hashable]] = {}  # the copies of the blocks that have labels among them
     rows: dict[str, Sequence[Hashable]] = {name: range(x.shape[0]) for name, x in graph.weights.items()}
     for block in graph.blocks:
@@ -68,12 +66,9 @@ def _rows(graph: BlockGraph, labels: Mapping[str, Sequence[int] | Array]) -> dic
                 named[block] = [first[k] for k in copies]
             case blocks.Join():
                 named[block] = [(k, name) for k, names in enumerate(inputs) for name in names]
-            case blocks.Couple(operands, result) if result.copies and all(
-                {*x.copies} <= {*result.copies} for x in operands
-            ):
-                named[block] = _products(block.op, inputs)
-            case blocks.Couple():
-                pass
+            case blocks.Couple(operands, result):
+                if result.copies and all({*x.copies} <= {*result.copies} for x in operands):
+                    named[block] = _products(block.op, inputs)
             case _ if len(first) == block.shape.copies:
                 named[block] = first
     return rows
@@ -101,11 +96,10 @@ def with_untrained(old: BlockGraph, new: BlockGraph, sources: Sources) -> BlockG
     """The new graph, in which labels are untrained if they were so, or are new."""
     inputs = dict(new.inputs)
     for name, indices in sources.items():
-        was, labels = old.inputs[name], inputs[name].labels or ()
-        untrained = (
-            x for x, k in zip(labels, indices, strict=True) if k < 0 or (was.labels or ())[k] in was.untrained
-        )
-        inputs[name] = replace(inputs[name], untrained=tuple(untrained))
+        was, port = old.inputs[name], inputs[name]
+        trained = {k for k, label in enumerate(was.labels or ()) if label not in was.untrained}
+        pairs = zip(port.labels or (), indices, strict=True)
+        inputs[name] = replace(port, untrained=tuple(label for label, k in pairs if k not in trained))
     return replace(new, inputs=inputs)
 
 

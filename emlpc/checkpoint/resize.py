@@ -149,13 +149,9 @@ def _misfit(problem: str) -> Fault:
 
 class _Outdated(Fault):
     def __init__(self, problem: str) -> None:
-        message = (
-            f"this emlpc compiles the checkpoint's source to another model than the one saved: {problem}"
-        )
-        hint = (
-            "load it without parameters, which gives what it always gave; or train it again at the new size"
-        )
-        super().__init__(Code.CHECKPOINT, message, hint)
+        message = "this emlpc compiles the checkpoint's source to another model than the one saved: "
+        hint = "load it without parameters, which gives what it always gave; or train it at the new size"
+        super().__init__(Code.CHECKPOINT, message + problem, hint)
 
 
 def _warning(origin: Origin, name: str, typed: TypedGraph) -> Diagnostic:

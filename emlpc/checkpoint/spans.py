@@ -25,7 +25,7 @@ class Space(NamedTuple):
 
 
 def same_span(first: Array, second: Array) -> bool:
-    """Of two stacks of independent elements, each of shape (elements, ...)."""
+    """Whether two stacks of independent elements, each of shape (elements, ...), span one space."""
     if first.shape != second.shape:
         return False
     if np.array_equal(first, second):

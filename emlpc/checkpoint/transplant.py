@@ -6,7 +6,7 @@ found by the weight's name and compared by their span, never by where they stand
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from emlpc.algebra.matrices import Array
@@ -18,15 +18,11 @@ from emlpc.ir.blocks import Block, BlockGraph, Slot, Term
 from emlpc.passes.prune import rewrite
 
 
-class Transplant(NamedTuple):
-    """`unmatched` describes each place that kept its own basis, as the donor has none of that span."""
+def transplant(donor: BlockGraph, graph: BlockGraph) -> tuple[BlockGraph, set[str]]:
+    """`graph` with the donor's bases, on its own numbers of sites. Their weights differ in rows at most.
 
-    graph: BlockGraph
-    unmatched: set[str]
-
-
-def transplant(donor: BlockGraph, graph: BlockGraph) -> Transplant:
-    """`graph` with the donor's bases, on its own numbers of sites. Their weights differ in rows at most."""
+    It comes with a description of each place that kept its own basis, as the donor has none of that span.
+    """
     donor_maps, own_maps = _learned_maps(donor), _learned_maps(graph)
     donor_couplings, own_couplings = _couplings(donor), _couplings(graph)
     unmatched = set()
@@ -56,14 +52,13 @@ def transplant(donor: BlockGraph, graph: BlockGraph) -> Transplant:
     weights = {
         k: x if x.shape == graph.weights[k].shape else graph.weights[k] for k, x in donor.weights.items()
     }
-    return Transplant(replace(changed, weights=weights), unmatched)
+    return replace(changed, weights=weights), unmatched
 
 
 # Linear maps
 
 
-@dataclass
-class _Maps:
+class _Maps(NamedTuple):
     """The basis of each slot of one weight, and the shapes of a block's input and result that use it."""
 
     source: blocks.Shape
@@ -152,7 +147,7 @@ def _couplings(graph: BlockGraph) -> dict[Block, _Coupling]:
 
 
 def _donated_tensor(own: _Coupling, donors: list[_Coupling]) -> Array | None:
-    """That of the same weight. A layer with no weights, such as `inner`, takes the likeliest of its span."""
+    """The donor's tensor beside the same weight. A layer with none, as `inner` is, takes one of its span."""
     in_layer = [donor for donor in donors if donor.layer == own.layer]
     of_weight = [donor for donor in in_layer if donor.weights & own.weights]
     candidates = sorted(of_weight or in_layer, key=lambda donor: donor.copies != own.copies)

@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from math import prod
+from operator import mul
 
 import numpy as np
 from scipy import sparse
@@ -26,14 +28,9 @@ class OffsetSpace:
     def __init__(self, graph: BlockGraph, anchors: Sequence[Anchor], bases: Sequence[Array]) -> None:
         self.graph, self.anchors, self.bases = graph, anchors, bases
         entries = [prod(Composition(labels=anchor.labels).sizes(graph)) for anchor in anchors]
-        sizes = [
-            n * x.block.shape.copies * basis.shape[0]
-            for n, x, basis in zip(entries, anchors, bases, strict=True)
-        ]
-        self.size = sum(sizes)
-        self.unknowns = [
-            slice(end - n, end) for end, n in zip(np.cumsum(sizes, dtype=int), sizes, strict=True)
-        ]
+        each = [x.block.shape.copies * basis.shape[0] for x, basis in zip(anchors, bases, strict=True)]
+        ends = np.cumsum([0, *map(mul, entries, each)]).tolist()
+        self.size, self.unknowns = ends[-1], [slice(*pair) for pair in pairwise(ends)]
         self.maps: dict[Table, sparse.csr_array] = {}
         for anchor, basis, count, own in zip(anchors, bases, entries, self.unknowns, strict=True):
             selection = sparse.eye_array(own.stop - own.start, self.size, k=own.start)
@@ -45,10 +42,8 @@ class OffsetSpace:
                     self.maps[table] = self.maps[table] + part if table in self.maps else part
 
     def tables(self, unknowns: Array) -> dict[Table, Array]:
-        sizes = {name: port.size for name, port in self.graph.outputs.items()}
-        return {
-            table: (matrix @ unknowns).reshape(-1, sizes[table[0]]) for table, matrix in self.maps.items()
-        }
+        outputs = self.graph.outputs
+        return {k: (matrix @ unknowns).reshape(-1, outputs[k[0]].size) for k, matrix in self.maps.items()}
 
 
 def least_norm(matrix: sparse.csr_array, vector: Array) -> Array:

@@ -1,6 +1,6 @@
 """What a run learns from its data before the first step, and how its weights become a model after."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
@@ -41,7 +41,7 @@ from emlpc.training.scalers.labels import with_trained_labels
 from emlpc.training.scalers.last_layers import with_gains
 from emlpc.training.scalers.least_squares import usable_offsets, with_offsets
 from emlpc.training.scalers.lone_atoms import lone_atoms, pinning
-from emlpc.training.scalers.observed import Observed, observe, real_ports, without_edges
+from emlpc.training.scalers.observed import observe, real_ports, without_edges
 from emlpc.training.scalers.shortfalls import remedies
 
 _LONE_WEIGHT = 100.0  # of a lone atom in the fit of offsets, over that of all the other samples
@@ -129,26 +129,19 @@ def calibrate(
         model = with_network(model, scalers={}, shortest={})
     else:
         remember(model, weights)
-    graph, before = model.network.graph, model.network
-    space = _offsets(model, data, fresh)
-    names = [name for name in real_ports(graph, data) if any(name == moved for moved, _ in space.maps)]
-    if before.time_step and not fresh:  # finite differences are too rough to correct trained weights by
-        names = []
-
-    def observed(some: Dataset, outputs: list[str]) -> Iterator[Observed]:
-        return observe(model, some, outputs) if fresh else _left_over(model, weights, some, outputs, engine)
-
-    lone = [
-        x
-        for one in lone_atoms(graph, data)
-        if one.output in names
-        for x in observed(data.subset(one.rows), [one.output])
-    ]
-    heavy = (x._replace(weights=np.full(len(x.weights), _LONE_WEIGHT * data.size)) for x in lone)
-    scalers = with_offsets(before.scalers, space, chain(observed(data, names), heavy))
+    space, before = _offsets(model, data, fresh), model.network
+    # Under `--ode`, finite differences are too rough to correct trained weights by.
+    moved = {name for name, _ in space.maps} if fresh or not before.time_step else set()
+    names = [name for name in real_ports(before.graph, data) if name in moved]
+    runner = None if fresh or not names else Runner(lenient(model, weights).only(*names), weights, engine)
+    observed = [observe(model, data, names, runner)]
+    for lone in (one for one in lone_atoms(before.graph, data) if one.output in names):
+        own = observe(model, data.subset(lone.rows), [lone.output], runner)
+        observed.append(x._replace(weights=np.full(len(x.weights), _LONE_WEIGHT * data.size)) for x in own)
+    scalers = with_offsets(before.scalers, space, chain(*observed))
     if fresh:
         scalers = choose_scaling(with_network(model, scalers=scalers), data).scalers
-    source = with_network(model, graph=with_trained_labels(graph, data, fresh), scalers=scalers)
+    source = with_network(model, graph=with_trained_labels(before.graph, data, fresh), scalers=scalers)
     # The shortest edges of earlier training are unknown if a trained model has no record of them.
     measures = bool(before.shortest or not before.scalers)
     return replace(_calibration(source, space, data, fresh), measures_edges=measures)
@@ -159,15 +152,12 @@ def resumed(saved: Checkpoint, data: Dataset) -> Calibration:
     model, best = opened(saved, {})
     source, space = with_losses(model), None
     if saved.unfolded:
-        source, best = (
-            with_network(source, scalers=saved.unfolded.scalers),
-            {**best, **saved.unfolded.corrections},
-        )
+        source = with_network(source, scalers=saved.unfolded.scalers)
         space = _offsets(source, data, fresh=False)
+        best |= saved.unfolded.corrections
     found = _calibration(source, space, data, fresh=False)
-    if {k: x.shape for k, x in best.items()} != {
-        k: x.shape for k, x in found.model.network.graph.weights.items()
-    }:
+    shapes = {name: weight.shape for name, weight in found.model.network.graph.weights.items()}
+    if shapes != {name: x.shape for name, x in best.items()}:
         hint = "to start a new run from its weights, give it as FILE"
         raise Fault(Code.TRAINING, "the saved run corrects other offsets than this one would", hint)
     return replace(found, best=found.initial(best))
@@ -179,23 +169,14 @@ def _offsets(model: Model, data: Dataset, fresh: bool) -> OffsetSpace:
 
 
 def _calibration(source: Model, space: OffsetSpace | None, data: Dataset, fresh: bool) -> Calibration:
-    """Without a `space` of offsets, it makes no corrections."""
+    """The calibration of a source that has its scalers. Without a `space` of offsets it corrects none."""
     graph, corrections = learned_corrections(space) if space else (source.network.graph, [])
-    pinned = list(lone_atoms(space.graph, data)) if space else []
-    for lone in pinned:
+    pinned = []
+    for lone in lone_atoms(space.graph, data) if space else ():
         corrections.append(pinning(graph, source.network.scalers, data, lone))
         graph = corrected(graph, corrections[-1:])
-    scalers, biases, gains = remedies(
-        with_network(source, graph=graph), data, fresh, [x.output for x in pinned]
-    )
+        pinned.append(lone.output)
+    scalers, biases, gains = remedies(with_network(source, graph=graph), data, fresh, pinned)
     source = with_network(source, scalers=scalers)
     model = with_network(source, graph=with_gains(graph, gains))
     return Calibration(source, model, data, corrections, gains, biases if fresh else None)
-
-
-def _left_over(
-    model: Model, weights: Weights, data: Dataset, names: list[str], engine: Engine
-) -> Iterator[Observed]:
-    """The data of these outputs, less the model's results. An offset that it does not know counts as 0."""
-    if names:
-        yield from observe(model, data, names, Runner(lenient(model, weights).only(*names), weights, engine))

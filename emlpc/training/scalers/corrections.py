@@ -43,9 +43,8 @@ class Correction:
         """The scalers under which the graph without this correction gives what it gave with it."""
         program, every_entry = self._table
         values = interpret(program, weights, every_entry)["value"]
-        tables = OffsetSpace(self.graph, [self.anchor], [np.eye(self.value.shape.fibre)]).tables(
-            values.ravel()
-        )
+        space = OffsetSpace(self.graph, [self.anchor], [np.eye(self.value.shape.fibre)])
+        tables = space.tables(values.ravel())
         return with_added(scalers, {k: x * scalers.get(k[0], IDENTITY).scale for k, x in tables.items()})
 
     @cached_property
@@ -55,10 +54,8 @@ class Correction:
         graph = graph_of(self.graph, self.value, self.anchor)
         sizes = Composition(labels=labels).sizes(graph)
         columns = dict(zip(labels, np.indices(sizes).reshape(len(sizes), prod(sizes), 1), strict=True))
-        per, offsets = (
-            {name: graph.inputs[name].per for name in labels},
-            {elements: np.arange(prod(sizes) + 1)},
-        )
+        per = {name: graph.inputs[name].per for name in labels}
+        offsets = {elements: np.arange(prod(sizes) + 1)}
         return lower(graph), arrays_of(interface_of(graph), Samples(prod(sizes), columns, per, offsets))
 
 
@@ -83,9 +80,8 @@ def learned_corrections(space: OffsetSpace) -> tuple[BlockGraph, list[Correction
         if anchor.elements:
             name, labels, shape = f"offsets/{len(values)}", one_hot(space.graph, anchor), anchor.block.shape
             weights[name] = Weight((labels.shape.copies, len(basis), shape.copies), 0.0)
-            term = Term(
-                Slot(name, 0, len(basis)), (Dense((), (), True, basis[:, :, None]),) * (shape.fibre > 1)
-            )
+            factors = (Dense((), (), True, basis[:, :, None]),) if shape.fibre > 1 else ()
+            term = Term(Slot(name, 0, len(basis)), factors)
             values.append((anchor, linear([(term, labels)], shape, anchor.block.layer)))
     graph = replace(space.graph, weights=weights)
     corrections = [Correction(graph, anchor, value) for anchor, value in values]

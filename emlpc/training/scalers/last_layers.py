@@ -99,7 +99,7 @@ class Trials:
         self._tail = [y for y in needed if y in tail]
 
     def errors(self, changes: Mapping[str, Array]) -> Array:
-        """With these added to `weights`. They are in the units of `observed.per_term`."""
+        """The output's errors with these added to `weights`, in the units of `observed.per_term`."""
         self._machine.weights = {name: x + changes.get(name, 0) for name, x in self.weights.items()}
         self._machine.run(self._tail)
         return ((self._machine.values[self._output] - self._data) / self._size)[~np.isnan(self._data)]

@@ -11,6 +11,7 @@ need only FᵀF and Fᵀy, which are summed over runs of samples. A sum's rows a
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 from math import prod
 
 import numpy as np
@@ -48,9 +49,7 @@ def usable_offsets(
         if is_bias or not any(_covers(other, anchor, targets) for other in kept):
             kept.append(anchor)
     bases = [_invariants(model, anchor) for anchor in kept]
-    return OffsetSpace(
-        graph, [x for x, basis in zip(kept, bases, strict=True) if len(basis)], [x for x in bases if len(x)]
-    )
+    return OffsetSpace(graph, list(compress(kept, map(len, bases))), list(filter(len, bases)))
 
 
 def _is_pooled(anchor: Anchor) -> bool:
@@ -86,9 +85,8 @@ def design(graph: BlockGraph, one: Observed, compositions: Sequence[Composition]
     parts = []
     for composition in compositions:
         rows, entries, factors = terms(graph, composition, one.samples, row_set(graph, one.name))
-        parts.append(
-            sparse.coo_array((factors, (rows, entries)), (len(one.values), prod(composition.sizes(graph))))
-        )
+        shape = len(one.values), prod(composition.sizes(graph))
+        parts.append(sparse.coo_array((factors, (rows, entries)), shape))
     return sparse.csr_array(sparse.hstack(parts))
 
 
@@ -123,9 +121,8 @@ def with_offsets(
     for anchor, own in zip(space.anchors, space.unknowns, strict=True):
         is_fitted[own] |= not (anchor.labels and _is_pooled(anchor))
     moved = {name for name, _ in space.maps}
-    found = with_added(
-        {k: known_zeros(x) if k in moved else x for k, x in scalers.items()}, space.tables(unknowns)
-    )
+    known = {name: known_zeros(scaler) if name in moved else scaler for name, scaler in scalers.items()}
+    found = with_added(known, space.tables(unknowns))
     for (name, composition), matrix in space.maps.items():
         entries = prod(composition.sizes(space.graph))
         unknown = ~(abs(matrix) @ is_fitted).reshape(entries, -1).any(1)

@@ -1,4 +1,4 @@
-"""Holding a potential to the energies of lone atoms, against which cohesive energies are taken.
+"""Holding a potential to the energies of lone atoms, aslopest which cohesive energies are taken.
 
 As plain data they are a few samples in thousands, and are fitted badly. So training corrects each atom's term
 by (the lone atom's energy − what the network gives for it), for the weights of that very step. The network's
@@ -37,7 +37,7 @@ class LoneAtoms(NamedTuple):
 
 
 def lone_atoms(graph: BlockGraph, data: Dataset) -> Iterator[LoneAtoms]:
-    """For each energy, the samples of one atom and no edges.
+    """The samples of one atom and no edges, for each energy.
 
     Of those with the same labels, only the ones count whose other inputs, such as a charge, are all 0;
     or else all of them, if they have the same inputs.
@@ -69,18 +69,14 @@ def lone_atoms(graph: BlockGraph, data: Dataset) -> Iterator[LoneAtoms]:
 def _anchor(graph: BlockGraph, output: str) -> Anchor | None:
     """A term of this output, if it is one number that sums over atoms; the one that moves the fewest."""
     port = graph.outputs[output]
-    if (
-        port.per
-        or port.size != 1
-        or port.labels
-        or any(isinstance(x.op, blocks.Grad) for x in in_order(graph.results[output]))
-    ):
+    is_derivative = any(isinstance(x.op, blocks.Grad) for x in in_order(graph.results[output]))
+    if port.per or port.size != 1 or port.labels or is_derivative:
         return None
-    found = [anchor for anchor in term_anchors(graph) if _gains(anchor, output).any()]
+    found = [anchor for anchor in term_anchors(graph) if _slopes(anchor, output).any()]
     return min(found, key=lambda x: len(x.moves), default=None)
 
 
-def _gains(anchor: Anchor, output: str) -> Array:
+def _slopes(anchor: Anchor, output: str) -> Array:
     """How far a lone atom's output moves with each copy of the anchor."""
     return np.sum([matrix.toarray()[0] for matrix in anchor.moves.get((output, 0), {}).values()], 0)
 
@@ -99,9 +95,8 @@ def pinning(graph: BlockGraph, scalers: Mapping[str, Scaler], data: Dataset, lon
         np.add.at(table, lone.entries, values / repeats[lone.entries, None, None])
         size = shape.size // shape.copies
         basis = Dense((), tuple(range(len(shape.sites))), True, np.eye(size)[:, :, None])
-        return linear(
-            [(Term(table.swapaxes(1, 2), (basis,) * (shape != Shape(shape.copies))), labels)], shape, layer
-        )
+        factors = () if shape == Shape(shape.copies) else (basis,)
+        return linear([(Term(table.swapaxes(1, 2), factors), labels)], shape, layer)
 
     def data_of(name: str, piece: int) -> Block:
         port = graph.inputs.get(name) or graph.outputs[name]
@@ -110,23 +105,18 @@ def pinning(graph: BlockGraph, scalers: Mapping[str, Scaler], data: Dataset, lon
         shape = port.pieces[piece].shape
         return by_label(values[:, coordinates(port, port.pieces[piece]).reshape(shape.copies, -1)], shape)
 
-    error = linear(
-        [(Term(1.0), data_of(lone.output, 0)), (Term(-1.0), _alone(graph, lone.output, anchor, data_of))],
-        Shape(1),
-        layer,
-    )
-    gains = _gains(anchor, lone.output)
-    spread = by_label(
-        np.broadcast_to((gains / (gains @ gains))[:, None], (samples.size, len(gains), 1)), anchor.block.shape
-    )
-    product = blocks.Couple((Labels(), Labels(("copy",))), Labels(("copy",)), {"copy": len(gains)})
-    whole = graph_of(graph, Block(product, (error, spread), anchor.block.shape, layer), anchor)
+    wanted, found = data_of(lone.output, 0), _alone(graph, lone.output, anchor, data_of)
+    error = linear([(Term(1.0), wanted), (Term(-1.0), found)], Shape(1), layer)
+    slopes = _slopes(anchor, lone.output)
+    shares = by_label(np.tile(slopes / (slopes @ slopes), (samples.size, 1))[..., None], anchor.block.shape)
+    product = blocks.Couple((Labels(), Labels(("copy",))), Labels(("copy",)), {"copy": len(slopes)})
+    whole = graph_of(graph, Block(product, (error, shares), anchor.block.shape, layer), anchor)
     [value] = prune(Reach(whole, 0.0))[0].results["value"]
     return Correction(graph, anchor, value)
 
 
 def _alone(graph: BlockGraph, output: str, anchor: Anchor, data_of: Callable[[str, int], Block]) -> Block:
-    """For each atom, the output of a sample that has only that atom."""
+    """A block per atom, which holds the output of a sample that has only that atom."""
     per, layer, copies = block_sets(graph), anchor.block.layer, dict[Block, Block]()
     for block in in_order(graph.results[output]):
         if per[block] not in (None, anchor.elements):

@@ -79,12 +79,9 @@ def observe(
             if predict:
                 values = np.where(np.isfinite(results[name]), values - results[name], np.nan)
             if port.point and per:
-                known = ~np.isnan(values)
-                centres = [
-                    samples.summed(x, per) / np.maximum(samples.summed(k, per), 1)
-                    for x, k in zip(np.nan_to_num(values).T, known.T, strict=True)
-                ]
-                values -= samples.spread(np.stack(centres, 1), per)
+                parts = np.nan_to_num(values), ~np.isnan(values)
+                totals, counts = (np.stack([samples.summed(x, per) for x in own.T], 1) for own in parts)
+                values -= samples.spread(totals / np.maximum(counts, 1), per)
             weights = sample_weights(samples, name)
             weights = np.ones(len(values)) if weights is None else samples.spread(weights.ravel(), per)
             terms = np.maximum(samples.counts(sums[name]), 1) if name in sums else np.ones(len(values))
@@ -108,7 +105,7 @@ def per_term(model: Model, one: Observed) -> Array:
 
 
 def averages(observed: Iterable[Observed], function: Callable[[Observed], Array]) -> Mapping[str, Array]:
-    """For each port, each coordinate's weighted mean of the function. One that is always missing gets 0."""
+    """The function's weighted mean, for each port and coordinate. One that is always missing gets 0."""
     sums: dict[str, Array] = {}
     for one in observed:
         values = function(one)

@@ -48,7 +48,7 @@ def _read_by_own_weights(wiring: Wiring, passing: tuple[type, ...], layers: set[
 
 
 def _outputs_of_free_copies(wiring: Wiring) -> set[str]:
-    """Those whose copies each come from a last layer, and appear once among all the outputs."""
+    """The outputs whose copies each come from a last layer, and appear once among them all."""
     numbers = _numbered_copies(wiring)
     outputs = {}
     for name, results in wiring.graph.results.items():
