@@ -249,6 +249,8 @@ def test_noisy_data_of_a_fixed_unit_is_fitted_and_its_run_resumes(tmp_path):
 def test_data_that_the_output_cannot_reach_is_refused_before_the_run():
     with pytest.raises(emlpc.CompileError, match="no weights make that output nearly so large"):
         fit_of_lengths("tanh", 1e4 * LENGTHS, callback=pytest.fail)
+    model = body("input x: Scalar output y: Scalar = tanh(linear(x, Scalar))")
+    calibrate(model, dataset(model, {"x": LENGTHS, "y": 1e4 * LENGTHS}), ignored=["y"])
 
 
 def test_a_softplus_whose_argument_is_an_output_too_keeps_its_unit():

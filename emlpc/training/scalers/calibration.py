@@ -120,9 +120,16 @@ class Calibration:
 
 
 def calibrate(
-    model: Model, data: Dataset, params: Mapping[str, Any] | None = None, engine: Engine = "jax"
+    model: Model,
+    data: Dataset,
+    params: Mapping[str, Any] | None = None,
+    engine: Engine = "jax",
+    ignored: Collection[str] = (),
 ) -> Calibration:
-    """Choose a model's scalers from its training data. With `params`, only fit its offsets again."""
+    """Choose a model's scalers from its training data. With `params`, only fit its offsets again.
+
+    The `ignored` outputs have no weight in the loss.
+    """
     model, fresh = with_losses(model), params is None
     weights = {} if params is None else checked_weights(model, params)
     if fresh:
@@ -144,7 +151,7 @@ def calibrate(
     source = with_network(model, graph=with_trained_labels(before.graph, data, fresh), scalers=scalers)
     # The shortest edges of earlier training are unknown if a trained model has no record of them.
     measures = bool(before.shortest or not before.scalers)
-    return replace(_calibration(source, space, data, fresh), measures_edges=measures)
+    return replace(_calibration(source, space, data, fresh, ignored), measures_edges=measures)
 
 
 def resumed(saved: Checkpoint, data: Dataset) -> Calibration:
@@ -168,7 +175,9 @@ def _offsets(model: Model, data: Dataset, fresh: bool) -> OffsetSpace:
     return usable_offsets(bare, real_ports(model.network.graph, data), data.logits, again=not fresh)
 
 
-def _calibration(source: Model, space: OffsetSpace | None, data: Dataset, fresh: bool) -> Calibration:
+def _calibration(
+    source: Model, space: OffsetSpace | None, data: Dataset, fresh: bool, ignored: Collection[str] = ()
+) -> Calibration:
     """The calibration of a source that has its scalers. Without a `space` of offsets it corrects none."""
     graph, corrections = learned_corrections(space) if space else (source.network.graph, [])
     pinned = []
@@ -176,7 +185,7 @@ def _calibration(source: Model, space: OffsetSpace | None, data: Dataset, fresh:
         corrections.append(pinning(graph, source.network.scalers, data, lone))
         graph = corrected(graph, corrections[-1:])
         pinned.append(lone.output)
-    scalers, biases, gains = remedies(with_network(source, graph=graph), data, fresh, pinned)
+    scalers, biases, gains = remedies(with_network(source, graph=graph), data, fresh, pinned, ignored)
     source = with_network(source, scalers=scalers)
     model = with_network(source, graph=with_gains(graph, gains))
     return Calibration(source, model, data, corrections, gains, biases if fresh else None)

@@ -16,12 +16,11 @@ from emlpc.ir.learned import weight_names
 from emlpc.ir.scalers import IDENTITY, Composition, Scaler, kinds_of
 from emlpc.ir.sets import Plain
 from emlpc.model import Model
-from emlpc.passes.offset_space import least_norm
 from emlpc.training.scalers.last_layers import Trials, last_layers
 from emlpc.training.scalers.least_squares import design
 from emlpc.training.scalers.observed import Observed, averages, observe, per_term, real_ports
 
-_MOST_ROWS = 2**14  # on about so many, an output is judged
+_MOST_NUMBERS = 2**19  # of the data in which offsets are looked for
 _OFF_CENTRE = 2.0  # the data's RMS over its deviation, from which biases start at its mean
 _FAR = 100.0  # the same, from which training could not find that mean
 _RESOLVED = 1e-5  # of the data's size; float32 cannot follow much smaller changes
@@ -46,10 +45,13 @@ class Remedies(NamedTuple):
     gains: dict[str, float]
 
 
-def remedies(model: Model, data: Dataset, fresh: bool, pinned: Collection[str]) -> Remedies:
+def remedies(
+    model: Model, data: Dataset, fresh: bool, pinned: Collection[str], ignored: Collection[str]
+) -> Remedies:
     """A model that is not `fresh` keeps its spreads, and only gets its gains.
 
     The outputs that lone atoms have `pinned` are far from 0 by design, and no bias moves them.
+    Those that the loss has `ignored` are never refused.
     """
     graph, found = model.network.graph, Remedies(dict(model.network.scalers), {}, {})
     names = [] if model.network.time_step else [x for x in real_ports(graph, data) if x in graph.outputs]
@@ -58,8 +60,7 @@ def remedies(model: Model, data: Dataset, fresh: bool, pinned: Collection[str]) 
         scaler, layers = found.scalers.get(name, IDENTITY), last_layers(graph, name)
         if graph.outputs[name].point or not layers or (scaler.spread == 1 and not fresh):
             continue
-        observed = _some_rows(model, data, name)
-        rms, deviation = _sizes(model, observed)
+        rms, deviation = _sizes(model, data, name)
         spread = max(deviation, _RESOLVED * rms)
         trials = cache(partial(Trials, model, data, name, layers))  # most outputs need none
         if (rms > _OFF_CENTRE * spread or scaler.spread != 1) and name not in pinned:
@@ -68,12 +69,13 @@ def remedies(model: Model, data: Dataset, fresh: bool, pinned: Collection[str]) 
             is_held = rms > _FAR * spread and rms > _FAR * trials().error()  # by the biases
             if is_held:
                 found.scalers[name] = scaler = replace(scaler, spread=spread)
-            if not (is_held and deviation == spread) and (offset := _unheld_offset(model, observed, rms)):
+            if not (is_held and deviation == spread) and (offset := _unheld_offset(model, data, name, rms)):
                 advice = _ADVICE[offset.how].format(over=offset.over)
                 logging.getLogger("emlpc").warning("the data of `%s` %s", name, advice)
         weights = [weight for block in layers for weight in weight_names(block)]
         if scaler.spread != 1 and {*weights} - {*found.gains}:
-            if min(rms, error := trials().error()) > _FAR * trials().reach():
+            error = trials().error()
+            if fresh and name not in ignored and min(rms, error) > _FAR * trials().reach():
                 raise _out_of_reach(name, rms * float(scaler.scale.max()))
             found.gains.update(dict.fromkeys(weights, trials().gain(max(spread, error))) | found.gains)
     return found
@@ -86,34 +88,37 @@ def _out_of_reach(name: str, rms: float) -> Fault:
     return Fault(Code.TRAINING, message, hint)
 
 
-def _some_rows(model: Model, data: Dataset, name: str) -> list[Observed]:
-    known = data.known(name)
-    step = 1 + known.sum() // model.network.graph.outputs[name].size // _MOST_ROWS
-    return list(observe(model, data.subset(np.flatnonzero(known)[::step]), [name]))
+def _sizes(model: Model, data: Dataset, name: str) -> tuple[float, float]:
+    """The RMS of an output's data in the network's units, and its deviation from its mean."""
+    moments = averages(
+        observe(model, data, [name]), lambda one: np.dstack([x := per_term(model, one), x * x])
+    )
+    mean, square = moments[name].reshape(2, -1)
+    return float(np.sqrt(square.mean())), float(np.sqrt(max(np.mean(square - mean**2), 0)))
 
 
-def _sizes(model: Model, observed: list[Observed]) -> tuple[float, float]:
-    """The data's RMS in the network's units, and its deviation from its mean."""
-    [mean] = averages(observed, lambda one: per_term(model, one)).values()
-    [variance] = averages(observed, lambda one: (per_term(model, one) - mean) ** 2).values()
-    return float(np.sqrt(np.mean(variance + mean**2))), float(np.sqrt(variance.mean()))
-
-
-def _unheld_offset(model: Model, observed: list[Observed], rms: float) -> Composition | None:
+def _unheld_offset(model: Model, data: Dataset, name: str, rms: float) -> Composition | None:
     """A kind of offset that would take out nearly all that the scalers have left of an output's data."""
     graph, kinds = model.network.graph, [Composition()]
-    if not graph.outputs[observed[0].name].per:
+    ports = *graph.inputs.values(), graph.outputs[name]
+    numbers = sum(data.counts(None if graph.cells(x) else x.per).mean() * graph.columns(x) for x in ports)
+    rows = np.flatnonzero(data.known(name))
+    observed = list(
+        observe(model, data.subset(rows[:: 1 + int(len(rows) * numbers / _MOST_NUMBERS)]), [name])
+    )
+    if not graph.outputs[name].per:
         plain = (over for over, one in graph.sets.items() if isinstance(one, Plain))
         kinds += [Composition("sum", over, kinds_of(graph, over).labels) for over in plain]
-        kinds += [Composition("mask", name) for name in model.inputs if _is_mask(model, name, observed)]
+        kinds += [Composition("mask", x) for x in model.inputs if _is_mask(model, x, observed)]
     y = np.concatenate([per_term(model, one).mean(1) for one in observed])
-    whole = ~np.isnan(y).any(1)
+    y = y[whole := ~np.isnan(y).any(1)]
     for kind in kinds:
         parts = (design(graph, one, [kind, Composition()]) / one.terms[:, None] for one in observed)
         matrix = sparse.vstack(list(parts), "csr")[whole]
-        if len(y[whole]) >= _FEWEST_ROWS * np.count_nonzero(matrix.sum(0)) > 0:
-            best = np.stack([least_norm(matrix.T @ matrix, x) for x in (matrix.T @ y[whole]).T], 1)
-            if _ROUNDING * rms < np.sqrt(np.mean((y[whole] - matrix @ best) ** 2)) < rms / _FAR:
+        matrix = matrix[:, np.flatnonzero(matrix.sum(0))]
+        if len(y) >= _FEWEST_ROWS * matrix.shape[1] > 0:
+            best = np.linalg.lstsq((matrix.T @ matrix).toarray(), matrix.T @ y, 1e-12)[0]
+            if _ROUNDING * rms < np.sqrt(np.mean((y - matrix @ best) ** 2)) < rms / _FAR:
                 return kind
     return None
 
