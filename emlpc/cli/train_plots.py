@@ -24,7 +24,7 @@ def draw_losses(path: Path, history: Sequence[Report], title: str) -> None:
     if (best := best_report(history)).validation is not None:
         axes.plot(steps, [min(report.validation or 0.0, 1e30) for report in history], label="validation")
         axes.plot(best.step, min(best.validation, 1e30), "ko", label="weights kept")
-    scale = "log" if all(report.training > 0 for report in history) else "linear"
+    scale = "log" if all(min(report.training, report.validation or 1) > 0 for report in history) else "linear"
     axes.set(xlabel="step", ylabel="loss", yscale=scale, title=title)
     axes.legend(frameon=False)
     with atomic_file(path) as temporary:

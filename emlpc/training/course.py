@@ -12,12 +12,14 @@ import numpy as np
 
 from emlpc.algebra.matrices import Array
 from emlpc.data.dataset import Dataset
+from emlpc.ir.block_rules import block_sets
 from emlpc.training.batches import Batches, Chunk
 from emlpc.training.engines.stepper import Stepper
 from emlpc.training.optimizers import SCORED_LOSS
 from emlpc.training.update import Plan, State
 
-_PERIOD, _PERIOD_WITH_SETS = 64, 16  # steps between revisions; a step with sets takes far longer
+_PERIODS = 16, 32, 64  # the steps between revisions. It is the first in which
+_ACTIVATIONS = 2**27  # the model computes so many numbers, so that revisions take little of the time.
 
 
 class Course:
@@ -30,7 +32,13 @@ class Course:
         self.stepper = stepper
         self.batches = Batches(stepper.objective, data, held_out, stepper.device_count, stepper.arranged)
         self.steps, self.held_out_steps = self.batches.steps, self.batches.held_out_batches
-        self._period = _PERIOD_WITH_SETS if data.interface.sets else _PERIOD
+        self.loss_scale = 1.0  # a factor on the loss, for the optimiser alone
+        rows = {name: data.counts(name).mean() for name in stepper.objective.interface.sets}
+        blocks = block_sets(stepper.objective.graph).items()
+        work = min(stepper.objective.settings.batch, data.size) * sum(
+            x.shape.size * rows.get(per, 1) for x, per in blocks
+        )
+        self._period = next((period for period in _PERIODS if period * work >= _ACTIVATIONS), _PERIODS[-1])
 
     @cached_property
     def for_trials(self) -> Stepper:
@@ -67,7 +75,7 @@ class Course:
         return state, chunk, step - start
 
     def _plan(self) -> Plan:
-        return Plan(self.steps, self.stepper.objective.settings.lr)
+        return Plan(self.steps, self.stepper.objective.settings.lr, self.loss_scale)
 
     def _is_revised(self, done: int) -> bool:
         """The first revisions come sooner, after 1, 2, 4, ... steps."""
@@ -103,7 +111,7 @@ class FullBatchCourse(Course):
                 start += chunk.used
                 yield state, np.zeros(0)
             state = self.stepper.revised(state)
-            yield state, np.array(state[SCORED_LOSS])[:1]
+            yield state, np.array(state[SCORED_LOSS], float)[:1] / self.loss_scale
 
     def replayed(self, state: State, steps: range, step: int) -> tuple[State, Chunk, int]:
         """The batch is the first that spoils the sums. Only the first weights can do that for good."""

@@ -155,7 +155,7 @@ class Job:
             parts if len(parts) == 2 else split(with_losses(self.model), data, self.settings)
         )
         is_tuning = self.params is not None
-        suited = {} if self.resumed else data_defaults(data, training.size, self.given, is_tuning)
+        suited = {} if self.resumed else data_defaults(self.model, data, training.size, self.given, is_tuning)
         settings = replace(self.settings, **suited, engine=engine)
         digest = data_digest(parts, settings.legacy)
         if self.resumed and self.resumed.data != digest:
@@ -219,7 +219,7 @@ class Job:
         """In the optimiser's coordinates. Drawn weights are taken to be in those already."""
         if self.params is not None:
             return from_model(stepper.changes, calibration.initial(checked_weights(self.model, self.params)))
-        table, settings = calibration.model.network.graph.weights, self.settings
+        table, settings = calibration.model.network.graph.weights, stepper.objective.settings
         drawn = first_weights(table, settings.seed, settings.dtype)
         if settings.init != 1:
             drawn = {name: w.mean + settings.init * (drawn[name] - w.mean) for name, w in table.items()}

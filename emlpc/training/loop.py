@@ -36,6 +36,7 @@ _ROWS_PER_VALIDATED = 10  # so that validation takes a few percent of the time
 _SAVE_EVERY = 2.0  # seconds at least, and 50 times as long as saving takes
 _FIRST_STEPS = 2  # a failure this early owes nothing to the learning rate, unless the weights are huge
 _FIRST_PLAN = 2000  # steps, until the clock has timed some
+_LEAST_LOSS = 1e-36  # float32 holds its inverse
 _BLOWN_UP = 1e4  # times the first loss, for most of a round
 
 
@@ -127,6 +128,10 @@ class Loop:
         """Go on from `run`, and return the weights that had the least validation loss."""
         state = self.stepper.place(run.state)
         clock = self._clock(run)
+        if self.stepper.objective.data_read and (size := abs(run.history[0].training)):
+            self.course.loss_scale = 1 / max(
+                size, _LEAST_LOSS
+            )  # the model's own losses have the data's units
         kept = run, best  # one variable, so that an interrupt never finds half of it updated
         next_save = 0.0
         try:
@@ -268,7 +273,7 @@ class _StopRequested(Exception):
 
 
 def _has_diverged(state: State, losses: Array, first_loss: float) -> bool:
-    return not _is_finite(state, losses) or bool(np.median(losses) > _BLOWN_UP * max(first_loss, 1.0))
+    return not _is_finite(state, losses) or bool(np.median(losses) > _BLOWN_UP * max(abs(first_loss), 1.0))
 
 
 def _is_finite(state: State, losses: Array) -> bool:

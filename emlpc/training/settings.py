@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
-from math import ceil, inf
+from math import ceil, inf, prod
 from numbers import Integral, Real
 from typing import Any
 
@@ -58,7 +58,7 @@ OPTIMIZERS = ("auto", *optimizer_names())
 
 _AUTO = "soap"  # `benchmarks/optimizers.py` compares them
 _SET_AVERAGE, _SET_ADAM_RATE = 0.99, 5e-3  # by default, for a model with sets
-_TUNING_RATE = 3e-3  # by default at most, from trained weights
+_LOW_RATE, _SMALL_INIT, _FEW_STEPS = 3e-3, 0.5, 3000  # see `data_defaults`; the rate also serves fine-tuning
 _ODE_INIT = 0.5  # at 1, a random field with products in it can reach infinity within a few time steps
 _STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS = 5000, 5, 1000  # by default
 _FEWEST_PASSES = 500  # by default, where each step is a pass over all the data
@@ -135,28 +135,46 @@ def first_settings(model: Model, given: Mapping[str, Any], saved: Settings | Non
     return replace(saved, **given)
 
 
-def data_defaults(data: Dataset, samples: int, given: Mapping[str, Any], is_tuning: bool) -> dict[str, Any]:
-    """Return the settings that suit this data, of which so many samples are trained on, unless given."""
+def data_defaults(
+    model: Model, data: Dataset, samples: int, given: Mapping[str, Any], is_tuning: bool
+) -> dict[str, Any]:
+    """Return the settings that suit this data, of which so many samples are trained on, unless given.
+
+    With more weights than the data has numbers, much of their first draw stays in them, as noise.
+    So they start smaller, and SOAP moves them less. Adam keeps the defaults that it has always had.
+    """
     name = given.get("optimizer", "auto").replace("auto", _AUTO)
-    optimizer = optimizer_named(name)
+    optimizer, steps = optimizer_named(name), _STEPS
     suited: dict[str, Any] = {"batch": Settings.batch, "lr": optimizer.rate}
-    if sets := data.interface.sets:
-        means = {name: float(data.counts(name).mean()) for name in sets}
-        own = (data.interface.outputs[name].per for name in data.targets)
-        elements = max((means[per] for per in own if per and isinstance(sets[per], Plain)), default=0)
-        batch = _ELEMENTS / max(elements, 1) if elements else _SAMPLES
-        suited["batch"] = max(round(min(batch, _MOST_ROWS / max(1, *means.values()))), 1)
+    if data.interface.sets:
+        suited["batch"] = _batch_with_sets(data)
         suited |= {} if optimizer.full_batch else {"average": _SET_AVERAGE}
         suited |= {"lr": _SET_ADAM_RATE} if name == "adam" else {}
+    elif name != "adam" and _has_spare_weights(model, data):
+        suited["lr"], steps = _LOW_RATE, _FEW_STEPS
+        suited |= {} if given.get("freeze") else {"init": _SMALL_INIT}
     if is_tuning and name != "adam":
-        suited["lr"] = min(suited["lr"], _TUNING_RATE)
-    epochs = ceil(_STEPS * min(given.get("batch", suited["batch"]), samples) / samples)
-    suited["epochs"] = min(max(epochs, _FEWEST_EPOCHS), _MOST_EPOCHS)
-    if optimizer.full_batch:
-        suited["epochs"] = max(suited["epochs"], _FEWEST_PASSES)
+        suited["lr"] = _LOW_RATE
+    epochs = ceil(steps * min(given.get("batch", suited["batch"]), samples) / samples)
+    fewest = _FEWEST_PASSES if optimizer.full_batch else _FEWEST_EPOCHS
+    suited["epochs"] = min(max(epochs, fewest), _MOST_EPOCHS)
     if "minutes" in given:  # the clock ends the run
         suited["epochs"] = max(_MOST_STEPS // samples, 1)
-    return {"optimizer": name} | {key: value for key, value in suited.items() if key not in given}
+    return {key: value for key, value in suited.items() if key not in given} | {"optimizer": name}
+
+
+def _batch_with_sets(data: Dataset) -> int:
+    sets = data.interface.sets
+    means = {name: float(data.counts(name).mean()) for name in sets}
+    own = (data.interface.outputs[name].per for name in data.targets)
+    elements = max((means[per] for per in own if per and isinstance(sets[per], Plain)), default=0)
+    batch = _ELEMENTS / max(elements, 1) if elements else _SAMPLES
+    return max(round(min(batch, _MOST_ROWS / max(1, *means.values()))), 1)
+
+
+def _has_spare_weights(model: Model, data: Dataset) -> bool:
+    numbers = sum(int(data.known(name).sum()) for name in data.targets)
+    return sum(prod(weight.shape) for weight in model.network.graph.weights.values()) > numbers > 0
 
 
 def check_against(model: Model, settings: Settings, reading: Reading) -> None:

@@ -30,10 +30,14 @@ _WARM_UP = 0.05  # of all steps
 
 
 class Plan(NamedTuple):
-    """A run of so many `steps`, whose learning rate rises to `peak`. A step's loss has so many `parts`."""
+    """A run of so many `steps`, whose learning rate rises to `peak`.
+
+    The optimiser sees the loss times `scale`. A step's loss is the sum of so many `parts`.
+    """
 
     steps: int
     peak: float
+    scale: float = 1.0
     parts: int = 1
 
 
@@ -88,8 +92,7 @@ class Update:
     def results(self, gradients: Mapping[str, Tensor], loss: Tensor) -> dict[str, Tensor]:
         """Return the slots that change. A frozen weight has no gradient, so no optimiser moves it."""
         now = {name: Formula(argument(f"step/{name}")) for name in self._numbers(np.arange(1), Plan(1, 1))}
-        now["loss"] = Formula(loss)
-        gradient = self._unless_frozen(gradients)
+        now["loss"], gradient = Formula(loss) * now["scale"], self._unless_frozen(gradients) * now["scale"]
         if (most := self.optimizer.clip) is not None:
             norm = Formula(build.reduce((gradient * gradient).tensor, [0])).apply("sqrt")
             gradient *= (norm < most).where(1, most / norm)
@@ -106,6 +109,7 @@ class Update:
         return {
             "rate": learning_rates(steps, plan.steps, plan.peak),
             "forgetting": 1 - np.minimum(self._settings.average, (1 + steps) / (10 + steps)),
+            "scale": np.full(len(steps), plan.scale),
             "penalty": np.full(len(steps), 1 / plan.parts),
             **self.optimizer.schedule(steps),
         }

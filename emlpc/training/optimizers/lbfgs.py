@@ -8,6 +8,7 @@ import numpy as np
 
 from emlpc.algebra.matrices import Array
 from emlpc.checkpoint.contents import Weights
+from emlpc.ir import build
 from emlpc.ir.build import Formula
 from emlpc.training.optimizers import LATEST, SCORED_LOSS, Formulas, Layouts, Optimizer, Slots
 
@@ -31,8 +32,9 @@ def _start(weights: Weights) -> Slots:
     return {_ACCEPTED: weights, _SUM: sums, _SEARCH: search, **losses}
 
 
-def _update(gradient: Formula, state: Formulas, now: Formulas, _: Layouts) -> Formulas:
-    return {_SUM: state[_SUM] + gradient, _LOSS: state[_LOSS] + now["loss"]}
+def _update(gradient: Formula, state: Formulas, now: Formulas, layouts: Layouts) -> Formulas:
+    loss = Formula(layouts[_LOSS].joined({"loss": build.reshape(now["loss"].tensor, [1])}))
+    return {_SUM: state[_SUM] + gradient, _LOSS: state[_LOSS] + loss}
 
 
 def _revise(slots: Slots) -> None:

@@ -2,11 +2,12 @@
 
 A weight is already one block between two summands, so this serves any group. The moments and the
 covariances are held in those bases, and each revision turns them all by one step of the QR iteration.
-Until the first, the bases are the identity, and this is Adam.
+Until the first, the bases are the identity, and this is Adam. Weights of one shape are stacked.
 """
 
 from collections.abc import Iterator, Mapping
 from functools import partial
+from math import prod
 
 import numpy as np
 
@@ -21,82 +22,90 @@ _BASES, _COVARIANCES = "bases", "covariances"
 
 _DECAYS = 0.95, 0.95
 _MEMORY = 0.5  # the part of a covariance that outlasts a revision
-_LONGEST = 256  # axis that is turned; the cost for each weight grows with its length
+_LONGEST = 256, 256, 128  # of a weight's axes that are turned. The last gains least for its cost.
+_SHORT, _SAMPLES = 32, 1 / 6  # a longer axis needs so many vectors in a gradient for each of its entries
 _DAMPING = 1e-6  # of the mean variance. Below it, rounding would choose the eigenvectors.
 _FLOOR = 1e-6  # of a weight's mean second moment, so that rounding errors do not become steps
-_AXES = "ibo"
+_AXES = "wibo"  # of a stack: weights, copies in, basis elements, copies out
 
 
-def _turned_axes(name: str, shape: tuple[int, ...]) -> Iterator[tuple[int, str]]:
-    """Yield each axis that has a basis, and that basis's name."""
-    for axis, size in enumerate(shape):
-        if 1 < size <= _LONGEST:
-            yield axis, f"{name}/{axis}"
+def _stacks(shapes: Mapping[str, tuple[int, ...]]) -> dict[str, list[str]]:
+    """Return the names of the weights in each stack."""
+    stacks: dict[str, list[str]] = {}
+    for name, shape in shapes.items():
+        stacks.setdefault("x".join(map(str, shape)), []).append(name)
+    return stacks
+
+
+def _turned_axes(stack: str, shape: tuple[int, ...]) -> Iterator[tuple[int, str]]:
+    """Yield each axis that has bases, and their name.
+
+    A covariance from too few vectors is mostly noise, and steps in its eigenbasis generalise badly.
+    """
+    for axis, size in enumerate(shape[1:], 1):
+        if 1 < size <= _LONGEST[axis - 1] and (size <= _SHORT or prod(shape[1:]) / size >= _SAMPLES * size):
+            yield axis, f"{stack}/{axis}"
 
 
 def _start(weights: Weights) -> Slots:
-    sizes = {basis: x.shape[k] for name, x in weights.items() for k, basis in _turned_axes(name, x.shape)}
-    return {
-        **adam.start(weights),
-        _BASES: {basis: np.eye(size) for basis, size in sizes.items()},
-        _COVARIANCES: {basis: np.zeros((size, size)) for basis, size in sizes.items()},
+    stacks = _stacks({name: x.shape for name, x in weights.items()})
+    stacked = {stack: np.stack([weights[name] for name in names]) for stack, names in stacks.items()}
+    bases = {
+        name: np.tile(np.eye(x.shape[axis]), (len(x), 1, 1))
+        for stack, x in stacked.items()
+        for axis, name in _turned_axes(stack, x.shape)
     }
+    return {**adam.start(stacked), _BASES: bases, _COVARIANCES: {name: 0 * x for name, x in bases.items()}}
 
 
 def _update(gradient: Formula, state: Formulas, now: Formulas, layouts: Layouts) -> Formulas:
-    layout = layouts[LATEST]
+    by_weight, by_stack = layouts[LATEST], layouts[adam.FIRST]
+    stacks, parts = _stacks(by_weight.shapes), by_weight.split(gradient.tensor)
     bases = layouts[_BASES].split(state[_BASES].tensor) if _BASES in layouts else {}
 
-    def turned(vector: Formula, back: bool) -> dict[str, Tensor]:
-        parts = layout.split(vector.tensor)
-        for name, shape in layout.shapes.items():
-            for axis, basis in _turned_axes(name, shape):
-                matrix = f"n{_AXES[axis]}" if back else f"{_AXES[axis]}n"
-                spec = f"{_AXES},{matrix}->{_AXES.replace(_AXES[axis], 'n')}"
-                parts[name] = build.einsum(spec, parts[name], bases[basis])
-        return parts
+    def turned(stack: str, x: Tensor, back: bool) -> Tensor:
+        for axis, name in _turned_axes(stack, by_stack.shapes[stack]):
+            matrix = f"wn{_AXES[axis]}" if back else f"w{_AXES[axis]}n"
+            x = build.einsum(f"{_AXES},{matrix}->{_AXES.replace(_AXES[axis], 'n')}", x, bases[name])
+        return x
 
-    own = turned(gradient, back=False)
-    uphill, new = adam.direction(_DECAYS, Formula(layout.joined(own)), state, now)
-    new = {**new, LATEST: state[LATEST] - now["rate"] * Formula(layout.joined(turned(uphill, back=True)))}
+    own, squares = {}, {}
+    for stack, names in stacks.items():
+        x = build.reshape(build.concat([parts[name] for name in names], 0), by_stack.shapes[stack])
+        own[stack] = x = turned(stack, x, back=False)
+        for axis, name in _turned_axes(stack, by_stack.shapes[stack]):
+            squares[name] = build.einsum(f"{_AXES},{_AXES.replace(_AXES[axis], 'n')}->w{_AXES[axis]}n", x, x)
+    uphill, moments = adam.direction(_DECAYS, Formula(by_stack.joined(own)), state, now)
+    for stack, x in by_stack.split(uphill.tensor).items():
+        x = turned(stack, x, back=True)
+        parts |= {name: build.part(x, 0, k, k + 1) for k, name in enumerate(stacks[stack])}
+    parts = {name: build.reshape(parts[name], shape) for name, shape in by_weight.shapes.items()}
+    new = {**moments, LATEST: state[LATEST] - now["rate"] * Formula(by_weight.joined(parts))}
     if bases:
-        new[_COVARIANCES] = state[_COVARIANCES] + Formula(
-            layouts[_COVARIANCES].joined(_squares(own, layout.shapes))
-        )
+        new[_COVARIANCES] = state[_COVARIANCES] + Formula(layouts[_COVARIANCES].joined(squares))
     return new
 
 
-def _squares(gradients: Mapping[str, Tensor], shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Tensor]:
-    """Return each gradient's product with itself, summed over all its axes but that of a basis."""
-    return {
-        basis: build.einsum(f"{_AXES},{_AXES.replace(_AXES[axis], 'n')}->{_AXES[axis]}n", x, x)
-        for name, x in gradients.items()
-        for axis, basis in _turned_axes(name, shapes[name])
-    }
-
-
 def _revise(slots: Slots) -> None:
-    for name, first in slots[adam.FIRST].items():
-        second = slots[adam.SECOND][name]
-        for axis, basis in _turned_axes(name, first.shape):
-            covariance = slots[_COVARIANCES][basis]
-            turn = _towards_eigenvectors(covariance)
-            slots[_BASES][basis][...] = slots[_BASES][basis] @ turn
-            covariance[...] = _MEMORY * (turn.T @ covariance @ turn)
-            for moments, matrix in (first, turn), (second, turn * turn):
+    for stack, first in slots[adam.FIRST].items():
+        second = slots[adam.SECOND][stack]
+        for axis, name in _turned_axes(stack, first.shape):
+            bases, covariances = slots[_BASES][name], slots[_COVARIANCES][name]
+            turns = _towards_eigenvectors(covariances)
+            bases[...], covariances[...] = bases @ turns, _MEMORY * (turns.mT @ covariances @ turns)
+            for moments, matrices in (first, turns), (second, turns * turns):
                 along = moments.swapaxes(axis, -1)
-                along[...] = (along.reshape(-1, len(turn)) @ matrix).reshape(along.shape)
-        np.maximum(second, _FLOOR * second.mean(), out=second)
+                along[...] = (along.reshape(len(turns), -1, turns.shape[1]) @ matrices).reshape(along.shape)
+        np.maximum(second, _FLOOR * second.mean((1, 2, 3), keepdims=True), out=second)
 
 
-def _towards_eigenvectors(covariance: Array) -> Array:
+def _towards_eigenvectors(covariances: Array) -> Array:
     """Return one step of the QR iteration, which takes the directions of most variance first."""
-    variances = covariance.diagonal()
-    damped = covariance + _DAMPING * variances.mean() * np.eye(len(variances), dtype=covariance.dtype)
+    variances = np.linalg.diagonal(covariances)
+    damping = _DAMPING * variances.mean(1)[:, None, None] * np.eye(variances.shape[1], dtype=variances.dtype)
     order = np.argsort(-variances, kind="stable")
-    turn = np.empty_like(damped)
-    turn[np.ix_(order, order)] = np.linalg.qr(damped[np.ix_(order, order)]).Q
-    return turn
+    columns = (covariances + damping)[np.arange(len(order))[:, None], order].mT  # since it is symmetric
+    return np.linalg.qr(columns).Q
 
 
 OPTIMIZER = Optimizer(_start, _update, partial(adam.corrections, _DECAYS), _revise, rate=0.01)
