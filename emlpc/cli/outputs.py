@@ -15,11 +15,11 @@ def add_outputs_flag(parser: ArgumentParser) -> None:
 def chosen_outputs(model: Model, args: Namespace) -> Model:
     if args.outputs is None:
         return model
-    if model.network.time_step is not None:
+    if model.network.time_step is not None and set(args.outputs) <= set(model.outputs):
         args.parser.error(
             "--outputs cannot cut a model that was trained with --ode: a rollout needs them all"
         )
     try:
         return model.only(*args.outputs)
     except ValueError as error:
-        return args.parser.error(f"--outputs: {error}")
+        return args.parser.error(f"--outputs: {error}".replace("`only`", "it"))

@@ -2,6 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from emlpc.checkpoint.file import is_checkpoint
@@ -9,10 +10,8 @@ from emlpc.cli.data_flags import add_data_flags, chosen_columns
 from emlpc.cli.options import add_json_flag, add_source_flags, count, print_json, report
 from emlpc.cli.outputs import add_outputs_flag, chosen_outputs
 from emlpc.cli.reading import read_saved
-from emlpc.data.conversion import NAME, ROW
 from emlpc.data.formats import format_of
-from emlpc.data.formats.results import Results
-from emlpc.data.formats.writing import check_writable, write_results
+from emlpc.data.formats.results import Results, unwritable
 from emlpc.data.reading import Reading
 from emlpc.diagnostics import Code, Fault
 from emlpc.inference.committee import Committee
@@ -40,8 +39,10 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     is_xyz = not {".xyz", ".extxyz"}.isdisjoint(map(str.lower, args.output.suffixes))
-    holds_structures = hasattr(format_of(Path(args.data)), "structures")
-    if not (holds_structures or is_xyz) and hasattr(format_of(args.output), "structures"):
+    writer, structures = format_of(args.output), getattr(format_of(Path(args.data)), "structures", None)
+    if not hasattr(writer, "write"):
+        raise unwritable(f"cannot write `{args.output}`: this kind of file is only read")
+    if not (structures or is_xyz) and hasattr(writer, "structures"):
         args.parser.error("OUT must end in .npz or .csv, or for structures in .xyz")
     if args.output.resolve() == Path(args.data).resolve():
         args.parser.error("OUT would replace DATA")
@@ -62,21 +63,20 @@ def run(args: Namespace) -> int:
     datasets = read_inputs(committee, args.data, reading, args.steps)
 
     data = datasets[0]
-    samples, origin = data.whole, (Path(args.data), data.wanted.request())
     found = Results(
         data.interface._replace(outputs=committee.ports()),
-        samples,
-        samples,
+        data.whole,
+        data.whole,
         columns,
-        names=samples.columns.get(NAME),
-        rows=samples.columns.get(ROW),
+        structures and partial(structures, Path(args.data), data.wanted.request()),
         sample_column=args.sample or "sample",
         time_step=committee.model.network.time_step if rollout_steps(data, args.steps) else None,
     )
-    check_writable(args.output, found, *origin)
+    if hasattr(writer, "check"):  # before the outputs are computed
+        writer.check(args.output, found)
     found = replace(found, outputs=committee_results(committee, datasets, args.engine, args.steps))
     with atomic_file(args.output) as temporary:
-        write_results(temporary, found, *origin)
+        writer.write(temporary, found)
     if args.json:
         kind, arrays = ("samples", found.outputs) if data.interface.sets else ("rows", found.named())
         print_json({"path": str(args.output), kind: data.size, "arrays": list(arrays.columns)})

@@ -4,8 +4,6 @@ A model's `cell` has zeros where a structure does not repeat, and so no volume. 
 a direction, so once the edges are found, the box can stand in for the cell and change nothing but the volume.
 """
 
-from collections.abc import Collection
-
 import numpy as np
 
 from emlpc.algebra.matrices import Array
@@ -34,24 +32,12 @@ def boxed_outputs(graph: BlockGraph, interface: Interface) -> tuple[str, ...]:
     )
 
 
+def has_vacuum(interface: Interface, samples: Samples) -> bool:
+    return bool((samples.columns[BOX] != samples.columns[cell_inputs(interface)[0]]).any())
+
+
 def in_boxes(interface: Interface, samples: Samples, chosen: Array | bool = True) -> Samples:
     """The samples, with the box as the cell of the chosen ones."""
     cell = cell_inputs(interface)[0]
     boxes = np.where(np.reshape(chosen, (-1, 1)), samples.columns[BOX], samples.columns[cell])
     return samples.with_columns({cell: boxes})
-
-
-def reads_cell_itself(graph: BlockGraph, interface: Interface, outputs: Collection[str]) -> bool:
-    """Whether any of these outputs reads the cell other than to place an image, and so would notice a box."""
-    results = [block for name in outputs for block in graph.results[name]]
-    cells: set[blocks.Block] = set()
-    for block in in_order(results):
-        if (isinstance(block.op, blocks.Read) and block.op.port in cell_inputs(interface)) or (
-            cells.intersection(block.inputs) and block.op.is_view
-        ):
-            cells.add(block)
-        elif cells.intersection(block.inputs) and not any(
-            isinstance(x.op, blocks.Shifts) for x in block.inputs
-        ):
-            return True
-    return bool(cells.intersection(results))

@@ -12,10 +12,10 @@ from hashlib import file_digest, sha256
 from pathlib import Path
 from typing import Any
 
-from emlpc.data.storage import Collector, mapped
+from emlpc.data.storage import Collector, data_folder, mapped
 from emlpc.diagnostics import Fault
 from emlpc.samples.columns import Samples
-from emlpc.system.cache import cache_folder, trim_cache
+from emlpc.system.cache import trim_cache
 from emlpc.system.files import atomic_file
 
 _LEAST_BYTES = 2**17  # of the files; fewer are converted as fast as they are looked up
@@ -23,21 +23,17 @@ _CAPACITY = 2**33  # bytes, or else room for a few entries as large as the newes
 _FEW = 4
 
 
-def data_folder() -> Path:
-    return cache_folder() / "data"
-
-
 @dataclass(frozen=True)
-class Entry:
-    """Where the conversion of some files is kept, and the state in which they were hashed."""
+class CacheEntry:
+    """The place of some files' conversion, and the state in which those files were hashed."""
 
     path: Path
     files: Sequence[Path]
     state: object
 
     @staticmethod
-    def of(sources: Sequence[Any], options: str) -> "Entry | None":
-        """None unless the sources are all plain files, and large enough to be worth it."""
+    def of(sources: Sequence[Any], options: str) -> "CacheEntry | None":
+        """Give None unless the sources are all plain files, and large enough to be worth it."""
         if not all(isinstance(source, str | os.PathLike) and os.path.isfile(source) for source in sources):
             return None
         files = [Path(source) for source in sources]
@@ -55,7 +51,7 @@ class Entry:
             for path in *files, *code:
                 with path.open("rb") as file:
                     key.update(file_digest(file, "sha256").digest())
-            return Entry(data_folder() / key.hexdigest(), files, state)
+            return CacheEntry(data_folder() / key.hexdigest(), files, state)
         return None
 
     def load(self) -> tuple[Samples, Any] | None:

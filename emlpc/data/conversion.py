@@ -7,7 +7,7 @@ import numpy as np
 
 from emlpc.algebra.matrices import Array
 from emlpc.data.boxes import BOX
-from emlpc.data.formats.chunks import Chunk, bad_data, listed, quoted
+from emlpc.data.formats.chunks import LINE, NAME, ROW, Chunk, bad_data, listed, quoted
 from emlpc.data.request import GROUP, WEIGHT, Wanted
 from emlpc.data.targets import checked_target, given_order
 from emlpc.diagnostics import Code, Fault
@@ -19,12 +19,10 @@ from emlpc.samples.checking import bad_entry, cell_inputs, checked_column, check
 from emlpc.samples.columns import Samples, offsets_of
 from emlpc.samples.edges import OutOfRoom, TooManyEdges
 from emlpc.samples.interface import SampleError
-from emlpc.samples.periodicity import require_images_seen
+from emlpc.samples.periodicity import require_images_seen, require_vectors, with_pbc
 from emlpc.samples.ports import Port
 from emlpc.samples.records import is_initial
 from emlpc.samples.searching import with_edges
-
-LINE, NAME, ROW = "/line", "/name", "/row"  # columns of `Chunk.lines`, `.names` and `.rows`
 
 _MOST_EDGES = 2**19  # that are found at one time, unless one sample has more
 _NUMBER = Port("Scalar", 1)
@@ -37,11 +35,12 @@ class Keys:
     read: dict[str, list[str]] = field(default_factory=dict)
     ignored: list[str] = field(default_factory=list)
     defaulted: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass
 class Converter:
-    """It takes the chunks of all the files of one data set in turn."""
+    """A converter takes the chunks of all the files of one data set in turn."""
 
     wanted: Wanted
     keys: Keys = field(default_factory=Keys)
@@ -99,6 +98,7 @@ class Converter:
         keys.ignored = list(dict.fromkeys([*keys.ignored, *chunk.ignored]))
         lacking = (name for name in self.wanted.interface.inputs if name not in chunk.columns)
         keys.defaulted = list(dict.fromkeys([*keys.defaulted, *lacking]))
+        keys.warnings = list(filter(None, dict.fromkeys([*keys.warnings, chunk.warning])))
 
     def _checked(self, chunk: Chunk) -> tuple[Samples, Samples]:
         """The samples without computed edges; and any targets on those, with the edges that they list."""
@@ -106,6 +106,9 @@ class Converter:
         given = {name: self._scaled(chunk, name, values) for name, values in chunk.columns.items()}
         samples = checked_inputs(interface, chunk.size, given, chunk.counts, wanted.timed)
         boxes = None if chunk.boxes is None else chunk.boxes * self._cell_factor(chunk)
+        if boxes is not None and chunk.pbc is not None and chunk.keys.get("cell") == ["cell"]:
+            require_vectors(boxes, chunk.pbc)
+        whole, samples = samples, with_pbc(interface, samples, given)
         require_images_seen(interface, samples, boxes, chunk.pbc)
 
         columns, per = self._weights(samples, given), {}
@@ -114,10 +117,8 @@ class Converter:
         for name in (name for name in wanted.outputs if name in given):
             elements, weights = interface.outputs[name].per, weights_in(columns, name)
             if elements not in on_edges.offsets:
-                columns[name], per[name] = (
-                    checked_target(wanted, samples, name, given[name], weights),
-                    elements,
-                )
+                columns[name] = checked_target(wanted, samples, name, given[name], weights)
+                per[name] = elements
                 continue
             own = {key: given[key] for key in (elements, f"{elements}_shift") if key in given}
             own[name] = checked_target(wanted, on_edges, name, given[name], weights)
@@ -126,7 +127,7 @@ class Converter:
         if wanted.field_of(GROUP) in given and wanted.use != "predicting":
             columns[GROUP] = _texts(chunk, wanted.field_of(GROUP))
         for cell in cell_inputs(interface)[:1] if wanted.boxed else ():
-            columns[BOX] = samples.columns[cell]
+            columns[BOX] = whole.columns[cell]
             if boxes is not None and list(chunk.keys.get(cell, ())) == ["cell"]:
                 columns[BOX] = boxes.reshape(-1, 9)
         places = {LINE: chunk.lines, NAME: chunk.names, ROW: chunk.rows}
@@ -151,9 +152,8 @@ class Converter:
             return values
         keys = chunk.keys[name]
         factors = np.array([self._factor(name, key) for key in keys])
-        if name.lower() == "stress" and (
-            "virial" in keys[0].lower() or "virial" in self.wanted.reading.columns
-        ):
+        is_virial = "virial" in keys[0].lower() or "virial" in self.wanted.reading.columns
+        if name.lower() == "stress" and is_virial:
             factors /= abs(self._cell_factor(chunk)) ** 3  # it was divided by the volume as the file has it
         if len(set(factors)) > 1 and values.shape[-1] != len(keys):
             raise SampleError(f"the keys of `{name}` have different factors", f"write `--scale {name}=X`")

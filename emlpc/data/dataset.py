@@ -8,8 +8,8 @@ from hashlib import sha256
 import numpy as np
 
 from emlpc.algebra.matrices import Array
-from emlpc.data.conversion import LINE, NAME, ROW, Keys, weights_in
-from emlpc.data.formats.chunks import listed, quoted, sample_place
+from emlpc.data.conversion import Keys, weights_in
+from emlpc.data.formats.chunks import LINE, NAME, ROW, listed, quoted, sample_place
 from emlpc.data.request import GROUP, WEIGHT, Wanted
 from emlpc.ir.sets import Listed, Plain
 from emlpc.samples.columns import Samples
@@ -20,7 +20,7 @@ _MOST_BYTES = 2**22  # of a run of samples, if they are of the average size
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """It shows the samples of `whole` that have these `numbers`, or all of them for None.
+    """A data set shows the samples of `whole` that have these `numbers`, or all of them for None.
 
     A target holds floats, with NaN for what is missing; for labels and classes, those are their indices.
     An output that no sample has has no column. `logits` has, for each output of labels or classes, the
@@ -45,7 +45,7 @@ class Dataset:
 
     @property
     def source(self) -> str:
-        """Its files, for a message."""
+        """Name the files, for a message."""
         return ", ".join(name for name, _ in self.sources)
 
     @property
@@ -95,7 +95,7 @@ class Dataset:
         return replace(self, whole=self.whole.with_columns(first))
 
     def known(self, name: str) -> Array:
-        """For each sample, how many of an output's entries are not missing."""
+        """Count, for each sample, an output's entries that are not missing."""
         if name not in self.whole.columns:
             return np.zeros(self.size, np.int64)
         if name not in self._known:

@@ -19,7 +19,7 @@ _MOST_KINDS = 256
 
 
 def shortest_edges(graph: BlockGraph, data: Dataset) -> dict[str, Array]:
-    """For each set of edges in space, (kinds, kinds). Two kinds that no edge joins have infinity."""
+    """Give a table (kinds, kinds) for each set of edges in space. Kinds that never meet have infinity."""
     found = {}
     for name, one in graph.sets.items():
         kinds = prod(kinds_of(graph, sets.set_at(one, "target") or "").sizes(graph))
@@ -69,7 +69,7 @@ def _position(graph: BlockGraph, edges: sets.Set) -> str | None:
 
 
 def _squares(graph: BlockGraph, name: str, samples: Samples) -> tuple[Array, Array]:
-    """For each edge, the pair of kinds that it joins, as one number, and its squared length."""
+    """Give the pair of kinds that each edge joins, as one number, and its squared length."""
     edges, columns = graph.sets[name], samples.columns
     assert isinstance(edges, sets.Pairs | sets.Neighbours | sets.Nearest)
     starts = samples.spread(samples.offsets[edges.elements][:-1], name)

@@ -95,7 +95,7 @@ def _work(counts: Mapping[str, Array]) -> Array:
 
 
 def _dealt(counts: Mapping[str, Array], work: Array, samples: Array, load: float) -> Packing:
-    """These samples in as many bins as give each about this much work."""
+    """Deal these samples into as many bins as give each about this much work."""
     count = min(max(ceil(work[samples].sum() / load - 1e-6), 1), len(samples))
     samples = samples[np.argsort(-work[samples], kind="stable")]
     emptiest = [(0.0, k, 0) for k in range(count)]  # each bin's work, its number and its samples

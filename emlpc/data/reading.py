@@ -2,8 +2,7 @@
 
 import logging
 import os
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 
 from emlpc.algebra.matrices import Array
 from emlpc.data import formats
-from emlpc.data.cache import Entry, data_folder
+from emlpc.data.cache import CacheEntry
 from emlpc.data.conversion import Converter, Keys
 from emlpc.data.dataset import Dataset
 from emlpc.data.formats.chunks import bad_data
@@ -40,17 +39,13 @@ def read(
     classes = [name for name in classes if not model.network.graph.outputs[name].labels]
     wanted = Wanted.of(model, reading or Reading(), use, timed, classes)
     sources = list(data) if _is_files(data) else [data]
-    entry = Entry.of(sources, repr((wanted, Limit.EDGES.current)))
-    if found := entry and entry.load():
-        samples, notes = found
-        for warning in notes["warnings"]:
-            logging.getLogger("emlpc").warning("%s", warning)
-    else:
-        samples, notes = _converted(sources, wanted, entry)
+    entry = CacheEntry.of(sources, repr((wanted, Limit.EDGES.current)))
+    samples, notes = (entry and entry.load()) or _converted(sources, wanted, entry)
+    keys = Keys(**notes["keys"])
+    for warning in keys.warnings:
+        logging.getLogger("emlpc").warning("%s", warning)
 
-    dataset = Dataset(
-        wanted, samples, notes["sources"], Keys(**notes["keys"]), _logits(model, wanted, samples)
-    )
+    dataset = Dataset(wanted, samples, notes["sources"], keys, _logits(model, wanted, samples))
     if WEIGHT in samples.columns and not samples.columns[WEIGHT].all():
         dataset = dataset.subset(np.flatnonzero(samples.columns[WEIGHT]))
         if not dataset.size:
@@ -64,33 +59,17 @@ def _is_files(data: Any) -> bool:
     )
 
 
-def _converted(sources: Sequence[Any], wanted: Wanted, entry: Entry | None) -> tuple[Samples, Any]:
+def _converted(sources: Sequence[Any], wanted: Wanted, entry: CacheEntry | None) -> tuple[Samples, Any]:
     converter, request, starts = Converter(wanted), wanted.request(), []
-    with Collector(data_folder()) as collector, _recorded_warnings() as warnings:
+    with Collector() as collector:
         for source in sources:
             starts.append((formats.source_name(source), collector.size))
             for chunk in formats.read(source, request):
                 for part in converter.parts(chunk):
                     collector.add(part)
         converter.check_scales(", ".join(name for name, _ in starts))
-        notes = {"sources": starts, "keys": asdict(converter.keys), "warnings": warnings}
+        notes = {"sources": starts, "keys": asdict(converter.keys)}
         return (entry and entry.keep(collector, notes)) or collector.samples(), notes
-
-
-@contextmanager
-def _recorded_warnings() -> Iterator[list[str]]:
-    """Those that the readers log, so that a run from the cache gives them too."""
-    messages: list[str] = []
-
-    def record(one: logging.LogRecord) -> bool:
-        messages.append(one.getMessage())
-        return True
-
-    logging.getLogger("emlpc").addFilter(record)
-    try:
-        yield messages
-    finally:
-        logging.getLogger("emlpc").removeFilter(record)
 
 
 def _logits(model: Model, wanted: Wanted, samples: Samples) -> dict[str, Array]:

@@ -19,6 +19,7 @@ from emlpc.model import Model
 from emlpc.samples.checking import default_of
 from emlpc.samples.interface import Interface
 from emlpc.samples.joining import given_ports
+from emlpc.samples.periodicity import PBC, reads_pbc
 from emlpc.samples.records import same_key
 
 Use: TypeAlias = Literal["training", "testing", "predicting"]
@@ -46,6 +47,8 @@ class Reading:
         for name, keys in self.columns.items():
             if isinstance(keys, str) or not keys:
                 raise ValueError(f"columns must give a list of names for {name!r}")
+        if isinstance(self.types, str):
+            raise ValueError('types must be a list of symbols, such as ["W", "H"]')
         for key, factor in self.scale.items():
             if not (isinstance(factor, Real) and isfinite(factor) and factor):
                 raise ValueError(f"scale must give a finite number other than 0 for {key!r}")
@@ -79,7 +82,7 @@ class Wanted:
 
     @property
     def outputs(self) -> list[str]:
-        """Those whose data is read. Under `--ode`, the inputs' later values are the targets."""
+        """The outputs whose data is read. Under `--ode`, the inputs' later values are the targets."""
         return [] if self.use == "predicting" or self.timed else list(self.interface.outputs)
 
     def field_of(self, column: str) -> str:
@@ -112,11 +115,9 @@ class Wanted:
                 fields |= {port.per: Field(2, port.per), f"{port.per}_shift": Field(0, port.per)}
 
         extras = {} if self.use == "predicting" else {self.field_of(GROUP): Field(1, text=True)}
+        extras |= {PBC: Field(0, text=True, shared=True)} if reads_pbc(interface) else {}
         if self.use == "training":
-            keys = [
-                self.field_of(WEIGHT),
-                *(key for name in self.outputs for key in self.weight_fields(name)),
-            ]
+            keys = [self.field_of(WEIGHT), *(key for x in self.outputs for key in self.weight_fields(x))]
             extras |= dict.fromkeys(keys, Field(1))
         columns = {
             **self.reading.columns,
@@ -157,6 +158,7 @@ def _check_options(model: Model, interface: Interface, reading: Reading, timed: 
     if reading.sample is not None and not interface.sets:
         raise Fault(Code.DATA, f"`{model.name}` has no sets, so each row is a sample", "leave out `--sample`")
     known = [*given_ports(interface), *interface.outputs, *(f"{name}_count" for name in interface.sets)]
+    known += [PBC] * reads_pbc(interface)
     known += ["virial"] * any(name.lower() == "stress" for name in interface.outputs)
     if unknown := [name for name in reading.columns if name not in known]:
         message = f"`--columns` names {quoted(unknown[0])}, which is no input or output"

@@ -49,7 +49,7 @@ class Sampler:
         return self._places_of(steps, 0)
 
     def shape_numbers(self, steps: range) -> Array:
-        """For each step, which of the `shapes` it has."""
+        """Say which of the `shapes` each step has."""
         if len(self._packings) == 1:
             return np.zeros(len(steps), int)
         return self._places_of(steps, 1)[:, 0]
@@ -65,7 +65,7 @@ class Sampler:
         return np.concatenate(runs).reshape(len(steps), self._width)
 
     def _epoch(self, epoch: int) -> tuple[Array, Array]:
-        """For each place, its sample and the number of its packing."""
+        """Give each place's sample and the number of its packing."""
         rng = np.random.default_rng([self._seed, 1, epoch])
         if not self._packings[0].sets:
             return rng.permutation(self._samples), np.zeros(0, int)

@@ -18,6 +18,7 @@ import numpy as np
 
 from emlpc.algebra.matrices import Array
 from emlpc.samples.columns import Samples, concatenated
+from emlpc.system.cache import cache_folder
 
 _MOST_HELD = 2**24  # bytes of chunks in memory, beyond which they wait in a temporary file
 _ALIGNMENT, _BLOCK = 64, 2**20
@@ -31,12 +32,11 @@ class _Column(NamedTuple):
 
 
 class Collector(ExitStack):
-    """Parts may differ in which columns they have, and in their dtypes. Temporary files go in `folder`."""
+    """Parts may differ in which columns they have, and in their dtypes."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self) -> None:
         super().__init__()
         self.size = 0
-        self._folder = folder
         self._columns: dict[str, _Column] = {}
         self._rows: dict[str, int] = {}
         self._held: list[Samples] = []
@@ -58,7 +58,7 @@ class Collector(ExitStack):
 
     def samples(self) -> Samples:
         if self._spooled:
-            with suppress(OSError), self._temporary_file() as file:
+            with suppress(OSError), _temporary_file() as file:
                 self.write(file, None)
                 return mapped(file)[0]
         return concatenated(list(self._parts()))
@@ -72,9 +72,7 @@ class Collector(ExitStack):
         header = json.dumps({"size": self.size, "sets": list(self._rows), "columns": entries, "notes": notes})
         file.write(len(header).to_bytes(8, "little") + header.encode())
         *starts, end = _starts(json.loads(header), file.tell())
-        places = starts[: len(entries)] + [
-            start + 8 for start in starts[len(entries) :]
-        ]  # offsets start at 0
+        places = [start + 8 * (k >= len(entries)) for k, start in enumerate(starts)]  # offsets start at 0
         done = dict.fromkeys(self._rows, 0)
         for part in self._parts():
             arrays = [*part.columns.values(), *(part.offsets[name][1:] + done[name] for name in done)]
@@ -89,7 +87,7 @@ class Collector(ExitStack):
     def _spill(self) -> None:
         content, self._has_room = pickle.dumps(self._held, pickle.HIGHEST_PROTOCOL), False
         with suppress(OSError):
-            self._spool = self._spool or self.enter_context(self._temporary_file(buffering=0))
+            self._spool = self._spool or self.enter_context(_temporary_file(buffering=0))
             self._has_room = self._spool.write(content) == len(content)
         if self._has_room:
             self._held, self._bytes, self._spooled = [], 0, self._spooled + 1
@@ -108,13 +106,18 @@ class Collector(ExitStack):
                 yield from pickle.load(self._spool)
         yield from self._held
 
-    def _temporary_file(self, buffering: int = -1) -> IO[bytes]:
-        """It has no name, so a kill leaves nothing behind. The system's own folder may be held in memory."""
-        try:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            return TemporaryFile(buffering=buffering, dir=self._folder)
-        except OSError:
-            return TemporaryFile(buffering=buffering)
+
+def data_folder() -> Path:
+    return cache_folder() / "data"
+
+
+def _temporary_file(buffering: int = -1) -> IO[bytes]:
+    """Open a file without a name, so that a kill leaves nothing. The system's own folder may be in memory."""
+    try:
+        data_folder().mkdir(parents=True, exist_ok=True)
+        return TemporaryFile(buffering=buffering, dir=data_folder())
+    except OSError:
+        return TemporaryFile(buffering=buffering)
 
 
 def mapped(file: IO[bytes]) -> tuple[Samples, Any]:
@@ -128,10 +131,9 @@ def mapped(file: IO[bytes]) -> tuple[Samples, Any]:
     starts = iter(_starts(header, 8 + length))
     arrays = [np.ndarray(shape, dtype, memory, next(starts)) for dtype, shape in _layouts(header)]
     per = {name: own for name, own, _, _ in header["columns"]}
-    columns, offsets = dict(zip(per, arrays, strict=False)), arrays[len(per) :]
-    return Samples(header["size"], columns, per, dict(zip(header["sets"], offsets, strict=True))), header[
-        "notes"
-    ]
+    columns = dict(zip(per, arrays, strict=False))
+    offsets = dict(zip(header["sets"], arrays[len(per) :], strict=True))
+    return Samples(header["size"], columns, per, offsets), header["notes"]
 
 
 def _filled(part: Samples, name: str, column: _Column) -> Array:
@@ -147,7 +149,7 @@ def _layouts(header: Any) -> list[tuple[np.dtype, list[int]]]:
 
 
 def _starts(header: Any, place: int) -> list[int]:
-    """Where each array starts, and then the checksum."""
+    """Say where each array starts, and then the checksum."""
     starts = []
     for size in [*(dtype.itemsize * prod(shape) for dtype, shape in _layouts(header)), 0]:
         starts.append(place + -place % _ALIGNMENT)
@@ -156,7 +158,7 @@ def _starts(header: Any, place: int) -> list[int]:
 
 
 def _checksum(file: IO[bytes], end: int) -> bytes:
-    """Of the first `end` bytes, after which the file is left."""
+    """Sum the first `end` bytes, after which the file is left."""
     file.seek(0)
     total = 0
     for start in range(0, end, _BLOCK):

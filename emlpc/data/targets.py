@@ -45,7 +45,7 @@ def checked_target(wanted: Wanted, layout: Samples, name: str, given: Array, wei
 
 
 def given_order(name: str, edges: str, samples: Samples, given: Samples) -> Array:
-    """For each computed edge, its row in the data, which lists the same edges in an order of its own."""
+    """Find each computed edge's row in the data, which lists the same edges in an order of its own."""
     ours = [samples.owners(edges), *(samples.columns[role.of(edges)] for role in (Role.SOURCE, Role.TARGET))]
     keys, shift = [edges], samples.columns.get(Role.SHIFT.of(edges))
     if shift is not None and shift.any():

@@ -1,15 +1,15 @@
 """Between the data's units and the network's. Origins and scalers come out in float64, before rounding."""
 
 from collections.abc import Mapping
+from functools import cached_property
 
 import numpy as np
 
 from emlpc.algebra.matrices import Array
 from emlpc.backends.interface import interface_of
-from emlpc.data.boxes import BOX, boxed_outputs, in_boxes
+from emlpc.data.boxes import BOX, boxed_outputs, has_vacuum, in_boxes
 from emlpc.data.request import WEIGHT
 from emlpc.model import Model
-from emlpc.samples.checking import cell_inputs
 from emlpc.samples.columns import Samples
 from emlpc.samples.origins import Origins, centred, moved
 from emlpc.samples.scaling import to_data, to_network
@@ -25,6 +25,10 @@ class Units:
         # A solver adds the outputs to the inputs, so outputs that are points would not follow a shift.
         moves_states = model.network.time_step is not None
         self._may_centre = not (moves_states and any(port.points for port in self.interface.outputs.values()))
+
+    @cached_property
+    def boxed(self) -> tuple[str, ...]:
+        return boxed_outputs(self.graph, self.interface)
 
     def to_network(self, samples: Samples, dtype: str) -> tuple[Samples, Origins]:
         """The inputs, edges, targets and weights, and the origins that were taken out."""
@@ -50,12 +54,9 @@ class Units:
 def in_network_units(model: Model, samples: Samples, dtype: str) -> Samples:
     """Samples to train on. A slab that has data for a stress gets its whole box as its cell."""
     units = Units(model)
-    if (
-        BOX in samples.columns
-        and (samples.columns[BOX] != samples.columns[cell_inputs(units.interface)[0]]).any()
-    ):
+    if BOX in samples.columns and has_vacuum(units.interface, samples):
         has_data = np.zeros(samples.size, bool)
-        for name in samples.columns.keys() & boxed_outputs(units.graph, units.interface):
+        for name in samples.columns.keys() & units.boxed:
             has_data |= samples.summed(~np.isnan(samples.columns[name]).all(1), samples.per[name]) > 0
         samples = in_boxes(units.interface, samples, has_data)
     return units.to_network(samples, dtype)[0]

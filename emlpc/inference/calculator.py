@@ -11,7 +11,7 @@ from emlpc.data.conversion import located
 from emlpc.data.formats.results import SPREAD, with_label_names
 from emlpc.data.formats.structure_output import as_ase_has_it
 from emlpc.inference.committee import Committee
-from emlpc.inference.structures import Evaluator
+from emlpc.inference.structures import Member
 from emlpc.samples.edges import TooManyEdges
 from emlpc.samples.interface import SampleError
 from emlpc.samples.records import Record, matching
@@ -59,7 +59,7 @@ class Calculator(AseCalculator):
         self._outputs = {own + SPREAD: name for own, name in spreads} | self._outputs
         self.implemented_properties = list(self._outputs)
 
-        self._members = [Evaluator(*member, engine, self._outputs) for member in self._committee.members]
+        self._members = [Member(*member, engine, self._outputs) for member in self._committee.members]
         self._asked: set[str] = set()  # the outputs, for the present structure
         self._asked_before: set[str] = set()
         self._other_ports = {k: port for one in self._members for k, port in one.other_ports.items()}
@@ -146,7 +146,7 @@ class Calculator(AseCalculator):
             raise ValueError("nothing has been calculated yet, so give the atoms")
         return self._read_other_inputs(atoms), atoms.copy()
 
-    def _on_each(self, compute: Callable[[Evaluator], T]) -> list[T]:
+    def _on_each(self, compute: Callable[[Member], T]) -> list[T]:
         try:
             return [member.on_an_engine(compute) for member in self._members]
         except TooManyEdges as error:

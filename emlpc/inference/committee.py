@@ -13,7 +13,7 @@ from emlpc.backends.interface import interface_of
 from emlpc.data.formats.chunks import listed
 from emlpc.data.formats.results import SPREAD
 from emlpc.diagnostics import Code, Fault
-from emlpc.model import Model, checked_weights, load
+from emlpc.model import Model, load
 from emlpc.samples.ports import Port
 
 
@@ -21,7 +21,7 @@ from emlpc.samples.ports import Port
 class Committee:
     """Models with their weights, and with the same outputs. A model that is given alone has no spread."""
 
-    members: Sequence[tuple[Model, Mapping[str, Array]]]
+    members: Sequence[tuple[Model, Mapping[str, Any]]]
     has_spread: bool
 
     @staticmethod
@@ -68,7 +68,7 @@ def _is_pair(given: Any) -> bool:
     return isinstance(given, list | tuple) and len(given) == 2 and isinstance(given[1], Mapping)
 
 
-def _member(model: Any, params: Any) -> tuple[Model, dict[str, Array]]:
+def _member(model: Any, params: Any) -> tuple[Model, Any]:
     if isinstance(model, str | os.PathLike):
         model = load(model)
     model, saved = model if _is_pair(model) else (model, None)
@@ -77,7 +77,7 @@ def _member(model: Any, params: Any) -> tuple[Model, dict[str, Array]]:
         raise ValueError(f"a model or a checkpoint's path is wanted, not {type(model).__name__}")
     if params is None:
         raise ValueError(f"{model.name} holds no weights: give its `params` with it")
-    return model, checked_weights(model, params)
+    return model, params
 
 
 def _with_shared_outputs(members: list[tuple[Model, Any]]) -> list[tuple[Model, Any]]:

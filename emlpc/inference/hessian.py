@@ -24,7 +24,7 @@ _MOST_ROWS = 2**14  # of the largest set, in the copies that are run at one time
 
 
 class Hessian:
-    """It differentiates the output `source`, which is the forces or else the energy, by `position`."""
+    """The derivative of the output `source`, which is the forces or else the energy, by `position`."""
 
     def __init__(
         self, model: Model, weights: Mapping[str, Array], engine: Engine, source: str, position: str

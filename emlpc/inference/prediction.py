@@ -82,7 +82,7 @@ def committee_results(
 
 
 def rollout_steps(data: Dataset, steps: int | None = None) -> int:
-    """Those that are asked for, or else the data's own. For 0 the model is not rolled out."""
+    """Give the steps that are asked for, or else the data's own. For 0 the model is not rolled out."""
     if not data.wanted.timed:
         return 0
     return steps or data.whole.columns[next(iter(data.interface.inputs))].shape[1] - 1

@@ -3,13 +3,12 @@
 import logging
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
-from math import ceil
 from typing import Any
 
 import numpy as np
 
 from emlpc.algebra.matrices import Array
-from emlpc.data.boxes import BOX, boxed_outputs, in_boxes, reads_cell_itself
+from emlpc.data.boxes import BOX, has_vacuum, in_boxes
 from emlpc.data.conversion import located
 from emlpc.data.dataset import Dataset
 from emlpc.data.units import Units
@@ -29,6 +28,7 @@ from emlpc.tracing.trace import explained, find_cause
 _MOST_NUMBERS = 2**26  # in all the blocks of one batch
 _FEWEST_ROWS, _MOST_ROWS = 2**13, 2**16  # of a batch's largest set
 _MOST_SAMPLES = 1024
+_MOST_NATIVE_ROWS = 2**13  # without sets; native code tiles them itself
 _GROWTH = 4  # from one shape to the next, for samples that do not fit
 
 
@@ -70,13 +70,10 @@ class Runner:
 
     def batch(self, samples: Samples, sizes: Sizes | None = None) -> Samples:
         """The outputs of one batch, which for JAX is padded to the `sizes`."""
-        stresses, is_separate = self._stresses if BOX in samples.columns else ((), False)
-        results = self._run(
-            in_boxes(self.interface, samples) if stresses and not is_separate else samples, sizes
-        )
-        if stresses and is_separate:
+        results = self._run(samples, sizes)
+        if BOX in samples.columns and has_vacuum(self.interface, samples):  # which only the stresses may see
             boxed = self._run(in_boxes(self.interface, samples), sizes)
-            results = results.with_columns(boxed.only(stresses).columns)
+            results = results.with_columns(boxed.only(self.units.boxed).columns)
         return with_their_edges(self.interface, results, samples)
 
     def for_network(self, samples: Samples) -> tuple[Samples, Mapping[int, Array]]:
@@ -106,13 +103,10 @@ class Runner:
         logging.getLogger("emlpc").warning("%s", warning)
 
     def cause(self, sample: Samples, outputs: list[str]) -> Cause | None:
-        """None for a sample so large that the tracer, which keeps every value, would fill the memory."""
+        """Give None for a sample so large that the tracer, which keeps every value, would fill the memory."""
         per = block_sets(self.model.network.graph)
-        rows = {name: sample.rows(name) for name in self.interface.sets}
-        if (
-            rows
-            and sum(block.shape.size * rows.get(name or "", 1) for block, name in per.items()) > _MOST_NUMBERS
-        ):
+        numbers = sum(x.shape.size * sample.rows(k if k in sample.offsets else None) for x, k in per.items())
+        if sample.offsets and numbers > _MOST_NUMBERS:
             return None
         arrays = arrays_of(self.interface, self.for_network(sample)[0])
         return find_cause(self.model, self.weights, arrays, self.dtype, outputs)
@@ -120,13 +114,6 @@ class Runner:
     @cached_property
     def _forward(self) -> Forward:
         return forward(self.model.network.graph, self.weights, self.dtype, self.engine, self._often)
-
-    @cached_property
-    def _stresses(self) -> tuple[tuple[str, ...], bool]:
-        """The outputs that are taken over a box, and whether the others need a run without it."""
-        graph = self.model.network.graph
-        stresses = boxed_outputs(graph, self.interface)
-        return stresses, reads_cell_itself(graph, self.interface, graph.outputs.keys() - stresses)
 
     def _run(self, samples: Samples, sizes: Sizes | None) -> Samples:
         inputs, origins = self.for_network(samples)
@@ -167,9 +154,9 @@ class Runner:
             room, slots = ({name: _GROWTH * size for name, size in own.items()} for own in (room, slots))
 
     def rows_at_once(self, total: int) -> int:
-        """For a model without sets: a size of batch that leaves the last one nearly full."""
-        batch = min(total, _MOST_SAMPLES, 1 + _MOST_NUMBERS // self._numbers)
-        return batch if self.engine == "jax" else ceil(total / ceil(total / batch))
+        """Choose the size of a batch without sets. JAX pads the last one, and native code need not."""
+        most = _MOST_SAMPLES if self.engine == "jax" else _MOST_NATIVE_ROWS
+        return min(total, most, 1 + _MOST_NUMBERS // self._numbers)
 
 
 def result_dtype(weights: Mapping[str, Array]) -> str:

@@ -19,6 +19,7 @@ class Compared(NamedTuple):
     For classes, `wanted` is (rows, labels) of indices, and `logits` gives each label's positions in `found`.
     For a sum over the set `summed`, `elements` is (rows, 1), its size in each sample.
     `groups` has each row's value of the key of `--by`, if there is one.
+    For one of the model's own losses, `found` has its values, and `wanted` is NaN where they do not count.
     """
 
     found: Array
@@ -27,6 +28,7 @@ class Compared(NamedTuple):
     summed: str | None = None
     elements: Array | None = None
     groups: Array | None = None
+    is_loss: bool = False
 
 
 def compare(
@@ -80,6 +82,8 @@ def scores(compared: Compared) -> dict[str, float]:
     known = ~np.isnan(compared.wanted)
     if not known.any():
         return {}
+    if compared.is_loss:
+        return {"mean": float(compared.found[known].mean())}
     if compared.logits is not None:
         return _class_scores(compared, known)
     errors = np.abs(compared.found - compared.wanted)
@@ -104,7 +108,7 @@ def _class_scores(compared: Compared, known: Array) -> dict[str, float]:
 
 
 def area_under_curve(margins: Array, positive: Array) -> float:
-    """Of the ROC curve: the chance that a positive has a higher margin than a negative. A tie counts half."""
+    """The ROC curve's area is the chance that a positive beats a negative. A tie counts half."""
     negatives = np.sort(margins[~positive])
     below = np.searchsorted(negatives, margins[positive], "left")
     not_above = np.searchsorted(negatives, margins[positive], "right")

@@ -16,7 +16,7 @@ from emlpc.inference.hessian import Hessian
 from emlpc.inference.running import Runner, result_dtype
 from emlpc.ir.sets import Edges
 from emlpc.ir.sizes import BATCH
-from emlpc.model import Model
+from emlpc.model import Model, checked_weights
 from emlpc.native.choice import Engine, chosen_engine, or_with_jax, predicts_faster_natively
 from emlpc.native.skin import Skins
 from emlpc.samples.checking import checked_column
@@ -37,13 +37,13 @@ _MOST_WASTE = 2  # a compiled shape serves structures down to this fraction of i
 _FIRST_CHECKS, _MOVE = 16, 0.2  # structures that are all checked; and then a move, over the shortest edge
 
 
-class Evaluator:
-    """`names` has the model's output for each of ASE's properties. `other_ports` are not of the geometry."""
+class Member:
+    """One member of a calculator. `names` has its output for each of ASE's properties."""
 
     def __init__(
         self, model: Model, weights: Mapping[str, Array], engine: str, names: Mapping[str, str]
     ) -> None:
-        graph = model.network.graph
+        graph, weights = model.network.graph, checked_weights(model, weights)
         self._model, self._weights, self._names = model, weights, names
         self._interface = interface_of(graph)
         if not self._interface.sets:
@@ -63,7 +63,7 @@ class Evaluator:
         """Compiled code cannot be pickled."""
         return self.__dict__ | {"_runners": {}, "_hessian": None}
 
-    def on_an_engine(self, work: Callable[["Evaluator"], T]) -> T:
+    def on_an_engine(self, work: Callable[["Member"], T]) -> T:
         """Do the work. Where `auto` finds that the native code does not build, JAX takes over for good."""
 
         def attempt(engine: Engine) -> T:
@@ -87,7 +87,7 @@ class Evaluator:
         return {name: values if found.per[name] else values[0] for name, values in found.columns.items()}
 
     def hessian(self, atoms: Any) -> Array | None:
-        """None for a model without positions in space, or without forces and an energy."""
+        """Give None for a model without positions in space, or without forces and an energy."""
         inputs, outputs = self._interface.inputs, self._interface.outputs
         places = [k for k, port in inputs.items() if same_key(k, "positions") and port.per and port.size == 3]
         sizes = {self._names.get("forces"): 3, self._names.get("energy"): 1}

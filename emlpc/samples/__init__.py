@@ -5,7 +5,7 @@ Start at `columns.py`, which has the type of checked samples, and then `joining.
 
     records.py                        each sample's values by key, joined into raw columns
     checking.py, labels.py, axes.py   the one checker of such columns, which `emlpc/data/` uses too
-    periodicity.py                    the refusal of a crystal whose images the model would not see
+    periodicity.py                    `pbc`, and the refusal of a crystal whose images the model would not see
     searching.py, edges.py            the computed edges of many samples, and of one
     origins.py                        far points, moved near the origin before they are rounded
 

@@ -42,7 +42,7 @@ class Samples:
         return values.repeat(self.counts(per), 0) if per else values
 
     def summed(self, values: Array, per: str | None) -> Array:
-        """For each sample, the sum of a number for each of its elements."""
+        """Sum a number for each element over each sample."""
         return np.bincount(self.owners(per), values, self.size) if per else values
 
     def locate(self, row: int, per: str | None) -> tuple[int, int | None]:

@@ -17,9 +17,9 @@ from emlpc.samples.columns import Samples, concatenated
 from emlpc.samples.edges import MOST_EDGES
 from emlpc.samples.interface import Interface, SampleError
 from emlpc.samples.origins import centred, shift_of
-from emlpc.samples.periodicity import require_images_seen
+from emlpc.samples.periodicity import PBC, reads_pbc, require_images_seen, with_pbc
 from emlpc.samples.ports import Port
-from emlpc.samples.records import Record, Values, is_structure, runs, stated_count
+from emlpc.samples.records import RawSample, Record, is_structure, runs, stated_count
 from emlpc.samples.searching import Search, search_afresh, with_edges
 
 Array = np.ndarray
@@ -69,9 +69,11 @@ def samples_of(
     if isinstance(records, Mapping) or is_structure(records):
         raise SampleError("this is one sample, where a list of them is wanted", "write `[sample]`")
     ports, parts = given_ports(interface), []
+    ports |= {PBC: Port("flags", 0)} if reads_pbc(interface) else {}
     for run in runs(_values(interface, ports, records), {name: port.per for name, port in ports.items()}):
         try:
             part = checked_inputs(interface, run.size, run.columns, run.counts)
+            part = with_pbc(interface, part, run.columns)
             require_images_seen(interface, part, run.boxes, run.pbc)
         except SampleError as error:
             raise error.at(run.first + (error.index or 0)) from None
@@ -81,7 +83,7 @@ def samples_of(
     return with_edges(interface, concatenated(parts), limit, search)
 
 
-def _values(interface: Interface, ports: Mapping[str, Port], samples: Iterable[Any]) -> Iterator[Values]:
+def _values(interface: Interface, ports: Mapping[str, Port], samples: Iterable[Any]) -> Iterator[RawSample]:
     plain = [name for name, definition in interface.sets.items() if isinstance(definition, Plain)]
     taken = {*ports, *interface.outputs}
     for sample in samples:
@@ -98,7 +100,7 @@ def _values(interface: Interface, ports: Mapping[str, Port], samples: Iterable[A
                 counts[name] = len(record.atoms)
             elif found := record.find(f"{name}_count", 1):
                 counts[name] = stated_count(name, found[1])
-        yield Values(values, counts, record.box, record.pbc)
+        yield RawSample(values, counts, record.box, record.pbc)
 
 
 def padded_size(count: int) -> int:
@@ -135,13 +137,10 @@ def arrays_of(interface: Interface, samples: Samples, sizes: Sizes | None = None
         for key, elements in (Role.SOURCE.of(name), one.source), (Role.TARGET.of(name), one.target):
             arrays[key], ends[key] = arrays[key].astype(np.int32, copy=False), elements
             if samples.size > 1:
-                arrays[key] = arrays[key] + samples.spread(
-                    samples.offsets[elements][:-1].astype(np.int32), name
-                )
-        if Role.SHIFT.of(name) in arrays and arrays[Role.SHIFT.of(name)].dtype.kind != "f":
-            arrays[Role.SHIFT.of(name)] = arrays[Role.SHIFT.of(name)].astype(
-                np.float32
-            )  # which holds them exactly
+                starts = samples.offsets[elements][:-1].astype(np.int32)
+                arrays[key] = arrays[key] + samples.spread(starts, name)
+        if (key := Role.SHIFT.of(name)) in arrays and arrays[key].dtype.kind != "f":
+            arrays[key] = arrays[key].astype(np.float32)  # which holds them exactly
 
     if sizes is not None:
         for key, values in arrays.items():

@@ -22,7 +22,7 @@ _FAR_CELLS = 8  # from the origin, beyond which an atom is moved to its image in
 
 
 def origins_of(interface: Interface, samples: Samples) -> Origins:
-    """Where each sample's points are, or 0 if that is near. Only each input's first and last point count."""
+    """Find each sample's place, or 0 if that is near. Only each input's first and last point count."""
     probes: dict[int, list[Array]] = {}
     for name, port in interface.inputs.items():
         if not port.points or not samples.rows(port.per):

@@ -122,7 +122,7 @@ class Record:
                 raise SampleError(problem, "keep each structure's values in its `info` and `arrays`")
 
 
-class Values(NamedTuple):
+class RawSample(NamedTuple):
     """One sample: its values, the sizes that it states for sets, and a structure's box and periodicity.
 
     The samples of one run have the same `note`.
@@ -135,7 +135,7 @@ class Values(NamedTuple):
     note: Hashable = None
 
 
-class Run(NamedTuple):
+class RawColumns(NamedTuple):
     """`size` samples from the number `first` on, whose values have the same names and inner shapes."""
 
     first: int
@@ -147,14 +147,16 @@ class Run(NamedTuple):
     note: Hashable = None
 
 
-def runs(items: Iterable[Values], per: Mapping[str, str | None], most_bytes: float = np.inf) -> Iterator[Run]:
+def runs(
+    items: Iterable[RawSample], per: Mapping[str, str | None], most_bytes: float = np.inf
+) -> Iterator[RawColumns]:
     """Join the samples' values. `per` has each one's set. A `SampleError` of `items` gets its sample too."""
-    waiting: list[Values] = []
+    waiting: list[RawSample] = []
     first, held, last = 0, 0, None
     try:
         for item in items:
             arrays = {name: as_array(name, value) for name, value in item.values.items()}
-            item = Values(arrays, _counts(arrays, item.counts, per), *item[2:])
+            item = RawSample(arrays, _counts(arrays, item.counts, per), *item[2:])
             shapes = [(k, x.shape[bool(per[k]) :], x.dtype.kind in "US") for k, x in arrays.items()]
             layout = shapes, list(item.counts), item.box is None, item.note
             if waiting and (layout != last or held > most_bytes):
@@ -169,7 +171,9 @@ def runs(items: Iterable[Values], per: Mapping[str, str | None], most_bytes: flo
 
 
 def as_array(name: str, value: Any) -> Array:
-    """An array of numbers or of text. None stands for a missing entry."""
+    """An array of numbers or of text. None stands for a missing entry, and so does a masked one."""
+    if getattr(value, "mask", None) is not None and hasattr(value, "filled") and value.mask.any():
+        value = np.where(value.mask, np.array(None), value.data)
     try:
         array = np.asarray(value)
     except (TypeError, ValueError):
@@ -209,7 +213,7 @@ def _counts(
     return counts
 
 
-def _joined(first: int, items: list[Values], per: Mapping[str, str | None]) -> Run:
+def _joined(first: int, items: list[RawSample], per: Mapping[str, str | None]) -> RawColumns:
     one = items[0]
     columns = {
         name: (np.concatenate if per[name] else np.array)([item.values[name] for item in items])
@@ -217,6 +221,6 @@ def _joined(first: int, items: list[Values], per: Mapping[str, str | None]) -> R
     }
     counts = {name: np.array([item.counts[name] for item in items]) for name in one.counts}
     if one.box is None:
-        return Run(first, len(items), columns, counts, note=one.note)
+        return RawColumns(first, len(items), columns, counts, note=one.note)
     boxes, pbc = np.array([item.box for item in items]), np.array([item.pbc for item in items])
-    return Run(first, len(items), columns, counts, boxes, pbc, one.note)
+    return RawColumns(first, len(items), columns, counts, boxes, pbc, one.note)

@@ -13,7 +13,7 @@ from emlpc.samples.interface import SampleError
 Array = np.ndarray
 
 
-class Terms(NamedTuple):
+class OffsetTerms(NamedTuple):
     """The row `rows[k]` gets `factors[k]` times the entry `entries[k]` of a table."""
 
     rows: Array
@@ -21,8 +21,8 @@ class Terms(NamedTuple):
     factors: Array
 
 
-def terms(graph: BlockGraph, composition: Composition, samples: Samples, per: str | None) -> Terms:
-    """Those of an output whose rows are the elements of `per`, or the samples."""
+def terms(graph: BlockGraph, composition: Composition, samples: Samples, per: str | None) -> OffsetTerms:
+    """List the terms of an output whose rows are the elements of `per`, or the samples."""
     how, over, labels = composition
     elements = over if how in ("sum", "mean") else per
     entries = np.zeros(samples.rows(elements), np.intp)
@@ -36,7 +36,7 @@ def terms(graph: BlockGraph, composition: Composition, samples: Samples, per: st
         factors = samples.columns[over or ""].sum(-1, np.float64)
     if how == "mean":
         factors = factors / samples.spread(samples.counts(over), over)
-    return Terms(np.arange(len(entries)) if elements == per else samples.owners(over), entries, factors)
+    return OffsetTerms(np.arange(len(entries)) if elements == per else samples.owners(over), entries, factors)
 
 
 def row_set(graph: BlockGraph, name: str) -> str | None:

@@ -80,7 +80,7 @@ def _groups(
 def _together(
     samples: Samples, numbers: Array, count: int, one: Pairs | Neighbours | Nearest
 ) -> _Found | None:
-    """None if two elements are at one place, which the search of one sample can name."""
+    """Give None if two elements are at one place, which the search of one sample can name."""
     if not isinstance(one, Neighbours):
         source, target, _ = pairs(count, isinstance(one, Pairs) and one.loops, count * count)
         edges = EdgeList(np.tile(source, len(numbers)), np.tile(target, len(numbers)))

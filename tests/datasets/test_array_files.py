@@ -1,5 +1,6 @@
 """Named arrays, in a dict or an `.npz` file, and lists of dicts."""
 
+import gzip
 import sys
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pytest
 
 from emlpc import CompileError
 from emlpc.data import formats
+from emlpc.data.formats import registry
 from emlpc.data.formats.chunks import Field
 from tests.datasets.reading import POTENTIAL, columns_of, refusal, saved
 
@@ -128,7 +130,7 @@ def test_a_damaged_archive_gives_its_data_or_a_message(request):
 
 def test_other_data_is_refused():
     assert "cannot read `none.csv`" in refusal(columns_of, "none.csv", FIELDS)
-    assert "`.npz` and `.csv`" in refusal(columns_of, saved("d.xlsx", ""), FIELDS)
+    assert ".csv, .tsv, .txt, .npz" in refusal(columns_of, saved("d.xlsx", ""), FIELDS)
     assert "not known" in refusal(columns_of, saved("d.npz.gz", ""), FIELDS)
     assert "there are no samples" in refusal(columns_of, [], FIELDS)
     assert "sample 1 (counting from 0): a sample is a dict" in refusal(
@@ -141,14 +143,17 @@ def test_a_new_format_is_one_new_file(tmp_path, monkeypatch):
     saved(
         "json_lines.py",
         """import json
+from emlpc.data.formats.compression import open_text
 from emlpc.data.formats.lists import read_list
 SUFFIXES = (".jsonl",)
+COMPRESSIBLE = True
 def read(path, request):
-    return read_list(f"`{path}`", map(json.loads, path.read_text().splitlines()), request)
+    with open_text(path) as file:
+        yield from read_list(f"`{path}`", map(json.loads, file), request)
 """,
     )
     monkeypatch.setattr(formats, "__path__", [*formats.__path__, str(tmp_path)])
-    monkeypatch.setattr(formats, "_formats", formats._formats.__wrapped__)
-    found = columns_of(saved("d.jsonl", '{"Mass": 1, "x": [2, 3]}'), FIELDS)
+    monkeypatch.setattr(formats, "modules_by_suffix", registry.modules_by_suffix.__wrapped__)
+    found = columns_of(saved("d.jsonl.gz", gzip.compress(b'{"Mass": 1, "x": [2, 3]}')), FIELDS)
     del sys.modules["emlpc.data.formats.json_lines"]
     assert found == {"mass": [[1]], "x": [[2, 3]]}

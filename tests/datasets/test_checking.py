@@ -55,6 +55,8 @@ def refusal(data, source, **options):
         ("0 0 -6", "5 5 0", "sample 0 (counting from 0; line 1): the cell's lattice vectors are linearly"),
         ("0 0 -6", "0 0 1e-7", "--max-edges"),
         ("4 5 6\n", "4 nan 6\n", "`forces` is missing, or is not finite at element 1"),
+        ('Lattice="2 0 0 0 2 0 0 0 9"', "", "sample 1 (counting from 0; line 5): its `pbc` says that it"),
+        ('Lattice="2', 'cell="2', "it has no such vector"),
         ("-1.5", "high", "`energy` holds text"),
     ],
 )
@@ -169,6 +171,35 @@ def test_a_slab_trains_on_the_stress_of_its_box():
     found = read(file("a.xyz", XYZ), compiled(PAIR))
     assert found.known("stress").tolist() == [0, 9] and found.column("cell")[1, 8] == 0
     assert in_network_units(compiled(PAIR), found.whole, "float32").columns["cell"][:, 8].tolist() == [-6, 9]
+
+
+@pytest.mark.parametrize(
+    ("pbc", "lengths"),
+    [
+        ([[True, True, False], [False] * 3], [[2, 2, 0], [0, 0, 0]]),
+        ([1, 0, 1], [[2, 0, 2]] * 2),
+        ([["T T F"], ["F"]], [[2, 2, 0], [0, 0, 0]]),
+        (False, [[0, 0, 0]] * 2),
+    ],
+)
+def test_a_key_pbc_says_where_a_cell_repeats(pbc, lengths):
+    model, one = compiled(PAIR), {"species": ["H"], "position": [[0, 0, 0]], "cell": 2 * np.eye(3)}
+    arrays = {name: [value] * 2 for name, value in one.items()} | {"PBC": pbc}
+    np.savez("d.npz", **arrays)
+    samples = [one | {"pbc": own} for own in (pbc if np.ndim(pbc) == 2 else [pbc] * 2)]
+    for data in arrays, "d.npz", samples:
+        assert read(data, model).column("cell")[:, ::4].tolist() == lengths
+    assert model.batch(samples).arrays["cell"][:, ::4].tolist() == lengths
+    assert "could be for each sample" in refusal(arrays | {"PBC": [True, False]}, PAIR)
+    assert "sample 1" in refusal([one | {"pbc": "T"}, one | {"pbc": "maybe"}], PAIR)
+    assert "no such vector" in refusal([one | {"pbc": True, "cell": None}], PAIR)
+
+
+def test_a_masked_entry_is_missing():
+    mass = np.ma.masked_equal([1, -999], -999)
+    assert "row 1, column 0 (counting from 0): `mass` is missing" in refusal(
+        {"mass": mass, "x": np.eye(2)}, LINE
+    )
 
 
 def test_missing_outputs():

@@ -54,6 +54,7 @@ def table(content, fields=FIELDS, **columns):
         "sep=;\n" + CLEAN.replace(",", ";"),
         CLEAN.replace("\n", "\n\n,,,,\n"),
         CLEAN.replace("\n", ",\n"),
+        CLEAN.replace("\n", ", ,\n").replace(", ,", "", 1),
         'y_1,note,x_1,x_0,"mass",y_0\n5,"a, ""b""\nc",3,2,"1.5",4\n10,,-0.8,7,6,9\n',
         "name,mass,x_0,x_1,y_0,y_1\nRené,1.5,2,3,4,5\nZoë,6,7,-.8,9,10\n".encode("cp1252"),
     ],
@@ -235,6 +236,10 @@ def test_bad_tables_of_elements(old, new, sample, message):
 def test_a_data_frame_is_the_table_that_it_would_write():
     pandas = pytest.importorskip("pandas")
     assert columns_of(pandas.read_csv(saved("d.csv", CLEAN.upper())), FIELDS) == ARRAYS
+    odd = pandas.DataFrame({"kind": [True, 'a,"b"', None], "mass": pandas.array([0.1 / 3, None, 1e300])})
+    odd.to_csv("odd.csv")
+    fields = MASS | {"kind": Field(1, text=True)}
+    np.testing.assert_equal(columns_of(odd, fields), columns_of("odd.csv", fields))
     dots = pandas.read_csv(saved("d.csv", DOTS), index_col="id", dtype={"name": str})
     assert columns_of(dots, CLOUD, sample="id") == columns_of("d.csv", CLOUD, sample="id")
 

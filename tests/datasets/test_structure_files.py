@@ -8,8 +8,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import emlpc.data.reading
 from emlpc.data.formats.chunks import Field
+from emlpc.data.request import Reading
 from tests.datasets.reading import POTENTIAL, columns_of, refusal, saved
+from tests.training.samples import compiled
+from tests.training.with_sets import PAIR
 
 ase = pytest.importorskip("ase")
 
@@ -128,8 +132,6 @@ def test_no_header_loses_its_cell(before, after, lengths):
 @pytest.mark.parametrize(
     ("header", "message"),
     [
-        ('pbc="T T T"', "it has no such vector"),
-        (LATTICE.replace("Lattice", "cell") + ' pbc="T T T"', "it has no such vector"),
         (LATTICE.replace("Lattice", "cell"), "`cell` seems to give a cell"),
         (LATTICE.replace("=", " "), "`Lattice` seems to give a cell"),
         ("# CELL(abcABC): 4.0 4.0 4.0 90 90 90 Step: 0", "`CELL` seems to give a cell"),
@@ -199,9 +201,11 @@ def test_a_stress_whose_sign_contradicts_the_virial_gives_way_to_it(caplog):
     assert read("a.xyz", text, columns={"virial": ["virial"]})["stress"][0][0] == pytest.approx(-1)
     assert read("a.xyz", text, columns={"stress": ["stress"]})["stress"][0][0] == 1
     assert read("a.xyz", text, scaled=["stress"])["stress"][0][0] == 1
-    assert not caplog.text
     assert read("a.xyz", text)["stress"][0][0] == pytest.approx(-1)
-    assert "+virial/volume" in caplog.text
+    emlpc.data.reading.read("a.xyz", compiled(PAIR), Reading({"virial": ["virial"]}))
+    assert "+virial/volume" not in caplog.text
+    emlpc.data.reading.read(["a.xyz"] * 2, compiled(PAIR))
+    assert caplog.text.count("+virial/volume") == 1
 
 
 @pytest.mark.parametrize("key", ['stress="2 0 0 0 0 0"', 'virial="-128 0 0 0 0 0 0 0 0"'])

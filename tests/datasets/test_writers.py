@@ -1,6 +1,7 @@
 """What is written is read back as it is, and nothing of the data's own is lost."""
 
 import csv
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,9 +9,9 @@ import pytest
 
 import emlpc
 from emlpc.cli.main import main
+from emlpc.data.formats import format_of
 from emlpc.data.formats.chunks import Field, Request
 from emlpc.data.formats.results import Results
-from emlpc.data.formats.writing import check_writable, write_results
 from emlpc.ir.sets import Plain
 from emlpc.samples.columns import Samples
 from emlpc.samples.interface import Interface
@@ -28,9 +29,9 @@ def _in_a_folder(tmp_path, monkeypatch):
 
 
 def write(name, results, data="d.csv"):
-    origin = Path(data), Request(POTENTIAL, ["Atom"], "Atom")
-    check_writable(Path(name), results, *origin)
-    write_results(Path(name), results, *origin)
+    request = Request(POTENTIAL, ["Atom"], "Atom")
+    results = replace(results, structures=lambda: format_of(Path(data)).structures(Path(data), request))
+    format_of(Path(name)).write(Path(name), results)
     return name
 
 

@@ -1,28 +1,26 @@
-"""The formats of data files. Each is one module of this package, and no table lists them.
+"""The formats of data files. Each is one module of this package.
 
 A module is a format if it has `SUFFIXES`, such as `(".h5",)`, and `read(path, request)`, which yields chunks.
 The easy ways to make those are `lists.read_list`, from a dict for each sample, and `arrays.read_dict`, from
 named arrays. A format may also have `write(path, results)`, and `check(path, results)` to refuse outputs
-before they are computed. Every module here is imported, so one that needs a library imports it inside `read`.
+before they are computed. One that opens its files with `compression.open_text` sets `COMPRESSIBLE = True`.
+Every module here is imported, so one that needs a library imports it inside `read`.
 """
 
 import lzma
 import os
-import pkgutil
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cache
-from importlib import import_module
-from io import StringIO
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from emlpc.data.formats import ase_files, csv_files, xyz_files
+from emlpc.data.formats import ase_files, csv_files
 from emlpc.data.formats.arrays import read_dict
 from emlpc.data.formats.chunks import Chunk, Request, bad_data
 from emlpc.data.formats.compression import plain_suffix
 from emlpc.data.formats.lists import read_list
+from emlpc.data.formats.registry import modules_by_suffix
 from emlpc.data.formats.stresses import with_stress
 from emlpc.diagnostics import Code, Fault
 from emlpc.diagnostics.render import visible
@@ -36,15 +34,9 @@ def source_name(data: Any) -> str:
 
 def format_of(path: Path) -> ModuleType:
     """Choose a file's format by its name. What no module claims is left to ASE."""
-    found = _formats().get(plain_suffix(path), ase_files)
+    found = modules_by_suffix().get(plain_suffix(path), ase_files)
     is_compressed = path.suffix.lower() != plain_suffix(path)
-    return ase_files if is_compressed and found not in (csv_files, xyz_files) else found
-
-
-@cache
-def _formats() -> dict[str, ModuleType]:
-    modules = [import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__)]
-    return {suffix: module for module in modules for suffix in getattr(module, "SUFFIXES", ())}
+    return ase_files if is_compressed and not getattr(found, "COMPRESSIBLE", False) else found
 
 
 def read(data: Any, request: Request) -> Iterator[Chunk]:
@@ -70,8 +62,7 @@ def _chunks(source: str, data: Any, request: Request) -> Iterator[Chunk]:
     if module:
         return iter(module.read(Path(data), request))
     if is_frame:
-        text = data.to_csv(lineterminator="\n")
-        return csv_files.read_text(source, lambda: StringIO(text), request)
+        return csv_files.read_data_frame(source, data, request)
     if isinstance(data, Mapping):
         return read_dict(source, data, request)
     if is_structure(data) or not isinstance(data, Iterable):

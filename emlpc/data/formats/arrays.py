@@ -100,7 +100,7 @@ def _counts(array: _Stored) -> Array:
 
 def _count_samples(arrays: Sequence[_Stored], counted: Sequence[str]) -> int:
     lengths, hint = {}, ""
-    for array in arrays:
+    for array in (array for array in arrays if not array.field.shared):
         per, shape = array.field.per, array.values.shape
         if not shape or not (per or shape[0]):
             raise SampleError(f"{quoted(array.key)} has no rows", "write `[sample]` for one sample")
@@ -123,6 +123,15 @@ def _taker(
 ) -> Callable[[int, int], Array]:
     """Make the function from a range of samples to their joined rows. Unstated sizes go into `counts`."""
     values, per, shape = array.values, array.field.per, array.values.shape
+    if array.field.shared and len(shape) < 2 and (shape != (samples,) or samples <= 3):
+        row = values[slice(None) if shape else ()]
+        if shape == (samples,) and len(np.unique(row)) > 1:
+            hint = f"give it the shape ({samples}, 3)"
+            raise SampleError(f"{quoted(array.key)} could be for each sample, or for all of them", hint)
+        row = row[:1] if shape == (samples,) else row
+        return lambda start, stop: np.tile(row, (stop - start, 1))
+    if array.field.shared and shape[0] != samples:
+        raise SampleError(f"{quoted(array.key)} has the shape {shape}, but there are {samples:,} samples")
     if per is None:
         return lambda start, stop: values[start:stop]
     rectangular = shape[0] == samples and array.has_values_after(2)

@@ -13,6 +13,7 @@ from emlpc.data.formats.chunks import Chunk, Request, bad_data
 from emlpc.data.formats.compression import open_text
 from emlpc.data.formats.lammps_types import elements_of_types
 from emlpc.data.formats.lists import read_list
+from emlpc.data.formats.registry import known_kinds
 from emlpc.data.formats.results import Results, unwritable
 from emlpc.data.formats.structure_output import check_structures, with_results
 from emlpc.diagnostics import Fault
@@ -21,7 +22,6 @@ from emlpc.samples.interface import SampleError
 from emlpc.samples.records import Record, same_key
 from emlpc.system.extras import require_extra
 
-_KNOWN = "data is in `.npz` and `.csv` files; structures also in `.xyz` files, and in all that ASE knows"
 _ELSE = "write an `.xyz` or `.npz` file"
 _XYZ = ("xyz", "extxyz")
 # A line of a LAMMPS data file that names a type's element: `1 W` as a label, or `1 183.84 # W` as a mass.
@@ -44,7 +44,7 @@ def structures(path: Path, request: Request) -> Iterator[Any]:
     found = _rows(name) if kind in ("db", "json") else ase_io.iread(name, ":", kind, **options)
     if kind.startswith("lammps-"):
         found = _with_elements(found, path, kind, request)
-    unreadable = bad_data(f"`{path}`", "ASE cannot read it", _KNOWN)
+    unreadable = bad_data(f"`{path}`", "ASE cannot read it", known_kinds())
     while True:
         with _refusals(unreadable):
             atoms = next(found, None)
@@ -60,7 +60,7 @@ def _kind(path: Path, request: Request) -> str:
         raise bad_data(f"`{path}`", "this is a folder of DeePMD's, which is not read", hint)
     if path.is_dir() and not (path / "metadata.json").exists() and path.name != "states":  # ASE's two kinds
         raise bad_data(f"`{path}`", "this is a folder", "name the files in it")
-    unknown = bad_data(f"`{path}`", "this kind of file is not known", _KNOWN)
+    unknown = bad_data(f"`{path}`", "this kind of file is not known", known_kinds())
     if not request.sets:
         raise unknown
     formats = require_extra("ase.io.formats", "ase")
@@ -121,7 +121,7 @@ def _refusals(fault: Fault) -> Iterator[None]:
 def check(path: Path, results: Results) -> str:
     """Give ASE's name of the format."""
     formats = require_extra("ase.io.formats", "ase")
-    unknown = unwritable(f"cannot write `{path.name}`: this kind of file is not known", _KNOWN)
+    unknown = unwritable(f"cannot write `{path.name}`: this kind of file is not known", known_kinds())
     with _refusals(unknown):
         kind = formats.filetype(str(path.absolute()), read=False)
     if kind not in formats.ioformats or not formats.ioformats[kind].can_write:

@@ -14,6 +14,8 @@ from emlpc.samples.records import matching
 
 CHUNK_BYTES = 2**21  # about how much of a file one chunk holds
 
+LINE, NAME, ROW = "/line", "/name", "/row"  # the columns that keep `Chunk.lines`, `.names` and `.rows`
+
 
 @dataclass(frozen=True)
 class Field:
@@ -21,7 +23,7 @@ class Field:
 
     `size` counts its entries, and is 0 if any number will do. A table may have one of `other_sizes` instead.
     A `text` field holds labels or names, which a table must not parse as numbers. A `timed` one has an axis
-    of times after its rows.
+    of times after its rows. Among arrays, one row of a `shared` field serves all the samples.
     """
 
     size: int
@@ -30,6 +32,7 @@ class Field:
     text: bool = False
     other_sizes: tuple[int, ...] = ()
     timed: bool = False
+    shared: bool = False
     default: Sequence[float | str] = ()  # for a sample that leaves it empty in all the rows of its elements
 
 
@@ -87,9 +90,10 @@ class Chunk:
     names: Array | None = None  # in a table of elements, each sample's name
     boxes: Array | None = None  # for structures, (size, 3, 3): all three cell vectors, periodic or not
     pbc: Array | None = None  # for structures, (size, 3): whether they repeat along each
+    warning: str = ""  # which is given once, and again by a run from the cache
 
     def place(self, sample: int, element: int | None = None, name: str = "", entry: int = 0) -> str:
-        """Where a value stands, for a message: a sample of this chunk, its element, a field and its entry."""
+        """Say where a value stands: a sample of this chunk, its element, a field and its entry."""
         if self.rows is not None and (self.names is None or element is not None):
             row = sample if element is None else sum(c[:sample].sum() for c in self.counts.values()) + element
             keys = self.keys.get(name, ())

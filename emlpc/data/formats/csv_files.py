@@ -1,14 +1,15 @@
 """CSV files, with a row for each sample, or for each element of a set."""
 
 import csv
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from io import BytesIO, TextIOWrapper
 from pathlib import Path
-from typing import TextIO, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from emlpc.algebra.matrices import Array
-from emlpc.data.formats.chunks import Chunk, Request, listed, quoted
+from emlpc.data.formats.chunks import NAME, ROW, Chunk, Request, listed, quoted
 from emlpc.data.formats.compression import open_text, plain_suffix
 from emlpc.data.formats.results import Results, unwritable
 from emlpc.diagnostics.render import visible
@@ -16,6 +17,7 @@ from emlpc.ir.sets import Edges
 from emlpc.ir.signature import END_ROLES
 
 SUFFIXES = (".csv", ".tsv", ".txt")
+COMPRESSIBLE = True
 
 _Columns: TypeAlias = dict[str, Array]  # each of the shape (rows, width)
 
@@ -25,13 +27,25 @@ _FEWER = "choose some with `--outputs`, or write an `.npz` file"
 
 
 def read(path: Path, request: Request) -> Iterator[Chunk]:
-    return read_text(f"`{path}`", lambda: open_text(path), request)
-
-
-def read_text(source: str, opened: Callable[[], TextIO], request: Request) -> Iterator[Chunk]:
     from emlpc.data.formats.tables.rows import read_rows  # Arrow takes a tenth of a second to import
 
-    return read_rows(source, opened, request)
+    return read_rows(f"`{path}`", lambda: open_text(path), request)
+
+
+def read_data_frame(source: str, frame: Any, request: Request) -> Iterator[Chunk]:
+    """Read the table that a pandas `DataFrame` would write. Arrow spells its rows, many times faster."""
+    import pyarrow as pa
+    import pyarrow.csv
+
+    from emlpc.data.formats.tables.rows import read_rows
+
+    columns = [frame.index.get_level_values(k).to_series() for k in range(frame.index.nlevels)]
+    columns += [column for _, column in frame.items()]
+    arrays = [pa.array(x if x.dtype.kind in "fiu" else x.astype("string")) for x in columns]
+    (file := BytesIO()).write(frame.head(0).to_csv().encode())
+    table = pa.table(arrays, [""] * len(arrays))
+    pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(include_header=False))
+    return read_rows(source, lambda: TextIOWrapper(BytesIO(file.getvalue()), "utf-8"), request)
 
 
 def check(path: Path, results: Results) -> str | None:
@@ -78,15 +92,16 @@ def _table(results: Results, per: str | None) -> tuple[_Columns, _Columns]:
         sample = int(named.counts(per).argmin())
         raise unwritable(f"sample {sample} has no `{per}`, and so no row for its other outputs", _FEWER)
     values = {name: x if named.per[name] else named.spread(x, per) for name, x in named.columns.items()}
-    owners = named.owners(per) if results.names is None else results.names[named.owners(per)]
+    names, rows = map(results.inputs.columns.get, (NAME, ROW))
+    owners = named.owners(per) if names is None else names[named.owners(per)]
     places = {results.sample_column: owners[:, None]} if results.interface.sets else {}
     if per and isinstance(results.interface.sets[per], Edges):
         values.pop(per, None)
         for end in "source", "target":
             places[end] = results.inputs.columns[END_ROLES[end].of(per)].reshape(-1, 1)
         places |= {name: values.pop(name) for name in [f"{per}_shift"] if name in values}
-    elif per and results.rows is not None:  # rows from a table keep their order
-        order = np.argsort(results.rows)
+    elif per and rows is not None:  # rows from a table keep their order
+        order = np.argsort(rows)
         return {k: x[order] for k, x in places.items()}, {k: x[order] for k, x in values.items()}
     return places, values
 

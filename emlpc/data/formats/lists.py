@@ -23,7 +23,7 @@ from emlpc.data.formats.stresses import VIRIAL, may_read_virial
 from emlpc.data.formats.xyz.header import Written
 from emlpc.diagnostics.render import visible
 from emlpc.samples.interface import SampleError
-from emlpc.samples.records import Record, Values, as_array, matching, runs, stated_count
+from emlpc.samples.records import RawSample, Record, as_array, matching, runs, stated_count
 
 
 def read_list(source: str, samples: Iterable[Any], request: Request) -> Iterator[Chunk]:
@@ -44,7 +44,7 @@ def read_numbered(source: str, samples: Iterable[tuple[Any, int]], request: Requ
         keys = {name: request.keys(name) for name in fields}
         return {k: x for k, x in fields.items() if x.required or any(matching(y, offered) for y in keys[k])}
 
-    def values() -> Iterator[Values]:
+    def values() -> Iterator[RawSample]:
         for sample, line in samples:
             lines.append(line)
             record = Record(sample, taken=request.taken)
@@ -58,7 +58,7 @@ def read_numbered(source: str, samples: Iterable[tuple[Any, int]], request: Requ
             ignored = [key for key in names if not any(key in own for own in keys.values())]
             chunk = Chunk(source, first, run.size, run.columns, run.counts, keys, ignored)
             starts = np.array(lines[: run.size]) if lines[0] else None
-            yield _checked_pbc(replace(chunk, lines=starts, boxes=run.boxes, pbc=run.pbc))
+            yield replace(chunk, lines=starts, boxes=run.boxes, pbc=run.pbc)
             first += run.size
             del lines[: run.size]
     except SampleError as error:
@@ -69,7 +69,7 @@ def read_numbered(source: str, samples: Iterable[tuple[Any, int]], request: Requ
         raise bad_data(source, f"no sample has {quoted(unseen[0])}", f"the last has {listed(names)}")
 
 
-def _values(record: Record, names: Sequence[str], fields: Mapping[str, Field], request: Request) -> Values:
+def _values(record: Record, names: Sequence[str], fields: Mapping[str, Field], request: Request) -> RawSample:
     values, keys = {}, {}
     for name, field in fields.items():
         found = [record.find(key, field.size, bool(field.per)) for key in request.keys(name)]
@@ -85,14 +85,4 @@ def _values(record: Record, names: Sequence[str], fields: Mapping[str, Field], r
         counts.setdefault(request.elements, len(record.atoms))
     # Structures with and without a volume go into separate chunks, since only the former have a stress.
     has_volume = (box := record.box) is not None and all(map(any, box.tolist()))
-    return Values(values, counts, box, record.pbc, (names, keys, has_volume))  # type: ignore[arg-type]
-
-
-def _checked_pbc(chunk: Chunk) -> Chunk:
-    if chunk.pbc is None or chunk.boxes is None or chunk.keys.get("cell") != ["cell"]:
-        return chunk
-    for sample, axis in np.argwhere(chunk.pbc & ~chunk.boxes.any(2)):
-        problem = f"its `pbc` says that it repeats along cell vector {axis}, but it has no such vector"
-        hint = 'give its cell, in XYZ as `Lattice="..."`, or make `pbc` false'
-        raise bad_data(chunk.place(sample), problem, hint)
-    return chunk
+    return RawSample(values, counts, box, record.pbc, (names, keys, has_volume))  # type: ignore[arg-type]

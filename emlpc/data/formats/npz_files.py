@@ -48,7 +48,7 @@ class _Member:
             self.shape, by_columns, self._dtype = read_header(self._file)
             if self._dtype.hasobject or self._file.tell() + prod(self.shape) * self._dtype.itemsize != size:
                 raise ValueError
-            self._whole = self._next(self.shape[::-1]).T if by_columns else None
+            self._whole = self._next(self.shape[::-1]).T if by_columns or not self.shape else None
 
     def __getitem__(self, rows: slice) -> Array:
         if self._whole is not None:

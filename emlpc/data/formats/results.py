@@ -27,8 +27,6 @@ class Results:
     outputs: Samples
     columns: Mapping[str, Sequence[str]]  # `--columns`, which renames outputs
     structures: Callable[[], Iterator[Any]] | None = None  # reads the data again, as `ase.Atoms`
-    names: Array | None = None  # these two are a table's, as in `Chunk`
-    rows: Array | None = None
     sample_column: str = "sample"
     time_step: float | None = None
 

@@ -1,6 +1,5 @@
 """A stress, which data may give as a matrix, as six entries in Voigt's order, or as a structure's virial."""
 
-import logging
 from dataclasses import replace
 from math import prod
 
@@ -49,6 +48,9 @@ def with_stress(chunk: Chunk, request: Request) -> Chunk:
         is_scaled = given is not None and "stress" in map(str.casefold, request.scaled)
         if has_volume and not is_scaled and (stresses := _of_virials(chunk, given)) is not None:
             columns[name], keys[name] = stresses, chunk.keys[VIRIAL]
+            if given is not None:
+                problem = "has a stress of +virial/volume, with compression positive, so its virial is read"
+                chunk = replace(chunk, warning=f"{chunk.source} {problem}")
     # Without a volume, the stress of a model with a cell is 0 whatever its weights.
     if chunk.boxes is not None and not has_volume and "cell" in request.fields and name in columns:
         del columns[name], keys[name]
@@ -70,7 +72,4 @@ def _of_virials(chunk: Chunk, given: Array | None) -> Array | None:
             return stresses
         given = given.reshape(-1, 9)
         opposite = np.linalg.norm(given + stresses, axis=1) < np.linalg.norm(given, axis=1) / 10
-    if opposite.any() and not chunk.first:
-        message = "%s has a stress of +virial/volume, with compression positive, so its virial is read"
-        logging.getLogger("emlpc").warning(message, chunk.source)
     return np.where(opposite[:, None], stresses, given) if opposite.any() else None

@@ -20,6 +20,7 @@ from emlpc.data.formats.xyz.frames import read_frames
 from emlpc.data.formats.xyz.header import MATRICES, Written
 
 SUFFIXES = (".xyz", ".extxyz")
+COMPRESSIBLE = True
 
 _KINDS = {"f": "R", "i": "I", "u": "I", "b": "L"}
 

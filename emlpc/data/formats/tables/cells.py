@@ -24,7 +24,7 @@ from emlpc.data.formats.tables.header import Header
 
 
 @dataclass(frozen=True)
-class Block:
+class TextRows:
     lines: Array  # of each row
     columns: Sequence[Any]  # Arrow's arrays of text, without the spaces around it
 
@@ -53,7 +53,7 @@ class Cells:
     header: Header
     numeric: Sequence[int]
 
-    def __iter__(self) -> Iterator[Block]:
+    def __iter__(self) -> Iterator[TextRows]:
         with self.opened() as file:
             line, blank = 1 + len(list(islice(file, self.header.line))), np.inf
             while text := file.read(CHUNK_BYTES) + file.readline():
@@ -62,17 +62,17 @@ class Cells:
                 kept = to_numpy(pc.indices_nonzero(filled))
                 if len(kept) < len(filled):
                     blank = min(blank, np.delete(block.lines, kept)[0])
-                    block = Block(block.lines[kept], [column.filter(filled) for column in block.columns])
+                    block = TextRows(block.lines[kept], [column.filter(filled) for column in block.columns])
                 if self.header.width == 1 and block.lines.max(initial=0) > blank:  # it is an empty cell
                     raise bad_data(self.source, f"in row {blank}, the value is missing", "fill or delete it")
                 if len(block.lines):
                     yield block
 
-    def place(self, block: Block, row: int, k: int) -> str:
+    def place(self, block: TextRows, row: int, k: int) -> str:
         return f"row {block.lines[row]}, column {quoted(self.header.names[k])}"
 
-    def _parsed(self, text: str) -> list[Any]:
-        names = [str(k) for k in range(len(self.header.names))]
+    def _parsed(self, text: str, spare: int = 0) -> list[Any]:
+        names = [str(k) for k in range(len(self.header.names) + spare)]
         data = text.encode()
         syntax = {"delimiter": self.header.separator, "newlines_in_values": True, "ignore_empty_lines": False}
         table = pyarrow.csv.read_csv(
@@ -83,21 +83,27 @@ class Cells:
         )
         return [pc.utf8_trim_whitespace(column).combine_chunks() for column in table.columns]
 
-    def _regular(self, text: str, line: int) -> tuple[Block, int] | None:
-        """Parse a block in which each line is one row of the header's width, and give the next line too."""
+    def _regular(self, text: str, line: int) -> tuple[TextRows, int] | None:
+        """Parse a block in which each line is one row, all of one width, and give the next line too."""
         if '"' in text and f'{self.header.separator} "' in text:  # Arrow sees no quote after a space
             return None
+        width = len(self.header.names)
+        spare = (
+            0 if '"' in text else max(text.count(self.header.separator, 0, text.find("\n")) + 1 - width, 0)
+        )
         try:
             # A quote that is still open swallows the added line, and so a row is missing.
-            columns = self._parsed(text := text.removesuffix("\n") + "\n\n")
+            columns = self._parsed(text := text.removesuffix("\n") + "\n\n", spare)
         except pa.ArrowInvalid:
             return None
         rows = len(columns[0]) - 1
-        if '"' in text and rows + 1 != text.count("\n"):
+        if ('"' in text and rows + 1 != text.count("\n")) or not all(
+            matches(x, "").all() for x in columns[width:]
+        ):
             return None
-        return Block(np.arange(line, line + rows), [column[:rows] for column in columns]), line + rows
+        return TextRows(np.arange(line, line + rows), [x[:rows] for x in columns[:width]]), line + rows
 
-    def _tidied(self, text: str, file: TextIO, line: int) -> tuple[Block, int]:
+    def _tidied(self, text: str, file: TextIO, line: int) -> tuple[TextRows, int]:
         """Parse any other block row by row, since Arrow neither evens out rows nor says where they start."""
         separator, width, columns = self.header.separator, self.header.width, len(self.header.names)
         stop, starts, tidy = line + text.count("\n"), [], StringIO()
@@ -126,7 +132,7 @@ class Cells:
         except csv.Error as error:
             self._check_quotes(line, lines)
             raise bad_data(self.source, f"row {line} is not CSV: {error}") from None
-        return Block(np.array(starts), self._parsed(tidy.getvalue())), line
+        return TextRows(np.array(starts), self._parsed(tidy.getvalue())), line
 
     def _check_quotes(self, line: int, lines: Sequence[str]) -> None:
         """A stray quote mark, for ditto or for inches, swallows every row up to the next one.

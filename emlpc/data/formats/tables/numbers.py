@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from emlpc.algebra.matrices import Array
 from emlpc.data.formats.chunks import bad_data, quoted
-from emlpc.data.formats.tables.cells import Block, Cells, matches, to_numpy
+from emlpc.data.formats.tables.cells import Cells, TextRows, matches, to_numpy
 from emlpc.samples.labels import GAPS
 
 _SPACERS = " '’\u00a0\u2009\u202f"  # between thousands, under either convention
@@ -41,7 +41,7 @@ def _has_point(column: Any) -> bool:
 class Numbers:
     cells: Cells
 
-    def parse(self, block: Block, k: int) -> Array:
+    def parse(self, block: TextRows, k: int) -> Array:
         """Parse one column of a block. A missing value is NaN."""
         column = block.columns[k]
         with suppress(pa.ArrowInvalid):

@@ -13,7 +13,7 @@ import numpy as np
 
 from emlpc.algebra.matrices import Array
 from emlpc.data.formats.chunks import bad_data, quoted
-from emlpc.data.formats.tables.cells import Block, matches, texts
+from emlpc.data.formats.tables.cells import TextRows, matches, texts
 from emlpc.diagnostics import Fault
 
 _WORDS = "(?:.* |sub-?)?totals?|sums?|mean|average|avg|median|std|stdev|summe|gesamt|mittelwert|somme|moyenne"
@@ -22,7 +22,7 @@ _CAPTION = rf"(?:{_WORDS})\.? ?(?::|\(.*\)|(?:of|for|all) .*)?"
 
 @dataclass
 class Summaries:
-    """It takes a table's blocks in turn. `captions` are the columns that may hold any text."""
+    """This check takes a table's blocks in turn. `captions` are the columns that may hold any text."""
 
     source: str
     captions: Sequence[int]
@@ -31,7 +31,7 @@ class Summaries:
     said: Counter[str] = field(default_factory=Counter)
     ends: list[tuple[int, str]] = field(default_factory=list)  # the first and last rows' lines and words
 
-    def add(self, block: Block, numbers: Sequence[Array]) -> None:
+    def add(self, block: TextRows, numbers: Sequence[Array]) -> None:
         words = np.full(len(block.lines), "")
         for k in self.captions:
             if (says := matches(block.columns[k], _CAPTION)).any():

@@ -13,7 +13,7 @@ from emlpc.algebra.matrices import Array
 from emlpc.data.formats.chunks import CHUNK_BYTES, Request, bad_data, quoted, sample_place
 from emlpc.data.formats.compression import open_text
 from emlpc.data.formats.lammps_types import elements_of_types
-from emlpc.data.formats.xyz.header import TRUTHS, Header, columns_of, read_header
+from emlpc.data.formats.xyz.header import TRUTHS, FrameHeader, columns_of, read_header
 from emlpc.diagnostics.render import visible
 from emlpc.samples.interface import SampleError
 from emlpc.samples.labels import SYMBOLS
@@ -29,7 +29,7 @@ _LINES = CHUNK_BYTES // 100  # that are parsed at once
 class _Frame:
     place: str
     line: int
-    header: Header
+    header: FrameHeader
     atoms: list[str]
 
 
@@ -68,7 +68,9 @@ def _split(path: Path, needs_cell: bool) -> Iterator[_Frame]:
             try:
                 yield _Frame(place, line, read_header(comment.strip(), vectors, needs_cell), atoms)
             except ValueError as error:
-                raise bad_data(place, f"cannot read the keys on line {line + 1}: {error}") from None
+                raise bad_data(
+                    place, f"cannot read the keys on line {line + 1}: {visible(str(error))}"
+                ) from None
             line, sample = line + 2 + len(atoms) + len(vectors) // 3, sample + 1
 
 
@@ -102,7 +104,7 @@ def _blame_an_atom(frame: _Frame, types: Sequence[str]) -> None:
     raise bad_data(frame.place, "some of its atoms have symbols, and others numeric types")
 
 
-def _arrays(lines: list[str], header: Header, types: Sequence[str]) -> dict[str, Array]:
+def _arrays(lines: list[str], header: FrameHeader, types: Sequence[str]) -> dict[str, Array]:
     """Parse the lines of atoms into the `arrays` of an `ase.Atoms`."""
     columns = columns_of(header.properties)
     dtype = np.dtype([(name, _DTYPES[kind], (width,) * (width > 1)) for name, kind, width in columns])

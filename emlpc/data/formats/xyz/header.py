@@ -15,6 +15,7 @@ import numpy as np
 
 from emlpc.algebra.matrices import Array
 from emlpc.data.formats.chunks import quoted
+from emlpc.samples.periodicity import BOUNDARIES, parsed_pbc
 
 TRUTHS = {"t": True, "true": True, "f": False, "false": False}
 MATRICES = ("stress", "virial")  # ASE writes these column by column
@@ -29,7 +30,6 @@ _OTHER_CELL = re.compile(r"\b(lattice|cell|box)(?:\(\w+\))?(?:[^\w.]++[\d.][-+.\
 _PLAIN = "species:S:1:pos:R:3"
 _OWN_KEYS = {"lattice": "Lattice", "properties": "Properties", "pbc": "pbc"}
 _OWN_COLUMNS = {"pos": "positions", "positions": "positions", "species": "species", "symbols": "species"}
-_BOUNDARIES = TRUTHS | dict.fromkeys(["1", "p", "pp", "yes"], True) | dict.fromkeys(["0", "ff", "no"], False)
 _SPACES = str.maketrans(",;[]", "    ")
 
 
@@ -55,7 +55,7 @@ class Written(str):
 
 
 @dataclass(frozen=True)
-class Header:
+class FrameHeader:
     properties: str
     box: Array
     pbc: Array
@@ -63,20 +63,17 @@ class Header:
     is_of_lammps: bool  # whose trajectories have numeric types where others have atomic numbers
 
 
-def read_header(line: str, vectors: list[str], needs_cell: bool) -> Header:
+def read_header(line: str, vectors: list[str], needs_cell: bool) -> FrameHeader:
     """`vectors` has the numbers of a cell that is given elsewhere. A bad line raises `ValueError`."""
     keys = _keys(line)
-    lattice, pbc, properties = (
-        keys.pop("Lattice", None),
-        keys.pop("pbc", None),
-        keys.pop("Properties", _PLAIN),
-    )
+    lattice, pbc = keys.pop("Lattice", None), keys.pop("pbc", None)
+    properties = keys.pop("Properties", _PLAIN)
     if vectors:
         lattice = Written(" ".join(vectors + ["0"] * (9 - len(vectors))))
     if needs_cell and lattice is None and pbc is None and (other := _OTHER_CELL.search(line)):
         raise ValueError(f'`{other[1]}` seems to give a cell; write `Lattice="..."`, or else `pbc="F F F"`')
     columns_of(properties)
-    return Header(properties, *_box_and_pbc(lattice, pbc), keys, line.startswith("Atoms. Timestep:"))
+    return FrameHeader(properties, *_box_and_pbc(lattice, pbc), keys, line.startswith("Atoms. Timestep:"))
 
 
 def _keys(line: str) -> dict[str, Written]:
@@ -91,7 +88,7 @@ def _keys(line: str) -> dict[str, Written]:
         text = re.sub(r"""\\(["'\\])""", r"\1", text) if "\\" in text else text or bare
         # A key with two values is refused if it is read, since this is neither a number nor a label.
         keys[key] = Written(text if keys.get(key, text) == text else f"{keys[key]} or {text}")
-    if " " not in keys.get("pbc", " ") and any(flag.lower() in _BOUNDARIES for flag in flags):
+    if " " not in keys.get("pbc", " ") and any(flag.lower() in BOUNDARIES for flag in flags):
         raise ValueError('the values of `pbc` need quotes, as in `pbc="T T F"`')
     # A bare word is a flag in extended XYZ. In a plain comment, or in `energy -3.2`, it is none.
     if "Properties" in keys and all(flag.isidentifier() and flag not in _OWN_KEYS.values() for flag in flags):
@@ -105,15 +102,7 @@ def _box_and_pbc(lattice: Written | None, pbc: str | None) -> tuple[Array, Array
     if box.shape != (9,) or box.dtype.kind not in "if":
         raise ValueError(f"`Lattice` is {quoted(str(lattice))}, not 9 numbers in quotes")
     box = box.reshape(3, 3).astype(float)
-    return box, np.asarray(box.any(1)) if pbc is None else _pbc(pbc)
-
-
-@lru_cache(16)
-def _pbc(text: str) -> Array:
-    words = list(text.lower()) if re.fullmatch("[TFtf01]{3}", text) else re.findall(r"\w+", text.lower())
-    if len(words) not in (1, 3) or not _BOUNDARIES.keys() >= set(words):
-        raise ValueError(f'`pbc` is {quoted(text)}, and not like `pbc="T T F"`')
-    return np.resize([_BOUNDARIES[word] for word in words], 3)
+    return box, np.asarray(box.any(1)) if pbc is None else parsed_pbc(pbc)
 
 
 @lru_cache(16)
