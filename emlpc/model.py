@@ -3,7 +3,6 @@
 import logging
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
@@ -111,9 +110,7 @@ class Model:
     @cached_property
     def _checked_apply(self) -> Callable[..., Any]:
         def apply(params: Mapping[str, Any], x: Any, *, key: Any = None) -> Any:
-            with suppress(KeyError, TypeError):  # `apply` names a missing weight; a traced one has no value
-                provenance.require_own(self.network.graph, self.network.mark, params)
-            return self._apply(params, x, key=key)
+            return self._apply(provenance.guarded(self.network.graph, self.network.mark, params), x, key=key)
 
         return apply
 
@@ -173,7 +170,7 @@ class Model:
         A name may also be that of a value in one of the model's own `let`s, which becomes an output.
         """
         if not outputs or set(outputs) - set(self.outputs):
-            return _with_hidden(self, outputs).only(*outputs)
+            return _with_hidden(self, outputs)
         kept = {name: self.outputs[name] for name in outputs}
         scalers = {k: scaler for k, scaler in self.network.scalers.items() if k in {*self.inputs, *kept}}
         graph = with_outputs(self.network.graph, list(kept))
@@ -201,21 +198,19 @@ class Model:
 
 
 def _with_hidden(model: Model, names: Sequence[str]) -> Model:
-    """The model with the values of its `let`s among these names as further outputs."""
+    """The model with just these outputs, of which some are the values of its `let`s."""
     from emlpc.checkpoint.hidden import hidden_names, with_hidden
 
     whole, typed = with_losses(model).network, elaborate_origin(model.network.origin)
-    known = hidden_names(typed)
-    if not names or (unknown := [name for name in names if name not in (*model.outputs, *known)]):
-        lets = f", and the `let`s {known}" if known else ""
-        wanted = (
-            f"`only` takes some of the outputs {list(model.outputs)}{lets}, not {unknown if names else []}"
-        )
-        is_noisy = names and unknown[0] in (*typed.hidden, *typed.losses)
-        raise ValueError(f"{wanted}, which has a value only in training" if is_noisy else wanted)
-    graph, reps = with_hidden(whole.graph, whole.scalers, typed, [name for name in known if name in names])
-    found = with_network(model, graph=graph, shortest=whole.shortest, time_step=None)
-    return replace(found, outputs={**model.outputs, **reps})
+    reps = {name: typed.hidden[name].rep for name in hidden_names(typed)} | dict(model.outputs)
+    unknown = [name for name in names if name not in reps]
+    if unknown or not names:
+        problem = f"`only` takes some of the outputs and `let`s {list(reps)}, not {unknown}"
+        is_training = not {*typed.hidden, *typed.losses}.isdisjoint(unknown)
+        raise ValueError(problem + ", which has a value only in training" * is_training)
+    found = with_network(model, graph=with_hidden(whole.graph, whole.scalers, typed, names))
+    found = with_network(found, shortest=whole.shortest, time_step=None)
+    return replace(found, outputs={name: reps[name] for name in names}).only(*names)
 
 
 def from_typed(typed: TypedGraph) -> Model:

@@ -10,7 +10,6 @@ from contextlib import nullcontext
 from dataclasses import replace
 
 from emlpc import pipeline
-from emlpc.algebra import Rep
 from emlpc.checkpoint.agreement import same_blocks, same_function
 from emlpc.checkpoint.resize import released_expansions
 from emlpc.checkpoint.transplant import transplant
@@ -24,7 +23,7 @@ from emlpc.layers.interface import model_output
 from emlpc.layers.losses import given_to
 from emlpc.passes.freeze import with_table
 from emlpc.passes.inputs import unread_inputs, with_optional
-from emlpc.passes.losses import apart_from_ports, without_losses
+from emlpc.passes.losses import apart_from_ports
 from emlpc.passes.prune import prune
 from emlpc.passes.reach import Reach
 from emlpc.passes.set_usage import with_outputs
@@ -38,44 +37,38 @@ def hidden_names(typed: TypedGraph) -> list[str]:
 
 
 def with_hidden(
-    saved: BlockGraph, scalers: Mapping[str, Scaler], typed: TypedGraph, names: Sequence[str]
-) -> tuple[BlockGraph, dict[str, Rep]]:
-    """Return the graph that also has these values, in the data's units, and their reps.
+    saved: BlockGraph, scalers: Mapping[str, Scaler], typed: TypedGraph, outputs: Sequence[str]
+) -> BlockGraph:
+    """Return the graph of these outputs and `let`s. An input that none of them reads becomes optional.
 
     Raises `ValueError` for a value that the saved weights do not give.
     """
     own = [name for name in saved.outputs if name in typed.outputs]  # an earlier call may have added others
-    saved = with_outputs(saved, own)
+    saved, names = with_outputs(saved, own), [name for name in outputs if name not in own]
     for expansions in nullcontext(), released_expansions():
         with expansions:
             today = with_outputs(pipeline.analyse(typed).blocks, own)
             if _agrees(saved, today):
-                graph = transplant(saved, _extended(typed, today, names)).graph
+                graph = transplant(saved, _extended(typed, today, names))[0]
                 break
     else:
-        raise ValueError(
-            f"this emlpc compiles the source of {saved.name} to another model than the one saved"
-        )
+        raise ValueError(f"this emlpc compiles {saved.name}'s source to another model than the one saved")
 
     known = {name for block in saved.blocks for name in weight_names(block)}
     for name in names:
         needed = with_outputs(graph, [name]).blocks
         if graph.outputs[name].size and all(block.op == blocks.Linear(()) for block in needed):
-            raise ValueError(
-                f"`{name}` is always 0: {saved.name} has no weights that reach no output or loss"
-            )
+            raise ValueError(f"`{name}` is always 0: weights that reach no output or loss are dropped")
         if not known.issuperset(weight for block in needed for weight in weight_names(block)):
-            raise ValueError(
-                f"`{name}` needs weights whose outputs were cut away: ask the whole model for it"
-            )
+            raise ValueError(f"`{name}` needs weights whose outputs were cut away: ask the whole model")
     try:
-        graph = with_outputs(in_source_units(graph, scalers, names), [*without_losses(saved).outputs, *names])
+        graph = with_outputs(in_source_units(graph, scalers, names), outputs)
     except NoSourceValue as error:
         message = f"`{error}` was trained on shifted data, so no other use of it has the data's units"
         raise ValueError(f"{message}: make that value an `output`, and train again") from None
-    graph = replace(graph, inputs=saved.inputs, weights=saved.weights)
-    optional = {*unread_inputs(graph)} - {*unread_inputs(saved)}
-    return with_optional(graph, optional), {name: typed.hidden[name].rep for name in names}
+    inputs = {name: replace(x, untrained=saved.inputs[name].untrained) for name, x in graph.inputs.items()}
+    graph = replace(graph, inputs=inputs, losses=())
+    return with_optional(graph, [name for name in unread_inputs(graph) if not inputs[name].labels])
 
 
 def _agrees(saved: BlockGraph, today: BlockGraph) -> bool:
@@ -83,7 +76,7 @@ def _agrees(saved: BlockGraph, today: BlockGraph) -> bool:
     shapes = [{name: weight.shape for name, weight in graph.weights.items()} for graph in (saved, today)]
     return shapes[0] == shapes[1] and (
         same_blocks(saved, today)
-        or same_function(saved, transplant(saved, today).graph, first_weights(saved.weights, 0))
+        or same_function(saved, transplant(saved, today)[0], first_weights(saved.weights, 0))
     )
 
 

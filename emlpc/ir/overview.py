@@ -5,7 +5,8 @@ from math import prod
 
 from emlpc.diagnostics.render import visible
 from emlpc.ir.block_rules import block_sets
-from emlpc.ir.blocks import BlockGraph
+from emlpc.ir.blocks import BlockGraph, Port
+from emlpc.ir.graphs import in_order
 from emlpc.ir.learned import weight_names
 
 _HEADS = "layer", "result", "weights"
@@ -29,22 +30,31 @@ def as_html(graph: BlockGraph, title: str) -> str:
 
 
 def _rows(graph: BlockGraph) -> list[tuple[str, str, str]]:
-    """Return a row for each port, and for each call in a statement with all the layers inside it."""
+    """Return a row for each port, and for each call in a statement with all the layers inside it.
+
+    Of the calls that only a loss needs, those without weights are left out.
+    """
+    own = set(in_order(x for name, xs in graph.results.items() if name not in graph.losses for x in xs))
     results: dict[str, str] = {}
     weights: dict[str, set[str]] = {}
     for block, per in block_sets(graph).items():
         layer = graph.layers[block.layer]
-        if "/" in layer.name:
+        if "/" in layer.name and (block in own or weight_names(block)):
             call = "/".join(layer.name.split("/")[:2])
             results[call] = _type(layer.rep, per)
             weights.setdefault(call, set()).update(weight_names(block))
-    rows = [(f"input {name}", _type(port.rep, port.per), 0) for name, port in graph.inputs.items()]
+    rows = [(f"input {name}", _port_type(port), 0) for name, port in graph.inputs.items()]
     for call, result in results.items():
         rows.append((call, result, sum(prod(graph.weights[name].shape) for name in weights[call])))
     for name, port in graph.outputs.items():
-        rows.append((f"{'loss' if name in graph.losses else 'output'} {name}", _type(port.rep, port.per), 0))
+        rows.append((f"{'loss' if name in graph.losses else 'output'} {name}", _port_type(port), 0))
     rows.append(("total", "", sum(prod(weight.shape) for weight in graph.weights.values())))
     return [_HEADS, *((name, result, f"{count:,}" if count else "") for name, result, count in rows)]
+
+
+def _port_type(port: Port) -> str:
+    rep = f"OneOf({port.size})" if port.labels else f"Point({port.rep})" if port.point else port.rep
+    return _type(rep, port.per)
 
 
 def _type(rep: str, per: str | None) -> str:

@@ -138,7 +138,8 @@ class _Joiner:
 
     def _read(self, supply: Supply, piece: int, like: Block) -> Block:
         key, port = f"{supply.what}({supply.port})", self._port(supply.port or "")
-        self.ports[key], self.supplies[key] = replace(port, labels=None, default=None, point=False), supply
+        self.ports[key] = replace(port, labels=None, default=None, point=port.point and supply.what == "data")
+        self.supplies[key] = supply
         return replace(like, op=blocks.Read(key, piece), inputs=())
 
     def _cancelled(self, x: Block, terms: Sequence[Term]) -> Block:

@@ -36,7 +36,7 @@ def read_for_run(
     An input that no trained output or loss reads needs no data. But which outputs are trained depends on the
     data, so data that is refused is read again, to see whether it lacks only such inputs.
     """
-    model = model if testing else with_losses(model)
+    model = with_losses(model)
     graph = with_all_labels(model.network.graph)  # the run may learn more
     _check_losses(graph, settings)
     own = [name for name in graph.outputs if name not in graph.losses]
@@ -60,7 +60,7 @@ def read_for_run(
         found = read_without(optional)
         spare = optional & _unread_by(graph, list(scored_ports(model, found.targets, settings)))
         found = _without(found if spare == optional else read_without(spare), graph, spare)
-    _check_targets(found, graph, settings, like)
+    _check_targets(found, graph, settings, like, testing)
     return found
 
 
@@ -96,15 +96,19 @@ def _check_losses(graph: BlockGraph, settings: Settings) -> None:
                 raise Fault(Code.TRAINING, message, f"`--weight {loss}=X` scales that loss")
 
 
-def _check_targets(data: Dataset, graph: BlockGraph, settings: Settings, like: Dataset | None) -> None:
+def _check_targets(
+    data: Dataset, graph: BlockGraph, settings: Settings, like: Dataset | None, testing: bool
+) -> None:
     ports = list(data.interface.inputs if settings.ode else data.interface.outputs)
     wanted, present = targets_of(like) if like else ports, targets_of(data)
     losses = _weighted_losses(graph, settings)
+    if testing:  # it may score whatever it has the data for
+        losses = [loss for loss in losses if {*present}.issuperset(data_read(graph, loss))]
     for loss in losses:
         for name in sorted(data_read(graph, loss).keys() - present):
             hint = f"`--columns {name}=KEY` reads another key, and `--weight {loss}=0` leaves that loss out"
             raise bad_data(data.source, f"no sample has `{name}`, which the loss `{loss}` reads", hint)
-    taken = {name for loss in graph.losses for name in data_read(graph, loss)}
+    taken = {name for loss in graph.losses if not testing for name in data_read(graph, loss)}
     if not losses and not any(name in present and settings.weight.get(name, 1) for name in {*wanted} - taken):
         hint = f"the loss is taken on {listed(wanted)}; `--columns` reads data of another name"
         raise bad_data(data.source, "there is no data for any output that has a weight", hint)

@@ -83,7 +83,7 @@ def test_an_inputs_shift_is_put_back():
 
 
 @pytest.mark.parametrize(
-    ("name", "message"), [("unused", "always 0"), ("noise", "only in training"), ("twice", "the `let`s")]
+    ("name", "message"), [("unused", "always 0"), ("noise", "only in training"), ("twice", "and `let`s")]
 )
 def test_refusals(scaled, name, message):
     with pytest.raises(ValueError, match=message):

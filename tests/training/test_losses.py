@@ -1,10 +1,15 @@
 """A model's own losses mean what is written, in the data's units, and are no part of anything else."""
 
+import json
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
 import emlpc
 from emlpc import pipeline
+from emlpc.cli.main import main
 from emlpc.elaborate import elaborate
 from emlpc.ir.interpreter import interpret
 from emlpc.layers.losses import Given
@@ -14,6 +19,7 @@ from emlpc.oracle import Oracle
 from emlpc.passes.losses import joined
 from emlpc.syntax import text_source
 from tests.training.runs import run_in
+from tests.training.test_devices import assert_same_weights, hosts
 
 FAR = """model M(n = 3) over O(n) {  # allow W0004
   input x: 2*Scalar
@@ -233,3 +239,28 @@ def test_no_word_is_reserved():
       loss losses = inner(uniform - data(uniform))
     }""")
     assert with_losses(model).network.graph.losses == ("losses",)
+
+
+def test_the_command_reports_each_loss(tmp_path, capsys):
+    data, path = far(), str(tmp_path / "d.npz")
+    np.savez(path, **data)
+    (tmp_path / "m.emlp").write_text(FAR.replace("LOSS", "loss a = abs(y - data(y))*w"))
+    flags = ["-o", str(tmp_path / "m"), "--test", path, "--epochs", "2", "--weight", "a=5", "--json"]
+    assert main(["train", str(tmp_path / "m.emlp"), path, *flags]) == 0
+    errors = np.abs(emlpc.predict(*emlpc.load(tmp_path / "m"), data)["y"] - data["y"])
+    report = json.loads(capsys.readouterr().out)["test"]
+    assert report["a"] == {"mean": pytest.approx(np.mean(errors * data["w"]), rel=1e-4)}
+
+
+@pytest.mark.slow
+def test_two_hosts_draw_the_noise_of_one(tmp_path):
+    data = [x["position"] for x in molecules(30)]
+    np.savez(tmp_path / "noisy.npz", position=np.concatenate(data), Atom_count=[*map(len, data)])
+    (tmp_path / "noisy.emlp").write_text(NOISY_SETS)
+    command = [sys.executable, "-m", "emlpc", "train", "noisy.emlp", "noisy.npz", "-o", "m", "--epochs", "3"]
+    command += ["--batch", "6", "--dtype", "float64", "--optimizer", "adam"]
+    processes = [subprocess.Popen([*command, *own], cwd=tmp_path) for own in hosts([], [])]
+    assert [process.wait(280) for process in processes] == [0, 0]
+    settings = {"epochs": 3, "batch": 6, "dtype": "float64", "optimizer": "adam"}
+    _, wanted = emlpc.fit(emlpc.compile_source(NOISY_SETS), tmp_path / "noisy.npz", **settings)
+    assert_same_weights(tmp_path / "m", wanted)

@@ -307,6 +307,8 @@ def test_weights_are_refused_without_the_scalers_that_they_were_trained_with(mor
     for use in uses:
         with pytest.raises(ValueError, match="trained with scalers that this M lacks"):
             use()
+    with pytest.raises(Exception, match="trained with scalers that this M lacks"):  # JAX wraps the error
+        jax.block_until_ready(jax.jit(jax.grad(lambda params: bare.apply(params, x).sum()))(params))
     assert np.isfinite(jax.jit(bare.apply)(first_weights(bare.network.graph.weights, 0), x)).all()
     drawn = first_weights(bare.network.graph.weights, 0, np.float32)
     assert np.isfinite(bare.apply(drawn, x)).all() and np.isfinite(model.only("y").apply(params, x)).all()
