@@ -30,6 +30,7 @@ from emlpc.training.freezing import frozen_weights
 from emlpc.training.holding_out import split
 from emlpc.training.hosts import host_count, is_first_host, require_agreement
 from emlpc.training.loop import Listener, Loop
+from emlpc.training.loss_values import loss_values
 from emlpc.training.objective import Objective
 from emlpc.training.outputs import summed_sets
 from emlpc.training.progress import Progress
@@ -183,7 +184,8 @@ class Job:
 
     def compare(self, model: Model, params: Weights, data: Dataset) -> dict[str, Compared]:
         """The results beside this data, on the engine of the last `run`."""
-        return compare(model, params, data, self.engine, summed_sets(model.network.graph))
+        outputs = compare(model, params, data, self.engine, summed_sets(model.network.graph))
+        return outputs | loss_values(model, params, data, self.settings, self.engine)
 
     def _check_engine(self) -> None:
         """Before the data is read, refuse the native engine where it cannot serve."""
