@@ -40,7 +40,7 @@ def needed_rows(model: Model, data: Dataset, training: Array) -> Array:
     if len(held) and labelled:
         space = usable_offsets(model, data.targets, data.logits, again=True)
         tables = [(name, x) for name, x in space.maps if x.labels and x.over and name in data.targets]
-        for key in *labelled, *tables:
+        for key in list[str | Table]([*labelled, *tables]):
             trained, first = (_first_samples(graph, data.subset(rows), key) for rows in (training, held))
             needed.append(held[[k for entry, k in first.items() if entry not in trained]])
     return np.unique(np.concatenate([held[:0], *needed]))

@@ -52,7 +52,7 @@ def with_gains(graph: BlockGraph, gains: Mapping[str, float]) -> BlockGraph:
     def change(_: Block, block: Block) -> Block:
         if not isinstance(block.op, Linear) or gains.keys().isdisjoint(weight_names(block)):
             return block
-        parts = defaultdict(list)
+        parts = defaultdict[float, list[tuple[Term, Block]]](list)
         for term, x in zip(block.op.terms, block.inputs, strict=True):
             parts[gains.get(term.mixing.weight, 1.0) if isinstance(term.mixing, Slot) else 1.0] += [(term, x)]
         terms = [(Term(gain), linear(own, block.shape, block.layer)) for gain, own in parts.items()]
