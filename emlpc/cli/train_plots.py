@@ -39,7 +39,7 @@ def draw_parity(path: Path, files: Mapping[str, Mapping[str, Compared]], title: 
         f"{Path(file).name}\n{name}" if len(files) > 1 else name: compared
         for file, own in files.items()
         for name, compared in own.items()
-        if scores(compared)
+        if scores(compared) and not compared.is_loss
     }
     columns, rows = min(max(len(outputs), 1), _COLUMNS), max(ceil(len(outputs) / _COLUMNS), 1)
     figure = Figure(figsize=(4 * columns, 4 * rows + 0.3), layout="constrained")

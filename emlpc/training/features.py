@@ -22,7 +22,7 @@ from emlpc.data.units import Units
 from emlpc.ir import blocks, build
 from emlpc.ir import tensors as t
 from emlpc.ir.block_rules import block_sets
-from emlpc.ir.blocks import Block, Piece, Port
+from emlpc.ir.blocks import Block
 from emlpc.ir.graphs import downstream, in_order
 from emlpc.ir.interpreter import Interpreter
 from emlpc.ir.learned import Wiring, bias_names, depends_on_weights, weight_names
@@ -32,6 +32,7 @@ from emlpc.ir.tensors import Tensor
 from emlpc.lower.program import lower
 from emlpc.lower.reverse import gradients
 from emlpc.model import Model
+from emlpc.passes.units import port_of
 from emlpc.samples.columns import Samples
 from emlpc.samples.joining import arrays_of
 from emlpc.training.scalers.outer_layers import PASSING
@@ -144,7 +145,7 @@ class _Probe:
         per = block_sets(graph)
         front = replace(
             graph,
-            outputs={name: _whole(block, per[block]) for name, block in layers.items()},
+            outputs={name: port_of(block, per[block]) for name, block in layers.items()},
             results={name: (block,) for name, block in layers.items()},
             weights={name: weight for name, weight in graph.weights.items() if name in used},
         )
@@ -210,8 +211,3 @@ def _rms(values: Array) -> float:
 
 def _zeros(like: Mapping[str, Array]) -> dict[str, Array]:
     return {name: np.zeros(value.shape, value.dtype) for name, value in like.items()}
-
-
-def _whole(block: Block, per: str | None) -> Port:
-    dims = block.shape.copies, *block.shape.sites, block.shape.fibre
-    return Port("", (Piece(0, dims, tuple(range(len(dims))), block.shape),), per=per)

@@ -207,9 +207,9 @@ class Job:
     def _calibration(self, data: Dataset) -> scalers.Calibration:
         if self.saved:
             return scalers.resumed(self.saved, data)
-        return scalers.calibrate(
-            with_network(self.model, time_step=self.settings.ode), data, self.params, self.engine
-        )
+        model = with_network(self.model, time_step=self.settings.ode)
+        unweighted = [name for name, weight in self.settings.weight.items() if not weight]
+        return scalers.calibrate(model, data, self.params, self.engine, unweighted)
 
     def _objective(self, model: Model, data: Dataset, settings: Settings) -> Objective:
         if settings.patience and not self.held_out.size:
