@@ -1,7 +1,7 @@
 """Each layer's reps, blocks, weights, cost and lowering."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from math import log2, prod
 
@@ -9,6 +9,7 @@ from emlpc.backends.interface import interface_of
 from emlpc.ir import blocks
 from emlpc.ir import tensors as t
 from emlpc.ir.blocks import Block, BlockGraph, Port, Slot
+from emlpc.ir.overview import spelt_type
 from emlpc.ir.program import Program
 from emlpc.ir.sets import Lattice
 from emlpc.ir.sizes import BATCH, known, per_row, symbols
@@ -90,7 +91,7 @@ def summarise(typed: TypedGraph, analysis: Analysis, program: Program) -> Summar
             Row(
                 layer.name,
                 layer.op,
-                _type(layer.rep, _set_name(node, typed), node.point, node.labels),
+                spelt_type(layer.rep, _set_name(node, typed), node.point, node.labels),
                 node.rep.size,
                 [_shape(block) for block in held[k] if block.rep and not _is_zero(block)],
                 [rep for rep in written if rep not in kept] if made and not passed_on else [],
@@ -125,11 +126,6 @@ def _set_name(node: Node, typed: TypedGraph) -> str | None:
     return typed.set_names[node.per] if node.per else None
 
 
-def _type(rep: str, per: str | None, point: bool, labels: Sequence[object] | None) -> str:
-    text = f"OneOf({len(labels)})" if labels else f"Point({rep})" if point else rep
-    return f"{text} per {per}" if per else text
-
-
 def _rows(y: Tensor) -> str:
     """Name what an op's work is proportional to. Pooling works on its input's rows."""
     pools = isinstance(y.op, t.Reduce | t.Segment)
@@ -158,7 +154,7 @@ def _shape(block: Block) -> str:
 
 def _port_type(graph: BlockGraph, port: Port) -> str:
     per = spelt(graph.cells(port)) if graph.cells(port) else port.per
-    return _type(port.rep, per, port.point, port.labels)
+    return spelt_type(port.rep, per, port.point, port.labels)
 
 
 def _slices(graph: BlockGraph, ports: Mapping[str, Port], given: Mapping[str, samples.Port]) -> list[Slice]:

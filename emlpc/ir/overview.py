@@ -1,5 +1,6 @@
 """A model's layers as a short table, which is how it displays in a terminal or a notebook."""
 
+from collections.abc import Sized
 from html import escape
 from math import prod
 
@@ -41,7 +42,7 @@ def _rows(graph: BlockGraph) -> list[tuple[str, str, str]]:
         layer = graph.layers[block.layer]
         if "/" in layer.name and (block in own or weight_names(block)):
             call = "/".join(layer.name.split("/")[:2])
-            results[call] = _type(layer.rep, per)
+            results[call] = spelt_type(layer.rep, per)
             weights.setdefault(call, set()).update(weight_names(block))
     rows = [(f"input {name}", _port_type(port), 0) for name, port in graph.inputs.items()]
     for call, result in results.items():
@@ -49,13 +50,13 @@ def _rows(graph: BlockGraph) -> list[tuple[str, str, str]]:
     for name, port in graph.outputs.items():
         rows.append((f"{'loss' if name in graph.losses else 'output'} {name}", _port_type(port), 0))
     rows.append(("total", "", sum(prod(weight.shape) for weight in graph.weights.values())))
-    return [_HEADS, *((name, result, f"{count:,}" if count else "") for name, result, count in rows)]
+    return [_HEADS, *((name, visible(result), f"{count:,}" if count else "") for name, result, count in rows)]
+
+
+def spelt_type(rep: str, per: str | None, point: bool = False, labels: Sized | None = None) -> str:
+    text = f"OneOf({len(labels)})" if labels else f"Point({rep})" if point else rep
+    return f"{text} per {per}" if per else text
 
 
 def _port_type(port: Port) -> str:
-    rep = f"OneOf({port.size})" if port.labels else f"Point({port.rep})" if port.point else port.rep
-    return _type(rep, port.per)
-
-
-def _type(rep: str, per: str | None) -> str:
-    return visible(f"{rep} per {per}" if per else rep)
+    return spelt_type(port.rep, port.per, port.point, port.labels)

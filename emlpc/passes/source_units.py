@@ -53,6 +53,7 @@ class _SourceValues:
     def __init__(self, trained: BlockGraph, scalers: Mapping[str, Scaler]) -> None:
         self._graph, self._scalers, self._trained = trained, scalers, set(trained.blocks)
         self._free = _free_scales(trained, scalers)
+        self._exponents = {x.inputs[0]: s for x, s in self._free.items() if x.op == blocks.Pointwise("exp")}
         self._constants = list(_anchor_constants(trained, scalers))
         self._uses = {slot: (block, x) for block in trained.blocks for slot, x in learned_terms(block)}
         self.source: dict[Block, Block] = {}
@@ -152,9 +153,8 @@ class _SourceValues:
             shift = shift if port.units is None else shift / port.units
             if (values := shift[coordinates(port, port.pieces[block.op.piece])[:, 0]]).any():
                 yield _looked_up(values, one, shape, block.layer)
-        for reader in self._free:  # s·exp(h) = exp(h + log s)
-            if reader.op == blocks.Pointwise("exp") and reader.inputs[0] is block:
-                yield _looked_up(np.log(self._free[reader]).repeat(shape.fibre), one, shape, block.layer)
+        if block in self._exponents:  # s·exp(h) = exp(h + log s)
+            yield _looked_up(np.log(self._exponents[block]), one, shape, block.layer)
         for anchor, values in self._constants:
             if block is anchor.block or anchor.name in weight_names(block):
                 yield self._at_anchor(anchor, values, block)

@@ -10,7 +10,7 @@ from emlpc.algebra.matrices import Array
 from emlpc.diagnostics import Code, Diagnostic
 from emlpc.ir import blocks, build
 from emlpc.ir.block_rules import block_sets
-from emlpc.ir.blocks import BlockGraph, Piece, Port
+from emlpc.ir.blocks import BlockGraph
 from emlpc.ir.functions import lookup
 from emlpc.ir.scalers import Scaler
 from emlpc.ir.signature import REAL
@@ -18,6 +18,7 @@ from emlpc.ir.tensors import Tensor
 from emlpc.lower.couplings import expand_couplings
 from emlpc.lower.program import Lowering, lower
 from emlpc.model import Model
+from emlpc.passes.units import port_of
 from emlpc.tracing.causes import Cause, cause_of, cause_of_growth
 from emlpc.tracing.places import place_of
 from emlpc.tracing.values import Values
@@ -73,11 +74,7 @@ def _with_singular_values(graph: BlockGraph) -> BlockGraph:
     per = block_sets(graph)
     for k, block in enumerate(graph.blocks):
         if isinstance(block.op, blocks.Pointwise) and lookup(block.op.function, block.op.exponent).singular:
-            dims = block.shape.copies, *block.shape.sites, block.shape.fibre
-            outputs[f"/{k}"] = Port(
-                "", (Piece(0, dims, tuple(range(len(dims))), block.shape),), per=per[block]
-            )
-            results[f"/{k}"] = (block,)
+            outputs[f"/{k}"], results[f"/{k}"] = port_of(block, per[block]), (block,)
     return replace(graph, outputs=outputs, results=results)
 
 

@@ -112,3 +112,9 @@ def test_any_layout_keeps_its_tree_and_comments_and_settles_at_once(count):
         assert [c.text for c in after.comments] == [c.text.rstrip() for c in before.comments], seed
         assert formatted(once) == once, seed
         assert "\n\n\n" not in once and " \n" not in once, seed
+
+
+def test_a_loss_is_laid_out_as_an_output_is():
+    written = "model M over O(3){input loss:V output y:V=loss loss a=\ninner(y-data(y))}"
+    lines = format_source(text_source("m.emlp", written)).splitlines()
+    assert lines[1:5] == ["  input loss: V", "  output y: V = loss", "  loss a =", "    inner(y - data(y))"]

@@ -112,6 +112,7 @@ def test_losses_are_in_the_units_of_the_data():
     assert model.network.scalers["x"].shift[0] == pytest.approx(500, rel=0.1)
 
 
+@pytest.mark.slow
 def test_a_loss_may_take_derivatives():
     data = far()
     source = FAR.replace("LOSS", "loss slope = (grad(z, x) - 1)**2  let slopes = grad(z, x)")
@@ -241,6 +242,7 @@ def test_no_word_is_reserved():
     assert with_losses(model).network.graph.losses == ("losses",)
 
 
+@pytest.mark.slow
 def test_the_command_reports_each_loss(tmp_path, capsys):
     data, path = far(), str(tmp_path / "d.npz")
     np.savez(path, **data)
