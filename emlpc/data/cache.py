@@ -45,9 +45,7 @@ class CacheEntry:
             state = _state(files)
             if sum(file.stat().st_size for file in files) < _LEAST_BYTES:
                 return None
-            key = sha256(
-                repr((options, [str(source) for source in sources])).encode(errors="backslashreplace")
-            )
+            key = sha256(ascii((options, list(map(str, sources)))).encode())
             for path in *files, *code:
                 with path.open("rb") as file:
                     key.update(file_digest(file, "sha256").digest())

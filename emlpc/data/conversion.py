@@ -7,6 +7,7 @@ import numpy as np
 
 from emlpc.algebra.matrices import Array
 from emlpc.data.boxes import BOX
+from emlpc.data.dataset import Keys, sample_weights
 from emlpc.data.formats.chunks import LINE, NAME, ROW, Chunk, bad_data, listed, quoted
 from emlpc.data.request import GROUP, WEIGHT, Wanted
 from emlpc.data.targets import checked_target, given_order
@@ -26,16 +27,6 @@ from emlpc.samples.searching import with_edges
 
 _MOST_EDGES = 2**19  # that are found at one time, unless one sample has more
 _NUMBER = Port("Scalar", 1)
-
-
-@dataclass
-class Keys:
-    """What the data holds: its keys for each field that is read, its other keys, and the inputs it lacks."""
-
-    read: dict[str, list[str]] = field(default_factory=dict)
-    ignored: list[str] = field(default_factory=list)
-    defaulted: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -111,11 +102,11 @@ class Converter:
         whole, samples = samples, with_pbc(interface, samples, given)
         require_images_seen(interface, samples, boxes, chunk.pbc)
 
-        columns, per = self._weights(samples, given), {}
+        samples, columns, per = samples.with_columns(self._weights(samples, given)), {}, {}
         counts = {name: own for name, own in chunk.counts.items() if name not in samples.offsets}
         on_edges = Samples(chunk.size, {}, {}, {name: offsets_of(own) for name, own in counts.items()})
         for name in (name for name in wanted.outputs if name in given):
-            elements, weights = interface.outputs[name].per, weights_in(columns, name)
+            elements, weights = interface.outputs[name].per, sample_weights(samples, name)
             if elements not in on_edges.offsets:
                 columns[name] = checked_target(wanted, samples, name, given[name], weights)
                 per[name] = elements
@@ -195,12 +186,6 @@ class Converter:
         self._edges_each = max(each, min(self._edges_each, _MOST_EDGES) / 8, 1)
         keys = [role.of(name) for name in sets for role in (Role.SOURCE, Role.TARGET, Role.SHIFT)]
         return samples.with_columns({k: _narrowed(samples.columns[k]) for k in keys if k in samples.columns})
-
-
-def weights_in(columns: Mapping[str, Array], output: str) -> Array | None:
-    """Each sample's factor on the loss of this output, if the data gives any. One that is missing is 1."""
-    factors = [np.nan_to_num(columns[name], nan=1) for name in (WEIGHT, output + WEIGHT) if name in columns]
-    return np.prod(factors, 0) if factors else None
 
 
 def located(error: SampleError, place: str) -> Fault:

@@ -8,7 +8,6 @@ from hashlib import sha256
 import numpy as np
 
 from emlpc.algebra.matrices import Array
-from emlpc.data.conversion import Keys, weights_in
 from emlpc.data.formats.chunks import LINE, NAME, ROW, listed, quoted, sample_place
 from emlpc.data.request import GROUP, WEIGHT, Wanted
 from emlpc.ir.sets import Listed, Plain
@@ -16,6 +15,16 @@ from emlpc.samples.columns import Samples
 from emlpc.samples.interface import Interface
 
 _MOST_BYTES = 2**22  # of a run of samples, if they are of the average size
+
+
+@dataclass
+class Keys:
+    """What the data holds: its keys for each field that is read, its other keys, and the inputs it lacks."""
+
+    read: dict[str, list[str]] = field(default_factory=dict)
+    ignored: list[str] = field(default_factory=list)
+    defaulted: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,5 +167,6 @@ class Dataset:
 
 
 def sample_weights(samples: Samples, output: str) -> Array | None:
-    """Each sample's factor on the loss of this output, or None if the data gives none."""
-    return weights_in(samples.columns, output)
+    """Give each sample's factor on the loss of this output, if the data has any. A missing one is 1."""
+    names = samples.columns.keys() & {WEIGHT, output + WEIGHT}
+    return np.prod([np.nan_to_num(samples.columns[name], nan=1) for name in names], 0) if names else None

@@ -3,7 +3,6 @@
 import logging
 import os
 from collections.abc import Collection, Sequence
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,8 @@ import numpy as np
 from emlpc.algebra.matrices import Array
 from emlpc.data import formats
 from emlpc.data.cache import CacheEntry
-from emlpc.data.conversion import Converter, Keys
-from emlpc.data.dataset import Dataset
+from emlpc.data.conversion import Converter
+from emlpc.data.dataset import Dataset, Keys
 from emlpc.data.formats.chunks import bad_data
 from emlpc.data.request import WEIGHT, Reading, Use, Wanted, class_logits
 from emlpc.data.storage import Collector
@@ -68,7 +67,7 @@ def _converted(sources: Sequence[Any], wanted: Wanted, entry: CacheEntry | None)
                 for part in converter.parts(chunk):
                     collector.add(part)
         converter.check_scales(", ".join(name for name, _ in starts))
-        notes = {"sources": starts, "keys": asdict(converter.keys)}
+        notes = {"sources": starts, "keys": vars(converter.keys)}
         return (entry and entry.keep(collector, notes)) or collector.samples(), notes
 
 

@@ -1,7 +1,7 @@
 """Between the data's units and the network's. Origins and scalers come out in float64, before rounding."""
 
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -51,9 +51,12 @@ class Units:
         return moved(self._ports, Samples(samples.size, columns, per, samples.offsets), origins, 1)
 
 
+units_of = lru_cache(maxsize=8)(Units)
+
+
 def in_network_units(model: Model, samples: Samples, dtype: str) -> Samples:
     """Samples to train on. A slab that has data for a stress gets its whole box as its cell."""
-    units = Units(model)
+    units = units_of(model)
     if BOX in samples.columns and has_vacuum(units.interface, samples):
         has_data = np.zeros(samples.size, bool)
         for name in samples.columns.keys() & units.boxed:

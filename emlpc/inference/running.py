@@ -11,7 +11,7 @@ from emlpc.algebra.matrices import Array
 from emlpc.data.boxes import BOX, has_vacuum, in_boxes
 from emlpc.data.conversion import located
 from emlpc.data.dataset import Dataset
-from emlpc.data.units import Units
+from emlpc.data.units import units_of
 from emlpc.diagnostics import Code
 from emlpc.inference.forward import Forward, forward
 from emlpc.ir.block_rules import block_sets
@@ -47,7 +47,7 @@ class Runner:
         strict: bool = True,
     ) -> None:
         self.model, self.engine, self._often, self._strict = model, engine, often, strict
-        self.units = Units(model)
+        self.units = units_of(model)
         self.interface = self.units.interface
         self.weights = checked_weights(model, params)
         self.dtype = result_dtype(self.weights)

@@ -53,12 +53,16 @@ def matching(key: str, names: Iterable[Any], taken: Collection[str] = ()) -> lis
 
 
 class Record:
-    """One sample's values by key: a dict's, or a structure's own, its arrays, its info and its results."""
+    """One sample's values by key: a dict's, or a structure's own, its arrays, its info and its results.
+
+    A structure's `box` has all three cell vectors, whether or not it repeats along them.
+    """
 
     def __init__(self, sample: Any, with_results: bool = True, taken: Collection[str] = ()) -> None:
         self.atoms = sample if is_structure(sample) else None
         self.results: Mapping[str, Any] = {}
         self._taken = taken
+        self.box, self.pbc = (None, None) if self.atoms is None else (sample.cell.array, sample.pbc)
         if self.atoms is not None:
             self.results = getattr(sample.calc, "results", {}) if with_results else {}
             self._tables = [sample.arrays, sample.info, self.results]
@@ -66,15 +70,6 @@ class Record:
             self._tables = [sample]
         else:
             raise SampleError(f"a sample is a dict or an `ase.Atoms`, not {type(sample).__name__}")
-
-    @property
-    def box(self) -> Array | None:
-        """A structure's three cell vectors, whether or not it repeats along them."""
-        return None if self.atoms is None else self.atoms.cell.array
-
-    @property
-    def pbc(self) -> Array | None:
-        return None if self.atoms is None else self.atoms.pbc
 
     def names(self) -> list[str]:
         names = [str(name) for table in self._tables for name in table]

@@ -106,7 +106,5 @@ def _alone(sample: Samples, one: Pairs | Neighbours | Nearest, limit: int, searc
     position = np.asarray(sample.columns[one.position], np.float64)
     if isinstance(one, Nearest):
         return nearest(position, one.k, limit)
-    cell = (
-        np.asarray(sample.columns[one.cell], np.float64).reshape(-1, position.shape[1]) if one.cell else None
-    )
+    cell = sample.columns[one.cell].astype(float).reshape(-1, position.shape[1]) if one.cell else None
     return search(one, position, cell, limit)

@@ -78,13 +78,12 @@ def side_by_side(keys: Sequence[str], parts: Sequence[Array], leading: int) -> A
 
 
 def _keys(name: str, field: Field, present: Sequence[str], request: Request) -> list[str]:
-    keys, hint = [], request.hint(name, present, "ARRAY")
+    keys = []
     for key in request.keys(name):
         found = request.serving(key, present)
-        if len(found) > 1:
-            raise SampleError(f"{listed(found)} could each be {quoted(key)}", hint)
-        if not found and (field.required or name in request.columns):
-            raise SampleError(f"there is no array {quoted(key)}", hint)
+        if len(found) > 1 or (not found and (field.required or name in request.columns)):
+            problem = f"{listed(found)} could each be" if found else "there is no array"
+            raise SampleError(f"{problem} {quoted(key)}", request.hint(name, present, "ARRAY"))
         keys += found
     return keys
 
@@ -107,9 +106,7 @@ def _count_samples(arrays: Sequence[_Stored], counted: Sequence[str]) -> int:
         if not per or (per not in counted and array.has_values_after(2)):
             lengths[array.key] = shape[0]
         if per and per not in counted and not hint:
-            hint = (
-                f"joined arrays need each sample's size in `{per}_count`; in Python, give a list of samples"
-            )
+            hint = f"joined arrays need each sample's size in `{per}_count`; in Python, give a list"
     if not lengths:
         raise SampleError("nothing says where one sample ends and the next starts", hint)
     if len(set(lengths.values())) > 1:

@@ -49,10 +49,8 @@ def find_header(source: str, lines: Sequence[str], request: Request) -> Header:
 
     header = max(candidates, key=score)
     # Under a lone name, commas that are in some rows only cannot be separators, so they are decimal marks.
-    if len(header.names) == 1 and {"," in line for line in lines[header.line :] if line.strip()} == {
-        True,
-        False,
-    }:
+    has_comma = {"," in line for line in lines[header.line :] if line.strip()}
+    if len(header.names) == 1 and len(has_comma) == 2:
         return Header(header.line, ";", header.names)
     return header
 

@@ -35,9 +35,7 @@ def read_rows(source: str, opened: Callable[[], TextIO], request: Request) -> It
 def _of_elements(source: str, request: Request) -> Request:
     """Ask for the samples' names too, and for nothing that is per another set than the rows'."""
     fields = {name: x for name, x in request.fields.items() if x.per in (None, request.elements)}
-    if request.elements is None or any(
-        x.required and name not in fields for name, x in request.fields.items()
-    ):
+    if not request.elements or any(x.required for k, x in request.fields.items() if k not in fields):
         raise bad_data(source, "a CSV file holds one set, and the model takes several", "use an `.npz` file")
     if request.sample is None:
         hint = "name the column that says so, as in `--sample molecule`"
