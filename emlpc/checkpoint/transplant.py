@@ -18,15 +18,11 @@ from emlpc.ir.blocks import Block, BlockGraph, Slot, Term
 from emlpc.passes.prune import rewrite
 
 
-class Transplant(NamedTuple):
-    """`unmatched` describes each place that kept its own basis, as the donor has none of that span."""
+def transplant(donor: BlockGraph, graph: BlockGraph) -> tuple[BlockGraph, set[str]]:
+    """`graph` with the donor's bases, on its own numbers of sites. Their weights differ in rows at most.
 
-    graph: BlockGraph
-    unmatched: set[str]
-
-
-def transplant(donor: BlockGraph, graph: BlockGraph) -> Transplant:
-    """`graph` with the donor's bases, on its own numbers of sites. Their weights differ in rows at most."""
+    It comes with a description of each place that kept its own basis, as the donor has none of that span.
+    """
     donor_maps, own_maps = _learned_maps(donor), _learned_maps(graph)
     donor_couplings, own_couplings = _couplings(donor), _couplings(graph)
     unmatched = set()
@@ -56,7 +52,7 @@ def transplant(donor: BlockGraph, graph: BlockGraph) -> Transplant:
     weights = {
         k: x if x.shape == graph.weights[k].shape else graph.weights[k] for k, x in donor.weights.items()
     }
-    return Transplant(replace(changed, weights=weights), unmatched)
+    return replace(changed, weights=weights), unmatched
 
 
 # Linear maps

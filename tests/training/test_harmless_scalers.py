@@ -100,7 +100,7 @@ def check(source, missing=()):
     return scaling.scalers
 
 
-@pytest.mark.parametrize("seeds", [range(40), pytest.param(range(40, 600), marks=pytest.mark.slow)])
+@pytest.mark.parametrize("seeds", [range(24), pytest.param(range(24, 600), marks=pytest.mark.slow)])
 def test_random_programs(seeds):
     found = [pair for seed in seeds for pair in check(random_program(seed)).items()]
     assert any(name.startswith("out") and scaler.shift.any() for name, scaler in found)

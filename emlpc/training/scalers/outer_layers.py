@@ -5,9 +5,10 @@ b = b′ − W·shift. The scale may differ between copies, and W·shift is inva
 If a copy of an output is one of such a layer's, and nothing else reads it, its weights can take any scale.
 """
 
-import numpy as np
+from collections import Counter
+from collections.abc import Iterable
+from itertools import chain
 
-from emlpc.algebra.matrices import Array
 from emlpc.ir import blocks
 from emlpc.ir.blocks import Block
 from emlpc.ir.graphs import downstream
@@ -15,8 +16,6 @@ from emlpc.ir.learned import Wiring, bias_names
 
 SELECTIONS = blocks.Join, blocks.Take  # they only rearrange copies
 PASSING = *SELECTIONS, blocks.Watch
-
-_NOT_FREE = 0  # in place of a copy's number
 
 
 def shiftable_inputs(wiring: Wiring) -> set[str]:
@@ -48,36 +47,25 @@ def _read_by_own_weights(wiring: Wiring, passing: tuple[type, ...], layers: set[
 
 
 def _outputs_of_free_copies(wiring: Wiring) -> set[str]:
-    """The outputs whose copies each come from a last layer, and appear once among them all."""
-    numbers = _numbered_copies(wiring)
-    outputs = {}
-    for name, results in wiring.graph.results.items():
-        if results:
-            outputs[name] = np.concatenate([numbers[block] for block in results])
-    appearances = np.bincount(np.concatenate([[_NOT_FREE], *outputs.values()]))
-    appearances[_NOT_FREE] = 0
-    return {name for name, copies in outputs.items() if (appearances[copies] == 1).all()}
-
-
-def _numbered_copies(wiring: Wiring) -> dict[Block, Array]:
-    """A number for each copy of a last layer, which follows that copy through selections.
+    """The outputs whose copies each come from a last layer, and appear once among them all.
 
     A last layer has only weights of its own, and nothing but selections comes after it.
     """
-    only_selected: set[Block] = set()
+    selected: set[Block] = set()
     for block in reversed(wiring.graph.blocks):
-        if all(isinstance(r.op, SELECTIONS) and r in only_selected for r in wiring.readers[block]):
-            only_selected.add(block)
-    numbers: dict[Block, Array] = {}
-    unused = _NOT_FREE + 1
-    for block in wiring.graph.blocks:
-        if isinstance(block.op, blocks.Take):
-            numbers[block] = numbers[block.inputs[0]][np.asarray(block.op.copies)]
-        elif isinstance(block.op, blocks.Join):
-            numbers[block] = np.concatenate([numbers[source] for source in block.inputs])
-        elif block in only_selected and wiring.has_own_weights(block, *block.inputs):
-            numbers[block] = unused + np.arange(block.shape.copies)
-            unused += block.shape.copies
-        else:
-            numbers[block] = np.full(block.shape.copies, _NOT_FREE)
-    return numbers
+        if all(isinstance(x.op, SELECTIONS) and x in selected for x in wiring.readers[block]):
+            selected.add(block)
+    last = {block for block in selected if wiring.has_own_weights(block, *block.inputs)}
+    outputs = {name: _origins(results) for name, results in wiring.graph.results.items() if results}
+    uses = Counter(chain(*outputs.values()))
+    return {name for name, own in outputs.items() if all(x[0] in last and uses[x] == 1 for x in own)}
+
+
+def _origins(parts: Iterable[Block]) -> list[tuple[Block, int]]:
+    """The block and the copy from which each of these blocks' copies was selected."""
+    found = []
+    for block in parts:
+        is_selection = isinstance(block.op, SELECTIONS)
+        own = _origins(block.inputs) if is_selection else [(block, k) for k in range(block.shape.copies)]
+        found += [own[k] for k in block.op.copies] if isinstance(block.op, blocks.Take) else own
+    return found
