@@ -33,7 +33,7 @@ from emlpc.ir.scalers import Scaler
 from emlpc.ir.sets import Lattice
 from emlpc.ir.typed import Node, Origin, TypedGraph
 from emlpc.layers.norms import ALWAYS_EPSILON
-from emlpc.passes.offset_space import OffsetSpace, least_norm, table_of, with_added
+from emlpc.passes.offset_space import OffsetSpace, with_added
 from emlpc.passes.offsets import weight_anchors
 from emlpc.solve.irreps.couplings import unsplit
 from emlpc.syntax.allowances import without_allowed
@@ -211,12 +211,7 @@ def _resized_scalers(saved: Checkpoint, new: Checkpoint, reps: Mapping[str, Rep]
     if not scalers or any(new.graph.inputs[k].labels != x.labels for k, x in saved.graph.inputs.items()):
         return scalers
     before, after = _shared_offsets(saved.graph, new.graph)
-    normal, vector = sparse.csr_array((before.size, before.size)), np.zeros(before.size)
-    for table, matrix in before.maps.items():
-        values = np.nan_to_num(table_of(saved.scalers, table))
-        normal += matrix.T @ matrix
-        vector += matrix.T @ np.broadcast_to(values.ravel(), matrix.shape[0])
-    constants = least_norm(normal, vector)
+    constants = before.constants(saved.scalers)
     growth = after.tables(constants)
     for table, values in before.tables(constants).items():
         growth[table] = growth.get(table, 0) - spread(table[0], values)

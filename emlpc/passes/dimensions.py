@@ -33,6 +33,7 @@ from emlpc.passes.offsets import has_private_weights
 Unit = Form
 Units = frozenset[Unit]  # those that a block's copies may have. A block that is zero fits any, and has none.
 
+SELECTIONS = blocks.Join, blocks.Take  # they only rearrange copies
 _PURE: Units = frozenset({ZERO})
 _MINOR_SAY = 1e-3
 _MOST_UNITS = 16  # in one block; more are set equal
@@ -158,6 +159,18 @@ class Dimensions:
         bias = self._wiring.invariant_bias(block)
         read_once = len(self._wiring.readers[block]) == 1 and block not in self._wiring.results
         return read_once and bias is not None and bias not in self._wiring.shared
+
+
+def selected_copies(parts: Iterable[Block]) -> list[tuple[Block, int]]:
+    """The block and the copy from which each of these blocks' copies was selected."""
+    found = []
+    for block in parts:
+        is_selection = isinstance(block.op, SELECTIONS)
+        own = (
+            selected_copies(block.inputs) if is_selection else [(block, k) for k in range(block.shape.copies)]
+        )
+        found += [own[k] for k in block.op.copies] if isinstance(block.op, blocks.Take) else own
+    return found
 
 
 def _rational(number: float) -> Fraction:

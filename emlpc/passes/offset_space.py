@@ -45,6 +45,15 @@ class OffsetSpace:
         outputs = self.graph.outputs
         return {k: (matrix @ unknowns).reshape(-1, outputs[k[0]].size) for k, matrix in self.maps.items()}
 
+    def constants(self, scalers: Mapping[str, Scaler]) -> Array:
+        """The least unknowns whose tables are nearest to these scalers' shifts and offsets."""
+        normal, vector = sparse.csr_array((self.size, self.size)), np.zeros(self.size)
+        for table, matrix in self.maps.items():
+            values = np.nan_to_num(table_of(scalers, table)).ravel()
+            normal += matrix.T @ matrix
+            vector += matrix.T @ np.broadcast_to(values, matrix.shape[0])
+        return least_norm(normal, vector)
+
 
 def least_norm(matrix: sparse.csr_array, vector: Array) -> Array:
     """The least solution of normal equations, which lack rank if the data is frames of one molecule.

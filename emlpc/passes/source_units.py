@@ -15,7 +15,6 @@ from dataclasses import replace
 from math import prod
 
 import numpy as np
-from scipy import sparse
 
 from emlpc.algebra.matrices import Array
 from emlpc.expansion.builder import labels_of, sizes_of
@@ -26,8 +25,8 @@ from emlpc.ir.blocks import Block, BlockGraph, Shape, Slot, Term
 from emlpc.ir.functions import lookup
 from emlpc.ir.learned import Wiring, learned_terms, weight_names
 from emlpc.ir.scalers import IDENTITY, Scaler
-from emlpc.passes.dimensions import Dimensions
-from emlpc.passes.offset_space import OffsetSpace, least_norm, table_of
+from emlpc.passes.dimensions import Dimensions, selected_copies
+from emlpc.passes.offset_space import OffsetSpace
 from emlpc.passes.offsets import Anchor, anchors, coordinates, one_hot, ones
 from emlpc.passes.set_usage import with_outputs
 from emlpc.passes.units import piece_scales, times
@@ -182,23 +181,12 @@ def _free_scales(graph: BlockGraph, scalers: Mapping[str, Scaler]) -> dict[Block
 
     best = min(choices, key=misfit)
     found = {x: np.full(x.shape.copies, scale) for x, scale in best.items() if isinstance(x, Block)}
-
-    def follow(block: Block, copies: Array, scales: Array) -> None:
-        """An output may have a scale for each copy of a last layer."""
-        if isinstance(block.op, blocks.Take):
-            follow(block.inputs[0], np.asarray(block.op.copies)[copies], scales)
-        elif isinstance(block.op, blocks.Join):
-            for source in block.inputs:
-                own = (copies >= 0) & (copies < source.shape.copies)
-                follow(source, copies[own], scales[own])
-                copies = copies - source.shape.copies
-        elif block in found:
-            found[block][copies] = scales
-
-    for name, results in graph.results.items():
-        for k, block in enumerate(results):
+    for name, results in graph.results.items():  # an output may have a scale for each copy of a last layer
+        for k, result in enumerate(results):
             scales = piece_scales(ports[name], k, scalers.get(name, IDENTITY))
-            follow(block, np.arange(block.shape.copies), scales)
+            for (block, copy), scale in zip(selected_copies([result]), scales, strict=True):
+                if block in found:
+                    found[block][copy] = scale
     return found
 
 
@@ -206,11 +194,7 @@ def _anchor_constants(graph: BlockGraph, scalers: Mapping[str, Scaler]) -> Itera
     """The least constants at the anchors that give the outputs their shifts and offsets."""
     every = anchors(graph)
     space = OffsetSpace(graph, every, [np.eye(anchor.block.shape.fibre) for anchor in every])
-    normal, vector = sparse.csr_array((space.size, space.size)), np.zeros(space.size)
-    for table, matrix in space.maps.items():
-        normal += matrix.T @ matrix
-        vector += matrix.T @ np.broadcast_to(np.nan_to_num(table_of(scalers, table)).ravel(), matrix.shape[0])
-    constants = least_norm(normal, vector)
+    constants = space.constants(scalers)
     return ((x, constants[own]) for x, own in zip(every, space.unknowns, strict=True) if constants[own].any())
 
 

@@ -6,15 +6,14 @@ If a copy of an output is one of such a layer's, and nothing else reads it, its 
 """
 
 from collections import Counter
-from collections.abc import Iterable
 from itertools import chain
 
 from emlpc.ir import blocks
 from emlpc.ir.blocks import Block
 from emlpc.ir.graphs import downstream
 from emlpc.ir.learned import Wiring, bias_names
+from emlpc.passes.dimensions import SELECTIONS, selected_copies
 
-SELECTIONS = blocks.Join, blocks.Take  # they only rearrange copies
 PASSING = *SELECTIONS, blocks.Watch
 
 
@@ -56,16 +55,6 @@ def _outputs_of_free_copies(wiring: Wiring) -> set[str]:
         if all(isinstance(x.op, SELECTIONS) and x in selected for x in wiring.readers[block]):
             selected.add(block)
     last = {block for block in selected if wiring.has_own_weights(block, *block.inputs)}
-    outputs = {name: _origins(results) for name, results in wiring.graph.results.items() if results}
+    outputs = {name: selected_copies(results) for name, results in wiring.graph.results.items() if results}
     uses = Counter(chain(*outputs.values()))
     return {name for name, own in outputs.items() if all(x[0] in last and uses[x] == 1 for x in own)}
-
-
-def _origins(parts: Iterable[Block]) -> list[tuple[Block, int]]:
-    """The block and the copy from which each of these blocks' copies was selected."""
-    found = []
-    for block in parts:
-        is_selection = isinstance(block.op, SELECTIONS)
-        own = _origins(block.inputs) if is_selection else [(block, k) for k in range(block.shape.copies)]
-        found += [own[k] for k in block.op.copies] if isinstance(block.op, blocks.Take) else own
-    return found
