@@ -16,7 +16,7 @@ test: $(VENV)/has-test
 	$(BIN)/pytest -q -n auto --dist worksteal
 
 test-slow: $(VENV)/has-test
-	$(BIN)/pytest -q -n auto --dist worksteal -m slow
+	$(BIN)/pytest -q -n auto --dist worksteal -m slow -o faulthandler_timeout=0
 
 lint: $(VENV)/has-dev
 	$(BIN)/ruff check
