@@ -52,7 +52,7 @@ def test_two_groups_of_one_name_in_one_process():
 @pytest.mark.parametrize("solver", ["auto", "svd", "krylov"])
 @pytest.mark.parametrize("spelling", ["V**2", "V**3", "Sym(2, V)", "V**6"])
 def test_a_rounded_rotation_is_never_a_silent_zero(spelling, solver):
-    with pytest.raises(CompileError, match=r"`tolerance 1e-[34]`"):
+    with pytest.raises(CompileError, match=r"`tolerance \de-4`"):
         basis("G", spelling, TYPED.format(""), solver=solver)
 
 
