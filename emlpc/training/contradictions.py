@@ -4,8 +4,8 @@ Take forces and energies. A short trial on the forces alone, the *anchor*, predi
 labels should be 1 times those. That is only a screen, because forces say little of some terms, such as those
 that follow the volume. So two more trials learn the energies as well, at two scales. They differ in just
 those terms, and with that difference partialled out, the regression gives the factor itself.
-A run is stopped only if, at last, a trial on the mended labels fits the outputs clearly better than one on
-the labels as they are. Labels that are merely noisy or hard fail to correlate, or gain nothing by it.
+A run is stopped only if, at last, a trial on the mended labels fits the outputs better than one on the
+labels as they are. Labels that are merely noisy or hard fail to correlate, or gain nothing by it.
 """
 
 from collections.abc import Mapping, Sequence
@@ -20,9 +20,9 @@ from emlpc.training.update import Plan
 
 _STEPS = 150  # of the first trial
 _RATE, _RATE_IF_TRAINED = 0.02, 0.004
-_CORRELATED, _TRAINED, _CLOSE = 0.5, 0.8, 0.975  # correlations of labels and results
+_CORRELATED, _TRAINED, _CLOSE = 0.45, 0.8, 0.975  # correlations of labels and results
 _WIDE, _NARROW = 2.5, 1.45  # factors that count as 1: usually, and where the fits are close
-_GAIN = 1.5  # of the mended labels, in the product of the outputs' relative errors
+_GAIN = 1.15  # of the mended labels, in the product of the outputs' relative errors
 
 
 def looks_wrong(trials: Trials, names: Sequence[str], weights: Weights) -> bool:
@@ -33,7 +33,7 @@ def looks_wrong(trials: Trials, names: Sequence[str], weights: Weights) -> bool:
 
 
 def wrong_factors(
-    trials: Trials, names: Sequence[str], weights: Weights, guesses: Mapping[str, float]
+    trials: Trials, names: Sequence[str], weights: Weights, guesses: Mapping[str, float], is_trained: bool
 ) -> dict[str, float]:
     """For each output whose labels are at fault, how many times too large they are. `names[0]` is the anchor.
 
@@ -43,7 +43,7 @@ def wrong_factors(
     anchor, *others = names
     start = trials.results(weights)
     fits, rate, base = {name: trials.fit(name, start) for name in names}, _RATE, 1.0
-    if fits[anchor].correlation > _TRAINED:
+    if is_trained and fits[anchor].correlation > _TRAINED:
         if all(_agrees(fits[name], fits[anchor].factor, _NARROW) for name in others):
             return {}
         rate, base = _RATE_IF_TRAINED, 1 / fits[anchor].factor
@@ -85,7 +85,7 @@ def _suspects(
     own = trials.fit(anchor, alone)
     tolerance = _NARROW if own.correlation > _CLOSE else _WIDE
     for name, factor in earlier.items() if own.correlation > _CORRELATED else ():
-        fit, size = trials.fit(name, alone), np.linalg.norm(trials.labels[name])
+        fit, size = trials.fit(name, alone, whitened=not factor), np.linalg.norm(trials.labels[name])
         if factor:
             plan, scales = Plan(2 * _STEPS, rate), np.array([1.5, 0.5]) * base / factor
         elif size and not _agrees(fit, own.factor, tolerance):
@@ -93,12 +93,11 @@ def _suspects(
         else:
             continue
         both = [trials.results(trials.trained(weights, {anchor: base, name: x}, plan)) for x in scales]
-        partial = trials.fit(name, alone, *both)
-        fit = partial if partial.correlation > _CORRELATED else fit
-        ratio = fit.factor / own.factor
-        if fit.correlation > _CORRELATED and _is_off(
-            ratio, tolerance if partial.correlation > _TRAINED else _WIDE
-        ):
+        partial = trials.fit(name, alone, *both, whitened=not factor)
+        if partial.correlation > _CORRELATED or factor or fit.correlation < _CLOSE:
+            fit = partial  # the anchor alone can correlate well at a wrong factor, so it never decides
+        ratio, is_precise = fit.factor / own.factor, partial.correlation > _TRAINED
+        if fit.correlation > _CORRELATED and _is_off(ratio, tolerance if is_precise else _WIDE):
             found[name] = ratio
     return found
 

@@ -13,6 +13,7 @@ from emlpc.training.contradictions import looks_wrong, wrong_factors
 from emlpc.training.course import Course
 from emlpc.training.objective import Objective
 from emlpc.training.outputs import is_derivative, tied_outputs
+from emlpc.training.scalers import Calibration
 from emlpc.training.trials import Trials
 
 _FEWEST_STEPS = 20  # of a run that is checked
@@ -33,7 +34,7 @@ _USUAL = {"force": 1.0, "stress": 0.03}  # RMS, in those units
 
 def check_labels(
     course: Course,
-    data: Dataset,
+    calibration: Calibration,
     steps: range,
     before: Weights,
     between_chunks: Callable[[], None],
@@ -42,7 +43,8 @@ def check_labels(
 
     The first finds a wrong sign or a large factor. A later one finds small factors, which need a closer fit.
     """
-    objective, total = course.stepper.objective, course.steps
+    objective, total, data = course.stepper.objective, course.steps, calibration.data
+    is_trained = bool(steps.start) or calibration.biases is None  # only drawn weights get biases
     is_second = total >= _FEWEST_FOR_IT and steps.start < _SECOND_LOOK * total <= steps.stop
     if objective.settings.trust_labels or objective.settings.ode or total < _FEWEST_STEPS:
         return
@@ -60,7 +62,7 @@ def check_labels(
         guesses = {
             name: sizes[name] / _USUAL[kind] for name, kind in kinds.items() if kind in _USUAL and sizes[name]
         }
-        if factors := wrong_factors(trials, names, before, guesses):
+        if factors := wrong_factors(trials, names, before, guesses, is_trained):
             raise _contradiction(data, names, factors, kinds)
 
 

@@ -218,7 +218,7 @@ class Loop:
 
     def _check_labels(self, steps: range, before: Weights, clock: Clock | None) -> None:
         began = monotonic()
-        check_labels(self.course, self.calibration.data, steps, before, self._stop_if_asked)
+        check_labels(self.course, self.calibration, steps, before, self._stop_if_asked)
         if clock:
             clock.skip(monotonic() - began)
 

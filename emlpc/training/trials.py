@@ -23,6 +23,7 @@ from emlpc.training.update import LATEST, Plan
 
 _JUDGED_BATCHES, _FEWEST_JUDGED, _MOST_JUDGED = 16, 96, 512  # the samples on which a trial is judged
 _OUTLIER = 3  # times the upper quartile of the rows' sizes; a larger row counts as if it had that size
+_MOST_WHITENED, _LEAST_SPREAD = 9, 0.003  # columns; and a direction's spread, over the largest
 _SIGNIFICANT = 4.5  # Student's t
 
 
@@ -81,10 +82,19 @@ class Trials:
         )
         return {name: from_first_host(own(found.columns[name])) for name, own in self._residuals.items()}
 
-    def fit(self, name: str, *results: Mapping[str, Array]) -> Fit:
-        """Regress the labels on the first results, with their differences from the others partialled out."""
-        first, *others = (own[name].ravel() for own in results)
-        both = np.stack([first, self.labels[name].ravel()], 1)
+    def fit(self, name: str, *results: Mapping[str, Array], whitened: bool = False) -> Fit:
+        """Regress the labels on the first results, with their differences from the others partialled out.
+
+        With `whitened`, each direction of a row counts alike. A wrong unit is in all of them, and a stress's
+        shears follow from the forces better than its pressure, which would drown them.
+        """
+        columns = [own[name] for own in (self.labels, *results)]
+        if whitened and columns[0].any() and columns[0].shape[1] <= _MOST_WHITENED:
+            _, spreads, axes = np.linalg.svd(columns[0], full_matrices=False)
+            kept = spreads > _LEAST_SPREAD * spreads[0]
+            columns = [x @ axes[kept].T / spreads[kept] for x in columns]
+        labels, first, *others = map(np.ravel, columns)
+        both = np.stack([first, labels], 1)
         if not (np.isfinite([first, *others]).all() and both.any(0).all()):
             return Fit(1, 0)
         x, y = _without(np.reshape(others, (-1, len(first))).T - first[:, None], both).T
