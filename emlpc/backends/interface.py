@@ -1,5 +1,6 @@
 """A block graph's inputs, outputs and sets, as a caller sees them."""
 
+from functools import lru_cache
 from math import prod
 
 import numpy as np
@@ -12,6 +13,7 @@ from emlpc.samples.interface import Interface
 from emlpc.samples.ports import Port
 
 
+@lru_cache(maxsize=16)
 def interface_of(graph: BlockGraph) -> Interface:
     inputs = {
         name: _port(graph, port, 1 if port.labels else port.size) for name, port in graph.inputs.items()

@@ -2,9 +2,7 @@
 
 Such a part y = f(x) is computed at evenly spaced knots that span the edges' x, and each edge interpolates
 between six of them. The table is made of ordinary ops, so training differentiates through it, and as it
-reads only x, the model stays exactly equivariant. `backends/c/knots.py` supplies its argument:
-
-    Knot.number   real (Knot): 0, 1, 2, ...
+reads only x, the model stays exactly equivariant. `backends/c/knots.py` supplies the argument `KNOTS`.
 
 A derivative by x, as in forces, has a table of its own. A step of training has few edges for each knot, and
 takes the derivative of the interpolant instead, which magnifies the rounding.
@@ -27,14 +25,15 @@ from emlpc.ir.build import Formula
 from emlpc.ir.graphs import downstream, in_order
 from emlpc.ir.learned import Wiring, depends_on_weights, weight_names
 from emlpc.ir.sets import Edges
-from emlpc.ir.sizes import Symbol, symbols
+from emlpc.ir.signature import Role
+from emlpc.ir.sizes import BATCH, Symbol, symbols
 from emlpc.ir.tensors import Tensor
 from emlpc.lower.named import Named
 from emlpc.lower.reverse import gradients
 from emlpc.lower.table_errors import POINTS, Certificate, Unbounded, as_column, clipped, largest, rows_at
 from emlpc.lower.visitor import Visitor
 
-KNOTS = "Knot.number"
+KNOTS = Role.KNOTS.of(BATCH)
 KNOT = Symbol("Knot.")  # no set has such a name
 
 _WORTH = 24  # a part must cost this many multiply-adds for each number that it gives
@@ -82,12 +81,15 @@ def _cost(result: Block) -> int:
     return sum(block.shape.size * x.shape.size for block in learned for x in block.inputs)
 
 
-class Tables:
-    """The rule that lowers a graph's `tabulated_blocks` to tables. `training` is for the steps of a fit."""
+class TableRule:
+    """The rule that lowers a graph's `tabulated_blocks` to tables. `training` is for the steps of a fit.
 
-    def __init__(self, visitor: Visitor, training: bool = False) -> None:
+    `differentiated` says that the caller will take a derivative by the data, which the graph does not show.
+    """
+
+    def __init__(self, visitor: Visitor, training: bool = False, differentiated: bool = False) -> None:
         self._visitor, graph = visitor, visitor.graph
-        self._differentiated, self._training = _order_of_derivatives(graph) > 0, training
+        self._differentiated, self._training = differentiated or _order_of_derivatives(graph) > 0, training
         self._scalar_of = tabulated_blocks(graph)
         self._edges = {Symbol(name) for name, one in graph.sets.items() if isinstance(one, Edges)}
         self._grids: dict[Block, _Grid] = {}
@@ -121,7 +123,8 @@ class _Grid:
         least_width = 0.25 * high.apply("abs")  # in a perfect crystal, all edges may have one length
         self.low = (high - low < least_width).where(high - least_width, low)
         self.step = (high - self.low) / self.last
-        knots = self.low + numbers * self.step
+        # The last knot is the largest x to the bit, so that a jump just there, as in sign(x - 3), shows.
+        knots = numbers.equals(self.last).where(high, self.low + numbers * self.step)
         self.at_knots = {x: knots.tensor}
         self.certificate = Certificate(knots, self.step, numbers, self.last)
 

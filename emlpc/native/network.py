@@ -98,7 +98,7 @@ class NativeNetwork:
 
     @cached_property
     def _tabulated(self) -> Form | None:
-        program = tabulated_program(self.graph, self._scalers, self._quick_tables)
+        program = tabulated_program(self.graph, self._scalers, training=self._quick_tables)
         return self._compiled(program) if program else None
 
     def _compiled(self, program: Program, one_row: bool = False) -> Form:

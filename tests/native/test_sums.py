@@ -34,6 +34,13 @@ def sums():
         "labels": build.segment(by_pairs, 1, label, 3),
         "fixed axis": build.reduce(long, [0]),
         "norm": build.reduce(build.multiply(long, long), [0]),
+        "dot": build.einsum("i,i->", long, long),
+        "matrix": build.einsum("i,io->o", build.part(long, 0, 0, 63_070), build.reshape(image, [63_070, 3])),
+        "transposed": build.einsum(
+            "i,oi->o", build.part(long, 0, 0, 63_070), build.reshape(image, [3, 63_070])
+        ),
+        "two axes": build.einsum("ijc,ijc->c", image, image),
+        "coupling": build.coupling(t.Coupling(t.Data(np.eye(3)), "ab,ija,ijb->", "ijab"), image, image),
         "cells": build.reduce(image, [0, 1], "mean"),
     }
 

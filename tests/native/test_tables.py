@@ -183,6 +183,14 @@ def test_a_feature_between_two_knots_is_not_lost(feature):
     np.testing.assert_allclose(found["y"], exactly(model, params, sample)["y"], atol=1e-4)
 
 
+def test_a_jump_at_the_largest_number_is_not_lost():
+    model, params = with_weights(PROFILE.format(feature="sign(x - 3)"), np.float32)
+    for low in np.linspace(1, 2, 30):  # for some, low + 95 steps would round to less than 3
+        sample = links(np.linspace(low, 3, 400))
+        [found] = emlpc.predict(model, params, [sample], engine="native")
+        np.testing.assert_allclose(found["y"], exactly(model, params, sample)["y"], atol=1e-4)
+
+
 @pytest.mark.parametrize("engine", ["native", "jax"])
 def test_a_samples_result_is_the_same_alone_and_beside_outliers(engine):
     core, bump = "param(Scalar)*(1.5/x)**12", "exp(-(param(Scalar)*(x - 2))**2)"

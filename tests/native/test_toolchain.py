@@ -99,6 +99,21 @@ def test_a_compiler_that_fails_is_quoted_and_auto_does_without(monkeypatch, tmp_
     assert "the disk is full; so JAX is used" in message
 
 
+@needs_compiler
+def test_auto_goes_on_with_jax_if_the_compiler_fails_on_one_model(monkeypatch, tmp_path, caplog):
+    has_model = 'for x; do case "$x" in *.c) ! grep -q model_run "$x" || exit 4;; esac; done'
+    wrap_compiler(monkeypatch, tmp_path, has_model)
+    model, params = with_weights(SOURCE.replace("2*x", "linear(x, V)"))
+    assert choice.chosen_engine("auto", True) == "native"
+    wanted = emlpc.predict(model, params, DATA, engine="jax")["y"]
+    np.testing.assert_array_equal(emlpc.predict(model, params, DATA)["y"], wanted)
+    _, trained = emlpc.fit(model, DATA | {"y": DATA["x"]}, epochs=1, validation=0, optimizer="adam")
+    assert trained.keys() == params.keys()
+    assert ["status was 4; so JAX is used" in message for message in caplog.messages] == [True, True]
+    with pytest.raises(emlpc.CompileError, match="E0405"):
+        emlpc.predict(model, params, DATA, engine="native")
+
+
 def test_a_stray_quote_in_cc_is_named(monkeypatch, caplog):
     monkeypatch.setenv("CC", 'gcc -O2"')
     assert "no closing quotation; so JAX is used" in why_jax(caplog)

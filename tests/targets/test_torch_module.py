@@ -2,7 +2,6 @@
 
 import copy
 import io
-import socket
 import subprocess
 import sys
 
@@ -16,6 +15,7 @@ from tests.targets.cases import case, imported, relative
 from tests.targets.programs import MODELS
 
 torch = pytest.importorskip("torch")
+fake_pg = pytest.importorskip("torch.testing._internal.distributed.fake_pg")
 
 
 def built(name, full=False, **options):
@@ -208,11 +208,11 @@ def test_it_exports_with_a_free_batch_size():
 
 
 @pytest.mark.parametrize(("name", "output"), [("ethanol", "force"), ("policy", "value")])
-def test_distributed_training_takes_a_loss_on_one_output(name, output, monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))  # listen on the loopback alone
+def test_distributed_training_takes_a_loss_on_one_output(name, output):
     c, net, x = built(name)
     inputs = dict(zip(c.model.inputs, x.split([rep.size for rep in c.model.inputs.values()], 1), strict=True))
-    torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    # This backend has no sockets or threads, and so nothing to wait for.
+    torch.distributed.init_process_group("fake", store=fake_pg.FakeStore(), rank=0, world_size=1)
     try:
         parallel = torch.nn.parallel.DistributedDataParallel(net)
         for _ in range(2):  # the second step is refused if the first left a weight without a gradient

@@ -25,7 +25,7 @@ _ENDS = Role.PAIR_SOURCE, Role.PAIR_TARGET
 class BatchEntries:
     """The form `exact` serves any batch. In float32, the form `tabulated` may be tried before it.
 
-    `results` and `interface` are for a caller that wants more of the program than the graph's outputs.
+    `results` and `interface` are for a caller that also wants the outputs' first derivatives by the data.
     """
 
     def __init__(
@@ -41,7 +41,9 @@ class BatchEntries:
         given = [*layout.arrays, *(role.of(key) for key in self.attending for role in _ENDS)]
         counts = [*layout.counts, *map(Part.PAIR.of, self.attending)]
         self.forms = Forms(build, target_sets(layout.signature), given, counts)
-        tabulated = tabulated_program(graph, build.scalers) if build.dtype == "float32" else None
+        tabulated = None
+        if build.dtype == "float32":
+            tabulated = tabulated_program(graph, build.scalers, differentiated=interface is not None)
         self.has_table = tabulated is not None
         for form, program in ("exact", build.program(NATIVE)), ("tabulated", tabulated):
             if program:

@@ -24,7 +24,7 @@ from emlpc.lower.pair_attention import attention_by_pairs
 from emlpc.lower.program import Lowering, lower
 from emlpc.lower.regroup import fold_products
 from emlpc.lower.reverse import gradients
-from emlpc.lower.tables import KNOTS, Tables, tabulated_blocks
+from emlpc.lower.tables import KNOTS, TableRule, tabulated_blocks
 from emlpc.lower.visitor import Rule
 
 FEW_ROWS = 6  # a model without sets takes up to so many one by one
@@ -49,12 +49,15 @@ ONE_ROW = replace(NATIVE, costs=replace(NATIVE.costs, batch=1, operation=500.0, 
 
 
 def tabulated_program(
-    graph: BlockGraph, scalers: Mapping[str, Scaler] | None, training: bool = False
+    graph: BlockGraph, scalers: Mapping[str, Scaler] | None, **uses: bool
 ) -> Program | None:
-    """The program with tables, if any part gets one. It is for float32, as no table is good to float64."""
+    """Return the program with tables, if any part gets one. `uses` are the options of `TableRule`.
+
+    It is for float32, as no table is good to float64.
+    """
     if not tabulated_blocks(graph):
         return None
-    tables: Rule = partial(Tables, training=training)
+    tables: Rule = partial(TableRule, **uses)
     program = lower(graph, scalers, replace(NATIVE, rules=(*NATIVE.rules, tables)))
     return program if any(s.tensor.op == t.Argument(KNOTS) for s in program.statements) else None
 

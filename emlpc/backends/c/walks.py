@@ -1,6 +1,6 @@
 """A region as a C function, which each thread calls to walk its own run of the rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple, assert_never
 
 from emlpc.backends.c.addresses import Parameters, summed
@@ -9,6 +9,7 @@ from emlpc.backends.c.loops import loop_body
 from emlpc.backends.c.matmuls import matmul_lines
 from emlpc.backends.c.places import Places
 from emlpc.ir.sizes import Symbol
+from emlpc.ir.tensors import LONGEST_PLAIN_SUM
 from emlpc.loops.cpu.steps import (
     Carry,
     Clear,
@@ -17,7 +18,6 @@ from emlpc.loops.cpu.steps import (
     Matmul,
     Region,
     Relayout,
-    Split,
     Step,
     Totals,
     totals_of,
@@ -41,7 +41,7 @@ def walk_lines(region: Region, name: str, places: Places, kernels: Kernels) -> l
         f"fill({places.base(pool.buffer)}, {places.count(pool.buffer)}, {_LOWEST[pool.pooling]});"
         for pool in region.pools
     ]
-    printer = _Steps(places, kernels, region.splits)
+    printer = _Steps(places, kernels, region)
     if region.rows:
         walk = _for_each_tile(
             region.rows, places, printer.lines(region.steps, _Tile(region.rows, "first", "n"))
@@ -52,7 +52,8 @@ def walk_lines(region: Region, name: str, places: Places, kernels: Kernels) -> l
     body.append("meet(call);")
 
     places.pools = set()
-    body += [_joining(pool, places) for pool in region.pools]
+    if region.pools:
+        body += ["if (call->threads > 1) {", *(_joining(pool, places) for pool in region.pools), "}"]
     failed = " | ".join(f"excess(*({places.start(guard, '')}))" for guard in region.guards)
     body.append(f"const int failed = {failed or 0};")
     if region.pools or region.guards:
@@ -81,8 +82,14 @@ def _joining(pool: Clear, places: Places) -> str:
 
 
 class _Steps:
-    def __init__(self, places: Places, kernels: Kernels, splits: Mapping[Step, Split]) -> None:
-        self.places, self.kernels, self.splits, self.tiles = places, kernels, splits, places.schedule.tiles
+    def __init__(self, places: Places, kernels: Kernels, region: Region) -> None:
+        self.places, self.kernels = places, kernels
+        self.splits, self.tiles = region.splits, places.schedule.tiles
+        # Where a row is at most one term of each sum, a small batch saves the work of counting them.
+        is_plain = not any(
+            isinstance(x, EdgeWalk) or (isinstance(x, Carry) and x.index) for x in region.steps
+        )
+        self.if_long = f"if ({places.rows(region.rows)} > {LONGEST_PLAIN_SUM}) " if is_plain else ""
 
     def without_rows(self, steps: Sequence[Step]) -> list[str]:
         tile = _Tile(None, "first", "(stop - start)")
@@ -94,8 +101,8 @@ class _Steps:
 
     def carrying(self, carried: Sequence[Totals], walk: Sequence[str]) -> list[str]:
         """The lines of a walk, between the start of its counts and the return of its totals."""
-        starts = (f"fill({self.places.base(x.buffer)}, {self._groups(x)}, 0);" for x in carried)
-        return [*starts, *walk, *(f"add_totals({self._totals(x)});" for x in carried)]
+        starts = (f"{self.if_long}fill({self.places.base(x.buffer)}, {self._groups(x)}, 0);" for x in carried)
+        return [*starts, *walk, *(f"{self.if_long}add_totals({self._totals(x)});" for x in carried)]
 
     def _groups(self, totals: Totals) -> str:
         if totals.groups is not None:
@@ -109,7 +116,7 @@ class _Steps:
     def _carry(self, carry: Carry, tile: _Tile) -> str:
         totals, index = self._totals(carry.totals), carry.index
         if index is None:
-            return f"carry({totals}, 0, {tile.n if carry.per_row else 1});"
+            return f"{self.if_long}carry({totals}, 0, {tile.n if carry.per_row else 1});"
         entries = self.places.at_tile(index, tile.first)
         if carry.totals.pool.scope == "tile":  # the edges are sorted, so a long sum fills whole tiles of them
             first, last = f"({entries})[0]", f"({entries})[{tile.n} - 1]"

@@ -15,11 +15,12 @@ from emlpc.ir.signature import Role
 from emlpc.ir.sizes import known, per_row, symbols
 from emlpc.ir.tensors import Tensor
 from emlpc.ir.windows import Window
-from emlpc.loops.plan.shapes import Results
+from emlpc.loops.plan.shapes import Results, letter_sizes, pools_rows
 from emlpc.lower.couplings import expanded
 
 MOST_WRITTEN_OUT = 2500  # non-zeros of one coupling; with more, compiling them would take too long
 _BLOCK, _LANES = 32, 16  # a block of a long sum has so many terms, in each lane of a vector
+_LONGEST_DOT = 4096  # terms that a product's kernel adds up by itself
 
 
 def simplified(results: Results, noisy: bool) -> dict[str, Tensor]:
@@ -85,6 +86,8 @@ def _plainer(y: Tensor, noisy: bool) -> Tensor:
             return build.correlate(t.Correlate(window, (0,) * len(margins)), x, kernel)
         case t.Coupling(coefficients) if np.count_nonzero(coefficients.array) > MOST_WRITTEN_OUT:
             return expanded(y)[0]
+        case t.Einsum() | t.Coupling() if not pools_rows(y) and per_row(_summed(y).values()) > _LONGEST_DOT:
+            return _dot(y)
     return y
 
 
@@ -113,26 +116,55 @@ def _sum(x: Tensor, axes: Sequence[int]) -> Tensor:
         shape = tuple(size for k, size in enumerate(x.shape) if k not in axes)
         return Tensor(t.Reduce("sum", tuple(axes)), (x,), shape) if axes else x
     axis = max(fixed, key=lambda k: known(x.shape[k]) / lanes[k])
-    size, before, after = known(x.shape[axis]), x.shape[:axis], x.shape[axis + 1 :]
+    size, others = known(x.shape[axis]), [k - (k > axis) for k in axes if k != axis]
     if size <= t.LONGEST_PLAIN_SUM * lanes[axis]:
-        return _sum(_sum(x, [axis]), [k - (k > axis) for k in axes if k != axis])
-    count, rest = divmod(size, _BLOCK * lanes[axis])
-
-    def blocks(z: Tensor) -> Tensor:
-        return build.reshape(
-            build.part(z, axis, 0, size - rest), [*before, count, _BLOCK, lanes[axis], *after]
-        )
-
+        return _sum(_sum(x, [axis]), others)
     if isinstance(x.op, t.Multiply) and x.inputs[0].shape == x.inputs[1].shape:  # the products need no memory
-        letters = ascii_letters[: len(x.shape) + 2]
-        sums = build.einsum(
-            f"{letters},{letters}->{letters.replace(letters[axis + 1], '')}", *map(blocks, x.inputs)
-        )
-        tail = build.multiply(*(build.part(z, axis, size - rest, size) for z in x.inputs)) if rest else x
-    else:
-        sums, tail = _sum(blocks(x), [axis + 1]), build.part(x, axis, size - rest, size)
-    total = _sum(build.reshape(sums, [*before, count * lanes[axis], *after]), axes)
+        letters = ascii_letters[: len(x.shape)]
+        spec = f"{letters},{letters}->{letters.replace(letters[axis], '')}"
+        return _sum(_dot(build.einsum(spec, *x.inputs)), others)
+    count, rest = divmod(size, _BLOCK * lanes[axis])
+    blocks, tail = _cut(x, axis, [count, _BLOCK, lanes[axis]])
+    shape = [*x.shape[:axis], count * lanes[axis], *x.shape[axis + 1 :]]
+    total = _sum(build.reshape(_sum(blocks, [axis + 1]), shape), axes)
     return build.add(total, _sum(tail, axes)) if rest else total
+
+
+def _cut(x: Tensor, axis: int, sizes: Sequence[int]) -> tuple[Tensor, Tensor]:
+    """Return the start of an axis of x as several axes of these sizes, and the rest of it."""
+    stop, shape = per_row(sizes), [*x.shape[:axis], *sizes, *x.shape[axis + 1 :]]
+    return build.reshape(build.part(x, axis, 0, stop), shape), build.part(x, axis, stop, known(x.shape[axis]))
+
+
+def _summed(y: Tensor) -> dict[str, int]:
+    """Return the sizes of the fixed axes that a product sums over, beside those of a coupling's constant."""
+    assert isinstance(y.op, t.Einsum | t.Coupling)
+    *own, _, _, result = t.letters(y.op.spec)
+    return {letter: size for letter, size in letter_sizes(y).items() if letter not in "".join([*own, result])}
+
+
+def _dot(y: Tensor) -> Tensor:
+    """Take a product's longest sum in blocks: `i,io->o` becomes `ci,cio->co`, and then a sum over c."""
+    assert isinstance(y.op, t.Einsum | t.Coupling)
+    (*own, left, right, result), sizes = t.letters(y.op.spec), _summed(y)
+    letter = max(sizes, key=sizes.__getitem__)
+    size, is_last = sizes[letter], letter == left[-1] == right[-1]
+    lanes = [_LANES] if is_last and left == right else []  # a matrix kernel adds up its lanes itself
+    terms = t.LONGEST_PLAIN_SUM * (_LANES if is_last and not lanes else 1)
+    # With shorter blocks than this, their sums would take more memory than either operand.
+    shortest = size * per_row(y.shape) // max(per_row(x.shape) for x in y.inputs)
+    block = max(terms * size // per_row(sizes.values()), shortest, 1)
+    count, rest = divmod(size, per_row([block, *lanes]))
+    if count < 2:
+        return y
+    outer, inner, *_ = (k for k in ascii_letters if k not in y.op.spec)
+    inner *= len(lanes)
+    sides = [side.replace(letter, outer + letter + inner) for side in (left, right)]
+    op = replace(y.op, spec=f"{','.join([*own, *sides])}->{outer}{result}{inner}")
+    axes = left.index(letter), right.index(letter)
+    blocks, tails = zip(*map(_cut, y.inputs, axes, 2 * [[count, block, *lanes]]), strict=True)
+    total = _sum(Tensor(op, blocks, (count, *y.shape, *lanes)), [0, *[1 + len(y.shape)] * len(lanes)])
+    return build.add(total, replace(y, inputs=tails)) if rest else total
 
 
 def _as_correlation(x: Tensor, kernel: Tensor) -> Tensor:
