@@ -64,6 +64,14 @@ def wrong_shape(name: str, port: Port, shape: Sequence[int]) -> ValueError:
     return ValueError(f"the input {name!r} is {wanted}, but has the shape {tuple(shape)}")
 
 
+def scatter_table(indices: np.ndarray, size: int, spare: int) -> np.ndarray:
+    """Return a column for each of `size` places, with every j for which `indices[j]` is that place."""
+    counts, order = np.bincount(indices, minlength=size), np.argsort(indices, kind="stable")
+    table = np.full((counts.max(), size), spare)
+    table[np.arange(len(order)) - (np.cumsum(counts) - counts)[indices[order]], indices[order]] = order
+    return table
+
+
 class Origin:
     """How to move a sample to one of its own points in float64, so that rounding keeps their differences.
 

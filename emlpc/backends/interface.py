@@ -1,6 +1,8 @@
 """A block graph's inputs, outputs and sets, as a caller sees them."""
 
+from collections.abc import Mapping
 from functools import lru_cache
+from itertools import accumulate, pairwise
 from math import prod
 
 import numpy as np
@@ -23,6 +25,12 @@ def interface_of(graph: BlockGraph) -> Interface:
     attending = {block.op.per for block in graph.blocks if isinstance(block.op, blocks.Attend)}
     tabled = tuple(name for name in varying if name in attending)
     return Interface(inputs, outputs, varying, graph.nonempty, tabled)
+
+
+def flat_columns(ports: Mapping[str, Port]) -> dict[str, slice]:
+    """Return each port's place in a row of the flat layout."""
+    ends = pairwise([0, *accumulate(port.size for port in ports.values())])
+    return {name: slice(*pair) for name, pair in zip(ports, ends, strict=True)}
 
 
 def _port(graph: BlockGraph, port: blocks.Port, columns: int) -> Port:

@@ -20,7 +20,7 @@ from emlpc.ir.tensors import Tensor
 
 _WIDTH = 90  # characters of an expression, beyond which its operands get lines of their own
 # The package's own names.
-_TAKEN = """t w run inputs chunks rt jax jnp torch F load read unzipped _products _runtime _gpu _network
+_TAKEN = """t w run inputs chunks rt jax jnp torch F load read unzipped _runtime _gpu _network
     _network_in_stages _numbers einsum fused_einsum stored couple pick place end_to_end by_size in_chunks"""
 _SUM, _PRODUCT, _ATOM = range(3)  # how tightly an expression binds
 
@@ -93,14 +93,14 @@ def listing(program: Program, dialect: Dialect, constants: dict[t.Data, str] | N
     ending = sections.pop()[1] if sections and not sections[-1][0] else []
     uses = Counter(source for s in computed for source in s.tensor.inputs) + Counter(program.outputs.values())
     constants = dict(constants or {})
-    network = Function(program, dialect, constants, uses)
+    network = PythonFunction(program, dialect, constants, uses)
     texts = []
     for name, statements in sections:
         made = {s.tensor: s for s in statements}
         inside = Counter(source for s in statements for source in s.tensor.inputs)
         taken = [x for x in inside if x not in made and (x in network.names or isinstance(x.op, t.Argument))]
         given = [s for s in statements if uses[s.tensor] > inside[s.tensor]]
-        function = Function(program, dialect, constants, uses)
+        function = PythonFunction(program, dialect, constants, uses)
         parameters = [function.bind(x, network.stems.get(x) or _stem(x, "")) for x in taken]
         function.write(statements, {s.tensor for s in given})
         title = network.fresh("_" + _identifier(name))
@@ -166,7 +166,7 @@ def _stem(tensor: Tensor, rep: str) -> str:
     return _identifier(text).lstrip("0123456789_") or "t"
 
 
-class Function:
+class PythonFunction:
     """The lines of one Python function, as it is written."""
 
     def __init__(

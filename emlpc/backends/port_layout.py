@@ -37,7 +37,7 @@ def _axes(port: Port) -> tuple[int, ...]:
 
 
 def point_fibres(port: Port) -> tuple[tuple[int, tuple[int, ...]], ...]:
-    """For a `Point`, each size of fibre with the written coordinates of all such fibres in turn."""
+    """List each size of a `Point`'s fibres, with the written coordinates of all such fibres in turn."""
     found: dict[int, list[int]] = {}
     for piece in port.pieces if port.point else ():
         written = np.arange(port.size) if port.shuffle is None else port.shuffle

@@ -86,7 +86,7 @@ class Plan:
 
 @dataclass(frozen=True)
 class _CouplingCosts:
-    """In units of one multiply-add inside a large matrix product."""
+    """The prices of a coupling's forms, in units of one multiply-add inside a large matrix product."""
 
     element: float = 20  # writing one number and reading it back
     product: float = 10  # a multiply-add between two values of one sample
@@ -97,7 +97,7 @@ class _CouplingCosts:
 
 
 @dataclass(frozen=True)
-class Interpreter(_CouplingCosts):
+class EagerMachine(_CouplingCosts):
     """A runtime that does one op at a time. Its own costs are in units of one number that is copied."""
 
     matrix: float = 200  # starting one product of a stack
@@ -109,7 +109,7 @@ class Interpreter(_CouplingCosts):
 
 
 @dataclass(frozen=True)
-class Compiler(_CouplingCosts):
+class FusingMachine(_CouplingCosts):
     """A compiler that fuses loops. A short sum that is written out becomes one loop, with no transposes."""
 
     short_sum: int = 40  # the most terms for which that beats a matrix kernel
@@ -118,16 +118,16 @@ class Compiler(_CouplingCosts):
     kernel_sides: tuple[tuple[int, int], ...] = (8, 16), (1, 48)
 
 
-Machine = Interpreter | Compiler
+Machine = EagerMachine | FusingMachine
 
-PYTORCH = Interpreter()
-ONNX_RUNTIME = Interpreter(folds_weights=True)
-XLA_CPU = Compiler(sparse_terms=64)
-XLA_GPU = Compiler(element=30, kernel=4.5e7, largest_table=4096)
+PYTORCH = EagerMachine()
+ONNX_RUNTIME = EagerMachine(folds_weights=True)
+XLA_CPU = FusingMachine(sparse_terms=64)
+XLA_GPU = FusingMachine(element=30, kernel=4.5e7, largest_table=4096)
 
 
 def plan(contraction: Contraction, machine: Machine) -> Plan:
-    if isinstance(machine, Compiler):
+    if isinstance(machine, FusingMachine):
         return _for_compiler(contraction, machine)
     _, cheapest = min(priced_plans(contraction, machine), key=lambda priced: priced[0])
     return cheapest
@@ -186,7 +186,7 @@ def sides(spec: str) -> list[str]:
 # An interpreter pays for every copy, so the plans are listed and priced.
 
 
-def priced_plans(c: Contraction, machine: Interpreter) -> Iterator[tuple[float, Plan]]:
+def priced_plans(c: Contraction, machine: EagerMachine) -> Iterator[tuple[float, Plan]]:
     """Yield each plan that is worth a look, after its cost. Of equally cheap ones, the first is taken."""
     for swapped, turned in (False, c), (True, c.swapped()):
         rows = _without(c.result, turned.right)
@@ -205,7 +205,7 @@ def priced_plans(c: Contraction, machine: Interpreter) -> Iterator[tuple[float, 
 
 
 def _priced_matmul(
-    c: Contraction, machine: Interpreter, swapped: bool, rows: str, summed: str, columns: str
+    c: Contraction, machine: EagerMachine, swapped: bool, rows: str, summed: str, columns: str
 ) -> tuple[float, Plan]:
     """Price (*stack, rows, summed) @ (*stack, summed, columns). The stack is the rest of the result."""
     stack = _without(c.result, rows + columns)
@@ -224,7 +224,7 @@ def _priced_matmul(
     return cost, Plan("matmul", swapped, (operands[0], operands[1]), summed, (*stack, rows, columns))
 
 
-def _priced_broadcast(c: Contraction, machine: Interpreter, order: str) -> tuple[float, Plan]:
+def _priced_broadcast(c: Contraction, machine: EagerMachine, order: str) -> tuple[float, Plan]:
     """Both operands are aligned to `order`, which holds every axis."""
     kept = _among(order, c.result)
     summed = _without(order, c.result)
@@ -240,7 +240,7 @@ def _priced_broadcast(c: Contraction, machine: Interpreter, order: str) -> tuple
     return cost, Plan("broadcast", False, operands, summed, tuple(kept))
 
 
-def _transposing(c: Contraction, machine: Interpreter, axes: str, wanted: str) -> float:
+def _transposing(c: Contraction, machine: EagerMachine, axes: str, wanted: str) -> float:
     if axes == wanted or (machine.folds_weights and c.is_fixed(axes)):
         return 0
     return c.entries(axes) * (1 if axes[-1] == wanted[-1] else machine.strided_copy)
@@ -249,7 +249,7 @@ def _transposing(c: Contraction, machine: Interpreter, axes: str, wanted: str) -
 # A compiler fuses most copies away. What counts is the length of the sum, and that last axes stay last.
 
 
-def _for_compiler(c: Contraction, machine: Compiler) -> Plan:
+def _for_compiler(c: Contraction, machine: FusingMachine) -> Plan:
     swapped = bool(c.result) and c.result[-1] not in c.right  # the result's last axis goes on the right
     if swapped:
         c = c.swapped()
@@ -301,7 +301,7 @@ def fused_order(c: Contraction) -> str | None:
     return order
 
 
-def _is_stack_of_large_matrices(c: Contraction, summed: str, machine: Compiler) -> bool:
+def _is_stack_of_large_matrices(c: Contraction, summed: str, machine: FusingMachine) -> bool:
     """Whether it is like attention, where each sample and head has products such as 128×16 by 16×128."""
     if not c.stack or not all(axes.startswith(c.stack) for axes in (c.left, c.right, c.result)):
         return False

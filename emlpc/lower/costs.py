@@ -42,7 +42,7 @@ class BlockAxes:
 
 @dataclass(frozen=True)
 class Layout:
-    """Where each sort of axis is stored; a lower rank is further out.
+    """A layout says where each sort of axis is stored; a lower rank is further out.
 
     Batch-last, (copies, few sites, fibre, batch, many sites), mixes copies by one matrix product and
     runs every loop along a long axis. Channels-last is what convolution kernels want, and it keeps each

@@ -75,7 +75,7 @@ def expand_couplings(program: Program, costs: Costs, machine: Machine = XLA_CPU)
 
 def expanded(z: Tensor, batch: int = NOMINAL_SIZE, machine: Machine = XLA_CPU) -> tuple[Tensor, str]:
     """Return a tensor that equals the coupling z, and a word for its form."""
-    coupling = _Coupling(z)
+    coupling = _CouplingForms(z)
     match coupling.plan(batch, machine):
         case "written out":
             y, word = coupling.unrolled(), "unrolled"
@@ -88,7 +88,7 @@ def expanded(z: Tensor, batch: int = NOMINAL_SIZE, machine: Machine = XLA_CPU) -
     return y.full(coupling.result), word
 
 
-class _Coupling:
+class _CouplingForms:
     """z[out] = Σ C[out, left, right] · x[left] · y[right], where each index may be several axes, or none."""
 
     def __init__(self, z: Tensor) -> None:

@@ -191,7 +191,7 @@ def contract(a: Named, b: Named, over: Collection[Axis] = ()) -> Named:
 
 
 def couple(coefficients: Array, axes: Sequence[Axis], a: Named, b: Named, over: Collection[Axis]) -> Named:
-    """Like `contract`, times constant `coefficients`, whose last two `axes` are summed with a's and b's."""
+    """Contract a and b with constant `coefficients`, whose last two `axes` are summed with a's and b's."""
     *_, left, right = axes
     a, b, shared = _summed_alone(a.having([left]), b.having([right]), over)
     own = [axis for axis in axes if axis.size != 1]

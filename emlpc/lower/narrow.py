@@ -24,7 +24,7 @@ _ROUNDING = 1e-13
 
 
 @dataclass(frozen=True, eq=False)
-class Frame:
+class LivePart:
     """A fibre x is held as `pack @ x`, and `unpack @ pack @ x` serves every reader as x does."""
 
     pack: Array
@@ -34,7 +34,7 @@ class Frame:
 def narrow(graph: BlockGraph) -> BlockGraph:
     frames = _frames(graph)
 
-    def convert(x: Block, source: Frame | None, target: Frame | None) -> Block:
+    def convert(x: Block, source: LivePart | None, target: LivePart | None) -> Block:
         matrix = _between(source, target, x.shape.fibre)
         if matrix is None:
             return x
@@ -69,7 +69,7 @@ def narrow(graph: BlockGraph) -> BlockGraph:
     return rewrite(graph, change) if frames else graph
 
 
-def _frames(graph: BlockGraph) -> dict[Block, Frame]:
+def _frames(graph: BlockGraph) -> dict[Block, LivePart]:
     """Choose a frame for each block whose live part is at most half of the fibre."""
     whole = {block for outputs in graph.results.values() for block in outputs}
     for block in graph.blocks:
@@ -94,11 +94,11 @@ def _frames(graph: BlockGraph) -> dict[Block, Frame]:
         vectors, pivots = echelon(span.basis(size))
         forms, chosen = echelon(read.basis(size) @ vectors.T, max(span.error, read.error))
         if 2 * len(forms) <= size:
-            frames[block] = Frame(forms @ np.eye(size)[pivots], vectors[chosen].T)
+            frames[block] = LivePart(forms @ np.eye(size)[pivots], vectors[chosen].T)
     return frames
 
 
-def _between(source: Frame | None, target: Frame | None, size: int) -> Array | None:
+def _between(source: LivePart | None, target: LivePart | None, size: int) -> Array | None:
     """Return the matrix from one frame to the other, unless it is the identity."""
     matrix = source.unpack if source else np.eye(size if target else 0)
     matrix = _product(target.pack, matrix) if target else matrix
@@ -111,7 +111,9 @@ def _product(a: Array, b: Array) -> Array:
     return without_cancelled(a @ b, np.abs(a) @ np.abs(b), _ROUNDING)
 
 
-def _factor(factor: MapFactor, x: Block, source: Frame | None, y: Block, target: Frame | None) -> MapFactor:
+def _factor(
+    factor: MapFactor, x: Block, source: LivePart | None, y: Block, target: LivePart | None
+) -> MapFactor:
     def on_fibre(array: Array, fibre: int, matrix: Array | None) -> Array:
         """The last axis is some sites, then the fibre."""
         if matrix is None:
@@ -128,7 +130,7 @@ def _factor(factor: MapFactor, x: Block, source: Frame | None, y: Block, target:
     return factor
 
 
-def _coupling(op: Couple, sources: list[Frame | None], target: Frame | None) -> Couple:
+def _coupling(op: Couple, sources: list[LivePart | None], target: LivePart | None) -> Couple:
     """Return the same coupling, with all that it does to the fibres in one tensor."""
     numbers = {label: k for k, label in enumerate(op.sizes, 4)}
     sides = [op.result, *op.operands, Labels(), Labels()][:3]

@@ -18,12 +18,12 @@ def attention_by_pairs(visitor: Visitor) -> BlockRule:
     def rule(block: Block) -> Named | None:
         if not (isinstance(block.op, Attend) and visitor.rows.route(block.op.per, "sample")):
             return None
-        return attend_by_pairs(block, block.op.per, [visitor.values[x] for x in block.inputs], visitor.rows)
+        return _attend(block, block.op.per, [visitor.values[x] for x in block.inputs], visitor.rows)
 
     return rule
 
 
-def attend_by_pairs(block: Block, name: str, xs: list[Named], rows: Rows) -> Named:
+def _attend(block: Block, name: str, xs: list[Named], rows: Rows) -> Named:
     [elements] = rows.axes(name)
     pair = Axis("pair", Part.PAIR.of(name), elements.rank)
     source, target = (rows.index(role, name, [pair]) for role in (Role.PAIR_SOURCE, Role.PAIR_TARGET))

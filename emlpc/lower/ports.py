@@ -1,4 +1,4 @@
-"""Between a port's flat rows, in the written coordinates and the data's units, and its blocks."""
+"""Converting a port's flat rows, in the written coordinates and the data's units, to and from its blocks."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -127,7 +127,7 @@ class Ports:
 
     @cached_property
     def _untrained(self) -> list[Named]:
-        """For each input that has untrained labels, how many of them each sample has."""
+        """Count each sample's untrained labels, for each input that has some."""
         found = []
         for name, port in self.graph.inputs.items():
             if port.untrained:

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 from itertools import accumulate, pairwise
-from string import ascii_letters
 from typing import assert_never
 
 import numpy as np
@@ -22,7 +21,7 @@ from emlpc.lower import windows
 
 
 def gradients(y: Tensor, variables: Sequence[Tensor]) -> list[Tensor]:
-    """Of the sum of `y`, by data or by weights. Samples do not mix, so each gets that of its own entry."""
+    """Differentiate the sum of `y`. Samples do not mix, so each gets the gradient of its own entry."""
     nodes = in_order([y])
     wanted = set(variables)
     active = wanted | downstream(nodes, wanted.__contains__, lambda node: node.dtype is DType.REAL)
@@ -97,12 +96,15 @@ def _adjoint(y: Tensor, k: int, g: Tensor) -> Tensor | None:
             own, *sides, result = t.letters(spec)
             turned = replace(y.op, spec=f"{own},{sides[1 - k]},{result}->{sides[k]}")
             return build.coupling(turned, y.inputs[1 - k], g)
+        case t.Convolve() if k:
+            return windows.kernel_adjoint(_periodic_windows(*y.inputs), g)
         case t.Convolve():
-            image, kernel = y.inputs
-            return _kernel_adjoint(image, kernel, g) if k else build.convolve(g, _flipped(kernel))
+            return build.convolve(g, _flipped(y.inputs[1]))
+        case t.Correlate(window, margins) if k:
+            first = len(y.shape) - 1 - len(margins)
+            return windows.kernel_adjoint(windows.unfolded(y.inputs[0], first, window, margins), g)
         case t.Correlate():
-            image, kernel = y.inputs
-            return windows.kernel_adjoint(y.op, image, g) if k else windows.image_adjoint(y.op, kernel, g)
+            return windows.image_adjoint(y.op, y.inputs[1], g)
         case t.Argument() | t.Parameter() | t.Constant() | t.Blank() | t.Eye() | t.Noise():
             raise AssertionError(f"{y.op} has no inputs")
     assert_never(y.op)
@@ -153,14 +155,10 @@ def _flipped(kernel: Tensor) -> Tensor:
     return build.transpose(kernel, [*range(rank), rank + 1, rank])
 
 
-def _kernel_adjoint(x: Tensor, kernel: Tensor, g: Tensor) -> Tensor:
-    """Σ x[..., p + w - window // 2, i] · g[..., p, o] over all but (w, i, o), by gathering x's windows."""
-    rank = len(kernel.shape) - 2
-    first = len(x.shape) - 1 - rank
-    for axis in reversed(range(rank)):  # the cell axis p becomes (w, p)
-        window, cells = known(kernel.shape[axis]), known(x.shape[first + axis])
-        x = build.gather(x, first + axis, np.add.outer(np.arange(window) - window // 2, range(cells)) % cells)
-    names = iter(ascii_letters[2:])
-    rows, offsets, places = ("".join(next(names) for _ in range(count)) for count in (first, rank, rank))
-    unfolded = "".join(w + p for w, p in zip(offsets, places, strict=True))
-    return build.einsum(f"{rows}{unfolded}a,{rows}{places}b->{offsets}ab", x, g)
+def _periodic_windows(x: Tensor, kernel: Tensor) -> Tensor:
+    """Copy out x[..., p + w - window // 2, i]. Each axis of cells p becomes (w, p)."""
+    window = [known(size) for size in kernel.shape[:-2]]
+    for axis, size in reversed(list(enumerate(window, len(x.shape) - 1 - len(window)))):
+        cells = known(x.shape[axis])
+        x = build.gather(x, axis, np.add.outer(np.arange(size) - size // 2, range(cells)) % cells)
+    return x

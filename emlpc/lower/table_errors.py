@@ -51,7 +51,7 @@ def as_column(x: Formula, like: Tensor) -> Formula:
 
 
 def largest(x: Formula) -> Formula:
-    """Over the rows first, which vectors do for all the columns at once."""
+    """Take the maximum, over the rows first, which vectors do for all the columns at once."""
     by_column = build.reduce(x.tensor, [0], "max")
     return Formula(build.reduce(by_column, range(len(by_column.shape)), "max"))
 

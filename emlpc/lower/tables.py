@@ -92,7 +92,7 @@ class TableRule:
         self._differentiated, self._training = differentiated or _order_of_derivatives(graph) > 0, training
         self._scalar_of = tabulated_blocks(graph)
         self._edges = {Symbol(name) for name, one in graph.sets.items() if isinstance(one, Edges)}
-        self._grids: dict[Block, _Grid] = {}
+        self._grids: dict[Block, _Knots] = {}
         self._seams: list[Tensor] = []
 
     def __call__(self, block: Block) -> Named:
@@ -102,7 +102,7 @@ class TableRule:
             self._seams.append(exact.tensor)
         if block in self._scalar_of.values() and len(shape) == 1 and shape[0] in self._edges:
             marked = Tensor(t.Variable(), (exact.tensor,), shape)  # so that no rewrite reaches past it
-            self._grids[block] = _Grid(marked, self._differentiated, self._training, self._seams)
+            self._grids[block] = _Knots(marked, self._differentiated, self._training, self._seams)
             return Named(marked, exact.axes)
         grid = self._grids.get(self._scalar_of[block]) if block in self._scalar_of else None
         if grid and shape[:1] == grid.x.shape:
@@ -111,7 +111,7 @@ class TableRule:
         return exact
 
 
-class _Grid:
+class _Knots:
     """Evenly spaced knots over the range of x, and each edge's place among them."""
 
     def __init__(self, x: Tensor, differentiated: bool, training: bool, seams: Sequence[Tensor]) -> None:
@@ -174,7 +174,7 @@ class _Grid:
 
 
 def _derivative(y: Tensor, x: Tensor) -> Tensor:
-    """Of each entry of y, by its row's x. Reverse mode is linear in its cotangent, so twice gives this."""
+    """Differentiate each entry of y by its row's x. Reverse mode, done twice, gives forward mode."""
     cotangent = Tensor(t.Variable(), (build.filled(1.0, y.shape),), y.shape)
     [pulled_back] = gradients(build.multiply(cotangent, y), [x])
     return gradients(pulled_back, [cotangent])[0]

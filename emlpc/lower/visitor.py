@@ -28,7 +28,7 @@ BlockRule: TypeAlias = Callable[[Block], Named | None]
 Rule: TypeAlias = Callable[["Visitor"], BlockRule]
 
 
-class Values(dict[Block, Named]):
+class BlockValues(dict[Block, Named]):
     """Each block's value. One that is `deferred` is made when it is first read."""
 
     def __init__(self) -> None:
@@ -51,7 +51,7 @@ class Visitor:
         rules: Iterable[Rule],
     ) -> None:
         self.graph, self.rows, self.layout, self.costs = graph, rows, rows.layout, costs
-        self.values = Values()
+        self.values = BlockValues()
         self.ways: dict[int, set[str]] = defaultdict(set)
         self.ports = Ports(graph, scalers, self.layout, rows)
         self.operands = Operands(self.values, rows, costs)

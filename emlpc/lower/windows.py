@@ -78,12 +78,10 @@ def _spaced(x: Tensor, axis: int, stride: int) -> Tensor:
     return build.part(joined, axis, 0, (size - 1) * stride + 1)
 
 
-def kernel_adjoint(op: t.Correlate, x: Tensor, g: Tensor) -> Tensor:
-    """Multiply each place in x's windows by g, and sum over the rows and the windows."""
-    rank = len(op.margins)
-    first = len(x.shape) - 1 - rank
-    names = iter(ascii_letters[2:])
-    rows, places, cells = ("".join(next(names) for _ in range(count)) for count in (first, rank, rank))
+def kernel_adjoint(copied: Tensor, g: Tensor) -> Tensor:
+    """Multiply each place of the `unfolded` windows by g, and sum over the rows and the windows."""
+    rank = len(copied.shape) - len(g.shape)
+    names, counts = iter(ascii_letters[2:]), (len(g.shape) - 1 - rank, rank, rank)
+    rows, places, cells = ("".join(next(names) for _ in range(count)) for count in counts)
     windows = "".join(place + cell for place, cell in zip(places, cells, strict=True))
-    spec = f"{rows}{windows}a,{rows}{cells}b->{places}ab"
-    return build.einsum(spec, unfolded(x, first, op.window, op.margins), g)
+    return build.einsum(f"{rows}{windows}a,{rows}{cells}b->{places}ab", copied, g)

@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from emlpc.algebra.matrices import Array
-from emlpc.backends.c.flat_entries import flat_columns
 from emlpc.backends.calling import flat_sizes, named_inputs
-from emlpc.backends.interface import interface_of
+from emlpc.backends.interface import flat_columns, interface_of
 from emlpc.ir import build
 from emlpc.ir.blocks import BlockGraph
 from emlpc.ir.program import Program
@@ -29,10 +28,10 @@ _NEAR = 16  # a shift of up to so many times its scale costs float32 only a few 
 
 
 class BoundModel:
-    """From (..., size) to (..., size), or from a dict to a dict, as `apply`. Threads may share it.
+    """A function from (..., size) to (..., size), or from a dict to a dict, as `apply` is.
 
-    Where float32 would lose digits to an origin, an offset or a scale, those are taken out in float64, as
-    `predict` does. That takes longer than one row's whole work, so a single row is computed in float64.
+    Threads may share it. Where float32 would lose digits to an origin, an offset or a scale, those are taken
+    out in float64, as `predict` does. That outlasts one row's whole work, so one row is computed in float64.
     """
 
     def __init__(

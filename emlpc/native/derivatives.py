@@ -4,7 +4,7 @@ A pullback takes cotangents of some results, and gives those of some operands. A
 of some operands, and gives those of the results. It is the pullback of the pullback, by its cotangents.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from typing import NamedTuple, TypeAlias
@@ -29,7 +29,7 @@ Shapes: TypeAlias = Mapping[str, tuple[Size, ...]]
 Names: TypeAlias = tuple[str, ...]
 
 
-class Source(NamedTuple):
+class ModelSource(NamedTuple):
     """What is lowered. With `noisy`, dropout's masks are operands."""
 
     graph: BlockGraph
@@ -44,14 +44,16 @@ class Computation:
     `tangent_of` is set for a pushforward: the computation, and the operands that move.
     """
 
-    source: Source
+    source: ModelSource
     operands: Names
     reals: Shapes
-    shapes: Shapes = field(repr=False)  # of the results
-    results: Callable[[Program], Results] = field(repr=False)
+    shapes: Shapes  # of the results
+    results: Callable[[Program], Results]
     may_tabulate: bool = True
     order: int = 0
     tangent_of: tuple["Computation", Names] | None = None
+    networks: dict[np.dtype, NativeNetwork] = field(default_factory=dict)  # that have been made of it
+    _derived: dict[tuple[Names, Names | None], "Computation"] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return self.source.graph.name + "'" * self.order
@@ -60,47 +62,29 @@ class Computation:
     def signature(self) -> Signature:
         return Signature(interface_of(self.source.graph))
 
-    @cached_property
-    def networks(self) -> dict[np.dtype, NativeNetwork]:
-        """Those that have been made of it so far."""
-        return {}
-
-    @cached_property
-    def _derived(self) -> dict[tuple[Names, Names | None], "Computation"]:
-        return {}
-
     def pullback(self, by: Names, of: Names) -> "Computation":
-        """Its operands are these and then a cotangent for each of `of`. It has a result for each of `by`."""
-        if (by, of) not in self._derived:
-            cotangents = {name: f"cotangent{self.order}:{name}" for name in of}
+        """Return the computation with a result for each of `by`, and a further operand for each of `of`."""
+        cotangents = {name: f"cotangent{self.order}:{name}" for name in of}
+        shapes = {name: self.reals[name] for name in by}
 
-            def results(program: Program) -> Results:
-                found = self.results(program)
-                pairs = [(found[name], _argument(cotangents[name], found[name])) for name in of]
-                return _pulled_back(pairs, {name: self.reals[name] for name in by})
+        def results(program: Program) -> Results:
+            return _pulled_back(self.results(program), cotangents, shapes)
 
-            added = {cotangents[name]: self.shapes[name] for name in of}
-            shapes = {name: self.reals[name] for name in by}
-            self._derived[by, of] = self._derivative(by, added, shapes, results)
-        return self._derived[by, of]
+        added = {cotangents[name]: self.shapes[name] for name in of}
+        return self._derived.setdefault((by, of), self._derivative(by, added, shapes, results))
 
     def pushforward(self, by: Names) -> "Computation":
-        """Its operands are these and then a tangent for each of `by`. Its results are named as these are."""
-        if (by, None) not in self._derived:
-            tangents = {name: f"tangent{self.order}:{name}" for name in by}
-            pullback = self.pullback(by, tuple(self.shapes))
-            cotangents = dict(zip(self.shapes, pullback.operands[len(self.operands) :], strict=True))
+        """Return the computation of the results' tangents, with a further operand for each of `by`."""
+        tangents = {name: f"tangent{self.order}:{name}" for name in by}
+        pullback = self.pullback(by, tuple(self.shapes))
+        cotangents = dict(zip(pullback.operands[len(self.operands) :], self.shapes.values(), strict=True))
 
-            def results(program: Program) -> Results:
-                found = pullback.results(program)
-                pairs = [(found[name], _argument(tangents[name], found[name])) for name in by]
-                moved = _pulled_back(pairs, {cotangents[name]: self.shapes[name] for name in self.shapes})
-                return {name: moved[cotangents[name]] for name in self.shapes}
+        def results(program: Program) -> Results:
+            moved = _pulled_back(pullback.results(program), tangents, cotangents)
+            return dict(zip(self.shapes, moved.values(), strict=True))
 
-            added = {tangents[name]: self.reals[name] for name in by}
-            derivative = self._derivative(by, added, self.shapes, results)
-            self._derived[by, None] = replace(derivative, tangent_of=(self, by))
-        return self._derived[by, None]
+        derivative = self._derivative(by, {tangents[k]: self.reals[k] for k in by}, self.shapes, results)
+        return self._derived.setdefault((by, None), replace(derivative, tangent_of=(self, by)))
 
     def _derivative(
         self, by: Names, added: Shapes, shapes: Shapes, results: Callable[[Program], Results]
@@ -117,7 +101,7 @@ def dropout_masks(graph: BlockGraph) -> dict[str, Tensor]:
     return {Role.NOISE.of(y.op.stream): y for y in tensors if isinstance(y.op, t.Noise)}
 
 
-def model_computation(source: Source, operands: Names, masks: Mapping[str, Tensor]) -> Computation:
+def model_computation(source: ModelSource, operands: Names, masks: Mapping[str, Tensor]) -> Computation:
     interface = interface_of(source.graph)
     reals: dict[str, tuple[Size, ...]] = {
         **{Role.WEIGHT.of(name): weight.shape for name, weight in source.graph.weights.items()},
@@ -128,11 +112,12 @@ def model_computation(source: Source, operands: Names, masks: Mapping[str, Tenso
     return Computation(source, operands, reals, outputs, lambda program: program.outputs)
 
 
-def _argument(name: str, like: Tensor) -> Tensor:
-    return Tensor(t.Argument(name), (), like.shape)
-
-
-def _pulled_back(pairs: Sequence[tuple[Tensor, Tensor]], operands: Shapes) -> Results:
-    """The gradient of Σ y · cotangent, by each operand."""
-    terms = [build.reduce(build.multiply(y, cotangent), range(len(y.shape))) for y, cotangent in pairs]
+def _pulled_back(results: Results, cotangents: Mapping[str, str], operands: Shapes) -> Results:
+    """Return the gradient of Σ result · cotangent by each operand. `cotangents` has those arguments' keys."""
+    terms = []
+    for name, key in cotangents.items():
+        y = results[name]
+        terms.append(
+            build.reduce(build.multiply(y, Tensor(t.Argument(key), (), y.shape)), range(len(y.shape)))
+        )
     return gradients_by_key(reduce(build.add, terms), operands)

@@ -3,7 +3,6 @@
 import ctypes
 import threading
 from collections.abc import Mapping, Sequence
-from importlib.resources import files
 from math import prod
 
 import numpy as np
@@ -65,7 +64,7 @@ def aligned(values: Array, dtype: DTypeLike) -> Array:
 
 
 class Function:
-    """From named arrays to named arrays. Arguments and weights have the keys of `ir/signature.py`.
+    """A compiled function of named arrays. Arguments and weights have the keys of `ir/signature.py`.
 
     `results` have been `simplified`. `extra` is more C source for the same library.
     """
@@ -115,7 +114,7 @@ class Function:
         return BoundCall(self, arrays, [1, *(sizes[rows] for rows in self.listing.sets)], results)
 
     def threads(self, sizes: Sequence[int]) -> int:
-        """For these sizes, as a call has them. The same sizes always get the same number."""
+        """Choose the number of threads for a call's sizes. The same sizes always get the same number."""
         counts = dict(zip([None, *self.listing.sets], sizes, strict=True))
         work = sum(each * counts.get(rows, FEWEST_KNOTS) for rows, each in self.schedule.work.items())
         copies = sum(width * size for width, size in zip(self.listing.copies, sizes, strict=True))
@@ -168,7 +167,7 @@ def _as_c_array(values: Array, dtype: np.dtype) -> Array:
 
 def runtime(real_bytes: int) -> str:
     """The C source that is the same for every model."""
-    team = (files("emlpc.native") / "team.c").read_text("utf-8")
+    team = source_of("team.c", "emlpc.native")
     return _LINKAGE + headers(real_bytes) + source_of("library.c") + team
 
 

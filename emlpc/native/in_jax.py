@@ -25,7 +25,7 @@ from emlpc.ir.blocks import BlockGraph
 from emlpc.ir.scalers import Scaler
 from emlpc.ir.signature import REAL, Role, Signature
 from emlpc.ir.sizes import BATCH
-from emlpc.native.derivatives import Computation, Names, Source, dropout_masks, model_computation
+from emlpc.native.derivatives import Computation, ModelSource, Names, dropout_masks, model_computation
 from emlpc.native.xla_call import Arrays, computed, concrete
 
 
@@ -62,7 +62,7 @@ class _NativeForm:
 
         variant = tuple(operands), bool(masks)
         if variant not in self._computations:
-            source = Source(self.graph, self.scalers, bool(masks))
+            source = ModelSource(self.graph, self.scalers, bool(masks))
             self._computations[variant] = model_computation(source, tuple(operands), masks)
         computation = self._computations[variant]
         alike = _varying_alike(*operands.values())

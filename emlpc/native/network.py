@@ -27,7 +27,7 @@ from emlpc.native.function import Function, TableFailed, aligned
 T = TypeVar("T")
 
 
-class Form(NamedTuple):
+class CompiledForm(NamedTuple):
     """A compiled program, and the weights that were folded for it."""
 
     function: Function
@@ -66,7 +66,7 @@ class NativeNetwork:
         arrays, orders = self.signature.sorted_by_target({**batch, **self.signature.pairs(batch)})
         sizes = self.signature.sizes(arrays)
 
-        def attempt(form: Form) -> dict[str, Array]:
+        def attempt(form: CompiledForm) -> dict[str, Array]:
             results = form.function({**arrays, **form.fixed}, sizes)
             for name, buffer in form.function.schedule.results.items():
                 if buffer.rows in orders:
@@ -75,34 +75,34 @@ class NativeNetwork:
 
         return self.call(attempt, sizes)
 
-    def call(self, attempt: Callable[[Form], T], sizes: Mapping[Symbol, int]) -> T:
+    def call(self, attempt: Callable[[CompiledForm], T], sizes: Mapping[Symbol, int]) -> T:
         """Return `attempt` of the first of the `forms` for which it does not raise `TableFailed`."""
         for form in self.forms(sizes):
             with suppress(TableFailed):
                 return attempt(form)
         raise AssertionError("the last form has no tables")
 
-    def forms(self, sizes: Mapping[Symbol, int]) -> Iterator[Form]:
+    def forms(self, sizes: Mapping[Symbol, int]) -> Iterator[CompiledForm]:
         """The form with tables, if they may pay at these sizes, and then the exact one."""
         if self._may_tabulate and max(sizes.values()) >= 2 * FEWEST_KNOTS and self._tabulated:
             yield self._tabulated
         yield self.one_row if len(sizes) == 1 and sizes[BATCH] <= FEW_ROWS else self._exact
 
     @cached_property
-    def one_row(self) -> Form:
+    def one_row(self) -> CompiledForm:
         return self._compiled(lower(self.graph, self._scalers, ONE_ROW), one_row=True)
 
     @cached_property
-    def _exact(self) -> Form:
+    def _exact(self) -> CompiledForm:
         return self._compiled(lower(self.graph, self._scalers, NATIVE))
 
     @cached_property
-    def _tabulated(self) -> Form | None:
+    def _tabulated(self) -> CompiledForm | None:
         program = tabulated_program(self.graph, self._scalers, training=self._quick_tables)
         return self._compiled(program) if program else None
 
-    def _compiled(self, program: Program, one_row: bool = False) -> Form:
+    def _compiled(self, program: Program, one_row: bool = False) -> CompiledForm:
         form = simplified(self._results(program), self._noisy)
         results, fixed = (form, {}) if self._weights is None else folded(form, self._weights)
         function = Function(results, target_sets(self.signature), self.dtype, one_row, self._extra)
-        return Form(function, {name: aligned(x, self.dtype) for name, x in fixed.items()})
+        return CompiledForm(function, {name: aligned(x, self.dtype) for name, x in fixed.items()})

@@ -7,19 +7,18 @@ replaces it in place, so the next batch reads it: that is how a step of training
 import ctypes
 from collections.abc import Mapping
 from functools import cache
-from importlib.resources import files
 
 import numpy as np
 
 from emlpc.algebra.matrices import Array
-from emlpc.backends.c.program import headers
+from emlpc.backends.c.program import headers, source_of
 from emlpc.ir import blocks
 from emlpc.ir.signature import Role
 from emlpc.ir.sizes import BATCH, Symbol
 from emlpc.loops.cpu.buffers import Buffer
 from emlpc.native import toolchain
 from emlpc.native.function import Call, Function, TableFailed, aligned_empty
-from emlpc.native.network import Form, NativeNetwork
+from emlpc.native.network import CompiledForm, NativeNetwork
 
 _MASK_STEP = 8  # entries that are drawn at once
 _WITHOUT_TABLES = 8  # batches, from one that no table serves; then tables are tried again
@@ -71,7 +70,7 @@ class Scan:
         scan = _Scan(seed=seed, first_step=first_step)
         largest = {rows: int(counts.max()) for rows, counts in sizes.items()}
 
-        def attempt(form: Form) -> None:
+        def attempt(form: CompiledForm) -> None:
             try:
                 self._run(form.function, scan, shared, {**each, self._result: results}, sizes)
             except TableFailed:
@@ -91,7 +90,7 @@ class Scan:
         each: Mapping[str, Array],
         sizes: Mapping[Symbol, Array],
     ) -> None:
-        """It goes on from the batch at which the last attempt stopped."""
+        """Go on from the batch at which the last attempt stopped."""
         library, buffers, sets = function.library, function.listing.arrays, [None, *function.listing.sets]
         table = np.stack([np.ones_like(sizes[BATCH]), *(sizes[rows] for rows in function.listing.sets)], 1)
         largest, before = table.max(0), np.cumsum(table, 0) - table
@@ -103,8 +102,8 @@ class Scan:
             elif buffer.name in shared:
                 array = shared[buffer.name]
             elif buffer.name in self._noises:
-                array = self._room(buffer.name, largest[rows] * buffer.size + _MASK_STEP)
-                masks.append(self._mask(buffer, rows))
+                masks.append(self._mask(buffer, rows, largest[rows]))
+                array = self._masks[buffer.name]
             else:
                 array = np.ascontiguousarray(
                     each[buffer.name], np.int32 if buffer.is_index else function.dtype
@@ -130,19 +129,17 @@ class Scan:
         if status:
             raise TableFailed
 
-    def _room(self, name: str, size: int) -> Array:
-        if len(self._masks.get(name, ())) < size:
-            self._masks[name] = aligned_empty([size], self._network.dtype)
-        return self._masks[name]
-
-    def _mask(self, buffer: Buffer, rows: int) -> _Mask:
-        noise, values = self._noises[buffer.name], self._masks[buffer.name]
-        threshold = min(round(noise.rate * 2**32), 2**32 - 1)
+    def _mask(self, buffer: Buffer, rows: int, count: int) -> _Mask:
+        """Describe a mask of up to `count` rows. Its array is kept for later calls."""
+        noise, size = self._noises[buffer.name], count * buffer.size + _MASK_STEP
+        if len(self._masks.get(buffer.name, ())) < size:
+            self._masks[buffer.name] = aligned_empty([size], self._network.dtype)
+        values, threshold = self._masks[buffer.name], min(round(noise.rate * 2**32), 2**32 - 1)
         return _Mask(values.ctypes.data, rows, buffer.size, noise.stream, threshold, 1 / (1 - noise.rate))
 
 
 @cache
 def _library(real_bytes: int) -> ctypes.CDLL:
-    """It is the same for every model."""
-    source = (files("emlpc.native") / "scan.c").read_text("utf-8")
+    """Build the scan's own code, which is the same for every model."""
+    source = source_of("scan.c", "emlpc.native")
     return toolchain.library([toolchain.Unit(f"{headers(real_bytes)}\n{source}", toolchain.QUICKLY)])

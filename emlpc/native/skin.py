@@ -6,12 +6,12 @@ the cutoff, for as long as no other pair can have come that close. So the edges 
 
 import ctypes
 from functools import cache
-from importlib.resources import files
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from emlpc.algebra.matrices import Array
+from emlpc.backends.c.program import source_of
 from emlpc.ir.sets import Neighbours
 from emlpc.native import toolchain
 from emlpc.samples.edges import COINCIDENT, EdgeList, neighbours, pairs_within
@@ -104,7 +104,7 @@ class VerletList:
         return bool(2 * furthest <= (shrinking * (1 + _SKIN) - 1 - _ROUNDING) * self._cutoff)
 
     def edges(self, position: Array, cell: Array) -> EdgeList | None:
-        """None if two elements are at one place."""
+        """Return the edges, or None if two elements are at one place."""
         geometry = position.shape[1], *_addresses(position, cell)
         distances = COINCIDENT * self._cutoff, self._cutoff
         count = self._library.select_edges(self._list, *geometry, *distances, *_addresses(*self._edges))
@@ -117,7 +117,7 @@ def _addresses(*arrays: Array) -> list[int]:
 
 @cache
 def _library(dtype: np.dtype) -> ctypes.CDLL:
-    source = (files("emlpc.native") / "skin.c").read_text("utf-8")
+    source = source_of("skin.c", "emlpc.native")
     real = "double" if dtype == np.float64 else "float"
     flags = (*toolchain.THOROUGHLY, "-funroll-loops", "-ffp-contract=off")
     library = toolchain.library([toolchain.Unit(f"typedef {real} real;\n{source}", flags)])

@@ -6,7 +6,6 @@ Padding comes last in each array. So native code is given the numbers of real ro
 from collections.abc import Mapping, Sequence
 from functools import cache
 from hashlib import sha256
-from importlib.resources import files
 from itertools import count
 from pathlib import Path
 from typing import TypeAlias
@@ -15,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from emlpc.backends.c.program import source_of
 from emlpc.ir.sizes import Size, Symbol
 from emlpc.native.derivatives import Computation
 from emlpc.native.function import Function
@@ -55,7 +55,7 @@ def _network(computation: Computation, dtype: np.dtype) -> NativeNetwork:
             results=lambda program: {str(k): y for k, y in enumerate(computation.results(program).values())},
             noisy=noisy,
             tables=computation.may_tabulate,
-            extra=header + (files("emlpc.native") / "xla_call.c").read_text("utf-8"),
+            extra=header + source_of("xla_call.c", "emlpc.native"),
         )
     return computation.networks[dtype]
 
@@ -84,7 +84,7 @@ def _called(
 
 @cache
 def _registered(function: Function) -> str:
-    """Its name in XLA. With the hash, code that another process exported cannot call the wrong function."""
+    """Return its name in XLA. With the hash, another process's exported code cannot call the wrong one."""
     name = f"emlpc_{next(_numbers)}_{sha256(function.listing.text.encode()).hexdigest()[:16]}"
     jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(function.library.xla_handler), platform="cpu")
     return name

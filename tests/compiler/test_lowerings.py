@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 from emlpc.ir.sizes import BATCH
-from emlpc.lower.contractions import Compiler
+from emlpc.lower.contractions import FusingMachine
 from emlpc.lower.costs import Layout
 from emlpc.lower.couplings import expand_couplings
 from emlpc.lower.regroup import fold_products, merge_products
@@ -14,7 +14,7 @@ from tests.compiler.harness import Case, program, slow_if, with_passes
 KERNELS = {"batch": 10**9, "element": 1e6, "gather": 1e12}  # work on the weights alone is free
 GATHERS = {"batch": 10**9, "element": 1e6, "gather": 0, "operation": 0}
 FACTORED = {"batch": 10**9, "element": 0, "operation": 0}  # only multiply-adds count
-UNROLLED = with_passes(partial(expand_couplings, machine=Compiler(sparse_rows=0, sparse_terms=200)))
+UNROLLED = with_passes(partial(expand_couplings, machine=FusingMachine(sparse_rows=0, sparse_terms=200)))
 
 SHEAR = "group Shear on 3 { lie unit(0, 1) + unit(1, 2) }"
 SIGNED = "group Signed on 3 { discrete perm([1, 2, 0], signs=[1, -1, 1])  discrete perm([1, 0, 2]) }"
@@ -62,7 +62,7 @@ LOWERINGS = {
     ),
     "dense coupling": (
         program("SO(3)", "2*V + 2*Harmonic(2)", "V + Harmonic(2)", "product(x, x, V + Harmonic(2))"),
-        with_passes(partial(expand_couplings, machine=Compiler(sparse_terms=0))),
+        with_passes(partial(expand_couplings, machine=FusingMachine(sparse_terms=0))),
         "einsum",
     ),
     "sparse coupling": (

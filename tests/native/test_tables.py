@@ -184,9 +184,9 @@ def test_a_feature_between_two_knots_is_not_lost(feature):
 
 
 def test_a_jump_at_the_largest_number_is_not_lost():
-    model, params = with_weights(PROFILE.format(feature="sign(x - 3)"), np.float32)
-    for low in np.linspace(1, 2, 30):  # for some, low + 95 steps would round to less than 3
-        sample = links(np.linspace(low, 3, 400))
+    model, params = with_weights(PROFILE.format(feature="sign(x - 7)"), np.float32)
+    for low in 1.9, 2.05, 2.3, 2.5:  # from these, 127 equal steps end just short of 7 in float32
+        sample = links(np.linspace(low, 7, 2040))
         [found] = emlpc.predict(model, params, [sample], engine="native")
         np.testing.assert_allclose(found["y"], exactly(model, params, sample)["y"], atol=1e-4)
 

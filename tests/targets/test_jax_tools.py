@@ -14,7 +14,7 @@ from jax.experimental.jet import jet
 
 import emlpc
 from emlpc.backends.jax import runtime as jax_runtime
-from emlpc.backends.jax.products import einsum
+from emlpc.backends.jax.einsums import einsum
 from tests.compiler.harness import quickly, relative
 from tests.targets.cases import Case, case
 

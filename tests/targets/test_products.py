@@ -5,8 +5,8 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from emlpc.backends.arrangements import arrangement_of, contraction_of
 from emlpc.backends.listing import kept_shape
-from emlpc.backends.products import arrangement_of, contraction_of
 from emlpc.ir import build
 from emlpc.ir.sizes import BATCH
 from emlpc.ir.tensors import Blank, Tensor
@@ -57,7 +57,7 @@ def test_every_plan_for_an_interpreter_equals_the_einsum(samples):
 
 
 def test_every_plan_for_xla_equals_the_einsum():
-    from emlpc.backends.jax.products import einsum
+    from emlpc.backends.jax.einsums import einsum
     from tests.compiler.harness import quickly
 
     rng, specs, operands, methods = np.random.default_rng(0), [], [], Counter()

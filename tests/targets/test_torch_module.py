@@ -16,6 +16,7 @@ from tests.targets.programs import MODELS
 
 torch = pytest.importorskip("torch")
 fake_pg = pytest.importorskip("torch.testing._internal.distributed.fake_pg")
+hooks = pytest.importorskip("torch.distributed.algorithms.ddp_comm_hooks.debugging_hooks")
 
 
 def built(name, full=False, **options):
@@ -215,6 +216,7 @@ def test_distributed_training_takes_a_loss_on_one_output(name, output):
     torch.distributed.init_process_group("fake", store=fake_pg.FakeStore(), rank=0, world_size=1)
     try:
         parallel = torch.nn.parallel.DistributedDataParallel(net)
+        parallel.register_comm_hook(None, hooks.noop_hook)
         for _ in range(2):  # the second step is refused if the first left a weight without a gradient
             parallel(inputs)[output].square().sum().backward()
     finally:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from emlpc.backends.c.descriptions import about_port, about_set, real_type
-from emlpc.backends.c.names import Scope, comment
+from emlpc.backends.c.names import Identifiers, comment
 from emlpc.ir import sets
 from emlpc.ir.signature import Role, Signature
 from emlpc.ir.sizes import BATCH, Symbol, per_row
@@ -29,7 +29,7 @@ _ABOUT = {
 
 
 def output_name(name: str) -> str:
-    """Of an output, among a call's arrays. An input may have the same name."""
+    """Return an output's key among a call's arrays. An input may have the same name."""
     return f"output:{name}"
 
 
@@ -46,7 +46,7 @@ class BatchLayout:
 
     def __init__(self, interface: Interface, name: str, dtype: str) -> None:
         self.interface, self.name, self.prefix = interface, name, name.upper()
-        self.signature, self._scope, self._real = Signature(interface), Scope(), real_type(dtype)
+        self.signature, self._scope, self._real = Signature(interface), Identifiers(), real_type(dtype)
         self.counts = {BATCH: self._scope.new("samples")}
         self.arrays: dict[str, Member] = {}
         self._lines = ["  size_t samples;"]

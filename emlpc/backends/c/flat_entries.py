@@ -1,14 +1,11 @@
 """The public functions of a model without sets, which take rows in the flat layout."""
 
-from collections.abc import Mapping
-from itertools import accumulate, pairwise
-
 from emlpc.backends.c.descriptions import about_port, real_type
 from emlpc.backends.c.forms import ALIGNMENT, Forms
 from emlpc.backends.c.kernels import indented
 from emlpc.backends.c.lowering import FEW_ROWS, NATIVE, ONE_ROW
-from emlpc.backends.c.names import Scope, comment, library_name
-from emlpc.backends.interface import interface_of
+from emlpc.backends.c.names import Identifiers, comment, library_name
+from emlpc.backends.interface import flat_columns, interface_of
 from emlpc.backends.target import Build
 from emlpc.ir import tensors as t
 from emlpc.ir.build import concat, part
@@ -17,7 +14,6 @@ from emlpc.ir.rewriting import transformed
 from emlpc.ir.sizes import BATCH
 from emlpc.ir.tensors import DType, Tensor
 from emlpc.loops.plan.simplify import Results
-from emlpc.samples.ports import Port
 
 _X, _Y = "flat:x", "flat:y"  # no input has such a name
 _MOST_ROWS = 256  # at a time, so that the workspace stays small
@@ -50,14 +46,14 @@ class FlatEntries:
 
     @property
     def one_row_bytes(self) -> int:
-        """Of the workspace for one row. A header cannot call `single_bytes`, so this repeats its sum."""
+        """The workspace's size for one row. A header cannot call `single_bytes`, so this repeats its sum."""
         single = self.forms.listings[0]
         numbers = single.shared[0] + _PADDED_ROWS * sum(single.shared[1:]) + single.tile
         labels = sum(ALIGNMENT + 4 * port.size for port in self.labels.values())
         return ALIGNMENT + labels + numbers * self.forms.dtype.itemsize
 
     def declarations(self) -> str:
-        prefix, real, scope = self.name.upper(), real_type(self.forms.dtype.name), Scope()
+        prefix, real, scope = self.name.upper(), real_type(self.forms.dtype.name), Identifiers()
         parts = [
             comment("The numbers in one row of x, and of y.")
             + f"\n#define {prefix}_INPUT_SIZE {self.width}\n#define {prefix}_OUTPUT_SIZE {self.outputs}"
@@ -133,9 +129,3 @@ class FlatEntries:
                 "}",
             ]
         )
-
-
-def flat_columns(ports: Mapping[str, Port]) -> dict[str, slice]:
-    """Each port's place in a row of the flat layout."""
-    ends = pairwise([0, *accumulate(port.size for port in ports.values())])
-    return {name: slice(*pair) for name, pair in zip(ports, ends, strict=True)}

@@ -18,7 +18,7 @@ from emlpc.backends.c.kernels import Kernels, indented
 from emlpc.backends.c.knots import entry_points
 from emlpc.backends.c.loops import literal
 from emlpc.backends.c.lowering import folded
-from emlpc.backends.c.program import Listing
+from emlpc.backends.c.program import CListing
 from emlpc.backends.target import Build
 from emlpc.diagnostics import Code, Fault
 from emlpc.ir.sizes import Symbol
@@ -38,7 +38,7 @@ class Forms:
     ) -> None:
         self.dtype, self.given, self.counts = np.dtype(build.dtype), list(given), list(counts)
         self._weights, self._targets = build.weights, targets
-        self.listings: list[Listing] = []
+        self.listings: list[CListing] = []
         self.constant_bytes = 0  # of the first form
         self._kernels = Kernels(self.dtype.itemsize)
         self._constants: dict[tuple[bool, bytes], str] = {}
@@ -76,7 +76,7 @@ class Forms:
             self.constant_bytes += 0 if self.listings else array.nbytes
         return f"(void *){self._constants[key]}"
 
-    def _entries(self, name: str, walks: Listing, arrays: Sequence[str]) -> str:
+    def _entries(self, name: str, walks: CListing, arrays: Sequence[str]) -> str:
         rows = ["1", *(f"counts[{self.counts.index(rows)}]" for rows in walks.sets)]
         sizes = f"const ptrdiff_t sizes[] = {{{', '.join(rows)}}};"
         return indented(

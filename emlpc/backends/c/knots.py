@@ -4,14 +4,14 @@ from dataclasses import replace
 from functools import reduce
 
 from emlpc.backends.c.kernels import Kernels, indented
-from emlpc.backends.c.program import Listing, listing, source_of
+from emlpc.backends.c.program import CListing, listing, source_of
 from emlpc.loops.cpu.steps import Schedule
 from emlpc.lower.tables import KNOT, KNOTS
 
 FEWEST_KNOTS = 96
 
 
-def entry_points(schedule: Schedule, name: str, kernels: Kernels, linkage: str) -> Listing:
+def entry_points(schedule: Schedule, name: str, kernels: Kernels, linkage: str) -> CListing:
     """Return the `listing`, without knots. Its `run` gives 1, and writes nothing, if no table will do."""
     if KNOT not in schedule.tiles:
         return listing(schedule, name, kernels, linkage)

@@ -1,6 +1,7 @@
 """A matrix product as calls of the library's kernels."""
 
 from collections.abc import Callable, Sequence
+from itertools import permutations
 from typing import NamedTuple
 
 from emlpc.backends.c.addresses import Tiles, steps_of, summed
@@ -84,11 +85,10 @@ def _follows(outer: _Axis, inner: _Axis) -> bool:
 
 def _merged(axes: Sequence[_Axis]) -> list[_Axis]:
     runs = list(axes)
-    while True:
-        pairs = ((a, b) for a in range(len(runs)) for b in range(len(runs)) if a != b)
-        pair = next(((a, b) for a, b in pairs if _follows(runs[a], runs[b])), None)
-        if pair is None:
-            return runs
+    while pair := next(
+        ((a, b) for (a, x), (b, y) in permutations(enumerate(runs), 2) if _follows(x, y)), None
+    ):
         outer, inner = (runs[k] for k in pair)
         runs[pair[1]] = inner._replace(size=outer.size * inner.size, of_rows=outer.of_rows)
         del runs[pair[0]]
+    return runs

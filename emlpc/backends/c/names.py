@@ -18,7 +18,7 @@ def identifier(text: str) -> str:
 
 
 def library_name(text: str) -> str:
-    """Of the two files, and the start of each public symbol."""
+    """Return the name of the two files, which also starts each public symbol."""
     name = text if re.fullmatch("[A-Za-z][A-Za-z0-9_]*", text) else identifier(text)
     if name.lower() in _INCLUDED:
         hint = "choose another name with `-o`"
@@ -26,7 +26,7 @@ def library_name(text: str) -> str:
     return name
 
 
-class Scope:
+class Identifiers:
     """Gives each name once. Callers put a prefix or suffix on a user's name, so that none is a keyword."""
 
     def __init__(self) -> None:

@@ -21,9 +21,9 @@ from emlpc.loops.cpu.steps import Schedule, buffers_of
 from emlpc.loops.cpu.tiling import MOST_LANES
 
 
-def source_of(name: str) -> str:
-    """One of the C files in this folder."""
-    return (files("emlpc.backends.c") / name).read_text("utf-8")
+def source_of(name: str, package: str = "emlpc.backends.c") -> str:
+    """Return the text of one of a package's C files."""
+    return (files(package) / name).read_text("utf-8")
 
 
 def headers(real_bytes: int) -> str:
@@ -33,7 +33,7 @@ def headers(real_bytes: int) -> str:
 
 
 @dataclass(frozen=True)
-class Listing:
+class CListing:
     """A schedule's C source, and what it needs of a call.
 
     `arrays` and `sets` say what the call's `arrays`, and its `sizes` from the second on, must hold.
@@ -49,7 +49,7 @@ class Listing:
     tile: int
 
 
-def listing(schedule: Schedule, name: str, kernels: Kernels, linkage: str = "") -> Listing:
+def listing(schedule: Schedule, name: str, kernels: Kernels, linkage: str = "") -> CListing:
     """Print a schedule. `name` is the compiler's own, and `linkage` comes before each entry point."""
     memory = planned_memory(schedule)
     arrays = {buffer: k for k, buffer in enumerate(_given_buffers(schedule))}
@@ -78,7 +78,7 @@ def listing(schedule: Schedule, name: str, kernels: Kernels, linkage: str = "") 
     lines += function(f"int {name}_bad_index(const struct call *call)", _index_checks(places()))
     end = f"return tile_start(&{name}_needs, sizes, threads, threads);"
     lines += function(f"ptrdiff_t {name}_workspace(const ptrdiff_t *sizes, int threads)", [end])
-    return Listing(indented(lines), list(arrays), sorted(schedule.tiles), shared, copies, tile)
+    return CListing(indented(lines), list(arrays), sorted(schedule.tiles), shared, copies, tile)
 
 
 def _given_buffers(schedule: Schedule) -> list[Buffer]:

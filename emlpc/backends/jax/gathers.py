@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from emlpc.backends.calling import scatter_table
 from emlpc.backends.jax.primitives import LazyPrimitive, linear, under_mesh
 
 Array = jax.Array
@@ -43,10 +44,7 @@ def _picked(x: Array, indices: np.ndarray, axis: int) -> Array:
 
 def _placed(x: Array, indices: np.ndarray, axis: int, size: int) -> Array:
     """Each entry of the result sums a column of a table, which lists its terms. Spare places hold -1."""
-    counts = np.bincount(indices, minlength=size)
-    order = np.argsort(indices, kind="stable")
-    table = np.full((counts.max(), size), -1, np.int32)
-    table[np.arange(len(order)) - (np.cumsum(counts) - counts)[indices[order]], indices[order]] = order
+    table = scatter_table(indices, size, -1).astype(np.int32)
     terms = jnp.take(x, table, axis, mode="clip")
     real = jnp.asarray(table).reshape(*table.shape, *[1] * (x.ndim - 1 - axis)) >= 0
     return jnp.where(jnp.broadcast_to(real, terms.shape), terms, 0).sum(axis)

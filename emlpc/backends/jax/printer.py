@@ -9,7 +9,7 @@ from typing import assert_never
 import numpy as np
 
 from emlpc.backends.interface import interface_of
-from emlpc.backends.jax.stages import staged_listing
+from emlpc.backends.jax.staged_listing import staged_listing
 from emlpc.backends.listing import DialectOp, Listing, axes_text, kept_shape, listing, size_text
 from emlpc.backends.package import archive, python_package, resource, self_contained, title
 from emlpc.backends.target import Build
@@ -122,7 +122,7 @@ class CpuDialect:
 
     def form(self, program: Program) -> tuple[Listing, dict[str, str]]:
         """Return the program's code, and the fields that it fills in a template."""
-        imports = ["jax.products import einsum, stored"]
+        imports = ["jax.einsums import einsum, stored"]
         return listing(program, self), _fields(program, imports, "_network", gpu=False)
 
     def split(self, x: str, sizes: Sequence[int], axis: int) -> str:
@@ -166,7 +166,7 @@ class GpuDialect(CpuDialect):
     def form(self, program: Program) -> tuple[Listing, dict[str, str]]:
         """A GPU has little memory, and a set of edges can have any size. So those also run in stages."""
         imports = [
-            "jax.products import fused_einsum, stored",
+            "jax.einsums import fused_einsum, stored",
             "jax.couplings import couple",
             "jax.gathers import end_to_end, pick, place",
         ]

@@ -13,7 +13,7 @@ _LOCAL_HINT = (
 )
 
 
-class Offsets(NamedTuple):
+class ScaledOffsets(NamedTuple):
     """A block that is `factor` times one piece of the offsets of the set `edges`."""
 
     edges: str
@@ -73,7 +73,7 @@ class LocalEnergy:
             refuse(f"`{position}` has {self.graph.inputs[position].size} coordinates, not 3")
         return plain[0], position
 
-    def _as_offsets(self, block: Block) -> Offsets | None:
+    def _as_offsets(self, block: Block) -> ScaledOffsets | None:
         """`offsets` expands into source − target, plus shifts · cell if the set has a cell."""
         name = self.per[block] or ""
         edges = self.edges.get(name)
@@ -97,7 +97,7 @@ class LocalEnergy:
         factor = factors.get("source", 0.0)
         wanted = {"source": factor, "target": -factor} | ({"shift": factor} if edges.cell else {})
         is_offsets = factors == wanted and len(block.inputs) == len(wanted) and len(pieces) == 1
-        return Offsets(name, pieces.pop(), factor) if is_offsets else None
+        return ScaledOffsets(name, pieces.pop(), factor) if is_offsets else None
 
     def _check(self, block: Block) -> None:
         op, place = block.op, f"`{self.graph.layers[block.layer].name}`"

@@ -22,7 +22,7 @@ from emlpc.ir.graphs import downstream
 ENERGIES = "energies"
 
 
-class EdgeList(NamedTuple):
+class ShellEdges(NamedTuple):
     """The edges shorter than `cutoff` whose targets are in the `shell`. Their sources are in the next one."""
 
     shell: int
@@ -38,7 +38,7 @@ class Shells:
 
     def __init__(self, energy: LocalEnergy, output: str) -> None:
         self._energy, old = energy, energy.graph
-        self.lists: list[EdgeList] = []
+        self.lists: list[ShellEdges] = []
         self.narrowings: dict[str, int] = {}  # each one's smaller shell
         self.species: dict[str, int] = {}  # each input's shell
         self._inputs: dict[str, Port] = {}
@@ -124,7 +124,7 @@ class Shells:
         edges = self._energy.edges.get(name)
         if not isinstance(edges, sets.Neighbours):
             return f"Atom{shell}"
-        if (listed := EdgeList(shell, float(edges.cutoff))) not in self.lists:
+        if (listed := ShellEdges(shell, float(edges.cutoff))) not in self.lists:
             self.lists.append(listed)
         name = f"Edge{self.lists.index(listed)}"
         self._edges[name] = sets.Listed(name, f"Atom{shell + 1}", f"Atom{shell}")

@@ -33,7 +33,7 @@ def species_codes(energy: LocalEnergy) -> dict[str, int]:
 
 
 def atom_energies(energy: LocalEnergy, scaler: Scaler | None) -> Array:
-    """For each label, the offset that training took out of the data. It is added back in float64.
+    """Return each label's offset, which training took out of the data. It is added back in float64.
 
     A label of the whole sample, such as a level of theory, takes its default.
     """

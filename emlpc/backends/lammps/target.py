@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from importlib.resources import files
+from functools import partial
 
 import numpy as np
 from numpy.linalg import norm
@@ -15,6 +15,7 @@ from emlpc.backends.c.descriptions import real_type
 from emlpc.backends.c.kernels import indented
 from emlpc.backends.c.lowering import gradients_by_key
 from emlpc.backends.c.names import comment
+from emlpc.backends.c.program import source_of
 from emlpc.backends.interface import interface_of
 from emlpc.backends.lammps.locality import LocalEnergy, refuse
 from emlpc.backends.lammps.shells import ENERGIES, Shells
@@ -31,9 +32,10 @@ from emlpc.ir.sizes import Symbol
 from emlpc.ir.tensors import Tensor
 from emlpc.lower.program import Lowering
 from emlpc.samples.joining import arrays_of, samples_of
-from emlpc.samples.records import same_key
+from emlpc.samples.records import matching
 
 _PROBE_ATOMS = 6
+_resource = partial(source_of, package="emlpc.backends.lammps")
 
 
 def emit(build: Build) -> Package:
@@ -55,15 +57,9 @@ def emit(build: Build) -> Package:
     return Package(c.file_pair(entries, c.about(build)) | others)
 
 
-def _resource(name: str) -> str:
-    return (files("emlpc.backends.lammps") / name).read_text("utf-8")
-
-
 def _output(graph: BlockGraph, key: str) -> str | None:
-    """The output that ASE would take for this property."""
-    return (
-        key if key in graph.outputs else next((name for name in graph.outputs if same_key(key, name)), None)
-    )
+    """Return the output that ASE would take for this property."""
+    return next(iter(matching(key, graph.outputs)), None)
 
 
 def _probe(build: Build, energy: LocalEnergy, output: str, cutoffs: set[float]) -> None:

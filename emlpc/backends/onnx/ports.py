@@ -10,10 +10,10 @@ With names, a model with sets also takes what ties their elements together, as P
 
 from collections.abc import Mapping
 from functools import partial, reduce
-from itertools import accumulate
 
 import numpy as np
 
+from emlpc.backends.interface import flat_columns
 from emlpc.backends.onnx.graph import FLOAT, INT64, Declared, Graph
 from emlpc.diagnostics import Code, Fault
 from emlpc.ir import sets
@@ -27,9 +27,8 @@ _NO_INDEX = 2**31 - 1
 class FlatPorts:
     def __init__(self, graph: Graph, interface: Interface) -> None:
         self.graph, self.interface = graph, interface
-        sizes = [port.size for port in interface.inputs.values()]
-        self.starts = dict(zip(interface.inputs, accumulate(sizes, initial=0), strict=False))
-        self.width = sum(sizes)
+        self.starts = {name: columns.start for name, columns in flat_columns(interface.inputs).items()}
+        self.width = sum(port.size for port in interface.inputs.values())
         self.inputs = {"x": Declared(FLOAT, (BATCH.name, self.width))}
         self.outputs = {"y": Declared(FLOAT, (BATCH.name, sum(p.size for p in interface.outputs.values())))}
 

@@ -11,6 +11,7 @@ from typing import NamedTuple, assert_never
 import numpy as np
 
 from emlpc.algebra.matrices import Array
+from emlpc.backends.arrangements import arranged
 from emlpc.backends.interface import interface_of
 from emlpc.backends.listing import kept_shape
 from emlpc.backends.onnx.accuracy import hidden_activations
@@ -18,7 +19,6 @@ from emlpc.backends.onnx.graph import DOUBLE, FLOAT, Graph
 from emlpc.backends.onnx.ports import FlatPorts, NamedPorts
 from emlpc.backends.onnx.rewrites import Flat, Fourier, from_flat, rewritten, wrapped
 from emlpc.backends.package import title
-from emlpc.backends.products import arranged
 from emlpc.backends.target import Build
 from emlpc.ir import build
 from emlpc.ir import tensors as t
@@ -60,7 +60,7 @@ def _about(name: str, port: Port) -> dict[str, object]:
     return {"name": name} | {key: value for key, value in fields.items() if value is not None}
 
 
-class _Value(NamedTuple):
+class _Entries(NamedTuple):
     """A tensor's entries, in order, under any shape. A `Reshape` is written only for a node that needs it."""
 
     name: str
@@ -70,10 +70,10 @@ class _Value(NamedTuple):
 class _Printer:
     def __init__(self, program: Program, weights: Mapping[str, Array], ports: FlatPorts | NamedPorts) -> None:
         self.graph, self.weights, self.ports = ports.graph, weights, ports
-        self.values: dict[Tensor, _Value] = {}
+        self.values: dict[Tensor, _Entries] = {}
         self.hidden = hidden_activations(program)
 
-    def value(self, x: Tensor) -> _Value:
+    def value(self, x: Tensor) -> _Entries:
         if x not in self.values:
             other = rewritten(x)
             if isinstance(self.ports, FlatPorts):
@@ -84,7 +84,7 @@ class _Printer:
     def exact(self, x: Tensor) -> str:
         return self._shaped(self.value(x), x.shape)
 
-    def _shaped(self, x: _Value, shape: Sequence[Size]) -> str:
+    def _shaped(self, x: _Entries, shape: Sequence[Size]) -> str:
         if x.shape == tuple(shape):
             return x.name
         if len(symbols(shape)) > 1:
@@ -99,22 +99,22 @@ class _Printer:
         sizes = [self.ports.size(size) if isinstance(size, Symbol) else g.integers([size]) for size in shape]
         return sizes[0] if len(sizes) == 1 else g.node("Concat", *sizes, axis=0)
 
-    def _printed(self, tensor: Tensor) -> _Value:
+    def _printed(self, tensor: Tensor) -> _Entries:
         g, shape, xs = self.graph, tensor.shape, tensor.inputs
 
-        def node(op: str, *more: str, **attributes: object) -> _Value:
-            return _Value(g.node(op, *map(self.exact, xs), *more, **attributes), shape)
+        def node(op: str, *more: str, **attributes: object) -> _Entries:
+            return _Entries(g.node(op, *map(self.exact, xs), *more, **attributes), shape)
 
         op: t.TensorOp | Flat | Fourier = tensor.op
         match op:
             case Flat():
-                return _Value("x", shape)
+                return _Entries("x", shape)
             case t.Argument(name):
-                return _Value(self.ports.argument(name), shape)
+                return _Entries(self.ports.argument(name), shape)
             case t.Parameter(name):
-                return _Value(g.weight(name, self.weights[name]), shape)
+                return _Entries(g.weight(name, self.weights[name]), shape)
             case t.Constant(data):
-                return _Value((g.floats if tensor.dtype is t.DType.REAL else g.integers)(data.array), shape)
+                return _Entries((g.floats if tensor.dtype is t.DType.REAL else g.integers)(data.array), shape)
             case t.Blank():
                 return node("ConstantOfShape", self._shape(shape))
             case t.Eye():
@@ -141,12 +141,12 @@ class _Printer:
                 return self._segment(op, tensor)
             case t.Map(function, exponent):
                 x = self.value(xs[0])
-                return _Value(g.apply(function, x.name, exponent, quick=tensor in self.hidden), x.shape)
+                return _Entries(g.apply(function, x.name, exponent, quick=tensor in self.hidden), x.shape)
             case t.Add() | t.Multiply():
                 return self._arithmetic(tensor)
             case t.Select(relation):
                 a, b, chosen, other = map(self.exact, xs)
-                return _Value(g.node("Where", g.node(_RELATIONS[relation], a, b), chosen, other), shape)
+                return _Entries(g.node("Where", g.node(_RELATIONS[relation], a, b), chosen, other), shape)
             case t.Einsum():
                 return self._product(tensor)
             case t.Convolve():
@@ -158,12 +158,12 @@ class _Printer:
             case Fourier(axis, inverse):  # in float32, onnxruntime's is off by 1e-4 at 1,000 cells
                 wide = g.node("Unsqueeze", g.node("Cast", self.exact(xs[0]), to=DOUBLE), g.integers([0]))
                 spectrum = g.node("DFT", wide, axis=axis + 1, inverse=int(inverse))
-                return _Value(g.node("Cast", g.node("Squeeze", spectrum, g.integers([0])), to=FLOAT), shape)
+                return _Entries(g.node("Cast", g.node("Squeeze", spectrum, g.integers([0])), to=FLOAT), shape)
             case t.Noise() | t.Scale() | t.Coupling() | t.Variable():
                 raise AssertionError(f"{op} is rewritten before it is printed")
         assert_never(op)
 
-    def _segment(self, op: t.Segment, tensor: Tensor) -> _Value:
+    def _segment(self, op: t.Segment, tensor: Tensor) -> _Entries:
         """Use `ScatterElements`, which wants an index for every entry."""
         g, (x, index), shape = self.graph, tensor.inputs, tensor.shape
         count = merged(index.shape)
@@ -177,18 +177,18 @@ class _Printer:
         empty = g.node("Expand", start, self._shape(shape))
         y = self._summed(tensor, lambda empty, terms: scatter(empty, places, terms), empty, terms)
         if op.how == "max":
-            return _Value(g.node("Where", g.node("Equal", y.name, start), g.floats(0), y.name), shape)
+            return _Entries(g.node("Where", g.node("Equal", y.name, start), g.floats(0), y.name), shape)
         return y
 
-    def _summed(self, tensor: Tensor, reduce: Callable[..., str], *operands: str) -> _Value:
+    def _summed(self, tensor: Tensor, reduce: Callable[..., str], *operands: str) -> _Entries:
         """A runtime adds one term after another, so a long sum is taken in float64."""
         g = self.graph
         if not t.is_long_sum(tensor):
-            return _Value(reduce(*operands), tensor.shape)
+            return _Entries(reduce(*operands), tensor.shape)
         wide = reduce(*(g.node("Cast", x, to=DOUBLE) for x in operands))
-        return _Value(g.node("Cast", wide, to=FLOAT), tensor.shape)
+        return _Entries(g.node("Cast", wide, to=FLOAT), tensor.shape)
 
-    def _arithmetic(self, tensor: Tensor) -> _Value:
+    def _arithmetic(self, tensor: Tensor) -> _Entries:
         """Add or multiply in one operand's shape if the other can follow, so that a bias joins its `Gemm`."""
         op = "Add" if isinstance(tensor.op, t.Add) else "Mul"
         a, b = sorted(tensor.inputs, key=lambda x: x.shape != tensor.shape)
@@ -199,10 +199,10 @@ class _Printer:
         elif a.shape == tensor.shape != held and by_sample and b.shape[0] == 1:
             other = self._shaped(self.value(build.broadcast(b, (1, *a.shape[1:]))), held[1:])
         else:
-            return _Value(self.graph.node(op, self.exact(a), self.exact(b)), tensor.shape)
-        return _Value(self.graph.node(op, self.value(a).name, other), held)
+            return _Entries(self.graph.node(op, self.exact(a), self.exact(b)), tensor.shape)
+        return _Entries(self.graph.node(op, self.value(a).name, other), held)
 
-    def _product(self, tensor: Tensor) -> _Value:
+    def _product(self, tensor: Tensor) -> _Entries:
         g, product = self.graph, arranged(tensor, ONNX_RUNTIME)
         a, b = (
             self._shaped(self.value(build.transpose(x, order)), shape)
@@ -211,9 +211,9 @@ class _Printer:
         y = g.node("MatMul" if product.summed is None else "Mul", a, b)
         if product.summed:
             y = g.node("ReduceSum", y, g.integers(product.summed), keepdims=0)
-        return self._transposed(_Value(y, product.raw), product.shape, product.order)
+        return self._transposed(_Entries(y, product.raw), product.shape, product.order)
 
-    def _convolve(self, tensor: Tensor, x: Tensor, **attributes: object) -> _Value:
+    def _convolve(self, tensor: Tensor, x: Tensor, **attributes: object) -> _Entries:
         """Apply the tensor's kernel to x. `Conv` wants the channels before the cells."""
         kernel = tensor.inputs[1]
         rank = len(kernel.shape) - 2
@@ -223,10 +223,10 @@ class _Printer:
         filters = self.exact(build.transpose(kernel, [rank + 1, rank, *range(rank)]))
         y = self.graph.node("Conv", images, filters, **attributes)
         shape = merged(x.shape[:first]), kernel.shape[-1], *tensor.shape[first:-1]
-        return self._transposed(_Value(y, shape), shape, (0, *range(2, rank + 2), 1))
+        return self._transposed(_Entries(y, shape), shape, (0, *range(2, rank + 2), 1))
 
-    def _transposed(self, x: _Value, shape: tuple[Size, ...], order: tuple[int, ...]) -> _Value:
+    def _transposed(self, x: _Entries, shape: tuple[Size, ...], order: tuple[int, ...]) -> _Entries:
         if list(order) == sorted(order):
             return x
         moved = self.graph.node("Transpose", self._shaped(x, shape), perm=order)
-        return _Value(moved, tuple(shape[k] for k in order))
+        return _Entries(moved, tuple(shape[k] for k in order))

@@ -10,9 +10,12 @@ from typing import Any
 import numpy as np
 
 from emlpc.algebra.matrices import Array
+from emlpc.backends.calling import scatter_table
 from emlpc.ir import build
 from emlpc.ir import tensors as t
 from emlpc.ir.build import constant
+from emlpc.ir.graphs import in_order
+from emlpc.ir.interpreter import Interpreter
 from emlpc.ir.sizes import BATCH, known, symbols
 from emlpc.ir.tensors import Tensor
 from emlpc.lower.windows import with_margin
@@ -21,7 +24,7 @@ _FOURIER_MATRIX_UP_TO = 256  # cells along an axis; onnxruntime's DFT is slower 
 
 
 @dataclass(frozen=True)
-class Fourier:
+class Fourier(t.Op):
     """The discrete Fourier transform along an axis. The last axis holds the real and imaginary parts."""
 
     axis: int
@@ -29,7 +32,7 @@ class Fourier:
 
 
 @dataclass(frozen=True)
-class Flat:
+class Flat(t.Op):
     """All the inputs, side by side."""
 
 
@@ -66,43 +69,31 @@ def _unshuffled(product: Tensor, flat: Tensor, starts: Mapping[str, int]) -> Ten
     for (x, own), (matrix, other) in permutations(zip(product.inputs, axes, strict=True)):
         if x.shape[:-1] != (BATCH,) or own[1] in result or symbols(matrix.shape):
             continue
-        columns = _columns(x, starts)
-        if columns is not None and (np.diff(np.sort(columns[0])) == 1).all():
+        if _only_rearranges(x) and (np.diff(np.sort(columns := _columns(x, starts))) == 1).all():
             x = build.part(flat, 1, int(columns.min()), int(columns.max()) + 1)
-            matrix = build.gather(matrix, other.index(own[1]), np.argsort(columns[0]))
+            matrix = build.gather(matrix, other.index(own[1]), np.argsort(columns))
             return build.einsum(f"{own},{other}->{result}", x, matrix)
     return None
 
 
-def _columns(x: Tensor, starts: Mapping[str, int]) -> Array | None:
-    """If x only rearranges the inputs, return the column that each entry of a sample comes from."""
-    if isinstance(x.op, t.Argument):
-        return starts[x.op.name] + np.arange(known(x.shape[1]))[None]
-    if isinstance(x.op, t.Gather) and (fixed := x.inputs[1].value) is not None:
-        source = _columns(x.inputs[0], starts)
-        return None if source is None else source.take(fixed, x.op.axis)
-    if not isinstance(x.op, t.Reshape | t.Transpose | t.Slice | t.Concat):
-        return None
-    sources = [found for source in x.inputs if (found := _columns(source, starts)) is not None]
-    if len(sources) < len(x.inputs):
-        return None
-    match x.op:
-        case t.Transpose(axes):
-            return sources[0].transpose(axes)
-        case t.Slice(axis, start, stop):
-            return sources[0].take(range(start, stop), axis)
-        case t.Concat(axis):
-            return np.concatenate(sources, axis)
-    return sources[0].reshape([1 if size == BATCH else known(size) for size in x.shape])
+def _only_rearranges(x: Tensor) -> bool:
+    if x.op.is_leaf:
+        return isinstance(x.op, t.Argument) if x.dtype is t.DType.REAL else x.value is not None
+    return (x.op.is_view or isinstance(x.op, t.Concat)) and all(map(_only_rearranges, x.inputs))
+
+
+def _columns(x: Tensor, starts: Mapping[str, int]) -> Array:
+    """Return the column that each entry of a sample comes from, by running x on the columns' numbers."""
+    tensors = in_order([x])
+    sizes = {y.op.name: known(y.shape[1]) for y in tensors if isinstance(y.op, t.Argument)}
+    machine = Interpreter({}, {name: starts[name] + np.arange(size)[None] for name, size in sizes.items()})
+    machine.run(tensors)
+    return machine.values[x][0]
 
 
 def _scatter(x: Tensor, axis: int, indices: Array, size: int) -> Tensor:
     """Each place gathers its terms, which `x.shape[axis]`, a zero, fills up to the same count."""
-    order = np.argsort(indices, kind="stable")
-    places = indices[order]
-    turns = np.arange(len(places)) - np.searchsorted(places, places)
-    table = np.full((turns.max() + 1, size), len(indices))
-    table[turns, places] = order
+    table = scatter_table(indices, size, len(indices))
     terms = build.gather(build.pad(x, axis, 0, 1), axis, table.ravel())
     return build.reduce(build.reshape(terms, (*x.shape[:axis], *table.shape, *x.shape[axis + 1 :])), [axis])
 

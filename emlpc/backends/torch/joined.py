@@ -71,7 +71,7 @@ def _edges(name: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]
 class Joined:
     """A call of a model with sets, from a dict of joined tensors or a PyTorch Geometric batch.
 
-    It serves as `runtime.Rows` does. No size becomes a Python number while a graph is recorded.
+    It serves as `runtime.FlatCall` does. No size becomes a Python number while a graph is recorded.
     """
 
     by_name = True

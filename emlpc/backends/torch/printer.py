@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import assert_never
 
+from emlpc.backends.arrangements import arranged
 from emlpc.backends.interface import interface_of
 from emlpc.backends.listing import DialectOp, axes_text, kept_shape, listing, shape_text, size_text
 from emlpc.backends.package import python_package
-from emlpc.backends.products import arranged
 from emlpc.backends.target import Build
 from emlpc.ir import functions
 from emlpc.ir import tensors as t

@@ -139,9 +139,9 @@ class Module(torch.nn.Module):
         }
 
     def _run(self, network: Callable[[Tensors, Run, Tensors], Tensors], x: Any, reader: Any = None) -> Any:
-        """Run the network on what the `reader` makes of x. Without sets, that is `Rows`."""
+        """Run the network on what the `reader` makes of x. Without sets, that is `FlatCall`."""
         tables, weights = self._tables, self._weights()
-        batch = (reader or Rows)(tables.interface, x)
+        batch = (reader or FlatCall)(tables.interface, x)
         like = [*(weights or ({} if reader else batch.arguments)).values(), self._anchor][0]
         dtype = like.dtype if like.is_floating_point() else torch.get_default_dtype()
         working = working_dtype(dtype)
@@ -178,7 +178,7 @@ class Module(torch.nn.Module):
         return batch.returned({name: y.to(dtype) for name, y in results.items()})
 
 
-class Rows:
+class FlatCall:
     """A call of a model without sets. Its inputs have any leading axes, which become one batch axis."""
 
     def __init__(self, interface: Interface, x: Any) -> None:

@@ -66,7 +66,7 @@ class Access(NamedTuple):
         return any(self.all_strides(axis))
 
     def all_strides(self, axis: int) -> tuple[int, int]:
-        """Its own stride, and that of its pick's index."""
+        """Return its own stride along an axis, and that of its pick's index."""
         return self.strides[axis], self.pick.place.strides[axis] if self.pick else 0
 
     def restrided(self, change: Callable[[tuple[int, ...]], Sequence[int]]) -> "Access":

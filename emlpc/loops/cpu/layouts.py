@@ -11,13 +11,13 @@ from emlpc.loops.cpu.values import Load, Value
 
 
 def with_relayouts(steps: Sequence[Step], rows: Symbol | None) -> list[Step]:
-    return _Walk(rows, None).through(steps)
+    return _Relayouts(rows, None).through(steps)
 
 
-class _Walk:
+class _Relayouts:
     """The steps of one walk. `outer` is the walk over the targets, if this one is over their edges."""
 
-    def __init__(self, rows: Symbol | None, outer: "_Walk | None") -> None:
+    def __init__(self, rows: Symbol | None, outer: "_Relayouts | None") -> None:
         self.rows, self.outer = rows, outer
         self.steps: list[Step] = []
         self.copies: dict[Buffer, Buffer] = {}
@@ -25,7 +25,7 @@ class _Walk:
     def through(self, steps: Sequence[Step]) -> list[Step]:
         for step in steps:
             if isinstance(step, EdgeWalk):
-                step = EdgeWalk(step.rows, step.targets, _Walk(step.rows, self).through(step.steps))
+                step = EdgeWalk(step.rows, step.targets, _Relayouts(step.rows, self).through(step.steps))
             elif isinstance(step, Loop):
                 step = replace(step, stores=tuple(step.with_loads(partial(self._load, step))))
             elif isinstance(step, Matmul):

@@ -155,7 +155,7 @@ class _Scheduler:
                 self._finish(nests, y, stage)
 
     def _sharing_a_buffer(self, tensors: Sequence[Tensor]) -> dict[Tensor, Tensor]:
-        """For each tensor that is pooled into a cleared buffer, the tensor whose buffer that is."""
+        """Map each tensor that is pooled into a cleared buffer to the tensor whose buffer that is."""
         placement = self.placement
         channel_sums: set[Tensor] = set()
         for y in tensors:
@@ -221,7 +221,7 @@ class _Scheduler:
         return self.sorted_edges[edges]
 
     def bounds(self) -> list[Bound]:
-        """For every index that the caller gives, the size of each axis that it points into."""
+        """List every index that the caller gives, with the size of each axis that it points into."""
         found: dict[tuple[Buffer, Symbol | int], bool] = {
             (b, self.placement.target_sets[edges]): True for edges, b in self.sorted_edges.items()
         }

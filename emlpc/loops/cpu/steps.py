@@ -40,7 +40,7 @@ class Loop:
         return list(dict.fromkeys(value.op.access for value in self.values if isinstance(value.op, Load)))
 
     def with_loads(self, loaded: Callable[[Access], Value]) -> Iterator[Store]:
-        """Its stores, with another value in place of each load."""
+        """Return its stores, with another value in place of each load."""
         new: dict[Value, Value] = {}
         for old in self.values:
             inputs = tuple(new[x] for x in old.inputs)
@@ -84,7 +84,7 @@ class Relayout:
 
 
 class Totals(NamedTuple):
-    """Where the sums in `pool` are moved before they grow so long that they lose digits.
+    """The place to which the sums in `pool` are moved before they grow so long that they lose digits.
 
     The pool is an array (outer, groups, inner), and has a group for each of its rows if `groups` is None.
     `buffer` has a count of terms for each group, and then a total for each entry, which is only touched
@@ -177,7 +177,7 @@ class Schedule:
 
 
 def totals_of(steps: Iterable[Step], scope: str) -> list[Totals]:
-    """Those that the steps carry to, for pools of that scope."""
+    """Return the totals that the steps carry to, for pools of that scope."""
     flat = (inner for step in steps for inner in (step.steps if isinstance(step, EdgeWalk) else [step]))
     return list({x.totals: None for x in flat if isinstance(x, Carry) and x.totals.pool.scope == scope})
 

@@ -113,7 +113,7 @@ def arranged(
 
 
 def pointwise(nest: Nest, body: Callable[..., Value]) -> dict[Access, list[Value]]:
-    """For each entry of the target, the values that belong to it: one, unless an axis is reduced."""
+    """Return the values that belong to each entry of the target: one, unless an axis is reduced."""
     found = defaultdict(list)
     for point in nest.points():
         operands = [values.load(nest.at(which, point)) for which in range(1, len(nest.accesses))]

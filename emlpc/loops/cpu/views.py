@@ -61,7 +61,7 @@ def picked(source: Access, axis: int, index: Access, of_rows: bool) -> Access:
 
 
 def merged(sizes: Sequence[int], accesses: Sequence[Access], axes: Sequence[int]) -> list[tuple[int, int]]:
-    """These axes as (size, innermost axis), with those that every access walks evenly made one."""
+    """Return these axes as (size, innermost axis), with those that every access walks evenly made one."""
     runs = {axis: sizes[axis] for axis in axes if sizes[axis] != 1}
 
     def follows(outer: int, inner: int) -> bool:

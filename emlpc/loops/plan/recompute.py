@@ -99,7 +99,7 @@ class _Demand:
             self.store(x)
 
     def _cheaper_again(self, needed: Collection[Tensor], stage: Stage) -> set[Tensor]:
-        """Those of the needed tensors, and of their ancestors, that are better computed again."""
+        """Choose the needed tensors, and their ancestors, that are better computed again."""
         placement = self.placement
 
         def is_choice(x: Tensor) -> bool:

@@ -25,7 +25,7 @@ _ROUNDING = 1e-13  # of products of changes of basis, whose entries are of order
 _JOINED_UP_TO = 2**22  # entries of a basis that is multiplied out
 
 
-class Part(NamedTuple):
+class PartialSum(NamedTuple):
     """A part of a block's value. With a `change`, its fibre is still in irreducible coordinates."""
 
     value: Named
@@ -38,18 +38,20 @@ class LinearLowering:
     costs: Costs
     weights: Mapping[str, Weight]
     operands: Operands
-    parts: dict[Block, list[Part]] = field(default_factory=dict)  # of the blocks lowered so far
+    parts: dict[Block, list[PartialSum]] = field(default_factory=dict)  # of the blocks lowered so far
 
     def lower(self, block: Block, layer: str) -> tuple[Named, set[str]]:
         """Return the block's value, and a word for each way of computing it that was used."""
         assert isinstance(block.op, blocks.Linear)
-        parts: list[Part] = []
+        parts: list[PartialSum] = []
         ways: set[str] = set()
         alike: dict[tuple[Epilogue, frozenset[Axis]], list[MatrixProduct]] = {}
         for source, run in groupby(zip(block.op.terms, block.inputs, strict=True), key=lambda pair: pair[1]):
             terms = [term for term, _ in run]
             whole = self.operands.values[source]
-            parts += [Part(whole.scaled(term.mixing)) for term in terms if isinstance(term.mixing, float)]
+            parts += [
+                PartialSum(whole.scaled(term.mixing)) for term in terms if isinstance(term.mixing, float)
+            ]
             maps = [term for term in terms if not isinstance(term.mixing, float)]
             for x in self.operands.of(source, block):
                 for term, routes in self._plan(maps, x, block):
@@ -116,7 +118,7 @@ class LinearLowering:
         weight = t.Tensor(t.Parameter(slot.weight), (), self.weights[slot.weight].shape)
         return Named.of(build.part(weight, 1, slot.start, slot.start + slot.count), axes)
 
-    def _part(self, products: Sequence[MatrixProduct], epilogue: Epilogue, fibre: Axis) -> Part:
+    def _part(self, products: Sequence[MatrixProduct], epilogue: Epilogue, fibre: Axis) -> PartialSum:
         """Compute the products and their epilogue, except for a change of basis on the fibre alone."""
         y = on_diagonals(self._multiply(products, epilogue), epilogue.ties)
         last = next((change for change in epilogue.changes if change.new == (fibre,)), None)
@@ -125,7 +127,7 @@ class LinearLowering:
                 y = _changed([(y, change)])
         for axis, index in epilogue.gathers:
             y = y.gathered(axis, index)
-        return Part(y, last)
+        return PartialSum(y, last)
 
     def _multiply(self, products: Sequence[MatrixProduct], epilogue: Epilogue) -> Named:
         """Compute Σ Wᵢxᵢ as one product or convolution, with the xᵢ side by side and the Wᵢ stacked."""
@@ -165,7 +167,7 @@ def _words(x: Operand, routes: Sequence[Route]) -> list[str]:
     return [route.title for route in routes] or ["matmul"] if x.value.batched else []
 
 
-def _assembled(parts: Sequence[Part]) -> Named:
+def _assembled(parts: Sequence[PartialSum]) -> Named:
     """Return the sum of the parts. Those with the same other axes leave irreducible coordinates together."""
     together: dict[frozenset[Axis], list[tuple[Named, BasisChange]]] = {}
     for y, change in parts:
@@ -187,7 +189,7 @@ def _changed(parts: Sequence[tuple[Named, BasisChange]]) -> Named:
     return named.transform(named.concat(pieces, joined), matrix.T, [joined], new)
 
 
-def _cancelled(parts: Sequence[Part], before: Array, axes: Sequence[Axis]) -> Named | None:
+def _cancelled(parts: Sequence[PartialSum], before: Array, axes: Sequence[Axis]) -> Named | None:
     """Apply `before` to a block for free, if its product with each part's change of basis is 1 or 0.
 
     So in a row of linear layers U·W₂·U⁻¹·U·W₁·U⁻¹, the data stays in irreducible coordinates.

@@ -7,5 +7,5 @@ product for all the linear blocks that are ready, one gather for all the product
 `terms.py`    sparse sums of products, as arrays of indices
 `entries.py`  each block, entry by entry, as such terms
 `packs.py`    the packs, and how terms are computed from them
-`kernels.py`  the dense matrices, which are all filled from the weights at once
+`matrices.py` the dense matrices, which are all filled from the weights at once
 """

@@ -19,7 +19,7 @@ from emlpc.ir.sets import Edges, Lattice
 from emlpc.ir.sizes import Symbol
 from emlpc.lower.named import Axis, Named, size_of, stored
 from emlpc.lower.packing import entries
-from emlpc.lower.packing.kernels import Kernels
+from emlpc.lower.packing.matrices import Matrices
 from emlpc.lower.packing.packs import ONE, Packs
 from emlpc.lower.packing.prices import is_learned, is_product, launches_saved, terms_of
 from emlpc.lower.packing.terms import Terms, added, stacked, unstacked
@@ -41,7 +41,7 @@ def packed_layers(visitor: Visitor) -> Program:
         if not packing.pack(rest):
             visitor.visit(rest)
         marks += [Statement(pack.tensor, number) for pack in packing.packs.arrays[before:]]
-    return rewritten(visitor.program(marks), packing.kernels.replacements() or None)
+    return rewritten(visitor.program(marks), packing.matrices.replacements() or None)
 
 
 class _Packing:
@@ -49,7 +49,7 @@ class _Packing:
         self.graph, self.rows, self.costs = visitor.graph, visitor.rows, visitor.costs
         self.layout, self.values = visitor.layout, visitor.values
         self.packs = Packs(self.layout.copy)
-        self.kernels = Kernels(self.graph.weights, self.packs)
+        self.matrices = Matrices(self.graph.weights, self.packs)
         self.views: dict[Block, Terms] = {}
         self.row_axes: dict[Block, frozenset[Axis]] = {}  # of the blocks of packed layers
 
@@ -174,7 +174,7 @@ class _Packing:
     def _matrix_products(self, ready: Sequence[Block], launch: float) -> None:
         """A launch costs as much as `launch` more entries in a matrix."""
         learned = [self._learned_part(block) for block in ready]
-        for block, view in zip(ready, self.kernels.multiplied(learned, launch), strict=True):
+        for block, view in zip(ready, self.matrices.multiplied(learned, launch), strict=True):
             self.views[block] = added(view.size, [view, self._fixed_part(block)])
 
     def _learned_part(self, block: Block) -> Terms:
@@ -183,7 +183,7 @@ class _Packing:
         for term, x in terms_of(block):
             if isinstance(term.mixing, Slot):
                 terms = entries.linear_term(term, x, block, self.graph.weights, self.layout)
-                weights = terms.factors[1] + self.kernels.start(term.mixing.weight)
+                weights = terms.factors[1] + self.matrices.start(term.mixing.weight)
                 parts.append(
                     replace(terms, factors=(terms.factors[0], weights)).substituted(0, self.views[x])
                 )

@@ -18,7 +18,7 @@ from emlpc.lower.packing.packs import Packs, summed
 from emlpc.lower.packing.terms import Terms, added, stacked, unstacked
 
 
-class Kernels:
+class Matrices:
     """A matrix is needed before the later ones are known, so at first it is only a placeholder."""
 
     def __init__(self, weights: Mapping[str, Weight], packs: Packs) -> None:

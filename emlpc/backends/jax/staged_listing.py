@@ -7,7 +7,7 @@ targets. Run a chunk of edges at a time, it never holds the messages of all edge
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from emlpc.backends.listing import Dialect, Function, define, is_given, literal, size_text
+from emlpc.backends.listing import Dialect, PythonFunction, define, is_given, literal, size_text
 from emlpc.ir import tensors as t
 from emlpc.ir.program import Program
 from emlpc.ir.sets import Edges
@@ -33,7 +33,7 @@ def staged_listing(program: Program, dialect: Dialect, constants: dict[t.Data, s
 
     plan = planned(program.outputs, {}, widest)
     # Every value between stages gets a name, so none counts as used only once.
-    network = Function(program, dialect, constants, Counter())
+    network = PythonFunction(program, dialect, constants, Counter())
     _write(network, (y for y in plan.placement.tensors if y.op.is_leaf and not is_given(y)))
     texts = []
     for stage, tensors in plan.stages.items():
@@ -48,12 +48,12 @@ def staged_listing(program: Program, dialect: Dialect, constants: dict[t.Data, s
     return "\n\n\n".join(texts)
 
 
-def _write(function: Function, tensors: Iterable[Tensor], returned: Iterable[Tensor] = ()) -> None:
+def _write(function: PythonFunction, tensors: Iterable[Tensor], returned: Iterable[Tensor] = ()) -> None:
     wanted = set(tensors)
     function.write([s for s in function.program.statements if s.tensor in wanted], set(returned))
 
 
-def _in_chunks(plan: Plan, stage: Stage, network: Function) -> list[str]:
+def _in_chunks(plan: Plan, stage: Stage, network: PythonFunction) -> list[str]:
     """Add a stage's call to the network, and give its definition, unless it has nothing to do by chunks.
 
     Every chunk adds to the sums by index. Any other op that pools rows is left for the network, whole.
@@ -78,7 +78,7 @@ def _in_chunks(plan: Plan, stage: Stage, network: Function) -> list[str]:
     whole = [x for x in dict.fromkeys(read) if x in network.names or isinstance(x.op, t.Argument)]
 
     name = network.fresh("_stage")
-    function = Function(network.program, network.dialect, network.constants, Counter())
+    function = PythonFunction(network.program, network.dialect, network.constants, Counter())
     given, chunks = ([function.bind(x, "t") for x in side] for side in (whole, chunked))
     returned = [*results, *(x for y in sums for x in y.inputs)]
     function.uses.update([*returned, *(x for y in own for x in y.inputs)])
