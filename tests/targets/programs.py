@@ -84,6 +84,7 @@ SOURCES = {
       input x: 2*V
       output y: V = x |> linear(2*V, support=3) |> tanh |> linear(V)
     }""",
+    "narrow grid": _grid(2, 6),
     "3-D grid": _grid(4, 5, 4),
     "4-D grid": _grid(4, 4, 4, 4),
     "image": """model M over C(4) {

@@ -154,7 +154,11 @@ class LinearLowering:
             x = x.regrouped([grid.site], grid.cells)
         cells = [axis for grid in epilogue.grids for axis in grid.cells]
         rows = stored(axis for axis in x.axes if axis != inner and axis not in cells)
-        convolved = build.convolve(x.full([*rows, *cells, inner]), w.full([*window, inner, outer]))
+        kernel = w.full([*window, inner, outer])
+        if size_of(window) < size_of(cells):  # a window that is cut to an even axis still needs a centre
+            for k, axis in enumerate(window):
+                kernel = build.pad(kernel, k, 0, 1 - size_of([axis]) % 2)
+        convolved = build.convolve(x.full([*rows, *cells, inner]), kernel)
         y = Named.of(convolved, [*rows, *cells, outer])
         for grid in epilogue.grids:
             y = y.regrouped(grid.cells, [grid.site])
