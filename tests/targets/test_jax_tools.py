@@ -70,6 +70,8 @@ sys.modules["emlpc"] = None
 import jax
 apply, params, x, probe = pickle.load(sys.stdin.buffer)
 slope = jax.jit(jax.grad(lambda x: (probe * apply(params, x)).sum()))(x)
+from jax.experimental.jet import jet
+jax.eval_shape(lambda x: jet(lambda x: apply(params, x), (x,), ((x,),)), x)
 pickle.dump(jax.device_get(slope), sys.stdout.buffer)
 """
     sent = cloudpickle.dumps((c.model.apply, c.params, c.x, c.probe))

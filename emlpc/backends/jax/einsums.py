@@ -18,7 +18,7 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import Primitive
 from jax.interpreters import ad
 
-from emlpc.backends.jax.primitives import TAYLOR_RULES, LazyPrimitive, bilinear, under_mesh
+from emlpc.backends.jax.primitives import LazyPrimitive, bilinear, define_taylor, under_mesh
 from emlpc.lower.contractions import NOMINAL_SIZE, XLA_CPU, Contraction, fused_order, plan, sides
 
 Array = jax.Array
@@ -135,7 +135,7 @@ def stored(x: Array) -> Array:
 def _as_identity(primitive: Primitive) -> None:
     """Only the value is stored, and not its derivatives."""
     ad.defjvp(primitive, lambda tangent, _: tangent)
-    TAYLOR_RULES[primitive] = lambda operands, series: (stored(operands[0]), series[0])
+    define_taylor(primitive, lambda operands, series: (stored(operands[0]), series[0]))
 
 
 _EINSUM = LazyPrimitive("einsum", _plain, _type, _mapped, partial(bilinear, _cotangent), {"cpu": _on_cpu})

@@ -21,7 +21,7 @@ from jax.experimental import jet
 from jax.extend.core import Primitive
 from jax.interpreters import ad
 
-from emlpc.backends.jax.primitives import GPUS, TAYLOR_RULES, LazyPrimitive, is_real, under_mesh
+from emlpc.backends.jax.primitives import GPUS, LazyPrimitive, define_taylor, is_real, under_mesh
 
 Array = jax.Array
 Flat: TypeAlias = Callable[..., Sequence[Array]]
@@ -103,7 +103,8 @@ def _differentiate_only(primitive: Primitive) -> None:
     def taylor(xs: Sequence[Array], series: Sequence[Sequence[Array]], **where: Any) -> Any:
         return _ONLY(*xs, **where), [_ONLY(*terms, **where) for terms in series]
 
-    ad.primitive_jvps[primitive], TAYLOR_RULES[primitive] = pushed, taylor
+    define_taylor(primitive, taylor)
+    ad.primitive_jvps[primitive] = pushed
     ad.primitive_transposes[primitive] = lambda gs, *xs, gpu, tangents_gpu: _only(gs, tangents_gpu)
 
 
@@ -181,7 +182,7 @@ def _runs(items: Sequence[Array], length: int) -> list[list[Array]]:
 
 def _differentiate_deferred(primitive: Primitive) -> None:
     ad.primitive_jvps[primitive], ad.primitive_transposes[primitive] = _pushed, _pulled
-    TAYLOR_RULES[primitive] = _taylor
+    define_taylor(primitive, _taylor)
 
 
 _ONLY: LazyPrimitive = _on_one_kind(

@@ -14,7 +14,11 @@ from jax.interpreters import ad, batching, mlir
 Rule = Callable[..., Any]
 
 GPUS = "cuda", "rocm"
-TAYLOR_RULES: dict[Primitive, Any] = jet.jet_rules
+
+
+def define_taylor(primitive: Primitive, rule: Rule) -> None:
+    """Register a rule for `jet`. Under a name of its own, cloudpickle would copy JAX's table of them."""
+    jet.jet_rules[primitive] = rule
 
 
 def under_mesh(*arrays: jax.Array) -> bool:
@@ -81,7 +85,7 @@ def linear(transpose: Rule, primitive: Primitive) -> None:
         return primitive.bind(*xs, **parameters), [applied(xs, terms, **parameters) for terms in orders]
 
     ad.primitive_jvps[primitive], ad.primitive_transposes[primitive] = pushed, pulled
-    TAYLOR_RULES[primitive] = taylor
+    define_taylor(primitive, taylor)
 
 
 def bilinear(cotangent: Rule, primitive: Primitive) -> None:
@@ -94,4 +98,4 @@ def bilinear(cotangent: Rule, primitive: Primitive) -> None:
         return c[0], c[1:]
 
     ad.defbilinear(primitive, partial(cotangent, 0), partial(cotangent, 1))
-    TAYLOR_RULES[primitive] = taylor
+    define_taylor(primitive, taylor)
