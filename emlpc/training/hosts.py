@@ -64,7 +64,9 @@ def joined(coordinator: str, hosts: int, host: int) -> Iterator[None]:
         except OSError as error:
             message = f"host 0 cannot listen at `{coordinator}`: {error.strerror}"
             raise Fault(Code.TRAINING, message, "give `--coordinator` a free port of this machine") from None
-    jax.config.update("jax_enable_preemption_service", False)  # it would take SIGTERM, and do nothing
+    # That service would take SIGTERM, and do nothing. JAX 0.8.0 has no switch for it.
+    if "jax_enable_preemption_service" in jax.config.values:
+        jax.config.update("jax_enable_preemption_service", False)
     jax.distributed.initialize(
         coordinator, hosts, host, cluster_detection_method="deactivate", coordinator_bind_address=coordinator
     )
