@@ -28,7 +28,7 @@ POINTS = 6  # of the polynomial through which an edge interpolates
 # derivative by Δ⁶/60 for each step. Between the first or last two, each is about five times as far off.
 _VALUE_ERROR, _DERIVATIVE_ERROR, _AT_THE_ENDS = 1 / 205, 1 / 60, 5
 _VALUE_TOLERANCE, _DERIVATIVE_TOLERANCE, _TRAINING_TOLERANCE = 3e-6, 1e-5, 1e-3
-_ROUNDING = 2**-21  # a value may also be off by what this relative change of x would do to it
+_ROUNDING = 2**-21  # a value or a derivative may also be off by what this relative change of x would do to it
 _TINY = 1e-36  # so that a column of zeros passes
 
 _MOST_DEGREE = 128  # a product of more factors could be a narrow peak, though each of them is smooth
@@ -88,7 +88,10 @@ class Certificate:
             ratios.append(_ratio(_VALUE_ERROR * sixth, allowed))
         if derivatives:
             error = self._sixth_difference(derivatives) * (_VALUE_ERROR * self._step)
-            ratios.append(_ratio(error, _DERIVATIVE_TOLERANCE * change))
+            # Near a cutoff, where a derivative vanishes, rounding x changes it by more than the tolerance.
+            bend = (rows_at(derivatives, ends[1]) - rows_at(derivatives, ends[0])).apply("abs") / POINTS
+            rounding = as_column(_ROUNDING * self._x.apply("abs"), table) * bend
+            ratios.append(_ratio(error, _DERIVATIVE_TOLERANCE * change + rounding))
         ratios.append(largest((steps * (1 / POINTS)) ** -POINTS))  # or an edge near 0 would lose its digits
         return largest(Formula(build.concat([build.reshape(x.tensor, [1]) for x in ratios], 0)))
 

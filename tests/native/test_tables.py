@@ -8,10 +8,16 @@ import pytest
 
 import emlpc
 from emlpc.backends.c.lowering import tabulated_program
-from emlpc.ir.signature import Role
-from emlpc.lower.tables import KNOT, tabulated_blocks
+from emlpc.backends.interface import interface_of
+from emlpc.ir import tensors as t
+from emlpc.ir.graphs import in_order
+from emlpc.ir.interpreter import Interpreter
+from emlpc.ir.signature import Role, first_weights
+from emlpc.ir.sizes import BATCH
+from emlpc.lower.tables import KNOT, KNOTS, tabulated_blocks
 from emlpc.native.function import Function
 from emlpc.native.network import NativeNetwork
+from emlpc.samples.joining import arrays_of, samples_of
 from tests.compiler.harness import EXAMPLES, relative
 from tests.compiler.with_sets import SetCase
 from tests.native.checks import interpreted, needs_a_compiler, run, unpadded, with_gradients, worst
@@ -212,6 +218,19 @@ def test_a_samples_result_is_the_same_alone_and_beside_outliers(engine):
             plain = (near * np.abs(alone[name] - wanted[name])[:, 0]).max(1, keepdims=True)
             assert (np.abs(beside[name] - alone[name]) <= 5e-5 * size + 5 * plain).all()
     assert engine == "jax" or 10 < sum(with_tables) < 50
+
+
+def test_rounding_near_the_cutoff_does_not_fail_a_fine_table():
+    model = emlpc.compile(EXAMPLES / "mace.emlp", width=4).only("forces")
+    graph = model.network.graph
+    tensors = in_order(tabulated_program(graph, None).outputs.values())
+    ratios = [y.inputs[0] for y in tensors if y.op == t.Map("guard")]
+    chain = {"species": ["C"] * 3, "position": np.outer([0, 2, 6.9995], [1, 0, 0]), "cell": 20 * np.eye(3)}
+    interface = interface_of(graph)
+    arrays = arrays_of(interface, samples_of(interface, [chain])) | {KNOTS: np.arange(1024.0)}
+    machine = Interpreter(first_weights(graph.weights, 0), arrays, np.float32, {BATCH: 1})
+    machine.run(in_order(ratios))
+    assert max(machine.values[x] for x in ratios) <= 1
 
 
 @pytest.mark.slow

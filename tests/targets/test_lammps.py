@@ -330,9 +330,10 @@ def test_a_default_label_fast_math_and_a_prefix_with_lib64(tmp_path):
 
 
 @pytest.mark.slow
-def test_one_layer_agrees_with_ase_in_float32(tmp_path):
+@pytest.mark.parametrize("radial", ["radial", "linear(mlp(radial, 32), 3*Scalar)"], ids=["exact", "table"])
+def test_one_layer_agrees_with_ase_in_float32(radial, tmp_path):
     tool("lmp")
-    model, atoms = potential(ONE_LAYER), structure("triclinic")
+    model, atoms = potential(ONE_LAYER.replace("radial", radial)), structure("triclinic").repeat(2)
     params = perturbed(model, np.random.default_rng(0), np.float32)
     write(tmp_path / "built", pipeline.emit(model.network.graph, "lammps", None, params))
     require_agreement(Lammps(tmp_path)(atoms, 2), by_ase(model, params, atoms), atoms.get_volume(), 1e-5)

@@ -27,7 +27,7 @@ static int with_enough_knots(int (*run)(const struct call *, int), const struct 
     if (*knots > most_knots(edges)) break;
     const int missed_by = run(call, thread);
     if (!missed_by) return 0;
-    wanted = 1.2 * (double)*knots * pow(missed_by, 1.0 / 6); /* the error falls as the step's sixth power */
+    wanted = 1.2 * (double)*knots * pow(missed_by, 0.2); /* a derivative's error falls as the step's fifth power */
   }
   return 1;
 }
