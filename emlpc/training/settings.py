@@ -56,7 +56,7 @@ class Settings:
 
 OPTIMIZERS = ("auto", *optimizer_names())
 
-_AUTO = "soap"  # `benchmarks/optimizers.py` compares them
+_SHORT_RUN = 300  # steps
 _SET_AVERAGE, _SET_ADAM_RATE = 0.99, 5e-3  # by default, for a model with sets
 _LOW_RATE, _SMALL_INIT, _FEW_STEPS = 3e-3, 0.5, 3000  # see `data_defaults`; the rate also serves fine-tuning
 _ODE_INIT = 0.5  # at 1, a random field with products in it can reach infinity within a few time steps
@@ -100,7 +100,7 @@ _RULES: Mapping[str, tuple[Callable[[Any], bool], str]] = {
     "validation": (_number(0, 1), "data, or a fraction from 0 to less than 1"),
     "dtype": (DTYPES.__contains__, " or ".join(DTYPES)),
     "engine": (ENGINES.__contains__, f"one of {', '.join(ENGINES)}"),
-    "optimizer": (OPTIMIZERS.__contains__, f"one of {', '.join(OPTIMIZERS)}"),
+    "optimizer": (lambda name: name in ("auto", *optimizer_names()), f"one of {', '.join(OPTIMIZERS)}"),
 }
 
 
@@ -143,7 +143,7 @@ def data_defaults(
     With more weights than the data has numbers, much of their first draw stays in them, as noise.
     So they start smaller, and SOAP moves them less. Adam keeps the defaults that it has always had.
     """
-    name = given.get("optimizer", "auto").replace("auto", _AUTO)
+    name = given.get("optimizer", "auto").replace("auto", _best_optimizer(data, samples, given))
     optimizer, steps = optimizer_named(name), _STEPS
     suited: dict[str, Any] = {"batch": Settings.batch, "lr": optimizer.rate}
     if data.interface.sets:
@@ -161,6 +161,12 @@ def data_defaults(
     if "minutes" in given:  # the clock ends the run
         suited["epochs"] = max(_MOST_STEPS // samples, 1)
     return {key: value for key, value in suited.items() if key not in given} | {"optimizer": name}
+
+
+def _best_optimizer(data: Dataset, samples: int, given: Mapping[str, Any]) -> str:
+    """SOAP wins `benchmarks/optimizers.py`. Without sets, it needs some steps to make up for their cost."""
+    steps = given.get("epochs", inf) * samples / min(given.get("batch", Settings.batch), samples)
+    return "adam" if steps < _SHORT_RUN and not data.interface.sets else "soap"
 
 
 def _batch_with_sets(data: Dataset) -> int:

@@ -23,8 +23,10 @@ FLAGS = [
     "--dtype",
     "float64",
     "--augment",
+    "--optimizer=soap",
     "--json",
 ]  # 10 rows need padding
+OPTIONS = {"epochs": 5, "batch": 10, "dtype": "float64", "augment": True, "optimizer": "soap"}
 
 
 def train(folder, devices, *calls, meanwhile=lambda *processes: None, program=("-m", "emlpc"), sets=False):
@@ -61,7 +63,7 @@ def hosts(*flags):
 
 @pytest.fixture(scope="module")
 def alone():
-    return emlpc.fit(compiled(SPRING), springs(60), epochs=5, batch=10, dtype="float64", augment=True)[1]
+    return emlpc.fit(compiled(SPRING), springs(60), **OPTIONS)[1]
 
 
 def assert_same_weights(path, wanted):
@@ -81,7 +83,7 @@ def test_sets_on_hosts_of_several_devices(count, devices, tmp_path):
     calls = hosts(["-o", "m"], ["-o", "m"]) if count == 2 else [["-o", "m"]]
     for status, _, errors in train(tmp_path, devices, *calls, sets=True):
         assert status == 0, errors
-    _, wanted = emlpc.fit(compiled(PULLS), molecules(60), epochs=5, batch=10, dtype="float64", augment=True)
+    _, wanted = emlpc.fit(compiled(PULLS), molecules(60), **OPTIONS)
     assert_same_weights(tmp_path / "m", wanted)
 
 

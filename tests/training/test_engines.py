@@ -130,6 +130,7 @@ def test_the_engines_take_the_same_steps(source, data, options, tmp_path):
 @pytest.mark.slow
 def test_tables_change_only_the_rounding_and_a_resumed_run_has_the_same_bits(tmp_path):
     options = {"epochs": 14, "batch": 1, "validation": 0.25, "loss": {"energy": "mse", "forces": "mse"}}
+    options["optimizer"] = "adam"  # whose moments are in fixed coordinates
     native = run_of(tmp_path / "native", RADIAL, clusters(), engine="native", **options)
     # JAX's own float32 run is as far from this one as the native run is, so it cannot be the reference.
     wanted = run_of(tmp_path / "jax", RADIAL, clusters(), engine="jax", dtype="float64", **options)
@@ -146,7 +147,7 @@ def test_tables_change_only_the_rounding_and_a_resumed_run_has_the_same_bits(tmp
 
 
 def test_threads_share_the_same_steps(tmp_path, monkeypatch):
-    options = {"epochs": 5, "batch": 21, "average": 0.9, "engine": "native"}
+    options = {"epochs": 5, "batch": 21, "average": 0.9, "engine": "native", "optimizer": "adam"}
     alone = run_of(tmp_path / "1", NOISY, springs(50), **options)
     monkeypatch.setattr("emlpc.native.function.Function.threads", lambda *_: 3)
     assert_same_runs(run_of(tmp_path / "3", NOISY, springs(50), **options), alone, 1e-3)

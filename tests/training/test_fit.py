@@ -24,6 +24,7 @@ def test_a_run_is_clipped_adam_on_the_weighted_loss_and_the_penalty():
     model = emlpc.compile_source(LINE.replace("linear(h, V)", "linear(h, V, relax=1)"))
     data, reports = lines(16), []
     options = {"weight": {"y": 7.0}, "loss": {"size": "mae"}, "penalty": 0.3, "validation": 0, "lr": 0.05}
+    options["optimizer"] = "adam"
     with jax.enable_x64():
         params = model.init(jax.random.key(0), "float64")
         model, found = emlpc.fit(
@@ -106,10 +107,12 @@ def test_an_output_without_data_is_left_alone(caplog):
     assert "`size` has no data" in caplog.text
 
 
-@pytest.mark.parametrize("lr", [1e3, 1e38])
-def test_a_loss_that_diverges_stops_and_keeps_the_best_weights(lr, tmp_path):
+@pytest.mark.parametrize(("optimizer", "lr"), [("adam", 1e3), ("soap", 1e5), ("adam", 1e38), ("soap", 1e38)])
+def test_a_loss_that_diverges_stops_and_keeps_the_best_weights(optimizer, lr, tmp_path):
     with pytest.raises(emlpc.CompileError, match=r"(?s)diverged by step .*best weights.*--lr") as raised:
-        emlpc.fit(compiled(LINE), lines(50), lr=lr, epochs=1000, checkpoint=tmp_path / "m")
+        emlpc.fit(
+            compiled(LINE), lines(50), optimizer=optimizer, lr=lr, epochs=1000, checkpoint=tmp_path / "m"
+        )
     np.testing.assert_equal(emlpc.load(tmp_path / "m")[1], raised.value.params)
     assert relative(emlpc.predict(*emlpc.load(tmp_path / "m"), lines(50))["y"], lines(50)["y"]) < 3
 
