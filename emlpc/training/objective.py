@@ -17,7 +17,8 @@ from emlpc.training.settings import Settings
 
 MEAN = "mean"
 
-_ENERGY_WEIGHT, _STRESS_WEIGHT = 4.0, 10.0  # beside forces of weight 1, for lengths in about ångströms
+# A potential's weights of energy and stress, beside forces of weight 1, for lengths in about ångströms.
+_ON_SQUARES, _ON_LENGTHS = (50.0, 100.0), (4.0, 10.0)
 
 
 class Scored(NamedTuple):
@@ -99,23 +100,26 @@ def trained_outputs(graph: BlockGraph, scored: Collection[str]) -> list[str]:
 def scored_ports(model: Model, with_data: Collection[str], settings: Settings) -> dict[str, Scored]:
     """The targets and the losses that have a weight. A target whose data a loss reads has no loss of its own.
 
-    A model whose forces are fitted is an interatomic potential. Its data has outliers, so its loss is
-    Huber's; and its energy and stress have far smaller errors than its forces, so they weigh more.
+    A model whose forces are fitted is an interatomic potential. Its energy and stress have far smaller
+    errors than its forces, so they weigh more. Its loss is Huber's under Adam, as in released runs, or if
+    it is given a `delta`.
     """
     graph = model.network.graph
     sums, sets = summed_sets(graph), interface_of(graph).sets
     derivatives = [name for name in with_data if not settings.ode and is_derivative(graph, name)]
     is_potential = any(graph.outputs[name].per in sets for name in derivatives)
+    is_robust = is_potential and (settings.optimizer == "adam" or settings.delta != Settings.delta)
     found, taken = {}, {name for loss in graph.losses for name in losses.data_read(graph, loss)}
     for name in (name for name in with_data if name not in taken):
-        loss, weight = "huber" if is_potential else "mse", 1.0
+        loss, weight = settings.loss.get(name, "huber" if is_robust else "mse"), 1.0
+        energy, stress = _ON_SQUARES if loss == "mse" and settings.optimizer != "adam" else _ON_LENGTHS
         if not settings.ode and graph.outputs[name].labels:
             loss = "cross_entropy"
         elif is_potential and name in sums:
-            weight = _ENERGY_WEIGHT
+            weight = energy
         elif is_potential and name in derivatives and graph.outputs[name].per is None:
-            weight = _STRESS_WEIGHT
+            weight = stress
         if weight := settings.weight.get(name, weight):
-            found[name] = Scored(settings.loss.get(name, loss), weight, sums.get(name))
+            found[name] = Scored(loss, weight, sums.get(name))
     weights = {name: settings.weight.get(name, 1.0) for name in graph.losses}
     return found | {name: Scored(MEAN, weight) for name, weight in weights.items() if weight}
