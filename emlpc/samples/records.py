@@ -62,7 +62,8 @@ class Record:
         self.atoms = sample if is_structure(sample) else None
         self.results: Mapping[str, Any] = {}
         self._taken = taken
-        self.box, self.pbc = (None, None) if self.atoms is None else (sample.cell.array, sample.pbc)
+        self.box: Array | None = None if self.atoms is None else sample.cell.array
+        self.pbc: Array | None = None if self.atoms is None else sample.pbc
         if self.atoms is not None:
             self.results = getattr(sample.calc, "results", {}) if with_results else {}
             self._tables = [sample.arrays, sample.info, self.results]
