@@ -10,7 +10,10 @@ Start at `fitting.py`, whose `Job.run` is a whole run on one page. It uses, in t
     batches.py, augmentation.py           each step's samples, with the arguments of their loss
     loss.py, update.py, optimizers/       a step, as tensor programs on the state of `vectors.py`
     engines/                              those programs compiled, in native code or in JAX
+    freezing.py                           the weights that `--freeze` names
+    course.py                             each step's batches, and the optimiser's revisions between steps
     loop.py, clock.py, backup.py          rounds of steps, validation, the time limit and checkpoints
+    progress.py                           the bar or the log
     hosts.py                              what several hosts decide together
     label_check.py                        a wrong sign or unit in labels: `contradictions.py`, `trials.py`
     not_finite.py                         the layer to blame, when a value is NaN or infinite

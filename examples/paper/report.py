@@ -40,7 +40,7 @@ def report(experiment: str, results: Mapping[str, Mapping[str, Any]], folder: Pa
     for cell in cells(experiment):
         found = runs.setdefault((cell.task, cell.label, cell.rows), [])
         found += [results[cell.name]] if cell.name in results else []
-    if experiment == "best":
+    if experiment in ("best", "tuned"):
         return _best(runs)
     if any(runs.values()):
         draw, name = (

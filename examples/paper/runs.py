@@ -20,7 +20,8 @@ _ERROR_FLOOR = 1e-5
 
 def run(cell: Cell, ethanol: Path | None = None) -> dict[str, Any]:
     """`error` is the test error that the tables give. The seed draws the data too."""
-    source = Path(__file__).with_name(f"{'ethanol' if cell.task == 'ethanol' else cell.experiment}.emlp")
+    file = "ethanol" if cell.task == "ethanol" else cell.experiment.replace("tuned", "regression")
+    source, settings = Path(__file__).with_name(f"{file}.emlp"), {"optimizer": "adam", **cell.settings}
     start = process_time()
     model = emlpc.compile(source, model=cell.model, **cell.parameters)
     seconds = process_time() - start
@@ -28,7 +29,7 @@ def run(cell: Cell, ethanol: Path | None = None) -> dict[str, Any]:
     reports: list[Any] = []
     start = process_time()
     model, params = emlpc.fit(
-        model, training, validation=validation, seed=cell.seed, callback=reports.append, **cell.settings
+        model, training, validation=validation, seed=cell.seed, callback=reports.append, **settings
     )
     seconds += process_time() - start
     found = emlpc.predict(model, params, test)
