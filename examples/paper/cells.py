@@ -16,7 +16,10 @@ GROUPS = {
 
 @dataclass(frozen=True)
 class Cell:
-    """One run. `label` names its line in a table or a plot, and `settings` are keywords of `emlpc.fit`."""
+    """One run. `label` names its line in a table or a plot, and `settings` are keywords of `emlpc.fit`.
+
+    The optimiser is the paper's, Adam, unless they name another.
+    """
 
     experiment: str
     task: str
@@ -63,6 +66,18 @@ def regression() -> Iterator[Cell]:
                 )
 
 
+def tuned() -> Iterator[Cell]:
+    """The paper's block with SOAP, in the cells where Adam is furthest from the best known error."""
+    for task, rows, settings in (
+        ("o5", 30, {"epochs": 600, "lr": 1e-2, "init": 0.25}),
+        ("o5", 3000, {"epochs": 130, "batch": 250, "init": 1.0}),
+        ("inertia", 30, {"epochs": 250, "lr": 0.08, "weight_decay": 0.5}),
+        ("scattering", 100, {"epochs": 1000, "lr": 0.02, "weight_decay": 0.5}),
+    ):
+        cell = next(cell for cell in regression() if (cell.task, cell.rows) == (task, rows))
+        yield replace(cell, experiment="tuned", settings={**cell.settings, "optimizer": "soap", **settings})
+
+
 def pendulum() -> Iterator[Cell]:
     settings = {"epochs": 100, "batch": 25, "lr": 5e-3, "ode": 0.2}
     for model in "Hamiltonian", "Ode":
@@ -73,7 +88,7 @@ def pendulum() -> Iterator[Cell]:
         yield Cell("pendulum", "pendulum", f"{model} MLP", 500, f"Plain{model}", settings)
 
 
-EXPERIMENTS = {experiment.__name__: experiment for experiment in (best, regression, pendulum)}
+EXPERIMENTS = {experiment.__name__: experiment for experiment in (best, regression, tuned, pendulum)}
 
 
 def cells(experiment: str) -> list[Cell]:
