@@ -2,8 +2,8 @@
 
     python -m benchmarks.optimizers [--seconds 8] [--only TASK ...]
 
-`--optimizer auto` is the winner. The runs have a time limit, which is here taken in CPU time, on one thread.
-It includes tracing the step, so the slow tasks get several times as long.
+This is what `auto` rests on. The runs have a time limit, which is here taken in CPU time, on one thread.
+It starts after the step is compiled.
 """
 
 import os
@@ -69,6 +69,8 @@ def copper(rng: np.random.Generator) -> list[dict[str, Any]]:
     return found
 
 
+# A potential's default loss depends on the optimiser.
+ONE_LOSS = {"loss": {"energy": "mse", "forces": "mse"}, "weight": {"energy": 50}, "trust_labels": True}
 TASKS = {
     "inertia": Task("inertia.emlp", lambda rng: tasks.inertia(rng, 3000)),
     "invariant": Task("invariant.emlp", lambda rng: tasks.o5(rng, 3000)),
@@ -78,22 +80,23 @@ TASKS = {
     ),
     "jets": Task("jets.emlp", jets, times=0.5),
     "nbody": Task("nbody.emlp", lambda rng: nbody_data.systems(rng, 1000), {"width": 32}),
-    "potential": Task("potential.emlp", copper, {"elements": ["Cu"], "width": 8}, 2, {"trust_labels": True}),
+    "potential": Task("potential.emlp", copper, {"elements": ["Cu"], "width": 8}, 2, ONE_LOSS),
     "digits": Task("digits.emlp", digits, times=2),
-    "Springs": Task(
-        "paper/best.emlp", lambda rng: tasks.pendulum(rng, 200), {"model": "Springs"}, 3, {"ode": 0.2}
-    ),
 }
 
 
 def least_loss(model: emlpc.Model, data: Any, **settings: Any) -> float:
-    reports: list[Any] = []
-    with (
-        patch("emlpc.training.clock.monotonic", process_time),
-        patch("emlpc.training.loop.monotonic", process_time),
+    """The first two reports are of the first weights and of the first step, which is compiled."""
+    reports: list[tuple[float, float]] = []
+
+    def note(report: Any) -> None:
+        reports.append((process_time(), report.validation))
+
+    with patch(
+        "emlpc.training.clock.monotonic", lambda: process_time() - reports[1][0] if reports[1:] else 0
     ):
-        emlpc.fit(model, data, callback=reports.append, progress=False, **settings)
-    return min(report.validation for report in reports)
+        emlpc.fit(model, data, callback=note, progress=False, **settings)
+    return min(loss for _, loss in reports)
 
 
 def rows(names: list[str], seconds: float) -> Iterator[list[str]]:
