@@ -27,7 +27,7 @@ POINTS = 6  # of the polynomial through which an edge interpolates
 # With Δ⁶ the sixth difference, the interpolant between the middle two of its knots is off by Δ⁶/205, and its
 # derivative by Δ⁶/60 for each step. Between the first or last two, each is about five times as far off.
 _VALUE_ERROR, _DERIVATIVE_ERROR, _AT_THE_ENDS = 1 / 205, 1 / 60, 5
-_VALUE_TOLERANCE, _DERIVATIVE_TOLERANCE, _TRAINING_TOLERANCE = 3e-6, 1e-5, 1e-3
+_VALUE_TOLERANCE, _DERIVATIVE_TOLERANCE, _TRAINING_TOLERANCE = 3e-6, 5e-6, 1e-3
 _ROUNDING = 2**-21  # a value or a derivative may also be off by what this relative change of x would do to it
 _TINY = 1e-36  # so that a column of zeros passes
 
@@ -61,7 +61,7 @@ def clipped(x: Formula, high: Formula) -> Formula:
 
 
 class Certificate:
-    """The tests of tables over the knots `x`, which lie `step` apart and have the `numbers` 0 to `last`."""
+    """The tests of tables over the knots `x`, which have the `numbers` 0 to `last` and each a `step`."""
 
     def __init__(self, x: Formula, step: Formula, numbers: Formula, last: Formula) -> None:
         self._x, self._step = x, step
@@ -87,7 +87,7 @@ class Certificate:
             allowed = _VALUE_TOLERANCE * size + as_column(_ROUNDING * steps, table) * change
             ratios.append(_ratio(_VALUE_ERROR * sixth, allowed))
         if derivatives:
-            error = self._sixth_difference(derivatives) * (_VALUE_ERROR * self._step)
+            error = self._sixth_difference(derivatives) * as_column(_VALUE_ERROR * self._step, table)
             # Near a cutoff, where a derivative vanishes, rounding x changes it by more than the tolerance.
             bend = (rows_at(derivatives, ends[1]) - rows_at(derivatives, ends[0])).apply("abs") / POINTS
             rounding = as_column(_ROUNDING * self._x.apply("abs"), table) * bend
@@ -103,7 +103,7 @@ class Certificate:
         """The table's variation, and the ratio of each function on the way."""
         x, tensors = self._x.tensor, in_order([table])
         learned = downstream(tensors, lambda y: isinstance(y.op, t.Parameter))
-        variations = {x: build.broadcast(build.reshape((self._step**2).tensor, [1]), x.shape)}
+        variations = {x: (self._step**2).tensor}
         degrees, ratios = {x: 1.0}, []
         for y in tensors:
             own = [degrees[source] for source in y.inputs if source in degrees]

@@ -1,6 +1,6 @@
 """Tables for the parts of a model that depend on one number of an edge, such as a radial network.
 
-Such a part y = f(x) is computed at evenly spaced knots that span the edges' x, and each edge interpolates
+Such a part y = f(x) is computed at a few hundred knots that span the edges' x, and each edge interpolates
 between six of them. The table is made of ordinary ops, so training differentiates through it, and as it
 reads only x, the model stays exactly equivariant. `backends/c/knots.py` supplies the argument `KNOTS`.
 
@@ -112,21 +112,26 @@ class TableRule:
 
 
 class _Knots:
-    """Evenly spaced knots over the range of x, and each edge's place among them."""
+    """Knots over the range of x, and each edge's place among them.
+
+    They are evenly spaced in √x, since functions of a distance bend most where it is short.
+    """
 
     def __init__(self, x: Tensor, differentiated: bool, training: bool, seams: Sequence[Tensor]) -> None:
         self.x, self.differentiated, self.training, self.seams = x, differentiated, training, seams
-        self.fixed = Formula(x).apply("stop_gradient")
-        numbers = Formula(Tensor(t.Argument(KNOTS), (), (KNOT,)))
-        self.last = largest(numbers)
-        high, low = largest(self.fixed), -largest(-self.fixed)
+        fixed, numbers = Formula(x).apply("stop_gradient"), Formula(Tensor(t.Argument(KNOTS), (), (KNOT,)))
+        high, low = largest(fixed), -largest(-fixed)
         least_width = 0.25 * high.apply("abs")  # in a perfect crystal, all edges may have one length
-        self.low = (high - low < least_width).where(high - least_width, low)
-        self.step = (high - self.low) / self.last
-        # The last knot is the largest x to the bit, so that a jump just there, as in sign(x - 3), shows.
-        knots = numbers.equals(self.last).where(high, self.low + numbers * self.step)
+        low = (high - low < least_width).where(high - least_width, low)
+        self.root, self.low, self.last = _root(fixed), _root(low), largest(numbers)
+        self.step = (_root(high) - self.low) / self.last
+        roots = self.low + numbers * self.step
+        # The end knots are the ends of x to the bit, so that a jump just there, as in sign(x - 3), shows.
+        knots = numbers.equals(self.last).where(
+            high, numbers.equals(0).where(low, roots * roots.apply("abs"))
+        )
         self.at_knots = {x: knots.tensor}
-        self.certificate = Certificate(knots, self.step, numbers, self.last)
+        self.certificate = Certificate(knots, 2 * self.step * roots.apply("abs"), numbers, self.last)
 
     def interpolated(self, y: Tensor) -> Tensor:
         """y = f(x₀) + (x − x₀)·f′(x₀), at x = x₀. Reverse mode then finds f′, and needs no more."""
@@ -136,7 +141,8 @@ class _Knots:
         seams = {self.at_knots[step] for step in self.seams if step in self.at_knots}
         passed = self.certificate.excess(table, derivatives, self.differentiated, seams).apply("guard")
         per_step = self.step**-1
-        place = (self.fixed - (self.low + passed)) * per_step  # so each edge waits for the guard
+        place = (self.root - (self.low + passed)) * per_step  # so each edge waits for the guard
+        per_x = 0.5 * per_step / self.root.apply("abs")
         first = clipped((place - (POINTS // 2 - 1)).apply("floor"), self.last - (POINTS - 1)).stored()
         within = place - first
         values, rates = [], []
@@ -149,7 +155,7 @@ class _Knots:
                 rates.append(rows_at(derivatives, first + k) * as_column(lagrange, y))
             else:
                 [rate] = gradients(lagrange.tensor, [within.tensor])
-                rates.append(knot * as_column(Formula(rate) * per_step, y))
+                rates.append(knot * as_column(Formula(rate) * per_x, y))
         deviation = as_column(Formula(self.x).apply("deviation"), y)
         result = (reduce(add, values) + deviation * reduce(add, rates)).tensor
         self.at_knots[result] = table
@@ -171,6 +177,12 @@ class _Knots:
             else:
                 stack += varying
         return self.at_knots[y]
+
+
+def _root(x: Formula) -> Formula:
+    """The square root of x's size, with x's sign."""
+    root = x.apply("abs").apply("sqrt")
+    return (x < 0).where(-root, root)
 
 
 def _derivative(y: Tensor, x: Tensor) -> Tensor:
