@@ -104,8 +104,8 @@ def block_fits(block: Block, graph: BlockGraph) -> bool:
             drawn = 0 <= rate < 1 and stream < 2**32 and (per is None or per in graph.sets)
             return not shapes and shape == Shape(shape.copies) and drawn
         case blocks.Given(what, name, piece, per):
-            port = {**graph.outputs, **(graph.inputs if what == "value" else {})}.get(name or "")
-            fits = port is not None and [x.shape for x in port.pieces[piece : piece + 1]] == [shape]
+            given = {**graph.outputs, **(graph.inputs if what == "value" else {})}.get(name or "")
+            fits = given is not None and [x.shape for x in given.pieces[piece : piece + 1]] == [shape]
             is_known = fits and name not in graph.losses if what in ("value", "data") else name is None
             return not shapes and is_known and (per is None or per in graph.sets)
         case blocks.Grad():

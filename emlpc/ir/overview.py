@@ -20,7 +20,7 @@ def as_text(graph: BlockGraph) -> str:
 
 
 def as_html(graph: BlockGraph, title: str) -> str:
-    lines = []
+    lines: list[str] = []
     for row in _rows(graph):
         tag, sides = "td" if lines else "th", ("left", "left", "right")
         cells = (

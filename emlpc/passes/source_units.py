@@ -83,8 +83,8 @@ class _SourceValues:
         self._scales[block] = self._scale(block)
         scaled, op = self._scaled(block), block.op
         if isinstance(op, blocks.Linear) and weight_names(block):  # the weights take up an input's shift
-            carried = [(t.mixing, x) for t, x in zip(op.terms, block.inputs, strict=True) if not t.basis]
-            carried = [(factor, x) for factor, x in carried if isinstance(factor, float)]
+            plain = [(t.mixing, x) for t, x in zip(op.terms, block.inputs, strict=True) if not t.basis]
+            carried = [(factor, x) for factor, x in plain if isinstance(factor, float)]
         elif isinstance(op, blocks.Watch):  # a derivative by it must pass through it
             carried = [(1.0, block.inputs[0])]
         elif self._shifted.isdisjoint(block.inputs) or block in self._free or isinstance(op, blocks.Grad):

@@ -95,7 +95,7 @@ class Batches:
             own = range(start, min(start + length, steps.stop))
             members = self._sampler.members(own)
             is_same = self._last and np.array_equal(self._last[0], members)
-            if settings.augment or self.objective.is_noisy or not is_same:
+            if not self._last or not is_same or settings.augment or self.objective.is_noisy:
                 shape = self._shapes[self._sampler.shape_numbers(own)[0]]
                 self._last = members, self._chunk(self._training, members, shape, length, start)
             yield self._last[1]  # so one large graph is joined only once

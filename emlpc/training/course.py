@@ -36,7 +36,7 @@ class Course:
         rows = {name: data.counts(name).mean() for name in stepper.objective.interface.sets}
         blocks = block_sets(stepper.objective.graph).items()
         work = min(stepper.objective.settings.batch, data.size) * sum(
-            x.shape.size * rows.get(per, 1) for x, per in blocks
+            x.shape.size * rows.get(per or "", 1) for x, per in blocks
         )
         self._period = next((period for period in _PERIODS if period * work >= _ACTIVATIONS), _PERIODS[-1])
 

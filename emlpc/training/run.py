@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from math import isfinite
+from typing import Any
 
 from emlpc.checkpoint.contents import SavedRun, Weights
 from emlpc.training.settings import Settings, checked
@@ -51,7 +52,7 @@ class Run:
         """Raises `ValueError` for facts that no run can have."""
         try:
             given, seconds = saved.facts["settings"], float(saved.facts["seconds"])
-            released = {} if "optimizer" in given else {"legacy": True, "optimizer": "adam"}
+            released: dict[str, Any] = {} if "optimizer" in given else {"legacy": True, "optimizer": "adam"}
             settings = Settings(**released, **checked(given))
             history = tuple(Report(**report) for report in saved.facts["history"])
             counts = [n for report in history for n in (report.step, report.steps - 1)]

@@ -49,15 +49,19 @@ ONE_ROW = replace(NATIVE, costs=replace(NATIVE.costs, batch=1, operation=500.0, 
 
 
 def tabulated_program(
-    graph: BlockGraph, scalers: Mapping[str, Scaler] | None, **uses: bool
+    graph: BlockGraph,
+    scalers: Mapping[str, Scaler] | None,
+    *,
+    training: bool = False,
+    differentiated: bool = False,
 ) -> Program | None:
-    """Return the program with tables, if any part gets one. `uses` are the options of `TableRule`.
+    """Return the program with tables, if any part gets one. The options are those of `TableRule`.
 
     It is for float32, as no table is good to float64.
     """
     if not tabulated_blocks(graph):
         return None
-    tables: Rule = partial(TableRule, **uses)
+    tables: Rule = partial(TableRule, training=training, differentiated=differentiated)
     program = lower(graph, scalers, replace(NATIVE, rules=(*NATIVE.rules, tables)))
     return program if any(s.tensor.op == t.Argument(KNOTS) for s in program.statements) else None
 

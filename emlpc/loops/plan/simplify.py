@@ -125,7 +125,7 @@ def _sum(x: Tensor, axes: Sequence[int]) -> Tensor:
         return _sum(_dot(build.einsum(spec, *x.inputs)), others)
     count, rest = divmod(size, _BLOCK * lanes[axis])
     blocks, tail = _cut(x, axis, [count, _BLOCK, lanes[axis]])
-    shape = [*x.shape[:axis], count * lanes[axis], *x.shape[axis + 1 :]]
+    shape = (*x.shape[:axis], count * lanes[axis], *x.shape[axis + 1 :])
     total = _sum(build.reshape(_sum(blocks, [axis + 1]), shape), axes)
     return build.add(total, _sum(tail, axes)) if rest else total
 

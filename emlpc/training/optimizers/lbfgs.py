@@ -24,7 +24,9 @@ _MOST_RETREATS = 12  # along one line; after them, the memory is taken to be wro
 def _start(weights: Weights) -> Slots:
     size = sum(x.size for x in weights.values())
     pairs = min(max(_MEMORY_NUMBERS // size, _FEWEST_PAIRS), _MOST_PAIRS)
-    search = {name: np.zeros(()) for name in ("has_begun", "retreats", "pairs", "next_pair")}
+    search: dict[str, Array] = {
+        name: np.zeros(()) for name in ("has_begun", "retreats", "pairs", "next_pair")
+    }
     search |= {name: np.zeros(size) for name in ("gradient", "move")}
     search |= {name: np.zeros((pairs, size)) for name in ("moves", "changes")}
     sums = {name: np.zeros_like(x) for name, x in weights.items()}
@@ -95,7 +97,8 @@ def _flat(arrays: Weights) -> Array:
 def _fill(arrays: Weights, vector: Array) -> None:
     start = 0
     for x in arrays.values():
-        x.flat, start = vector[start : start + x.size], start + x.size
+        x.flat[:] = vector[start : start + x.size]
+        start += x.size
 
 
 OPTIMIZER = Optimizer(_start, _update, revise=_revise, full_batch=True, clip=None, scored=_ACCEPTED)
