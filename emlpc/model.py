@@ -70,7 +70,7 @@ class Model:
 
     @cached_property
     def input_rep(self) -> Rep:
-        """Of the flat `x`, in which the group also moves a lattice's cells. Labels are one column."""
+        """The rep of the flat `x`, in which the group also moves a lattice's cells. Labels are one column."""
         ports = self.network.graph.inputs
         reps = {
             name: Rep.scalar(self.group) if ports[name].labels else rep for name, rep in self.inputs.items()
@@ -244,7 +244,7 @@ def with_network(model: Model, **changes: Any) -> Model:
 
 
 def checked_weights(model: Model, params: Mapping[str, Any]) -> dict[str, Array]:
-    """As NumPy arrays, in the model's order: float64 if they are, and else float32."""
+    """The weights as NumPy arrays, in the model's order: float64 if they are, and else float32."""
     if extra := [name for name in params if name not in model.network.graph.weights]:
         raise ValueError(f"{model.name} has no weight {extra[0]!r}")
     weights = {}
@@ -261,7 +261,7 @@ def checked_weights(model: Model, params: Mapping[str, Any]) -> dict[str, Array]
 
 
 def working_dtype(weights: Mapping[str, Array]) -> str:
-    """Of `checked_weights`."""
+    """The dtype in which a model computes with these `checked_weights`."""
     return np.result_type(np.float32, *{value.dtype for value in weights.values()}).name
 
 
@@ -335,7 +335,7 @@ def compile_source(
     include: Iterable[str | os.PathLike[str]] = (),
     **parameters: object,
 ) -> Model:
-    """Like `compile`, for source text."""
+    """Compile source text, as `compile` does a file."""
     return _compile(text_source("<source>", text), model, include, parameters)
 
 

@@ -29,7 +29,10 @@ def complex_step(function: Callable[[Vector], Vector]) -> Callable[[Vector], Vec
 
 @dataclass(frozen=True)
 class Oracle(Reference):
-    """With `jax.numpy` as `xp` and `jax.grad` as `gradient`, it can be differentiated any number of times."""
+    """The evaluator of a typed graph.
+
+    With `jax.numpy` as `xp` and `jax.grad` as `gradient`, it can be differentiated any number of times.
+    """
 
     gradient: Callable[[Callable[[Vector], Vector]], Callable[[Vector], Vector]] = complex_step
     each: Callable[[Callable[..., Vector]], Callable[..., Vector]] | None = (
@@ -37,7 +40,7 @@ class Oracle(Reference):
     )
 
     def __call__(self, inputs: Mapping[str, Vector]) -> dict[str, Vector]:
-        """From inputs to outputs, both in their written units."""
+        """The outputs for these inputs, both in their written units."""
         known = {node: node.rep.to_balanced(inputs[name]) for name, node in self.graph.inputs.items()}
         outputs = self.graph.outputs.items()
         return {name: node.rep.to_written(self._value(node, known)) for name, node in outputs}

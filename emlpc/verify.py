@@ -53,7 +53,7 @@ def measure(
     samples: int = 8,
     seed: int = 0,
 ) -> Measurement:
-    """On normal inputs in the data's units, and random weights unless given.
+    """Measure the equivariance error on normal inputs in the data's units, and random weights unless given.
 
     Along with each group element, points are shifted and the elements of sets are shuffled.
     """

@@ -105,7 +105,10 @@ def read_graph(
 
 
 def stored_source(source: Source) -> Source:
-    """Without its folders, which are the author's own. What it imports or loads is named from beside it."""
+    """A source without its folders, which are the author's own.
+
+    What it imports or loads is named from beside it.
+    """
     return Source(file_name(source.name), source.text)
 
 

@@ -16,7 +16,7 @@ from emlpc.syntax import read_source
 
 
 def read_typed(args: Namespace) -> TypedGraph:
-    """From a checkpoint, this is its stored source, elaborated again."""
+    """The typed graph of a source file, or of a checkpoint's stored source, elaborated again."""
     if is_checkpoint(args.file):
         return elaborate_origin(read_saved(args.file, args).origin, dict(args.defines))
     source = read_source(args.file)

@@ -119,7 +119,7 @@ class Builder:
         return self.couple([(x, own)], labels, sizes_of(shape))
 
     def reduce(self, x: Block, sites: Sequence[int], how: Reduction, copies: bool = False) -> Block:
-        """Over some of the site axes, and over the copies if asked."""
+        """Reduce over some of the site axes, and over the copies if asked."""
         kept = tuple(size for k, size in enumerate(x.shape.sites) if k not in sites)
         shape = Shape(1 if copies else x.shape.copies, kept, x.shape.fibre)
         return self.block(blocks.Reduce(how, tuple(sites), copies), [x], shape)

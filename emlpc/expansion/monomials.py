@@ -32,7 +32,7 @@ def evaluate(b: Builder, variables: Sequence[Block], results: Sequence[Sequence[
     places = np.cumsum([k in used for k, block in enumerate(variables) for _ in range(block.shape.fibre)])
 
     def padded(basis: Polynomials) -> Array:
-        """Its monomials, as places in x."""
+        """The basis's monomials, as places in x."""
         return np.pad(places[basis.monomials], [(0, 0), (degree - len(basis.factors), 0)])
 
     tails, numbers = _monomials(b, x, one, np.concatenate([padded(basis)[:, 1:] for basis in bases]))

@@ -39,7 +39,7 @@ def _factor_gain(factor: MapFactor) -> float:
 
 
 def mean_square(op: blocks.BlockOp, inputs: Sequence[float], copies: Sequence[int]) -> float:
-    """Of a block without weights, from its inputs' mean squares and numbers of copies."""
+    """The mean square of a block without weights, from its inputs' mean squares and numbers of copies."""
     match op:
         case blocks.Linear(terms) if len(terms) > 1:
             factors = [term.mixing if isinstance(term.mixing, float) else 1.0 for term in terms]

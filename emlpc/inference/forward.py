@@ -24,7 +24,10 @@ Forward: TypeAlias = Callable[[Arrays], dict[str, Array]]
 
 
 def forward(graph: BlockGraph, weights: Arrays, dtype: str, engine: Engine, often: bool = False) -> Forward:
-    """With `often`, native code does the work on the weights once, and is not shared with other weights."""
+    """A function from a batch to its outputs.
+
+    With `often`, native code does the work on the weights once, and is not shared with other weights.
+    """
     if engine == "jax":
         return _in_jax(graph, weights, dtype)
     if often:

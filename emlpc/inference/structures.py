@@ -102,7 +102,10 @@ class Member:
         return hessian
 
     def _sample(self, atoms: Any) -> Samples:
-        """In dynamics only the geometry changes, so only that is read and checked again."""
+        """A structure as a sample.
+
+        In dynamics only the geometry changes, so only that is read and checked again.
+        """
         interface, limit = self._interface, Limit.EDGES.current
         if self.other_ports or not self._last or not np.array_equal(atoms.numbers, self._last[0]):
             sample = samples_of(interface, [atoms], limit, self._search)
@@ -120,7 +123,10 @@ class Member:
         return sample
 
     def _runner(self, outputs: frozenset[str]) -> Runner:
-        """In native code the stress adds little to the forces, so one program has both."""
+        """A runner for these outputs.
+
+        In native code the stress adds little to the forces, so one program has both.
+        """
         if self.engine == "native" and "stress" in self._names and self._names.get("forces") in outputs:
             outputs |= {self._names["stress"]}
         if outputs not in self._runners:

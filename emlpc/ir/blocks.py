@@ -173,7 +173,7 @@ class Join(Op):
 
 @dataclass(frozen=True)
 class Reduce(_Reduction):
-    """Over some of the site axes, and over the copies if `copies` is set."""
+    """A reduction over some of the site axes, and over the copies if `copies` is set."""
 
     how: Reduction
     sites: tuple[int, ...]
@@ -236,7 +236,10 @@ Resampling: TypeAlias = Literal["mean", "max", "repeat"]
 
 @dataclass(frozen=True)
 class Resample(_Reduction):
-    """From the lattice `source` to `per`. A cell of the coarser one is a block of cells of the finer."""
+    """Pooling or repeating, from the lattice `source` to `per`.
+
+    A cell of the coarser one is a block of cells of the finer.
+    """
 
     source: str
     per: str
@@ -280,7 +283,7 @@ class Watch(Op):
 
 @dataclass(frozen=True)
 class Grad(Op):
-    """Of the first input, a scalar, with respect to the second, a `Watch`."""
+    """The gradient of the first input, a scalar, with respect to the second, a `Watch`."""
 
 
 BlockOp: TypeAlias = (

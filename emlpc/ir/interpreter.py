@@ -28,7 +28,9 @@ def interpret(
 
 @dataclass
 class Interpreter:
-    """It keeps every tensor's value. A symbol takes its size from an argument, unless `sizes` has it.
+    """An evaluator that keeps every tensor's value.
+
+    A symbol takes its size from an argument, unless `sizes` has it.
 
     The number of samples is otherwise that of the first argument's rows.
     """

@@ -28,7 +28,7 @@ class Data:
 
     @cached_property
     def _key(self) -> tuple[object, ...]:
-        """Only a few hundred entries, since a table of indices can have millions."""
+        """A key of only a few hundred entries, since a table of indices can have millions."""
         sample = self.array.flat[:: 1 + self.array.size // 509]
         return self.array.shape, self.array.dtype.kind, sample.tobytes()
 
@@ -149,7 +149,7 @@ class Broadcast(_View):
 
 @dataclass(frozen=True)
 class Reduce(_Reduction):
-    """Along some axes. Entries that tie for a maximum share its derivative equally."""
+    """A reduction along some axes. Entries that tie for a maximum share its derivative equally."""
 
     axes: tuple[int, ...]
 
@@ -163,7 +163,7 @@ class Slice(_View):
 
 @dataclass(frozen=True)
 class Pad(Op):
-    """With zeros."""
+    """Padding with zeros."""
 
     axis: int
     before: int
@@ -198,7 +198,7 @@ class Segment(_Reduction):
 
 @dataclass(frozen=True)
 class Add(Op):
-    """Like `Multiply`, it takes two tensors of one rank, or one of rank 0, and broadcasts."""
+    """A sum. Like `Multiply`, it takes two tensors of one rank, or one of rank 0, and broadcasts."""
 
 
 @dataclass(frozen=True)
@@ -229,7 +229,9 @@ Relation: TypeAlias = Literal["<", "<=", "=="]
 
 @dataclass(frozen=True)
 class Select(Op):
-    """Of the inputs (a, b, x, y): x where a and b are so related, and else y. They broadcast as in `Add`.
+    """A choice, on the inputs (a, b, x, y): x where a and b are so related, and else y.
+
+    They broadcast as in `Add`.
 
     The entry that is not chosen has no effect, even if it is NaN. No relation holds for a NaN.
     """
@@ -239,7 +241,7 @@ class Select(Op):
 
 @dataclass(frozen=True)
 class Einsum(_Product):
-    """Of two tensors; every letter is in at least two of the three places, and once in each."""
+    """A contraction of two tensors. Every letter is in at least two of the three places, and once in each."""
 
     spec: str
 

@@ -14,7 +14,10 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Window:
-    """It reads `support` cells, `dilation` apart. Each window lies `stride` cells past the last."""
+    """A window that reads `support` cells, `dilation` apart.
+
+    Each window lies `stride` cells past the last.
+    """
 
     support: int
     stride: int = 1

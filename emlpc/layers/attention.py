@@ -100,7 +100,10 @@ def _pairs_of(elements: Elements, bias: Node) -> Elements:
 
 @dataclass(frozen=True)
 class Attention(LayerOp):
-    """Of q, k, v and perhaps a bias. Along edges, each of them is per the edges or per its own end."""
+    """Attention of q, k, v and perhaps a bias.
+
+    Along edges, each of them is per the edges or per its own end.
+    """
 
     over: OverSet | OverSites
     heads: int
@@ -156,7 +159,7 @@ class Attention(LayerOp):
         return b.couple([(weights, at_pair), (v, at_key)], at_query, {})
 
     def meaning(self, ref: Reference, node: Node, xs: Sequence[Vector]) -> Vector:
-        """It lists the (target, source) pairs, whatever it is over."""
+        """The reference lists the (target, source) pairs, whatever it is over."""
         q, k, v = (self._rows(x, source.rep) for x, source in zip(xs[:3], node.inputs, strict=False))
         if edges := self._edges:
             members = ref.members(edges)

@@ -44,7 +44,7 @@ def stop_gradient(place: Place, x: Node) -> Node:
 
 @dataclass(frozen=True)
 class Grad(LayerOp):
-    """Of the first input with respect to the second, whose blocks `split` has wrapped in `Watch`."""
+    """The gradient of the first input by the second, whose blocks `split` has wrapped in `Watch`."""
 
     keeps_units = True
 

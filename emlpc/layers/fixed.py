@@ -93,7 +93,10 @@ class Constant(LayerOp):
 
 
 def mapped(b: Builder, matrix: Matrix, x: Value, x_rep: Rep, result_rep: Rep) -> Value:
-    """Between two kinds, the matrix is a few maps of one copy, and constants that mix the copies."""
+    """Apply a constant matrix.
+
+    Between two kinds, it is a few maps of one copy, and constants that mix the copies.
+    """
     result = {}
     columns = x_rep.kind_positions()
     for target, rows in result_rep.kind_positions().items():

@@ -14,7 +14,7 @@ POINT_HINT = (
 
 
 def unsigned_hint(fibre: Summand) -> str:
-    """For a spread or a size of each coordinate of a signed permutation, such as a robot's joints."""
+    """A hint for a spread or a size of each coordinate of a signed permutation, such as a robot's joints."""
     leg = fibre.multiplied
     permutations = [permutation[0] for permutation in leg.permutations or () if permutation]
     if all((index == range(leg.size)).all() for index in permutations):
@@ -28,7 +28,7 @@ def unsigned_hint(fibre: Summand) -> str:
 
 
 def pooled_hint(value: Node, wanted: Rep) -> str:
-    """If `value` lacks the sites of `wanted` because a layer such as `mlp` pooled them, how to keep them.
+    """A hint on keeping the sites of `wanted`, if a layer such as `mlp` pooled them out of `value`.
 
     Spreading the pooled value over the sites again would pass the checker, with one value for all of them.
     """

@@ -73,7 +73,10 @@ def concat(place: Place, *xs: Node) -> Node:
 
 @dataclass(frozen=True)
 class Concat(LayerOp):
-    """With one input, it only gives the value an equal type, which may be laid out otherwise."""
+    """A direct sum.
+
+    With one input, it only gives the value an equal type, which may be laid out otherwise.
+    """
 
     keeps_units = True
 

@@ -175,7 +175,7 @@ def param(place: Place, R: Rep, init: float | None = None) -> Node:
 
 @dataclass(frozen=True)
 class Param(LayerOp):
-    """With a `start`, the weights hold the change from it, and so begin at 0."""
+    """A learned invariant vector. With a `start`, the weights hold the change from it, and so begin at 0."""
 
     start: Constant | None = None
 

@@ -54,7 +54,7 @@ class LayerOp(Op, ABC):
 
     @property
     def reads_whole_sets(self) -> bool:
-        """If so, `meaning` takes and gives a value per element as one array, (elements, size)."""
+        """Whether `meaning` takes and gives a value per element as one array, (elements, size)."""
         return False
 
     @abstractmethod

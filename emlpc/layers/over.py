@@ -22,7 +22,7 @@ from emlpc.layers.reference import Reference, Vector
 class Over(ABC):
     @abstractmethod
     def statistic(self, b: Builder, kind: Summand, x: Block, how: Reduction) -> Block:
-        """In x's shape: at each place, the sum, mean or maximum of all that it is pooled with."""
+        """A block of x's shape: at each place, the sum, mean or maximum of all that it is pooled with."""
 
     @abstractmethod
     def reference(self, ref: Reference, kind: Summand, x: Vector, how: Reduction) -> Vector:
@@ -59,7 +59,7 @@ class OverSet(Over):
         )
 
     def pooled(self, ref: Reference, x: Vector, how: Reduction) -> Vector:
-        """From (elements, ...) to (parents, ...). The sample is the only parent of a plain set."""
+        """Pool x from (elements, ...) to (parents, ...). The sample is the only parent of a plain set."""
         parents, count = ref.parents(self.elements)
         groups = [x[parents == parent] for parent in range(count)]
         empty = ref.xp.zeros(x.shape[1:])

@@ -41,7 +41,7 @@ def polynomial(place: Place, x: Node, degree: int, R: Rep, by: Node | None = Non
 
 
 def _require_channels(x: Rep, R: Rep) -> None:
-    """Both have the same number of copies of each of their summands."""
+    """Require x and R to have the same number of copies of each of their summands."""
     if not x.terms:
         raise Fault(Code.COPIES, "`polynomial` needs at least one variable", "give it a value with summands")
 
@@ -139,7 +139,7 @@ class Polynomial(LayerOp):
 
 
 def _evaluated(ref: Reference, basis: Polynomials, x: Vector) -> Vector:
-    """From (..., variables) to (polynomials, ..., target size)."""
+    """Evaluate a basis, from (..., variables) to (polynomials, ..., target size)."""
     return ref.xp.einsum("pom,...m->p...o", basis.coefficients, ref.xp.prod(x[..., basis.monomials], -1))
 
 

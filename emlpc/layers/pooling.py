@@ -112,7 +112,10 @@ class PoolSites(LayerOp):
 
 @layer("softmax")
 def softmax(place: Place, x: Node, S: Rep | Elements | None = None) -> Node:
-    """For each copy, among the elements of one parent or along sites. Without S, over the copies."""
+    """The softmax of each copy, among the elements of one parent or along sites.
+
+    Without S, over the copies.
+    """
     checks.require_scalar_fibres(x.rep, "`softmax`", instead=_LENGTHS)
     over: Over = OverCopies()
     if S is not None:

@@ -105,7 +105,7 @@ def _paths(spelt: Mapping[Summand, Summand], node: Node) -> Iterator[list[_Paths
 
 
 def _coupled_parts(b: Builder, x: Block, y: Block, part: Part) -> Block:
-    """Like `coupled`, for every two copies of the part's irreducibles within each pair of copies."""
+    """The couplings of every two copies of the part's irreducibles within each pair of copies."""
     operands, sizes = [], {"copy": max(x.shape.copies, y.shape.copies)}
     for value, rows, side in (x, part.left, "left"), (y, part.right, "right"):
         copy, labels = ("copy",) * (value.shape.copies > 1), labels_of(value.shape, fibre="left")
@@ -143,7 +143,7 @@ def inner(place: Place, x: Node, y: Node | None = None) -> Node:
 
 @dataclass(frozen=True)
 class Inner(LayerOp):
-    """Of two inputs, or of one with itself."""
+    """The pairings of two inputs, or of one with itself."""
 
     keeps_units = True
 

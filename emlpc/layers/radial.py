@@ -66,7 +66,7 @@ class Bessel(LayerOp):
 
     @property
     def _mean_square(self) -> float:
-        """Over neighbours that fill a ball evenly, with sin² at its mean of 1/2."""
+        """The basis's mean square over neighbours that fill a ball evenly, with sin² at its mean of 1/2."""
         return 3 / self.cutoff**3
 
     def meaning(self, ref: Reference, node: Node, xs: Sequence[Vector]) -> Vector:
@@ -110,7 +110,7 @@ class Envelope(LayerOp):
     cutoff: float
 
     def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
-        """As (1 − u)³(1 + 3u + 6u² + 10u³ + 15u⁴), in which nothing cancels near the cutoff."""
+        """Expand it as (1 − u)³(1 + 3u + 6u² + 10u³ + 15u⁴), in which nothing cancels near the cutoff."""
         result = {}
         for kind, d in xs[0].items():
             gap = b.pointwise(_affine(b, d, -1.0, self.cutoff), "relu")

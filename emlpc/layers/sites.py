@@ -38,7 +38,7 @@ def _has_a_lone_site(group: Group) -> bool:
 
 @dataclass(frozen=True)
 class Differences(LayerOp):
-    """Along the first site axis, which the result has twice."""
+    """Differences along the first site axis, which the result has twice."""
 
     keeps_units = True
 

@@ -46,7 +46,7 @@ def split(place: Place, x: Node, *parts: Rep) -> list[Node]:
 
 
 def _split_hint(found: Rep, whole: Rep) -> str:
-    """If the parts are a beginning of the value, the hint names the rest."""
+    """A hint that names the rest of the value, if the parts are its beginning."""
     rest, start = [], 0
     for copies, summand in found.terms:
         used = min(max(whole.size - start, 0) // summand.size, copies)

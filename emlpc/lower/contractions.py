@@ -225,7 +225,7 @@ def _priced_matmul(
 
 
 def _priced_broadcast(c: Contraction, machine: EagerMachine, order: str) -> tuple[float, Plan]:
-    """Both operands are aligned to `order`, which holds every axis."""
+    """The cost and plan of a broadcast. Both operands are aligned to `order`, which holds every axis."""
     kept = _among(order, c.result)
     summed = _without(order, c.result)
     # The innermost loop runs along the last axes that are in the same operands as the very last one.

@@ -100,7 +100,10 @@ class Named:
         return Named(build.scale(self.tensor, factor), self.axes)
 
     def reduced(self, axes: Collection[Axis], how: Reduction = "sum") -> "Named":
-        """Along an axis that it lacks, a sum is a multiple, and a mean or a maximum changes nothing."""
+        """Reduce along some axes.
+
+        Along one that it lacks, a sum is a multiple, and a mean or a maximum changes nothing.
+        """
         gone = [k for k, axis in enumerate(self.axes) if axis in axes]
         kept = tuple(axis for axis in self.axes if axis not in axes)
         result = Named(build.reduce(self.tensor, gone, how), kept)

@@ -40,7 +40,7 @@ def native_apply(package: ModuleType, graph: BlockGraph, scalers: Mapping[str, S
 
 
 class _NativeForm:
-    """It is called as the package's own `Form` is."""
+    """Native code, which is called as the package's own `Form` is."""
 
     def __init__(self, graph: BlockGraph, scalers: Mapping[str, Scaler]) -> None:
         self.graph, self.scalers, self.signature = graph, scalers, Signature(interface_of(graph))
@@ -135,7 +135,10 @@ def _transpose(cotangents: Sequence[Any], *operands: Any, computation: Computati
 def _batched(
     operands: Sequence[Any], axes: Sequence[Any], *, computation: Computation, dtype: np.dtype
 ) -> Any:
-    """Without sets, and with shared weights, the mapped axis is only more rows. Otherwise it is a loop."""
+    """The rule for `vmap`.
+
+    Without sets, and with shared weights, the mapped axis is only more rows. Otherwise it is a loop.
+    """
     bind = partial(_native.bind, computation=computation, dtype=dtype)
     given = _named(computation, operands)
     mapped = {

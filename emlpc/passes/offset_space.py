@@ -100,7 +100,7 @@ def with_added(scalers: Mapping[str, Scaler], tables: Mapping[Table, Array]) -> 
 
 
 def _placing(port: Port, piece: int) -> sparse.csr_array:
-    """From a piece's (copies, fibre), the same on all sites, to the port's written coordinates."""
+    """The matrix from a piece's (copies, fibre), the same on all sites, to the port's written coordinates."""
     places = coordinates(port, port.pieces[piece])
     copies, _, fibre = places.shape
     columns = np.broadcast_to(np.arange(copies * fibre).reshape(copies, 1, fibre), places.shape).ravel()

@@ -142,7 +142,7 @@ def term_anchors(graph: BlockGraph) -> Iterator[Anchor]:
 
 
 def _pooling(graph: BlockGraph, block: Block) -> Composition | None:
-    """If the block is a sum or a mean over a plain set, which."""
+    """The composition of a block that is a sum or a mean over a plain set; else None."""
     match block.op:
         case blocks.Pool(over, "sum" | "mean" as how) if isinstance(graph.sets[over], sets.Plain):
             return Composition(how, over)

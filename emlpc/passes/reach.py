@@ -72,7 +72,7 @@ class Reach:
 
     @cached_property
     def moving(self) -> dict[Block, Subspace]:
-        """Only the warnings need it."""
+        """The part of each block that moves with the inputs. Only the warnings need it."""
         moving: dict[Block, Subspace] = {}
         for block in self.graph.blocks:
             moving[block] = self._forward(block, moving)
@@ -198,7 +198,10 @@ class Reach:
         return self._span(found.reshape(count, -1), self.floor)
 
     def _span(self, rows: Array, floor: float, error: float = 0.0) -> Subspace:
-        """Of rows whose entries are about 1 at most. What they reach by `floor` or less is left out."""
+        """The span of rows whose entries are about 1 at most.
+
+        What they reach by `floor` or less is left out.
+        """
         _, values, directions = np.linalg.svd(rows, full_matrices=False)
         rank = np.count_nonzero(values > floor)
         if rank == rows.shape[1]:

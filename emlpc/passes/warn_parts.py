@@ -73,7 +73,10 @@ def _reads_no_position(kind: Summand, parts: list[Subspace]) -> bool:
 
 
 def _lengths_of_points(graph: TypedGraph) -> Iterator[Diagnostic]:
-    """Between points (x, w) and (x', w'), the only invariant form is w·w'."""
+    """Warn of `inner` on homogeneous points.
+
+    Between points (x, w) and (x', w'), the only invariant form is w·w'.
+    """
     reported = set()
     for node in graph.nodes:
         if not isinstance(node.op, Inner) or node.place.span in reported:

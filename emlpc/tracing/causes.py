@@ -27,7 +27,7 @@ class Cause(NamedTuple):
 
 
 def cause_of(values: Values, tensor: Tensor) -> Cause:
-    """For a tensor that is not finite, although its inputs are."""
+    """The cause of a tensor that is not finite, although its inputs are."""
     layer = values.layers[tensor]
     match tensor.op:
         case t.Argument():
@@ -67,7 +67,7 @@ def _cause_in_function(values: Values, tensor: Tensor, op: t.Map) -> Cause | Non
 
 
 def _cause_of_derivative(values: Values, tensor: Tensor) -> Cause:
-    """For a function that is infinitely steep at its argument."""
+    """The cause, if a function is infinitely steep at its argument."""
     hint = _zero_hint(values, tensor)
     match tensor.op:
         case t.Map("sqrt") | t.Map("power", 0.5):

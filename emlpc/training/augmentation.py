@@ -30,7 +30,10 @@ def augmented(objective: Objective, samples: Samples, steps: range) -> Samples:
 
 
 def _one_hot(classes: Array, logits: Array) -> Array:
-    """In the output's layout, on which the group acts. A missing class is all zeros."""
+    """Classes as one-hot rows in the output's layout, on which the group acts.
+
+    A missing class is all zeros.
+    """
     hot = np.zeros((len(classes), logits.size))
     hot[:, logits] = classes[..., None] == np.arange(logits.shape[1])
     return hot

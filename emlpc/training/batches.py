@@ -112,7 +112,10 @@ class Batches:
         return self._each_once(self._held_out, self._measured)
 
     def _each_once(self, source: "_Source", table: Array) -> Iterator[Chunk]:
-        """Of the table, only the numbers that the source has count."""
+        """Yield chunks that hold each of the source's samples once.
+
+        The table's other numbers do not count.
+        """
         table = np.where((table >= 0) & (table < source.data.size), table, EMPTY)
         table, length = table[(table != EMPTY).any(1)], min(self._length, len(self._measured))
         for start in range(0, len(table), length):
@@ -192,7 +195,10 @@ class _Source:
         return _with_inputs(self.objective, converted, supplies.origins(self.objective, samples))
 
     def _targets(self, samples: Samples, name: str, per: str | None) -> Array:
-        """Under `--ode` they are an input's later values, with a row's times side by side."""
+        """A port's targets.
+
+        Under `--ode` they are an input's later values, with a row's times side by side.
+        """
         objective = self.objective
         if objective.settings.ode:
             return samples.columns[name][:, 1:].reshape(samples.size, -1)
@@ -201,7 +207,9 @@ class _Source:
         return np.full((samples.rows(per), objective.columns(name)), np.nan, objective.settings.dtype)
 
     def _entry_weight(self, name: str, batches: float) -> float:
-        """It is the same in every batch, so the batches' losses average to the mean over all entries.
+        """The weight of one entry.
+
+        It is the same in every batch, so the batches' losses average to the mean over all entries.
 
         Where few samples have an output, each counts as a batch.
         """

@@ -26,7 +26,7 @@ class Clock:
         return monotonic() - self._origin
 
     def skip(self, seconds: float) -> None:
-        """So much time was spent on other work, which does not count."""
+        """Leave out so many seconds, which were spent on other work."""
         self._origin += seconds
         self._last += seconds
 

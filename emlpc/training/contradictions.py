@@ -77,7 +77,7 @@ def _suspects(
     earlier: Mapping[str, float | None],
     rate: float,
 ) -> dict[str, float]:
-    """Those of these outputs whose factor over the anchor's is not 1. Any earlier estimates are refined.
+    """The outputs whose factor over the anchor's is not 1. Any earlier estimates are refined.
 
     The weights have learned the anchor alone, from its labels times `base`.
     """

@@ -45,7 +45,10 @@ _LEAST_SPREAD = 1e-4  # of the features' size; less may be rounding
 
 
 class Change(NamedTuple):
-    """Of one weight. `response` is (copies in, basis elements, the bias's basis elements)."""
+    """A change of coordinates for one weight.
+
+    `response` is (copies in, basis elements, the bias's basis elements).
+    """
 
     gain: float
     bias: str | None = None
@@ -53,7 +56,7 @@ class Change(NamedTuple):
 
 
 def change_arguments(changes: Mapping[str, Change]) -> dict[str, Array]:
-    """They depend on the data. As arguments, they leave the compiled code the same."""
+    """The changes' arrays, which depend on the data. As arguments, they leave the compiled code the same."""
     gains = {key(f"gain/{name}"): np.array(change.gain) for name, change in changes.items()}
     return gains | {key(f"response/{name}"): x for name, (_, _, x) in changes.items() if x is not None}
 
@@ -179,7 +182,7 @@ class _Probe:
         return np.array(vectors, float)
 
     def gradient_of_mean(self, layer: str, dual: Array) -> Mapping[str, Array]:
-        """By the weights, of the mean of `dual` · the layer's first copy, which is linear in them."""
+        """The gradient of the mean of `dual` · the layer's first copy, which is linear in the weights."""
         y = self._outputs[layer]
         cotangent = np.zeros((1, known(y.shape[1])))
         self._by_copy(layer, cotangent)[:, 0] = dual / len(self.values(layer))

@@ -218,7 +218,10 @@ class Job:
         return objective_of(model, data, self.held_out, settings)
 
     def _first_weights(self, calibration: scalers.Calibration, stepper: Stepper) -> Weights:
-        """In the optimiser's coordinates. Drawn weights are taken to be in those already."""
+        """The first weights, in the optimiser's coordinates.
+
+        Drawn weights are taken to be in those already.
+        """
         if self.params is not None:
             return from_model(stepper.changes, calibration.initial(checked_weights(self.model, self.params)))
         table, settings = calibration.model.network.graph.weights, stepper.objective.settings

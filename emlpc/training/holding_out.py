@@ -30,7 +30,10 @@ def split(model: Model, data: Dataset, settings: Settings) -> tuple[Dataset, Dat
 def _split_elements(
     data: Dataset, fraction: float, rng: np.random.Generator
 ) -> tuple[Dataset, Dataset] | None:
-    """For too few samples to hold one out. So one large graph is validated on some of its labelled nodes."""
+    """Hold out some elements' targets, where there are too few samples to hold one out.
+
+    So one large graph is validated on some of its labelled nodes.
+    """
     samples = data.take(np.arange(data.size))
     targets = {name: samples.columns[name] for name in data.targets}
     is_held: dict[str, Array] = {name: np.zeros((len(x), 1), bool) for name, x in targets.items()}

@@ -39,7 +39,9 @@ def check_labels(
     before: Weights,
     between_chunks: Callable[[], None],
 ) -> None:
-    """After the round of these steps, which began with the weights `before`. Most rounds need no check.
+    """Check the labels after the round of these steps, which began with the weights `before`.
+
+    Most rounds need no check.
 
     The first finds a wrong sign or a large factor. A later one finds small factors, which need a closer fit.
     """

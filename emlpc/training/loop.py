@@ -183,7 +183,7 @@ class Loop:
         return to_model(self.stepper.changes, run.state[self.stepper.update.scored])
 
     def _clock(self, run: Run) -> Clock | None:
-        """Under a time limit. The run's steps are then those that were last planned."""
+        """The clock of a run with a time limit. The run's steps are then those that were last planned."""
         settings = self.stepper.objective.settings
         if settings.minutes is None:
             return None

@@ -19,7 +19,7 @@ from emlpc.training.update import LATEST
 
 
 def cause_in_loss(stepper: Stepper, vector: Any, chunks: Iterable[Chunk]) -> Cause | None:
-    """For data on which `stepper.evaluate` is not finite."""
+    """The cause, for data on which `stepper.evaluate` is not finite."""
     weights = stepper.model_weights(vector)
     for chunk in chunks:
         for k in range(chunk.used):  # the devices find the batch, much faster than the interpreter would
@@ -29,7 +29,7 @@ def cause_in_loss(stepper: Stepper, vector: Any, chunks: Iterable[Chunk]) -> Cau
 
 
 def cause_in_steps(course: Course, run: Run, steps: range, losses: Array) -> Cause | None:
-    """For steps from `run` on that gave these losses, and after which the loss or the state is not finite.
+    """The cause of a loss or a state that is not finite, after steps from `run` with these losses.
 
     The first loss that is not finite comes from its own batch, or from weights that the step before spoilt.
     """

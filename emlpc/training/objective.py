@@ -61,7 +61,7 @@ class Objective:
 
     @cached_property
     def data_read(self) -> dict[str, dict[str, bool]]:
-        """That of `passes.losses`, for each of the model's own losses that is scored."""
+        """The data that is read by each of the model's own losses that is scored."""
         graph = self.model.network.graph
         return {name: losses.data_read(graph, name) for name in graph.losses if name in self.scored}
 
@@ -92,7 +92,10 @@ class Objective:
 
 
 def trained_outputs(graph: BlockGraph, scored: Collection[str]) -> list[str]:
-    """Under `--ode` it is the inputs that are scored, and all the outputs move them."""
+    """The outputs that a run computes.
+
+    Under `--ode` it is the inputs that are scored, and all the outputs move them.
+    """
     own = [name for name in graph.outputs if name not in graph.losses]
     return [name for name in scored if name in graph.outputs] or own
 

@@ -16,7 +16,7 @@ _REFRESHES = 4  # in a second
 
 
 class Progress:
-    """It passes each report on to `callback`. If `shown` is None, it shows a bar or nothing.
+    """A listener that passes each report on to `callback`. If `shown` is None, it shows a bar or nothing.
 
     The last report before a resumed run was of the step `reported`.
     """

@@ -105,7 +105,7 @@ _RULES: Mapping[str, tuple[Callable[[Any], bool], str]] = {
 
 
 def checked(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that are not None, as plain Python values. A bad one raises `ValueError`."""
+    """The options that are not None, as plain Python values. A bad one raises `ValueError`."""
     given = {name: _plain(value) for name, value in options.items() if value is not None}
     for name, value in given.items():
         accepts, wanted = _RULES[name]
@@ -123,7 +123,7 @@ def _plain(value: Any) -> Any:
 
 
 def first_settings(model: Model, given: Mapping[str, Any], saved: Settings | None) -> Settings:
-    """Those that are known before the data is. `saved` are the settings of a run to resume."""
+    """The settings that are known before the data is. `saved` are the settings of a run to resume."""
     given = {name: value for name, value in given.items() if value != "auto"}
     if saved is None:
         ode = given.get("ode", model.network.time_step)

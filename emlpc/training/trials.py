@@ -105,7 +105,7 @@ class Trials:
 
 
 class _Residual:
-    """It takes an output's values to those of its rows that have data, less their fit by the labels of
+    """A map from an output's values to those of its rows that have data, less their fit by the labels of
     elements and samples. A sum counts per element, and an outlier of the data is weighed down.
     """
 

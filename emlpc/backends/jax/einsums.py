@@ -36,7 +36,7 @@ def _plain(a: Array, b: Array, *, spec: str) -> Array:
 
 
 def fused_einsum(spec: str, a: Array, b: Array) -> Array:
-    """This is `einsum` for a GPU. Thin matrices are multiplied entry by entry and summed.
+    """The `einsum` for a GPU. Thin matrices are multiplied entry by entry and summed.
 
     XLA can fuse that with the gathers before it and the scatter after it, unlike a call of cuBLAS.
     """
@@ -133,7 +133,7 @@ def stored(x: Array) -> Array:
 
 
 def _as_identity(primitive: Primitive) -> None:
-    """Only the value is stored, and not its derivatives."""
+    """Define a primitive whose derivatives are the identity's, so that only its value is stored."""
     ad.defjvp(primitive, lambda tangent, _: tangent)
     define_taylor(primitive, lambda operands, series: (stored(operands[0]), series[0]))
 

@@ -38,7 +38,9 @@ def forced_form() -> str | None:
 
 
 def by_platform(cpu_form: Callable[..., Any], gpu_form: Callable[..., Any], *args: Any) -> Any:
-    """Both forms take these pytrees of arrays, and give the same pytree of real arrays.
+    """Call the form for the device.
+
+    Both take these pytrees of arrays, and give the same pytree of real arrays.
 
     Under a mesh, the default device's form serves on all.
     """

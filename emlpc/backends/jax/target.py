@@ -33,7 +33,7 @@ def emit(build: Build) -> Package:
 
 
 def gpu_program(build: Build, on_cpu: Program) -> Program:
-    """Both forms have the same graph passes, so this starts from the other's graph."""
+    """The form for GPUs. Both forms have the same graph passes, so this starts from the other's graph."""
     return replace(build, graph=on_cpu.graph).program(replace(GPU, graph_passes=()))
 
 

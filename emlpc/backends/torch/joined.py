@@ -154,7 +154,7 @@ class Joined:
                     self.arguments[name] = self.arguments[name].reshape(wanted, port.size)
 
     def _owners(self, name: str) -> Tensor:
-        """Without an index of samples, all the elements are of one sample."""
+        """Each element's sample. Without an index of samples, all are of one."""
         owners = self._get(f"{name}_batch", *(["batch"] if self._is_only(Plain) else []))
         if owners is not None:
             return owners

@@ -65,7 +65,7 @@ class Run(NamedTuple):
 
 
 class Module(torch.nn.Module):
-    """Its parameters are the model's weights, under their own names, and its state holds nothing else."""
+    """A module whose parameters are the model's weights, under their own names. It has no other state."""
 
     _tables: Tables
 

@@ -83,7 +83,10 @@ class Operands:
         )
 
     def _picks_weights(self, source: Block, target: Block) -> bool:
-        """With few labels, one large product with the zeros in it beats a small product for each row."""
+        """Whether each row looks up its weights.
+
+        With few labels, one large product with the zeros in it beats a small product for each row.
+        """
         if source.shape.sites or target.shape.sites:
             return False
         labels, x = (block.shape for block in source.inputs)

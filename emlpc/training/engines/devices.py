@@ -22,7 +22,7 @@ class Devices:
         return _place(arrays, self.everywhere)
 
     def split(self, chunk: Any) -> Any:
-        """Along the second axis. Each host takes its own rows of the same chunk."""
+        """Split a chunk along its second axis. Each host takes its own rows of the same chunk."""
         return _place(chunk, self._split)
 
 

@@ -36,7 +36,7 @@ _PENALTY, _RATES = key("penalty"), key("rates")
 
 
 class JaxStepper(Stepper):
-    """Its methods return at once, while the devices compute."""
+    """A stepper whose methods return at once, while the devices compute."""
 
     def __init__(self, objective: Objective, changes: Mapping[str, Change]) -> None:
         super().__init__(objective, changes)

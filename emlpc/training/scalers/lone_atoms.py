@@ -72,11 +72,11 @@ def _anchor(graph: BlockGraph, output: str) -> Anchor | None:
     is_derivative = any(isinstance(x.op, blocks.Grad) for x in in_order(graph.results[output]))
     if port.per or port.size != 1 or port.labels or is_derivative:
         return None
-    found = [anchor for anchor in term_anchors(graph) if _slopes(anchor, output).any()]
+    found = [anchor for anchor in term_anchors(graph) if _sensitivity(anchor, output).any()]
     return min(found, key=lambda x: len(x.moves), default=None)
 
 
-def _slopes(anchor: Anchor, output: str) -> Array:
+def _sensitivity(anchor: Anchor, output: str) -> Array:
     """How far a lone atom's output moves with each copy of the anchor."""
     return np.sum([matrix.toarray()[0] for matrix in anchor.moves.get((output, 0), {}).values()], 0)
 
@@ -107,10 +107,12 @@ def pinning(graph: BlockGraph, scalers: Mapping[str, Scaler], data: Dataset, lon
 
     wanted, found = data_of(lone.output, 0), _alone(graph, lone.output, anchor, data_of)
     error = linear([(Term(1.0), wanted), (Term(-1.0), found)], Shape(1), layer)
-    slopes = _slopes(anchor, lone.output)
-    shares = by_label(np.tile(slopes / (slopes @ slopes), (samples.size, 1))[..., None], anchor.block.shape)
-    product = blocks.Couple((Labels(), Labels(("copy",))), Labels(("copy",)), {"copy": len(slopes)})
-    whole = graph_of(graph, Block(product, (error, shares), anchor.block.shape, layer), anchor)
+    sensitivity = _sensitivity(anchor, lone.output)
+    moves = by_label(
+        np.tile(sensitivity / (sensitivity @ sensitivity), (samples.size, 1))[..., None], anchor.block.shape
+    )
+    product = blocks.Couple((Labels(), Labels(("copy",))), Labels(("copy",)), {"copy": len(sensitivity)})
+    whole = graph_of(graph, Block(product, (error, moves), anchor.block.shape, layer), anchor)
     [value] = prune(Reach(whole, 0.0))[0].results["value"]
     return Correction(graph, anchor, value)
 
