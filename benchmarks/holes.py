@@ -8,8 +8,7 @@ DATA is the XYZ file of crystals that it was trained on. The exit status is 1 if
 import sys
 from argparse import ArgumentParser
 from collections.abc import Iterator, Sequence
-from itertools import combinations_with_replacement
-from math import ceil
+from itertools import combinations_with_replacement, tee
 from typing import NamedTuple
 
 import ase.io
@@ -46,7 +45,9 @@ def checks(calculator: Calculator, frames: Sequence[Atoms], steps: int = 1000) -
         yield _squeezed(calculator, ground)
 
     rng = np.random.default_rng(0)
-    crystal = grounds[0].repeat(ceil((_FEWEST_ATOMS / len(grounds[0])) ** (1 / 3)))
+    crystal = grounds[0].copy()
+    while len(crystal) < _FEWEST_ATOMS:
+        crystal *= 1 + (np.arange(3) == crystal.cell.lengths().argmin())
     crystal.symbols = rng.choice(elements, len(crystal))
     masses = crystal.get_masses()[:, None]
     hot = rng.normal(size=(len(crystal), 3)) * np.sqrt(masses * units.kB * 10_000)
@@ -99,8 +100,8 @@ def main() -> None:
     parser.add_argument("checkpoint")
     parser.add_argument("data")
     args = parser.parse_args()
-    done = list(checks(Calculator(args.checkpoint), ase.io.read(args.data, ":")))
-    print_table(["check", "found", ""], ([x.name, x.found, "passed" if x.passed else "FAILED"] for x in done))
+    shown, done = tee(checks(Calculator(args.checkpoint), ase.io.read(args.data, ":")))
+    print_table(["check", "found", "passed"], shown)
     sys.exit(not all(x.passed for x in done))
 
 
