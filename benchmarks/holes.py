@@ -8,6 +8,7 @@ DATA is the XYZ file of crystals that it was trained on. The exit status is 1 if
 import sys
 from argparse import ArgumentParser
 from collections.abc import Iterator, Sequence
+from io import StringIO
 from itertools import combinations_with_replacement, tee
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ import numpy as np
 from ase import Atoms, units
 from ase.build import bulk
 from ase.data import atomic_numbers, covalent_radii
+from ase.io.formats import open_with_compression
 from ase.md.verlet import VelocityVerlet
 
 from benchmarks.timing import print_table
@@ -100,7 +102,9 @@ def main() -> None:
     parser.add_argument("checkpoint")
     parser.add_argument("data")
     args = parser.parse_args()
-    shown, done = tee(checks(Calculator(args.checkpoint), ase.io.read(args.data, ":")))
+    with open_with_compression(args.data) as file:  # ASE seeks each frame, which is slow in a compressed file
+        frames = ase.io.read(StringIO(file.read()), ":", "extxyz")
+    shown, done = tee(checks(Calculator(args.checkpoint), frames))
     print_table(["check", "found", "passed"], shown)
     sys.exit(not all(x.passed for x in done))
 
