@@ -66,6 +66,7 @@ WITH_SETS = """model M over D(4) {
   let pull = sum(offsets(Bond), Bond)
   output heard: V per Atom = attention(pull, pull, pull, Atom)
   output seen: Scalar per lattice(2, 2) = image |> convolve(Regular) |> downsample(2) |> max(Regular)
+  loss near = inner(heard - data(heard) + normal(V, Atom))
 }"""
 
 

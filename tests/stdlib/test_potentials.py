@@ -126,7 +126,8 @@ def trained():
     from ase.build import bulk
     from ase.calculators.emt import EMT
 
-    rng, frames = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
+    frames = [bulk("Cu", a=3.59, cubic=True), bulk("Au", a=4.056, cubic=True)]  # EMT's ground states
     for k in range(30):
         atoms = bulk("Cu", a=rng.uniform(3.5, 4.2), cubic=True)
         atoms.symbols = rng.choice([["Cu"], ["Au"], ["Cu", "Au"]][k % 3], 4)
