@@ -20,6 +20,7 @@ from emlpc.lower.couplings import expanded
 
 MOST_WRITTEN_OUT = 2500  # non-zeros of one coupling; with more, compiling them would take too long
 _BLOCK, _LANES = 32, 16  # a block of a long sum has so many terms, in each lane of a vector
+_SHORT = 256  # a model's sum along so short an axis stays whole, so that it fuses with its terms
 _LONGEST_DOT = 4096  # terms that a product's kernel adds up by itself
 
 
@@ -72,7 +73,7 @@ def _plainer(y: Tensor, noisy: bool) -> Tensor:
         case t.Reduce("mean", axes):
             return _mean(y.inputs[0], axes)
         case t.Reduce("sum", axes):
-            return _sum(y.inputs[0], axes)
+            return _sum(y.inputs[0], axes, _SHORT)
         case t.Concat(axis) if not symbols(y.shape):
             return build.concat([piece for x in y.inputs for piece in _without_padding(x, axis)], axis)
         case t.Segment("max"):  # its loop starts at −∞, and leaves that in an empty segment
@@ -103,22 +104,23 @@ def _without_padding(x: Tensor, axis: int) -> list[Tensor]:
 def _mean(x: Tensor, axes: Sequence[int]) -> Tensor:
     reduced = [x.shape[axis] for axis in axes]
     if not symbols(reduced):
-        return build.scale(_sum(x, axes), 1 / per_row(reduced))
+        return build.scale(_sum(x, axes, _SHORT), 1 / per_row(reduced))
     count = _sum(build.filled(1.0, reduced), range(len(reduced)))
     return (Formula(_sum(x, axes)) / Formula(count)).tensor
 
 
-def _sum(x: Tensor, axes: Sequence[int]) -> Tensor:
+def _sum(x: Tensor, axes: Sequence[int], short: int = 0) -> Tensor:
     """A long sum along fixed axes is taken in blocks. That keeps its digits, and lets threads share it."""
     fixed = [axis for axis in axes if isinstance(x.shape[axis], int)]
     lanes = {axis: _LANES if per_row(x.shape[axis + 1 :]) == 1 else 1 for axis in fixed}
-    if per_row(x.shape[axis] for axis in fixed) <= t.LONGEST_PLAIN_SUM * max(lanes.values(), default=1):
+    plain = max(t.LONGEST_PLAIN_SUM * max(lanes.values(), default=1), short)
+    if per_row(x.shape[axis] for axis in fixed) <= plain:
         shape = tuple(size for k, size in enumerate(x.shape) if k not in axes)
         return Tensor(t.Reduce("sum", tuple(axes)), (x,), shape) if axes else x
     axis = max(fixed, key=lambda k: known(x.shape[k]) / lanes[k])
     size, others = known(x.shape[axis]), [k - (k > axis) for k in axes if k != axis]
-    if size <= t.LONGEST_PLAIN_SUM * lanes[axis]:
-        return _sum(_sum(x, [axis]), others)
+    if size <= max(t.LONGEST_PLAIN_SUM * lanes[axis], short):
+        return _sum(_sum(x, [axis], short), others, short)
     if isinstance(x.op, t.Multiply) and x.inputs[0].shape == x.inputs[1].shape:  # the products need no memory
         letters = ascii_letters[: len(x.shape)]
         spec = f"{letters},{letters}->{letters.replace(letters[axis], '')}"
