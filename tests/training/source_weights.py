@@ -74,7 +74,10 @@ def _anchor_changes(graph, scalers):
     matrix = np.concatenate([x.toarray() for x in space.maps.values()])
     changes, found = np.linalg.lstsq(matrix, np.nan_to_num(np.concatenate(tables)))[0], {}
     for anchor, own in zip(anchors, space.unknowns, strict=True):
-        found.setdefault(anchor.name, {})[anchor.labels] = changes[own].reshape(-1, anchor.block.shape.fibre)
+        known = found.setdefault(anchor.name, {})  # a weight may read the same labels twice
+        known[anchor.labels] = known.get(anchor.labels, 0) + changes[own].reshape(
+            -1, anchor.block.shape.fibre
+        )
     return found
 
 

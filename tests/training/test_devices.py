@@ -83,8 +83,11 @@ def test_sets_on_hosts_of_several_devices(count, devices, tmp_path):
     calls = hosts(["-o", "m"], ["-o", "m"]) if count == 2 else [["-o", "m"]]
     for status, _, errors in train(tmp_path, devices, *calls, sets=True):
         assert status == 0, errors
-    _, wanted = emlpc.fit(compiled(PULLS), molecules(60), **OPTIONS)
-    assert_same_weights(tmp_path / "m", wanted)
+    # Lone atoms leave the elements' weights free, since the offsets take up any change. So compare results.
+    trained = emlpc.load(tmp_path / "m"), emlpc.fit(compiled(PULLS), molecules(60), **OPTIONS)
+    for found, wanted in zip(*(emlpc.predict(*one, molecules(20, seed=1)) for one in trained), strict=True):
+        for name in "energy", "forces":
+            np.testing.assert_allclose(found[name], wanted[name], rtol=0, atol=1e-10)
 
 
 # The command, with a `--test` that lasts until the file `go` exists.
