@@ -73,6 +73,14 @@ def assert_right(case, monkeypatch, one_row=False):
     assert abs(sum(terms) - difference) < 1e-5 * (np.abs(terms).sum() + 1)
 
 
+def assert_program_right(kind, source, monkeypatch, one_row=False, **options):
+    """Finite differences see through `stop_gradient`, so they are taken of the program without it."""
+    smooth = source.replace("stop_gradient(", "(")
+    if smooth != source:
+        assert_agrees(kind(source, **options), one_row)
+    assert_right(kind(smooth, **options), monkeypatch, one_row)
+
+
 @pytest.mark.parametrize("seed", slow_but(range(8), 0))
 def test_random_potentials_that_compare_products(seed, monkeypatch):
     assert_right(SetCase(random_potential(seed), sizes=(4, 2)), monkeypatch)
@@ -87,19 +95,19 @@ def test_the_maximum_of_a_product_keeps_its_derivative(name, monkeypatch):
 @pytest.mark.parametrize("seed", slow_but(range(2), 0))
 @pytest.mark.parametrize("group", slow_but(GROUPS, "S(3)", "O(3)", "SU(2)"))
 def test_random_programs(group, seed, monkeypatch):
-    assert_right(Case(random_program(group, seed)), monkeypatch, one_row=seed % 2)
+    assert_program_right(Case, random_program(group, seed), monkeypatch, one_row=seed % 2)
 
 
 @pytest.mark.parametrize("seed", slow_but(range(2), 0))
 @pytest.mark.parametrize("group", slow_but(GROUPS, "SO(2)", "Lorentz"))
 def test_random_programs_with_sets(group, seed, monkeypatch):
-    assert_right(SetCase(random_program_with_sets(group, seed), sizes=(3, 0, 1)), monkeypatch)
+    assert_program_right(SetCase, random_program_with_sets(group, seed), monkeypatch, sizes=(3, 0, 1))
 
 
 @pytest.mark.parametrize("seed", slow_but(range(2), 0))
 @pytest.mark.parametrize("group", slow_but(LATTICES, next(iter(LATTICES))))
 def test_random_programs_on_lattices(group, seed, monkeypatch):
-    assert_right(LatticeCase(random_program_on_lattices(group, seed)), monkeypatch, one_row=seed % 2)
+    assert_program_right(LatticeCase, random_program_on_lattices(group, seed), monkeypatch, one_row=seed % 2)
 
 
 @pytest.mark.parametrize("name", slow_but(LOWERINGS, "signed orbits"))
