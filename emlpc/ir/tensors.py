@@ -281,6 +281,18 @@ class Correlate(_Product):
     window: Window
     margins: tuple[int, ...]
 
+    @property
+    def strides(self) -> tuple[int, ...]:
+        return tuple(window.stride for window in self.windows)
+
+    @property
+    def dilations(self) -> tuple[int, ...]:
+        return tuple(window.dilation for window in self.windows)
+
+    @property
+    def windows(self) -> tuple[Window, ...]:
+        return (self.window,) * len(self.margins)
+
 
 @dataclass(frozen=True, eq=False)
 class Variable(Op):
