@@ -20,7 +20,7 @@ def in_outer_order(
     Several pairs may give one kind, as `V*Scalar` and `Scalar*V` do, and their copies then interleave.
     """
     Limit.TUPLES.check(left.copies * right.copies, "pairing every two copies")
-    left_numbers, right_numbers = _copy_numbers(left), _copy_numbers(right)
+    left_numbers, right_numbers = copy_numbers(left), copy_numbers(right)
     numbers: dict[Summand, list[Array]] = {}  # of the result's copies in the written order, by kind
     for first, second in parts:
         pairs = np.add.outer(left_numbers[first] * right.copies, right_numbers[second])
@@ -29,7 +29,7 @@ def in_outer_order(
     return {kind: b.take(z, np.argsort(np.concatenate(numbers[kind]))) for kind, z in joined.items()}
 
 
-def _copy_numbers(rep: Rep) -> dict[Summand, Array]:
+def copy_numbers(rep: Rep) -> dict[Summand, Array]:
     """For each kind, where its copies stand among all of the rep's."""
     runs: dict[Summand, list[Array]] = {}
     start = 0

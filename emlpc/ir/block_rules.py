@@ -144,8 +144,8 @@ def _couple_fits(op: blocks.Couple, operands: list[Shape], result: Shape) -> boo
             return False
     if op.tensor is None:
         return True
-    fibres = [labels.fibre for labels in (op.result, *op.operands)]
-    others = {name for labels in op.operands for name in labels.copies + labels.sites}
+    fibres = [labels.fibre[-1:] for labels in (op.result, *op.operands)]
+    others = {name for labels in op.operands for name in labels.copies + labels.sites + labels.fibre[:-1]}
     return (
         fibres in ([("out",), ("left",)], [("out",), ("left",), ("right",)])
         and op.tensor.shape == tuple(op.sizes.get(name) for name in blocks.TENSOR_LABELS)

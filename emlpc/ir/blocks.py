@@ -135,6 +135,7 @@ TENSOR_LABELS = ("path", "out", "left", "right")
 class Couple(Op):
     """`scale` times an einsum of up to two blocks and, if given, a `tensor` with `TENSOR_LABELS`.
 
+    The tensor's `out`, `left` and `right` are the last labels of the fibres.
     A label that the result lacks is summed, and one that only it has is broadcast.
     So with one block this rearranges, and with none it is a constant.
     """

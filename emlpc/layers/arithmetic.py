@@ -8,6 +8,7 @@ from emlpc.algebra.reps.rep import Rep
 from emlpc.algebra.reps.summand import Summand
 from emlpc.diagnostics import Code, Fault
 from emlpc.expansion.builder import Builder, Cursor, Value
+from emlpc.expansion.matrices import repeated
 from emlpc.ir.typed import Node, Place
 from emlpc.layers import checks, hints, joining
 from emlpc.layers.op import LayerOp
@@ -26,10 +27,10 @@ def binary(place: Place, operator: str, left: Node | float, right: Node | float)
     sign = -1.0 if operator == "-" else 1.0
     match operator, left, right:
         case "+" | "-", Node() as x, Node() as y:
-            hint = f"map it with `linear({x.rep})`, or join the two with `concat`"
-            if x.rep != y.rep:
+            if x.rep != y.rep and not _is_one_of(x.rep, y.rep) and not _is_one_of(y.rep, x.rep):
+                hint = f"map it with `linear({x.rep})`, or join the two with `concat`"
                 hint = hints.pooled_hint(y, x.rep) or hints.pooled_hint(x, y.rep) or hint
-            checks.require_equal(y.rep, x.rep, f"`{operator}` needs its right side to be", hint)
+                checks.require_equal(y.rep, x.rep, f"`{operator}` needs its right side to be", hint)
             return _added(place, x, sign, y)
         case "+" | "-", Node() as x, int() | float() as number:
             return _shift(place, x, 1.0, sign * _finite(number))
@@ -69,18 +70,23 @@ def residual(place: Place, x: Node, y: Node) -> Node:
     return _added(place, x, 1.0, y)
 
 
+def _is_one_of(single: Rep, several: Rep) -> bool:
+    return single.copies == len(several.terms) == 1 and single.terms[0].summand == several.terms[0].summand
+
+
 def _added(place: Place, x: Node, sign: float, y: Node) -> Node:
     """x ± y. A shift of all points moves it by `moves` times that shift, which must be 0 or 1."""
     moves = x.point + sign * y.point
     if moves not in (0, 1):
         message = "two points cannot be added" if sign > 0 else "a point cannot be subtracted from a vector"
         raise Fault(Code.POINT, message, joining.POINT_HINT)
-    return Combination((1.0, sign)).node(place, [x, y], x.rep, point=moves == 1)
+    rep = max(x.rep, y.rep, key=lambda rep: rep.copies)
+    return Combination((1.0, sign)).node(place, [x, y], rep, point=moves == 1)
 
 
 @dataclass(frozen=True)
 class Combination(LayerOp):
-    """`shift` plus the inputs times their `coefficients`."""
+    """`shift` plus the inputs times their `coefficients`. A single copy is added to each of several."""
 
     coefficients: tuple[float, ...]
     shift: float = 0.0
@@ -95,10 +101,11 @@ class Combination(LayerOp):
 
     def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
         result = {}
-        for kind, first in xs[0].items():
-            terms = [(coefficient, x[kind]) for coefficient, x in zip(self.coefficients, xs, strict=True)]
+        for kind, copies in node.rep.kinds.items():
+            parts = [repeated(b, x[kind], copies) for x in xs]
+            terms = list(zip(self.coefficients, parts, strict=True))
             if self.shift:
-                terms.append((1.0, b.constant(self.shift, first.shape)))
+                terms.append((1.0, b.constant(self.shift, parts[0].shape)))
             result[kind] = b.combine(*terms)
         return result
 
@@ -106,7 +113,7 @@ class Combination(LayerOp):
         y = self.shift
         for coefficient, x, source in zip(self.coefficients, xs, node.inputs, strict=True):
             copies = [copy for _, copy in ref.copies(x, source.rep)]  # equal types may differ in layout
-            y = y + coefficient * ref.from_copies(copies, node.rep)
+            y = y + coefficient * ref.from_copies(copies * (node.rep.copies // (len(copies) or 1)), node.rep)
         return y
 
 

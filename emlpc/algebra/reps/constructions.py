@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from math import comb
 
@@ -52,6 +53,10 @@ def real(rep: Rep) -> Rep:
     return Rep.of(rep.group, terms, WrittenOrder(f"real({rep})", partial(_real_positions, rep, found)))
 
 
+def real_summand(summand: Summand) -> Summand:
+    return _realified(summand)[0]
+
+
 def _realified(summand: Summand) -> tuple[Summand, list[int]]:
     """The real summand, and the order in which it holds the legs: the complex part of the fibre is last."""
     legs = summand.legs
@@ -67,7 +72,7 @@ def _realified(summand: Summand) -> tuple[Summand, list[int]]:
         images = [g if g is None else kron(g.real, np.eye(2)) + kron(g.imag, TIMES_I) for g in images]
         size, units = 2 * size, None if units is None else np.repeat(units, 2)
     last = Leg.of(leg.group, f"real({fibre})", size, images, leg.rank).in_units(units)
-    return Summand.of([*(legs[k] for k in kept), last]), kept + merged
+    return Summand.of([*(legs[k] for k in kept), replace(last, realifies=fibre.legs)]), kept + merged
 
 
 def _real_positions(rep: Rep, found: Sequence[tuple[Summand, list[int]]]) -> Array:

@@ -36,6 +36,7 @@ class Leg:
     `name` is source text for the leg. `rank` counts the generator entries multiplied in an entry of
     an image, and so how many times their error it may hold. Build one with `Leg.from_written`
     from a program's own matrices, and with `Leg.of` from other legs' images.
+    A leg that `real` made remembers the complex legs that it holds, as `realifies`.
     """
 
     group: Group
@@ -44,6 +45,7 @@ class Leg:
     images: tuple[Matrix | None, ...]
     rank: int = 1
     units: Array | None = None
+    realifies: tuple["Leg", ...] = ()
 
     @staticmethod
     def of(
@@ -220,7 +222,9 @@ class Leg:
         )
         name = self.name.removesuffix(".T") if self.name.endswith(".T") else f"{self.name}.T"
         dual = Leg.of(self.group, name, self.size, images, self.rank, reciprocal(self.units))
-        return self if dual == self else dual
+        if dual == self:
+            return self
+        return replace(dual, realifies=tuple(leg.conjugate.dual for leg in self.realifies))
 
     @cached_property
     def conjugate(self) -> "Leg":

@@ -1,7 +1,7 @@
 """A representation: copies of summands, and where the user wrote their coordinates."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, partial, reduce
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -31,10 +31,14 @@ class Multiple(NamedTuple):
 
 @dataclass(frozen=True)
 class WrittenOrder:
-    """A written order other than term after term, as in `V*(2*Scalar)`. It is formed only on demand."""
+    """A written order other than term after term, as in `V*(2*Scalar)`. It is formed only on demand.
+
+    That of a tensor product has its two `factors`.
+    """
 
     spelling: str
     positions: Callable[[], Array]
+    factors: tuple["Rep", ...] = ()
 
 
 @dataclass(frozen=True)
@@ -198,7 +202,9 @@ class Rep:
     def map_legs(self, change: Callable[[Leg], Leg], spelling: str, group: Group | None = None) -> "Rep":
         """Replace each leg by one of the same size, of `group` if given. `spelling` has `{}` for self."""
         terms = ((copies, Summand.of(map(change, summand.legs))) for copies, summand in self.terms)
-        layout = self.layout and replace(self.layout, spelling=spelling.format(self))
+        if layout := self.layout:
+            factors = tuple(factor.map_legs(change, spelling, group) for factor in layout.factors)
+            layout = WrittenOrder(spelling.format(self), layout.positions, factors)
         return Rep.of(group or self.group, terms, layout)
 
     @property
@@ -225,7 +231,8 @@ class Rep:
         if not terms or (in_order and not self.layout and not other.layout):
             return Rep.of(self.group, terms)
         spelling = f"{self._operand()}*{other._operand()}"
-        return Rep.of(self.group, terms, WrittenOrder(spelling, partial(_product_positions, self, other)))
+        layout = WrittenOrder(spelling, partial(_product_positions, self, other), (self, other))
+        return Rep.of(self.group, terms, layout)
 
     def __pow__(self, power: int) -> "Rep":
         Limit.RANK.check(power, "this tensor power")

@@ -177,6 +177,8 @@ def _attribute(run: Evaluator, expr: tree.Attribute, context: Context) -> Value:
     if name == "T" and isinstance(base, Rep):
         run.spend(operators.STEPS_PER_SUMMAND * len(base.terms))
         return base.dual
+    if name == "T" and isinstance(base, Node):
+        return pipelines.transposed(run, base, expr.span, context)
     if name == "T" and (is_matrix(base) or is_nested(base)):
         matrix = linalg.as_matrix(base, run)
         linalg.pay_copy(run, matrix)

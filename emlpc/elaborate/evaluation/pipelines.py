@@ -28,7 +28,7 @@ from emlpc.elaborate.state.values import (
 )
 from emlpc.ir.graphs import in_order
 from emlpc.ir.typed import Node, Place, PortType
-from emlpc.layers import arithmetic
+from emlpc.layers import arithmetic, matrices, transpose
 from emlpc.layers.interface import Input
 from emlpc.layers.slices import slice_value
 from emlpc.syntax import tree
@@ -127,6 +127,8 @@ def _follows_error(nodes: Iterable[Node]) -> bool:
 
 
 def binary(run: Evaluator, operator: str, left: Value, right: Value, span: Span, context: Context) -> Node:
+    if operator == "@" and type(left) is type(right) is Node:
+        return matrices.matmul(place(run, "matmul", span, context), left, right)
     if operator not in _OPERATIONS or not all(type(side) in (Node, int, float) for side in (left, right)):
         raise misuse(operator, left, right)
     return arithmetic.binary(place(run, _OPERATIONS[operator], span, context), operator, left, right)
@@ -134,6 +136,11 @@ def binary(run: Evaluator, operator: str, left: Value, right: Value, span: Span,
 
 def signed(run: Evaluator, expr: tree.Unary, x: Node, context: Context) -> Node:
     return arithmetic.negate(place(run, "negate", expr.span, context), x) if expr.operator.text == "-" else x
+
+
+def transposed(run: Evaluator, x: Node, span: Span, context: Context) -> Node:
+    run.spend(10 * len(x.rep.terms))
+    return transpose.transposed(place(run, "transpose", span, context), x)
 
 
 def sliced(run: Evaluator, x: Node, subscripts: Sequence[Value], span: Span, context: Context) -> Node:

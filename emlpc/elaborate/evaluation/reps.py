@@ -54,9 +54,9 @@ def _embedded(rep: Rep, name: str, view: View) -> Rep:
     def carry(leg: Leg) -> Leg:
         images = dict(zip(own, leg.images, strict=True))
         padded = tuple(map(images.get, range(len(group.generators))))
-        return replace(leg, group=group, name=name if alone else leg.name, images=padded)
+        return replace(leg, group=group, images=padded, realifies=tuple(map(carry, leg.realifies)))
 
-    return rep.map_legs(carry, "{}", group)
+    return rep.map_legs(lambda leg: replace(carry(leg), name=name if alone else leg.name), "{}", group)
 
 
 def declare(

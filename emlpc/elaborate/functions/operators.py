@@ -199,7 +199,7 @@ def _misuse_hint(operator: str, left: Value, right: Value) -> str:
         case ("@", Rep(), Rep()):
             return "the tensor product is `*`"
         case ("@", Node(), _) | ("@", _, Node()):
-            return "apply a constant matrix with `fixed(x, M, R)`, and pair two values with `inner`"
+            return "apply a constant matrix with `fixed(x, M, R)`, and a number with `*`"
         case (">>", Node(), _):
             return "apply a layer with `|>`"
         case (_, Node(), _) | (_, _, Node()) if operator in COMPARISONS:
