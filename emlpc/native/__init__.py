@@ -1,8 +1,9 @@
 """The native engine: a model's tensors as C, compiled by the machine's compiler and called from Python.
 
-Its input is a block graph with weights, and its output is arrays. Start at `network.py`. `function.py` calls
-one compiled program, `toolchain.py` compiles and caches, and `team.c` shares a call among threads.
+Its input is a block graph with weights, and its output is arrays. Start at `network.py`. `compiled.py` makes
+one program, with the compiler of `toolchain.py`. `function.py` calls it, and `team.c` shares the call.
 
+    keys.py, packs.py            the cache's keys; and compiling each kernel only once
     scan.py, scan.c              a program on many batches in turn, as the steps of training
     choice.py                    which engine `auto` is
     skin.py, skin.c              the edges of a moving structure, without a search at each step

@@ -64,10 +64,10 @@ class BoundModel:
 
     def _one_row_call(self) -> tuple[Array, partial[int], dict[int, Array]]:
         """The array that it reads, the call itself, and its result with one axis and with two."""
-        function, fixed = self._network.one_row
+        function = self._network.one_row
         row = aligned_empty([1, self._size], function.dtype)
         inputs = {name: row[:, columns] for name, columns in self._input_columns.items()}  # read in place
-        self._own.bound = bound = function.bound({**inputs, **fixed}, {BATCH: 1})  # it owns the memory
+        self._own.bound = bound = function.bound(inputs, {BATCH: 1})  # it owns the memory
         run = partial(function.library.run_in_team, function.library.model_run, ctypes.byref(bound.call))
         return row, run, {1: bound.results["y"][0], 2: bound.results["y"]}
 

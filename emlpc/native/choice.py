@@ -16,7 +16,7 @@ from emlpc.ir import blocks
 from emlpc.ir.bases import Dense, Orbits, Stencil
 from emlpc.ir.blocks import Block, BlockGraph
 from emlpc.ir.sets import Edges
-from emlpc.native.function import runtime
+from emlpc.native.compiled import runtime
 from emlpc.native.toolchain import AT_ONCE, BuildFailed, Unit, library, require_room, required_compiler
 
 Engine: TypeAlias = Literal["jax", "native"]

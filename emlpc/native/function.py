@@ -4,31 +4,23 @@ import ctypes
 import threading
 from collections.abc import Mapping, Sequence
 from math import prod
+from operator import mul
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from emlpc.algebra.matrices import Array
-from emlpc.backends.c.kernels import Kernels
-from emlpc.backends.c.knots import FEWEST_KNOTS, entry_points
-from emlpc.backends.c.program import headers, source_of
+from emlpc.backends.c.knots import FEWEST_KNOTS
 from emlpc.ir.sizes import Symbol
-from emlpc.loops.cpu.scheduler import scheduled
 from emlpc.loops.plan.simplify import Results
 from emlpc.loops.plan.stages import TargetSets
-from emlpc.native import toolchain
-from emlpc.native.toolchain import AT_ONCE, QUICKLY, THOROUGHLY, Unit
-from emlpc.system.cores import cores, most_threads
+from emlpc.native.compiled import Compiled, compiled
+from emlpc.system.cores import most_threads
 
-_LINKAGE = """\
-#define LIBRARY
-#define KERNEL
-#define EXPORTED __attribute__((visibility("default")))
-"""
 _WORK_FOR_A_THREAD = 3e6  # multiply-adds; less is not worth starting one
 _COPIES_BYTES = 2**31  # for all threads' copies of the pools, of which half are seldom touched
-_UNIT_LENGTH = 60_000  # characters of kernels that are worth a compiler of their own
 _ALIGNMENT = 64
+_INDEX = np.dtype(np.int32)
 
 
 class TableFailed(Exception):
@@ -66,24 +58,33 @@ def aligned(values: Array, dtype: DTypeLike) -> Array:
 class Function:
     """A compiled function of named arrays. Arguments and weights have the keys of `ir/signature.py`.
 
-    `results` have been `simplified`. `extra` is more C source for the same library.
+    `results` have been `simplified`, or are compiled already. `fixed` has arguments for every call.
     """
 
     def __init__(
-        self, results: Results, targets: TargetSets, dtype: DTypeLike, one_row: bool = False, extra: str = ""
+        self,
+        results: Results | Compiled,
+        targets: TargetSets,
+        dtype: DTypeLike,
+        fixed: Mapping[str, Array] | None = None,
     ) -> None:
         self.dtype = np.dtype(dtype)
-        self.shapes = {name: y.shape for name, y in results.items()}
-        self.schedule = scheduled(results, targets, one_row)
-        kernels = Kernels(self.dtype.itemsize)
-        self.listing = entry_points(self.schedule, "model", kernels, "EXPORTED ")
-        self.library = toolchain.library(_units(kernels, self.listing.text, extra, one_row))
-        self.library.model_workspace.restype = ctypes.c_ssize_t
-        self.constants = {
-            buffer: aligned(buffer.constant, np.int32 if buffer.is_index else self.dtype)
-            for buffer in self.listing.arrays
-            if buffer.constant is not None
+        self.program = program = (
+            results if isinstance(results, Compiled) else compiled(results, targets, self.dtype, False, "")
+        )
+        self.library = program.library
+        given = {k: fixed[x.name] for k, x in enumerate(program.operands) if fixed and x.name in fixed}
+        assert all(x.size == program.operands[k].size for k, x in given.items())
+        self.constants = {  # by their places among the operands
+            k: aligned(x, _INDEX if program.operands[k].is_index else self.dtype)
+            for k, x in {**program.constants, **given}.items()
         }
+        self._varying = [(k, x) for k, x in enumerate(program.operands) if k not in self.constants]
+        self._addresses = (ctypes.c_void_p * len(program.operands))()
+        for k, array in self.constants.items():
+            self._addresses[k] = array.ctypes.data
+        self._work = [program.work.get(rows, 0) for rows in ("", *program.sets)]
+        self._work[0] += FEWEST_KNOTS * (sum(program.work.values()) - sum(self._work))
         self._own = threading.local()  # each Python thread's workspace
 
     def __call__(self, given: Mapping[str, Array], sizes: Mapping[Symbol, int]) -> dict[str, Array]:
@@ -92,34 +93,30 @@ class Function:
 
     def bound(self, given: Mapping[str, Array], sizes: Mapping[Symbol, int]) -> "BoundCall":
         """A call that can be repeated. Arrays that are contiguous and of its dtype are read in place."""
+        program = self.program
         results = {
-            name: aligned_empty([sizes[n] if isinstance(n, Symbol) else n for n in shape], self.dtype)
-            for name, shape in self.shapes.items()
-            if name not in self.schedule.updated
+            name: given[name]
+            if name in program.updated
+            else aligned_empty([sizes[n] if isinstance(n, Symbol) else n for n in shape], self.dtype)
+            for name, shape in program.shapes.items()
         }
-        for name in self.schedule.updated:
-            results[name] = given[name]
-            assert _as_c_array(given[name], self.dtype) is given[name], f"`{name}` cannot change in place"
-        arrays = []
-        for buffer in self.listing.arrays:
-            if buffer in self.constants:
-                array = self.constants[buffer]
-            elif self.schedule.results.get(buffer.name) is buffer:
-                array = results[buffer.name]
-            else:
-                array = _as_c_array(given[buffer.name], np.dtype(np.int32) if buffer.is_index else self.dtype)
-            if array.size != buffer.size * (sizes[buffer.rows] if buffer.rows else 1):
-                raise ValueError(f"`{buffer.name}` has {array.size} numbers, which do not fit the batch")
-            arrays.append(array)
-        return BoundCall(self, arrays, [1, *(sizes[rows] for rows in self.listing.sets)], results)
+        arrays, addresses = {}, type(self._addresses).from_buffer_copy(self._addresses)
+        for k, (name, rows, size, is_index) in self._varying:
+            values = results[name] if k < len(results) else given[name]
+            arrays[k] = array = _as_c_array(values, _INDEX if is_index else self.dtype)
+            assert k >= len(results) or array is values, f"`{name}` cannot change in place"
+            if array.size != size * (sizes[rows] if rows else 1):
+                raise ValueError(f"`{name}` has {array.size} numbers, which do not fit the batch")
+            addresses[k] = array.ctypes.data
+        return BoundCall(self, arrays, addresses, [1, *(sizes[rows] for rows in program.sets)], results)
 
     def threads(self, sizes: Sequence[int]) -> int:
         """Choose the number of threads for a call's sizes. The same sizes always get the same number."""
-        counts = dict(zip([None, *self.listing.sets], sizes, strict=True))
-        work = sum(each * counts.get(rows, FEWEST_KNOTS) for rows, each in self.schedule.work.items())
-        copies = sum(width * size for width, size in zip(self.listing.copies, sizes, strict=True))
-        affordable = 1 + _COPIES_BYTES // max(copies * self.dtype.itemsize, 1)
-        return max(1, min(most_threads(), int(work / _WORK_FOR_A_THREAD), affordable))
+        worthwhile = int(sum(map(mul, self._work, sizes)) / _WORK_FOR_A_THREAD)
+        if worthwhile < 2:
+            return 1
+        copies = sum(map(mul, self.program.copies, sizes)) * self.dtype.itemsize
+        return min(most_threads(), worthwhile, 1 + _COPIES_BYTES // max(copies, 1))
 
     def workspace(self, numbers: int) -> Array:
         """Kept between calls, since fresh memory is slow to touch. It shrinks if far less is needed."""
@@ -134,22 +131,28 @@ class BoundCall:
     """Calling it runs the function, and gives `results`, which are the same arrays each time."""
 
     def __init__(
-        self, function: Function, arrays: list[Array], sizes: list[int], results: dict[str, Array]
+        self,
+        function: Function,
+        arrays: Mapping[int, Array],
+        addresses: "ctypes.Array[ctypes.c_void_p]",
+        sizes: list[int],
+        results: dict[str, Array],
     ) -> None:
-        self.function, self.arrays, self.results = function, arrays, results
-        self._pointers = (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
+        self.function, self.results, self._own_arrays, self._addresses = function, results, arrays, addresses
         self._sizes = (ctypes.c_ssize_t * len(sizes))(*sizes)
         threads = function.threads(sizes)
         self._workspace = function.workspace(function.library.model_workspace(self._sizes, threads))
-        places = ctypes.addressof(self._pointers), ctypes.addressof(self._sizes), self._workspace.ctypes.data
+        places = ctypes.addressof(addresses), ctypes.addressof(self._sizes), self._workspace.ctypes.data
         self.call = Call(*places, threads)
+
+    @property
+    def arrays(self) -> list[Array]:
+        return [x for _, x in sorted({**self.function.constants, **self._own_arrays}.items())]
 
     def __call__(self) -> dict[str, Array]:
         library, call = self.function.library, ctypes.byref(self.call)
         if failed := library.model_bad_index(call):
-            buffer, size, ascending = self.function.schedule.bounds[failed - 1]
-            order = ", or is not sorted" if ascending else ""
-            raise IndexError(f"`{buffer.name}` has an index outside the size `{size}`{order}")
+            raise IndexError(self.function.program.errors[failed - 1])
         if library.run_in_team(library.model_run, call):
             raise TableFailed
         return self.results
@@ -163,24 +166,3 @@ def _as_c_array(values: Array, dtype: np.dtype) -> Array:
         values = np.where((values >= 0) & (values < 2**31) & (values == np.floor(values)), values, -1)
     with np.errstate(over="ignore"):
         return np.require(values, dtype, ["C_CONTIGUOUS", "ALIGNED"])
-
-
-def runtime(real_bytes: int) -> str:
-    """The C source that is the same for every model."""
-    team = source_of("team.c", "emlpc.native")
-    return _LINKAGE + headers(real_bytes) + source_of("library.c") + team
-
-
-def _units(kernels: Kernels, walks: str, extra: str, one_row: bool) -> list[Unit]:
-    """Kernels are dealt out, to be compiled side by side."""
-    start = _LINKAGE + headers(kernels.real_bytes)
-    definitions = sorted(kernels.definitions(), key=len, reverse=True)
-    count = min(cores(), 1 + sum(map(len, definitions)) // _UNIT_LENGTH)
-    parts = [""] * count
-    for text in definitions:
-        parts[parts.index(min(parts, key=len))] += text
-    return [
-        *(Unit(start + part, QUICKLY) for part in parts),
-        Unit(runtime(kernels.real_bytes) + extra, THOROUGHLY),
-        Unit(start + kernels.prototypes() + walks, QUICKLY if one_row else AT_ONCE),
-    ]

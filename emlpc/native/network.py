@@ -3,10 +3,12 @@
 A batch has the arrays that its `Signature` is given, without padding.
 """
 
+import gc
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from time import process_time
+from typing import Literal, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -22,16 +24,19 @@ from emlpc.ir.signature import Signature
 from emlpc.ir.sizes import BATCH, Symbol
 from emlpc.loops.plan.simplify import Results, simplified
 from emlpc.lower.program import lower
-from emlpc.native.function import Function, TableFailed, aligned
+from emlpc.native.compiled import compiled, store, stored, stored_program
+from emlpc.native.function import Function, TableFailed
+from emlpc.native.keys import key_of
+from emlpc.native.toolchain import required_compiler
 
 T = TypeVar("T")
 
+# Folded weights are kept on disk only if they took this long, and are read faster than they were computed.
+_SLOW, _BYTES_PER_SECOND = 0.1, 100e6
 
-class CompiledForm(NamedTuple):
-    """A compiled program, and the weights that were folded for it."""
 
-    function: Function
-    fixed: Mapping[str, Array]
+def _outputs(program: Program) -> Results:
+    return program.outputs
 
 
 class NativeNetwork:
@@ -40,7 +45,9 @@ class NativeNetwork:
     With `weights`, their own work is done once. Otherwise each call has them, under `Role.WEIGHT`.
     With `noisy`, it also has dropout's masks, under `Role.NOISE`. `tables` must be false if the results are
     derivatives by the data. `quick_tables` are for a step of training: see `lower/tables.py`.
-    `extra` is that of `Function`.
+    `extra` is more C source for each library.
+
+    A later process finds each form in the cache, and lowers nothing, unless `results` is a closure.
     """
 
     def __init__(
@@ -50,7 +57,7 @@ class NativeNetwork:
         *,
         weights: Mapping[str, Array] | None = None,
         scalers: Mapping[str, Scaler] | None = None,
-        results: Callable[[Program], Results] = lambda program: program.outputs,
+        results: Callable[[Program], Results] = _outputs,
         noisy: bool = False,
         tables: bool = True,
         quick_tables: bool = False,
@@ -66,43 +73,83 @@ class NativeNetwork:
         arrays, orders = self.signature.sorted_by_target({**batch, **self.signature.pairs(batch)})
         sizes = self.signature.sizes(arrays)
 
-        def attempt(form: CompiledForm) -> dict[str, Array]:
-            results = form.function({**arrays, **form.fixed}, sizes)
-            for name, buffer in form.function.schedule.results.items():
-                if buffer.rows in orders:
-                    results[name] = results[name][orders[buffer.rows]]
+        def attempt(function: Function) -> dict[str, Array]:
+            results = function(arrays, sizes)
+            for name, rows, _, _ in function.program.operands[: len(results)] if orders else ():
+                if rows in orders:
+                    results[name] = results[name][orders[rows]]
             return results
 
         return self.call(attempt, sizes)
 
-    def call(self, attempt: Callable[[CompiledForm], T], sizes: Mapping[Symbol, int]) -> T:
+    def call(self, attempt: Callable[[Function], T], sizes: Mapping[Symbol, int]) -> T:
         """Return `attempt` of the first of the `forms` for which it does not raise `TableFailed`."""
         for form in self.forms(sizes):
             with suppress(TableFailed):
                 return attempt(form)
         raise AssertionError("the last form has no tables")
 
-    def forms(self, sizes: Mapping[Symbol, int]) -> Iterator[CompiledForm]:
+    def forms(self, sizes: Mapping[Symbol, int]) -> Iterator[Function]:
         """The form with tables, if they may pay at these sizes, and then the exact one."""
         if self._may_tabulate and max(sizes.values()) >= 2 * FEWEST_KNOTS and self._tabulated:
             yield self._tabulated
         yield self.one_row if len(sizes) == 1 and sizes[BATCH] <= FEW_ROWS else self._exact
 
     @cached_property
-    def one_row(self) -> CompiledForm:
-        return self._compiled(lower(self.graph, self._scalers, ONE_ROW), one_row=True)
+    def one_row(self) -> Function:
+        function = self._form("one row")
+        assert function
+        return function
 
     @cached_property
-    def _exact(self) -> CompiledForm:
-        return self._compiled(lower(self.graph, self._scalers, NATIVE))
+    def _exact(self) -> Function:
+        function = self._form("exact")
+        assert function
+        return function
 
     @cached_property
-    def _tabulated(self) -> CompiledForm | None:
-        program = tabulated_program(self.graph, self._scalers, training=self._quick_tables)
-        return self._compiled(program) if program else None
+    def _tabulated(self) -> Function | None:
+        return self._form("tabulated")
 
-    def _compiled(self, program: Program, one_row: bool = False) -> CompiledForm:
-        form = simplified(self._results(program), self._noisy)
-        results, fixed = (form, {}) if self._weights is None else folded(form, self._weights)
-        function = Function(results, target_sets(self.signature), self.dtype, one_row, self._extra)
-        return CompiledForm(function, {name: aligned(x, self.dtype) for name, x in fixed.items()})
+    def _form(self, form: Literal["one row", "exact", "tabulated"]) -> Function | None:
+        """Give None if no part of the model gets a table."""
+        options = form, self.dtype.name, self._noisy, self._quick_tables, self._extra, required_compiler()
+        key = key_of(self.graph, self._scalers, self._weights, self._results, options)
+        targets = target_sets(self.signature)
+        if key and (entry := stored(key)):
+            if entry[0] is None:
+                return None
+            if program := stored_program(bytes.fromhex(entry[0])):
+                return Function(program, targets, self.dtype, entry[1])
+
+        with _without_collections():
+            start = process_time()
+            if form != "tabulated":
+                lowered = lower(self.graph, self._scalers, ONE_ROW if form == "one row" else NATIVE)
+            elif found := tabulated_program(self.graph, self._scalers, training=self._quick_tables):
+                lowered = found
+            else:
+                store(key, None, {})
+                return None
+            results = simplified(self._results(lowered), self._noisy)
+            rest, fixed = (results, {}) if self._weights is None else folded(results, self._weights)
+            seconds = process_time() - start
+            program = compiled(rest, targets, self.dtype, form == "one row", self._extra)
+        with np.errstate(over="ignore"):
+            fixed = {name: np.asarray(x, self.dtype) for name, x in fixed.items()}
+        size = sum(x.nbytes for x in fixed.values())
+        if program.key and (not fixed or seconds >= max(_SLOW, size / _BYTES_PER_SECOND)):
+            store(key, program.key.hex(), fixed)
+        return Function(program, targets, self.dtype, fixed)
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Planning makes millions of objects and few cycles, so the collector would only search them in vain."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

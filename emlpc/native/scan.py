@@ -15,10 +15,10 @@ from emlpc.backends.c.program import headers, source_of
 from emlpc.ir import blocks
 from emlpc.ir.signature import Role
 from emlpc.ir.sizes import BATCH, Symbol
-from emlpc.loops.cpu.buffers import Buffer
 from emlpc.native import toolchain
+from emlpc.native.compiled import Operand
 from emlpc.native.function import Call, Function, TableFailed, aligned_empty
-from emlpc.native.network import CompiledForm, NativeNetwork
+from emlpc.native.network import NativeNetwork
 
 _MASK_STEP = 8  # entries that are drawn at once
 _WITHOUT_TABLES = 8  # batches, from one that no table serves; then tables are tried again
@@ -70,9 +70,9 @@ class Scan:
         scan = _Scan(seed=seed, first_step=first_step)
         largest = {rows: int(counts.max()) for rows, counts in sizes.items()}
 
-        def attempt(form: CompiledForm) -> None:
+        def attempt(function: Function) -> None:
             try:
-                self._run(form.function, scan, shared, {**each, self._result: results}, sizes)
+                self._run(function, scan, shared, {**each, self._result: results}, sizes)
             except TableFailed:
                 scan.batches = min(scan.batches, scan.done + _WITHOUT_TABLES)
                 raise
@@ -91,33 +91,33 @@ class Scan:
         sizes: Mapping[Symbol, Array],
     ) -> None:
         """Go on from the batch at which the last attempt stopped."""
-        library, buffers, sets = function.library, function.listing.arrays, [None, *function.listing.sets]
-        table = np.stack([np.ones_like(sizes[BATCH]), *(sizes[rows] for rows in function.listing.sets)], 1)
+        library, operands, sets = function.library, function.program.operands, [None, *function.program.sets]
+        table = np.stack([np.ones_like(sizes[BATCH]), *(sizes[rows] for rows in function.program.sets)], 1)
         largest, before = table.max(0), np.cumsum(table, 0) - table
         starts, strides, masks, alive = [], [], [], []  # an array's stride is the bytes of one of its rows
-        for buffer in buffers:
-            rows, stride = sets.index(buffer.rows), 0
-            if buffer in function.constants:
-                array = function.constants[buffer]
-            elif buffer.name in shared:
-                array = shared[buffer.name]
-            elif buffer.name in self._noises:
-                masks.append(self._mask(buffer, rows, largest[rows]))
-                array = self._masks[buffer.name]
+        for k, operand in enumerate(operands):
+            rows, stride = sets.index(operand.rows), 0
+            if k in function.constants:
+                array = function.constants[k]
+            elif operand.name in shared:
+                array = shared[operand.name]
+            elif operand.name in self._noises:
+                masks.append(self._mask(operand, rows, largest[rows]))
+                array = self._masks[operand.name]
             else:
                 array = np.ascontiguousarray(
-                    each[buffer.name], np.int32 if buffer.is_index else function.dtype
+                    each[operand.name], np.int32 if operand.is_index else function.dtype
                 )
-                assert array.size >= (before[-1, rows] + table[-1, rows]) * buffer.size, buffer.name
-                stride = array.itemsize * buffer.size
+                assert array.size >= (before[-1, rows] + table[-1, rows]) * operand.size, operand.name
+                stride = array.itemsize * operand.size
                 alive.append(array)
             starts.append(array.ctypes.data)
             strides.append(stride)
-        addresses = np.ascontiguousarray(before[:, [sets.index(x.rows) for x in buffers]] * strides + starts)
+        addresses = np.ascontiguousarray(before[:, [sets.index(x.rows) for x in operands]] * strides + starts)
 
         mask_table = (_Mask * len(masks))(*masks)
         scan.masks, scan.mask_count = ctypes.addressof(mask_table), len(masks)
-        scan.arrays, scan.array_count = addresses.ctypes.data, len(buffers)
+        scan.arrays, scan.array_count = addresses.ctypes.data, len(operands)
         scan.sizes, scan.size_count = table.ctypes.data, len(sets)
         scan.run = ctypes.cast(library.model_run, ctypes.c_void_p)
         scan.bad_index = ctypes.cast(library.model_bad_index, ctypes.c_void_p)
@@ -129,13 +129,13 @@ class Scan:
         if status:
             raise TableFailed
 
-    def _mask(self, buffer: Buffer, rows: int, count: int) -> _Mask:
+    def _mask(self, operand: Operand, rows: int, count: int) -> _Mask:
         """Describe a mask of up to `count` rows. Its array is kept for later calls."""
-        noise, size = self._noises[buffer.name], count * buffer.size + _MASK_STEP
-        if len(self._masks.get(buffer.name, ())) < size:
-            self._masks[buffer.name] = aligned_empty([size], self._network.dtype)
-        values, threshold = self._masks[buffer.name], min(round(noise.rate * 2**32), 2**32 - 1)
-        return _Mask(values.ctypes.data, rows, buffer.size, noise.stream, threshold, 1 / (1 - noise.rate))
+        noise, size = self._noises[operand.name], count * operand.size + _MASK_STEP
+        if len(self._masks.get(operand.name, ())) < size:
+            self._masks[operand.name] = aligned_empty([size], self._network.dtype)
+        values, threshold = self._masks[operand.name], min(round(noise.rate * 2**32), 2**32 - 1)
+        return _Mask(values.ctypes.data, rows, operand.size, noise.stream, threshold, 1 / (1 - noise.rate))
 
 
 @cache

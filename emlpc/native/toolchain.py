@@ -18,6 +18,7 @@ from tempfile import NamedTemporaryFile, TemporaryDirectory, gettempdir
 from typing import NamedTuple, NoReturn
 
 from emlpc.diagnostics import Code, Fault
+from emlpc.native.packs import Packs
 from emlpc.system.cache import Cache
 
 # These come after the options in `CC`, and undo any that would let the compiler change a result.
@@ -35,19 +36,21 @@ _FLAGS = (
 )
 _FOR_THIS_CPU = ("-march=native", "-mcpu=native", "")  # the first that the compiler takes
 _LINKING = "-shared", "-O2"  # after `-Ofast`, the library would make the whole process flush tiny numbers
-_CACHE = Cache("native", 2**30)
+CACHE = Cache("native", 2**30)
 
 # Generated loops are already vectorised and scheduled, so a compiler's slower passes gain nothing on them.
-QUICKLY = ("-O1", "-fexpensive-optimizations")
+# Only what must be is inlined, so that a kernel rounds alike whichever others are compiled with it.
+QUICKLY = ("-O1", "-fexpensive-optimizations", "-fno-inline")
 AT_ONCE = ("-O0",)  # for code that only calls kernels, each on a whole tile
 THOROUGHLY = ("-O2",)
 
 
 class Unit(NamedTuple):
-    """A translation unit."""
+    """A translation unit. Its `kernels` follow the source. Each is named by its text, and stands alone."""
 
     source: str
     flags: tuple[str, ...]
+    kernels: Mapping[str, str] | None = None
 
 
 class Compiler(NamedTuple):
@@ -97,12 +100,24 @@ def _found(named: str, path: str) -> Compiler:
 def library(units: Sequence[Unit]) -> ctypes.CDLL:
     """The units, compiled side by side, linked and loaded."""
     compiler = required_compiler()
-    if not (content := _CACHE.get(key := _key(compiler, *units))):
+    if not (content := CACHE.get(key := key_of_library(units))):
         try:
             content = _built(compiler, units)
         except _Terminated:  # a whole job gets that signal; if this process lives, it has work to save first
             content = _built(compiler, units)
-        _CACHE.put(key, content)
+        CACHE.put(key, content)
+    return _loaded(content)
+
+
+def key_of_library(units: Sequence[Unit]) -> bytes:
+    return _key(required_compiler(), *((source, flags, list(own or ())) for source, flags, own in units))
+
+
+def stored_library(key: bytes) -> ctypes.CDLL | None:
+    return _loaded(content) if (content := CACHE.get(key)) else None
+
+
+def _loaded(content: bytes) -> ctypes.CDLL:
     # On NFS and FUSE, a loaded file outlives its deletion, and so would a folder around it.
     with _using_tmpdir(), NamedTemporaryFile(prefix="emlpc-", suffix=".so", buffering=0) as file:
         Path(file.name).write_bytes(content)
@@ -116,20 +131,36 @@ def require_room(size: int) -> None:
 
 
 def _built(compiler: Compiler, units: Sequence[Unit]) -> bytes:
+    objects: list[bytes] = []
+    missing: dict[bytes, Unit] = {}  # by their objects' keys
+    indexes = []
+    for source, flags, kernels in units:
+        key = _key(compiler, source, flags, "object" if kernels is None else "index")
+        if kernels is not None:
+            ready, packs = (index := Packs(CACHE, key)).split(kernels)
+            new = {_key(key, *pack): pack for pack in packs}
+            objects += ready
+            missing |= {k: Unit(source + "".join(pack.values()), flags) for k, pack in new.items()}
+            indexes.append((index, new))
+        elif content := CACHE.get(key):
+            objects.append(content)
+        else:
+            missing[key] = Unit(source, flags)
+
     with _using_tmpdir(), TemporaryDirectory(prefix="emlpc-", ignore_cleanup_errors=True) as name:
-        objects = {Path(name, f"unit{number}.o"): unit for number, unit in enumerate(units)}
-        missing = {}
-        for path, unit in objects.items():
-            if content := _CACHE.get(_key(compiler, unit, "object")):
-                path.write_bytes(content)
-            else:
-                path.with_suffix(".c").write_text(unit.source, "utf-8")
-                missing[path] = [*unit.flags, "-c", str(path.with_suffix(".c"))]
-        _run(compiler, missing)
-        for path in missing:
-            _CACHE.put(_key(compiler, objects[path], "object"), path.read_bytes())
+        paths, jobs = [Path(name, f"unit{k}.o") for k in range(len(missing) + len(objects))], {}
+        for path, unit in zip(paths, missing.values(), strict=False):
+            path.with_suffix(".c").write_text(unit.source, "utf-8")
+            jobs[path] = [*unit.flags, "-c", str(path.with_suffix(".c"))]
+        _run(compiler, jobs)
+        for path, key in zip(paths, missing, strict=False):
+            CACHE.put(key, path.read_bytes())
+        for index, new in indexes:
+            index.add(new)
+        for path, content in zip(paths[len(missing) :], objects, strict=True):
+            path.write_bytes(content)
         linked = Path(name, "linked.so")
-        _run(compiler, {linked: [*_LINKING, *map(str, objects), "-lm"]})
+        _run(compiler, {linked: [*_LINKING, *map(str, paths), "-lm"]})
         return linked.read_bytes()
 
 

@@ -5,7 +5,6 @@ Padding comes last in each array. So native code is given the numbers of real ro
 
 from collections.abc import Mapping, Sequence
 from functools import cache
-from hashlib import sha256
 from itertools import count
 from pathlib import Path
 from typing import TypeAlias
@@ -36,7 +35,7 @@ def computed(computation: Computation, dtype: np.dtype, arrays: Arrays) -> list[
     rows, has_sets = network.signature.sizes(arrays), bool(network.signature.sets)
     masks = network.signature.real_rows(arrays) if has_sets else {}
     counts = rows | {size: jnp.where((x[1:] > x[:-1]).any(), -1, x.sum()) for size, x in masks.items()}
-    first, *exact = (form.function for form in network.forms(rows))
+    first, *exact = network.forms(rows)
     results, failed = _called(first, arrays, rows, counts)
     if exact:
         results = jax.lax.cond(failed, lambda: _called(exact[0], arrays, rows, counts)[0], lambda: results)
@@ -64,19 +63,14 @@ def _called(
     function: Function, arrays: Arrays, rows: Mapping[Symbol, int], counts: Counts
 ) -> tuple[list[jax.Array], jax.Array]:
     """The results, whose padding rows are not written; and whether a table failed."""
-    listing, written = function.listing, list(function.schedule.results.values())
-    assert listing.arrays[: len(written)] == written
-    operands = []
-    for buffer in listing.arrays[len(written) :]:
-        dtype = np.int32 if buffer.is_index else function.dtype
-        operand = jnp.asarray(arrays[buffer.name] if buffer.constant is None else buffer.constant, dtype)
-        assert operand.size == buffer.size * (rows[buffer.rows] if buffer.rows else 1), buffer.name
-        operands.append(operand)
-    threads = function.threads([1, *(rows[size] for size in listing.sets)])
-    header = jnp.array([threads, 1, *(counts[size] for size in listing.sets)], np.int32)
-    types = [
-        jax.ShapeDtypeStruct(concrete(shape, rows), function.dtype) for shape in function.shapes.values()
-    ]
+    program, operands = function.program, []
+    for k, (name, per, size, is_index) in list(enumerate(program.operands))[len(program.shapes) :]:
+        values = function.constants[k] if k in function.constants else arrays[name]
+        operands.append(jnp.asarray(values, np.int32 if is_index else function.dtype))
+        assert operands[-1].size == size * (rows[per] if per else 1), name
+    threads = function.threads([1, *(rows[size] for size in program.sets)])
+    header = jnp.array([threads, 1, *(counts[size] for size in program.sets)], np.int32)
+    types = [jax.ShapeDtypeStruct(concrete(shape, rows), function.dtype) for shape in program.shapes.values()]
     call = jax.ffi.ffi_call(_registered(function), [*types, jax.ShapeDtypeStruct((), np.int32)])
     *results, status = call(header, *operands)
     return results, status != 0
@@ -85,6 +79,6 @@ def _called(
 @cache
 def _registered(function: Function) -> str:
     """Return its name in XLA. With the hash, another process's exported code cannot call the wrong one."""
-    name = f"emlpc_{next(_numbers)}_{sha256(function.listing.text.encode()).hexdigest()[:16]}"
+    name = f"emlpc_{next(_numbers)}_{function.program.digest[:16]}"
     jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(function.library.xla_handler), platform="cpu")
     return name

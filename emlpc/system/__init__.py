@@ -8,3 +8,7 @@ Start at `files.py`, which writes one file. `folders.py` writes a built package.
 a hidden folder from `staging.py`, which also mends what killed runs left.
 `cache.py` keeps what is slow to compute again, and `extras.py` imports an extra.
 """
+
+from time import time
+
+IMPORTED_AT = time()  # a file of the package that is newer may not be the code that runs

@@ -89,7 +89,8 @@ def assert_clean(case, batches, folder, results=with_gradients):
     calls = [call.args[0] for call in called.call_args_list]
     forms = dict.fromkeys(call.function for call in calls)
     for function, compiled in zip(forms, library.call_args_list, strict=True):
-        sources = [unit.source + DRIVER * ("int run_in_team" in unit.source) for unit in compiled.args[0]]
+        sources = [unit.source + "".join((unit.kernels or {}).values()) for unit in compiled.args[0]]
+        sources = [source + DRIVER * ("int run_in_team" in source) for source in sources]
         paths = [folder / f"{k}.c" for k in range(len(sources))]
         for path, source in zip(paths, sources, strict=True):
             path.write_text(source, "utf-8")

@@ -44,7 +44,7 @@ def tried():
     forms, bound = [], Function.bound
 
     def noted(function, *args):
-        forms.append("table" if KNOT in function.schedule.tiles else "exact")
+        forms.append("table" if KNOT in function.program.work else "exact")
         return bound(function, *args)
 
     with patch.object(Function, "bound", noted):

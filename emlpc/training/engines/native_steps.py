@@ -1,6 +1,8 @@
 """The native engine. The model, its loss, their gradient and the update are one program."""
 
 from collections.abc import Mapping
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,15 +36,22 @@ class NativeStepper(Stepper):
     def __init__(self, objective: Objective, changes: Mapping[str, Change]) -> None:
         super().__init__(objective, changes, _WIDEST_VECTOR)
         self._fixed = {name: self._placed(x) for name, x in change_arguments(changes).items()}
-        self._own = {
-            name: Tensor(t.Parameter(name), (), shape) for name, shape in self.update.layout.shapes.items()
-        }
-        self._weights = model_tensors(changes, self._own)
-        graph, dtype = objective.graph, self.dtype
+        graph, layout = objective.graph, self.update.layout
+        own = {name: Tensor(t.Parameter(name), (), shape) for name, shape in layout.shapes.items()}
+        ports = objective.interface.outputs.items()
+        found = {k: argument(f"{k}/found", Symbol(port.per or BATCH), port.size) for k, port in ports}
+        weights = model_tensors(changes, own)
+        score = _Score(weights, batch_loss(objective, found), layout.split(self.update.slot(LATEST)))
+        gradient = {name: argument(f"{name}/gradient", *x.shape) for name, x in own.items()}
+        added = build.multiply(penalty(objective, weights), argument(PENALTY_FACTOR))
+        step = partial(_step, score, own, added, self.update.results(gradient, argument("total")))
         self._train = Scan(
-            NativeNetwork(graph, dtype, results=self._step, noisy=True, quick_tables=True), LOSS
+            NativeNetwork(graph, self.dtype, results=step, noisy=True, quick_tables=True), LOSS
         )
-        self._evaluate = Scan(NativeNetwork(graph, dtype, results=self._loss), LOSS)
+        # Tables would save little of a run's time here, and where they fail, cost one more compilation.
+        self._evaluate = Scan(
+            NativeNetwork(graph, self.dtype, results=partial(_loss, score), tables=False), LOSS
+        )
 
     def arranged(self, chunk: Chunk) -> tuple[dict[str, Array], dict[Symbol, Array]]:
         """The arrays with the batches end to end, as `Scan` takes them, and each set's rows in each batch.
@@ -78,23 +87,36 @@ class NativeStepper(Stepper):
     def _placed(self, vector: Array) -> Array:
         return aligned(vector, self.dtype)
 
-    def _loss(self, program: Program) -> dict[str, Tensor]:
-        return self._from_state({LOSS: self._batch_loss(program)})
 
-    def _step(self, program: Program) -> dict[str, Tensor]:
-        loss = self._batch_loss(program)
-        total = build.add(
-            loss, build.multiply(penalty(self.objective, self._weights), argument(PENALTY_FACTOR))
-        )
-        found = dict(zip(self._own, gradients(total, list(self._own.values())), strict=True))
-        return self._from_state({LOSS: loss, **self.update.results(found, total)})
+class _Score(NamedTuple):
+    """The model's `weights` from the optimiser's, the `loss` from its outputs, and the optimiser's weights as
+    `parts` of the state. A step is a function of such tensors alone, so that the cache can tell two apart.
+    """
 
-    def _batch_loss(self, program: Program) -> Tensor:
-        return batch_loss(self.objective, _with_weights(program.outputs, self._weights))
+    weights: Mapping[str, Tensor]
+    loss: Tensor
+    parts: Mapping[str, Tensor]
 
-    def _from_state(self, results: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """The weights become parts of their vector only now, since a rewrite may skip such a view."""
-        return _with_weights(results, self.update.layout.split(self.update.slot(LATEST)))
+    def of(self, program: Program) -> Tensor:
+        outputs = _substituted(program.outputs, t.Parameter, self.weights)
+        return _substituted(
+            {LOSS: self.loss}, t.Argument, {key(f"{k}/found"): y for k, y in outputs.items()}
+        )[LOSS]
+
+
+def _loss(score: _Score, program: Program) -> dict[str, Tensor]:
+    return _substituted({LOSS: score.of(program)}, t.Parameter, score.parts)
+
+
+def _step(
+    score: _Score, own: Mapping[str, Tensor], added: Tensor, update: Mapping[str, Tensor], program: Program
+) -> dict[str, Tensor]:
+    """The weights become parts of their vector only at the end, since a rewrite may skip such a view."""
+    total = build.add(loss := score.of(program), added)
+    found = zip(own.items(), gradients(total, list(own.values())), strict=True)
+    given = {key(f"{name}/gradient"): build.broadcast(y, x.shape) for (name, x), y in found}
+    new = _substituted(update, t.Argument, {**given, key("total"): total})
+    return _substituted({LOSS: loss, **new}, t.Parameter, score.parts)
 
 
 def _used_part(chunk: Chunk) -> tuple[dict[str, Array], dict[Symbol, Array]]:
@@ -102,5 +124,7 @@ def _used_part(chunk: Chunk) -> tuple[dict[str, Array], dict[Symbol, Array]]:
     return arrays, {rows: counts[: chunk.used] for rows, counts in sizes.items()}
 
 
-def _with_weights(results: Mapping[str, Tensor], weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return transformed(results, lambda y: weights[y.op.name] if isinstance(y.op, t.Parameter) else y)
+def _substituted(
+    results: Mapping[str, Tensor], kind: type[t.Argument | t.Parameter], values: Mapping[str, Tensor]
+) -> dict[str, Tensor]:
+    return transformed(results, lambda y: values.get(y.op.name, y) if isinstance(y.op, kind) else y)
