@@ -9,7 +9,7 @@ Every form but the first is only there for speed, and is compiled only if `FAST_
 """
 
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from emlpc.diagnostics import Code, Fault
 from emlpc.ir.sizes import Symbol
 from emlpc.loops.cpu.buffers import Buffer
 from emlpc.loops.cpu.scheduler import scheduled
+from emlpc.loops.cpu.steps import Schedule
 from emlpc.loops.plan.simplify import Results, simplified
 from emlpc.loops.plan.stages import TargetSets
 
@@ -49,10 +50,17 @@ class Forms:
         first, *others = self._texts
         return "\n".join([first, *(f"#if FAST_FORMS\n{text}#endif\n" for text in others)])
 
-    def add(self, name: str, results: Results, one_row: bool = False) -> None:
+    def add(
+        self,
+        name: str,
+        results: Results,
+        one_row: bool = False,
+        revised: Callable[[Schedule], Schedule] = lambda schedule: schedule,
+    ) -> None:
         results, fixed = folded(simplified(results, noisy=False), self._weights)
         known_kernels = len(self._kernels.numbers)
-        walks = entry_points(scheduled(results, self._targets, one_row), name, self._kernels, "SOMETIMES ")
+        schedule = revised(scheduled(results, self._targets, one_row))
+        walks = entry_points(schedule, name, self._kernels, "SOMETIMES ")
         constants: list[str] = []
         arrays = [self._address(buffer, fixed, constants) for buffer in walks.arrays]
         kernels = self._kernels.definitions()[known_kernels:]

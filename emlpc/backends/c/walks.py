@@ -55,6 +55,11 @@ def walk_lines(region: Region, name: str, places: Places, kernels: Kernels) -> l
     if region.pools:
         body += ["if (call->threads > 1) {", *(_joining(pool, places) for pool in region.pools), "}"]
     failed = " | ".join(f"excess(*({places.start(guard, '')}))" for guard in region.guards)
+    if owned := places.schedule.owned:  # the LAMMPS target defines these three functions
+        pools = [pool.buffer for pool in region.pools if pool.buffer.rows in owned]
+        body += [f"to_owners({places.base(x)}, {x.size});" for x in pools]
+        body += [f"to_ghosts({places.base(x)}, {x.size});" for x in region.sent]
+        failed = failed and f"worst_of_ranks({failed})"
     body.append(f"const int failed = {failed or 0};")
     if region.pools or region.guards:
         body.append("meet(call);")
@@ -63,7 +68,7 @@ def walk_lines(region: Region, name: str, places: Places, kernels: Kernels) -> l
 
 
 def _for_each_tile(rows: Symbol, places: Places, steps: Sequence[str]) -> list[str]:
-    count, size = places.rows(rows), places.schedule.tiles[rows]
+    count, size = places.rows(places.schedule.owned.get(rows, rows)), places.schedule.tiles[rows]
     return [
         f"const ptrdiff_t start = share_start({count}, thread, call->threads);",
         f"const ptrdiff_t stop = share_start({count}, thread + 1, call->threads);",

@@ -138,6 +138,7 @@ class Region:
     `pools` are shared buffers that any row may join a value to. Each thread fills a copy of its own, and
     the copies are pooled in a fixed order. The call ends after the region unless its `guards` are at most 1.
     Without rows, the first thread does all the steps but those in `splits`.
+    Among MPI ranks, the buffers in `sent` are then copied from each row's owner to its ghosts.
     """
 
     rows: Symbol | None
@@ -145,6 +146,7 @@ class Region:
     pools: list[Clear] = field(default_factory=list)
     guards: list[Access] = field(default_factory=list)
     splits: dict[Step, Split] = field(default_factory=dict)
+    sent: list[Buffer] = field(default_factory=list)
 
     @property
     def copied(self) -> list[Buffer]:
@@ -166,6 +168,7 @@ class Schedule:
 
     `tiles` has the rows in one tile of each set, and `work` the multiply-adds of one row, or of no rows.
     `results` are the given buffers that are written. Those named in `updated` are read first.
+    A set in `owned` ends in ghosts of other ranks' rows. Its entry counts the others, which are walked.
     """
 
     regions: list[Region]
@@ -174,6 +177,7 @@ class Schedule:
     bounds: list[Bound]
     updated: frozenset[str]
     work: Mapping[Symbol | None, int]
+    owned: Mapping[Symbol, Symbol] = field(default_factory=dict)
 
 
 def totals_of(steps: Iterable[Step], scope: str) -> list[Totals]:
