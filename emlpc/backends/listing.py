@@ -309,8 +309,8 @@ class PythonFunction:
                 text = self._runtime("pad", xs, axis, before, after)
             case t.Convolve(spectral):
                 text = self._runtime("convolve_spectral" if spectral else "convolve", xs)
-            case t.Correlate(window, margins):
-                text = self._runtime("correlate", xs, window.stride, window.dilation, margins)
+            case t.Correlate(strides=strides, dilations=dilations, margins=margins):
+                text = self._runtime("correlate", xs, strides, dilations, margins)
             case t.Coupling(coefficients, spec):  # only the form for GPUs keeps any
                 own, *_, result = t.letters(spec)
                 operands = ", ".join(map(self.operand, xs))

@@ -284,23 +284,25 @@ def convolve(x: Array, kernel: Array) -> Array:
         return sum(parts[1:], parts[0])
     rows = [(0, 0)] * (x.ndim - 1 - len(window))
     x = jnp.pad(x, [*rows, *((n // 2, n // 2) for n in window), (0, 0)], mode="wrap")
-    return correlate(x, kernel, 1, 1, (0,) * len(window))
+    return correlate(x, kernel, *((n,) * len(window) for n in (1, 1, 0)))
 
 
-def correlate(x: Array, kernel: Array, stride: int, dilation: int, margins: Sequence[int]) -> Array:
+def correlate(
+    x: Array, kernel: Array, strides: Sequence[int], dilations: Sequence[int], margins: Sequence[int]
+) -> Array:
     """Correlate x (..., *cells, in) with a kernel (*window, in, out). `margins` of zeros lie at both ends."""
     # XLA wants exactly one axis before the cells.
     if x.ndim > kernel.ndim:
-        return jax.vmap(lambda row: correlate(row, kernel, stride, dilation, margins))(x)
+        return jax.vmap(lambda row: correlate(row, kernel, strides, dilations, margins))(x)
     if x.ndim < kernel.ndim:
-        return correlate(x[None], kernel, stride, dilation, margins)[0]
+        return correlate(x[None], kernel, strides, dilations, margins)[0]
     cells = "abc"[: len(margins)]
     return jax.lax.conv_general_dilated(
         x,
         kernel,
-        window_strides=[stride] * len(cells),
+        window_strides=strides,
         padding=[(margin, margin) for margin in margins],
-        rhs_dilation=[dilation] * len(cells),
+        rhs_dilation=dilations,
         dimension_numbers=(f"N{cells}C", f"{cells}IO", f"N{cells}C"),
     )
 

@@ -152,8 +152,7 @@ class _Printer:
             case t.Convolve():
                 margins = [known(size) // 2 for size in xs[1].shape[:-2]]
                 return self._convolve(tensor, wrapped(xs[0], margins))
-            case t.Correlate(window, margins):
-                strides, dilations = (window.stride,) * len(margins), (window.dilation,) * len(margins)
+            case t.Correlate(strides=strides, dilations=dilations, margins=margins):
                 return self._convolve(tensor, xs[0], strides=strides, dilations=dilations, pads=2 * margins)
             case Fourier(axis, inverse):  # in float32, onnxruntime's is off by 1e-4 at 1,000 cells
                 wide = g.node("Unsqueeze", g.node("Cast", self.exact(xs[0]), to=DOUBLE), g.integers([0]))

@@ -313,10 +313,12 @@ def convolve(x: Tensor, kernel: Tensor) -> Tensor:
     for axis, window in enumerate(kernel.shape[:rank], -1 - rank):
         size, reach = x.shape[axis], window // 2
         x = torch.cat([x.narrow(axis, size - reach, reach), x, x.narrow(axis, 0, reach)], axis)
-    return correlate(x, kernel, 1, 1, (0,) * rank)
+    return correlate(x, kernel, (1,) * rank, (1,) * rank, (0,) * rank)
 
 
-def correlate(x: Tensor, kernel: Tensor, stride: int, dilation: int, margins: tuple[int, ...]) -> Tensor:
+def correlate(
+    x: Tensor, kernel: Tensor, strides: tuple[int, ...], dilations: tuple[int, ...], margins: tuple[int, ...]
+) -> Tensor:
     """Correlate x (..., *cells, in) with a kernel (*window, in, out). `margins` of zeros lie at both ends.
 
     Moving the channels is a view, in PyTorch's channels-last format, which its convolutions keep.
@@ -324,7 +326,7 @@ def correlate(x: Tensor, kernel: Tensor, stride: int, dilation: int, margins: tu
     rank = len(margins)
     images = x.reshape(-1, *x.shape[-1 - rank :]).movedim(-1, 1)
     filters = kernel.permute(rank + 1, rank, *range(rank))
-    given = images, filters, None, [stride] * rank, margins, [dilation] * rank, False, [0] * rank, 1
+    given = images, filters, None, strides, margins, dilations, False, [0] * rank, 1
     if is_recording():
         y = torch.convolution(*given)
     else:  # the last flag forbids TF32, which cuDNN uses by default, and which would round the bases
