@@ -60,8 +60,6 @@ class Nests:
             self._pooling(y, target, xs, across)
         elif isinstance(y.op, t.Einsum | t.Coupling):
             self._contraction(y, target, xs, across)
-        elif isinstance(y.op, t.Correlate):
-            self._correlation(y, target, xs, across)
         else:
             operands = [_broadcast(x, own, y) for x, own in zip(xs, y.inputs, strict=True)]
             self.loop(sizes, [target, *operands], across, partial(values.elementwise, y.op))
@@ -155,6 +153,10 @@ class Nests:
                 return views.aligned(x, known, [axis for axis in axes if axis in known])
             case t.Slice(axis, start):
                 return x.moved([axis_in_row(source, axis)], [start])
+            case t.Gather(axis) if not picks_rows(y) and (
+                found := views.spaced(x, axis_in_row(source, axis), y.inputs[1].value)
+            ):
+                return found
             case t.Gather(axis):
                 index = self.dense(xs[1], sizes_of(y.inputs[1])) if xs[1].pick else xs[1]
                 x = self.dense(x, old, x.buffer.rows_inner) if x.pick else x
@@ -229,26 +231,6 @@ class Nests:
         axes = [*own, *(letter for letter in sizes if letter not in own)]
         accesses = [views.aligned(access, letters, axes) for access, letters in named]
         self._sum_of_products([sizes[k] for k in axes], accesses, across, coefficients, pools_rows(y))
-
-    def _correlation(self, y: Tensor, target: Access, xs: Sequence[Access], across: bool) -> None:
-        """An einsum whose first operand has overlapping windows. Its axes are y's, the window's, and `in`."""
-        assert isinstance(y.op, t.Correlate)
-        window, rank = y.op.window, len(y.op.margins)
-        x = self.dense(xs[0], sizes_of(y.inputs[0]), across) if xs[0].pick else xs[0]
-        *outer, ins = x.strides
-        leading, cells = outer[: len(outer) - rank], outer[len(outer) - rank :]
-        strides = (
-            *leading,
-            *(n * window.stride for n in cells),
-            0,
-            *(n * window.dilation for n in cells),
-            ins,
-        )
-        sizes = [*sizes_of(y), *sizes_of(y.inputs[1])[:-1]]
-        axes = range(len(sizes))
-        kernel = views.aligned(xs[1], [*axes[len(outer) + 1 :], len(outer)], axes)
-        accesses = [views.aligned(target, axes[: len(outer) + 1], axes), x._replace(strides=strides), kernel]
-        self._sum_of_products(sizes, accesses, across, np.ones(()), False)
 
     def _sum_of_products(
         self, sizes: list[int], accesses: list[Access], across: bool, coefficients: Array, pools: bool

@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from math import prod
 
+import numpy as np
+
+from emlpc.algebra.matrices import Array
 from emlpc.loops.cpu.buffers import Access, Pick
 
 
@@ -44,6 +47,18 @@ def _reshaped_strides(
         if left > size:
             runs.append((left // size, stride * size))
     return tuple(reversed(result))
+
+
+def spaced(source: Access, axis: int, index: Array | None) -> Access | None:
+    """`source[index]` without a pick, if the index is constant and rises evenly along each of its axes."""
+    if index is None or not index.size:
+        return None
+    rises = [np.diff(index, axis=k) for k in range(index.ndim)]
+    steps = [int(rise.max(initial=0)) for rise in rises]
+    if any((rise != step).any() for rise, step in zip(rises, steps, strict=True)):
+        return None
+    start = source.moved([axis], [int(index.flat[0])])
+    return start.restrided(lambda own: [*own[:axis], *(own[axis] * k for k in steps), *own[axis + 1 :]])
 
 
 def picked(source: Access, axis: int, index: Access, of_rows: bool) -> Access:

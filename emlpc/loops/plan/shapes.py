@@ -80,8 +80,6 @@ def multiply_adds(x: Tensor) -> int:
         own = t.letters(x.op.spec)[0]
         others = prod(size for letter, size in letter_sizes(x).items() if letter not in own)
         return others * int(np.count_nonzero(x.op.coefficients.array))
-    if isinstance(x.op, t.Correlate):
-        return per_row(x.shape[:-1]) * per_row(x.inputs[1].shape)
     if x.op.is_leaf or x.op.is_view:
         return 0
     return max(per_row(y.shape) for y in (x, *x.inputs))

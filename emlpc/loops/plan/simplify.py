@@ -14,7 +14,7 @@ from emlpc.ir.rewriting import transformed
 from emlpc.ir.signature import Role
 from emlpc.ir.sizes import known, per_row, symbols
 from emlpc.ir.tensors import Tensor
-from emlpc.ir.windows import Window
+from emlpc.loops.plan.convolutions import as_product
 from emlpc.loops.plan.shapes import Results, letter_sizes, pools_rows
 from emlpc.lower.couplings import expanded
 
@@ -78,13 +78,8 @@ def _plainer(y: Tensor, noisy: bool) -> Tensor:
             return build.concat([piece for x in y.inputs for piece in _without_padding(x, axis)], axis)
         case t.Segment("max"):  # its loop starts at −∞, and leaves that in an empty segment
             return Formula(y).equals(-np.inf).where(0.0, Formula(y)).tensor
-        case t.Convolve():
-            return _as_correlation(*y.inputs)
-        case t.Correlate(window, margins) if any(margins):
-            x, kernel = y.inputs
-            for axis, margin in enumerate(margins, len(x.shape) - 1 - len(margins)):
-                x = build.pad(x, axis, margin, margin)
-            return build.correlate(t.Correlate(window, (0,) * len(margins)), x, kernel)
+        case t.Convolve() | t.Correlate():
+            return as_product(y)
         case t.Coupling(coefficients) if np.count_nonzero(coefficients.array) > MOST_WRITTEN_OUT:
             return expanded(y)[0]
         case t.Einsum() | t.Coupling() if not pools_rows(y) and per_row(_summed(y).values()) > _LONGEST_DOT:
@@ -167,14 +162,3 @@ def _dot(y: Tensor) -> Tensor:
     blocks, tails = zip(*map(_cut, y.inputs, axes, 2 * [[count, block, *lanes]]), strict=True)
     total = _sum(Tensor(op, blocks, (count, *y.shape, *lanes)), [0, *[1 + len(y.shape)] * len(lanes)])
     return build.add(total, replace(y, inputs=tails)) if rest else total
-
-
-def _as_correlation(x: Tensor, kernel: Tensor) -> Tensor:
-    """A periodic convolution is a plain one, of the grid with its other end copied to each side."""
-    window = [known(size) for size in kernel.shape[:-2]]
-    for axis, size in enumerate(window, len(x.shape) - 1 - len(window)):
-        cells = known(x.shape[axis])
-        x = build.gather(x, axis, np.arange(-(size // 2), cells + size - 1 - size // 2) % cells)
-    cells_out = [known(x.shape[axis]) - size + 1 for axis, size in enumerate(window, -1 - len(window))]
-    shape = (*x.shape[: -1 - len(window)], *cells_out, kernel.shape[-1])
-    return Tensor(t.Correlate(Window(max(window)), (0,) * len(window)), (x, kernel), shape)
