@@ -8,6 +8,8 @@ strength for each copy. It has (components × copies) numbers on every edge, but
 `wide` is the features times the strengths, and `narrow` is the coupling's matrix, which all copies share.
 Where the edges lie in tiles that have one target each, the sum over a tile and over i is one small matrix
 product. So 32 scalars coupled with 7 harmonics hold 32 + 7 numbers on an edge, and not 224.
+
+Native code makes each message in registers, and from the same two factors: see `scaled_before_coupling`.
 """
 
 from collections.abc import Mapping
@@ -17,6 +19,7 @@ import numpy as np
 
 from emlpc.ir import blocks, sets
 from emlpc.ir.blocks import Block, BlockGraph, Labels
+from emlpc.ir.learned import Wiring
 from emlpc.lower import named
 from emlpc.lower.costs import Costs, Layout
 from emlpc.lower.couplings import lower_couple
@@ -69,19 +72,66 @@ def _sum_in_tiles(block: Block, name: str, values: Mapping[Block, Named], rows: 
     for message in _messages(block):
         own = copy.resized(message.core.shape.copies)
         wide, narrow, inner = _factors(message.core, values, layout)
-        for strength, start in message.strengths:
-            if strength.shape.copies == 1:
-                narrow = named.multiply(narrow, values[strength])
-                continue
-            every = copy.resized(strength.shape.copies)
-            chosen = range(start, start + message.core.shape.copies)
-            wide = named.multiply(wide, values[strength].taken(every, chosen, own))
+        wide, narrow = _with_strengths(message, wide, narrow, values, own)
         parts.append((rows.in_each_tile(narrow, wide, inner, name), message.factor, own))
     if joined:
         return rows.pool_tiles(
             named.concat([(x.scaled(factor), own) for x, factor, own in parts], copy), name
         )
     return named.concat([(rows.pool_tiles(x, name).scaled(factor), own) for x, factor, own in parts], copy)
+
+
+def scaled_before_coupling(visitor: Visitor) -> BlockRule:
+    """The rule that multiplies features by their strengths before the coupling, where that is less work.
+
+    The derivatives by the features and by the strengths then share one pass over the coupling's non-zeros.
+    """
+    values, layout, readers = visitor.values, visitor.layout, Wiring(visitor.graph).readers
+
+    def early_side(core: Block) -> int | None:
+        if (side := _wide_side(core)) is None or len(readers[core]) > 1:
+            return None
+        assert isinstance(core.op, blocks.Couple)
+        before, after = core.inputs[side].shape.fibre, core.shape.fibre
+        nonzeros = max(before, after) if core.op.tensor is None else np.count_nonzero(core.op.tensor)
+        return side if 4 * before < nonzeros + 3 * after else None  # the products of a value and its gradient
+
+    def part(message: Message, own: Axis) -> Named:
+        core = message.core
+        if (side := early_side(core)) is None:
+            return named.multiply(
+                *_with_strengths(message, values[core], Named.of(message.factor), values, own)
+            )
+        narrow = values[core.inputs[1 - side]].scaled(message.factor)
+        factors = _with_strengths(message, values[core.inputs[side]], narrow, values, own)
+        return lower_couple(core, factors[::-1] if side else factors, layout)
+
+    def rule(block: Block) -> Named | None:
+        if (side := _scaled_side(block)) is None or len(readers[block.inputs[side]]) > 1:
+            return None
+        messages, copy = _messages(block), layout.axes(block.shape).copy
+        if all(early_side(message.core) is None for message in messages):
+            return None
+        owns = [copy.resized(message.core.shape.copies) for message in messages]
+        return named.concat([(part(*pair), pair[1]) for pair in zip(messages, owns, strict=True)], copy)
+
+    return rule
+
+
+def _with_strengths(
+    message: Message, wide: Named, narrow: Named, values: Mapping[Block, Named], own: Axis
+) -> tuple[Named, Named]:
+    """Multiply a message's two factors by its strengths. `own` is the axis of its copies."""
+    for strength, start in message.strengths:
+        if strength.shape.copies == 1:
+            narrow = named.multiply(narrow, values[strength])
+        else:
+            every, chosen = (
+                own.resized(strength.shape.copies),
+                range(start, start + message.core.shape.copies),
+            )
+            wide = named.multiply(wide, values[strength].taken(every, chosen, own))
+    return wide, narrow
 
 
 def _messages(block: Block) -> list[Message]:

@@ -1,7 +1,6 @@
 """Accesses as C addresses. A kernel's row is `r`, of `n` in the tile, and its indices `i0`, `i1`, ..."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
 
 from emlpc.ir.sizes import Symbol
 from emlpc.loops.cpu.buffers import Access, Buffer
@@ -26,16 +25,21 @@ def pointer_type(buffer: Buffer, is_written: bool) -> str:
     return f"{'' if is_written else 'const '}{'int32_t' if buffer.is_index else 'real'} *"
 
 
-@dataclass
 class Parameters:
     """A kernel's pointers. Each is a buffer, from the tile's first row on or, if rows are picked, whole.
 
-    Kernels name their pointers in order of use, so that two with the same work have the same text.
+    So that two kernels with the same work have the same text, they name their pointers in order of use,
+    and each pointer `starts` at the first entry that is touched.
     """
 
-    tiles: Tiles
-    names: dict[tuple[Buffer, bool], str] = field(default_factory=dict)
-    written: set[str] = field(default_factory=set)
+    def __init__(self, tiles: Tiles, accesses: Iterable[Access]) -> None:
+        self.tiles = tiles
+        self.names: dict[tuple[Buffer, bool], str] = {}
+        self.written: set[str] = set()
+        self.starts: dict[tuple[Buffer, bool], int] = {}
+        for x in accesses:
+            key, start = (x.buffer, x.picks_row), x.offset * steps_of(x.buffer, tiles)[1]
+            self.starts[key] = min(self.starts.get(key, start), start)
 
     def name(self, x: Access, writes: bool = False) -> str:
         name = self.names.setdefault((x.buffer, x.picks_row), f"a{len(self.names)}")
@@ -58,7 +62,10 @@ class Parameters:
         return summed([*terms, *((f"i{axis}", stride * step) for axis, stride in enumerate(x.strides))])
 
     def offset(self, x: Access) -> int:
-        return x.offset * steps_of(x.buffer, self.tiles)[1]
+        row_step, step = steps_of(x.buffer, self.tiles)
+        return (
+            x.offset * step + (x.pick.ahead * row_step if x.pick else 0) - self.starts[x.buffer, x.picks_row]
+        )
 
     def declarations(self) -> list[str]:
         return [

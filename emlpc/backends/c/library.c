@@ -128,6 +128,13 @@ LIBRARY void dots(ptrdiff_t m, ptrdiff_t n, ptrdiff_t k, const real *a, ptrdiff_
 
 LIBRARY void transpose(ptrdiff_t m, ptrdiff_t n, const real *from, ptrdiff_t from_m, real *to, ptrdiff_t to_n,
                        int pads) {
+  if (n <= 4 && pads) { /* a square of vectors would be mostly empty */
+    for (ptrdiff_t x = 0; x < n; x++, from++, to += to_n) {
+      STORE(to + (m - 1) / LANES * LANES, NUMBER(0));
+      for (ptrdiff_t y = 0; y < m; y++) to[y] = from[y * from_m];
+    }
+    return;
+  }
   for (ptrdiff_t top = 0; top < m; top += LANES) {
     for (ptrdiff_t side = 0; side < n; side += LANES) {
       const int tall = (int)least(LANES, m - top), wide = (int)least(LANES, n - side);
@@ -199,9 +206,9 @@ LIBRARY void carry(real *pool, real *totals, ptrdiff_t outer, ptrdiff_t groups, 
 }
 
 LIBRARY void carry_each(real *pool, real *totals, ptrdiff_t outer, ptrdiff_t groups, ptrdiff_t inner,
-                        const int32_t *given, const real *computed, ptrdiff_t count) {
+                        const int32_t *given, const real *computed, ptrdiff_t ahead, ptrdiff_t count) {
   for (ptrdiff_t i = 0; i < count; i++) {
-    const ptrdiff_t group = given ? given[i] : (ptrdiff_t)computed[i];
+    const ptrdiff_t group = ahead + (given ? given[i] : (ptrdiff_t)computed[i]);
     if (totals[group] < PLAIN_TERMS - 1) totals[group] += 1;
     else carry(pool, totals, outer, groups, inner, group, 1);
   }

@@ -48,11 +48,11 @@ LIBRARY void join_copies(const struct needs *needs, const struct call *call, int
 
    `carry` counts more terms of a group. Every few dozen, it moves the group's sums to its totals, and leaves
    only the rounding error of that in the pool. `carry_each` counts a term for each index, whose type is
-   either of the two. `add_totals` makes the pool whole again. */
+   either of the two, plus `ahead`. `add_totals` makes the pool whole again. */
 LIBRARY void carry(real *pool, real *totals, ptrdiff_t outer, ptrdiff_t groups, ptrdiff_t inner, ptrdiff_t group,
                    ptrdiff_t terms);
 LIBRARY void carry_each(real *pool, real *totals, ptrdiff_t outer, ptrdiff_t groups, ptrdiff_t inner,
-                        const int32_t *given, const real *computed, ptrdiff_t count);
+                        const int32_t *given, const real *computed, ptrdiff_t ahead, ptrdiff_t count);
 LIBRARY void add_totals(real *pool, const real *totals, ptrdiff_t outer, ptrdiff_t groups, ptrdiff_t inner);
 
 /* Whether every index is from 0 to size - 1, and if `ascending`, none is less than the one before it. */

@@ -1,6 +1,6 @@
 """A loop as the body of a C function."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import isfinite, isnan
 from typing import assert_never
 
@@ -9,9 +9,12 @@ from emlpc.ir import functions
 from emlpc.ir.tensors import Map, Multiply, Select
 from emlpc.loops.cpu import values as v
 from emlpc.loops.cpu.buffers import Access
-from emlpc.loops.cpu.steps import Loop, Store
+from emlpc.loops.cpu.order import in_good_order
+from emlpc.loops.cpu.steps import Loop, Pooling, Store
 from emlpc.loops.cpu.tiling import MOST_LANES
 from emlpc.loops.cpu.values import Value
+
+LOWEST: Mapping[Pooling | None, str] = {"sum": "0", "max": "-INFINITY"}  # where each pooling starts
 
 _ROWS = -1  # stands for the rows among a loop's axes
 _FLOAT32_MAX = 3.4028234e38
@@ -101,25 +104,38 @@ class _Body:
         self.inside: list[str] = []
         starts: dict[int, list[str]] = {depth: [] for depth in range(len(self.order) + 1)}
         ends: dict[int, list[str]] = {depth: [] for depth in starts}
-        if not {store.target for store in loop.stores}.isdisjoint(loop.loads):  # an update in place
-            for store in loop.stores:
-                self._computed(store.value)
-        for number, store in enumerate(loop.stores):
-            depth = max((k + 1 for k, axis in enumerate(self.order) if _moves(store.target, axis)), default=0)
-            value = self._computed(store.value)
-            if depth == len(self.order) or not store.pooling:
-                self.inside.append(self._stored(store, value, self._pointer(store.target, writes=True)))
-            else:
-                total = f"total{number}"
-                starts[depth].append(
-                    f"vec {total} = NUMBER({'0' if store.pooling == 'sum' else '-INFINITY'});"
-                )
-                self.inside.append(self._pooled_in(total, store, value))
-                place = summed(
-                    [(parameters.address(store.target, True), 1), ("", parameters.offset(store.target))]
-                )
-                ends[depth].append(self._stored(store, total, place))
+        depths = {
+            x.target: max((k + 1 for k, axis in enumerate(self.order) if _moves(x.target, axis)), default=0)
+            for x in loop.stores
+        }
+        pooled = [x for x in loop.stores if x.pooling and depths[x.target] < len(self.order)]
+        totals = {x.target: f"total{number}" for number, x in enumerate(pooled)}
+        if depths.keys().isdisjoint(loop.loads):
+            work = in_good_order(loop, totals)
+        else:  # an update in place
+            work = [*(store.value for store in loop.stores), *loop.stores]
+        for item in work:
+            value = self._computed(item.value if isinstance(item, Store) else item)
+            if isinstance(item, Store) and item.target in totals:
+                self.inside.append(self._pooled_in(totals[item.target], item, value))
+            elif isinstance(item, Store):
+                self.inside.append(self._stored(item, value, self._pointer(item.target, writes=True)))
+        for depth in starts:
+            own = {totals[x.target]: x for x in pooled if depths[x.target] == depth}
+            starts[depth] = [f"vec {total} = NUMBER({LOWEST[x.pooling]});" for total, x in own.items()]
+            ends[depth] = self._stored_totals(own)
         self.lines = self._nested(starts, ends)
+
+    def _stored_totals(self, stores: Mapping[str, Store]) -> list[str]:
+        address, offset = self.parameters.address, self.parameters.offset
+        places = {
+            k: summed([(address(x.target, True), 1), ("", offset(x.target))]) for k, x in stores.items()
+        }
+        sums = [k for k, x in stores.items() if x.pooling == "sum" and not self._is_vector(x.target)]
+        sums = [] if self.vector is None else sums[: len(sums) // 4 * 4]
+        pairs = [f"{places[k]}, {k}" for k in sums]
+        lines = [f"add_sums_of_lanes({', '.join(pairs[k : k + 4])});" for k in range(0, len(sums), 4)]
+        return lines + [self._stored(x, k, places[k]) for k, x in stores.items() if k not in sums]
 
     def _nested(self, starts: dict[int, list[str]], ends: dict[int, list[str]]) -> list[str]:
         needs_live = any(
@@ -144,7 +160,7 @@ class _Body:
     def _pooled_in(self, total: str, store: Store, value: str) -> str:
         is_sum = store.pooling == "sum"
         if self.is_ragged and not self._is_vector(store.target):
-            value = f"ONLY({value}, live, {'0' if is_sum else '-INFINITY'})"
+            value = f"ONLY({value}, live, {LOWEST[store.pooling]})"
         return f"{total} += {value};" if is_sum else f"{total} = larger({total}, {value});"
 
     def _stored(self, store: Store, value: str, place: str) -> str:
@@ -185,10 +201,11 @@ class _Body:
         stack = [root]
         while stack:
             value = stack[-1]
-            if waiting := [x for x in _operands(value) if x not in self.texts]:
+            if waiting := [x for x in v.operands(value) if x not in self.texts]:
                 stack += reversed(waiting)
             elif stack.pop() not in self.texts:
-                self.texts[value] = self._named(self._text(value))
+                text = self._text(value)
+                self.texts[value] = text if text.isidentifier() else self._named(text)
         return self.texts[root]
 
     def _text(self, value: Value) -> str:
@@ -223,11 +240,3 @@ class _Body:
             term = term if is_unit else f"{literal(abs(coefficient), self.real_bytes)} * {term}"
             text += f" - {term}" if coefficient < 0 else f" + {term}"
         return text[3:] if text.startswith(" + ") else f"-{text[3:]}"
-
-
-def _operands(value: Value) -> list[Value]:
-    """What must have a name before this value is computed."""
-    if not isinstance(value.op, v.Sum):
-        return list(value.inputs)
-    terms = zip(value.op.coefficients, value.inputs, strict=True)
-    return [y for c, x in terms for y in (x.inputs if abs(c) == 1 and isinstance(x.op, Multiply) else [x])]

@@ -20,6 +20,7 @@ from emlpc.loops.plan.shapes import rows_of
 from emlpc.loops.plan.simplify import Results
 from emlpc.loops.plan.stages import TargetSets
 from emlpc.lower.costs import Costs, Layout
+from emlpc.lower.messages import scaled_before_coupling
 from emlpc.lower.pair_attention import attention_by_pairs
 from emlpc.lower.program import Lowering, lower
 from emlpc.lower.regroup import fold_products
@@ -41,7 +42,7 @@ def _layout(graph: BlockGraph, costs: Costs) -> Layout:
 NATIVE = Lowering(
     Costs(element=6.0, operation=2e4, gather=60.0, many_sites=_MANY_SITES),
     layout=_layout,
-    rules=(attention_by_pairs,),
+    rules=(attention_by_pairs, scaled_before_coupling),
     tensor_passes=(fold_products,),
 )
 # For one row, reading the weights costs most, so they are seldom multiplied out into kernels.

@@ -163,13 +163,22 @@ INLINE void store_part(real *p, vec x, int live) {
 #define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (bits){__VA_ARGS__})
 #endif
 
-INLINE real sum_of_lanes(vec x) {
+/* Each of the first four lanes gets the sum of every fourth lane. */
+INLINE vec sums_of_quarters(vec x) {
 #if LANES == 16
   x += SHUFFLE(x, x, 8, 9, 10, 11, 12, 13, 14, 15, 0, 1, 2, 3, 4, 5, 6, 7);
   x += SHUFFLE(x, x, 4, 5, 6, 7, 0, 1, 2, 3, 12, 13, 14, 15, 8, 9, 10, 11);
-  x += SHUFFLE(x, x, 2, 3, 0, 1, 6, 7, 4, 5, 10, 11, 8, 9, 14, 15, 12, 13);
 #elif LANES == 8
   x += SHUFFLE(x, x, 4, 5, 6, 7, 0, 1, 2, 3);
+#endif
+  return x;
+}
+
+INLINE real sum_of_lanes(vec x) {
+  x = sums_of_quarters(x);
+#if LANES == 16
+  x += SHUFFLE(x, x, 2, 3, 0, 1, 6, 7, 4, 5, 10, 11, 8, 9, 14, 15, 12, 13);
+#elif LANES == 8
   x += SHUFFLE(x, x, 2, 3, 0, 1, 6, 7, 4, 5);
 #elif LANES == 4
   x += SHUFFLE(x, x, 2, 3, 0, 1);
@@ -178,6 +187,17 @@ INLINE real sum_of_lanes(vec x) {
   return x[0] + x[1];
 #else
   return x;
+#endif
+}
+
+/* Adds the sum of each vector's lanes to its place. Four share their shuffles. */
+INLINE void add_sums_of_lanes(real *to_a, vec a, real *to_b, vec b, real *to_c, vec c, real *to_d, vec d) {
+#if LANES >= 4
+#define FOLDED(x, y) (SHUFFLE(x, y, LOW_HALVES) + SHUFFLE(x, y, HIGH_HALVES))
+  const vec even = FOLDED(a, c), odd = FOLDED(b, d), all = sums_of_quarters(FOLDED(even, odd));
+  *to_a += all[0], *to_b += all[1], *to_c += all[2], *to_d += all[3];
+#else
+  *to_a += sum_of_lanes(a), *to_b += sum_of_lanes(b), *to_c += sum_of_lanes(c), *to_d += sum_of_lanes(d);
 #endif
 }
 

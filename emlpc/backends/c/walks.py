@@ -5,7 +5,7 @@ from typing import NamedTuple, assert_never
 
 from emlpc.backends.c.addresses import Parameters, summed
 from emlpc.backends.c.kernels import Kernels
-from emlpc.backends.c.loops import loop_body
+from emlpc.backends.c.loops import LOWEST, loop_body
 from emlpc.backends.c.matmuls import matmul_lines
 from emlpc.backends.c.places import Places
 from emlpc.ir.sizes import Symbol
@@ -20,10 +20,10 @@ from emlpc.loops.cpu.steps import (
     Relayout,
     Step,
     Totals,
+    reads,
     totals_of,
+    writes,
 )
-
-_LOWEST = {"sum": "0", "max": "-INFINITY"}
 
 
 class _Tile(NamedTuple):
@@ -38,7 +38,7 @@ def walk_lines(region: Region, name: str, places: Places, kernels: Kernels) -> l
     """A region's function, which gives 0, or the `excess` of a guard that fails."""
     places.pools = set(region.copied)
     body = [
-        f"fill({places.base(pool.buffer)}, {places.count(pool.buffer)}, {_LOWEST[pool.pooling]});"
+        f"fill({places.base(pool.buffer)}, {places.count(pool.buffer)}, {LOWEST[pool.pooling]});"
         for pool in region.pools
     ]
     printer = _Steps(places, kernels, region)
@@ -127,7 +127,7 @@ class _Steps:
             first, last = f"({entries})[0]", f"({entries})[{tile.n} - 1]"
             return f"if ({first} == {last}) carry({totals}, {first} - first, {tile.n});"
         either = f"{entries}, NULL" if index.is_index else f"NULL, {entries}"
-        return f"carry_each({totals}, {either}, {summed([(tile.n, index.size)])});"
+        return f"carry_each({totals}, {either}, {carry.ahead}, {summed([(tile.n, index.size)])});"
 
     def lines(self, steps: Sequence[Step], tile: _Tile) -> list[str]:
         return [line for step in steps for line in self._step(step, tile)]
@@ -159,29 +159,29 @@ class _Steps:
         assert_never(step)
 
     def _loop(self, loop: Loop, tile: _Tile, split: int | None) -> str:
-        parameters = Parameters(self.tiles)
+        parameters = Parameters(self.tiles, (x for x, _ in (*reads(loop), *writes(loop))))
         body = loop_body(loop, tile.rows is not None, split, parameters, self.kernels.real_bytes)
         counts = {"n": tile.n} if tile.rows else {} if split is None else {"start": "start", "stop": "stop"}
         if any(buffer.scope == "tile" and picked for buffer, picked in parameters.names):
             counts["first"] = "first"  # of the targets' tile
         declarations = [*(f"ptrdiff_t {count}" for count in counts), *parameters.declarations()]
-        pointers = [
-            self.places.base(buffer) if picked else self.places.at_tile(buffer, tile.first)
-            for buffer, picked in parameters.names
-        ]
+        pointers = []
+        for buffer, picked in parameters.names:
+            base = self.places.base(buffer) if picked else self.places.at_tile(buffer, tile.first)
+            pointers.append(summed([(base, 1), ("", parameters.starts[buffer, picked])]))
         return f"{self.kernels.name(declarations, body)}({', '.join([*counts.values(), *pointers])});"
 
     def _clear(self, clear: Clear, tile: _Tile) -> str:
         buffer = clear.buffer
         if clear in self.splits:
-            return f"fill({self.places.base(buffer)} + start, {tile.n}, {_LOWEST[clear.pooling]});"
+            return f"fill({self.places.base(buffer)} + start, {tile.n}, {LOWEST[clear.pooling]});"
         if tile.rows is None:
             count = str(buffer.size)
         elif buffer.rows_inner or buffer.size == 1:  # vectors across the rows reach past the last one
             count = str(self.tiles[tile.rows] * buffer.size)
         else:
             count = summed([(tile.n, buffer.size)])
-        return f"fill({self.places.base(buffer)}, {count}, {_LOWEST[clear.pooling]});"
+        return f"fill({self.places.base(buffer)}, {count}, {LOWEST[clear.pooling]});"
 
     def _relayout(self, relayout: Relayout, tile: _Tile) -> str:
         assert tile.rows is not None

@@ -32,10 +32,14 @@ class Buffer:
 
 
 class Pick(NamedTuple):
-    """An index, read from `place`. It moves the address by `stride`. If that is None, it is the row."""
+    """An index, read from `place`. It moves the address by `stride`. If that is None, it is the row.
+
+    The row may lie some rows `ahead` of the index.
+    """
 
     place: "Access"
     stride: int | None
+    ahead: int = 0
 
 
 class Access(NamedTuple):
@@ -71,13 +75,13 @@ class Access(NamedTuple):
 
     def restrided(self, change: Callable[[tuple[int, ...]], Sequence[int]]) -> "Access":
         """The same entries under other indices, which a pick's index follows too."""
-        pick = self.pick and Pick(self.pick.place.restrided(change), self.pick.stride)
+        pick = self.pick and Pick(self.pick.place.restrided(change), *self.pick[1:])
         return Access(self.buffer, self.offset, tuple(change(self.strides)), pick)
 
     def moved(self, axes: Sequence[int], steps: Sequence[int]) -> "Access":
         """The same access, from a start that lies this many steps along each of these axes."""
         offset = self.offset + sum(self.strides[axis] * step for axis, step in zip(axes, steps, strict=True))
-        pick = self.pick and Pick(self.pick.place.moved(axes, steps), self.pick.stride)
+        pick = self.pick and Pick(self.pick.place.moved(axes, steps), *self.pick[1:])
         return Access(self.buffer, offset, self.strides, pick)
 
     def resolved(self) -> "Access":

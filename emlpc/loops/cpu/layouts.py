@@ -6,12 +6,33 @@ from functools import partial
 
 from emlpc.ir.sizes import Symbol
 from emlpc.loops.cpu.buffers import Access, Buffer
-from emlpc.loops.cpu.steps import EdgeWalk, Loop, Matmul, Relayout, Step, writes
+from emlpc.loops.cpu.steps import Clear, EdgeWalk, Loop, Matmul, Relayout, Step, buffers_of, writes
 from emlpc.loops.cpu.values import Load, Value
 
 
 def with_relayouts(steps: Sequence[Step], rows: Symbol | None) -> list[Step]:
+    _turn_scalar_buffers(steps)
     return _Relayouts(rows, None).through(steps)
+
+
+def _turn_scalar_buffers(steps: Sequence[Step]) -> None:
+    """A buffer that is written one number at a time can lie as its readers across the rows want it."""
+    wanted: set[Buffer] = set()
+    fixed: set[Buffer] = set()
+    for step in steps:
+        if isinstance(step, Loop):
+            wanted.update(x.buffer for x in step.loads if step.lanes == "rows")
+            targets = (store.target for store in step.stores if step.lanes != "none")
+            fixed.update(x.buffer for x in targets if step.lanes == "rows" or x.strides[-1])
+        elif not isinstance(step, Clear):
+            fixed.update(buffers_of(step))
+        if isinstance(step, EdgeWalk):
+            _turn_scalar_buffers(step.steps)
+    written = {
+        x.target.buffer for step in steps if isinstance(step, Loop) for x in step.stores if not x.target.pick
+    }
+    for buffer in (wanted & written) - fixed:
+        buffer.rows_inner |= buffer.scope == "tile" and buffer.size > 1
 
 
 class _Relayouts:

@@ -18,10 +18,19 @@ from emlpc.loops.cpu.matmuls import as_matmul
 from emlpc.loops.cpu.steps import Carry, Clear, Loop, Pooling, Step, Store, Totals
 from emlpc.loops.cpu.tiling import Tiling
 from emlpc.loops.cpu.values import Larger, Value
-from emlpc.loops.plan.shapes import axis_in_row, letter_sizes, picks_rows, pools_rows, rows_of, sizes_of
+from emlpc.loops.plan.shapes import (
+    axis_in_row,
+    letter_sizes,
+    picks_rows,
+    pools_rows,
+    rows_ahead,
+    rows_of,
+    sizes_of,
+)
 
 _FEW_NONZEROS = 512  # a constant matrix with so few is written out,
 _SPARSE = 0.4  # if they are at most this fraction of it
+_SCALARS = 9  # so few numbers of a row are moved one by one, which spares a tile's transposition
 
 
 class Nests:
@@ -36,6 +45,7 @@ class Nests:
         self.rows, self.tiling, self.at = rows, tiling, at
         self.once = once or self
         self.steps: list[Step] = []
+        self._widths, self._scalars = tiling.widths[rows], _SCALARS if tiling.has_lanes_of(rows) else 0
         self._cleared: set[Buffer] = set()
         self._totals: dict[tuple[Buffer, int, int | None], Totals] = {}
         self._copies: dict[tuple[Access, tuple[int, ...], bool], Access] = {}
@@ -68,7 +78,7 @@ class Nests:
         if prod(sizes):
             is_a_column = target.buffer.size == source.buffer.size == 1 and not source.pick
             across = target.buffer.rows_inner or (is_a_column and self.tiling.has_lanes_of(self.rows))
-            nest = unroll.arranged(sizes, [target, source], 0, 1, across, self.tiling.widths[self.rows], ())
+            nest = unroll.arranged(sizes, [target, source], 0, 1, across, self._widths, (), self._scalars)
             self._store(nest, unroll.pointwise(nest, lambda x: x), None)
 
     def loop(
@@ -96,7 +106,7 @@ class Nests:
         if self.rows is None and len(sizes) == 1:  # a flat vector of weights stays flat, for one fused update
             like = ()
         nest = unroll.arranged(
-            sizes, [target, *operands], own, terms, across, self.tiling.widths[self.rows], like
+            sizes, [target, *operands], own, terms, across, self._widths, like, self._scalars
         )
         if len(nest.looped) > 1 and prod(nest.looped) == target.buffer.size:
             self._nests[target.buffer] = nest.looped
@@ -160,7 +170,7 @@ class Nests:
             case t.Gather(axis):
                 index = self.dense(xs[1], sizes_of(y.inputs[1])) if xs[1].pick else xs[1]
                 x = self.dense(x, old, x.buffer.rows_inner) if x.pick else x
-                return views.picked(x, axis_in_row(source, axis), index, picks_rows(y))
+                return views.picked(x, axis_in_row(source, axis), index, picks_rows(y), rows_ahead(y))
         return _broadcast(x, source, y)
 
     def _pieces(self, y: Tensor, target: Access, xs: Sequence[Access], across: bool) -> None:
@@ -188,7 +198,7 @@ class Nests:
             counts, axis = sizes_of(y.inputs[1]), axis_in_row(y, y.op.axis)
             index = self.dense(xs[1], counts) if xs[1].pick else xs[1]
             self._clear(pool, how)
-            target = views.picked(target, axis, index, isinstance(y.shape[y.op.axis], Symbol))
+            target = views.picked(target, axis, index, isinstance(y.shape[y.op.axis], Symbol), rows_ahead(y))
         else:
             known = [axis for axis, size in enumerate(source.shape) if isinstance(size, int)]
             target = views.aligned(target, [axis for axis in known if axis not in y.op.axes], known)
@@ -196,7 +206,9 @@ class Nests:
             if index.buffer.size != prod(counts) or index.buffer.rows_inner:
                 index = self.dense(index, counts)
             groups = None if pool.rows else sizes_of(y)[axis]
-            self._carry(pool, 1 if pool.rows else prod(sizes_of(y)[:axis]), groups, index.buffer)
+            self._carry(
+                pool, 1 if pool.rows else prod(sizes_of(y)[:axis]), groups, index.buffer, rows_ahead(y)
+            )
         elif how == "sum" and pools_rows(y):
             self._carry(pool)
         self.loop(sizes_of(source), [target, xs[0]], across, lambda x: x, how)
@@ -207,13 +219,15 @@ class Nests:
         outer: int = 1,
         groups: int | None = 1,
         index: Buffer | None = None,
+        ahead: int = 0,
         per_row: bool = True,
     ) -> None:
         """Keep the digits of the sums in a pool, as `Carry` and `Totals` describe."""
         if pool.size:
             buffer = Buffer(pool.rows, (groups or 1) + pool.size, pool.scope)
             totals = Totals(pool, outer, groups, pool.size // outer // (groups or 1), buffer)
-            self.steps.append(Carry(self._totals.setdefault((pool, outer, groups), totals), index, per_row))
+            totals = self._totals.setdefault((pool, outer, groups), totals)
+            self.steps.append(Carry(totals, index, ahead, per_row))
 
     def _contraction(self, y: Tensor, target: Access, xs: Sequence[Access], across: bool) -> None:
         assert isinstance(y.op, t.Einsum | t.Coupling)

@@ -12,11 +12,12 @@ from emlpc.ir.sizes import Symbol, per_row
 from emlpc.ir.tensors import DType, Tensor
 from emlpc.loops.cpu.buffers import Access, Buffer, whole
 from emlpc.loops.cpu.fusion import fused, without_dead_stores
+from emlpc.loops.cpu.hoisting import hoisted
 from emlpc.loops.cpu.layouts import with_relayouts
 from emlpc.loops.cpu.nests import Nests
 from emlpc.loops.cpu.steps import Bound, Clear, EdgeWalk, Pooling, Region, Schedule
 from emlpc.loops.cpu.threads import among_threads
-from emlpc.loops.cpu.tiling import Tiling
+from emlpc.loops.cpu.tiling import Tiling, cost_of_transposing
 from emlpc.loops.plan.recompute import planned
 from emlpc.loops.plan.shapes import (
     Results,
@@ -48,7 +49,8 @@ def scheduled(results: Results, target_sets: TargetSets, one_row: bool = False) 
     for region in reversed(regions):
         needed |= {guard.buffer: -1 for guard in region.guards}
         region.pools = [pool for pool in region.pools if pool.buffer in needed]
-        region.steps = with_relayouts(without_dead_stores(region.steps, needed), region.rows)
+        steps = without_dead_stores(region.steps, needed)
+        region.steps = with_relayouts(list(hoisted(steps, region.rows, scheduler.tiling)), region.rows)
     regions = [region for region in regions if region.steps or region.pools or region.guards]
     regions = [part for region in regions for part in ([region] if region.rows else among_threads(region))]
     work: Counter[Symbol | None] = Counter()
@@ -60,7 +62,7 @@ def scheduled(results: Results, target_sets: TargetSets, one_row: bool = False) 
 
 class _Scheduler:
     def __init__(self, results: Results, target_sets: TargetSets, one_row: bool) -> None:
-        self.plan = planned(results, target_sets)
+        self.plan = planned(results, target_sets, surcharge=cost_of_transposing)
         self.placement = self.plan.placement
         walked = {stage.outer for stage in self.plan.stages if stage.walked != stage.outer}
         self.tiling = Tiling.choose(self.placement.tensors, walked, one_row)

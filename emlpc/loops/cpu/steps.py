@@ -108,6 +108,7 @@ class Carry:
 
     totals: Totals
     index: Buffer | None = None
+    ahead: int = 0  # of the index, as in `Pick`
     per_row: bool = True
 
 

@@ -61,6 +61,11 @@ class Tiling:
         return not self.has_gathers or _channels(y) < LONG_SUM
 
 
+def cost_of_transposing(y: Tensor) -> int:
+    """In multiply-adds. A few numbers are computed across the rows, but stored with each row together."""
+    return 24 * per_row(y.shape) if 1 < per_row(y.shape) < LONG_SUM else 0
+
+
 def _channels(y: Tensor) -> int:
     """The longest last axis of its rows, among those that a loop could run along."""
     if isinstance(y.op, t.Coupling):

@@ -20,7 +20,7 @@ from emlpc.loops.cpu.steps import Lanes
 from emlpc.loops.cpu.values import Value
 from emlpc.loops.plan.shapes import LONG_SUM
 
-_MOST_PIECES = 64  # that an op is cut into, along the channels
+_MOST_PIECES = 256  # that an op is cut into, along the channels
 _MOST_PIECES_ACROSS = 9  # the same across the rows, where a loop of any size is efficient
 _FEW = 4  # so few entries, across the rows, need no loop at all
 _MOST_TERMS = 3000  # in one body
@@ -74,27 +74,31 @@ def arranged(
     across: bool,
     widths: Sequence[int],
     like: Sequence[int],
+    scalars: int,
 ) -> Nest:
     """The nest of an op whose first `own` axes are a coupling's, with `terms` non-zeros.
 
     `like` has the sizes of the loops that made an operand, with which this one should fuse.
+    Up to `scalars` entries are taken one by one, unless the loop runs across the rows.
     """
     target = accesses[0]
     # Each loop is (size, axis, how many steps along that axis it takes at a time).
     loops = [(size, axis, 1) for size, axis in views.merged(sizes, accesses, range(own, len(sizes)))]
     loops.sort(key=lambda loop: (-target.strides[loop[1]], loop[1]))
+    entries = prod(loop[0] for loop in loops)
     if across:
         last = max(loops, key=lambda loop: (target.strides[loop[1]] == 1, loop[0]), default=None)
     else:
         vectors = [loop for loop in loops if all(runs_along(x, loop[1]) for x in accesses)]
-        last = max(vectors, default=None)
+        last = max(vectors, default=None) if entries > scalars else None
     lanes: Lanes = "rows" if across else "last" if last else "none"
     others = [loop for loop in loops if loop != last]
-    entries = prod(loop[0] for loop in loops)
     room = min(_MOST_TERMS // terms, _MOST_PIECES_ACROSS if across else _MOST_PIECES)
 
     width = next((g for g in widths if last and last[0] % g == 0 and entries // g <= room), None)
-    if lanes != "last" and entries <= min(_FEW, max(_MOST_TERMS // 8 // terms, 1)):
+    if lanes != "last" and entries <= min(
+        _FEW if across else max(_FEW, scalars), max(_MOST_TERMS // 8 // terms, 1)
+    ):
         written, looped = loops, []
     elif last and width:
         written, looped = [*others, (last[0] // width, last[1], width)], [(width, last[1], 1)]
@@ -149,17 +153,20 @@ def coupled(nest: Nest, coefficients: Array) -> dict[Access, list[Value]]:
             point = (*own, *rest)
             right = operand(2, point) if len(nest.accesses) > 2 else one
             terms[own_part(0, point)].append((coefficient, operand(1, point), right))
-    return {places[key]: [_bilinear(some)] for key, some in terms.items()}
+    # What is the same for all channels joins the coefficients, to be computed only once: see `hoisting.py`.
+    varying = [k for k, x in enumerate(nest.accesses[1:], 1) if nest.lanes == "last" and x.strides[-1]]
+    shared = varying[0] if len(varying) == 1 and len(nest.accesses) > 2 else None
+    return {places[key]: [_bilinear(some, shared)] for key, some in terms.items()}
 
 
-def _bilinear(terms: Sequence[tuple[float, Value, Value]]) -> Value:
-    """Σ c · x · y, with whichever factor is most often the same taken out of its terms."""
+def _bilinear(terms: Sequence[tuple[float, Value, Value]], shared: int | None) -> Value:
+    """Σ c · x · y, with one factor taken out of its terms: `shared`, or the one most often the same."""
 
     def magnitude(c: float) -> float:
-        return float(f"{abs(c):.14e}")
+        return values.rounded(abs(c))
 
     counts = [len({magnitude(c) for c, _, _ in terms} - {1.0}), *(len({t[k] for t in terms}) for k in (1, 2))]
-    shared = counts.index(min(counts))
+    shared = shared or counts.index(min(counts))
     groups = defaultdict(list)
     for c, x, y in terms:
         groups[(magnitude(c), x, y)[shared]].append((c, x, y))
@@ -169,6 +176,7 @@ def _bilinear(terms: Sequence[tuple[float, Value, Value]]) -> Value:
             inner = values.total((1.0 if c > 0 else -1.0, values.times(x, y)) for c, x, y in (first, *rest))
             parts.append((abs(first[0]), inner))
         else:
-            inner = values.total((c, y if shared == 1 else x) for c, x, y in (first, *rest))
-            parts.append((1.0, values.times(first[1] if shared == 1 else first[2], inner)))
+            sign = 1.0 if first[0] > 0 else -1.0
+            inner = values.total((sign * c, y if shared == 1 else x) for c, x, y in (first, *rest))
+            parts.append((sign, values.times(first[1] if shared == 1 else first[2], inner)))
     return values.total(parts)

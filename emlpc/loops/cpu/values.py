@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import TypeAlias
 
 from emlpc.ir.tensors import Add, Map, Multiply, Scale, Select, TensorOp
@@ -37,6 +38,34 @@ ValueOp: TypeAlias = Load | Number | Sum | Larger | Multiply | Map | Select
 class Value:
     op: ValueOp
     inputs: tuple["Value", ...] = field(default=(), repr=False)
+
+
+class Values:
+    """Makes equal values one, given that their inputs are one already."""
+
+    def __init__(self) -> None:
+        self._known: dict[object, Value] = {}
+
+    def one(self, y: Value) -> Value:
+        key: object = y.op, y.inputs
+        if isinstance(y.op, Multiply):
+            key = frozenset(y.inputs)
+        elif isinstance(y.op, Sum):  # coefficients that should be equal may differ in their last bits
+            key = tuple(map(rounded, y.op.coefficients)), y.inputs
+        return self._known.setdefault(key, y)
+
+
+@lru_cache(maxsize=4096)
+def rounded(coefficient: float) -> float:
+    return float(f"{coefficient:.14e}")
+
+
+def operands(y: Value) -> list[Value]:
+    """What a value's instructions read. A sum's products are made within it, each by one multiply-add."""
+    if not isinstance(y.op, Sum):
+        return list(y.inputs)
+    terms = zip(y.op.coefficients, y.inputs, strict=True)
+    return [z for c, x in terms for z in (x.inputs if abs(c) == 1 and isinstance(x.op, Multiply) else [x])]
 
 
 def number(value: float) -> Value:

@@ -61,8 +61,8 @@ def spaced(source: Access, axis: int, index: Array | None) -> Access | None:
     return start.restrided(lambda own: [*own[:axis], *(own[axis] * k for k in steps), *own[axis + 1 :]])
 
 
-def picked(source: Access, axis: int, index: Access, of_rows: bool) -> Access:
-    """`source[index]`. The index's axes stand at `axis`, in place of that axis unless it picks rows."""
+def picked(source: Access, axis: int, index: Access, of_rows: bool, ahead: int) -> Access:
+    """`source[index + ahead]`. The index's axes stand at `axis`, and replace it unless they pick rows."""
     assert source.pick is None and index.pick is None
     before, after = source.strides[:axis], source.strides[axis + (not of_rows) :]
     strides = (*before, *[0] * len(index.strides), *after)
@@ -70,9 +70,8 @@ def picked(source: Access, axis: int, index: Access, of_rows: bool) -> Access:
     if is_the_same_for_all:
         return Access(source.buffer, source.offset, strides)
     index = index.restrided(lambda own: [*[0] * len(before), *own, *[0] * len(after)])
-    return Access(
-        source.buffer, source.offset, strides, Pick(index, None if of_rows else source.strides[axis])
-    )
+    pick = Pick(index, None if of_rows else source.strides[axis], ahead)
+    return Access(source.buffer, source.offset, strides, pick)
 
 
 def merged(sizes: Sequence[int], accesses: Sequence[Access], axes: Sequence[int]) -> list[tuple[int, int]]:

@@ -34,10 +34,16 @@ class Plan:
 
 
 def planned(
-    results: Results, target_sets: TargetSets, widest: Callable[[Symbol], float] = lambda _: inf
+    results: Results,
+    target_sets: TargetSets,
+    widest: Callable[[Symbol], float] = lambda _: inf,
+    surcharge: Callable[[Tensor], int] = lambda _: 0,
 ) -> Plan:
-    """The results' plan. It stores a value with over `widest` numbers in a row only where it must."""
-    demand = _Demand(Placement(results, target_sets), widest)
+    """The results' plan. It stores a value with over `widest` numbers in a row only where it must.
+
+    `surcharge` is what a machine adds to the cost of loading a value, and again to that of storing it.
+    """
+    demand = _Demand(Placement(results, target_sets), widest, surcharge)
     for y in results.values():
         demand.store(y)
     stages = {}
@@ -48,8 +54,10 @@ def planned(
 
 
 class _Demand:
-    def __init__(self, placement: Placement, widest: Callable[[Symbol], float]) -> None:
-        self.placement, self.widest = placement, widest
+    def __init__(
+        self, placement: Placement, widest: Callable[[Symbol], float], surcharge: Callable[[Tensor], int]
+    ) -> None:
+        self.placement, self.widest, self.surcharge = placement, widest, surcharge
         self.wanted: dict[Stage, set[Tensor]] = defaultdict(set)
         self.stored: set[Tensor] = set()
         self.position = {x: k for k, x in enumerate(placement.tensors)}
@@ -121,10 +129,11 @@ class _Demand:
         return x in self.placement.nested or x.op.is_stored
 
     def _cost_of_loading(self, x: Tensor, rows: Symbol) -> int:
+        loading = _OP + per_row(x.shape) * _LOAD + self.surcharge(x)
         if x in self.stored:
-            return _OP + per_row(x.shape) * _LOAD
+            return loading
         is_too_wide = per_row(x.shape) > self.widest(rows) and not self._is_computed_once(x)
-        return _NEVER if is_too_wide else _OP + per_row(x.shape) * (_LOAD + _STORE)
+        return _NEVER if is_too_wide else loading + per_row(x.shape) * _STORE + self.surcharge(x)
 
 
 def _cost(x: Tensor) -> int:

@@ -1,6 +1,7 @@
 """A tensor as loops see it: its rows, and the sizes of one row."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from math import prod
 
 import numpy as np
@@ -12,6 +13,22 @@ from emlpc.ir.tensors import Tensor
 Results = Mapping[str, Tensor]
 
 LONG_SUM = 12  # from this many terms on, a sum is a loop with a running total
+
+
+@dataclass(frozen=True)
+class GatherAhead(t.Gather):
+    """It reads so many rows `ahead` of its index. So the rows that an interpolation reads share one index."""
+
+    ahead: int
+
+
+@dataclass(frozen=True)
+class SegmentAhead(t.Segment):
+    ahead: int
+
+
+def rows_ahead(y: Tensor) -> int:
+    return y.op.ahead if isinstance(y.op, GatherAhead | SegmentAhead) else 0
 
 
 def rows_of(x: Tensor) -> Symbol | None:

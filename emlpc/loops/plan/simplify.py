@@ -12,10 +12,10 @@ from emlpc.ir.build import Formula
 from emlpc.ir.graphs import in_order
 from emlpc.ir.rewriting import transformed
 from emlpc.ir.signature import Role
-from emlpc.ir.sizes import known, per_row, symbols
+from emlpc.ir.sizes import Symbol, known, per_row, symbols
 from emlpc.ir.tensors import Tensor
 from emlpc.loops.plan.convolutions import as_product
-from emlpc.loops.plan.shapes import Results, letter_sizes, pools_rows
+from emlpc.loops.plan.shapes import GatherAhead, Results, SegmentAhead, letter_sizes, pools_rows
 from emlpc.lower.couplings import expanded
 
 MOST_WRITTEN_OUT = 2500  # non-zeros of one coupling; with more, compiling them would take too long
@@ -78,6 +78,8 @@ def _plainer(y: Tensor, noisy: bool) -> Tensor:
             return build.concat([piece for x in y.inputs for piece in _without_padding(x, axis)], axis)
         case t.Segment("max"):  # its loop starts at −∞, and leaves that in an empty segment
             return Formula(y).equals(-np.inf).where(0.0, Formula(y)).tensor
+        case t.Gather(0) | t.Segment("sum", 0) if y.inputs[1].op == t.Map("floor"):
+            return _with_shared_index(y)
         case t.Convolve() | t.Correlate():
             return as_product(y)
         case t.Coupling(coefficients) if np.count_nonzero(coefficients.array) > MOST_WRITTEN_OUT:
@@ -85,6 +87,18 @@ def _plainer(y: Tensor, noisy: bool) -> Tensor:
         case t.Einsum() | t.Coupling() if not pools_rows(y) and per_row(_summed(y).values()) > _LONGEST_DOT:
             return _dot(y)
     return y
+
+
+def _with_shared_index(y: Tensor) -> Tensor:
+    """Take a constant out of the index into a table's rows, which is a whole number plus that constant."""
+    x, index = y.inputs
+    [place], is_gather = index.inputs, isinstance(y.op, t.Gather)
+    if place.op != t.Add() or (step := place.inputs[1].value) is None or step.size > 1 or step.item() % 1:
+        return y
+    if not isinstance((x if is_gather else y).shape[0], Symbol):
+        return y
+    op = GatherAhead(0, int(step.item())) if is_gather else SegmentAhead("sum", 0, int(step.item()))
+    return replace(y, op=op, inputs=(x, replace(index, inputs=place.inputs[:1])))
 
 
 def _without_padding(x: Tensor, axis: int) -> list[Tensor]:
