@@ -1,5 +1,6 @@
 /* The search for the size of a call's tables. It depends on that call alone. */
 
+#ifndef MOST_KNOTS /* each program with tables has this text */
 #define USUALLY_ENOUGH 256
 #define MOST_KNOTS 2048
 #define TRIES 4
@@ -31,3 +32,4 @@ static int with_enough_knots(int (*run)(const struct call *, int), const struct 
   }
   return 1;
 }
+#endif
