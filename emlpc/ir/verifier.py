@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import assert_never
 
-from emlpc.ir import functions
+from emlpc.ir import functions, polynomials
 from emlpc.ir import tensors as t
 from emlpc.ir.program import Program
 from emlpc.ir.sizes import Size, Symbol, known, per_row, symbols
@@ -30,6 +30,9 @@ def verify_program(program: Program) -> None:
 
 
 def verify_tensor(y: Tensor) -> None:
+    if isinstance(y.op, polynomials.Polynomial):
+        assert polynomials.is_well_formed(y.op, y), f"{y} does not fit its inputs"
+        return
     shapes = [x.shape for x in y.inputs]
     assert _has_its_shape(y, shapes), f"{y} cannot come from the shapes {shapes}"
     assert _has_its_dtype(y), f"{y} cannot come from {[x.dtype for x in y.inputs]}"

@@ -11,7 +11,7 @@ from typing import assert_never
 
 import numpy as np
 
-from emlpc.ir import build, functions
+from emlpc.ir import build, functions, polynomials
 from emlpc.ir import tensors as t
 from emlpc.ir.build import Formula
 from emlpc.ir.graphs import downstream, in_order
@@ -57,6 +57,8 @@ def _sum(terms: list[Tensor]) -> Tensor:
 def _adjoint(y: Tensor, k: int, g: Tensor) -> Tensor | None:
     """What input k's cotangent gains from y's, `g`. None is zero."""
     x = y.inputs[k]
+    if isinstance(y.op, polynomials.Polynomial):
+        return polynomials.adjoint(y.op, y, k, g)
     match y.op:
         case t.Variable() | t.Reshape():
             return build.reshape(g, x.shape)
