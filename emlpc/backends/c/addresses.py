@@ -47,13 +47,13 @@ class Parameters:
             self.written.add(name)
         return name
 
-    def address(self, x: Access, writes: bool = False) -> str:
+    def address(self, x: Access, writes: bool = False, row: str = "r") -> str:
         """The address of an access, without its offset."""
         row_step, step = steps_of(x.buffer, self.tiles)
-        terms = [(self.name(x, writes), 1), ("r", 0 if x.picks_row else row_step)]
+        terms = [(self.name(x, writes), 1), (row, 0 if x.picks_row else row_step)]
         if x.pick:
             index = x.pick.place
-            place = summed([(self.address(index), 1), ("", self.offset(index))])
+            place = summed([(self.address(index, row=row), 1), ("", self.offset(index))])
             picked = f"(ptrdiff_t)*({place})"
             if x.pick.stride is not None:
                 terms.append((picked, x.pick.stride * step))

@@ -10,6 +10,7 @@ from emlpc.ir.tensors import Map, Multiply, Select
 from emlpc.loops.cpu import values as v
 from emlpc.loops.cpu.buffers import Access
 from emlpc.loops.cpu.order import in_good_order
+from emlpc.loops.cpu.runs import summed_in_runs
 from emlpc.loops.cpu.steps import Loop, Pooling, Store
 from emlpc.loops.cpu.tiling import MOST_LANES
 from emlpc.loops.cpu.values import Value
@@ -17,6 +18,7 @@ from emlpc.loops.cpu.values import Value
 LOWEST: Mapping[Pooling | None, str] = {"sum": "0", "max": "-INFINITY"}  # where each pooling starts
 
 _ROWS = -1  # stands for the rows among a loop's axes
+_FEW_SCALARS = 12  # so many that do not change along the channels may wait in registers
 _FLOAT32_MAX = 3.4028234e38
 
 _Bounds = dict[int, tuple[str, str]]  # where each axis starts and stops
@@ -69,7 +71,7 @@ def _transposing(loop: Loop, bounds: _Bounds, parameters: Parameters) -> list[st
             lambda strides: [step * (k not in (down, along)) for k, step in enumerate(strides)]
         )
         starts = [("start", x.strides[k]) for k in (down, along) if bounds[k][0] != "0"]
-        return summed([(parameters.address(fixed, writes), 1), *starts, ("", x.offset)])
+        return summed([(parameters.address(fixed, writes), 1), *starts, ("", parameters.offset(x))])
 
     outer = [axis for axis in bounds if axis not in (down, along)]
     sizes = ", ".join(" - ".join(reversed(bounds[k])).removesuffix(" - 0") for k in (down, along))
@@ -94,8 +96,14 @@ class _Body:
         self.loop, self.bounds, self.parameters, self.real_bytes = loop, bounds, parameters, real_bytes
         self.vector = {"rows": _ROWS, "last": len(loop.sizes) - 1, "none": None}[loop.lanes]
         self.is_ragged = loop.lanes == "last" and loop.sizes[-1] % MOST_LANES != 0
+        self.in_runs = summed_in_runs(loop)
+        self.has_many_scalars = (
+            loop.lanes == "last" and sum(not x.strides[-1] for x in loop.loads) > _FEW_SCALARS
+        )
         axes = [axis for axis in bounds if axis != self.vector]
         inner = [axis for axis in axes if not any(_moves(store.target, axis) for store in loop.stores)]
+        if self.in_runs:
+            inner, self.bounds = [_ROWS], bounds | {_ROWS: ("run", "next")}
         outer = [axis for axis in axes if axis not in inner]
         self.order = [*outer, *([] if self.vector is None else [self.vector]), *inner]
 
@@ -108,6 +116,7 @@ class _Body:
             x.target: max((k + 1 for k, axis in enumerate(self.order) if _moves(x.target, axis)), default=0)
             for x in loop.stores
         }
+        depths |= dict.fromkeys(self.in_runs, len(self.order) - 1)
         pooled = [x for x in loop.stores if x.pooling and depths[x.target] < len(self.order)]
         totals = {x.target: f"total{number}" for number, x in enumerate(pooled)}
         if depths.keys().isdisjoint(loop.loads):
@@ -125,11 +134,23 @@ class _Body:
             starts[depth] = [f"vec {total} = NUMBER({LOWEST[x.pooling]});" for total, x in own.items()]
             ends[depth] = self._stored_totals(own)
         self.lines = self._nested(starts, ends)
+        if self.in_runs:
+            pick = self.in_runs[0].pick
+            assert pick
+            targets = parameters.name(pick.place)
+            search = f"while (next < n && {targets}[next] == {targets}[run]) next++;"
+            self.lines = [
+                "for (ptrdiff_t run = 0, next = 0; run < n; run = next) {",
+                search,
+                *self.lines,
+                "}",
+            ]
 
     def _stored_totals(self, stores: Mapping[str, Store]) -> list[str]:
         address, offset = self.parameters.address, self.parameters.offset
+        row = "run" if self.in_runs else "r"
         places = {
-            k: summed([(address(x.target, True), 1), ("", offset(x.target))]) for k, x in stores.items()
+            k: summed([(address(x.target, True, row), 1), ("", offset(x.target))]) for k, x in stores.items()
         }
         sums = [k for k, x in stores.items() if x.pooling == "sum" and not self._is_vector(x.target)]
         sums = [] if self.vector is None else sums[: len(sums) // 4 * 4]
@@ -159,7 +180,7 @@ class _Body:
 
     def _pooled_in(self, total: str, store: Store, value: str) -> str:
         is_sum = store.pooling == "sum"
-        if self.is_ragged and not self._is_vector(store.target):
+        if (self.is_ragged or self.vector == _ROWS) and not self._is_vector(store.target):
             value = f"ONLY({value}, live, {LOWEST[store.pooling]})"
         return f"{total} += {value};" if is_sum else f"{total} = larger({total}, {value});"
 
@@ -188,7 +209,10 @@ class _Body:
 
     def _pointer(self, x: Access, writes: bool = False) -> str:
         kind = "real *const" if writes else f"const {'int32_t' if x.buffer.is_index else 'real'} *const"
-        name = self._named(self.parameters.address(x, writes), kind, "p")
+        address = self.parameters.address(x, writes)
+        if self.has_many_scalars and not (writes or x.buffer.is_index or self._is_vector(x)):
+            address = f"afresh({address})"
+        name = self._named(address, kind, "p")
         return summed([(name, 1), ("", self.parameters.offset(x))])
 
     def _named(self, text: str, kind: str = "const vec", letter: str = "v") -> str:

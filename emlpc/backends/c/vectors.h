@@ -104,6 +104,15 @@ INLINE vec stored(vec x) {
   return x;
 }
 
+/* p, as if it were new. So a compiler loads from it where it is told to, and does not fill the stack with
+   all that a loop reads, ahead of that loop. */
+INLINE const real *afresh(const real *p) {
+#ifdef __GNUC__
+  __asm__ volatile("" : "+r"(p));
+#endif
+  return p;
+}
+
 /* How many lanes of the vector at `at` lie within `size`. It is a constant if the vectors fit evenly. */
 #define LIVE(size, at) ((size) % LANES == 0 || (size) - (at) >= LANES ? LANES : (int)((size) - (at)))
 

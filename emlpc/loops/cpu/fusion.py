@@ -32,6 +32,8 @@ def fused(steps: Sequence[Step]) -> list[Step]:
     fusion = _Fusion(steps)
     for number in range(len(steps)):
         fusion.add(number)
+    for pair in fusion.later:
+        fusion.merge(*pair)
     groups = fusion.in_order()
     return [steps[g.numbers[0]] if len(g.numbers) == 1 else _one_loop(steps, g.numbers) for g in groups]
 
@@ -45,6 +47,8 @@ class _Fusion:
         self.readers: dict[Buffer, list[tuple[int, Access]]] = defaultdict(list)
         self.stored: dict[Access, int] = {}  # the loop that sets it
         self.sharers: dict[Access, int] = {}  # the last loop that loads it, or pools into it
+        # Loops along the channels move the most data, so no other merge may come between two of them.
+        self.later: list[tuple[int, int]] = []
 
     def add(self, number: int) -> None:
         step = self.steps[number]
@@ -78,8 +82,10 @@ class _Fusion:
             shared += [store.target for store in step.stores if store.pooling]
             siblings = {self.sharers[x] for x in shared if x in self.sharers}
             for other in (*sorted(group.sources, reverse=True), *sorted(siblings, reverse=True)):
-                if self._alike(other, number):
-                    self._merge(self.group_of[number], self.group_of[other])
+                if self._alike(other, number) and step.lanes == "last":
+                    self.merge(number, other)
+                elif self._alike(other, number):
+                    self.later.append((number, other))
             self.sharers |= dict.fromkeys(shared, number)
             self.stored |= {store.target: number for store in step.stores if not store.pooling}
 
@@ -89,8 +95,9 @@ class _Fusion:
             return False  # a loop without vectors is mostly a transpose, which has a kernel of its own
         return (a.sizes, a.lanes) == (b.sizes, b.lanes)
 
-    def _merge(self, a: _Group, b: _Group) -> None:
-        """Make two groups one, unless something else must run between them."""
+    def merge(self, first: int, second: int) -> None:
+        """Make two steps' groups one, unless something else must run between them."""
+        a, b = self.group_of[first], self.group_of[second]
         members = a.members | b.members
         if a is b or a.size + b.size > _MOST_VALUES or (a.apart | b.apart) & members:
             return

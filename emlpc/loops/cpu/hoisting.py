@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from emlpc.ir.sizes import Symbol
 from emlpc.ir.tensors import Multiply
 from emlpc.loops.cpu.buffers import Access, Buffer
+from emlpc.loops.cpu.runs import within_registers
 from emlpc.loops.cpu.steps import EdgeWalk, Loop, Step, Store
 from emlpc.loops.cpu.tiling import MOST_LANES, Tiling
 from emlpc.loops.cpu.values import Load, Number, Sum, Value, Values
@@ -21,7 +22,8 @@ def hoisted(steps: Sequence[Step], rows: Symbol | None, tiling: Tiling) -> Itera
         if isinstance(step, EdgeWalk):
             yield EdgeWalk(step.rows, step.targets, list(hoisted(step.steps, step.rows, tiling)))
         elif isinstance(step, Loop) and step.lanes == "last" and tiling.has_lanes_of(rows):
-            yield from _Hoisting(rows).loops(step)
+            *first, rest = _Hoisting(rows).loops(step)
+            yield from (*first, *within_registers(rest))
         else:
             yield step
 

@@ -114,11 +114,15 @@ class _Order:
         value = self._renewed(_alone(task.term) if task.term else y)
         if y in self.new:
             assert isinstance(value.op, Sum)
-            value = Value(Sum((1.0, *value.op.coefficients)), (self.new[y], *value.inputs))
+            sign, old = 1.0, self.new[y]
+            if isinstance(old.op, Sum) and old.op.coefficients == (-1,):
+                sign, old = -1.0, old.inputs[0]
+            value = Value(Sum((sign, *value.op.coefficients)), (old, *value.inputs))
         else:
             changed += reversed(self.tasks[y])
         self.new[y] = value
-        self.work.append(value)
+        is_negation = self.tasks[y] and value.op == Sum((-1.0,))  # the next term takes the sign, for nothing
+        self.work.append(value.inputs[0] if is_negation else value)
         self.held[y] = self.tasks[y] or self.readers[y]
         if not self.tasks[y]:
             for reader in self.readers[y]:

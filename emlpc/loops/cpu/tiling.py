@@ -54,6 +54,8 @@ class Tiling:
         return rows is not None and self.tiles[rows] >= MOST_LANES
 
     def is_across_rows(self, y: Tensor) -> bool:
+        if isinstance(y.op, t.Reduce) and pools_rows(y) and per_row(y.inputs[0].shape) == 1:
+            return self.has_lanes_of(rows_of(y.inputs[0]))
         if not self.has_lanes_of(rows_of(y)) or pools_rows(y) or isinstance(y.op, t.Segment):
             return False
         if any(x.dtype is DType.INDEX for x in y.inputs):

@@ -41,7 +41,7 @@ def planned(
 ) -> Plan:
     """The results' plan. It stores a value with over `widest` numbers in a row only where it must.
 
-    `surcharge` is what a machine adds to the cost of loading a value, and again to that of storing it.
+    `surcharge` is what a machine adds to the cost of gathering, loading or storing a value.
     """
     demand = _Demand(Placement(results, target_sets), widest, surcharge)
     for y in results.values():
@@ -121,7 +121,7 @@ class _Demand:
                 inputs[x] = () if self._is_computed_once(x) else read_in_step(x)
                 stack += filter(is_choice, inputs[x])
         choices = sorted(inputs, key=self.position.__getitem__)
-        computing = {x: _NEVER if self._is_computed_once(x) else _cost(x) for x in choices}
+        computing = {x: _NEVER if self._is_computed_once(x) else self._cost(x) for x in choices}
         loading = {x: self._cost_of_loading(x, stage.walked) for x in choices}
         return _minimum_cut(computing, loading, inputs, needed) if choices else set()
 
@@ -135,11 +135,10 @@ class _Demand:
         is_too_wide = per_row(x.shape) > self.widest(rows) and not self._is_computed_once(x)
         return _NEVER if is_too_wide else loading + per_row(x.shape) * _STORE + self.surcharge(x)
 
-
-def _cost(x: Tensor) -> int:
-    if x.op.is_view:
-        return 1
-    return _OP + multiply_adds(x) * (_FUNCTION if isinstance(x.op, t.Map) else 1)
+    def _cost(self, x: Tensor) -> int:
+        if x.op.is_view:
+            return 1 + self.surcharge(x) * isinstance(x.op, t.Gather)
+        return _OP + multiply_adds(x) * (_FUNCTION if isinstance(x.op, t.Map) else 1)
 
 
 def _minimum_cut(
