@@ -4,6 +4,7 @@ Start at `running.py`, which runs checked samples in batches, on either engine, 
 
     prediction.py   `predict`
     calculator.py   `Calculator`, which runs each model by `structures.py`, and has its `hessian.py`
+    moving.py       the native call that it repeats in dynamics
     committee.py    the mean and the spread of several models, for both
     forward.py      one batch on either engine
     rollouts.py     the paths of a model that was trained with `--ode`, by the solver of `flow.py`

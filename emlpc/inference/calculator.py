@@ -83,13 +83,20 @@ class Calculator(AseCalculator):
 
         Without a tolerance the comparison is exact, and several times faster.
         """
-        if changes := list(super().check_state(atoms, tol)):
+        if tol is not None or self.atoms is None:
+            changes = list(super().check_state(atoms, tol))
+        else:
+            before, after = _state(self.atoms), _state(atoms)
+            changes = [k for k in all_changes if before[k] != after[k] and k not in self.ignored_changes]
+        if changes:
             return changes
         now = self._read_other_inputs(atoms)
         return [name for name in now if not np.array_equal(now[name], self._other_inputs.get(name, ()))]
 
     def _read_other_inputs(self, atoms: Any) -> dict[str, Any]:
         """ASE puts some of a file's keys, such as `charge`, among its results. They go back on the atoms."""
+        if not self._other_ports:
+            return {}
         record, found = Record(atoms, with_results=False, taken=self._other_ports), {}
         stored = atoms.calc.results if isinstance(atoms.calc, SinglePointCalculator) else {}
         for name, port in self._other_ports.items():
@@ -123,7 +130,9 @@ class Calculator(AseCalculator):
             self._asked, self._asked_before = set(), self._asked
         self._other_inputs, self.atoms = self._snapshot(atoms)
         wanted = self._wanted({self._outputs[name] for name in properties})
-        found = self._committee.combined(self._on_each(lambda member: member.results(self.atoms, wanted)))
+        others = [x if x is None else (x.dtype, x.shape, x.tobytes()) for x in self._other_inputs.values()]
+        identity = self.atoms.numbers.tobytes(), self.atoms.pbc.tobytes(), others
+        found = self._committee.combined(self._on_each(lambda one: one.results(self.atoms, wanted, identity)))
         found = with_label_names(found, self._ports)
         for own, name in (dict(zip(found, found, strict=True)) | self._aliases).items():
             if name in found:
@@ -168,6 +177,11 @@ class Calculator(AseCalculator):
                 raise PropertyNotImplementedError("a structure without three cell vectors has no stress")
             wanted -= stresses
         return frozenset(wanted)
+
+
+def _state(atoms: Any) -> dict[str, bytes | None]:
+    arrays = {**atoms.arrays, "cell": atoms.cell.array, "pbc": atoms.pbc}
+    return {name: arrays[name].tobytes() if name in arrays else None for name in all_changes}
 
 
 @cache

@@ -1,7 +1,7 @@
 """A model's forward pass on either engine, without its scalers. JAX is imported only if it is the engine."""
 
 from collections.abc import Callable, Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from types import ModuleType
 from typing import TypeAlias
 
@@ -11,9 +11,7 @@ from emlpc.algebra.matrices import Array
 from emlpc.backends.interface import interface_of
 from emlpc.backends.jax.in_memory import jax_package
 from emlpc.ir.blocks import BlockGraph
-from emlpc.ir.signature import Role
 from emlpc.native.choice import Engine
-from emlpc.native.function import aligned
 from emlpc.native.network import NativeNetwork
 from emlpc.samples.joining import Batch
 
@@ -23,19 +21,15 @@ Arrays: TypeAlias = Mapping[str, Array]
 Forward: TypeAlias = Callable[[Arrays], dict[str, Array]]
 
 
-def forward(graph: BlockGraph, weights: Arrays, dtype: str, engine: Engine, often: bool = False) -> Forward:
-    """A function from a batch to its outputs.
-
-    With `often`, native code does the work on the weights once, and is not shared with other weights.
-    """
+def forward(graph: BlockGraph, weights: Arrays, dtype: str, engine: Engine) -> Forward:
+    """A function from a batch to its outputs."""
     if engine == "jax":
         return _in_jax(graph, weights, dtype)
-    if often:
-        network, fixed = NativeNetwork(graph, dtype, weights=weights), {}
-    else:
-        network = _for_any_weights(graph, dtype)
-        fixed = {Role.WEIGHT.of(name): aligned(value, dtype) for name, value in weights.items()}
-    return lambda arrays: _in_float64(graph, network({**arrays, **fixed}))
+    return partial(natively, _for_any_weights(graph, dtype).given(weights))
+
+
+def natively(network: NativeNetwork, arrays: Arrays) -> dict[str, Array]:
+    return _in_float64(network.graph, network(arrays))
 
 
 @lru_cache(maxsize=4)

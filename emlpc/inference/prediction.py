@@ -2,12 +2,14 @@
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from contextlib import suppress
+from functools import lru_cache, partial
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
+from emlpc.algebra.matrices import Array
 from emlpc.backends.interface import interface_of
 from emlpc.data.dataset import Dataset
 from emlpc.data.edge_lengths import too_short
@@ -18,7 +20,9 @@ from emlpc.inference.committee import Committee
 from emlpc.inference.running import Runner
 from emlpc.model import Model
 from emlpc.native.choice import Engine, chosen_engine, or_with_jax, predicts_faster_natively
+from emlpc.samples.checking import checked_inputs
 from emlpc.samples.columns import Samples
+from emlpc.samples.interface import SampleError
 
 
 def predict(
@@ -47,9 +51,51 @@ def predict(
     `engine` is `native`, `jax`, or `auto` for the faster of them. A rollout needs JAX.
     """
     committee, data = (Committee.of(model), params) if data is None else (Committee.of(model, params), data)
+    is_plain = not (columns or scale or types or committee.has_spread) and steps is None and sample is None
+    if is_plain and (quick := _of_plain_rows(*committee.members[0], data, engine)):
+        return quick
     reading = Reading(columns or {}, sample, scale=scale or {}, types=types)
     found = committee_results(committee, read_inputs(committee, data, reading, steps), engine, steps)
     return found.as_dicts() if found.offsets else dict(found.columns)
+
+
+def _of_plain_rows(
+    model: Model, params: Mapping[str, Any], data: Any, engine: str
+) -> dict[str, Array] | None:
+    """Run a dict of the inputs' own rows without a reader, which takes longer than a few rows do.
+
+    Give None for other data, and for any fault, which only a `Dataset` can explain.
+    """
+    network, interface = model.network, interface_of(model.network.graph)
+    if interface.sets or network.time_step is not None or type(data) is not dict:
+        return None
+    rows = {len(x) if type(x) is np.ndarray and x.ndim == 2 else 0 for x in data.values()}
+    if data.keys() != interface.inputs.keys() or len(rows) != 1 or 0 in rows:
+        return None
+    with suppress(SampleError):
+        samples = checked_inputs(interface, rows.pop(), data, {})
+        chosen = chosen_engine(engine, predicts_faster_natively(network.graph))
+        found = or_with_jax(lambda own: _runner(model, params, own)(samples).columns, chosen, engine)
+        if all(np.isfinite(values).all() for values in found.values()):
+            return dict(found)
+    return None
+
+
+def _runner(model: Model, params: Mapping[str, Any], engine: Engine) -> Runner:
+    """The last call's runner serves again if the weights are the same. They may have changed in place."""
+    arrays = {name: np.asarray(x) for name, x in params.items()}
+    state = engine, [(name, x.dtype, x.shape, x.tobytes()) for name, x in arrays.items()]
+    held = _last_run(model)
+    before, runner = held[0]
+    if runner is None or before != state:
+        runner = Runner(model, {name: x.copy() for name, x in arrays.items()}, engine)
+        held[0] = state, runner
+    return runner
+
+
+@lru_cache(maxsize=4)
+def _last_run(model: Model) -> list[tuple[object, Runner | None]]:
+    return [(None, None)]
 
 
 def read_inputs(committee: Committee, data: Any, reading: Reading, steps: int | None) -> list[Dataset]:

@@ -2,7 +2,8 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
+from contextlib import contextmanager
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,13 @@ from emlpc.data.conversion import located
 from emlpc.data.dataset import Dataset
 from emlpc.data.units import units_of
 from emlpc.diagnostics import Code
-from emlpc.inference.forward import Forward, forward
+from emlpc.inference.forward import Forward, forward, natively
 from emlpc.ir.block_rules import block_sets
 from emlpc.ir.signature import Signature
 from emlpc.ir.sizes import BATCH
 from emlpc.model import Model, checked_weights, working_dtype
 from emlpc.native.choice import Engine
+from emlpc.native.network import NativeNetwork
 from emlpc.samples.columns import Samples, concatenated, offsets_of
 from emlpc.samples.interface import SampleError
 from emlpc.samples.joining import Sizes, arrays_of, padded_size, padded_slots, with_their_edges
@@ -33,8 +35,9 @@ _GROWTH = 4  # from one shape to the next, for samples that do not fit
 
 
 class Runner:
-    """A model with its weights, which stay on the device. `often` is that of `forward`.
+    """A model with its weights, which stay on the device.
 
+    With `often`, native code does the work on the weights once, in a `network` of their own.
     Without `strict`, an energy whose zero is unknown for a sample's labels is NaN, and is not refused.
     """
 
@@ -56,17 +59,32 @@ class Runner:
 
     def __call__(self, data: Dataset | Samples) -> Samples:
         """The outputs, in float64. An output per computed edges comes with those edges."""
+        if not self.interface.sets:
+            return self._rows(data)
         counts = {name: data.counts(name) for name in self.interface.sets}
         parts, order = [], []
         for numbers, sizes in self._batches(counts, data.size):
-            try:
+            with _located(data, numbers):
                 parts.append(self.batch(data.take(numbers), sizes if self.engine == "jax" else None))
-            except SampleError as error:
-                k = int(numbers[error.index or 0])
-                raise located(error, data.where(k)) if isinstance(data, Dataset) else error.at(k) from None
             order.append(numbers)
-        found = concatenated(parts)
-        return found.take(np.argsort(np.concatenate(order), kind="stable")) if counts else found
+        return concatenated(parts).take(np.argsort(np.concatenate(order), kind="stable"))
+
+    def _rows(self, data: Dataset | Samples) -> Samples:
+        """Without sets, each batch is written straight to its place."""
+        total, step, columns = data.size, self.rows_at_once(data.size), {}
+        for start in range(0, total, step):
+            stop = min(start + step, total)
+            with _located(data, range(start, stop)):
+                part = (
+                    data.part(start, stop) if isinstance(data, Samples) else data.take(np.arange(start, stop))
+                )
+                found = self._run(part, {BATCH: step} if self.engine == "jax" else None)
+            if step == total:
+                return found
+            columns = columns or {name: np.empty((total, *x.shape[1:])) for name, x in found.columns.items()}
+            for name, values in found.columns.items():
+                columns[name][start:stop] = values
+        return Samples(total, columns, found.per, {})
 
     def batch(self, samples: Samples, sizes: Sizes | None = None) -> Samples:
         """The outputs of one batch, which for JAX is padded to the `sizes`."""
@@ -113,7 +131,13 @@ class Runner:
 
     @cached_property
     def _forward(self) -> Forward:
-        return forward(self.model.network.graph, self.weights, self.dtype, self.engine, self._often)
+        if self._often and self.engine == "native":
+            return partial(natively, self.network)
+        return forward(self.model.network.graph, self.weights, self.dtype, self.engine)
+
+    @cached_property
+    def network(self) -> NativeNetwork:
+        return NativeNetwork(self.model.network.graph, self.dtype, weights=self.weights)
 
     def _run(self, samples: Samples, sizes: Sizes | None) -> Samples:
         inputs, origins = self.for_network(samples)
@@ -127,11 +151,6 @@ class Runner:
         Samples that do not fit alone wait for the next, larger shape. A shape is no larger than all of its
         samples together need.
         """
-        if not counts:
-            batch = self.rows_at_once(total)
-            for start in range(0, total, batch):
-                yield np.arange(start, min(start + batch, total)), {BATCH: batch}
-            return
         counts = {BATCH: np.ones(total, int), **counts}
         rows = np.clip(_MOST_NUMBERS // self._numbers, _FEWEST_ROWS, _MOST_ROWS)
         fraction = min(rows / max(int(own.sum()) for own in counts.values()), _MOST_SAMPLES / total)
@@ -157,6 +176,15 @@ class Runner:
         """Choose the size of a batch without sets. JAX pads the last one, and native code need not."""
         most = _MOST_SAMPLES if self.engine == "jax" else _MOST_NATIVE_ROWS
         return min(total, most, 1 + _MOST_NUMBERS // self._numbers)
+
+
+@contextmanager
+def _located(data: Dataset | Samples, numbers: Array | range) -> Iterator[None]:
+    try:
+        yield
+    except SampleError as error:
+        k = int(numbers[error.index or 0])
+        raise located(error, data.where(k)) if isinstance(data, Dataset) else error.at(k) from None
 
 
 def result_dtype(weights: Mapping[str, Array]) -> str:

@@ -13,6 +13,7 @@ from emlpc.data.boxes import BOX, boxed_outputs
 from emlpc.data.edge_lengths import too_short
 from emlpc.diagnostics.limits import Limit
 from emlpc.inference.hessian import Hessian
+from emlpc.inference.moving import Moving, can_move
 from emlpc.inference.running import Runner, result_dtype
 from emlpc.ir.sets import Edges
 from emlpc.ir.sizes import BATCH
@@ -57,11 +58,13 @@ class Member:
         self._hessian: Hessian | None = None
         self._shapes: list[Sizes] = []
         self._watch = _EdgeWatch(model)
+        self._moving: dict[frozenset[str], Moving | None] = {}  # for the outputs, while this is the same:
+        self._identity: object = None
         self._last: tuple[Any, Samples] | None = None  # the atomic numbers, and the sample that they were in
 
     def __getstate__(self) -> dict[str, Any]:
         """Compiled code cannot be pickled."""
-        return self.__dict__ | {"_runners": {}, "_hessian": None}
+        return self.__dict__ | {"_runners": {}, "_hessian": None, "_moving": {}}
 
     def on_an_engine(self, work: Callable[["Member"], T]) -> T:
         """Do the work. Where `auto` finds that the native code does not build, JAX takes over for good."""
@@ -69,12 +72,37 @@ class Member:
         def attempt(engine: Engine) -> T:
             if engine != self.engine:
                 self.engine, self._search, self._runners, self._hessian = engine, search_afresh, {}, None
+                self._moving = {}
             return work(self)
 
         return or_with_jax(attempt, self.engine, self._asked_engine)
 
-    def results(self, atoms: Any, outputs: frozenset[str]) -> dict[str, Array]:
-        runner, stress, sample = self._runner(outputs), self._names.get("stress"), self._sample(atoms)
+    def results(self, atoms: Any, outputs: frozenset[str], identity: object) -> dict[str, Array]:
+        """`identity` is equal for structures that differ only in their positions and their cell's vectors."""
+        if identity != self._identity:
+            self._identity, self._moving = identity, {}
+        if outputs not in self._moving:
+            self._moving[outputs] = self._set_up(atoms, outputs)
+        moving = self._moving[outputs]
+        found, is_due = moving(atoms) if moving else None, self._watch.is_due(atoms)
+        if found and not is_due:
+            return found
+        sample = self._sample(atoms)
+        if is_due:
+            self._watch.check(sample)
+        return found or self._results(atoms, sample, outputs)
+
+    def _set_up(self, atoms: Any, outputs: frozenset[str]) -> Moving | None:
+        if self.engine != "native" or (outputs & self._boxed and not atoms.pbc.all()):
+            return None
+        runner = self._runner(outputs)
+        if not can_move(runner.interface, atoms.pbc.any()):
+            return None
+        kept = runner.model.outputs if atoms.pbc.all() else outputs
+        return Moving(runner, self._sample(atoms), kept, self._search)
+
+    def _results(self, atoms: Any, sample: Samples, outputs: frozenset[str]) -> dict[str, Array]:
+        runner, stress = self._runner(outputs), self._names.get("stress")
         is_periodic = atoms.pbc.all()
         if not is_periodic and outputs & self._boxed:
             sample = sample.with_columns({BOX: atoms.cell.array.reshape(1, 9)})
@@ -96,16 +124,15 @@ class Member:
             return None
         if not self._hessian:
             self._hessian = Hessian(self._model, self._weights, self.engine, sources[0], places[0])
-        hessian = self._hessian(self._sample(atoms))
+        hessian = self._hessian(sample := self._sample(atoms))
+        if self._watch.is_due(atoms):
+            self._watch.check(sample)
         if not np.isfinite(hessian).all():
             logging.getLogger("emlpc").warning("the Hessian of %s is not finite here", self._model.name)
         return hessian
 
     def _sample(self, atoms: Any) -> Samples:
-        """A structure as a sample.
-
-        In dynamics only the geometry changes, so only that is read and checked again.
-        """
+        """A structure as a sample. In dynamics only the geometry is read and checked again."""
         interface, limit = self._interface, Limit.EDGES.current
         if self.other_ports or not self._last or not np.array_equal(atoms.numbers, self._last[0]):
             sample = samples_of(interface, [atoms], limit, self._search)
@@ -119,7 +146,6 @@ class Member:
             sample = sample.with_columns(columns)
             require_images_seen(interface, sample, atoms.cell.array[None], atoms.pbc[None])
             sample = with_edges(interface, sample, limit, self._search)
-        self._watch.check(atoms, sample)
         return sample
 
     def _runner(self, outputs: frozenset[str]) -> Runner:
@@ -161,16 +187,19 @@ class _EdgeWatch:
         self._model, self._checks = model, 0
         lengths = [own.min() for own in model.network.shortest.values()]
         self._move = _MOVE * min(lengths) if lengths else None  # None once there is nothing to say
-        self._numbers, self._places = np.zeros(0), np.zeros(0)
+        self._numbers, self._places = b"", np.zeros(0)
 
-    def check(self, atoms: Any, sample: Samples) -> None:
+    def is_due(self, atoms: Any) -> bool:
         if self._move is None:
-            return
-        places = np.concatenate([atoms.positions, atoms.cell.array])
-        is_same = self._checks >= _FIRST_CHECKS and np.array_equal(atoms.numbers, self._numbers)
+            return False
+        places, numbers = np.concatenate([atoms.positions, atoms.cell.array]), atoms.numbers.tobytes()
+        is_same = self._checks >= _FIRST_CHECKS and numbers == self._numbers
         if is_same and np.abs(places - self._places).max() < self._move:
-            return
-        self._numbers, self._places, self._checks = atoms.numbers, places, self._checks + 1
+            return False
+        self._numbers, self._places, self._checks = numbers, places, self._checks + 1
+        return True
+
+    def check(self, sample: Samples) -> None:
         if warning := too_short(self._model, sample):
             logging.getLogger("emlpc").warning("%s", warning)
             self._move = None

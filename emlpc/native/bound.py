@@ -4,6 +4,7 @@ import ctypes
 import threading
 from collections.abc import Mapping
 from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -57,26 +58,31 @@ class BoundModel:
             row[...] = x
             run()
             return results[x.ndim].copy()
-        if isinstance(x, Mapping):
-            y = self(self._flat(x))
-            return {name: y[..., columns] for name, columns in self._output_columns.items()}
-        return self._rows(_real(x))
+        if not isinstance(x, Mapping):
+            flat_sizes(self._inputs, (x := _real(x)).shape)
+            parts = {name: x[..., columns] for name, columns in self._input_columns.items()}
+            return self._rows(parts, x.shape[:-1])
+        parts = named_inputs(self._inputs, x, _real)
+        leading, *others = {part.shape[:-1] for part in parts.values()}
+        if others:
+            leading = np.broadcast_shapes(leading, *others)
+            parts = {name: np.broadcast_to(part, (*leading, part.shape[-1])) for name, part in parts.items()}
+        y = self(np.concatenate([*parts.values()], -1)) if prod(leading) == 1 else self._rows(parts, leading)
+        return {name: y[..., columns] for name, columns in self._output_columns.items()}
 
     def _one_row_call(self) -> tuple[Array, partial[int], dict[int, Array]]:
         """The array that it reads, the call itself, and its result with one axis and with two."""
-        function = self._network.one_row
+        [function] = self._network.forms({BATCH: 1})
         row = aligned_empty([1, self._size], function.dtype)
         inputs = {name: row[:, columns] for name, columns in self._input_columns.items()}  # read in place
         self._own.bound = bound = function.bound(inputs, {BATCH: 1})  # it owns the memory
         run = partial(function.library.run_in_team, function.library.model_run, ctypes.byref(bound.call))
         return row, run, {1: bound.results["y"][0], 2: bound.results["y"]}
 
-    def _rows(self, x: Array) -> Array:
+    def _rows(self, parts: Mapping[str, Array], leading: tuple[int, ...]) -> Array:
         """A row whose label is not an index of one gives NaN."""
-        flat_sizes(self._inputs, x.shape)
-        count = int(np.prod(x.shape[:-1]))
-        rows = x.reshape(count, self._size)
-        inputs = {name: rows[:, columns] for name, columns in self._input_columns.items()}
+        count = prod(leading)
+        inputs = {name: part.reshape(count, part.shape[-1]) for name, part in parts.items()}
         is_valid = np.ones(count, bool)
         for name, port in self._inputs.items():
             if port.labels:
@@ -87,8 +93,9 @@ class BoundModel:
             y = self._converted(self._unscaled, Samples(count, inputs, dict.fromkeys(inputs), {}))
         else:
             y = self._network({REAL: is_valid, **inputs})["y"]
-        y[~is_valid] = np.nan
-        return y.reshape(*x.shape[:-1], y.shape[1])
+        if not is_valid.all():
+            y[~is_valid] = np.nan
+        return y.reshape(*leading, y.shape[1])
 
     def _converted(self, network: NativeNetwork, samples: Samples) -> Array:
         """Run the network without scalers, between the conversions that `predict` makes."""
@@ -98,13 +105,6 @@ class BoundModel:
         found = {k: to_data(*units, k, y[:, at], samples, False) for k, at in self._output_columns.items()}
         results = moved(outputs, Samples(samples.size, found, dict.fromkeys(found), {}), origins, 1)
         return np.concatenate([results.columns[name] for name in outputs], 1)
-
-    def _flat(self, x: Mapping[str, Any]) -> Array:
-        parts = list(named_inputs(self._inputs, x, _real).values())
-        if len({part.shape[:-1] for part in parts}) > 1:
-            leading = np.broadcast_shapes(*(part.shape[:-1] for part in parts))
-            parts = [np.broadcast_to(part, (*leading, part.shape[-1])) for part in parts]
-        return np.concatenate(parts, -1)
 
 
 def _needs_float64(graph: BlockGraph, scalers: Mapping[str, Scaler]) -> bool:

@@ -4,7 +4,7 @@ import logging
 import os
 import sys
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from importlib import import_module
 from importlib.metadata import entry_points
 from importlib.util import find_spec
@@ -53,6 +53,7 @@ def or_with_jax(work: Callable[[Engine], T], chosen: Engine, asked: str) -> T:
     return work("jax")
 
 
+@lru_cache(maxsize=16)
 def predicts_faster_natively(graph: BlockGraph) -> bool:
     """XLA keeps attention, all but small convolutions, and large products unless there are edges to fuse.
 
@@ -129,6 +130,9 @@ def _may_have_other_devices() -> bool:
         return True
     if os.environ.get("JAX_PLATFORMS") == "cpu":
         return False
-    if "PJRT_NAMES_AND_LIBRARY_PATHS" in os.environ or find_spec("jax_plugins") or find_spec("libtpu"):
-        return True
-    return bool(entry_points(group="jax_plugins"))
+    return "PJRT_NAMES_AND_LIBRARY_PATHS" in os.environ or _has_plugins()
+
+
+@cache
+def _has_plugins() -> bool:
+    return bool(find_spec("jax_plugins") or find_spec("libtpu") or entry_points(group="jax_plugins"))

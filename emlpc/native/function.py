@@ -87,6 +87,12 @@ class Function:
         self._work[0] += FEWEST_KNOTS * (sum(program.work.values()) - sum(self._work))
         self._own = threading.local()  # each Python thread's workspace
 
+    def given(self, fixed: Mapping[str, Array]) -> "Function":
+        """The same program and workspace, with these `fixed` arguments."""
+        function = Function(self.program, {}, self.dtype, fixed)
+        function._own = self._own
+        return function
+
     def __call__(self, given: Mapping[str, Array], sizes: Mapping[Symbol, int]) -> dict[str, Array]:
         """`sizes` has each set's rows. Raises `TableFailed`, and `IndexError` for a bad index."""
         return self.bound(given, sizes)()
@@ -108,7 +114,7 @@ class Function:
             if array.size != size * (sizes[rows] if rows else 1):
                 raise ValueError(f"`{name}` has {array.size} numbers, which do not fit the batch")
             addresses[k] = array.ctypes.data
-        return BoundCall(self, arrays, addresses, [1, *(sizes[rows] for rows in program.sets)], results)
+        return BoundCall(self, arrays, addresses, results).resized(sizes)
 
     def threads(self, sizes: Sequence[int]) -> int:
         """Choose the number of threads for a call's sizes. The same sizes always get the same number."""
@@ -135,15 +141,21 @@ class BoundCall:
         function: Function,
         arrays: Mapping[int, Array],
         addresses: "ctypes.Array[ctypes.c_void_p]",
-        sizes: list[int],
         results: dict[str, Array],
     ) -> None:
         self.function, self.results, self._own_arrays, self._addresses = function, results, arrays, addresses
-        self._sizes = (ctypes.c_ssize_t * len(sizes))(*sizes)
-        threads = function.threads(sizes)
-        self._workspace = function.workspace(function.library.model_workspace(self._sizes, threads))
-        places = ctypes.addressof(addresses), ctypes.addressof(self._sizes), self._workspace.ctypes.data
-        self.call = Call(*places, threads)
+        self._counts: list[int] = []
+
+    def resized(self, sizes: Mapping[Symbol, int]) -> "BoundCall":
+        """Return itself, set to these sizes. The caller must know that all its arrays have room for them."""
+        function, counts = self.function, [1, *map(sizes.__getitem__, self.function.program.sets)]
+        if counts != self._counts:
+            self._counts, self._sizes = counts, (ctypes.c_ssize_t * len(counts))(*counts)
+            threads = function.threads(counts)
+            self._workspace = function.workspace(function.library.model_workspace(self._sizes, threads))
+            places = map(ctypes.addressof, [self._addresses, self._sizes])
+            self.call = Call(*places, self._workspace.ctypes.data, threads)
+        return self
 
     @property
     def arrays(self) -> list[Array]:

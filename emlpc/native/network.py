@@ -6,9 +6,10 @@ A batch has the arrays that its `Signature` is given, without padding.
 import gc
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from copy import copy
+from functools import cache
 from time import process_time
-from typing import Literal, TypeVar
+from typing import Literal, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -20,7 +21,7 @@ from emlpc.backends.interface import interface_of
 from emlpc.ir.blocks import BlockGraph
 from emlpc.ir.program import Program
 from emlpc.ir.scalers import Scaler
-from emlpc.ir.signature import Signature
+from emlpc.ir.signature import Role, Signature
 from emlpc.ir.sizes import BATCH, Symbol
 from emlpc.loops.plan.simplify import Results, simplified
 from emlpc.lower.program import lower
@@ -30,6 +31,7 @@ from emlpc.native.keys import key_of
 from emlpc.native.toolchain import required_compiler
 
 T = TypeVar("T")
+Form: TypeAlias = Literal["one row", "exact", "tabulated"]
 
 # Folded weights are kept on disk only if they took this long, and are read faster than they were computed.
 _SLOW, _BYTES_PER_SECOND = 0.1, 100e6
@@ -67,10 +69,21 @@ class NativeNetwork:
         self._weights, self._scalers, self._results, self._noisy = weights, scalers, results, noisy
         self._may_tabulate = tables and self.dtype == np.float32
         self._quick_tables, self._extra = quick_tables, extra
+        self._forms = cache(self._form)
+
+    def given(self, weights: Mapping[str, Array]) -> "NativeNetwork":
+        """The same programs, for calls that all have these weights. The work on them is done in each call."""
+        fixed, network = {Role.WEIGHT.of(name): x for name, x in weights.items()}, copy(self)
+
+        def form(kind: Form) -> Function | None:
+            return (own := self._forms(kind)) and own.given(fixed)
+
+        network._forms = cache(form)
+        return network
 
     def __call__(self, batch: Mapping[str, Array]) -> dict[str, Array]:
         """Listed edges are sorted by target for the call, and their results put back in order."""
-        arrays, orders = self.signature.sorted_by_target({**batch, **self.signature.pairs(batch)})
+        arrays, orders = self.arranged(batch)
         sizes = self.signature.sizes(arrays)
 
         def attempt(function: Function) -> dict[str, Array]:
@@ -82,6 +95,10 @@ class NativeNetwork:
 
         return self.call(attempt, sizes)
 
+    def arranged(self, batch: Mapping[str, Array]) -> tuple[dict[str, Array], dict[Symbol, Array]]:
+        """Return the arrays of a call, and the orders of `Signature.sorted_by_target`."""
+        return self.signature.sorted_by_target({**batch, **self.signature.pairs(batch)})
+
     def call(self, attempt: Callable[[Function], T], sizes: Mapping[Symbol, int]) -> T:
         """Return `attempt` of the first of the `forms` for which it does not raise `TableFailed`."""
         for form in self.forms(sizes):
@@ -91,36 +108,19 @@ class NativeNetwork:
 
     def forms(self, sizes: Mapping[Symbol, int]) -> Iterator[Function]:
         """The form with tables, if they may pay at these sizes, and then the exact one."""
-        if self._may_tabulate and max(sizes.values()) >= 2 * FEWEST_KNOTS and self._tabulated:
-            yield self._tabulated
-        yield self.one_row if len(sizes) == 1 and sizes[BATCH] <= FEW_ROWS else self._exact
+        may_pay = self._may_tabulate and max(sizes.values()) >= 2 * FEWEST_KNOTS
+        exact: Form = "one row" if len(sizes) == 1 and sizes[BATCH] <= FEW_ROWS else "exact"
+        return filter(None, map(self._forms, ["tabulated", exact] if may_pay else [exact]))
 
-    @cached_property
-    def one_row(self) -> Function:
-        function = self._form("one row")
-        assert function
-        return function
-
-    @cached_property
-    def _exact(self) -> Function:
-        function = self._form("exact")
-        assert function
-        return function
-
-    @cached_property
-    def _tabulated(self) -> Function | None:
-        return self._form("tabulated")
-
-    def _form(self, form: Literal["one row", "exact", "tabulated"]) -> Function | None:
+    def _form(self, form: Form) -> Function | None:
         """Give None if no part of the model gets a table."""
         options = form, self.dtype.name, self._noisy, self._quick_tables, self._extra, required_compiler()
         key = key_of(self.graph, self._scalers, self._weights, self._results, options)
-        targets = target_sets(self.signature)
         if key and (entry := stored(key)):
             if entry[0] is None:
                 return None
             if program := stored_program(bytes.fromhex(entry[0])):
-                return Function(program, targets, self.dtype, entry[1])
+                return Function(program, {}, self.dtype, entry[1])
 
         with _without_collections():
             start = process_time()
@@ -134,13 +134,13 @@ class NativeNetwork:
             results = simplified(self._results(lowered), self._noisy)
             rest, fixed = (results, {}) if self._weights is None else folded(results, self._weights)
             seconds = process_time() - start
-            program = compiled(rest, targets, self.dtype, form == "one row", self._extra)
+            program = compiled(rest, target_sets(self.signature), self.dtype, form == "one row", self._extra)
         with np.errstate(over="ignore"):
             fixed = {name: np.asarray(x, self.dtype) for name, x in fixed.items()}
         size = sum(x.nbytes for x in fixed.values())
         if program.key and (not fixed or seconds >= max(_SLOW, size / _BYTES_PER_SECOND)):
             store(key, program.key.hex(), fixed)
-        return Function(program, targets, self.dtype, fixed)
+        return Function(program, {}, self.dtype, fixed)
 
 
 @contextmanager

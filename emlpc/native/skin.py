@@ -18,6 +18,7 @@ from emlpc.samples.edges import COINCIDENT, EdgeList, neighbours, pairs_within
 from emlpc.samples.interface import SampleError
 
 _SKIN = 0.1  # as a fraction of the cutoff
+_FEW = 48  # elements of an open structure, up to which every pair is listed, once and for all
 _ROUNDING = 1e-6  # of the cutoff, which is held back from the skin
 
 
@@ -43,12 +44,14 @@ class Skins:
     def __call__(self, definition: Neighbours, position: Array, cell: Array | None, limit: int) -> EdgeList:
         position = np.ascontiguousarray(position, np.float64)
         vectors = np.zeros((0, position.shape[1])) if cell is None else np.ascontiguousarray(cell, np.float64)
-        if definition in self._lists and not self._lists[definition].is_complete(position, vectors):
-            del self._lists[definition]
+        held = self._lists.get(definition)
         try:
-            if definition not in self._lists:
-                self._lists[definition] = VerletList(position, vectors, definition.cutoff, limit, self._dtype)
-            edges = self._lists[definition].edges(position, vectors)
+            if not (held and held.is_complete(position, vectors)):
+                self._lists.pop(definition, held := None)
+                held = self._lists[definition] = VerletList(
+                    position, vectors, definition.cutoff, limit, self._dtype
+                )
+            edges = held.edges(position, vectors)
         except SampleError:
             edges = None
         if edges is None:  # the plain search names the fault, unless it lay only in the skin
@@ -65,10 +68,13 @@ class VerletList:
     def __init__(self, position: Array, cell: Array, cutoff: float, limit: int, dtype: np.dtype) -> None:
         self._position, self._cell, self._cutoff = position.copy(), cell.copy(), cutoff
         self._library = _library(dtype)
-        pairs = [
-            np.ascontiguousarray(part, np.int32)
-            for part in pairs_within(position, (1 + _SKIN) * cutoff, cell, limit, both_ways=False)
-        ]
+        self._has_all = len(position) ** 2 <= min(_FEW**2, limit) and not cell.any()
+        if self._has_all:
+            ends = np.triu_indices(len(position), 1)
+            found = *ends, np.zeros((len(ends[0]), len(cell)))
+        else:
+            found = pairs_within(position, (1 + _SKIN) * cutoff, cell, limit, both_ways=False)
+        pairs = [np.ascontiguousarray(part, np.int32) for part in found]
         elements, count = len(position), 2 * len(pairs[0])
         self._arrays = (
             np.empty(elements + 1, np.intp),
@@ -83,6 +89,15 @@ class VerletList:
             np.empty(count, np.int32),
             np.empty((count, len(cell)), dtype),
         )
+        self._now = position.copy(), cell.copy()
+        distances = COINCIDENT * cutoff, cutoff
+        self._selection = (
+            self._list,
+            position.shape[1],
+            *_addresses(*self._now),
+            *distances,
+            *_addresses(*self._edges),
+        )
 
     def is_complete(self, position: Array, cell: Array) -> bool:
         """Whether every pair that is not listed is still as far apart as the cutoff.
@@ -93,7 +108,10 @@ class VerletList:
         if position.shape != self._position.shape:
             return False
         carried, shrinking = self._position, 1.0
-        if not np.array_equal(cell, self._cell):
+        if cell.tobytes() == self._cell.tobytes():
+            if self._has_all:
+                return True
+        else:
             if not np.array_equal(cell.any(1), self._cell.any(1)):
                 return False
             deformation = np.eye(position.shape[1]) + np.linalg.pinv(self._cell) @ (cell - self._cell)
@@ -105,9 +123,8 @@ class VerletList:
 
     def edges(self, position: Array, cell: Array) -> EdgeList | None:
         """Return the edges, or None if two elements are at one place."""
-        geometry = position.shape[1], *_addresses(position, cell)
-        distances = COINCIDENT * self._cutoff, self._cutoff
-        count = self._library.select_edges(self._list, *geometry, *distances, *_addresses(*self._edges))
+        self._now[0][...], self._now[1][...] = position, cell
+        count = self._library.select_edges(*self._selection)
         return None if count < 0 else EdgeList(*(part[:count] for part in self._edges))
 
 

@@ -7,8 +7,9 @@ import pytest
 
 import emlpc
 from emlpc.inference import hessian
+from emlpc.inference.moving import Moving
 from emlpc.inference.running import Runner
-from emlpc.ir.scalers import Scaler
+from emlpc.ir.scalers import Composition, Scaler
 from emlpc.model import with_network
 from emlpc.native.toolchain import find_compiler
 from tests.training.with_sets import PAIR, with_weights
@@ -61,7 +62,12 @@ def calls(monkeypatch):
         found.append((set(self.model.outputs), str(sizes)))
         return result
 
+    def repeated(self, function, attempt=Moving._attempt):
+        found.append((set(function.program.shapes), "any"))
+        return attempt(self, function)
+
     monkeypatch.setattr(Runner, "_run", recorded)
+    monkeypatch.setattr(Moving, "_attempt", repeated)
     return found
 
 
@@ -100,6 +106,29 @@ def test_a_cell_relaxes_with_one_call_a_step(calculator, calls):
     assert len(calls) <= optimiser.nsteps + 2
     atoms.calc = LennardJones()
     assert np.abs(atoms.get_stress()).max() < 1e-3 and np.abs(atoms.get_forces()).max() < 1e-3
+
+
+@pytest.mark.parametrize("name", ["skewed", "slab", "molecule"])
+def test_a_structure_that_changes_in_any_way_gets_what_predict_gives(name, calculator, calls):
+    """In other units, with an offset for each label. Moves are small and large, and some are far."""
+    model, params = with_weights(PAIR)
+    offsets = {Composition("sum", "Atom", ("species",)): np.array([[-13.0], [500.0]])}
+    scalers = {k: Scaler(np.zeros(1), np.array(2.0)) for k in ("position", "cell", "forces")}
+    model = with_network(model, scalers={**scalers, "energy": Scaler(np.ones(1), np.array(3.0), offsets)})
+    atoms, rng = STRUCTURES[name].copy(), np.random.default_rng(0)
+    atoms.calc = emlpc.Calculator(model, params, engine="auto" if calculator.engine == "native" else "jax")
+    for step in range(24 if calculator.engine == "native" else 2):
+        atoms.positions += rng.normal(size=(3, 3)) * (0.3 if step % 5 == 4 else 0.01) + 1e3 * (step == 7)
+        atoms.positions[0] += 50 * atoms.cell[0] * ((step == 9) - (step == 11))
+        atoms.set_cell(atoms.cell * (1.02 if step % 3 else 1))
+        atoms.symbols[1] = "H" if step // 6 % 2 else "Ar"
+        atoms.pbc[1] &= step < 20
+        [wanted] = emlpc.predict(model, params, [atoms], engine=calculator.engine)
+        calls.clear()
+        np.testing.assert_allclose(atoms.get_forces(), wanted["forces"], rtol=1e-7, atol=1e-9)
+        np.testing.assert_allclose(atoms.get_potential_energy(), wanted["energy"][0], rtol=1e-8)
+        is_repeated = calculator.engine == "native" and not (step in (9, 10) and name != "molecule")
+        assert [sizes == "any" for _, sizes in calls] == [is_repeated]
 
 
 def test_other_inputs_and_outputs_from_a_checkpoint(tmp_path):

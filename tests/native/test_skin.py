@@ -27,6 +27,7 @@ CELLS = {
 @pytest.fixture
 def searches(monkeypatch):
     made = []
+    monkeypatch.setattr(skin, "_FEW", 0)
     monkeypatch.setattr(skin, "pairs_within", lambda *a, **k: made.append(1) or edges.pairs_within(*a, **k))
     return made
 
@@ -65,6 +66,14 @@ def test_the_worst_cases_for_the_skin(searches):
     for cell in np.diag([1.5, 0, 9]), np.diag([1.5, 1.5, 9]):  # a direction starts to repeat
         assert_exact(search, np.zeros((1, 3)), cell)
     assert_exact(search, np.zeros((0, 3)), np.eye(3))
+
+
+def test_a_small_molecule_is_never_searched(monkeypatch):
+    monkeypatch.setattr(skin, "pairs_within", None)
+    for cell in None, np.zeros((3, 3)):
+        search = skin.Skins(np.float64)
+        for position in np.random.default_rng(0).uniform(0, 4, (3, 9, 3)):
+            assert_exact(search, position, cell)
 
 
 def test_faults_are_those_of_a_fresh_search():
