@@ -53,13 +53,21 @@ def nearest(position: Array, k: int, limit: int = MOST_EDGES) -> EdgeList:
     if count <= k + 1:
         return pairs(count, False, limit)
     _require_few(count * k, limit, "lower k")
-    tree = KDTree(position)
-    reach = tree.query(position, [k + 1])[0][:, 0] * (1 + _TIE)  # the closest of all is the element itself
-    _require_few(tree.query_ball_point(position, reach, return_length=True).sum(), limit, "too many tie")
-    found = tree.query_ball_point(position, reach)
-    source = np.concatenate(found)
-    target = np.repeat(np.arange(count), [len(sources) for sources in found])
-    return EdgeList(source[source != target], target[source != target])
+    tree = KDTree(position, balanced_tree=False)
+    waiting, wanted = tree.indices, k + 2  # in the tree's order, which is quickest; the closest is the target
+    parts = []
+    while len(waiting):  # a target whose furthest candidate still ties is searched again, for more
+        _require_few(len(waiting) * (wanted // 2 - 1), limit, "too many tie")
+        distances, found = tree.query(position[waiting], wanted)
+        is_near = distances <= distances[:, k, None] * (1 + _TIE)
+        is_done = ~is_near[:, -1]
+        found = np.sort(np.where(is_near & (found != waiting[:, None]), found, count)[is_done], 1)
+        parts.append((found[found < count], waiting[is_done].repeat((found < count).sum(1))))
+        waiting, wanted = waiting[~is_done], 2 * wanted
+    source, target = map(np.concatenate, zip(*parts, strict=True))
+    _require_few(len(source), limit, "too many tie")
+    order = np.argsort(target, kind="stable")
+    return EdgeList(source[order], target[order])
 
 
 def neighbours(position: Array, cutoff: float, cell: Array | None, limit: int = MOST_EDGES) -> EdgeList:
