@@ -17,6 +17,7 @@ from emlpc.algebra import Factor
 from emlpc.algebra.matrices import Array, to_sparse
 from emlpc.checkpoint import contents, conversions, format2
 from emlpc.checkpoint.forms import (
+    COUNT,
     INDEX,
     LABEL,
     LINE,
@@ -73,6 +74,7 @@ FORMAT = format2.FORMAT.extended(
             "per": optional(LINE),
         },
         "Pointwise": {"function": one_of(*FUNCTIONS, *FAMILIES)},
+        "MatrixFunction": {"function": one_of("det", "inv", "expm"), "rows": COUNT},
         "SavedRun": {"facts": plain(dict, lambda _: True, "a table"), "state": slots_of_arrays("run/")},
         "Unfolded": {"scalers": table(NAME, part("Scaler")), "corrections": named_arrays("corrections/")},
     },

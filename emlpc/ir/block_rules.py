@@ -67,6 +67,10 @@ def block_fits(block: Block, graph: BlockGraph) -> bool:
             return _couple_fits(op, shapes, shape)
         case blocks.Pointwise():
             return shapes == [shape]
+        case blocks.MatrixFunction(function, rows):
+            wanted = [replace(shape, fibre=shape.fibre * rows**2) if function == "det" else shape]
+            is_small = function == "expm" or rows <= blocks.MOST_ROWS
+            return shapes == wanted and wanted[0].fibre in (rows**2, 2 * rows**2) and is_small
         case blocks.Watch(per):
             return shapes == [shape] and (per is None or per in graph.sets)
         case blocks.Reduce(_, sites, copies):

@@ -128,6 +128,7 @@ class Labels:
         return Shape(prod(copies), tuple(sites), prod(fibre))
 
 
+MOST_ROWS = 64  # of a matrix whose elimination is written out
 TENSOR_LABELS = ("path", "out", "left", "right")
 
 
@@ -155,6 +156,20 @@ class Pointwise(Op):
     function: str
     exponent: float = 0.0
     on_each_row = True
+
+
+@dataclass(frozen=True)
+class MatrixFunction(Op):
+    """A function of each fibre, which is a square matrix of numbers or of pairs (re, im)."""
+
+    function: Literal["det", "inv", "expm"]
+    rows: int
+    on_each_row = True
+
+    @property
+    def degree(self) -> int | None:
+        """p, if f(s·x) = sᵖ·f(x)."""
+        return {"det": self.rows, "inv": -1}.get(self.function)
 
 
 @dataclass(frozen=True, eq=False)
@@ -292,6 +307,7 @@ BlockOp: TypeAlias = (
     | Linear
     | Couple
     | Pointwise
+    | MatrixFunction
     | Take
     | Join
     | Reduce

@@ -37,6 +37,7 @@ class Function:
     odd          f(-x) = -f(x), so f also commutes with signed permutations.
     keeps_zero   f(0) = 0, so a block that is always zero stays so.
     singular     f or a derivative can be infinite or NaN at an ordinary argument.
+    regular_at   An argument at which it is not. Padding is given that.
     jumps        f is not continuous, so a rounding of its argument can change it by much.
     degree       p, if f(s·x) = sᵖ·f(x) for all s > 0, so that f assumes no unit.
     mean_square  E[f(z)²] for a standard normal z, by which the next weights are scaled at the start.
@@ -53,6 +54,7 @@ class Function:
     odd: bool = False
     keeps_zero: bool = False
     singular: bool = False
+    regular_at: float = 1.0
     jumps: bool = False
     degree: float | None = None
     mean_square: float = 1.0
@@ -306,6 +308,39 @@ FUNCTIONS = {
         onnx="Cos",
         mean_square=0.568,
     ),
+    "asin": Function(
+        value=lambda xp, x: xp.arcsin(x),
+        derivative=lambda x, y: ((1 - x) * (1 + x)) ** -0.5,
+        jax="jnp.arcsin({})",
+        torch="torch.asin({})",
+        c="EACH(asin, {0})",
+        onnx="Asin",
+        regular_at=0.0,
+        odd=True,
+        keeps_zero=True,
+        singular=True,
+    ),
+    "acos": Function(
+        value=lambda xp, x: xp.arccos(x),
+        derivative=lambda x, y: -(((1 - x) * (1 + x)) ** -0.5),
+        jax="jnp.arccos({})",
+        torch="torch.acos({})",
+        c="EACH(acos, {0})",
+        onnx="Acos",
+        regular_at=0.0,
+        singular=True,
+    ),
+    "atan": Function(
+        value=lambda xp, x: xp.arctan(x),
+        derivative=lambda x, y: (1 + x * x) ** -1.0,
+        jax="jnp.arctan({})",
+        torch="torch.atan({})",
+        c="EACH(atan, {0})",
+        onnx="Atan",
+        odd=True,
+        keeps_zero=True,
+        mean_square=0.45,
+    ),
     "abs": Function(
         value=lambda xp, x: x * xp.sign(x.real),
         derivative=lambda x, y: x.apply("sign"),
@@ -358,6 +393,7 @@ FUNCTIONS = {
         torch="torch.sign(torch.relu({}))",
         c="WHERE({0} <= 0, NUMBER(0), sign({0}))",
         onnx=lambda g, x: g.node("Sign", g.node("Relu", x)),
+        degree=0.0,
         keeps_zero=True,
         jumps=True,
         public=False,

@@ -27,11 +27,7 @@ def binary(place: Place, operator: str, left: Node | float, right: Node | float)
     sign = -1.0 if operator == "-" else 1.0
     match operator, left, right:
         case "+" | "-", Node() as x, Node() as y:
-            if x.rep != y.rep and not _is_one_of(x.rep, y.rep) and not _is_one_of(y.rep, x.rep):
-                hint = f"map it with `linear({x.rep})`, or join the two with `concat`"
-                hint = hints.pooled_hint(y, x.rep) or hints.pooled_hint(x, y.rep) or hint
-                checks.require_equal(y.rep, x.rep, f"`{operator}` needs its right side to be", hint)
-            return _added(place, x, sign, y)
+            return _added(place, x, sign, y, common_rep(x, y, f"`{operator}` needs its right side to be"))
         case "+" | "-", Node() as x, int() | float() as number:
             return _shift(place, x, 1.0, sign * _finite(number))
         case "+" | "-", int() | float() as number, Node() as x:
@@ -67,20 +63,27 @@ def residual(place: Place, x: Node, y: Node) -> Node:
     checks.require_equal(
         y.rep, x.rep, "a `residual` stack must give back", hints.pooled_hint(y, x.rep) or hint
     )
-    return _added(place, x, 1.0, y)
+    return _added(place, x, 1.0, y, x.rep)
 
 
-def _is_one_of(single: Rep, several: Rep) -> bool:
-    return single.copies == len(several.terms) == 1 and single.terms[0].summand == several.terms[0].summand
+def common_rep(x: Node, y: Node, what: str) -> Rep:
+    """The rep of both values, or that of several copies if the other is a single one of them."""
+    single, several = sorted((y.rep, x.rep), key=lambda rep: rep.copies)
+    if single.copies == len(several.terms) == 1 and single.terms[0].summand == several.terms[0].summand:
+        return several
+    if x.rep != y.rep:
+        hint = f"map it with `linear({x.rep})`, or join the two with `concat`"
+        hint = hints.pooled_hint(y, x.rep) or hints.pooled_hint(x, y.rep) or hint
+        checks.require_equal(y.rep, x.rep, what, hint)
+    return x.rep
 
 
-def _added(place: Place, x: Node, sign: float, y: Node) -> Node:
+def _added(place: Place, x: Node, sign: float, y: Node, rep: Rep) -> Node:
     """x ± y. A shift of all points moves it by `moves` times that shift, which must be 0 or 1."""
     moves = x.point + sign * y.point
     if moves not in (0, 1):
         message = "two points cannot be added" if sign > 0 else "a point cannot be subtracted from a vector"
         raise Fault(Code.POINT, message, joining.POINT_HINT)
-    rep = max(x.rep, y.rep, key=lambda rep: rep.copies)
     return Combination((1.0, sign)).node(place, [x, y], rep, point=moves == 1)
 
 

@@ -14,7 +14,6 @@ import numpy as np
 from emlpc.algebra.matrices import Array
 from emlpc.algebra.reps.constructions import real_summand
 from emlpc.algebra.reps.leg import Leg
-from emlpc.algebra.reps.rep import Rep
 from emlpc.algebra.reps.summand import Summand
 from emlpc.expansion.builder import Builder
 from emlpc.expansion.matrices import PART, scaled_fibre
@@ -144,11 +143,3 @@ def are_dual(left: Sequence[Leg], right: Sequence[Leg]) -> bool:
 
 def size_of(legs: Iterable[Leg]) -> int:
     return prod(leg.size for leg in legs)
-
-
-def block_factors(rep: Rep) -> tuple[Rep, Rep] | None:
-    """A and B, if the rep was written as a product of two sums, and so is one matrix of blocks."""
-    factors = rep.layout.factors if rep.layout else ()
-    if factors and all(x.copies > 1 and any(not kind.is_scalar for kind in x.kinds) for x in factors):
-        return factors[0], factors[1]
-    return None

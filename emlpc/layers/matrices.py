@@ -1,22 +1,21 @@
-"""`a @ b` and `trace`, copy by copy and on each site. Under `real(...)`, the entries are complex."""
+"""`a @ b`, copy by copy and on each site. Under `real(...)`, the entries are complex."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import NamedTuple
 
-import numpy as np
-
+from emlpc.algebra import real
 from emlpc.algebra.reps.rep import Rep
 from emlpc.algebra.reps.summand import Summand
 from emlpc.diagnostics import Code, Fault
 from emlpc.expansion.builder import Builder, Cursor, Value
-from emlpc.expansion.matrices import PART, TIMES, contract, mapped_fibre
-from emlpc.ir.blocks import Labels
+from emlpc.expansion.matrices import TIMES, contract
 from emlpc.ir.typed import Node, Place
 from emlpc.layers.arithmetic import scaled_runs
+from emlpc.layers.block_matrices import block_factors, merged, unmerged
 from emlpc.layers.indices import Indexed, are_dual, size_of
-from emlpc.layers.op import LayerOp, layer
+from emlpc.layers.op import LayerOp
 from emlpc.layers.reference import Reference, Vector
 
 
@@ -31,6 +30,8 @@ class Run(NamedTuple):
 
 def matmul(place: Place, a: Node, b: Node) -> Node:
     """`a @ b`: from `A*B.T` and `B*C` to `A*C`."""
+    if block_factors(a.rep) or block_factors(b.rep):
+        return _of_blocks(place, a, b)
     m, n = a.rep.copies, b.rep.copies
     if m != n and 1 not in (m, n):
         message = f"`@` pairs copies one to one, but `{a.rep}` has {m} and `{b.rep}` has {n}"
@@ -41,6 +42,23 @@ def matmul(place: Place, a: Node, b: Node) -> Node:
     runs = tuple(Run(copies, *_multiplied(x, y)) for copies, x, y in pairs)
     rep = Rep.of(a.rep.group, ((run.copies * run.result.copies, run.result.summand) for run in runs))
     return Matmul(runs).node(place, [a, b], rep)
+
+
+def _of_blocks(place: Place, a: Node, b: Node) -> Node:
+    """The product, where a side is a matrix of blocks. The other may be a vector, or on the right several."""
+    scalar = Rep.scalar(a.rep.group)
+    rows, inner = a.rep.layout.factors if a.rep.layout and a.rep.layout.factors else (scalar, a.rep)
+    legs = Indexed.of(b.rep.terms[0].summand).opened.legs if b.rep.terms else ()
+    options = [(1, factor) for factor in (b.rep.layout.factors[1:] if b.rep.layout else ())]
+    options += [(max(b.rep.size // real(inner).size, 1), scalar), *((1, Rep.leg(leg)) for leg in legs[-1:])]
+    for copies, columns in options:
+        if real(rows * inner) == a.rep and real(copies * (inner.dual * columns)) == b.rep:
+            y = matmul(
+                place, merged(place, a, rows, inner), merged(place, b, inner.dual, columns, copies=copies)
+            )
+            return y if y.rep.copies > copies else unmerged(place, y, rows, columns, copies=copies)
+    message = f"`@` needs `A*B.T` and `B*C`, but these are `{a.rep}` and `{b.rep}`"
+    raise Fault(Code.REP_MISMATCH, message, f"a product of two sums is one matrix, so B is `{inner.dual}`")
 
 
 def _multiplied(left: Summand, right: Summand) -> tuple[Indexed, Indexed, Indexed]:
@@ -118,66 +136,4 @@ class Matmul(LayerOp):
             i, j, o = ([numbers[name] for name in side.names] for side in (x, y, z))
             times = TIMES[: 1 + z.is_complex, : a.shape[-1], : b.shape[-1]]
             results += z.from_array(ref.xp.einsum(times, [0, 1, 2], a, [*i, 1], b, [*j, 2], [*o, 0]))
-        return ref.from_copies(results, node.rep)
-
-
-def square(summand: Summand, layer: str, dual: bool = True) -> Indexed:
-    """A summand as a square matrix. With `dual`, it must map a rep to itself."""
-    x = Indexed.of(summand).as_matrix()
-    if len(x.legs) == 1 and x.opened.sites:
-        x = x.on_each_site()
-    half = len(x.indices) // 2
-    rows, columns = x.indices[:half], x.indices[half:]
-    if not are_dual(rows, columns) and (dual or size_of(rows) != size_of(columns)):
-        wanted = "`A*A.T`" if dual else "`A*B.T` with A and B of one size"
-        hint = "make a matrix with `outer` or `linear`"
-        if rows and size_of(rows) == size_of(columns):
-            hint = f"multiply it by a `{Summand(columns).dual * Summand(rows).dual}` first, such as a metric"
-        raise Fault(Code.REP_MISMATCH, f"`{layer}` takes a matrix {wanted}, not `{x.opened}`", hint)
-    return x.with_names([f"row{k}" for k in range(half)] + [f"column{k}" for k in range(len(columns))])
-
-
-@layer("trace")
-def trace(place: Place, a: Node) -> Node:
-    """The trace of each matrix `A*A.T`: a `Scalar` or, if it is complex, its real and imaginary parts."""
-    runs = []
-    for copies, summand in a.rep.terms:
-        x = square(summand, "trace")
-        runs.append(
-            (
-                copies,
-                x,
-                Indexed.result([(f"site{k}", leg) for k, leg in enumerate(x.stack)], x.lines, x.is_complex),
-            )
-        )
-    rep = Rep.of(a.rep.group, ((copies * y.copies, y.summand) for copies, _, y in runs))
-    return Trace(tuple(runs)).node(place, [a], rep)
-
-
-@dataclass(frozen=True, eq=False)
-class Trace(LayerOp):
-    runs: tuple[tuple[int, Indexed, Indexed], ...]
-
-    keeps_units = True
-
-    def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
-        cursor, parts = Cursor(b, xs[0]), []
-        for copies, x, y in self.runs:
-            block, width = x.read(b, cursor.next(copies, x.summand)), 1 + x.is_complex
-            flat = Labels(("copy",), y.names, (*(x.names[k] for k in x.places), *[PART] * x.is_complex))
-            if flat != x.labels("copy"):
-                block = b.couple([(block, x.labels("copy"))], flat, x.sizes)
-            diagonal = np.eye(size_of(x.indices[: len(x.indices) // 2])).reshape(1, -1)
-            maps = np.kron(diagonal, np.eye(width)).reshape(y.copies, width // y.copies, -1)
-            parts.append((y.summand, y.written(b, mapped_fibre(b, block, maps))))
-        return b.collect(parts)
-
-    def meaning(self, ref: Reference, node: Node, xs: Sequence[Vector]) -> Vector:
-        results: list[Vector] = []
-        runs = (run for run in self.runs for _ in range(run[0]))
-        for (_, copy), (_, x, y) in zip(ref.copies(xs[0], node.inputs[0].rep), runs, strict=True):
-            names = [name.replace("column", "row") for name in x.names]
-            axes = [1 + names.index(name) for name in names]
-            kept = [1 + names.index(name) for name in y.names]
-            results += y.from_array(ref.xp.einsum(x.array(copy), [*axes, 0], [*kept, 0]))
         return ref.from_copies(results, node.rep)

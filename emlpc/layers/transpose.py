@@ -9,7 +9,7 @@ import numpy as np
 from emlpc.algebra import real
 from emlpc.algebra.matrices import Array
 from emlpc.algebra.reps.constructions import real_summand
-from emlpc.algebra.reps.rep import Rep
+from emlpc.algebra.reps.rep import Rep, WrittenOrder
 from emlpc.algebra.reps.summand import Summand
 from emlpc.diagnostics import Code, Fault
 from emlpc.diagnostics.limits import Limit
@@ -19,7 +19,8 @@ from emlpc.expansion.outer import copy_numbers
 from emlpc.ir.blocks import Block
 from emlpc.ir.typed import Node, Place
 from emlpc.layers import checks
-from emlpc.layers.indices import Indexed, block_factors
+from emlpc.layers.block_matrices import block_factors
+from emlpc.layers.indices import Indexed
 from emlpc.layers.op import LayerOp, layer
 from emlpc.layers.reference import Reference, Vector
 
@@ -128,7 +129,9 @@ def conj(place: Place, a: Node) -> Node:
     """The complex conjugate: from `real(R)` to `real(conj(R))`. A real summand stays as it is."""
     if not any(Indexed.of(summand).is_complex for _, summand in a.rep.terms):
         return Conj().node(place, [a], a.rep)
-    return Conj().node(place, [a], Rep.of(a.rep.group, ((n, _conjugate(x)) for n, x in a.rep.terms)))
+    if layout := a.rep.layout:
+        layout = WrittenOrder(f"conj({a.rep})", layout.positions, tuple(x.conjugate for x in layout.factors))
+    return Conj().node(place, [a], Rep.of(a.rep.group, ((n, _conjugate(x)) for n, x in a.rep.terms), layout))
 
 
 def _conjugate(summand: Summand) -> Summand:

@@ -24,7 +24,7 @@ from emlpc.layers.op import LayerOp, layer
 from emlpc.layers.reference import Reference, Vector
 
 
-def _sites_and_vector(rep: Rep) -> tuple[Summand, Rep]:
+def sites_and_vector(rep: Rep) -> tuple[Summand, Rep]:
     """A rep of one kind, as sites that each hold a vector.
 
     The vector is the fibre. A group that only permutes the axes of space, as the trivial point group does,
@@ -44,7 +44,7 @@ def harmonics(place: Place, x: Node, l: int) -> Node:  # noqa: E741 (the degree'
         raise Fault(Code.COPIES, message, f"mix them into one first, with `linear({first})`")
     if l < 0:
         raise Fault(Code.BAD_VALUE, f"the degree of `harmonics` must be 0 or more, not {l}", "try `l=2`")
-    sites, vector = _sites_and_vector(x.rep)
+    sites, vector = sites_and_vector(x.rep)
     Limit.RANK.check(l, "`harmonics`")
     Limit.DENSE_BYTES.check(8 * vector.size * comb(vector.size + l - 1, l) ** 2, "`harmonics`")
     degrees = [algebra.harmonic(degree, vector) for degree in range(l + 1)]
@@ -60,7 +60,7 @@ class Harmonics(LayerOp):
 
     def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
         """Each degree is a Clebsch–Gordan product of the one below it with the vector."""
-        sites, vector = _sites_and_vector(node.inputs[0].rep)
+        sites, vector = sites_and_vector(node.inputs[0].rep)
         site_sizes = shape_of(1, sites).sites
         [x] = xs[0].values()
         x = with_sites(b, x, site_sizes)
@@ -73,7 +73,7 @@ class Harmonics(LayerOp):
         return b.collect((summand, with_sites(b, y, shape_of(1, summand).sites)) for summand, y in pairs)
 
     def meaning(self, ref: Reference, node: Node, xs: Sequence[Vector]) -> Vector:
-        _, vector = _sites_and_vector(node.inputs[0].rep)
+        _, vector = sites_and_vector(node.inputs[0].rep)
         [(_, x)] = ref.copies(xs[0], node.inputs[0].rep)
         x = x.reshape(-1, vector.size)
         parts = []
@@ -89,7 +89,7 @@ def volume(place: Place, cell: Node) -> Node:
     if len(cell.rep.kinds) != 1:
         message = f"`volume` takes copies of one vector, not `{cell.rep}`"
         raise Fault(Code.REP_MISMATCH, message, "keep only the vectors, with `select(V)`")
-    sites, vector = _sites_and_vector(cell.rep)
+    sites, vector = sites_and_vector(cell.rep)
     n = vector.size
     if cell.rep.copies != n:
         message = f"a volume in `{vector}` is spanned by {n} vectors, but `{cell.rep}` has {cell.rep.copies}"
@@ -121,7 +121,7 @@ class Volume(LayerOp):
 
         It has no division, so its derivatives are finite for a flat or a zero cell too.
         """
-        sites, vector = _sites_and_vector(node.inputs[0].rep)
+        sites, vector = sites_and_vector(node.inputs[0].rep)
         [cell] = xs[0].values()
         cell = with_sites(b, cell, shape_of(1, sites).sites)
         n = vector.size
@@ -132,7 +132,7 @@ class Volume(LayerOp):
         return {sites: b.combine((_unit_volume(vector), b.pointwise(wedge, "abs")))}
 
     def meaning(self, ref: Reference, node: Node, xs: Sequence[Vector]) -> Vector:
-        _, vector = _sites_and_vector(node.inputs[0].rep)
+        _, vector = sites_and_vector(node.inputs[0].rep)
         [cell] = ref.blocks(xs[0], node.inputs[0].rep).values()
         matrix = cell.reshape(vector.size, -1, vector.size).swapaxes(0, 1)  # (sites, vectors, coordinates)
         return _unit_volume(vector) * ref.function("abs", ref.xp.linalg.det(matrix))

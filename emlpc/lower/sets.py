@@ -12,7 +12,7 @@ given order.
 from collections.abc import Collection, Mapping, Sequence
 from functools import reduce
 
-from emlpc.ir import build, sets
+from emlpc.ir import build, functions, sets
 from emlpc.ir import tensors as t
 from emlpc.ir.signature import END_ROLES, REAL, Role, index_arguments
 from emlpc.ir.sizes import BATCH, Part, Size, Symbol, symbols
@@ -112,6 +112,11 @@ class Rows:
     def shifts(self, name: str, copies: Axis) -> Named:
         shifts = Tensor(t.Argument(Role.SHIFT.of(name)), (), (Symbol(name), copies.size))
         return self.from_given(Named.of(shifts, [*self.given_axes(name), copies]), name)
+
+    def mapped(self, x: Named, function: str, exponent: float) -> Named:
+        """A function of x. Padding has finite values and derivatives, which its zero cotangent cancels."""
+        row = functions.lookup(function, exponent)
+        return (self.masked(x, row.regular_at) if row.singular else x).mapped(function, exponent)
 
     def masked(self, x: Named, fill: float = 0.0) -> Named:
         """x with `fill` on its padding rows."""

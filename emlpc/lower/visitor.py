@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import TypeAlias, assert_never
 
-from emlpc.ir import blocks, functions
+from emlpc.ir import blocks
 from emlpc.ir import tensors as t
 from emlpc.ir.blocks import Block, BlockGraph
 from emlpc.ir.program import Program, Statement
@@ -18,6 +18,7 @@ from emlpc.lower.costs import Costs
 from emlpc.lower.couplings import lower_couple
 from emlpc.lower.linear.block import LinearLowering
 from emlpc.lower.linear.operands import Choice, Operands
+from emlpc.lower.matrices import lower_matrix_function
 from emlpc.lower.named import Axis, Named
 from emlpc.lower.ports import Ports
 from emlpc.lower.reverse import gradients
@@ -121,9 +122,9 @@ class Visitor:
                 gone = [*own.some(sites, False), own.copy] if copies else own.some(sites, False)
                 return xs[0].reduced(gone, how).renamed([a for a in own.sites if a not in gone], axes.sites)
             case blocks.Pointwise(function, exponent):
-                # At 1, padding has finite values and derivatives, which its zero cotangent then cancels.
-                singular = functions.lookup(function, exponent).singular
-                return (self.rows.masked(xs[0], 1.0) if singular else xs[0]).mapped(function, exponent)
+                return self.rows.mapped(xs[0], function, exponent)
+            case blocks.MatrixFunction():
+                return lower_matrix_function(block, xs[0], self.rows)
             case blocks.Take(copies):
                 return xs[0].taken(axes.copy.resized(block.inputs[0].shape.copies), copies, axes.copy)
             case blocks.Join():

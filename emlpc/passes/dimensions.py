@@ -6,7 +6,7 @@ term can take any unit to any other, as W becomes W · scale out / scale in. Eve
 
     a + b          the units of a and b are equal
     a * b          unit(a) + unit(b)
-    a ** p         p · unit(a); likewise `relu`, `abs` and `sqrt`
+    a ** p         p · unit(a); likewise `relu`, `abs`, `sqrt`, `inv` and `det`
     grad(y, x)     unit(y) − unit(x), so an energy and its forces share a scale
     f(a)           unit(a) = 0, and so is the result's: for any other function, and for constants
 
@@ -106,6 +106,8 @@ class Dimensions:
                 return self._couple(op, inputs)
             case blocks.Pointwise():
                 return self._pointwise(block, op, inputs[0])
+            case blocks.MatrixFunction(degree=int(degree)):
+                return frozenset(combination((unit, degree)) for unit in inputs[0])
             case blocks.Grad():
                 return frozenset(combination((y, 1), (x, -1)) for y, x in product(*inputs))
             case blocks.Watch():  # a derivative at 0 still needs a unit for its variable

@@ -137,6 +137,8 @@ class _SourceValues:
                 return _coupled_scales(op, scales)
             case blocks.Pointwise(function, exponent):
                 return scales[0] ** (lookup(function, exponent).degree or 0)
+            case blocks.MatrixFunction(degree=degree):
+                return scales[0] ** (degree or 0)
             case blocks.Grad():
                 return scales[0] / scales[1]
         # A block that is always zero fits any unit, and attention has that of its values.

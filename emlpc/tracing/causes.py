@@ -8,13 +8,33 @@ from emlpc.ir import tensors as t
 from emlpc.ir.tensors import Tensor
 from emlpc.tracing.values import Values
 
-_PRODUCTS = ("bilinear", "product", "outer", "inner", "power", "polynomial", "couple")
+_PRODUCTS = ("bilinear", "product", "outer", "inner", "power", "polynomial", "couple", "matmul", "det")
 _MANY_PRODUCTS = 3
 _LARGE_INPUT, _LARGE_WEIGHT = 1e4, 1e3  # in the network's units, where both are near 1
 
 _POSITIVE = "make the argument positive, as with `softplus`, `exp` or `norm`"
 _AWAY_FROM_ZERO = "keep the argument away from 0, as in `d + 1e-3`"
 _SELF_PAIRS = "`differences` is 0 where a site meets itself, which `set Pair = pairs(Atom)` leaves out"
+
+_ANGLE = "takes a number outside [-1, 1]", "`clip` it first; the angle of two vectors is safer by `atan2`"
+
+# The layers that have one cause, with the problem and the hint.
+_IN_LAYERS = {
+    "inv": (
+        "takes a matrix that is singular, to rounding",
+        "keep it away from that, as by adding a multiple of the identity; `expm` always has an inverse",
+    ),
+    "expm": (
+        "takes a matrix whose norm is above 100, or whose exponential overflows",
+        "scale the matrix down, or bound it as in `a / sqrt(1 + inner(a)/100)`",
+    ),
+    "orthonormalise": (
+        "takes vectors that are dependent, to rounding, or one whose square is 0",
+        "look for zero or parallel vectors in the data; a `linear` of too few vectors gives dependent ones",
+    ),
+    "acos": _ANGLE,
+    "asin": _ANGLE,
+}
 
 
 class Cause(NamedTuple):
@@ -36,6 +56,8 @@ def cause_of(values: Values, tensor: Tensor) -> Cause:
         case t.Parameter(name):
             hint = f"train again, with a lower `--lr`{_or_float64(values)}"
             return Cause(layer, f"has the weight `{name}`, which is not finite in {values.dtype}", hint)
+        case _ if (kind := values.graph.layers[layer].op) in _IN_LAYERS and not values.is_derivative(tensor):
+            return Cause(layer, *_IN_LAYERS[kind])
         case t.Map("log1p"):
             return Cause(layer, "takes `log1p` of -1 or less", _POSITIVE)
         case t.Map("log" | "sqrt" | "power" | "exp") as op:

@@ -21,9 +21,9 @@ def interpreted(case, params, x):
     return interpret(case.program(), params, {"x": x})["y"]
 
 
-def results(group, x, body, inputs=None):
+def results(group, x, body, inputs=None, prelude=""):
     """The inputs and the outputs, which are first checked against the oracle and under the group."""
-    case = Case(source(group, x, body))
+    case = Case(prelude + source(group, x, body))
     if inputs is not None:
         case.x = np.array(inputs, float)
     y = interpreted(case, case.params, case.x)

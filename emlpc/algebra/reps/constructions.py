@@ -50,7 +50,9 @@ def real(rep: Rep) -> Rep:
     terms = [(term.copies, summand) for term, (summand, _) in zip(rep.terms, found, strict=True)]
     if not rep.layout and all(axes == sorted(axes) for _, axes in found):
         return Rep.of(rep.group, terms)
-    return Rep.of(rep.group, terms, WrittenOrder(f"real({rep})", partial(_real_positions, rep, found)))
+    factors = rep.layout.factors if rep.layout else ()
+    layout = WrittenOrder(f"real({rep})", partial(_real_positions, rep, found), factors)
+    return Rep.of(rep.group, terms, layout)
 
 
 def real_summand(summand: Summand) -> Summand:

@@ -72,7 +72,7 @@ def _pi(site: Site) -> float:
 
 FUNCTIONS = table(
     {
-        **{name: _elementary(name) for name in ("sqrt", "exp", "log", "sin", "cos")},
+        **{name: _elementary(name) for name in ("sqrt", "exp", "log", "sin", "cos", "asin", "acos", "atan")},
         **{"abs": _abs, "atan2": _atan2, "min": _extreme(min), "max": _extreme(max), "pi": _pi},
         **{"range": _range, "len": _len, "concat": _concat, "error": _error},
     }
