@@ -18,6 +18,7 @@ from emlpc.algebra.matrices import Array, to_sparse
 from emlpc.checkpoint import contents, conversions, format2
 from emlpc.checkpoint.forms import (
     COUNT,
+    FLAG,
     INDEX,
     LABEL,
     LINE,
@@ -75,6 +76,13 @@ FORMAT = format2.FORMAT.extended(
         },
         "Pointwise": {"function": one_of(*FUNCTIONS, *FAMILIES)},
         "MatrixFunction": {"function": one_of("det", "inv", "expm"), "rows": COUNT},
+        "Windows": {
+            "window": None,
+            "periodic": None,
+            "windows": many(part("Window")),
+            "filters": added(optional(array(np.float64, 2)), default=None),
+        },
+        "Window": {"periodic": FLAG},
         "SavedRun": {"facts": plain(dict, lambda _: True, "a table"), "state": slots_of_arrays("run/")},
         "Unfolded": {"scalers": table(NAME, part("Scaler")), "corrections": named_arrays("corrections/")},
     },

@@ -126,13 +126,14 @@ def _paired_sizes(op: blocks.Windows | blocks.Resample, graph: BlockGraph) -> li
 
 
 def _windows_fit(op: blocks.Windows, source: Shape, result: Shape, graph: BlockGraph) -> bool:
-    sizes, window = _paired_sizes(op, graph), op.window
-    places = (window.support ** len(sizes),) if window.support > 1 else ()
+    sizes, cells = _paired_sizes(op, graph), prod(window.support for window in op.windows)
+    axes = [(window, *pair) for window, pair in zip(op.windows, sizes, strict=False)]
     return (
-        bool(sizes)
-        and result == replace(source, sites=places + source.sites)
-        and all(window.is_centred(size, count) and count <= window.count(size, True) for size, count in sizes)
-        and prod(window.span(count) for _, count in sizes) <= Limit.TUPLES.current
+        len(sizes) == len(op.windows) > 0
+        and (op.filters is None or op.filters.shape[1] == cells > 0 < op.places)
+        and result == replace(source, sites=(op.places,) * (op.places > 1) + source.sites)
+        and all(w.is_centred(size, count) and count <= w.count(size, True) for w, size, count in axes)
+        and prod(window.span(count) for window, _, count in axes) <= Limit.TUPLES.current
     )
 
 

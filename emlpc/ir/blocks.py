@@ -232,19 +232,23 @@ class Shifts(Op):
     is_data = True
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Windows(Op):
     """For each cell of the lattice `per`, its window on the lattice `source`. The two have one centre.
 
-    The window's cells, row-major, become the first site axis, unless there is only one.
-    Past the edge, it reads zeros, or if `periodic` the cells at the other end.
+    `windows` has one for each axis. Their cells, row-major, become the first site axis, unless there is only
+    one. With `filters`, a matrix (filters, cells), those sums of the cells take their place.
     """
 
     source: str
     per: str
-    window: Window
-    periodic: bool
+    windows: tuple[Window, ...]
+    filters: Array | None = None
     is_view = True
+
+    @property
+    def places(self) -> int:
+        return prod(window.support for window in self.windows) if self.filters is None else len(self.filters)
 
 
 Resampling: TypeAlias = Literal["mean", "max", "repeat"]

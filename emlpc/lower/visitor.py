@@ -13,7 +13,7 @@ from emlpc.ir.scalers import Scaler
 from emlpc.ir.tensors import Tensor
 from emlpc.lower import lattices, named
 from emlpc.lower.attention import lower_attend
-from emlpc.lower.convolutions import Convolutions, is_convolution
+from emlpc.lower.convolutions import Convolutions, copied_windows, is_convolution
 from emlpc.lower.costs import Costs
 from emlpc.lower.couplings import lower_couple
 from emlpc.lower.linear.block import LinearLowering
@@ -102,7 +102,7 @@ class Visitor:
             case blocks.Shifts(per):
                 return self.rows.shifts(per, axes.copy)
             case blocks.Windows():
-                return lattices.copied_windows(xs[0], block, self.rows)
+                return copied_windows(xs[0], block, self.rows)
             case blocks.Resample():
                 return lattices.resampled(xs[0], block.op, self.rows)
             case blocks.Linear() if is_convolution(block):
