@@ -14,6 +14,7 @@ import numpy as np
 from emlpc import pipeline
 from emlpc.algebra import Group, Rep
 from emlpc.algebra.matrices import Array
+from emlpc.algebra.reps.lattice_subgroup import Subgroup, lattice_subgroup
 from emlpc.algebra.reps.lattices import cells_as_sites
 from emlpc.checkpoint import provenance
 from emlpc.checkpoint.contents import Checkpoint, SavedRun
@@ -22,6 +23,7 @@ from emlpc.elaborate import elaborate_origin
 from emlpc.ir import overview
 from emlpc.ir.blocks import BlockGraph, Port
 from emlpc.ir.scalers import Scaler, known_zeros, with_all_labels
+from emlpc.ir.sets import Lattice
 from emlpc.ir.typed import Origin, TypedGraph
 from emlpc.passes import losses
 from emlpc.passes.set_usage import with_outputs
@@ -69,8 +71,17 @@ class Model:
         return self.network.graph.name
 
     @cached_property
+    def subgroup(self) -> Subgroup | None:
+        """With steerable kernels, the elements that map the lattices to themselves, unless all do."""
+        sets = self.network.graph.sets.values()
+        return lattice_subgroup(self.group, [one.sizes for one in sets if isinstance(one, Lattice)])
+
+    @cached_property
     def input_rep(self) -> Rep:
-        """The rep of the flat `x`, in which the group also moves a lattice's cells. Labels are one column."""
+        """The rep of the flat `x`, in which the group also moves a lattice's cells. Labels are one column.
+
+        If the model has a `subgroup`, this is a rep of that.
+        """
         ports = self.network.graph.inputs
         reps = {
             name: Rep.scalar(self.group) if ports[name].labels else rep for name, rep in self.inputs.items()
@@ -82,13 +93,14 @@ class Model:
         return self._flat_rep(self.outputs, self.network.graph.outputs)
 
     def _flat_rep(self, reps: Mapping[str, Rep], ports: Mapping[str, Port]) -> Rep:
-        parts = []
+        group, parts = self.subgroup.group if self.subgroup else self.group, []
         for name, rep in reps.items():
+            rep = self.subgroup.restricted(rep) if self.subgroup else rep
             if sizes := self.network.graph.cells(ports[name]):
-                cells = cells_as_sites(self.group, sizes, f"Cells({', '.join(map(str, sizes))})")
-                rep = Rep.of(self.group, [(1, cells)]) * rep
+                cells = cells_as_sites(group, sizes, f"Cells({', '.join(map(str, sizes))})")
+                rep = Rep.of(group, [(1, cells)]) * rep
             parts.append(rep)
-        return Rep.sum(self.group, parts)
+        return Rep.sum(group, parts)
 
     @cached_property
     def _package(self) -> ModuleType:

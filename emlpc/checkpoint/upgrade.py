@@ -34,6 +34,11 @@ def _from_format_2(description: Any, arrays: dict[str, Array]) -> None:
         scaler.pop("biases", None)  # the offsets imply them
         slopes = scaler.pop("slopes", {}).items()
         scaler["offsets"] = [_offset(key, name, old["graph"]["inputs"], arrays) for key, name in slopes]
+    for block in description["graph"]["blocks"]:
+        if op := block["op"].get("Windows"):  # one window served all the axes
+            [lattice] = description["graph"].get("sets", {}).get(op["per"], {"": {}}).values()
+            window = op.pop("window") | {"periodic": op.pop("periodic")}
+            op["windows"] = [window] * len(lattice.get("sizes", ()))
     if run := old["run"]:
         facts = {key: run[key] for key in ("settings", "data", "history", "seconds")}
         slots = "latest", "first_moments", "second_moments", "average"

@@ -16,7 +16,7 @@ from emlpc.ir.sizes import BATCH, known, per_row, symbols
 from emlpc.ir.tensors import Tensor
 from emlpc.ir.typed import Node, TypedGraph
 from emlpc.layers.interface import Concat, Input
-from emlpc.layers.lattices import spelt
+from emlpc.layers.lattice_symmetry import spelt
 from emlpc.layers.linear import Linear
 from emlpc.passes.losses import without_losses
 from emlpc.pipeline import Analysis

@@ -226,7 +226,7 @@ def convolve(x: Tensor, kernel: Tensor) -> Tensor:
 def correlate(op: t.Correlate, x: Tensor, kernel: Tensor) -> Tensor:
     first = len(x.shape) - 1 - len(op.margins)
     sizes = (known(x.shape[axis]) + 2 * margin for axis, margin in enumerate(op.margins, first))
-    counts = (op.window.count(size, padded=False) for size in sizes)
+    counts = (window.count(size, padded=False) for window, size in zip(op.windows, sizes, strict=True))
     return Tensor(op, (x, kernel), (*x.shape[:first], *counts, kernel.shape[-1]))
 
 

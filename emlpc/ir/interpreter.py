@@ -126,13 +126,13 @@ def _segment(how: str, x: Array, axis: int, index: Array, size: int) -> Array:
 
 
 def _correlate(op: t.Correlate, x: Array, kernel: Array, shape: tuple[int, ...]) -> Array:
-    window, first = op.window, x.ndim - 1 - len(op.margins)
+    first = x.ndim - 1 - len(op.margins)
     for axis, margin in enumerate(op.margins, first):
         x = _padded(x, axis, margin, margin)
     y = np.zeros(shape, x.dtype)
     for place in np.ndindex(kernel.shape[:-2]):
-        starts = zip(window.dilation * np.array(place), shape[first:-1], strict=True)
-        cells = [slice(start, start + count * window.stride, window.stride) for start, count in starts]
+        starts = zip(np.multiply(op.dilations, place), shape[first:-1], op.strides, strict=True)
+        cells = [slice(start, start + count * stride, stride) for start, count, stride in starts]
         y += x[(slice(None),) * first + tuple(cells)] @ kernel[place]
     return y
 

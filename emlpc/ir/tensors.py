@@ -275,10 +275,10 @@ class Correlate(_Product):
     """`y[..., p, o] = Σ x[..., stride·p + dilation·w - margins, i] kernel[w, i, o]`, with zeros outside x.
 
     This is a framework's convolution layer, on up to three axes of cells. x is (..., *cells, in), and the
-    kernel (*window, in, out). The last window ends exactly where the margin does.
+    kernel (*window, in, out). Each axis has its own windows, of which the last ends where the margin does.
     """
 
-    window: Window
+    windows: tuple[Window, ...]
     margins: tuple[int, ...]
 
     @property
@@ -288,10 +288,6 @@ class Correlate(_Product):
     @property
     def dilations(self) -> tuple[int, ...]:
         return tuple(window.dilation for window in self.windows)
-
-    @property
-    def windows(self) -> tuple[Window, ...]:
-        return (self.window,) * len(self.margins)
 
 
 @dataclass(frozen=True, eq=False)

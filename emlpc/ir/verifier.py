@@ -100,12 +100,12 @@ def _has_its_shape(y: Tensor, xs: Sequence[Shape]) -> bool:
             return once and complete and _fits(spec, [coefficients.array.shape, *xs, shape])
         case t.Convolve():
             return xs[0][-1] == xs[1][-2] and shape == (*xs[0][:-1], xs[1][-1])
-        case t.Correlate(window, margins):
+        case t.Correlate(windows, margins):
             first = len(shape) - 1 - len(margins)
             counts = enumerate(map(known, shape[first:-1]))
-            cells = (window.span(count) - 2 * margins[k] for k, count in counts)
+            cells = (windows[k].span(count) - 2 * margins[k] for k, count in counts)
             *places, ins, outs = xs[1]
-            kernel_fits = places == [window.support] * len(margins) and outs == shape[-1]
+            kernel_fits = places == [window.support for window in windows] and outs == shape[-1]
             return kernel_fits and min(margins) >= 0 and xs[0] == (*shape[:first], *cells, ins)
     assert_never(y.op)
 

@@ -16,12 +16,14 @@ from dataclasses import dataclass
 class Window:
     """A window that reads `support` cells, `dilation` apart.
 
-    Each window lies `stride` cells past the last.
+    Each window lies `stride` cells past the last. Past an end of the axis it reads zeros, or if `periodic`
+    the cells at the other end.
     """
 
     support: int
     stride: int = 1
     dilation: int = 1
+    periodic: bool = False
 
     @property
     def extent(self) -> int:

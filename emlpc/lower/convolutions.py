@@ -16,6 +16,7 @@ from typing import NamedTuple
 from emlpc.ir import blocks, build
 from emlpc.ir.bases import Dense, MapFactor, Orbits, Partitions, Stencil
 from emlpc.ir.blocks import Block, BlockGraph, Term
+from emlpc.ir.sizes import known
 from emlpc.ir.tensors import Tensor
 from emlpc.lower import lattices, named
 from emlpc.lower.linear.block import LinearLowering
@@ -24,7 +25,7 @@ from emlpc.lower.linear.routes import Route
 from emlpc.lower.linear.term import MatrixProduct
 from emlpc.lower.named import Axis, Named, size_of, stored
 from emlpc.lower.sets import Rows
-from emlpc.lower.windows import correlated
+from emlpc.lower.windows import correlated, unfolded
 
 _WIDE = 32  # channels: from here on, an image is convolved apart, rather than copied beside others
 
@@ -41,6 +42,8 @@ class Channels(NamedTuple):
 class Convolution:
     """The terms of one layer that have the same windows, and leave the same other axes alone."""
 
+    op: blocks.Windows
+    others: tuple[Axis, ...]
     images: dict[Channels, Named] = field(default_factory=dict)
     kernels: dict[Channels, dict[Channels, list[Tensor]]] = field(default_factory=dict)  # by result, by image
 
@@ -56,7 +59,7 @@ def _convolves(term: Term, source: Block) -> bool:
 
     Means over S(n) and a group's own grids would make huge kernels. Those terms read copied windows.
     """
-    if not (isinstance(source.op, blocks.Windows) and source.op.window.support > 1):
+    if not (isinstance(source.op, blocks.Windows) and source.op.places > 1):
         return False
     on_window = [factor for factor in term.basis if 0 in factor.inputs]
     large = [factor for factor in term.basis if isinstance(factor, Partitions | Stencil)]
@@ -88,7 +91,7 @@ class Convolutions:
         return all(source.inputs[0] in self.values for source in windows)
 
     def _convolve(self, results: Sequence[Block]) -> None:
-        found: dict[tuple[blocks.Windows, tuple[Axis, ...], Channels | None], Convolution] = {}
+        found: dict[object, Convolution] = {}
         for block in results:
             self.parts[block] = []
             for source, start, product in self._products(block):
@@ -102,11 +105,11 @@ class Convolutions:
                 moved = {*read.axes, *lattices.cell_axes(self.rows, source.op.source)}
                 others = tuple(stored(set(product.x.axes) - moved))
                 apart = read if size_of(read.axes) >= _WIDE else None
-                convolution = found.setdefault((source.op, others, apart), Convolution())
+                convolution = found.setdefault((source.layer, others, apart), Convolution(source.op, others))
                 convolution.images[read] = product.x
                 convolution.kernels.setdefault(written, {}).setdefault(read, []).append(kernel)
-        for (op, others, _), convolution in found.items():
-            self._run(convolution, op, others)
+        for convolution in found.values():
+            self._run(convolution)
 
     def _products(self, block: Block) -> Iterator[tuple[Block, int, MatrixProduct]]:
         """Yield each term on each part of its image, after the `Windows` block and its first copy.
@@ -121,7 +124,7 @@ class Convolutions:
             routes = [self._into_kernel(factor) for factor in term.basis]
             [whole], start = source.inputs, 0
             for part in whole.inputs if isinstance(whole.op, blocks.Join) else [whole]:
-                image = lattices.behind_window(self.values[part], source, self.rows)
+                image = _behind_window(self.values[part], source, self.rows)
                 operand = Operand(image, replace(source.shape, copies=part.shape.copies), start=start)
                 [product] = self.linear.products(term, routes, operand, source, block, layer)
                 yield source, start, product
@@ -133,7 +136,8 @@ class Convolutions:
         by_gather = isinstance(factor, Orbits) and factor.dimension > self.linear.costs.gather
         return Route(factor, "gather" if by_gather else "kernel", 0, 0)  # it is never priced
 
-    def _run(self, convolution: Convolution, op: blocks.Windows, others: Sequence[Axis]) -> None:
+    def _run(self, convolution: Convolution) -> None:
+        op, others = convolution.op, convolution.others
         old, new = (lattices.cell_axes(self.rows, name) for name in (op.source, op.per))
         outer = [axis.size for axis in (*others, *old)]
         images = []
@@ -141,9 +145,11 @@ class Convolutions:
             images.append(build.reshape(x.full([*others, *old, *read.axes]), (*outer, size_of(read.axes))))
         image = build.concat(images, len(outer))
 
-        kernel = _joined_kernel(convolution, op.window.support ** len(old))
-        kernel = build.reshape(kernel, (*[op.window.support] * len(old), *kernel.shape[1:]))
-        y = correlated(image, kernel, op.window, lattices.margins(op, self.rows), op.periodic)
+        kernel = _joined_kernel(convolution, op.places)
+        if op.filters is not None:
+            kernel = build.einsum("fp,fio->pio", build.constant(op.filters), kernel)
+        kernel = build.reshape(kernel, (*(window.support for window in op.windows), *kernel.shape[1:]))
+        y = correlated(image, kernel, op.windows, _margins(op, self.rows))
 
         start = 0
         for block, axes, _ in convolution.kernels:
@@ -162,3 +168,28 @@ def _joined_kernel(convolution: Convolution, places: int) -> Tensor:
             column.append(reduce(build.add, kernels.get(read, [zeros])))
         columns.append(build.concat(column, 1))
     return build.concat(columns, 2)
+
+
+def _margins(op: blocks.Windows, rows: Rows) -> list[int]:
+    axes = zip(op.windows, *(lattices.cell_axes(rows, name) for name in (op.source, op.per)), strict=True)
+    return [window.margin(known(old.size), known(new.size)) for window, old, new in axes]
+
+
+def _behind_window(x: Named, block: Block, rows: Rows) -> Named:
+    """The input of a `Windows` block, with its sites named as that block's, which has the window's first."""
+    old, new = rows.layout.axes(block.inputs[0].shape).sites, rows.layout.axes(block.shape).sites
+    return x.renamed(old, new[len(new) - len(old) :])
+
+
+def copied_windows(x: Named, block: Block, rows: Rows) -> Named:
+    """A copy of x for each place in the window. It is computed only if no convolution can read x itself."""
+    op = block.op
+    assert isinstance(op, blocks.Windows)
+    x = _behind_window(x, block, rows)
+    old, new = (lattices.cell_axes(rows, name) for name in (op.source, op.per))
+    others = stored(axis for axis in x.axes if axis not in old)
+    tensor = unfolded(x.full([*others, *old]), len(others), op.windows, _margins(op, rows))
+    places = [Axis(f"in_{cell.name}", w.support, cell.rank) for cell, w in zip(new, op.windows, strict=True)]
+    y = Named.of(tensor, [*others, *(axis for pair in zip(places, new, strict=True) for axis in pair)])
+    site = rows.layout.axes(block.shape).sites[: op.places > 1]
+    return y.regrouped(places, site) if op.filters is None else named.transform(y, op.filters, places, site)

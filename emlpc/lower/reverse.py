@@ -102,9 +102,9 @@ def _adjoint(y: Tensor, k: int, g: Tensor) -> Tensor | None:
             return windows.kernel_adjoint(_periodic_windows(*y.inputs), g)
         case t.Convolve():
             return build.convolve(g, _flipped(y.inputs[1]))
-        case t.Correlate(window, margins) if k:
+        case t.Correlate(each, margins) if k:
             first = len(y.shape) - 1 - len(margins)
-            return windows.kernel_adjoint(windows.unfolded(y.inputs[0], first, window, margins), g)
+            return windows.kernel_adjoint(windows.unfolded(y.inputs[0], first, each, margins), g)
         case t.Correlate():
             return windows.image_adjoint(y.op, y.inputs[1], g)
         case t.Argument() | t.Parameter() | t.Constant() | t.Blank() | t.Eye() | t.Noise():

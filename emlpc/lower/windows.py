@@ -9,7 +9,7 @@ import numpy as np
 
 from emlpc.ir import build
 from emlpc.ir import tensors as t
-from emlpc.ir.sizes import known
+from emlpc.ir.sizes import known, per_row
 from emlpc.ir.tensors import Tensor
 from emlpc.ir.windows import Window
 
@@ -34,54 +34,76 @@ def _cells_read(window: Window, size: int) -> np.ndarray:
     return np.add.outer(window.dilation * np.arange(window.support), starts)
 
 
-def unfolded(x: Tensor, first: int, window: Window, margins: Sequence[int], periodic: bool = False) -> Tensor:
-    """Copy out the windows. From `first` on, each axis of cells becomes (place in the window, window)."""
-    for axis, margin in reversed(list(enumerate(margins, first))):
-        x = with_margin(x, axis, margin, periodic)
+def unfolded(x: Tensor, first: int, windows: Sequence[Window], margins: Sequence[int]) -> Tensor:
+    """Gather the windows. From `first` on, each axis of cells becomes (place in the window, window)."""
+    axes = list(zip(range(first, first + len(windows)), windows, margins, strict=True))[::-1]
+    for axis, window, margin in axes:
+        x = with_margin(x, axis, margin, window.periodic)
+    for axis, window, _ in axes:
         x = build.gather(x, axis, _cells_read(window, known(x.shape[axis])))
     return x
 
 
-def correlated(x: Tensor, kernel: Tensor, window: Window, margins: Sequence[int], periodic: bool) -> Tensor:
+def correlated(x: Tensor, kernel: Tensor, windows: Sequence[Window], margins: Sequence[int]) -> Tensor:
     """Apply a kernel (*window, in, out) to x. Margins of zeros are left to the framework, uncopied."""
     first = len(x.shape) - 1 - len(margins)
     if len(margins) > _MOST_AXES:  # the first axis is taken one place in the window at a time
-        x = with_margin(x, first, margins[0], periodic)
+        x = with_margin(x, first, margins[0], windows[0].periodic)
         parts = []
-        for place, cells in enumerate(_cells_read(window, known(x.shape[first]))):
+        for place, cells in enumerate(_cells_read(windows[0], known(x.shape[first]))):
             layer = build.reshape(build.part(kernel, 0, place, place + 1), kernel.shape[1:])
-            parts.append(correlated(build.gather(x, first, cells), layer, window, margins[1:], periodic))
+            parts.append(correlated(build.gather(x, first, cells), layer, windows[1:], margins[1:]))
         return reduce(build.add, parts)
 
-    zeros = tuple(0 if periodic else max(margin, 0) for margin in margins)
-    for axis, (margin, left_over) in enumerate(zip(margins, zeros, strict=True), first):
-        x = with_margin(x, axis, margin - left_over, periodic)
-    return build.correlate(t.Correlate(window, zeros), x, kernel)
+    zeros = [0 if window.periodic else max(n, 0) for window, n in zip(windows, margins, strict=True)]
+    for k in reversed(range(len(windows))):
+        x = with_margin(x, first + k, margins[k] - zeros[k], windows[k].periodic)
+    plain = tuple(replace(window, periodic=False) for window in windows)
+    return build.correlate(t.Correlate(plain, tuple(zeros)), x, kernel)
 
 
 def image_adjoint(op: t.Correlate, kernel: Tensor, g: Tensor) -> Tensor:
-    """Return the transposed convolution: g with zeros between its cells, under the reversed kernel."""
-    rank, window = len(op.margins), op.window
-    for axis in range(rank):
-        g = _spaced(g, len(g.shape) - 1 - rank + axis, window.stride)
-        kernel = build.gather(kernel, axis, np.arange(window.support)[::-1])
-    kernel = build.transpose(kernel, [*range(rank), rank + 1, rank])
-    margins = [window.extent - 1 - margin for margin in op.margins]
-    return correlated(g, kernel, replace(window, stride=1), margins, periodic=False)
+    """Return the transposed convolution, which is g under the reversed kernel.
+
+    With a stride s, the cells s·q + r for each r have a kernel of their own: every s-th place of the whole.
+    So r joins the channels of the result, and nothing multiplies the zeros between the cells of g.
+    """
+    rank, first = len(op.windows), len(g.shape) - 1 - len(op.windows)
+    windows, margins, cuts = [], [], []
+    for axis, (window, margin) in enumerate(zip(op.windows, op.margins, strict=True)):
+        stride, step = window.stride, window.dilation if window.stride == 1 else 1
+        offsets = np.add.outer(np.arange(0, window.extent, stride * step)[::-1], range(stride))
+        is_read = (offsets < window.extent) & (offsets % window.dilation == 0)
+        kernel = build.pad(kernel, 2 * axis, 0, int(not is_read.all()))
+        kernel = build.gather(kernel, 2 * axis, np.where(is_read, offsets // window.dilation, window.support))
+        windows.append(Window(len(offsets), 1, step))
+        margins.append(windows[-1].extent - 1 - margin // stride)
+        cuts.append((margin % stride, window.span(known(g.shape[first + axis])) - 2 * margin))
+    *_, ins, outs = kernel.shape
+    kernel = build.transpose(kernel, [*range(0, 2 * rank, 2), 2 * rank + 1, *range(1, 2 * rank, 2), 2 * rank])
+    kernel = build.reshape(kernel, (*kernel.shape[:rank], outs, per_row(kernel.shape[rank + 1 :])))
+    y = correlated(g, kernel, windows, margins)
+    y = build.reshape(y, (*y.shape[:-1], *op.strides, ins))
+    pairs = (first + axis + side for axis in range(rank) for side in (0, rank))
+    cells = (known(y.shape[first + axis]) * stride for axis, stride in enumerate(op.strides))
+    y = build.reshape(
+        build.transpose(y, [*range(first), *pairs, first + 2 * rank]), (*y.shape[:first], *cells, ins)
+    )
+    for axis, (start, size) in enumerate(cuts, first):
+        y = build.part(y, axis, start, start + size)
+    return y
 
 
-def _spaced(x: Tensor, axis: int, stride: int) -> Tensor:
-    """[a, b, c] becomes [a, 0, b, 0, c], for a stride of 2."""
-    before, size, after = x.shape[:axis], known(x.shape[axis]), x.shape[axis + 1 :]
-    columns = build.pad(build.reshape(x, (*before, size, 1, *after)), axis + 1, 0, stride - 1)
-    joined = build.reshape(columns, (*before, size * stride, *after))
-    return build.part(joined, axis, 0, (size - 1) * stride + 1)
+def window_letters(rows: int, rank: int) -> tuple[str, str, str]:
+    """The einsum letters of `unfolded` windows, of a kernel, and of their product."""
+    names = iter(ascii_letters[2:])
+    outer, places, cells = ("".join(next(names) for _ in range(count)) for count in (rows, rank, rank))
+    windows = "".join(place + cell for place, cell in zip(places, cells, strict=True))
+    return f"{outer}{windows}a", f"{places}ab", f"{outer}{cells}b"
 
 
 def kernel_adjoint(copied: Tensor, g: Tensor) -> Tensor:
     """Multiply each place of the `unfolded` windows by g, and sum over the rows and the windows."""
     rank = len(copied.shape) - len(g.shape)
-    names, counts = iter(ascii_letters[2:]), (len(g.shape) - 1 - rank, rank, rank)
-    rows, places, cells = ("".join(next(names) for _ in range(count)) for count in counts)
-    windows = "".join(place + cell for place, cell in zip(places, cells, strict=True))
-    return build.einsum(f"{rows}{windows}a,{rows}{cells}b->{places}ab", copied, g)
+    windows, kernel, result = window_letters(len(g.shape) - 1 - rank, rank)
+    return build.einsum(f"{windows},{result}->{kernel}", copied, g)

@@ -1,5 +1,6 @@
 """How a group moves the cells of an image or a volume: about its centre, as it moves coordinates."""
 
+from collections.abc import Sequence
 from itertools import accumulate
 from math import prod
 
@@ -8,6 +9,7 @@ import numpy as np
 from emlpc.algebra.groups.group import Group
 from emlpc.algebra.matrices import Array, from_permutation
 from emlpc.algebra.reps.leg import Leg
+from emlpc.algebra.reps.rep import Rep
 from emlpc.algebra.reps.summand import Summand
 
 
@@ -21,6 +23,16 @@ def axis_legs(group: Group, axes: int) -> list[Leg] | None:
     if axes not in totals:
         return None
     return [Leg.base(group, k) for k in range(totals.index(axes) + 1)]
+
+
+def axis_leg(group: Group, axes: int) -> Leg:
+    """The `axis_legs` as one."""
+    return Rep.sum(group, [Rep.leg(leg) for leg in axis_legs(group, axes) or []]).multiplied
+
+
+def from_centre(sizes: Sequence[int]) -> Array:
+    """The place of each cell, row-major: (cells, axes)."""
+    return np.indices(sizes).reshape(len(sizes), -1).T - (np.array(sizes) - 1) / 2
 
 
 def axis_matrix(legs: list[Leg], generator: int) -> Array:
@@ -42,9 +54,7 @@ def source_cells(matrix: Array, sizes: tuple[int, ...]) -> Array:
 
     A mirror on the last axis of a 2×3 lattice gives [2, 1, 0, 5, 4, 3].
     """
-    centre = (np.array(sizes) - 1) / 2
-    places = np.indices(sizes).reshape(len(sizes), -1).T - centre
-    sources = np.rint(places @ matrix + centre).astype(int)
+    sources = np.rint(from_centre(sizes) @ matrix + (np.array(sizes) - 1) / 2).astype(int)
     return np.ravel_multi_index(tuple(sources.T), sizes)
 
 

@@ -23,6 +23,11 @@ Size = Annotated[int, values.as_size]
 Vector = Annotated[Array, values.as_vector]
 Items = Annotated[Sequence[Value], values.as_list]
 
+
+def _one_or_several(check: Callable[[Value], Value]) -> Callable[[Value], Value]:
+    return lambda value: [*map(check, value)] if isinstance(value, values.LISTS) else check(value)
+
+
 _CHECKS: dict[object, Callable[[Value], Value]] = {
     bool: values.as_truth,
     int: values.as_integer,
@@ -38,6 +43,8 @@ _CHECKS: dict[object, Callable[[Value], Value]] = {
     frozenset({float, Sequence[float]}): lambda value: (
         values.as_real(value) if type(value) in (int, float) else values.as_coordinates(value)
     ),
+    frozenset({int, Sequence[int]}): _one_or_several(values.as_integer),
+    frozenset({str, Sequence[str]}): _one_or_several(values.as_string),
     object: lambda value: value,
 }
 

@@ -18,7 +18,7 @@ WORDS = 40  # most elements of a symmetric group have a power that is a cycle of
 def are_symmetric(legs: Sequence[Leg]) -> bool:
     """Whether these are one set of sites, and any tuple of them goes to any other with the same ties."""
     first = legs[0]
-    same = first.is_permutation and all(leg == first for leg in legs)
+    same = first.is_permutation and first.permutations is not None and all(leg == first for leg in legs)
     return same and _transitivity(first) >= min(len(legs), first.size)
 
 
