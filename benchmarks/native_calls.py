@@ -1,6 +1,6 @@
-"""Native inference: ASE calls beside symmetrix-xl and mace-torch, and one row beside onnxruntime.
+"""Native inference: ASE calls beside symmetrix-xl and mace-torch.
 
-python -m benchmarks.native_calls [call] [large] [row] [--mace PYTHON] [--widths 32 128] [--seconds 5]
+python -m benchmarks.native_calls [call] [large] [--mace PYTHON] [--widths 32 128] [--seconds 5]
 
 The peers need an environment of their own, whose interpreter is named here; without one they are left out.
 Each ASE call is measured in a process of its own, which is held to its cores. So this needs Linux.
@@ -10,21 +10,15 @@ import json
 import os
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
-import numpy as np
-
-import emlpc
-from benchmarks.native_mace import EXAMPLES, random_weights
-from benchmarks.timing import duration, interleaved, print_table, ratio, run_python
-from emlpc import pipeline
+from benchmarks.timing import duration, print_table, ratio, run_python
 
 Figures: TypeAlias = Mapping[str, float]
 
-_PARTS = "call", "large", "row"
+_PARTS = "call", "large"
 _JUMP = 1.0  # Å, which is more than any skin here
-_REPEATS = 100  # calls of one row, for each look at the clock
 
 
 def _measured(
@@ -88,33 +82,6 @@ def _large(args: Namespace) -> Iterator[list[str]]:
             yield [name, str(cores), *times, f"{figures['peak'] / 1e9:.2f} GB"]
 
 
-def _one_row(name: str, seconds: float) -> list[str]:
-    import onnxruntime
-
-    model = emlpc.compile(EXAMPLES / f"{name}.emlp")
-    weights = random_weights(model)
-    x = np.random.default_rng(0).normal(size=(1, model.input_rep.size)).astype(np.float32)
-    native = model.bind(weights)
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    file = pipeline.emit(model.network.graph, "onnx", trained=weights)["model.onnx"]
-    session = onnxruntime.InferenceSession(file, options)
-    [y] = session.run(["y"], {"x": x})
-    np.testing.assert_allclose(native(x), y, rtol=1e-4, atol=1e-4)
-    binding, values = session.io_binding(), onnxruntime.OrtValue.ortvalue_from_numpy
-    binding.bind_ortvalue_input("x", values(x))
-    binding.bind_ortvalue_output("y", values(y))
-
-    calls: dict[str, Callable[[], object]] = {
-        "emlpc": lambda: [native(x) for _ in range(_REPEATS)],
-        "run": lambda: [session.run(["y"], {"x": x}) for _ in range(_REPEATS)],
-        "bound": lambda: [session.run_with_iobinding(binding) for _ in range(_REPEATS)],
-    }
-    ours, *theirs = (time / _REPEATS for time in interleaved(calls, seconds / len(calls)).values())
-    return [name, duration(ours), *(text for time in theirs for text in (duration(time), ratio(time / ours)))]
-
-
 def main() -> None:
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"some of {', '.join(_PARTS)}; by default all")
@@ -135,9 +102,6 @@ def main() -> None:
     if "large" in parts:
         header = ["atoms", "cores", "time", "per atom", "over the first row's", "speed-up", "peak memory"]
         print_table(header, _large(args))
-    if "row" in parts:
-        header = ["one row", "`model.bind`", "onnxruntime's `run`", "over", "`run_with_iobinding`", "over"]
-        print_table(header, (_one_row(name, args.seconds) for name in ("policy", "actor")))
 
 
 if __name__ == "__main__":

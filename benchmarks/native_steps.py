@@ -1,6 +1,6 @@
 """Training on the native engine, beside its peers and beside the JAX engine.
 
-python -m benchmarks.native_steps [mace] [paper] [cold] [growth] [auto] [--mace PYTHON] [--frames 3BPA.xyz]
+python -m benchmarks.native_steps [mace] [paper] [cold] [growth] [--mace PYTHON] [--frames 3BPA.xyz]
 
 emlpc's steps are those of `emlpc.fit`, with its shuffling, batching, clipping and snapshots. The peers
 repeat one batch that is ready. Contenders take turns. To compare on one core, put `taskset -c 0` first.
@@ -23,7 +23,6 @@ from benchmarks.timing import duration, print_table, ratio, run_python
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 _GROWTH = {"graph": (64, 200), "cloud": (1000, 10000)}  # the example's n, and one with ten times the data
-_SMALL_BATCH = 32
 _COLD_RUNS = 3
 
 # The command, up to its first finished step.
@@ -66,15 +65,20 @@ def paper(args: Namespace) -> Iterator[list[object]]:
     import emlpc
     from benchmarks.fit_turns import fit_turns, plain_turns, random_data, step_times
     from benchmarks.peers.mlp import mlps
-    from benchmarks.steps import AdamStep
+    from benchmarks.steps import AdamStep, compiled
 
     for task, (name, defines) in TASKS.items():
         model = emlpc.compile(EXAMPLES / f"{name}.emlp", **defines)
         peers = mlps(model.input_rep.size, model.output_rep.size).values()
         contenders = [fit_turns(model, random_data(model, 2 * BATCH), "native", batch=BATCH)]
-        contenders += [plain_turns(AdamStep(peer, BATCH)) for peer in peers]
-        ours, *theirs = step_times(contenders, args.clock)
-        yield [task, duration(ours), duration(min(theirs)), ratio(ours / min(theirs))]
+        contenders += [plain_turns(AdamStep(one, BATCH)) for one in (compiled(model.native()), *peers)]
+        ours, own_loop, *theirs = step_times(contenders, args.clock)
+        yield [
+            task,
+            duration(ours),
+            duration(min(theirs)),
+            *(ratio(x / min(theirs)) for x in (ours, own_loop)),
+        ]
 
 
 def cold_start(args: Namespace) -> Iterator[list[object]]:
@@ -115,29 +119,20 @@ def growth(args: Namespace) -> Iterator[list[object]]:
         ]
 
 
-def auto(args: Namespace) -> Iterator[list[object]]:
-    import emlpc
-    from benchmarks.fit_turns import fit_turns, random_data, round_length, step_times
-    from emlpc.native.choice import trains_faster_natively
-
-    for path in sorted(EXAMPLES.glob("*.emlp")):
-        if "\nmodel " not in path.read_text() or (args.only and path.stem not in args.only):
-            continue
-        model = emlpc.compile(path)
-        data = random_data(model, 2 * args.batch)
-        steps = round_length(model, data, batch=args.batch)
-        contenders = [fit_turns(model, data, engine, steps, batch=args.batch) for engine in ("native", "jax")]
-        native, in_jax = step_times(contenders, args.clock, turns=3)
-        chosen = "native" if trains_faster_natively(model.network.graph) else "jax"
-        yield [path.stem, duration(native), duration(in_jax), ratio(native / in_jax), chosen]
-
-
 _PARTS = {
     "cold": (cold_start, ["source to first step", "native", "JAX", "sooner", "memory", "JAX", "ratio"]),
     "mace": (mace, ["an Adam step of MACE on 5 frames", "time", "over emlpc's"]),
-    "paper": (paper, [f"an Adam step at batch {BATCH}", "native", "the plain MLP in JAX", "ratio"]),
+    "paper": (
+        paper,
+        [
+            f"an Adam step at batch {BATCH}",
+            "native",
+            "the plain MLP in JAX",
+            "ratio",
+            "that of `model.native()`",
+        ],
+    ),
     "growth": (growth, ["example", "data", "a step", "a larger one", "ratio"]),
-    "auto": (auto, ["a step of `fit`", "native", "JAX", "ratio", "`auto` takes"]),
 }
 
 
@@ -146,8 +141,6 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", help=f"some of {', '.join(_PARTS)}; by default all")
     parser.add_argument("--mace", help="an interpreter that has mace-torch")
     parser.add_argument("--frames", help="an XYZ file of 3BPA; without it, made-up frames of its size")
-    parser.add_argument("--only", nargs="+", help="the examples for `auto`")
-    parser.add_argument("--batch", type=int, default=_SMALL_BATCH, help="for `auto`")
     parser.add_argument(
         "--cpu-time",
         dest="clock",

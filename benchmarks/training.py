@@ -1,4 +1,4 @@
-"""`emlpc train` with Adam: the share of time in steps, memory, and a step beside a plain loop's.
+"""`emlpc train` with Adam: the share of time in steps, and memory.
 
 The share counts from the end of compilation to the end of the command. To time the step, each call is
 waited for, so the host cannot prepare a batch meanwhile as it otherwise does: the share is a lower bound.
@@ -93,9 +93,6 @@ def main():
         print_table(header, memory(Path(folder)))
 
     # This comes last: it imports JAX, and a child's peak memory starts from its parent's.
-    from benchmarks import fit_steps
-
-    print_table(["example", "a step of `fit`", "of a plain loop", "ratio"], fit_steps.rows())
 
 
 if __name__ == "__main__":

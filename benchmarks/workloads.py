@@ -1,0 +1,105 @@
+"""Any program with random weights and made-up data, small or large. It imports no framework."""
+
+from functools import cached_property
+from math import ceil
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import emlpc
+from emlpc.backends.interface import interface_of
+from emlpc.ir.block_rules import block_sets
+from emlpc.ir.sets import Neighbours, Plain
+from emlpc.ir.signature import first_weights
+from emlpc.samples.joining import samples_of
+from emlpc.symmetries import as_given, random_sample
+
+_ROOT = Path(__file__).parents[1]
+_FOLDERS = _ROOT / "benchmarks" / "programs", _ROOT / "examples"
+
+_MOST_ROWS, _MOST_NUMBERS = 20_000, 2**24  # of a large input without sets, and in all its blocks
+_BATCHES = {"small": 8, "large": 500}  # rows of a step
+_SAMPLES = {"small": (1, 9), "large": (4, 125)}  # with sets: their number, and the elements of each
+_DRAWN = 32  # rows, which the others repeat
+_SPACING = 0.4  # of the cutoff, as between the atoms of a solid
+
+
+def programs() -> dict[str, Path]:
+    paths = (path for folder in _FOLDERS for path in sorted(folder.glob("*.emlp")))
+    return {path.stem: path for path in paths if "\nmodel " in "\n" + path.read_text("utf-8")}
+
+
+class Workload:
+    """`program` is a name or a path, with any parameters after it, as in `cloud,n=100`.
+
+    Without sets, a small input is one row. A stress is left out, since the samples have no cell.
+    """
+
+    def __init__(self, program: str, size: str) -> None:
+        name, *defines = program.split(",")
+        model = emlpc.compile(programs().get(name, name), **dict(one.split("=") for one in defines))
+        self.model = model.only(*model.outputs.keys() - {"stress"}) if "stress" in model.outputs else model
+        self.graph, self.interface = self.model.network.graph, interface_of(self.model.network.graph)
+        self.weights = first_weights(self.graph.weights, 0, np.float32)
+        self._rng = np.random.default_rng(0)
+        self.rows, elements = _SAMPLES[size] if self.interface.sets else (1, 0)
+        self._drawn = [self._sample(elements) for _ in range(self.rows if elements else _DRAWN)]
+        self.samples = [as_given(self.graph, sample) for sample in self._drawn]
+        self.batch = self.rows
+        if not self.interface.sets:
+            many = int(np.clip(_MOST_NUMBERS // self.numbers, _BATCHES["small"], _MOST_ROWS))
+            self.rows, self.batch = many if size == "large" else 1, min(many, _BATCHES[size])
+
+    @cached_property
+    def numbers(self) -> int:
+        """In all the blocks of one sample."""
+        first = samples_of(self.interface, self.samples[:1]) if self.interface.sets else None
+        rows = {name: first.rows(name) for name in self.interface.sets} if first else {}
+        return sum(block.shape.size * rows.get(per, 1) for block, per in block_sets(self.graph).items())
+
+    def inputs(self, rows: int) -> Any:
+        """What `predict` takes."""
+        if self.interface.sets:
+            return [self.samples[k % len(self.samples)] for k in range(rows)]
+        return {name: _repeated([x[name] for x in self.samples], rows) for name in self.model.inputs}
+
+    def flat(self, rows: int) -> np.ndarray:
+        """What `bind` and the packages take without sets."""
+        drawn = [np.concatenate([x[name] for name in self.model.inputs]) for x in self._drawn]
+        return _repeated(drawn, rows).astype(np.float32)
+
+    def labelled(self, rows: int) -> Any:
+        """What `fit` takes. An output per edges gets no data."""
+        data, sets = self.inputs(rows), self.interface.sets
+
+        def targets(counts: dict[str | None, tuple[int, ...]]) -> dict[str, np.ndarray]:
+            return {
+                name: self._rng.choice(port.labels, (*counts[port.per], port.size // len(port.labels)))
+                if port.labels
+                else self._rng.normal(size=(*counts[port.per], port.size))
+                for name, port in self.interface.outputs.items()
+                if port.per in counts
+            }
+
+        if not sets:
+            return data | targets({None: (rows,)})
+        plain = [name for name, one in sets.items() if isinstance(one, Plain)]
+        return [x | targets({None: (), **{k: (int(x[f"{k}_count"]),) for k in plain}}) for x in data]
+
+    def _sample(self, elements: int) -> dict[str, np.ndarray]:
+        sample = random_sample(self.model, self._rng, elements)
+        for one in self.interface.sets.values():
+            if isinstance(one, Neighbours):
+                size = sample[one.position].shape[1]
+                grid = np.indices([ceil(elements ** (1 / size) - 1e-9)] * size).reshape(size, -1).T[:elements]
+                sample[one.position] = (
+                    _SPACING * one.cutoff * (grid + 0.1 * self._rng.normal(size=grid.shape))
+                )
+                sample |= {one.cell: 0 * sample[one.cell]} if one.cell else {}
+        return sample
+
+
+def _repeated(drawn: list[np.ndarray], rows: int) -> np.ndarray:
+    values = np.resize(drawn, (rows, np.size(drawn[0])))
+    return values.astype(np.float32) if values.dtype.kind == "f" else values
