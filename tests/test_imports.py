@@ -23,7 +23,7 @@ ORDER = [
     ),
     *("elaborate", "passes", "lower", "loops", "backends", "native"),
     *("pipeline", "checkpoint", "bases", "model", "explain", "tracing", "symmetries", "verify"),
-    *("data", "inference", "training", "lsp", "cli"),
+    *("importers", "data", "inference", "training", "lsp", "cli"),
     *("__init__", "__main__"),
 ]
 

@@ -56,6 +56,8 @@ class Code(StrEnum):
     TRAINING = "E0403"
     NOT_FINITE = "E0404"
     NO_COMPILER = "E0405"
+    FOREIGN_FILE = "E0450"
+    UNSUPPORTED = "E0451"
 
     # Warnings
     CONSTANT_OUTPUT = "W0001"
