@@ -22,7 +22,7 @@ NAMES = (
     "onnx_target",
     "native_calls",
     "kernels",
-    "engines",
+    "interfaces",
     "c_target",
 )
 
