@@ -22,7 +22,8 @@ ORDER = [
         "oracle",
     ),
     *("elaborate", "passes", "lower", "loops", "backends", "native"),
-    *("pipeline", "checkpoint", "bases", "model", "explain", "tracing", "symmetries", "verify"),
+    *("pipeline", "checkpoint", "bases", "model", "explain", "tracing", "symmetries"),
+    *("smooth_fields", "verify"),
     *("importers", "data", "inference", "training", "lsp", "cli"),
     *("__init__", "__main__"),
 ]
