@@ -23,11 +23,19 @@ def run(args: Namespace) -> int:
     for name, cause in found.causes.items():
         message = f"the output `{name}` is not finite on random inputs, so its error cannot be measured"
         raise CompileError([explained(model, cause, Code.NOT_FINITE, message)])
+    subgroup = model.subgroup and str(model.subgroup.group)
     if args.json:
-        print_json({"error": found.error, "outputs": found.errors, "dtype": found.dtype})
+        others = {"subgroup": subgroup, "smooth": found.smooth} if subgroup else {}
+        print_json({"error": found.error, "outputs": found.errors, "dtype": found.dtype, **others})
     else:
         weights = "random" if trained is None else "trained"
         print(f"{model.name} over {model.group}, {weights} weights, {found.dtype}")
+        if subgroup:
+            print(f"proved under {subgroup}, the elements that map its lattices to themselves")
         for name, error in found.errors.items():
             print(f"  {name}: relative equivariance error {error:.1e}")
+        if subgroup:
+            print(f"approximate under the other elements of {model.group}, on smooth fields")
+        for name, error in found.smooth.items():
+            print(f"  {name}: error {error:.1e}, relative to its variation among inputs")
     return 0
