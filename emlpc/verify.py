@@ -14,6 +14,7 @@ from emlpc.diagnostics import Code, Fault
 from emlpc.ir.scalers import loses_digits
 from emlpc.model import Model, lenient
 from emlpc.samples.joining import Batch, split
+from emlpc.smooth_fields import over_subgroup, smooth_errors
 from emlpc.symmetries import Sample, Symmetry, as_given, random_sample, with_sorted_edges
 from emlpc.tracing.causes import Cause
 from emlpc.tracing.trace import find_cause
@@ -24,11 +25,13 @@ class Measurement:
     """‖f(g·x) − g·f(x)‖ / ‖g·f(x)‖ for each output, in balanced coordinates.
 
     It is the largest over the group elements, and over the parts of the output that the group does not mix.
+    If the model has a `subgroup`, that gives the elements, and `smooth` has the errors under all the others.
     """
 
     errors: Mapping[str, float]
     dtype: str
     causes: Mapping[str, Cause | None]  # of the errors that are not finite
+    smooth: Mapping[str, float]
 
     @property
     def error(self) -> float:
@@ -60,7 +63,8 @@ def measure(
     rng = np.random.default_rng(seed)
     weights = perturbed(model, rng, dtype) if params is None else params
     weights = {name: np.asarray(value, dtype) for name, value in weights.items()}
-    model = lenient(model, weights)  # the symmetry holds for untrained labels too
+    whole = lenient(model, weights)  # the symmetry holds for untrained labels too
+    model = over_subgroup(whole)
     graph = model.network.graph
     if dtype == "float32" and (reason := loses_digits(graph, model.network.scalers)):
         raise Fault(Code.CHECKPOINT, reason, "leave out `--dtype float32`")
@@ -103,7 +107,8 @@ def measure(
         for name, error in largest.items()
         if not np.isfinite(error)
     }
-    return Measurement(largest, dtype, causes)
+    smooth = smooth_errors(whole, apply, rng, elements, samples) if whole.subgroup else {}
+    return Measurement(largest, dtype, causes, smooth)
 
 
 def _arrays(model: Model, xs: Sequence[Sample]) -> dict[str, Array]:

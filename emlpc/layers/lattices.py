@@ -7,17 +7,15 @@ from math import prod
 import numpy as np
 
 from emlpc.algebra.groups.group import Group
-from emlpc.algebra.reps.lattices import axis_legs, axis_matrix
 from emlpc.diagnostics import Code, Fault
 from emlpc.diagnostics.limits import Limit
 from emlpc.expansion.builder import Builder, Value
 from emlpc.ir import blocks, sets
 from emlpc.ir.typed import Elements, Node, Place
 from emlpc.layers import checks, joining
+from emlpc.layers.lattice_symmetry import require_axes, spelt
 from emlpc.layers.op import SetOp, layer
 from emlpc.layers.reference import Reference, Vector
-
-_GROUPS = {1: "`O(1)`", 2: "`C(4)` or `D(4)`", 3: '`PointGroup("m-3m")`'}  # for a hint, by the number of axes
 
 
 @layer("lattice")
@@ -27,42 +25,8 @@ def lattice(place: Place, group: Group, *sizes: int) -> Elements:
         raise Fault(Code.ARGUMENTS, "`lattice` needs a size for each axis", "write `lattice(rows, columns)`")
     if min(sizes) < 1:
         raise Fault(Code.BAD_VALUE, f"a lattice has at least one cell along each axis, not {min(sizes)}")
-    _require_symmetric(group, sizes)
+    require_axes(group, sizes)
     return Elements(lattice_of(sizes).definition, place.name)
-
-
-def _require_symmetric(group: Group, sizes: Sequence[int]) -> None:
-    """The group maps the lattice to itself: it only swaps axes of equal sizes, and reverses axes."""
-    axes = len(sizes)
-    suitable = f"{_GROUPS[axes]}, or `Trivial({axes})`" if axes in _GROUPS else f"`Trivial({axes})`"
-    legs = axis_legs(group, axes)
-    if legs is None:
-        found = ", ".join(str(factor.size) for factor in group.factors)
-        message = f"`{spelt(sizes)}` needs a coordinate for each of its axes, but `V` of {group} has {found}"
-        hint = f"give one size for each coordinate, or use a group such as {suitable}"
-        if len(group.factors) > 1:
-            message = f"the first factors of {group} must have the {axes} axes, but their sizes are {found}"
-            hint = "put the factors that move the cells first, as in `D(4) * S(3)`"
-        raise Fault(Code.SETS, message, hint)
-    for leg in legs:
-        if leg.permutations is None:
-            [factor] = leg.support or {0}
-            message = f"{group.factors[factor].name} does not map a lattice to itself"
-            label = "it takes cells to places between cells"
-            raise Fault(Code.SETS, message, f"use a group such as {suitable}", label)
-    for k in range(len(group.generators)):
-        for first, second in np.argwhere(axis_matrix(legs, k)):
-            if sizes[first] != sizes[second]:
-                message = f"{group} does not map `{spelt(sizes)}` to itself"
-                label = f"it takes an axis of {sizes[first]} cells to one of {sizes[second]}"
-                hint = (
-                    f"pad the data to `{spelt([max(sizes)] * axes)}`, or use a group that only reverses axes"
-                )
-                raise Fault(Code.SETS, message, hint, label)
-
-
-def spelt(sizes: Sequence[int]) -> str:
-    return f"lattice({', '.join(map(str, sizes))})"
 
 
 def lattice_of(sizes: Sequence[int]) -> Elements:

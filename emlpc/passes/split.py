@@ -14,6 +14,7 @@ from emlpc.layers.interface import Input, Output
 from emlpc.layers.op import op_of
 from emlpc.passes.periodic import require_periodic
 from emlpc.passes.set_usage import nonempty_sets
+from emlpc.passes.steerable import require_symmetric_lattices
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Split:
 def split(graph: TypedGraph) -> Split:
     """Let each layer expand itself. A layer that fails gives zeros, so that later errors are found too."""
     require_periodic(graph)
+    require_symmetric_lattices(graph)
     b = Builder(graph)
     watched = {node.inputs[1] for node in graph.nodes if isinstance(node.op, Grad)}
     interface = {*graph.inputs.values(), *graph.outputs.values()}
