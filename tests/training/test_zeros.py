@@ -230,13 +230,12 @@ def test_every_target_has_the_offsets_and_gives_no_number_for_what_was_not_train
     )
 
 
-def test_lammps_gets_the_default_level_s_offsets_and_only_the_trained_species():
+def test_lammps_gets_each_level_s_offsets_and_only_the_trained_species():
     model = with_gaps()[0]
     energy = LocalEnergy(model.network.graph, "energy")
     assert species_codes(energy) == {"H": 0, "O": 1}
-    np.testing.assert_array_equal(
-        atom_energies(energy, model.network.scalers["energy"])[:2], table_of(model)[:2, 0]
-    )
+    table, [_] = atom_energies(energy, model.network.scalers["energy"])
+    np.testing.assert_array_equal(table.T[:2], table_of(model)[:2])
 
 
 def test_without_sets_an_untrained_label_gives_no_number():

@@ -1,6 +1,8 @@
-"""An interatomic potential as a KIM portable model, which a stock LAMMPS loads with `pair_style kim`.
+"""An interatomic potential for a stock LAMMPS: a pair style that it loads as a plugin, and a KIM model.
 
-A rank is given its own atoms and ghosts of those around them, and returns its own atoms' energy with
-its derivatives by all of them. `shells.py` rewrites the block graph to that end, and `target.py`
-prints it with the C target. `shells.c` lists the atoms and edges, and `kim.c` is the KIM API's side.
+A rank is given its own atoms and ghosts of those around them, and returns its own atoms' energy with its
+derivatives. `locality.py` checks that a model allows this. `shells.py` rewrites its block graph twice: for
+the pair style, whose ranks exchange features between layers (`exchange.py`), and for the KIM API, in which
+they cannot. `target.py` prints both as one C file. `rank.c` lists the edges and runs it, for `pair.cpp` and
+for `kim.c`.
 """

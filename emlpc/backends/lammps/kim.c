@@ -1,4 +1,15 @@
-/* The routines of the KIM API, version 2. Each gives 0 if it succeeds. */
+/* The model for `pair_style kim`: the routines of the KIM API, version 2. Each gives 0 if it succeeds. */
+
+#include <stdlib.h>
+
+#include "KIM_CollectionItemType.h"
+#include "KIM_ModelHeaders.h"
+#include "potential.h"
+
+/* `pair_style kim` finds the virial from the forces, and takes it to be symmetric. */
+#if HAS_TORQUE
+#error "this energy changes when the atoms are rotated, so pair_style kim would get wrong shear stresses: use make plugin"
+#endif
 
 struct model {
   double angstroms, electron_volt; /* in one of the simulator's lengths; in the simulator's energies */
@@ -15,56 +26,25 @@ static void clear(double *numbers, size_t count) {
   for (size_t i = 0; numbers && i < count; i++) numbers[i] = 0;
 }
 
-static void add_energies(const struct work *work, double unit, const struct results *out) {
-  for (size_t atom = 0; atom < work->shell_sizes[0]; atom++) {
-    const double energy = (work->energies[atom] + LABEL_ENERGY[work->labels[atom]]) * unit;
-    if (out->energy) *out->energy += energy;
-    if (out->atom_energies) out->atom_energies[work->particle_of[atom]] = energy;
-  }
-}
-
-/* An edge's offset is its source minus its target. Its virial is shared equally between the two. */
-static void add_forces(const struct work *work, const struct edges *list, const struct model *model,
-                       const struct results *out) {
-  static const int ROW[6] = {0, 1, 2, 1, 0, 0}, COLUMN[6] = {0, 1, 2, 2, 2, 1};
-  const double force_unit = model->electron_volt * model->angstroms;
-  for (size_t edge = 0; edge < list->count; edge++) {
-    const size_t source = (size_t)work->particle_of[list->sources[edge]];
-    const size_t target = (size_t)work->particle_of[list->targets[edge]];
-    const real *const offset = list->offsets + 3 * edge, *const gradient = list->gradients + 3 * edge;
-    for (int i = 0; out->forces && i < 3; i++) {
-      out->forces[3 * source + i] -= gradient[i] * force_unit;
-      out->forces[3 * target + i] += gradient[i] * force_unit;
-    }
-    for (int k = 0; (out->virial || out->atom_virials) && k < 6; k++) {
-      const double both = (double)offset[ROW[k]] * gradient[COLUMN[k]] + (double)offset[COLUMN[k]] * gradient[ROW[k]];
-      const double virial = both / 2 * model->electron_volt;
-      if (out->virial) out->virial[k] += virial;
-      if (out->atom_virials) out->atom_virials[6 * source + k] += virial / 2;
-      if (out->atom_virials) out->atom_virials[6 * target + k] += virial / 2;
-    }
-  }
-}
-
-static const char *step(struct work *work, const struct model *model, const struct particles *given,
-                        const struct results *out) {
-  const char *const problem = fill_shells(work, given);
-  if (problem) return problem;
-  for (size_t atom = 0; atom < work->atoms; atom++) {
-    if ((size_t)work->labels[atom] >= sizeof LABEL_ENERGY / sizeof(double)) return "an atom has no species";
-  }
-  const potential_batch batch = batch_of(work);
-  const size_t bytes = potential_workspace_bytes(&batch);
-  if (!bytes) return "too many edges for one rank";
-  if (!make_workspace(work, bytes)) return "out of memory";
-  if (potential_apply(&batch, work->workspace)) return "the model refused its lists of edges";
-
-  const size_t count = (size_t)given->count;
+/* KIM's virial is +dE/dstrain, in the order xx, yy, zz, yz, xz, xy. */
+static void report(const struct work *work, size_t count, const struct results *out) {
+  static const int TALLY[6] = {3, 4, 5, 8, 7, 6};
   clear(out->energy, 1), clear(out->atom_energies, count), clear(out->forces, 3 * count);
   clear(out->virial, 6), clear(out->atom_virials, 6 * count);
-  add_energies(work, model->electron_volt, out);
-  for (int n = 0; n < LISTS; n++) add_forces(work, &work->lists[n], model, out);
-  return NULL;
+  for (size_t atom = 0; atom < work->atoms; atom++) {
+    const size_t particle = (size_t)work->particle_of[atom];
+    const double energy = atom < work->shell_sizes[0] ? work->energies[atom] : 0;
+    const double *const tallies = work->tallies + work->width * atom;
+    if (out->energy) *out->energy += energy;
+    if (out->atom_energies) out->atom_energies[particle] = energy;
+    for (int i = 0; out->forces && i < 3; i++) out->forces[3 * particle + i] = tallies[i];
+    for (int k = 0; out->virial && k < 6; k++) out->virial[k] -= tallies[TALLY[k]];
+    for (int k = 0; out->atom_virials && k < 6; k++) out->atom_virials[6 * particle + k] = -tallies[TALLY[k]];
+  }
+}
+
+static int neighbours(const void *arguments, int particle, int *count, const int **near) {
+  return KIM_ModelComputeArguments_GetNeighborList(arguments, 0, particle, count, near);
 }
 
 static int compute(const KIM_ModelCompute *handle, const KIM_ModelComputeArguments *arguments) {
@@ -84,8 +64,12 @@ static int compute(const KIM_ModelCompute *handle, const KIM_ModelComputeArgumen
   KIM_ModelCompute_GetModelBufferPointer(handle, &buffer);
   KIM_ModelComputeArguments_GetModelBufferPointer(arguments, &work);
   const struct model *const model = buffer;
-  const struct particles given = {arguments, *count, labels, contributes, positions, model->angstroms};
-  const char *const problem = step(work, model, &given, &out);
+  const struct particles given = {
+    *count, labels, contributes, NULL, positions, model->angstroms, model->electron_volt, arguments, neighbours, -1,
+  };
+  const char *problem = potential_list(work, &given, 0);
+  if (!problem) problem = potential_run(work, &given, NULL, out.virial || out.atom_virials);
+  if (!problem) report(work, (size_t)*count, &out);
   if (problem) KIM_ModelCompute_LogEntry(handle, KIM_LOG_VERBOSITY_error, problem, __LINE__, __FILE__);
   return problem != NULL;
 }
@@ -99,7 +83,7 @@ static int create_arguments(const KIM_ModelCompute *handle, KIM_ModelComputeArgu
       OFFER(partialParticleVirial)) {
     return 1;
   }
-  struct work *const work = calloc(1, sizeof *work);
+  struct work *const work = potential_new();
   KIM_ModelComputeArgumentsCreate_SetModelBufferPointer(arguments, work);
   return !work;
 }
@@ -108,8 +92,7 @@ static int destroy_arguments(const KIM_ModelCompute *handle, KIM_ModelComputeArg
   void *work;
   (void)handle;
   KIM_ModelComputeArgumentsDestroy_GetModelBufferPointer(arguments, &work);
-  free_work(work);
-  free(work);
+  potential_free(work);
   return 0;
 }
 
@@ -147,9 +130,7 @@ static int create(KIM_ModelCreate *handle, KIM_LengthUnit length, KIM_EnergyUnit
   *model = own;
   if (is_erg) model->electron_volt *= 1e7;
   model->reach = REACH / own.angstroms;
-  for (int n = 0; n < LISTS; n++) {
-    if (LIST[n].cutoff / own.angstroms > model->cutoff) model->cutoff = LIST[n].cutoff / own.angstroms;
-  }
+  model->cutoff = CUTOFF / own.angstroms;
   KIM_ModelCreate_SetModelBufferPointer(handle, model);
   KIM_ModelCreate_SetInfluenceDistancePointer(handle, &model->reach);
   KIM_ModelCreate_SetNeighborListPointers(handle, 1, &model->cutoff, &model->skips_ghosts);

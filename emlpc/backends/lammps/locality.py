@@ -5,8 +5,9 @@ from typing import NamedTuple, NoReturn
 from emlpc.diagnostics import Code, Fault
 from emlpc.ir import blocks, sets
 from emlpc.ir.block_rules import block_sets
-from emlpc.ir.blocks import Block, BlockGraph
+from emlpc.ir.blocks import Block, BlockGraph, Port
 from emlpc.ir.graphs import in_order
+from emlpc.samples.records import matching
 
 _LOCAL_HINT = (
     "LAMMPS needs `energy = sum(e, Atom)`, where e reads only the species and `offsets` of `neighbours`"
@@ -28,12 +29,12 @@ def refuse(reason: str, hint: str = _LOCAL_HINT) -> NoReturn:
 class LocalEnergy:
     """The blocks of an energy that is local. Making one of any other raises a `Fault` that says why.
 
-    `blocks` stops at the `offsets`, so it holds no position. The `constants` are made of weights, and of
-    labels of the whole sample, such as a level of theory, which keep their `defaults`.
+    `blocks` stops at the `offsets`, so it holds no position. The `constants` are made of weights, and of the
+    sample's inputs. Each input but the `species` is among the `defaults`, and has one value for all atoms.
     """
 
     def __init__(self, graph: BlockGraph, output: str) -> None:
-        self.graph, self.per = graph, block_sets(graph)
+        self.graph, self.output, self.per = graph, output, block_sets(graph)
         if graph.outputs[output].per or graph.outputs[output].size != 1:
             refuse(f"`{output}` is not one number for each sample")
         [self.total] = graph.results[output]
@@ -46,9 +47,9 @@ class LocalEnergy:
             if block in read and block not in self.offsets:
                 read.update(block.inputs)
         self.blocks = [block for block in every if block in read]
-        self.species: str | None = None
+        self.species = self._species()
         self.constants: set[Block] = set()
-        self.defaults: dict[str, int] = {}
+        self.defaults: dict[str, Port] = {}
         for block in self.blocks:
             if block not in self.offsets:
                 self._check(block)
@@ -72,6 +73,13 @@ class LocalEnergy:
         if self.graph.inputs[position].size != 3:
             refuse(f"`{position}` has {self.graph.inputs[position].size} coordinates, not 3")
         return plain[0], position
+
+    def _species(self) -> str | None:
+        """The atoms' input of labels that LAMMPS's types stand for. Any others must have defaults."""
+        inputs, read = self.graph.inputs, {x.op.port for x in self.blocks if isinstance(x.op, blocks.Read)}
+        names = [name for name, x in inputs.items() if name in read and x.labels and x.per == self.atoms]
+        needed = [name for name in names if inputs[name].default is None]
+        return next(iter([*needed, *matching("species", names), *names]), None)
 
     def _as_offsets(self, block: Block) -> ScaledOffsets | None:
         """`offsets` expands into source − target, plus shifts · cell if the set has a cell."""
@@ -116,15 +124,18 @@ class LocalEnergy:
 
     def _check_input(self, name: str, block: Block) -> None:
         port = self.graph.inputs[name]
-        if port.labels and not port.per and port.default is not None:
-            self.constants.add(block)
-            self.defaults[name] = int(port.default[0])
+        if name == self.position or name in (getattr(one, "cell", None) for one in self.edges.values()):
+            refuse(f"its energy reads the input `{name}` itself, and not only `offsets`")
+        if name == self.species:
             return
-        if name == self.position:
-            refuse(f"its energy reads `{name}` itself, and not only `offsets`")
-        if not port.labels or port.per != self.atoms or self.species not in (None, name):
-            refuse(f"its energy reads the input `{name}`, and LAMMPS gives only positions and atom types")
-        self.species = name
+        if port.default is None or port.point or port.per not in (None, self.atoms):
+            hint = "an input of the sample or of the atoms needs a default, and may hold no points"
+            refuse(
+                f"its energy reads the input `{name}`, and LAMMPS gives only positions and atom types", hint
+            )
+        self.defaults[name] = port
+        if not port.per:
+            self.constants.add(block)
 
 
 def _unwatched(block: Block) -> Block:

@@ -4,6 +4,7 @@ import numpy as np
 
 from emlpc.algebra.matrices import Array
 from emlpc.backends.lammps.locality import LocalEnergy, refuse
+from emlpc.ir.blocks import Port
 from emlpc.ir.scalers import Scaler
 from emlpc.samples.labels import SYMBOLS
 
@@ -32,28 +33,31 @@ def species_codes(energy: LocalEnergy) -> dict[str, int]:
     return {names.get(labels[code], str(labels[code])): code for code in trained}
 
 
-def atom_energies(energy: LocalEnergy, scaler: Scaler | None) -> Array:
-    """Return each label's offset, which training took out of the data. It is added back in float64.
+def atom_energies(energy: LocalEnergy, scaler: Scaler | None) -> tuple[Array, list[str]]:
+    """Return the offsets that training took out of the data, and the inputs of labels on which they depend.
 
-    A label of the whole sample, such as a level of theory, takes its default.
+    The table has an axis for each of those, and a last one for the species. It is added back in float64.
     """
-    inputs = energy.graph.inputs
-    offsets = np.zeros(inputs[energy.species].size if energy.species else 1)
-    if scaler is None:
-        return offsets
-    if scaler.shift.any() or any(one[:2] != ("sum", energy.atoms) for one in scaler.offsets):
+    inputs, offsets = energy.graph.inputs, scaler.offsets if scaler else {}
+    if scaler and (scaler.shift.any() or any(one[:2] != ("sum", energy.atoms) for one in offsets)):
         refuse("the offset of its energy is not a sum over atoms")
-    for composition, table in scaler.offsets.items():
-        index: list[slice | int] = []
-        for name in composition.labels:
-            if name == energy.species:
-                index.append(slice(None))
-            elif (default := inputs[name].default) is not None:
-                index.append(int(default[0]))
-            else:
-                refuse(f"the offset of its energy depends on `{name}`", f"give `{name}` a default")
-        offsets = offsets + table.reshape(composition.sizes(energy.graph))[*index]
-    if unknown := [name for name, code in species_codes(energy).items() if np.isnan(offsets[code])]:
+    names = list(dict.fromkeys(name for one in offsets for name in one.labels if name != energy.species))
+    for name in names:
+        if inputs[name].default is None:
+            refuse(f"the offset of its energy depends on `{name}`", f"give `{name}` a default")
+    axes = [*names, energy.species]
+    table = np.zeros([inputs[name].size if name else 1 for name in axes])
+    for composition, entries in offsets.items():
+        places = np.indices(table.shape)[[axes.index(name) for name in composition.labels]]
+        table += entries.reshape(composition.sizes(energy.graph))[*places]
+    usual = table[*(int(default_of(inputs[name])[0]) for name in names)]
+    if unknown := [name for name, code in species_codes(energy).items() if np.isnan(usual[code])]:
         hint = "train it on data that has one, or leave that label out with `-D`"
         refuse(f"it was trained on no energy of {unknown[0]} with the default labels", hint)
-    return np.nan_to_num(offsets)
+    return table, names
+
+
+def default_of(port: Port) -> list[float]:
+    """An input's numbers, or the index of its label."""
+    assert port.default is not None
+    return [float(x) for x in np.ravel(port.default)]
