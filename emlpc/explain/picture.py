@@ -1,6 +1,6 @@
 """The typed graph as an SVG picture: data flows down, and a long edge gets a lane in each row it crosses."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from itertools import pairwise
 from statistics import mean
 from textwrap import shorten
@@ -8,6 +8,7 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 
 import networkx as nx
 
+from emlpc.explain.calls import calls
 from emlpc.explain.summary import Row, Summary
 from emlpc.ir.typed import Node, TypedGraph
 from emlpc.layers.interface import Input
@@ -16,16 +17,19 @@ _LETTER, _BOX, _STEP, _GAP, _MARGIN = 7.3, 42, 68, 18, 24  # pixels
 _PORT, _LEARNED, _PLAIN, _INK = "#fdf0cf", "#dcebfa", "#f3f3f3", "#333333"
 
 
-def svg(typed: TypedGraph, summary: Summary) -> bytes:
-    rows = dict(zip(typed.nodes, summary.layers, strict=True))
+def svg(typed: TypedGraph, summary: Summary, unfold: bool = True) -> bytes:
+    """A box for each row of the summary, which must have been made with the same `unfold`."""
+    boxes = {node: call.nodes[-1] for call in calls(typed, unfold) for node in call.nodes}
+    rows = dict(zip(dict.fromkeys(boxes.values()), summary.layers, strict=True))
     texts = {node: _texts(typed, node, row) for node, row in rows.items()}
     longest = max((len(line) for lines in texts.values() for line in lines), default=0)
     widths = dict.fromkeys(
         texts, _LETTER * longest + 20
     )  # all alike, so that the lanes beside them run straight
-    lanes, routes = _with_lanes(typed.dag)
+    lanes, routes = _with_lanes(_between(boxes, typed))
     places = _placed(lanes, {node: widths.get(node, 4.0) for node in lanes})
-    title = _legible(f"{summary.model} over {summary.group}: {summary.weights:,} weights")
+    proved = f", proved under {summary.subgroup}" if summary.subgroup else ""
+    title = _legible(f"{summary.model} over {summary.group}{proved}: {summary.weights:,} weights")
     half = max(
         [len(title) * _LETTER / 2, *(abs(places[node][0]) + widths.get(node, 0) / 2 for node in lanes)]
     )
@@ -70,6 +74,16 @@ def _texts(typed: TypedGraph, node: Node, row: Row) -> tuple[str, str]:
     if isinstance(node.op, Input) or node in typed.outputs.values():
         title = f"{'loss' if row.name in typed.losses else 'output' if node.inputs else 'input'} {row.name}"
     return _legible(title), _legible(row.rep)
+
+
+def _between(boxes: Mapping[Node, Node], typed: TypedGraph) -> "nx.DiGraph":
+    """The flow of data between the boxes, given each node's."""
+    dag: nx.DiGraph = nx.DiGraph()
+    dag.add_nodes_from(boxes.values())
+    dag.add_edges_from((boxes[a], boxes[b]) for a, b in typed.dag.edges if boxes[a] != boxes[b])
+    while not nx.is_directed_acyclic_graph(dag):  # two uses of a `shared` stack were told apart wrongly
+        dag.remove_edge(*nx.find_cycle(dag)[-1])
+    return dag
 
 
 def _with_lanes(dag: "nx.DiGraph") -> tuple["nx.DiGraph", list[list[Hashable]]]:

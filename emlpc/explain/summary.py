@@ -5,10 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from math import log2, prod
 
+from emlpc.algebra.reps.lattice_subgroup import lattice_subgroup
 from emlpc.backends.interface import interface_of
+from emlpc.explain.calls import Call, calls
 from emlpc.ir import blocks
 from emlpc.ir import tensors as t
-from emlpc.ir.blocks import Block, BlockGraph, Port, Slot
+from emlpc.ir.blocks import Block, BlockGraph, Port
+from emlpc.ir.learned import weight_names
 from emlpc.ir.overview import spelt_type
 from emlpc.ir.program import Program
 from emlpc.ir.sets import Lattice
@@ -58,10 +61,12 @@ class Summary:
     """`weights` counts a shared weight once. A model with sets is not `flat`: it has no `x` and `y`.
 
     `losses` has the type of each loss. Their layers have rows, but no FLOPs, since only training runs them.
+    With steerable kernels, equivariance may be proved only under a `subgroup`.
     """
 
     model: str
     group: str
+    subgroup: str | None
     inputs: list[Slice]
     outputs: list[Slice]
     layers: list[Row]
@@ -72,36 +77,48 @@ class Summary:
     losses: dict[str, str]
 
 
-def summarise(typed: TypedGraph, analysis: Analysis, program: Program) -> Summary:
+def summarise(typed: TypedGraph, analysis: Analysis, program: Program, unfold: bool = True) -> Summary:
+    """It has a row for each of the `calls`."""
     graph = analysis.blocks
     live, everything, held = (_by_layer(g.blocks) for g in (graph, analysis.unpruned, program.graph))
     flops: dict[int, Counter[str]] = defaultdict(Counter)
     for statement in program.statements:
         flops[statement.layer][_rows(statement.tensor)] += _flops(statement.tensor)
     total = sum(flops.values(), Counter[str]())
-    rows = []
-    for k, (node, layer) in enumerate(zip(typed.nodes, graph.layers, strict=True)):
-        terms = (term for b in live[k] if isinstance(b.op, blocks.Linear) for term in b.op.terms)
-        names = {term.mixing.weight for term in terms if isinstance(term.mixing, Slot)}
-        kept = {block.rep for block in live[k] if not _is_zero(block)}
-        made = any(block.rep for block in everything[k])
-        written = [str(node.rep.of(typed.group, [(n, kind)])) for kind, n in node.rep.kinds.items()]
-        passed_on = isinstance(node.op, Concat | Input)
-        rows.append(
-            Row(
-                layer.name,
-                layer.op,
-                spelt_type(layer.rep, _set_name(node, typed), node.point, node.labels),
-                node.rep.size,
-                [_shape(block) for block in held[k] if block.rep and not _is_zero(block)],
-                [rep for rep in written if rep not in kept] if made and not passed_on else [],
-                sum(prod(graph.weights[name].shape) for name in names),
-                _dense(node),
-                flops[k][BATCH.name],
-                _on_elements(flops[k]),
-                list(program.ways.get(k, ())),
-            )
+    numbers = {node: k for k, node in enumerate(typed.nodes)}
+
+    def dropped(node: Node) -> list[str]:
+        if isinstance(node.op, Concat | Input) or not any(block.rep for block in everything[numbers[node]]):
+            return []
+        kept = {block.rep for block in live[numbers[node]] if not _is_zero(block)}
+        written = (str(node.rep.of(typed.group, [(n, kind)])) for kind, n in node.rep.kinds.items())
+        return [rep for rep in written if rep not in kept]
+
+    def row(call: Call) -> Row:
+        inside, results = [numbers[node] for node in call.nodes], call.results
+        names = {name for k in inside for block in live[k] for name in weight_names(block)}
+        work = sum((flops[k] for k in inside), Counter[str]())
+        dense = {node.place.name: _dense(node) for node in call.nodes if isinstance(node.op, Linear)}
+        return Row(
+            call.name,
+            results[-1].op.title if results[-1].place.name == call.name else "layer",
+            ", ".join(spelt_type(str(x.rep), _set_name(x, typed), x.point, x.labels) for x in results),
+            sum(node.rep.size for node in results),
+            [
+                _shape(block)
+                for x in results
+                for block in held[numbers[x]]
+                if block.rep and not _is_zero(block)
+            ],
+            [rep for node in results for rep in dropped(node)],
+            sum(prod(graph.weights[name].shape) for name in names),
+            sum(dense.values()) if dense else None,
+            work[BATCH.name],
+            _on_elements(work),
+            sorted({way for k in inside for way in program.ways.get(k, ())}),
         )
+
+    subgroup = lattice_subgroup(typed.group, [x.sizes for x in graph.sets.values() if isinstance(x, Lattice)])
     weights = sum(prod(weight.shape) for weight in graph.weights.values())
     interface = interface_of(graph)
     inputs = _slices(graph, graph.inputs, interface.inputs)
@@ -109,9 +126,10 @@ def summarise(typed: TypedGraph, analysis: Analysis, program: Program) -> Summar
     return Summary(
         graph.name,
         graph.group,
+        str(subgroup.group) if subgroup else None,
         inputs,
         outputs,
-        rows,
+        [row(call) for call in calls(typed, unfold)],
         weights,
         total[BATCH.name],
         _on_elements(total),
@@ -165,9 +183,8 @@ def _slices(graph: BlockGraph, ports: Mapping[str, Port], given: Mapping[str, sa
     return slices
 
 
-def _dense(node: Node) -> int | None:
-    if not isinstance(node.op, Linear):
-        return None
+def _dense(node: Node) -> int:
+    assert isinstance(node.op, Linear)
     return (node.inputs[0].rep.size + node.op.bias) * node.rep.size
 
 
