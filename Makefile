@@ -30,6 +30,7 @@ benchmark: $(VENV)/has-bench
 # The tests of agreement and the times of a step, on an NVIDIA card. It has environments of its own, so that
 # `make test` stays on the CPU. CUDA names an extra of JAX and of mlip; an empty MLIP leaves that peer out.
 CUDA ?= cuda12
+KERNELS = cuequivariance-jax cuequivariance-ops-jax-$(subst cuda,cu,$(CUDA))
 ON_GPU = $(VENV)/$(CUDA)
 MLIP ?= $(ON_GPU)/mlip/bin/python
 
@@ -38,7 +39,7 @@ benchmark-gpu: $(ON_GPU)/emlpc/ready $(if $(filter $(ON_GPU)/%,$(MLIP)),$(ON_GPU
 
 $(ON_GPU)/emlpc/ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet --editable ".[test,ase]" "jax[$(CUDA)]"
+	$(@D)/bin/python -m pip install --quiet --editable ".[test,ase]" "jax[$(CUDA)]" $(KERNELS)
 	touch $@
 
 $(ON_GPU)/mlip/ready:

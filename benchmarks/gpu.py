@@ -3,8 +3,9 @@
     make benchmark-gpu [CUDA=cuda13] [MLIP=] [FLAGS="--only mace"]
     python -m benchmarks.gpu [--mlip PYTHON] [--rehearse]
 
-mlip needs an environment of its own, whose interpreter is named here; without one it is left out. So is emlp,
-unless it is installed. A rehearsal does the same on the CPU, with the quick tests and with small models.
+mlip needs an environment of its own, whose interpreter is named here; without one it is left out. So are emlp
+and cuEquivariance, unless they are installed. A rehearsal does the same on the CPU, with the quick tests,
+small models, and cuEquivariance's `naive` in place of its kernels.
 """
 
 import json
@@ -25,11 +26,15 @@ If this machine has one, check its driver with `nvidia-smi`. `make benchmark-gpu
 Without one, `python -m benchmarks.launches` compiles for an H100,
 and `python -m benchmarks.gpu --rehearse` tries this script on the CPU."""
 
-_TESTS = "tests/compiler/test_gpu_form.py", "tests/targets/test_platforms.py"
+_TESTS = (
+    "tests/compiler/test_gpu_form.py",
+    "tests/compiler/test_fused_form.py",
+    "tests/targets/test_platforms.py",
+)
 _MORE_TESTS = "tests/compiler/test_examples.py", "tests/targets/test_jax_tools.py"
 # For a rehearsal. Much narrower, and the paper's models would lose parts of their outputs.
 _SMALL = {"O(5)": {"width": 12}, "inertia": {"width": 128}, "Lorentz": {"width": 32}}
-_SMALL |= {"mace": {"width": 2, "frames": 1}, "tagger": {"depth": 1}}
+_SMALL |= {"mace": {"width": 8, "frames": 1}, "tagger": {"depth": 1}}
 _DEVICE = (
     "import jax, json; d = jax.devices()[0]; print(json.dumps([d.platform, d.device_kind, jax.__version__]))"
 )
@@ -38,7 +43,9 @@ _DEVICE = (
 def _peers(task: str, args: Namespace) -> dict[str, dict[str, str]]:
     """Each one's name in the job, and its interpreter if it has its own."""
     if task == "mace":
-        return {f"mlip, {k}": {"who": k, "python": args.mlip} for k in MLIP_SETTINGS if args.mlip}
+        peers = {f"mlip, {k}": {"who": k, "python": args.mlip} for k in MLIP_SETTINGS if args.mlip}
+        method = "naive" if args.rehearse else "uniform_1d"
+        return peers | ({"cuEquivariance": {"who": method}} if find_spec("cuequivariance_jax") else {})
     if task == "tagger":
         return {f"by hand, {layout}": {"who": layout} for layout in ("padded", "joined")}
     names = ["mlp, batch first", "mlp, batch last", *["emlp"] * bool(find_spec("emlp"))]
@@ -53,12 +60,13 @@ def _seconds(form: str, python: str = sys.executable, **job: Any) -> float:
 
 def _rows(task: str, args: Namespace) -> Iterator[list[str]]:
     job = {"task": task} | (_SMALL[task] if args.rehearse else {})
-    ours = _seconds("gpu" if args.rehearse else "", who="emlpc", **job)  # a card picks the form itself
+    form = "fused" if find_spec("cuequivariance_jax") else "gpu"
+    ours = _seconds(form if args.rehearse else "", who="emlpc", **job)  # a card picks the form itself
     yield [task, "emlpc", duration(ours), ratio(1)]
-    others = {"emlpc, the CPU's form": {"who": "emlpc"}} | _peers(task, args)
-    for name, contender in others.items():
+    forms = {"emlpc, without the extra `cuda`": "gpu", "emlpc, the CPU's form": "cpu"}
+    for name, contender in ({name: {"who": "emlpc"} for name in forms} | _peers(task, args)).items():
         try:
-            seconds = _seconds("cpu", **contender, **job)
+            seconds = _seconds(forms.get(name, ""), **contender, **job)
         except SystemExit:  # as when it runs out of memory; its own message is on standard error
             yield [task, name, "failed", ""]
         else:

@@ -58,11 +58,13 @@ def _paper(task: str, who: str, width: int = 384) -> Objective:
 
 
 def _mace(who: str, width: int = 128, frames: int = 32) -> Objective:
-    """`who` is `emlpc`, or a setting of mlip."""
+    """`who` is `emlpc`, a method of cuEquivariance, or a setting of mlip."""
     from benchmarks.structures import molecules
 
     if who == "emlpc":
         from benchmarks.own_mace import objective
+    elif who in ("uniform_1d", "naive"):
+        from benchmarks.peers.cue_mace import objective
     else:
         from benchmarks.peers.mlip_mace import objective
     return Objective(*objective((molecules(None) * frames)[:frames], who, width))

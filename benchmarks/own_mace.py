@@ -18,7 +18,9 @@ _SPARE_EDGES = 1.03  # training packs its batches about this tightly
 _SOURCE = Path(__file__).parent.parent / "examples" / "mace.emlp"
 
 
-def objective(frames: Sequence[Atoms], setting: str, width: int = 32) -> tuple[Any, Any, Any]:
+def objective(
+    frames: Sequence[Atoms], setting: str, width: int = 32, spare: float = _SPARE_EDGES
+) -> tuple[Any, Any, Any]:
     """The loss, its weights and its batch."""
     model = compile(_SOURCE, elements=MOLECULE_ELEMENTS, width=width).only("energy", "forces")
 
@@ -31,7 +33,7 @@ def objective(frames: Sequence[Atoms], setting: str, width: int = 32) -> tuple[A
     sizes = {
         "batch": samples.size,
         "Atom": samples.rows("Atom"),
-        "Bond": round(_SPARE_EDGES * samples.rows("Bond")),
+        "Bond": round(spare * samples.rows("Bond")),
     }
     batch = Batch(arrays_of(interface, samples, sizes))
     return loss, model.init(jax.random.key(0)), batch

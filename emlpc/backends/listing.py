@@ -14,14 +14,18 @@ import numpy as np
 
 from emlpc.algebra.matrices import Array
 from emlpc.ir import tensors as t
+from emlpc.ir.polynomials import Polynomial, operands
 from emlpc.ir.program import Program, Statement
+from emlpc.ir.sets import Nearest, Neighbours
+from emlpc.ir.signature import parsed
 from emlpc.ir.sizes import BATCH, Size, Symbol, known, per_row, symbols, unmerged
 from emlpc.ir.tensors import Tensor
 
 _WIDTH = 90  # characters of an expression, beyond which its operands get lines of their own
 # The package's own names.
-_TAKEN = """t w run inputs chunks rt jax jnp torch F load read unzipped _runtime _gpu _network
-    _network_in_stages _numbers einsum fused_einsum stored couple pick place end_to_end by_size in_chunks"""
+_TAKEN = """t w run inputs chunks rt jax jnp torch F load read unzipped _runtime _gpu _fused _network
+    _network_in_stages _numbers einsum fused_einsum stored couple pick place end_to_end by_size in_chunks
+    polynomials"""
 _SUM, _PRODUCT, _ATOM = range(3)  # how tightly an expression binds
 
 
@@ -211,6 +215,8 @@ class PythonFunction:
                     self._split(
                         tensor.inputs[0], tensor.op.axis, cuts.pop((tensor.inputs[0], tensor.op.axis), [])
                     )
+                if isinstance(tensor.op, Polynomial) and tensor not in self.names:
+                    self._polynomials([s.tensor for s in statements if s.tensor.inputs == tensor.inputs])
                 if tensor in self.names:
                     continue
                 text, binding = self._shortened(tensor)
@@ -244,6 +250,38 @@ class PythonFunction:
             parts = (spans.get(run) for run in runs)
             targets = (self.bind(s.tensor, _stem(s.tensor, s.rep)) if s else "_" for s in parts)
             self.lines.append(f"{', '.join(targets)} = {text}")
+
+    def _polynomials(self, alike: Sequence[Tensor]) -> None:
+        """Print the polynomials of one list of inputs as one call, which is one kernel."""
+        ops = {y: y.op for y in alike if isinstance(y.op, Polynomial)}
+        first, op = next(iter(ops.items()))
+        for x in first.inputs:
+            if x in self.inlined:
+                text = self.operand(x)
+                self.lines.append(f"{self.bind(x, 't')} = {text}")
+        arrays = zip([*operands(first), first], op.routes, strict=True)
+        sizes = {route: x.shape[0] for x, route in arrays}
+
+        def picked(k: int) -> str:
+            index = first.inputs[k].op
+            edges = (
+                self.program.graph.sets.get(parsed(index.name)[1]) if isinstance(index, t.Argument) else None
+            )
+            return (
+                "label"
+                if isinstance(sizes[k], int)
+                else "few"
+                if isinstance(edges, Neighbours | Nearest)
+                else "many"
+            )
+
+        tables = (f"run.constants[{self._constant(own.table)}]" for own in ops.values())
+        shapes = (", ".join(map(size_text, y.shape)) for y in ops)
+        results = map("({}, ({}), {})".format, tables, shapes, (own.routes[-1] for own in ops.values()))
+        given = (f"({self.operand(x)}, {k})" for x, k in zip(operands(first), op.routes, strict=False))
+        indices = (f'({self.operand(x)}, "{picked(k)}")' for k, x in enumerate(first.inputs) if k in sizes)
+        arguments = [f"    [{', '.join(texts)}]," for texts in (results, given, indices)]
+        self.lines += [f"[{', '.join(self.bind(y, 't') for y in ops)}] = polynomials(", *arguments, ")"]
 
     def operand(self, x: Tensor, binding: int = _SUM) -> str:
         if x in self.names:

@@ -107,7 +107,7 @@ class InChunks(SetCase):
     def emitted(self, **costs):
         package = self.package(**costs)
         limits = package.in_chunks.__globals__
-        limits["_MOST_AT_ONCE"] = 0
+        limits["MOST_AT_ONCE"] = 0
         in_chunks, self.stages = package.in_chunks, 0
 
         def in_three(stage, run, symbol, width, **arrays):

@@ -122,7 +122,7 @@ def test_a_built_package_holds_both_forms_and_the_environment_can_force_one(monk
         results[form] = quickly(package.apply)(params, ROWS)
     assert relative(results["gpu"], results["cpu"]) < 1e-13
     monkeypatch.setenv("EMLPC_FORM", "tpu")
-    with pytest.raises(ValueError, match="EMLPC_FORM must be `cpu`, `gpu` or empty, not 'tpu'"):
+    with pytest.raises(ValueError, match="EMLPC_FORM must be `cpu`, `gpu`, `fused` or empty, not 'tpu'"):
         import_package(files)
 
 

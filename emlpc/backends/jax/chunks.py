@@ -17,7 +17,7 @@ Array = jax.Array
 Network = Callable[[Any, Any, Any], Any]
 
 # In numbers, summed over every value that is computed. Most are fused away, and few are alive at once.
-_MOST_AT_ONCE = 2**33  # a network with more than this runs in stages
+MOST_AT_ONCE = 2**33  # a network with more than this runs in stages
 _MOST_IN_A_CHUNK = 2**31
 
 
@@ -26,7 +26,7 @@ def by_size(at_once: Network, in_stages: Network, numbers: Callable[[Any], int])
 
     def network(w: Any, run: Any, inputs: Any) -> Any:
         count = numbers(run)
-        is_large = not jax.export.is_symbolic_dim(count) and count > _MOST_AT_ONCE
+        is_large = not jax.export.is_symbolic_dim(count) and count > MOST_AT_ONCE
         return (in_stages if is_large and not under_mesh(*inputs.values()) else at_once)(w, run, inputs)
 
     return network

@@ -6,21 +6,23 @@ from operator import getitem
 from types import ModuleType
 from typing import Any
 
-from emlpc.backends.jax.printer import GpuDialect, files, function_files
-from emlpc.backends.jax.target import CPU, gpu_program
+from emlpc.backends.jax.printer import FusedDialect, GpuDialect, files, function_files
+from emlpc.backends.jax.target import CPU, fused_program, gpu_program
 from emlpc.backends.loader import import_package
 from emlpc.backends.target import Build
 from emlpc.ir.blocks import BlockGraph
+from emlpc.ir.program import Program
 from emlpc.ir.scalers import Scaler
 from emlpc.ir.tensors import Tensor
 
 
 def jax_package(graph: BlockGraph, scalers: Mapping[str, Scaler] | None = None) -> ModuleType:
-    """Import a model's package. Its form for GPUs is compiled only if it is ever needed."""
+    """Import a model's package. Its forms for GPUs are compiled only if they are ever needed."""
     build = Build(graph, scalers or {})
     program = build.program(CPU)
     package = import_package(files(program, build))
-    package._MODEL.gpu_form = _LazyForm(lambda: files(gpu_program(build, program), dialect=GpuDialect()))
+    package._MODEL.gpu_form = _LazyForm(lambda: gpu_program(build, program), GpuDialect())
+    package._MODEL.fused_form = _LazyForm(lambda: fused_program(build, program), FusedDialect())
     return package
 
 
@@ -33,12 +35,13 @@ def jax_function(results: Mapping[str, Tensor]) -> Callable[[Mapping[str, Any]],
 
 
 class _LazyForm:
-    def __init__(self, files: Callable[[], Mapping[str, bytes]]) -> None:
-        self._files = files
+    def __init__(self, program: Callable[[], Program | None], dialect: GpuDialect) -> None:
+        self._program, self._dialect = program, dialect
 
     @cached_property
     def _form(self) -> Any:
-        return import_package(self._files())._FORM
+        program = self._program()
+        return program and import_package(files(program, dialect=self._dialect))._FORM
 
     def __call__(self) -> Any:
         return self._form

@@ -13,6 +13,7 @@ through `only` too. So in every derivative one form is dead code, and XLA drops 
 import os
 from collections.abc import Callable, Sequence
 from functools import partial
+from importlib.util import find_spec
 from math import factorial
 from typing import Any, TypeAlias
 
@@ -30,11 +31,17 @@ _VARIABLE = "EMLPC_FORM"
 
 
 def forced_form() -> str | None:
-    """Return `cpu` or `gpu`, if the environment asks for that form on every device."""
+    """Return `cpu`, `gpu` or `fused`, if the environment asks for that form on every device."""
     form = os.environ.get(_VARIABLE) or None
-    if form not in (None, "cpu", "gpu"):
-        raise ValueError(f"{_VARIABLE} must be `cpu`, `gpu` or empty, not {form!r}")
+    if form not in (None, "cpu", "gpu", "fused"):
+        raise ValueError(f"{_VARIABLE} must be `cpu`, `gpu`, `fused` or empty, not {form!r}")
     return form
+
+
+def has_kernels() -> bool:
+    """Whether JAX computes on an NVIDIA card, and the extra `cuda` is installed."""
+    installed = all(map(find_spec, ("cuequivariance_jax", "cuequivariance_ops_jax")))
+    return installed and _default_is_gpu() and "cuda" in jax.devices()[0].client.platform_version
 
 
 def by_platform(cpu_form: Callable[..., Any], gpu_form: Callable[..., Any], *args: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import assert_never
 import numpy as np
 
 from emlpc.backends.interface import interface_of
-from emlpc.backends.jax.staged_listing import staged_listing
+from emlpc.backends.jax.staged_listing import counting_listing, staged_listing
 from emlpc.backends.listing import DialectOp, Listing, axes_text, kept_shape, listing, size_text
 from emlpc.backends.package import archive, python_package, resource, self_contained, title
 from emlpc.backends.target import Build
@@ -52,26 +52,27 @@ def files(
     program: Program,
     build: Build | None = None,
     dialect: "CpuDialect | None" = None,
-    second: Program | None = None,
+    gpu: Program | None = None,
+    fused: Program | None = None,
 ) -> dict[str, bytes]:
-    """Print a package. Without the model's `second` program, for GPUs, the first serves every device."""
+    """Print a package. Without the model's other programs, for GPUs, the first serves every device."""
     build = build or Build(program.graph)
     code, fields = (dialect or CpuDialect()).form(program)
     batch = _BATCH if interface_of(program.graph).sets else ""
-    fields |= {
-        "trained": "" if build.trained is None else _TRAINED,
-        "batch": batch,
-        "gpu_form": "_gpu.form" if second else "None",
-    }
-    if second is None:
-        return python_package("jax", build, code, None, **fields)
-    gpu_code, gpu_fields = GpuDialect().form(second)
-    gpu_fields |= {"title": title(program.graph), "functions": gpu_code.functions}
-    gpu_source = Template(resource("jax/gpu_form.py.in")).substitute(gpu_fields)
-    fields["modules"] = f"from . import _gpu\n{fields['modules']}"
-    contents = python_package("jax", build, code, {"_gpu.py": gpu_source}, **fields)
-    small = {k: x.astype(np.int32) if x.dtype.kind == "i" else x for k, x in gpu_code.constants.items()}
-    return contents | {"gpu_constants.npz": archive(small)}
+    fields |= {"trained": "" if build.trained is None else _TRAINED, "batch": batch}
+    sources, arrays = {}, {}
+    for name, other, spelling in ("fused", fused, FusedDialect()), ("gpu", gpu, GpuDialect()):
+        fields[f"{name}_form"] = f"_{name}.form" if other else "None"
+        if other:
+            fields["modules"] = f"from . import _{name}\n{fields['modules']}"
+            own, more = spelling.form(other)
+            more |= {"title": title(program.graph), "functions": own.functions, "name": name}
+            sources[f"_{name}.py"] = Template(resource("jax/gpu_form.py.in")).substitute(
+                more, how=spelling.how
+            )
+            small = {k: x.astype(np.int32) if x.dtype.kind == "i" else x for k, x in own.constants.items()}
+            arrays[f"{name}_constants.npz"] = archive(small)
+    return python_package("jax", build, code, sources, **fields) | arrays
 
 
 def function_files(results: Mapping[str, Tensor]) -> dict[str, bytes]:
@@ -100,7 +101,8 @@ def tiled_sets(program: Program) -> list[tuple[str, str, str]]:
 def _fields(program: Program, imports: Sequence[str], network: str, gpu: bool) -> dict[str, str]:
     modules = ["from . import _runtime as rt", *(f"from emlpc.backends.{line}" for line in imports)]
     tiled = [(*names, gpu) for names in tiled_sets(program)]
-    return {"modules": "\n".join(modules), "network": network, "tiled": f", {tiled!r}" if tiled else ""}
+    more = f", {tiled!r}" if tiled else ""
+    return {"modules": "\n".join(modules), "type": "rt.Form", "network": network, "more": more}
 
 
 def _is_one_product_a_tile(einsum: Tensor) -> bool:
@@ -163,19 +165,21 @@ def _is_one_to_one(index: Tensor) -> bool:
 
 
 class GpuDialect(CpuDialect):
+    how = "in fewer and wider kernels, for GPUs"
+    imports = (
+        "jax.einsums import fused_einsum, stored",
+        "jax.couplings import couple",
+        "jax.gathers import end_to_end, pick, place",
+    )
+
     def form(self, program: Program) -> tuple[Listing, dict[str, str]]:
         """A GPU has little memory, and a set of edges can have any size. So those also run in stages."""
-        imports = [
-            "jax.einsums import fused_einsum, stored",
-            "jax.couplings import couple",
-            "jax.gathers import end_to_end, pick, place",
-        ]
         if not any(isinstance(one, Edges) for one in program.graph.sets.values()):
-            return listing(program, self), _fields(program, imports, "_network", gpu=True)
+            return listing(program, self), _fields(program, self.imports, "_network", gpu=True)
         constants: dict[t.Data, str] = {}
         staged = staged_listing(program, self, constants)
         at_once = listing(program, self, constants)
-        imports.append("jax.chunks import by_size, in_chunks")
+        imports = [*self.imports, "jax.chunks import by_size, in_chunks"]
         fields = _fields(program, imports, "by_size(_network, _network_in_stages, _numbers)", gpu=True)
         return replace(at_once, functions=f"{at_once.functions}\n\n\n{staged}"), fields
 
@@ -190,3 +194,17 @@ class GpuDialect(CpuDialect):
             case t.Concat() if len(tensor.shape) == 1:
                 return f"end_to_end([{', '.join(args)}])"
         return super().call(op, tensor, args)
+
+
+class FusedDialect(GpuDialect):
+    how = "with cuEquivariance's kernels, for NVIDIA's GPUs"
+
+    def form(self, program: Program) -> tuple[Listing, dict[str, str]]:
+        code = listing(program, self)
+        numbers = counting_listing([statement.tensor for statement in program.statements])
+        imports = [*self.imports, "jax.fallback import FusedForm", "jax.kernels import polynomials"]
+        fields = _fields(program, imports, "_network", gpu=True) | {
+            "type": "FusedForm",
+            "more": ", numbers=_numbers",
+        }
+        return replace(code, functions=f"{code.functions}\n\n\n{numbers}"), fields

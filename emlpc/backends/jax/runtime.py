@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from emlpc.backends.calling import Origin, Weight, flat_sizes, named_inputs
-from emlpc.backends.jax.platforms import by_platform, forced_form
+from emlpc.backends.jax.platforms import by_platform, forced_form, has_kernels
 from emlpc.backends.jax.segments import gather, lookup, pad, segment_max, segment_sum  # noqa: F401
 from emlpc.backends.jax.tiles import tiles
 from emlpc.ir.signature import Role, first_weights, parsed
@@ -102,9 +102,12 @@ class Form:
         """`rows` is for a model without sets. With them, the indices among the arrays give the sizes."""
         for names in self.tiled:
             arrays = {**arrays, **tiles(arrays, *names)}
-        rows = rows or {symbol: x for name, x in arrays.items() if (symbol := _sized_by(*parsed(name)))}
         with jax.default_matmul_precision("highest"):  # a GPU's default would lose the symmetry's last digits
-            return self.network(weights, Run(self.constants, dtype, rows, key), arrays)
+            return self.network(weights, self.run(dtype, arrays, rows, key), arrays)
+
+    def run(self, dtype: np.dtype, arrays: Arrays, rows: Arrays, key: Any) -> Run:
+        rows = rows or {symbol: x for name, x in arrays.items() if (symbol := _sized_by(*parsed(name)))}
+        return Run(self.constants, dtype, rows, key)
 
 
 def _sized_by(role: Role, owner: str) -> str | None:
@@ -119,10 +122,14 @@ def _sized_by(role: Role, owner: str) -> str | None:
 class Model:
     form: Form
     gpu_form: Callable[[], Form] | None  # it is called only if code is lowered for a GPU
+    fused_form: (
+        Callable[[], Any] | None
+    )  # it gives a `FusedForm` or None, and is called only if that may serve
     interface: Interface
     weights: Mapping[str, Weight]
     needs_float64: str | None  # why float32 cannot apply the scalers, if it cannot
     forced: str | None = field(default_factory=forced_form)
+    verdicts: dict[np.dtype, bool] = field(default_factory=dict)  # whether the fused form passed its check
 
     def jit(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Jit `apply`. That rounds float64 arguments, so points are first moved to their sample's origin."""
@@ -193,12 +200,17 @@ class Model:
 
     def _network(self, dtype: np.dtype, *args: Any) -> Arrays:
         """Run the network in the form that suits the device for which it is lowered."""
-        make = self.gpu_form
-        if make is None or self.forced == "cpu":
+        if self.gpu_form is None or self.forced == "cpu":
             return self.form(dtype, *args)
-        if self.forced == "gpu":
-            return make()(dtype, *args)
-        return by_platform(partial(self.form, dtype), lambda *args: make()(dtype, *args), *args)
+        if self.forced:
+            return self._on_gpu(dtype, *args)
+        return by_platform(partial(self.form, dtype), partial(self._on_gpu, dtype), *args)
+
+    def _on_gpu(self, dtype: np.dtype, *args: Any) -> Arrays:
+        assert self.gpu_form
+        wanted = self.forced == "fused" or (not self.forced and has_kernels())
+        fused = self.fused_form() if wanted and self.fused_form else None
+        return (fused if fused and fused.serves(self, dtype, *args) else self.gpu_form())(dtype, *args)
 
     def _rows(self, weights: Arrays, inputs: Arrays, key: Array | None) -> Arrays:
         """Run the network on (batch, size) arrays. A row whose label is not an index of one gives NaN."""

@@ -18,7 +18,7 @@ from emlpc.backends.jax.primitives import LazyPrimitive, linear
 Array = jax.Array
 Linear = Callable[[Array, Array], Array]  # of an array and an index, and linear in the array
 
-_LONGEST_PLAIN_SUM = 64  # terms that may be added in float32, for a relative error of 1e-6
+LONGEST_PLAIN_SUM = 64  # terms that may be added in float32, for a relative error of 1e-6
 _NARROW = 8  # up to this many columns, float64 costs a CPU no more than asking whether it is needed
 
 
@@ -63,11 +63,11 @@ def _zeros(x: Array, index: Array, axis: int, size: int) -> Array:
 
 def _accurate(function: Linear, x: Array, index: Array, size: int, sums: bool) -> Array:
     """Apply a function that `sums` into `size` places by the index, or whose transpose does."""
-    is_short = not jax.export.is_symbolic_dim(index.size) and index.size <= _LONGEST_PLAIN_SUM
+    is_short = not jax.export.is_symbolic_dim(index.size) and index.size <= LONGEST_PLAIN_SUM
     if is_short or x.dtype != jnp.float32 or not isinstance(index, Array):  # NumPy's indices are a basis
         return function(x, index)
     counts = _zeros(index, index, 0, size).at[index].add(jnp.ones_like(index), mode="drop")
-    return _bind(function, (x, index, counts.max(initial=0) > _LONGEST_PLAIN_SUM), sums)
+    return _bind(function, (x, index, counts.max(initial=0) > LONGEST_PLAIN_SUM), sums)
 
 
 def _bind(function: Linear, operands: Sequence[Array], sums: bool) -> Array:

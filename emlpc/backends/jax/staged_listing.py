@@ -24,7 +24,7 @@ _WIDEST_ON_EDGES, _WIDEST_ON_ELEMENTS = 32, 1024
 def staged_listing(program: Program, dialect: Dialect, constants: dict[t.Data, str]) -> str:
     """Source that ends with `_network_in_stages`, like a `Listing`'s `_network`, and `_numbers(run)`.
 
-    That counts the numbers which the program computes. Any new constant is added to `constants`.
+    Any new constant is added to `constants`.
     """
 
     def widest(rows: Symbol) -> int:
@@ -44,8 +44,12 @@ def staged_listing(program: Program, dialect: Dialect, constants: dict[t.Data, s
     outputs = ", ".join(f"{literal(name)}: {network.operand(y)}" for name, y in program.outputs.items())
     lines = [*network.lines, f"return {{{outputs}}}"]
     texts.append(define("_network_in_stages", ["w", "run", "inputs"], lines))
-    texts.append(define("_numbers", ["run"], [f"return {_count(plan.placement.tensors, None)}"]))
-    return "\n\n\n".join(texts)
+    return "\n\n\n".join([*texts, counting_listing(plan.placement.tensors)])
+
+
+def counting_listing(tensors: Sequence[Tensor]) -> str:
+    """The source of `_numbers(run)`, which counts the numbers in these tensors."""
+    return define("_numbers", ["run"], [f"return {_count(tensors, None)}"])
 
 
 def _write(function: PythonFunction, tensors: Iterable[Tensor], returned: Iterable[Tensor] = ()) -> None:

@@ -8,4 +8,5 @@ product for all the linear blocks that are ready, one gather for all the product
 `entries.py`  each block, entry by entry, as such terms
 `packs.py`    the packs, and how terms are computed from them
 `matrices.py` the dense matrices, which are all filled from the weights at once
+`regions.py`, `fusing.py`   the blocks that one of cuEquivariance's kernels can compute, and the walk for them
 """

@@ -12,11 +12,12 @@ import numpy as np
 
 from emlpc.algebra.matrices import Array
 from emlpc.ir import blocks, functions
-from emlpc.ir.blocks import Block, Slot
+from emlpc.ir.blocks import Block, BlockGraph, Slot
 from emlpc.ir.program import Program, Statement
 from emlpc.ir.rewriting import rewritten
 from emlpc.ir.sets import Edges, Lattice
 from emlpc.ir.sizes import Symbol
+from emlpc.lower.costs import Costs
 from emlpc.lower.named import Axis, Named, size_of, stored
 from emlpc.lower.packing import entries
 from emlpc.lower.packing.matrices import Matrices
@@ -29,19 +30,29 @@ _ELEMENTS, _EDGES = 4, 64  # the rows to expect of a set, over those of a batch 
 _MOST_TERMS = 8  # of a view, on average for each entry. Sums of sums would otherwise grow without end.
 
 
-def packed_layers(visitor: Visitor) -> Program:
-    """The walk that packs each layer where that pays, and lowers the others block by block."""
+def packed_layers(visitor: Visitor, others: Callable[[list[Block]], list[Block]] = list) -> Program:
+    """The walk that packs each layer where that pays, and lowers the others block by block.
+
+    `others` may lower some of a layer's blocks in its own way, and gives those that are left.
+    """
     if any(isinstance(one, Lattice) for one in visitor.graph.sets.values()):
         return block_by_block(visitor)
     packing, marks = _Packing(visitor), []
     for number, run in groupby(visitor.graph.blocks, lambda block: block.layer):
         layer = list(run)
         visitor.visit(block for block in layer if isinstance(block.op, blocks.Noise))
-        rest, before = [block for block in layer if block not in visitor.values], len(packing.packs.arrays)
+        rest = [block for block in others(layer) if block not in visitor.values]
+        before = len(packing.packs.arrays)
         if not packing.pack(rest):
             visitor.visit(rest)
         marks += [Statement(pack.tensor, number) for pack in packing.packs.arrays[before:]]
     return rewritten(visitor.program(marks), packing.matrices.replacements() or None)
+
+
+def expected_rows(rows: Symbol, graph: BlockGraph, costs: Costs) -> int:
+    if rows.owner not in graph.sets:
+        return costs.batch
+    return costs.batch * (_EDGES if isinstance(graph.sets[rows.owner], Edges) else _ELEMENTS)
 
 
 class _Packing:
@@ -68,7 +79,7 @@ class _Packing:
         if len(found) != 1:
             return False
         [rows] = found
-        count = self._count(rows)
+        count = expected_rows(min(Symbol(axis.size) for axis in rows), self.graph, self.costs)
         if launches_saved(layer, [x for x in inputs if x in self.row_axes], count, self.costs) <= 0:
             return False
         self.row_axes |= dict.fromkeys(layer, rows)
@@ -99,13 +110,6 @@ class _Packing:
         if block in self.row_axes:
             return self.row_axes[block]
         return frozenset(axis for axis in self.values[block].axes if isinstance(axis.size, Symbol))
-
-    def _count(self, rows: frozenset[Axis]) -> int:
-        """Return how many rows to expect."""
-        name = min(Symbol(axis.size) for axis in rows).owner
-        if name not in self.graph.sets:
-            return self.costs.batch
-        return self.costs.batch * (_EDGES if isinstance(self.graph.sets[name], Edges) else _ELEMENTS)
 
     def _view(self, block: Block) -> Terms:
         """Return the view of a block that was lowered alone. It becomes a pack, unless it is a constant."""
