@@ -5,11 +5,13 @@ Where a function takes `xp`, that is `numpy`, `jax.numpy` or `torch`.
 
 from collections.abc import Callable, Mapping, Sequence
 from io import BytesIO
+from math import prod
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from emlpc.samples.axes import is_reordered
 from emlpc.samples.ports import Port
 
 Arrays = Mapping[str, Any]
@@ -46,16 +48,28 @@ def flat_sizes(ports: Ports, shape: Sequence[int]) -> list[int]:
     return sizes
 
 
-def named_inputs(ports: Ports, x: Arrays, as_array: Callable[[Any], Any]) -> dict[str, Any]:
+def named_inputs(ports: Ports, x: Arrays, as_array: Callable[[Any], Any], xp: Any = np) -> dict[str, Any]:
     """Return each input from a dict, or else its default, after checking its size."""
     defaults = {name: port.default for name, port in ports.items() if port.default}
     if {*x, *defaults} != set(ports):
         raise ValueError(f"the inputs are {list(ports)}, but x has {list(x)}")
     given = {name: as_array(x[name] if name in x else defaults[name]) for name in ports}
-    for name, port in ports.items():
-        if given[name].ndim == 0 or given[name].shape[-1] != port.size:
-            raise wrong_shape(name, port, given[name].shape)
-    return given
+    return {name: _as_rows(name, port, given[name], xp) for name, port in ports.items()}
+
+
+def _as_rows(name: str, port: Port, x: Any, xp: Any) -> Any:
+    """Return x as (..., size). Complex numbers and a connection's matrices may come with their own axes."""
+    shape = x.shape
+    if is_complex := "complex" in str(x.dtype):
+        if not port.is_complex:
+            raise ValueError(f"the input {name!r} is `{port.rep}`, which holds real numbers, not {x.dtype}")
+        x = xp.stack([x.real, x.imag], -1)
+    if x.ndim and x.shape[-1] == port.size:
+        return x
+    for k in reversed(range(x.ndim)) if is_complex or port.links else ():
+        if prod(x.shape[k:]) == port.size and not is_reordered(x.shape[k:], port.axes):
+            return x.reshape(*x.shape[:k], port.size)
+    raise wrong_shape(name, port, shape)
 
 
 def wrong_shape(name: str, port: Port, shape: Sequence[int]) -> ValueError:

@@ -67,12 +67,16 @@ class Elements:
 
 @dataclass(frozen=True)
 class PortType:
-    """The declared type of an input or output. With `labels`, the rep has a `Scalar` for each."""
+    """The declared type of an input or output. With `labels`, the rep has a `Scalar` for each.
+
+    A `connection` holds matrices on the rep.
+    """
 
     rep: Rep
     per: Elements | None = None
     point: bool = False
     labels: tuple[sets.Label, ...] | None = None
+    connection: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +93,14 @@ class Node:
     per: Elements | None = None
     point: bool = False
     labels: tuple[sets.Label, ...] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Connection:
+    """An input of matrices on `rep`, as a program holds it. It is no value, so no layer can misread it."""
+
+    node: Node
+    rep: Rep
 
 
 @dataclass(frozen=True)

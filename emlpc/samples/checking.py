@@ -14,6 +14,7 @@ from emlpc.samples.axes import is_reordered
 from emlpc.samples.columns import Samples, offsets_of
 from emlpc.samples.interface import Interface, SampleError
 from emlpc.samples.labels import MISSING, SYMBOLS, are_chemical, as_text, label_indices
+from emlpc.samples.membership import first_stranger
 from emlpc.samples.ports import Port
 
 Array = np.ndarray
@@ -96,6 +97,9 @@ def checked_column(
 
     With `gaps` an entry may be missing, which is NaN, and so indices are floats too.
     """
+    is_real_link = port.links and values.dtype.kind in "biuf" and 2 * prod(values.shape[1:]) == port.size
+    if port.is_complex and (values.dtype.kind == "c" or is_real_link):
+        values = np.stack([values.real, values.imag], -1)
     if values.dtype.kind not in ("biufUS" if port.labels else "biuf") and values.size:
         kind = {"c": "complex numbers", "U": "text", "S": "text"}.get(values.dtype.kind, values.dtype.name)
         hint = "give its real and imaginary parts, interleaved" if values.dtype.kind == "c" else ""
@@ -115,6 +119,14 @@ def checked_column(
             )
             problem = "missing, or is not finite" if np.isnan(value) else problem
             raise bad_entry(samples, name, port, wrong, f"`{name}` is {problem}")
+    if port.links and (stranger := first_stranger(port.links, values)):
+        wrong = np.zeros(values.shape, bool)
+        wrong.flat[stranger[0] * port.links.columns] = True
+        hint = (
+            f"a link is a {port.links.size}×{port.links.size} matrix, given row by row after all other axes"
+        )
+        problem = f"`{name}` has a matrix that is not in {port.links.name} ({stranger[1]})"
+        raise bad_entry(samples, name, port, wrong, problem, hint)
     return values
 
 

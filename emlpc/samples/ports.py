@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from emlpc.ir.links import LinkGroup
+
 
 class Port(NamedTuple):
     """`size` counts the columns of one row. A row is an element of the set `per`, or else a sample.
@@ -12,6 +14,7 @@ class Port(NamedTuple):
     `axes` are those of one row, if it has several, so that an array with them in another order is refused.
     For a `Point`, `points` has each size of fibre, with the coordinates of all such fibres one after another.
     The `untrained` labels of an input were in none of the training data, and are refused.
+    One that `is_complex` may be given as complex numbers. A connection's matrices are in the group `links`.
     """
 
     rep: str
@@ -22,3 +25,5 @@ class Port(NamedTuple):
     axes: tuple[int, ...] = ()
     points: tuple[tuple[int, tuple[int, ...]], ...] = ()
     untrained: tuple[str | int, ...] = ()
+    is_complex: bool = False
+    links: LinkGroup | None = None

@@ -28,7 +28,8 @@ class _Stored:
     size: int
 
     def has_values_after(self, axes: int) -> bool:
-        return len(self.values.shape) >= axes and self.size in (0, prod(self.values.shape[axes:]))
+        numbers = prod(self.values.shape[axes:]) * (1 + (self.values.dtype.kind == "c"))
+        return len(self.values.shape) >= axes and self.size in (0, numbers)
 
 
 def read_dict(source: str, given: Mapping[str, Any], request: Request) -> Iterator[Chunk]:
@@ -39,7 +40,7 @@ def read_dict(source: str, given: Mapping[str, Any], request: Request) -> Iterat
 def read_arrays(
     source: str, present: Sequence[str], load: Callable[[str], Any], request: Request
 ) -> Iterator[Chunk]:
-    """`load` gives the array of a `present` key, or anything with a `shape` whose rows are sliced in turn."""
+    """`load` gives a `present` key's array, or anything with a `shape` and `dtype` that is sliced in turn."""
     fields = {**request.fields, **{f"{name}_count": Field(1) for name in request.sets}}
     keys = {name: own for name, field in fields.items() if (own := _keys(name, field, present, request))}
     if not keys:

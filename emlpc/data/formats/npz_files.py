@@ -45,8 +45,8 @@ class _Member:
             self._file: IO[bytes] = zipped.open(name)
             version, size = npy.read_magic(self._file), zipped.getinfo(name).file_size
             read_header = npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0
-            self.shape, by_columns, self._dtype = read_header(self._file)
-            if self._dtype.hasobject or self._file.tell() + prod(self.shape) * self._dtype.itemsize != size:
+            self.shape, by_columns, self.dtype = read_header(self._file)
+            if self.dtype.hasobject or self._file.tell() + prod(self.shape) * self.dtype.itemsize != size:
                 raise ValueError
             self._whole = self._next(self.shape[::-1]).T if by_columns or not self.shape else None
 
@@ -57,7 +57,7 @@ class _Member:
             return self._next((len(range(self.shape[0])[rows]), *self.shape[1:]))
 
     def _next(self, shape: tuple[int, ...]) -> Array:
-        return np.ndarray(shape, self._dtype, self._file.read(prod(shape) * self._dtype.itemsize))
+        return np.ndarray(shape, self.dtype, self._file.read(prod(shape) * self.dtype.itemsize))
 
 
 @contextmanager

@@ -18,7 +18,8 @@ from emlpc.algebra.matrices import Matrix, digest, tidy, to_dense
 from emlpc.algebra.reps.rep import Rep
 from emlpc.diagnostics import Code, Fault
 from emlpc.diagnostics.limits import Limit
-from emlpc.ir.typed import Elements, Node, PortType
+from emlpc.ir.sets import Lattice
+from emlpc.ir.typed import Connection, Elements, Node, PortType
 from emlpc.syntax.habits import translate_irreps
 
 Value: TypeAlias = Any
@@ -136,6 +137,8 @@ def describe(value: Value) -> str:
             return f"a value of {spell_type(value)}"
         case Elements():
             return f"the set `{shorten(value.name)}`"
+        case Connection():
+            return f"the connection `{value.node.place.name}`"
         case PortType():
             return f"the type {spell_type(value)}"
     return f"a {shape_of(value)} matrix"
@@ -149,6 +152,8 @@ def spell_type(value: Node | PortType, width: int = 80) -> str:
 
 def _type_text(value: Node | PortType) -> str:
     labels = value.labels
+    if isinstance(value, PortType) and value.connection:
+        return f"Connection({value.rep})"
     if labels is None:
         return f"Point({value.rep})" if value.point else str(value.rep)
     if labels == tuple(range(len(labels))):
@@ -321,7 +326,7 @@ def as_rep(value: Value) -> Rep:
 
 def declared_only_hint(declared: PortType) -> str:
     """What to write where `Point` or `OneOf` stands in the place of a rep."""
-    word = "Point" if declared.point else "OneOf"
+    word = _type_text(declared).partition("(")[0]
     rep = shorten(str(declared.rep))
     return f"`{word}` is the whole type of an input or output, and `let` can name it; here, write `{rep}`"
 
@@ -349,6 +354,25 @@ def as_sites_or_set(value: Value) -> Rep | Elements:
     raise wrong_kind("a set or a rep", value, hint)
 
 
+def as_connection(value: Value) -> Connection:
+    if not isinstance(value, Connection):
+        hint = "declare one as in `input links: Connection(V[1]) per lattice(8, 8)`"
+        raise wrong_kind("a connection", value, hint)
+    return value
+
+
+def connection_hint(links: Connection) -> str:
+    """What to write where a connection stands in the place of a value."""
+    name, per = links.node.place.name, links.node.per
+    assert per
+    if not isinstance(per.definition, Lattice):
+        return f"a link lies in two frames, so it is no value; `source(x, {per})` applies it to one"
+    path = (
+        [1, 2, -1, -2] if len(per.definition.sizes) > 1 else f"[1 for _ in range({per.definition.sizes[0]})]"
+    )
+    return f"a link lies in two frames, so it is no value; a loop is, as in `holonomy({name}, {path})`"
+
+
 def as_group(value: Value) -> GroupValue:
     if not isinstance(value, GroupValue):
         if isinstance(value, str):
@@ -366,6 +390,8 @@ def as_node(value: Value) -> Node:
             hint = "join the values with `concat`, or name each: `let a, b = ...`"
         elif isinstance(value, Elements):
             hint = f"`count({value.name})` is its size; name a set with `set` or `let`"
+        elif isinstance(value, Connection):
+            hint = connection_hint(value)
         raise wrong_kind("a value of the model", value, hint)
     return value
 
