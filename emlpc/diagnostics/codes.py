@@ -49,6 +49,9 @@ class Code(StrEnum):
     POINT = "E0321"
     NOT_A_POTENTIAL = "E0322"
     PERIODIC = "E0323"
+    NOT_LOCAL = "E0350"
+    CONNECTION = "E0351"
+    STEP = "E0352"
 
     # Data, checkpoints and training
     DATA = "E0401"
