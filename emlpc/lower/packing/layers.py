@@ -11,7 +11,7 @@ from itertools import groupby
 import numpy as np
 
 from emlpc.algebra.matrices import Array
-from emlpc.ir import blocks, functions
+from emlpc.ir import blocks
 from emlpc.ir.blocks import Block, BlockGraph, Slot
 from emlpc.ir.program import Program, Statement
 from emlpc.ir.rewriting import rewritten
@@ -169,10 +169,8 @@ class _Packing:
             assert isinstance(op, blocks.Pointwise)
             alike = [block for block in ready if block.op == op]
             view = stacked([self.views[block.inputs[0]] for block in alike])
-            x = self.packs.value(view)
-            if functions.lookup(op.function, op.exponent).singular:
-                x = self.rows.masked(x, 1.0)
-            made = self.packs.add(x.mapped(op.function, op.exponent), [self.packs.axis(view.size)])
+            y = self.rows.mapped(self.packs.value(view), op.function, op.exponent)
+            made = self.packs.add(y, [self.packs.axis(view.size)])
             self._assign(alike, Terms.picking(made))
 
     def _matrix_products(self, ready: Sequence[Block], launch: float) -> None:
