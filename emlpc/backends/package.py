@@ -116,6 +116,7 @@ def _imports(face: Interface) -> str:
     kinds = ", ".join(sorted({type(definition).__name__ for definition in face.sets.values()}))
     lines = [
         "from emlpc.backends.calling import Weight, load",
+        *(["from emlpc.ir.links import LinkGroup"] if any(x.links for x in face.inputs.values()) else []),
         *([f"from emlpc.ir.sets import {kinds}"] if kinds else []),
         "from emlpc.samples.interface import Interface",
         "from emlpc.samples.ports import Port",

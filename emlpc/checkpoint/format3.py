@@ -23,6 +23,7 @@ from emlpc.checkpoint.forms import (
     LABEL,
     LINE,
     NAME,
+    NUMBER,
     POSITIVE,
     Store,
     added,
@@ -40,6 +41,7 @@ from emlpc.checkpoint.forms import (
 from emlpc.diagnostics import Source
 from emlpc.ir import bases, blocks, sets
 from emlpc.ir.functions import FAMILIES, FUNCTIONS
+from emlpc.ir.links import LinkGroup
 from emlpc.ir.scalers import Composition, Scaler
 from emlpc.ir.typed import Origin
 from emlpc.ir.windows import Window
@@ -66,7 +68,22 @@ FORMAT = format2.FORMAT.extended(
             "over": optional(NAME),
             "labels": many(NAME),
         },
-        "Port": {"untrained": added(many(LABEL), default=())},
+        "Port": {
+            "untrained": added(many(LABEL), default=()),
+            "is_complex": added(FLAG, default=False),
+            "links": added(optional(part("LinkGroup")), default=None),
+        },
+        "LinkGroup": {
+            "name": LINE,
+            "size": COUNT,
+            "is_complex": FLAG,
+            "numbers": many(INDEX),
+            "lie": many(FLAG),
+            "entries": many(many(NUMBER)),
+            "units": many(POSITIVE),
+            "tolerance": POSITIVE,
+        },
+        "Roll": {"per": LINE, "axis": INDEX, "backward": FLAG},
         "Graph": {"losses": added(many(NAME), default=())},
         "Given": {
             "what": one_of(*get_args(blocks.Supplied)),
@@ -98,6 +115,7 @@ MAKERS: Mapping[str, Callable[..., Any]] = {
     },
     **{kind.__name__: kind for kind in (blocks.Term, blocks.Slot, blocks.Labels, Window, Origin, Source)},
     **{kind.__name__: kind for kind in (Scaler, Composition, contents.SavedRun, contents.Unfolded)},
+    "LinkGroup": LinkGroup,
     "Checkpoint": conversions.read_checkpoint,
     "Offset": lambda composition, table: (composition, table),
     "Group": conversions.read_group,

@@ -97,6 +97,9 @@ def block_fits(block: Block, graph: BlockGraph) -> bool:
         case blocks.Resample(_, _, how):
             sizes = [pair[::-1] if how == "repeat" else pair for pair in _paired_sizes(op, graph)]
             return shapes == [shape] and bool(sizes) and not any(fine % coarse for fine, coarse in sizes)
+        case blocks.Roll(per, axis):
+            cells = graph.sets.get(per)
+            return shapes == [shape] and isinstance(cells, sets.Lattice) and axis < len(cells.sizes)
         case blocks.Take(copies):
             if len(shapes) != 1 or not alike or len(copies) != shape.copies:
                 return False

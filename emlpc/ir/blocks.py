@@ -14,6 +14,7 @@ from typing import ClassVar, Literal, TypeAlias
 from emlpc.algebra.matrices import Array
 from emlpc.ir.bases import MapBasis
 from emlpc.ir.graphs import in_order
+from emlpc.ir.links import LinkGroup
 from emlpc.ir.sets import End, Label, Lattice, Set
 from emlpc.ir.sizes import Reduction
 from emlpc.ir.windows import Window
@@ -267,6 +268,16 @@ class Resample(_Reduction):
 
 
 @dataclass(frozen=True)
+class Roll(Op):
+    """For each cell of the lattice `per`, the input at the next cell along an axis, periodically."""
+
+    per: str
+    axis: int
+    backward: bool
+    is_view = True
+
+
+@dataclass(frozen=True)
 class Noise(Op):
     """For each row and copy, 0 with probability `rate` and else 1 / (1 - rate). Without a key, 1."""
 
@@ -321,6 +332,7 @@ BlockOp: TypeAlias = (
     | Shifts
     | Windows
     | Resample
+    | Roll
     | Noise
     | Given
     | Watch
@@ -355,6 +367,7 @@ class Port:
 
     Blocks hold balanced coordinates. If `units` is given, the written ones are `units * balanced`.
     An input with `labels` is given as an index, and read as a one-hot vector; an output has their logits.
+    If it `is_complex`, it is written as (re, im) pairs. A connection has the group of its `links`.
     """
 
     rep: str
@@ -366,6 +379,8 @@ class Port:
     labels: tuple[Label, ...] | None = None
     default: Array | None = None
     untrained: tuple[Label, ...] = ()  # labels that no training sample had; a sample with one is refused
+    is_complex: bool = False
+    links: LinkGroup | None = None
 
     @property
     def size(self) -> int:

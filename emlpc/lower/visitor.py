@@ -105,6 +105,8 @@ class Visitor:
                 return copied_windows(xs[0], block, self.rows)
             case blocks.Resample():
                 return lattices.resampled(xs[0], block.op, self.rows)
+            case blocks.Roll():
+                return lattices.rolled(xs[0], block.op, self.rows)
             case blocks.Linear() if is_convolution(block):
                 y, ways = self.convolutions.lower(block)
                 self.ways[block.layer] |= ways

@@ -20,6 +20,7 @@ from emlpc.elaborate.state.values import (
     as_list,
     as_vector,
     checked,
+    connection_hint,
     describe,
     holds_nodes,
     is_matrix,
@@ -27,7 +28,7 @@ from emlpc.elaborate.state.values import (
     shorten,
     spell,
 )
-from emlpc.ir.typed import Elements, Node, PortType
+from emlpc.ir.typed import Connection, Elements, Node, PortType
 
 ARITHMETIC: dict[str, Callable[[Value, Value], Value]] = {
     **{"+": python.add, "-": python.sub, "*": python.mul, "/": python.truediv},
@@ -206,6 +207,8 @@ def _misuse_hint(operator: str, left: Value, right: Value) -> str:
             return "a model cannot branch on its data: multiply by a mask"
         case (_, Node(), Rep()) | (_, Rep(), Node()):
             return "map a value to a rep with `linear`; `typeof(x)` is a value's rep"
+        case (_, Connection() as links, _) | (_, _, Connection() as links):
+            return connection_hint(links)
         case (_, PortType() as declared, _) | (_, _, PortType() as declared):
             if declared.point:
                 return "`Point` is a whole type: write `Point(2*V)`, and declare other parts separately"
