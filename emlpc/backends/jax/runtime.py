@@ -192,7 +192,7 @@ class Model:
         """Return each input of a model without sets. With none, there is a nameless one of no columns."""
         ports = self.interface.inputs
         if isinstance(x, Mapping):
-            return named_inputs(ports, x, xp.asarray) or {"": xp.zeros(0)}
+            return named_inputs(ports, x, xp.asarray, xp) or {"": xp.zeros(0)}
         x = xp.asarray(x)
         return dict(
             zip(ports or [""], xp.split(x, np.cumsum(flat_sizes(ports, x.shape))[:-1], -1), strict=True)

@@ -184,7 +184,7 @@ class FlatCall:
     def __init__(self, interface: Interface, x: Any) -> None:
         ports, self.by_name = interface.inputs, isinstance(x, Mapping)
         if self.by_name:
-            given = named_inputs(ports, x, as_tensor)
+            given = named_inputs(ports, x, as_tensor, torch)
         else:
             x = as_tensor(x)
             given = dict(zip(ports, x.split(flat_sizes(ports, x.shape), -1), strict=True))
