@@ -92,8 +92,6 @@ def main():
         ]
         print_table(header, memory(Path(folder)))
 
-    # This comes last: it imports JAX, and a child's peak memory starts from its parent's.
-
 
 if __name__ == "__main__":
     timed_train(*sys.argv[1:]) if sys.argv[1:] else main()

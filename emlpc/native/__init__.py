@@ -9,6 +9,7 @@ one program, with the compiler of `toolchain.py`. `function.py` calls it, and `t
     skin.py, skin.c              the edges of a moving structure, without a search at each step
     bound.py                     `model.bind`, for single rows
     in_jax.py                    `model.native()`: a JAX primitive, whose rules are in `derivatives.py`
+    residuals.py                 what its forward pass keeps for its gradient
     xla_call.py, xla_call.c      one such program, called through XLA's foreign function interface
 
 Only `in_jax.py` and `xla_call.py` import JAX.

@@ -7,7 +7,7 @@ of some operands, and gives those of the results. It is the pullback of the pull
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -23,7 +23,9 @@ from emlpc.ir.sizes import BATCH, Size, Symbol, symbols
 from emlpc.ir.tensors import Tensor
 from emlpc.loops.plan.simplify import Results
 from emlpc.lower.program import lower
+from emlpc.lower.tables import tabulated_blocks
 from emlpc.native.network import NativeNetwork
+from emlpc.native.residuals import reading, residuals, stored_shape, written
 
 Shapes: TypeAlias = Mapping[str, tuple[Size, ...]]
 Names: TypeAlias = tuple[str, ...]
@@ -38,10 +40,25 @@ class ModelSource(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
+class Kept:
+    """A program, and the `keys` of its residuals."""
+
+    program: Program
+    keys: Mapping[Tensor, str]
+
+    @property
+    def shapes(self) -> Shapes:
+        return {key: stored_shape(y) for y, key in self.keys.items()}
+
+
+@dataclass(frozen=True, eq=False)
 class Computation:
     """`reals` has the shapes of the operands that can have derivatives; the others are indices.
 
     `tangent_of` is set for a pushforward: the computation, and the operands that move.
+
+    One that writes or reads residuals has them after the results or the operands of its `plain` one, whose
+    derivatives are also its own. Both sides must come from one lowering, which `kept` holds.
     """
 
     source: ModelSource
@@ -52,8 +69,10 @@ class Computation:
     may_tabulate: bool = True
     order: int = 0
     tangent_of: tuple["Computation", Names] | None = None
+    plain: "Computation | None" = None
+    kept: Kept | None = None
     networks: dict[np.dtype, NativeNetwork] = field(default_factory=dict)  # that have been made of it
-    _derived: dict[tuple[Names, Names | None], "Computation"] = field(default_factory=dict)
+    _derived: dict[object, Any] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return self.source.graph.name + "'" * self.order
@@ -85,6 +104,36 @@ class Computation:
 
         derivative = self._derivative(by, {tangents[k]: self.reals[k] for k in by}, self.shapes, results)
         return self._derived.setdefault((by, None), replace(derivative, tangent_of=(self, by)))
+
+    def keeping(self, by: Names) -> tuple["Computation", "Computation"] | None:
+        """Return itself with residuals for a gradient by these, and the pushforward that takes them along.
+
+        A model with tables has none: it is known only in the call whether its tables serve.
+        """
+        if self.order or self.plain or tabulated_blocks(self.source.graph):
+            return None
+        if ("keeping", by) not in self._derived:
+            program = lower(self.source.graph, self.source.scalers, NATIVE)
+            gradients = self.pullback(by, tuple(self.shapes)).results(program)
+            kept = Kept(program, residuals(program.outputs.values(), gradients.values()))
+            forward = self._with(
+                kept,
+                shapes={**self.shapes, **kept.shapes},
+                results=lambda x: {**x.outputs, **written(kept.keys)},
+            )
+            self._derived["keeping", by] = forward, self.pushforward(by).reading(kept)
+        return self._derived["keeping", by]
+
+    def reading(self, kept: Kept) -> "Computation":
+        """Return the same function, which takes these residuals too."""
+        operands, reals = (*self.operands, *kept.shapes), {**self.reals, **kept.shapes}
+        found = self._with(
+            kept, operands=operands, reals=reals, results=lambda x: reading(kept.keys, self.results(x))
+        )
+        return self._derived.setdefault(kept, found)
+
+    def _with(self, kept: Kept, **changes: Any) -> "Computation":
+        return replace(self, plain=self, kept=kept, may_tabulate=False, networks={}, _derived={}, **changes)
 
     def _derivative(
         self, by: Names, added: Shapes, shapes: Shapes, results: Callable[[Program], Results]

@@ -16,6 +16,7 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from emlpc.backends.c.lowering import FEW_ROWS
 from emlpc.backends.interface import interface_of
 from emlpc.backends.jax.primitives import under_mesh
 from emlpc.backends.jax.runtime import Run
@@ -110,26 +111,34 @@ def _types(*operands: Any, computation: Computation, dtype: np.dtype) -> list[ja
 def _jvp(
     operands: Sequence[Any], tangents: Sequence[Any], *, computation: Computation, dtype: np.dtype
 ) -> Any:
-    results = _native.bind(*operands, computation=computation, dtype=dtype)
+    bind, plain = partial(_native.bind, dtype=dtype), computation.plain or computation
     moving = {name: x for name, x in _named(computation, tangents).items() if type(x) is not ad.Zero}
-    moving = {name: x for name, x in moving.items() if name in computation.reals}  # not `REAL`
-    if not moving:
-        return results, [jnp.zeros_like(y) for y in results]
-    pushforward = computation.pushforward(tuple(moving))
-    return results, _native.bind(*operands, *moving.values(), computation=pushforward, dtype=dtype)
+    moving = {name: x for name, x in moving.items() if name in plain.reals}  # not `REAL`, or a residual
+    rows = computation.signature.sizes(_named(computation, operands))
+    if moving and max(rows.values()) > FEW_ROWS and (pair := computation.keeping(tuple(moving))):
+        found, count = bind(*operands, computation=pair[0]), len(plain.shapes)
+        return found[:count], bind(*operands, *moving.values(), *found[count:], computation=pair[1])
+    results, moved = bind(*operands, computation=computation), []
+    if moving:
+        given = *operands[: len(plain.operands)], *moving.values()
+        moved = bind(*given, computation=plain.pushforward(tuple(moving)))
+    return results, [*moved, *map(jnp.zeros_like, results[len(moved) :])]
 
 
 def _transpose(cotangents: Sequence[Any], *operands: Any, computation: Computation, dtype: np.dtype) -> Any:
     if computation.tangent_of is None:
         raise NotImplementedError("only the derivatives of a native model can be transposed; use `jax.vjp`")
     primal, moving = computation.tangent_of
-    fixed, tangents = operands[: len(primal.operands)], operands[len(primal.operands) :]
+    start, stop = len(primal.operands), len(primal.operands) + len(moving)
+    fixed, tangents, residuals = operands[:start], operands[start:stop], operands[stop:]
     by = tuple(name for name, x in zip(moving, tangents, strict=True) if ad.is_undefined_primal(x))
     given = {name: y for name, y in zip(primal.shapes, cotangents, strict=True) if type(y) is not ad.Zero}
     if not given:
         return [None] * len(operands)
-    found = _native.bind(*fixed, *given.values(), computation=primal.pullback(by, tuple(given)), dtype=dtype)
-    return [None] * len(fixed) + list(map(dict(zip(by, found, strict=True)).get, moving))
+    pullback = primal.pullback(by, tuple(given))
+    pullback = pullback.reading(computation.kept) if computation.kept else pullback
+    found = _native.bind(*fixed, *given.values(), *residuals, computation=pullback, dtype=dtype)
+    return [None] * start + list(map(dict(zip(by, found, strict=True)).get, moving)) + [None] * len(residuals)
 
 
 def _batched(
@@ -139,6 +148,8 @@ def _batched(
 
     Without sets, and with shared weights, the mapped axis is only more rows. Otherwise it is a loop.
     """
+    if (plain := computation.plain) and len(axes) > len(plain.operands):  # it can do without its residuals
+        operands, axes, computation = operands[: len(plain.operands)], axes[: len(plain.operands)], plain
     bind = partial(_native.bind, computation=computation, dtype=dtype)
     given = _named(computation, operands)
     mapped = {

@@ -47,7 +47,7 @@ class NativeNetwork:
     With `weights`, their own work is done once. Otherwise each call has them, under `Role.WEIGHT`.
     With `noisy`, it also has dropout's masks, under `Role.NOISE`. `tables` must be false if the results are
     derivatives by the data. `quick_tables` are for a step of training: see `lower/tables.py`.
-    `extra` is more C source for each library.
+    A `program` that is lowered already serves for every form. `extra` is more C source for each library.
 
     A later process finds each form in the cache, and lowers nothing, unless `results` is a closure.
     """
@@ -63,12 +63,13 @@ class NativeNetwork:
         noisy: bool = False,
         tables: bool = True,
         quick_tables: bool = False,
+        program: Program | None = None,
         extra: str = "",
     ) -> None:
         self.graph, self.dtype, self.signature = graph, np.dtype(dtype), Signature(interface_of(graph))
         self._weights, self._scalers, self._results, self._noisy = weights, scalers, results, noisy
         self._may_tabulate = tables and self.dtype == np.float32
-        self._quick_tables, self._extra = quick_tables, extra
+        self._quick_tables, self._program, self._extra = quick_tables, program, extra
         self._forms = cache(self._form)
 
     def given(self, weights: Mapping[str, Array]) -> "NativeNetwork":
@@ -115,7 +116,7 @@ class NativeNetwork:
     def _form(self, form: Form) -> Function | None:
         """Give None if no part of the model gets a table."""
         options = form, self.dtype.name, self._noisy, self._quick_tables, self._extra, required_compiler()
-        key = key_of(self.graph, self._scalers, self._weights, self._results, options)
+        key = key_of(self.graph, self._program, self._scalers, self._weights, self._results, options)
         if key and (entry := stored(key)):
             if entry[0] is None:
                 return None
@@ -125,7 +126,9 @@ class NativeNetwork:
         with _without_collections():
             start = process_time()
             if form != "tabulated":
-                lowered = lower(self.graph, self._scalers, ONE_ROW if form == "one row" else NATIVE)
+                lowered = self._program or lower(
+                    self.graph, self._scalers, ONE_ROW if form == "one row" else NATIVE
+                )
             elif found := tabulated_program(self.graph, self._scalers, training=self._quick_tables):
                 lowered = found
             else:

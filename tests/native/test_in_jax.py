@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from emlpc.lower import tables
+from emlpc.native import xla_call
 from tests.native.engines import LABELLED, LINKED, RADIAL, ROWS, crystal, graphs, needs_compiler, scaled
 from tests.training.with_sets import with_weights
 
@@ -72,6 +73,37 @@ def test_gradients_by_weights_and_inputs_with_the_same_dropout(rows, x64):
         return jax.value_and_grad(lambda *args: loss(apply(*args, key=jax.random.key(KEY))), (0, 1))
 
     assert_agree(lambda apply: jax.jit(gradients(apply))(params, normal(9, 5)), model)
+
+
+WIDE = """model M over O(2) {
+  input x: 2*V
+  let h = x |> linear(gated(13*V)) |> gate(13*V) |> linear(14*V) |> norm |> linear(14*Scalar) |> tanh
+  output y: V = linear(x, V)*linear(h, Scalar)
+}"""
+
+
+def test_a_gradient_reads_the_products_of_the_forward_pass(x64, monkeypatch):
+    functions, registered = [], xla_call._registered
+    monkeypatch.setattr(xla_call, "_registered", lambda one: functions.append(one.program) or registered(one))
+    model, params = with_weights(WIDE)
+    assert_agree(lambda apply: jax.value_and_grad(lambda w: loss(apply(w, normal(9, 4))))(params), model)
+    forward, backward = functions
+    assert backward.work["batch"] < 2.5 * forward.work["batch"]
+
+
+@pytest.mark.slow
+def test_residuals_under_further_transformations(x64):
+    model, params = with_weights(WIDE)
+    x = normal(9, 4)
+
+    def by_x(apply):
+        return jax.grad(lambda w, x: loss(apply(w, x)), 1)
+
+    assert_agree(lambda apply: jax.grad(lambda w: loss(by_x(apply)(w, x)))(params), model)
+    assert_agree(lambda apply: jax.hessian(lambda x: loss(apply(params, x)))(x), model)
+    assert_agree(lambda apply: jax.jvp(apply, (params, x), (params, x)), model)
+    assert_agree(lambda apply: jax.vmap(by_x(apply), (None, 0))(params, normal(3, 9, 4)), model)
+    assert_agree(lambda apply: by_x(jax.checkpoint(apply))(params, x), model)
 
 
 def test_vmap_over_rows_is_one_call_and_over_weights_a_loop(rows, x64):
@@ -152,6 +184,7 @@ def test_a_potential_with_tables_and_its_gradients(steepness):
 
 SHARDED = """
 import jax, numpy as np
+from emlpc.native import xla_call
 from tests.native.engines import ROWS, scaled
 
 model, params = scaled(ROWS, np.float32)
