@@ -62,7 +62,7 @@ class BoundModel:
             flat_sizes(self._inputs, (x := _real(x)).shape)
             parts = {name: x[..., columns] for name, columns in self._input_columns.items()}
             return self._rows(parts, x.shape[:-1])
-        parts = named_inputs(self._inputs, x, _real)
+        parts = named_inputs(self._inputs, x, partial(_real, kinds="biufc"))
         leading, *others = {part.shape[:-1] for part in parts.values()}
         if others:
             leading = np.broadcast_shapes(leading, *others)
@@ -112,9 +112,9 @@ def _needs_float64(graph: BlockGraph, scalers: Mapping[str, Scaler]) -> bool:
     return any(far) or any(port.point for port in graph.inputs.values()) or bool(loses_digits(graph, scalers))
 
 
-def _real(values: Any) -> Array:
+def _real(values: Any, kinds: str = "biuf") -> Array:
     array = np.asarray(values)
-    if array.dtype.kind not in "biuf":
+    if array.dtype.kind not in kinds:
         raise ValueError(f"inputs are real numbers, not {array.dtype}")
     return array
 
