@@ -38,7 +38,8 @@ def require_axes(group: Group, sizes: Sequence[int]) -> None:
         raise Fault(Code.SETS, message, hint)
     for leg, factor in zip(legs, group.factors, strict=False):
         if leg.is_complex or leg.units is not None or not leg.is_orthogonal:
-            raise _between_cells(factor.name, f"use a group such as {_suitable(axes)}")
+            within = f"to act within each cell, write `Trivial({axes}) * {factor.name}`"
+            raise _between_cells(factor.name, f"use a group such as {_suitable(axes)}; {within}")
 
 
 def require_symmetric(group: Group, sizes: Sequence[int]) -> None:

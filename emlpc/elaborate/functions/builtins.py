@@ -15,7 +15,7 @@ from emlpc.elaborate.state import values
 from emlpc.elaborate.state.scopes import Context
 from emlpc.elaborate.state.session import Session
 from emlpc.elaborate.state.values import GroupValue, Value, View
-from emlpc.ir.typed import Elements, Node
+from emlpc.ir.typed import Connection, Elements, Node
 from emlpc.syntax import tree
 
 Count = Annotated[int, values.as_count]
@@ -38,7 +38,9 @@ _CHECKS: dict[object, Callable[[Value], Value]] = {
     GroupValue: values.as_group,
     Node: values.as_node,
     Elements: values.as_set,
+    Connection: values.as_connection,
     frozenset({Rep, Elements}): values.as_sites_or_set,
+    Sequence[int]: lambda value: tuple(map(values.as_integer, values.as_list(value))),
     Sequence[float]: values.as_coordinates,
     frozenset({float, Sequence[float]}): lambda value: (
         values.as_real(value) if type(value) in (int, float) else values.as_coordinates(value)
