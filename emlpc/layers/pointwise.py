@@ -1,7 +1,10 @@
 """The nonlinearities: functions of each coordinate, `clip`, `gate` and `dropout`."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+
+import numpy as np
 
 from emlpc import algebra
 from emlpc.algebra.reps.rep import Rep
@@ -93,16 +96,20 @@ def gate(place: Place, x: Node, R: Rep) -> Node:
 @dataclass(frozen=True)
 class Gate(LayerOp):
     def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
-        cursor = Cursor(b, xs[0])
-        values = [cursor.next(*term) for term in node.rep.terms]
-        parts = []
-        for (copies, summand), value in zip(node.rep.terms, values, strict=True):
-            if summand.fibre.is_scalar:
-                parts.append((summand, b.pointwise(value, "silu")))
+        """A kind's copies are gated at once, even if they alternate with others, as in `32*(V + W)`."""
+        cursor, places = Cursor(b, xs[0]), defaultdict[Summand, list[int]](list)
+        ends = {summand.kind: cursor.indices(copies, summand).stop for copies, summand in node.rep.terms}
+        for copies, summand in node.rep.terms:
+            if not summand.fibre.is_scalar:
+                places[summand.kind] += cursor.indices(copies, Summand(summand.sites))
+        result = {kind: b.take(xs[0][kind], range(end)) for kind, end in ends.items()}
+        for kind, value in result.items():
+            if kind in places:
+                gates = b.take(xs[0][Summand(kind.sites).kind], np.array(places[kind]))
+                result[kind] = b.times(value, b.pointwise(gates, "sigmoid"))
             else:
-                gates = cursor.next(copies, Summand(summand.sites))
-                parts.append((summand, b.times(value, b.pointwise(gates, "sigmoid"))))
-        return b.collect(parts)
+                result[kind] = b.pointwise(value, "silu")
+        return result
 
     def meaning(self, ref: Reference, node: Node, xs: Sequence[Vector]) -> Vector:
         copies = ref.copies(xs[0], node.inputs[0].rep)

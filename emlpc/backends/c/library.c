@@ -104,7 +104,7 @@ LIBRARY void dots(ptrdiff_t m, ptrdiff_t n, ptrdiff_t k, const real *a, ptrdiff_
                   ptrdiff_t b_n, real *c, ptrdiff_t c_m, ptrdiff_t c_n, int adds) {
   for (ptrdiff_t top = 0; top < m; top += 4) {
     for (ptrdiff_t side = 0; side < n; side += WIDEST) {
-      vec sums[4 * WIDEST], kept[4 * WIDEST];
+      vec sums[4 * WIDEST];
       WRITTEN_OUT for (int z = 0; z < 4 * WIDEST; z++) sums[z] = NUMBER(0);
       for (ptrdiff_t i = 0; i < k; i += LANES) {
         const int live = (int)least(LANES, k - i);
@@ -115,11 +115,15 @@ LIBRARY void dots(ptrdiff_t m, ptrdiff_t n, ptrdiff_t k, const real *a, ptrdiff_
           WRITTEN_OUT for (int x = 0; x < WIDEST; x++) sums[y * WIDEST + x] += left * right[x];
         }
       }
-      WRITTEN_OUT for (int z = 0; z < 4 * WIDEST; z++) kept[z] = sums[z];
+      real kept[4 * WIDEST] = {0};
+      WRITTEN_OUT for (int z = 0; z < 4 * WIDEST; z += 4) {
+        add_sums_of_lanes(kept + z, sums[z], kept + z + 1, sums[z + 1], kept + z + 2, sums[z + 2], kept + z + 3,
+                          sums[z + 3]);
+      }
       for (ptrdiff_t y = 0; y < least(4, m - top); y++) {
         for (ptrdiff_t x = 0; x < least(WIDEST, n - side); x++) {
           real *place = c + (top + y) * c_m + (side + x) * c_n;
-          *place = sum_of_lanes(kept[y * WIDEST + x]) + (adds ? *place : 0);
+          *place = kept[y * WIDEST + x] + (adds ? *place : 0);
         }
       }
     }

@@ -10,7 +10,7 @@ from emlpc.ir.tensors import Map, Multiply, Select
 from emlpc.loops.cpu import values as v
 from emlpc.loops.cpu.buffers import Access
 from emlpc.loops.cpu.order import in_good_order
-from emlpc.loops.cpu.runs import summed_in_runs
+from emlpc.loops.cpu.paths import summed_in_runs
 from emlpc.loops.cpu.steps import Loop, Pooling, Store
 from emlpc.loops.cpu.tiling import MOST_LANES
 from emlpc.loops.cpu.values import Value

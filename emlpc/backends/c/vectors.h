@@ -113,11 +113,26 @@ INLINE const real *afresh(const real *p) {
   return p;
 }
 
-/* How many lanes of the vector at `at` lie within `size`. It is a constant if the vectors fit evenly. */
-#define LIVE(size, at) ((size) % LANES == 0 || (size) - (at) >= LANES ? LANES : (int)((size) - (at)))
+/* How many lanes of the vector at `at` lie within `size`. It is a constant if the vectors fit evenly, or
+   if there is only one. */
+#define LIVE(size, at) \
+  ((size) < LANES ? (size) : (size) % LANES == 0 || (size) - (at) >= LANES ? LANES : (int)((size) - (at)))
+
+/* Half a vector has instructions of its own, which are quicker than masked ones. */
+#if MASKED_BYTES == 64
+typedef real half_vec __attribute__((vector_size(32), aligned(REAL_BYTES), may_alias));
+#define IS_HALF(live) (__builtin_constant_p(live) && (live) == LANES / 2)
+#endif
 
 /* The first `live` lanes. The others are loaded as 0, and their memory is not touched. */
 INLINE vec load_part(const real *p, int live) {
+#ifdef IS_HALF
+  if (IS_HALF(live)) {
+    vec half;
+    __asm__("vmovups %1, %t0" : "=v"(half) : "m"(*(const half_vec *)p));
+    return half;
+  }
+#endif
 #if MASKED_BYTES == 64 && REAL_BYTES == 4
   return __builtin_ia32_loadups512_mask(p, (vec){0}, (unsigned short)((1u << live) - 1));
 #elif MASKED_BYTES == 64
@@ -138,6 +153,12 @@ INLINE vec load_part(const real *p, int live) {
 }
 
 INLINE void store_part(real *p, vec x, int live) {
+#ifdef IS_HALF
+  if (IS_HALF(live)) {
+    __asm__("vmovups %t1, %0" : "=m"(*(half_vec *)p) : "v"(x));
+    return;
+  }
+#endif
 #if MASKED_BYTES == 64 && REAL_BYTES == 4
   __builtin_ia32_storeups512_mask(p, x, (unsigned short)((1u << live) - 1));
 #elif MASKED_BYTES == 64

@@ -181,7 +181,7 @@ class _Steps:
             count = str(self.tiles[tile.rows] * buffer.size)
         else:
             count = summed([(tile.n, buffer.size)])
-        return f"fill({self.places.base(buffer)}, {count}, {LOWEST[clear.pooling]});"
+        return f"fill({self.places.at_tile(buffer, tile.first)}, {count}, {LOWEST[clear.pooling]});"
 
     def _relayout(self, relayout: Relayout, tile: _Tile) -> str:
         assert tile.rows is not None

@@ -13,7 +13,7 @@ from emlpc.loops.cpu.buffers import Access, Buffer
 from emlpc.loops.cpu.steps import Clear, EdgeWalk, Loop, Step, Store, reads, writes
 from emlpc.loops.cpu.values import Load, Value
 
-_MOST_VALUES = 2500  # in one body; a C compiler's time grows faster than a body's length
+_MOST_VALUES = 12_000  # of the loops that make one body; a much longer one would not fit a core's cache
 
 
 @dataclass(eq=False)

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from emlpc.ir.sizes import Symbol
 from emlpc.ir.tensors import Multiply
 from emlpc.loops.cpu.buffers import Access, Buffer
-from emlpc.loops.cpu.runs import within_registers
+from emlpc.loops.cpu.paths import in_parts
 from emlpc.loops.cpu.steps import EdgeWalk, Loop, Step, Store
 from emlpc.loops.cpu.tiling import MOST_LANES, Tiling
 from emlpc.loops.cpu.values import Load, Number, Sum, Value, Values
@@ -22,8 +22,7 @@ def hoisted(steps: Sequence[Step], rows: Symbol | None, tiling: Tiling) -> Itera
         if isinstance(step, EdgeWalk):
             yield EdgeWalk(step.rows, step.targets, list(hoisted(step.steps, step.rows, tiling)))
         elif isinstance(step, Loop) and step.lanes == "last" and tiling.has_lanes_of(rows):
-            *first, rest = _Hoisting(rows).loops(step)
-            yield from (*first, *within_registers(rest))
+            yield from _Hoisting(rows).loops(step)
         else:
             yield step
 
@@ -40,6 +39,9 @@ class _Hoisting:
         for old in loop.values:
             new[old] = self._rewritten(Value(old.op, tuple(new[x] for x in old.inputs)))
         loop = Loop(loop.sizes, loop.lanes, tuple(x._replace(value=new[x.value]) for x in loop.stores))
+        return [one for part in in_parts(loop, self.uniform) for one in self._apart(part)]
+
+    def _apart(self, loop: Loop) -> list[Loop]:
         read = [x for y in loop.values if y not in self.uniform for x in y.inputs if x in self.uniform]
         shared = [x for x in dict.fromkeys(read) if x.inputs or (isinstance(x.op, Load) and _is_near(x.op))]
         buffers = {x.op.access.buffer for x in shared if isinstance(x.op, Load)}

@@ -45,7 +45,9 @@ class Nests:
         self.rows, self.tiling, self.at = rows, tiling, at
         self.once = once or self
         self.steps: list[Step] = []
-        self._widths, self._scalars = tiling.widths[rows], _SCALARS if tiling.has_lanes_of(rows) else 0
+        self._widths, self._scalars = tiling.widths[rows], 0
+        if tiling.has_lanes_of(rows):
+            self._scalars = min([_SCALARS, *(width - 1 for width in self._widths)])
         self._cleared: set[Buffer] = set()
         self._totals: dict[tuple[Buffer, int, int | None], Totals] = {}
         self._copies: dict[tuple[Access, tuple[int, ...], bool], Access] = {}
@@ -54,16 +56,18 @@ class Nests:
     def new(self, size: int, across: bool = False) -> Buffer:
         return Buffer(self.rows, size, "tile" if self.rows else "shared", rows_inner=across and size > 1)
 
-    def add(self, y: Tensor, xs: Sequence[Access], pooled_in: Buffer | None = None) -> None:
-        """Add the steps that compute y. With `pooled_in`, y joins that buffer, which the caller clears."""
+    def add(
+        self, y: Tensor, xs: Sequence[Access], into: Buffer | None = None, is_pooled: bool = False
+    ) -> None:
+        """Add the steps that compute y, in a new buffer or `into` one. The caller clears a pooled one."""
         sizes = sizes_of(y)
         if y.op.is_view:
             self.at[y] = self._view(y, xs)
             return
         across = self.tiling.is_across_rows(y)
-        self.at[y] = target = whole(pooled_in or self.new(per_row(y.shape), across), sizes)
-        if pooled_in:
-            self._cleared.add(pooled_in)
+        self.at[y] = target = whole(into or self.new(per_row(y.shape), across), sizes)
+        if is_pooled:
+            self._cleared.add(target.buffer)
         if isinstance(y.op, t.Concat | t.Pad):
             self._pieces(y, target, xs, across)
         elif isinstance(y.op, t.Reduce | t.Segment):

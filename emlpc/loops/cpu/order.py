@@ -6,17 +6,14 @@ the value that is nearest to its end is finished first. So one path's work is do
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 
-from emlpc.ir.tensors import Multiply
 from emlpc.loops.cpu.buffers import Access
 from emlpc.loops.cpu.steps import Loop, Store
-from emlpc.loops.cpu.values import Sum, Value, operands
+from emlpc.loops.cpu.values import Sum, Term, Value, flat_sums, operands
 
 _SHORT = 48  # values; so few need no care
-
-Term = tuple[float, Value]
 
 
 @dataclass(eq=False, slots=True)
@@ -55,7 +52,7 @@ class _Order:
 
     def _find_tasks(self, loop: Loop, in_registers: Collection[Access]) -> None:
         uses = Counter([*(x for y in loop.values for x in y.inputs), *(x.value for x in loop.stores)])
-        sums = _flat_sums(loop.values, uses)
+        sums = flat_sums(loop.values, uses)
         waiting: list[Value | Store] = list(loop.stores)
         while waiting:
             if (y := waiting.pop()) in self.tasks:
@@ -139,22 +136,3 @@ class _Order:
 
 def _alone(term: Term) -> Value:
     return Value(Sum(term[:1]), term[1:])
-
-
-def _flat_sums(values: list[Value], uses: Counter[Value]) -> dict[Value, list[Term]]:
-    """The terms of each sum whose order is free. Two terms that are no products might cancel exactly."""
-    sums: dict[Value, list[Term]] = {}
-
-    def flattened(coefficient: float, x: Value) -> Iterator[Term]:
-        if abs(coefficient) == 1 and uses[x] == 1 and x in sums:
-            return ((coefficient * c, inner) for c, inner in sums[x])
-        return iter([(coefficient, x)])
-
-    for y in values:
-        if isinstance(y.op, Sum):
-            terms = [
-                term for pair in zip(y.op.coefficients, y.inputs, strict=True) for term in flattened(*pair)
-            ]
-            if sum(abs(c) == 1 and not isinstance(x.op, Multiply) for c, x in terms) <= 1:
-                sums[y] = terms
-    return sums

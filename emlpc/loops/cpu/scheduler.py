@@ -17,7 +17,7 @@ from emlpc.loops.cpu.layouts import with_relayouts
 from emlpc.loops.cpu.nests import Nests
 from emlpc.loops.cpu.steps import Bound, Clear, EdgeWalk, Pooling, Region, Schedule
 from emlpc.loops.cpu.threads import among_threads
-from emlpc.loops.cpu.tiling import Tiling, cost_of_transposing
+from emlpc.loops.cpu.tiling import MOST_LANES, Tiling, cost_of_transposing
 from emlpc.loops.plan.recompute import planned
 from emlpc.loops.plan.shapes import (
     Results,
@@ -131,7 +131,7 @@ class _Scheduler:
                 inputs = [nests.at[x] for x in y.inputs[picks_rows(y) :]]
                 if picks_rows(y):  # only the targets' rows are sure to be in the tile
                     inputs.insert(0, (nests.at if placement.is_by_target(y) else self.kept)[y.inputs[0]])
-                nests.add(y, inputs)
+                nests.add(y, inputs, self._home(y, stage))
                 if y in self.read_at_targets and nests.at[y].pick:
                     nests.at[y] = nests.dense(nests.at[y], sizes_of(y))
                 self._finish(nests, y, stage)
@@ -150,7 +150,7 @@ class _Scheduler:
             if isinstance(y.op, t.Add):
                 nests.at[y] = whole(buffers[total], sizes_of(y))
             else:
-                nests.add(y, [nests.at[x] for x in y.inputs], buffers[total])
+                nests.add(y, [nests.at[x] for x in y.inputs], buffers[total], is_pooled=True)
             if y in placement.scattered:
                 self.kept[y] = nests.at[y]
             elif y is total and y not in placement.nested:
@@ -174,6 +174,15 @@ class _Scheduler:
                 if isinstance(y.op, t.Add):
                     totals |= dict.fromkeys(y.inputs, totals[y])
         return totals
+
+    def _home(self, y: Tensor, stage: Stage) -> Buffer | None:
+        """The buffer for all rows in which y is computed, if it is to be kept and lies there as in a tile."""
+        is_kept = (
+            y in self.plan.stored and self.placement.complete(y) == stage and y not in self.unwritten.values()
+        )
+        if is_kept and rows_of(y) and per_row(y.shape) >= MOST_LANES and not self.tiling.is_across_rows(y):
+            return Buffer(rows_of(y), per_row(y.shape), "shared")
+        return None
 
     def _finish(self, nests: Nests, y: Tensor, stage: Stage) -> None:
         """Keep a tensor for later regions, if it is this stage's to keep."""

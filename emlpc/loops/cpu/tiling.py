@@ -11,14 +11,13 @@ from dataclasses import dataclass
 from emlpc.ir import tensors as t
 from emlpc.ir.sizes import Symbol, per_row
 from emlpc.ir.tensors import DType, Tensor
-from emlpc.loops.plan.shapes import LONG_SUM, letter_sizes, pools_rows, rows_of, sizes_of
+from emlpc.loops.plan.shapes import LEAST_WIDTH, LONG_SUM, letter_sizes, pools_rows, rows_of, sizes_of
 
 MOST_LANES = 16  # of any machine; a tile that is walked across has a multiple of this many rows
 
 _TILE = 32
 _TARGETS_TILE = 16  # its edges are many more
 _WIDE_ROW = 4096  # numbers; a full tile of wider rows would leave the cache, and one row fills the lanes
-_LEAST_WIDTH = 8
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ class Tiling:
         most = _WIDE_ROW * (4 if len(widest) > 1 else 1)  # a set's wide rows are mostly fused away
         tiles |= {rows: 1 for rows, width in widest.items() if width > most or one_row}
         kept: dict[Symbol | None, list[int]] = {
-            rows: sorted(size for size in sizes if size >= _LEAST_WIDTH) for rows, sizes in widths.items()
+            rows: sorted(size for size in sizes if size >= LEAST_WIDTH) for rows, sizes in widths.items()
         }
         return Tiling(tiles, defaultdict(list, kept), len(widest) > 1)
 
@@ -60,7 +59,8 @@ class Tiling:
             return False
         if any(x.dtype is DType.INDEX for x in y.inputs):
             return False
-        return not self.has_gathers or _channels(y) < LONG_SUM
+        channels = _channels(y)
+        return not self.has_gathers or (channels < LONG_SUM and channels not in self.widths[rows_of(y)])
 
 
 def cost_of_transposing(y: Tensor) -> int:

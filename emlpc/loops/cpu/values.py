@@ -1,6 +1,7 @@
 """What one pass of a loop's body computes: a graph of vectors, each of which has a lane for each index."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import TypeAlias
@@ -40,6 +41,9 @@ class Value:
     inputs: tuple["Value", ...] = field(default=(), repr=False)
 
 
+Term: TypeAlias = tuple[float, Value]
+
+
 class Values:
     """Makes equal values one, given that their inputs are one already."""
 
@@ -68,6 +72,25 @@ def operands(y: Value) -> list[Value]:
     return [z for c, x in terms for z in (x.inputs if abs(c) == 1 and isinstance(x.op, Multiply) else [x])]
 
 
+def flat_sums(values: list[Value], uses: Counter[Value]) -> dict[Value, list[Term]]:
+    """The terms of each sum whose order is free. Two terms that are no products might cancel exactly."""
+    sums: dict[Value, list[Term]] = {}
+
+    def flattened(coefficient: float, x: Value) -> Iterator[Term]:
+        if abs(coefficient) == 1 and uses[x] == 1 and x in sums:
+            return ((coefficient * c, inner) for c, inner in sums[x])
+        return iter([(coefficient, x)])
+
+    for y in values:
+        if isinstance(y.op, Sum):
+            terms = [
+                term for pair in zip(y.op.coefficients, y.inputs, strict=True) for term in flattened(*pair)
+            ]
+            if sum(abs(c) == 1 and not isinstance(x.op, Multiply) for c, x in terms) <= 1:
+                sums[y] = terms
+    return sums
+
+
 def number(value: float) -> Value:
     return Value(Number(float(value)))
 
@@ -80,7 +103,7 @@ def load(access: Access) -> Value:
     return Value(Load(access))
 
 
-def total(terms: Iterable[tuple[float, Value]]) -> Value:
+def total(terms: Iterable[Term]) -> Value:
     """Σ coefficient · value, without its zeros, and with multiples of multiples as one."""
     kept = []
     for coefficient, x in terms:

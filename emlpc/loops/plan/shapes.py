@@ -13,6 +13,7 @@ from emlpc.ir.tensors import Tensor
 Results = Mapping[str, Tensor]
 
 LONG_SUM = 12  # from this many terms on, a sum is a loop with a running total
+LEAST_WIDTH = 8  # channels that are worth a vector
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,9 @@ def is_channel_sum(x: Tensor) -> bool:
     *own, left, right, result = t.letters(x.op.spec)
     last = left[-1]
     return (
-        last == right[-1] and last not in "".join([*own, result]) and letter_sizes(x).get(last, 0) >= LONG_SUM
+        last == right[-1]
+        and last not in "".join([*own, result])
+        and letter_sizes(x).get(last, 0) >= LEAST_WIDTH
     )
 
 
