@@ -6,7 +6,7 @@ import numpy as np
 
 from emlpc.ir import tensors as t
 from emlpc.loops.plan.simplify import simplified
-from emlpc.native import function as native
+from emlpc.native import compiled as native
 from emlpc.native.function import Function
 
 UNSAFE = ("-funsafe-math-optimizations",)
