@@ -28,6 +28,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", help="a .emlp file, or a checkpoint")
     parser.add_argument("--dump", choices=_STAGES, help="print one stage instead; the format is not stable")
     parser.add_argument("--graph", metavar="G.svg", type=Path, help="draw the layers too")
+    parser.add_argument("--unfold", action="store_true", help="show the layers inside each `layer` too")
     add_json_flag(parser)
     add_source_flags(parser)
 
@@ -43,14 +44,15 @@ def run(args: Namespace) -> int:
         return 0
     analysis = pipeline.analyse(typed)
     report(analysis.warnings)
-    summary = summarise(typed, analysis, pipeline.tensor_program(analysis.blocks))
+    program = pipeline.tensor_program(analysis.blocks)
+    summary = summarise(typed, analysis, program, args.unfold)
     if args.graph:
         from emlpc.explain.picture import svg  # networkx is slow to import
 
         with atomic_file(args.graph) as path:
-            path.write_bytes(svg(typed, summary))
+            path.write_bytes(svg(typed, summary, args.unfold))
     if args.json:
-        print_json(asdict(summary))
+        print_json(asdict(summarise(typed, analysis, program, unfold=True)))
     else:
         _print(summary)
     return 0
@@ -96,8 +98,13 @@ def _print(summary: Summary) -> None:
         layers.add_row(row.name, visible(row.rep), blocks.strip(), *numbers, flops, ", ".join(row.lowering))
     with console.capture() as captured:
         console.print(f"{summary.model} over {visible(summary.group)}")
+        if summary.subgroup:
+            exact = f"{visible(summary.subgroup)}, the elements that map its lattices to themselves"
+            console.print(f"Proved under {exact}; approximate under the others.")
         console.print("", ports, "", layers, "", sep="\n")
         elements = "".join(f", {work}" for work in _work(0, summary.flops_per))
         console.print(f"{summary.weights:,} weights; {summary.flops:,} FLOPs a sample{elements}, forwards.")
         console.print("A block is copies × sites × fibre. A dropped one is always zero, or is never read.")
+        if any(row.op == "layer" for row in summary.layers):
+            console.print("Each call of a `layer` is one row; `--unfold` shows what is inside.")
     print(*(line.rstrip() for line in captured.get().splitlines()), sep="\n")
