@@ -21,8 +21,8 @@ _MEASURED_RADII = """
 2.01 1.99 1.98 1.98 1.96 1.94 1.92 1.92 1.89 1.90 1.87 1.87 1.75 1.70 1.62 1.51 1.44 1.41 1.36 1.36
 1.32 1.45 1.46 1.48 1.40 1.50 1.50 2.60 2.21 2.15 2.06 2.00 1.96 1.90 1.87 1.80 1.69
 """
-_RADII = [*map(float, _MEASURED_RADII.split())]
-_RADII += [2.0] * (len(SYMBOLS) - len(_RADII))
+COVALENT_RADII = [*map(float, _MEASURED_RADII.split())]
+COVALENT_RADII += [2.0] * (len(SYMBOLS) - len(COVALENT_RADII))
 
 _HOW = 'declare the input as in `input species: OneOf(["H", "O"]) per Atom`, or with `OneOf([1, 8])`'
 
@@ -36,7 +36,7 @@ def atomic_number(place: Place, species: Node) -> Node:
 @layer("covalent_radius")
 def covalent_radius(place: Place, species: Node) -> Node:
     """The covalent radius in ångströms of each label, which is a chemical symbol or an atomic number."""
-    return _looked_up(place, species, _RADII)
+    return _looked_up(place, species, COVALENT_RADII)
 
 
 def _looked_up(place: Place, species: Node, table: Sequence[float]) -> Node:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from math import factorial, inf, pi
+from math import comb, factorial, inf, pi
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from emlpc.layers.reference import Reference, Vector
 # Below this argument, sin(u)/u is its Taylor series in u², whose terms here reach float64's precision.
 _SERIES_BELOW = 0.5
 _SINC_SERIES = [(-1) ** j / factorial(2 * j + 1) for j in range(7)]
+_MOST_ORDER = 64
 
 
 def _require_distance(d: Node, cutoff: float, name: str) -> None:
@@ -99,30 +100,35 @@ def _sinc(b: Builder, u: Block) -> Block:
 
 
 @layer("envelope")
-def envelope(place: Place, d: Node, cutoff: float) -> Node:
-    """A smooth cutoff: 1 − 21u⁵ + 35u⁶ − 15u⁷ of u = d/cutoff, and 0 beyond 1."""
+def envelope(place: Place, d: Node, cutoff: float, order: int = 5) -> Node:
+    """A smooth cutoff: a polynomial in u = d/cutoff that leaves 1 as u**order does, and is 0 from u = 1."""
     _require_distance(d, cutoff, "envelope")
-    return Envelope(float(cutoff)).node(place, [d], d.rep)
+    if not 2 <= order <= _MOST_ORDER:
+        message = f"the order of `envelope` must be from 2 to {_MOST_ORDER}, not {order}"
+        raise Fault(Code.BAD_VALUE, message, "try `order=6`")
+    return Envelope(float(cutoff), order).node(place, [d], d.rep)
 
 
 @dataclass(frozen=True)
 class Envelope(LayerOp):
     cutoff: float
+    order: int
 
     def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
-        """Expand it as (1 − u)³(1 + 3u + 6u² + 10u³ + 15u⁴), in which nothing cancels near the cutoff."""
-        result = {}
+        """Expand it as (1 − u)³(1 + 3u + 6u² + 10u³ + ...), in which nothing cancels near the cutoff."""
+        result, triangular = {}, [comb(k + 2, 2) for k in range(self.order)]
         for kind, d in xs[0].items():
             gap = b.pointwise(_affine(b, d, -1.0, self.cutoff), "relu")
             rest = b.combine((1 / self.cutoff, gap))  # 1 − u, and exactly 0 from the cutoff on
             u = _affine(b, rest, -1.0, 1.0)
-            result[kind] = b.times(b.pointwise(rest, "power", 3.0), _horner(b, u, [1, 3, 6, 10, 15]))
+            result[kind] = b.times(b.pointwise(rest, "power", 3.0), _horner(b, u, triangular))
             b.powers[result[kind]] = 1.0  # what it takes away is meant, so no later weight makes up for it
         return result
 
     def meaning(self, ref: Reference, node: Node, xs: Sequence[Vector]) -> Vector:
-        u = xs[0] / self.cutoff
-        return ref.xp.where(u.real < 1, 1 - 21 * u**5 + 35 * u**6 - 15 * u**7, 0)
+        u, p = xs[0] / self.cutoff, self.order
+        fall = u**p * (comb(p + 2, 2) - p * (p + 2) * u + comb(p + 1, 2) * u**2)
+        return ref.xp.where(u.real < 1, 1 - fall, 0)
 
 
 def _affine(b: Builder, x: Block, factor: float, shift: float) -> Block:
