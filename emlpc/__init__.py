@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from emlpc.bases import basis
     from emlpc.diagnostics import CompileError
+    from emlpc.importers import import_model
     from emlpc.inference.calculator import Calculator
     from emlpc.inference.prediction import predict
     from emlpc.model import Model, compile, compile_source, load
@@ -21,6 +22,7 @@ __all__ = [
     "compile",
     "compile_source",
     "fit",
+    "import_model",
     "load",
     "predict",
 ]
@@ -35,6 +37,7 @@ _MODULES = {
     "compile": "emlpc.model",
     "compile_source": "emlpc.model",
     "fit": "emlpc.training.fitting",
+    "import_model": "emlpc.importers",
     "load": "emlpc.model",
     "predict": "emlpc.inference.prediction",
 }

@@ -7,6 +7,7 @@ import sys
 from argparse import ArgumentParser
 from collections.abc import Sequence
 from importlib import import_module
+from keyword import iskeyword
 
 from emlpc.cli.options import chosen_limits, report
 from emlpc.cli.results import ReaderGone, guarded_output
@@ -18,6 +19,7 @@ COMMANDS = {
     "build": "write a model as a JAX, PyTorch or ONNX package",
     "explain": "show each layer's reps, weights, cost and lowering",
     "verify": "measure the equivariance error of the emitted model",
+    "import": "turn a trained Nequix, SevenNet or MACE into a checkpoint and its source",
     "train": "fit a model to data, and write a checkpoint",
     "predict": "run a checkpoint on data",
     "basis": "solve for the invariants of one representation",
@@ -65,7 +67,7 @@ def _parser(called: str) -> ArgumentParser:
         command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         command.allow_abbrev = False  # a later flag could make an abbreviation ambiguous
         if name == called:
-            module = import_module(f"emlpc.cli.{name}")
+            module = import_module(f"emlpc.cli.{name}{'_' * iskeyword(name)}")
             module.configure(command)
             command.set_defaults(run=module.run, parser=command)
     return parser
