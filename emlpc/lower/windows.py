@@ -9,9 +9,12 @@ import numpy as np
 
 from emlpc.ir import build
 from emlpc.ir import tensors as t
+from emlpc.ir.program import Program
+from emlpc.ir.rewriting import rewritten
 from emlpc.ir.sizes import known, per_row
 from emlpc.ir.tensors import Tensor
 from emlpc.ir.windows import Window
+from emlpc.lower.costs import Costs
 
 _MOST_AXES = 3  # of one convolution, in PyTorch and on any GPU
 
@@ -44,15 +47,17 @@ def unfolded(x: Tensor, first: int, windows: Sequence[Window], margins: Sequence
     return x
 
 
-def correlated(x: Tensor, kernel: Tensor, windows: Sequence[Window], margins: Sequence[int]) -> Tensor:
+def correlated(
+    x: Tensor, kernel: Tensor, windows: Sequence[Window], margins: Sequence[int], most: int = _MOST_AXES
+) -> Tensor:
     """Apply a kernel (*window, in, out) to x. Margins of zeros are left to the framework, uncopied."""
     first = len(x.shape) - 1 - len(margins)
-    if len(margins) > _MOST_AXES:  # the first axis is taken one place in the window at a time
+    if len(margins) > most:  # the first axis is taken one place in the window at a time
         x = with_margin(x, first, margins[0], windows[0].periodic)
         parts = []
         for place, cells in enumerate(_cells_read(windows[0], known(x.shape[first]))):
             layer = build.reshape(build.part(kernel, 0, place, place + 1), kernel.shape[1:])
-            parts.append(correlated(build.gather(x, first, cells), layer, windows[1:], margins[1:]))
+            parts.append(correlated(build.gather(x, first, cells), layer, windows[1:], margins[1:], most))
         return reduce(build.add, parts)
 
     zeros = [0 if window.periodic else max(n, 0) for window, n in zip(windows, margins, strict=True)]
@@ -60,6 +65,23 @@ def correlated(x: Tensor, kernel: Tensor, windows: Sequence[Window], margins: Se
         x = with_margin(x, first + k, margins[k] - zeros[k], windows[k].periodic)
     plain = tuple(replace(window, periodic=False) for window in windows)
     return build.correlate(t.Correlate(plain, tuple(zeros)), x, kernel)
+
+
+def wrapped_around(x: Tensor, kernel: Tensor) -> Tensor:
+    """Apply a centred kernel to a periodic grid. An even window lacks its last place."""
+    sizes = [known(size) for size in kernel.shape[:-2]]
+    for axis, size in enumerate(sizes):
+        kernel = build.pad(kernel, axis, 0, 1 - size % 2)
+    return correlated(x, kernel, [Window(n | 1, periodic=True) for n in sizes], [n // 2 for n in sizes])
+
+
+def volumes_by_planes(program: Program, costs: Costs) -> Program:
+    """The pass for XLA on a CPU, whose convolution on three axes is many times slower than one on two."""
+    found = {}
+    for y in (statement.tensor for statement in program.statements):
+        if isinstance(y.op, t.Correlate) and len(y.op.windows) > 2:
+            found[y] = correlated(y.inputs[0], y.inputs[1], y.op.windows, y.op.margins, most=2)
+    return rewritten(program, found)
 
 
 def image_adjoint(op: t.Correlate, kernel: Tensor, g: Tensor) -> Tensor:

@@ -20,6 +20,7 @@ from emlpc.lower.linear.partitions import on_diagonals
 from emlpc.lower.linear.routes import Route, cheapest, options
 from emlpc.lower.linear.term import BasisChange, Epilogue, MatrixProduct, TermLowering, reads, writes
 from emlpc.lower.named import Axis, Named, size_of, stored
+from emlpc.lower.windows import wrapped_around
 
 _ROUNDING = 1e-13  # of products of changes of basis, whose entries are of order 1
 _JOINED_UP_TO = 2**22  # entries of a basis that is multiplied out
@@ -154,11 +155,8 @@ class LinearLowering:
             x = x.regrouped([grid.site], grid.cells)
         cells = [axis for grid in epilogue.grids for axis in grid.cells]
         rows = stored(axis for axis in x.axes if axis != inner and axis not in cells)
-        kernel = w.full([*window, inner, outer])
-        if size_of(window) < size_of(cells):  # a window that is cut to an even axis still needs a centre
-            for k, axis in enumerate(window):
-                kernel = build.pad(kernel, k, 0, 1 - size_of([axis]) % 2)
-        convolved = build.convolve(x.full([*rows, *cells, inner]), kernel)
+        convolve = wrapped_around if size_of(window) < size_of(cells) else build.convolve
+        convolved = convolve(x.full([*rows, *cells, inner]), w.full([*window, inner, outer]))
         y = Named.of(convolved, [*rows, *cells, outer])
         for grid in epilogue.grids:
             y = y.regrouped(grid.cells, [grid.site])

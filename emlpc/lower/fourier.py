@@ -1,0 +1,117 @@
+"""A convolution over a whole grid, by a fast Fourier transform that is made of matrix products.
+
+Each axis is cut into short factors, 256 cells into 16 × 16, and each stage of Cooley and Tukey's transform
+sums over one of them. Between stages a value is (..., frequencies so far, 2, cells to come and channels),
+where the 2 holds real and imaginary parts. The input is real, so the first stage keeps half its frequencies.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import count
+from math import prod
+from string import ascii_uppercase
+
+import numpy as np
+
+from emlpc.algebra.matrices import Array
+from emlpc.ir import build
+from emlpc.ir.program import Program
+from emlpc.ir.rewriting import rewritten
+from emlpc.ir.sizes import known, per_row
+from emlpc.ir.tensors import Convolve, Tensor
+from emlpc.lower.costs import Costs
+from emlpc.lower.windows import with_margin, wrapped_around
+
+_RADIX = 16  # the longest factor, unless a prime one is longer
+_PRIME = 61  # an axis with a larger prime factor is put on a longer grid
+_TIMES_CONJUGATE = [[[1, 0], [0, -1]], [[0, 1], [1, 0]]]  # by the parts of x̂, k̂ and ŷ
+
+
+def without_spectra(program: Program, costs: Costs) -> Program:
+    """The pass for a target that has no FFT of its own."""
+    spectral = (s.tensor for s in program.statements if isinstance(s.tensor.op, Convolve))
+    return rewritten(program, {y: convolved(*y.inputs) for y in spectral})
+
+
+def convolved(x: Tensor, kernel: Tensor) -> Tensor:
+    """Compute `Convolve` by transforms, or directly on a grid that is too small for them to pay."""
+    *grid, ins, outs = map(known, kernel.shape)
+    first = len(x.shape) - 1 - len(grid)
+    sizes = [size if _is_smooth(size) else next(filter(_is_smooth, count(2 * size - 1))) for size in grid]
+    work = sum(2 * radix for size in sizes for radix in _factors(size)) * (ins + outs) + 2 * ins * outs
+    if prod(grid) ** 2 * ins * outs <= prod(sizes) * work:
+        return wrapped_around(x, kernel)
+
+    for axis, (old, new) in enumerate(zip(grid, sizes, strict=True)):
+        if new == old:  # the kernel's centre goes to cell 0
+            kernel = build.gather(kernel, axis, (np.arange(old) + old // 2) % old)
+            continue
+        x = build.part(with_margin(x, first + axis, old // 2, periodic=True), first + axis, 0, 2 * old - 1)
+        x, kernel = build.pad(x, first + axis, 0, new - 2 * old + 1), build.pad(kernel, axis, 0, new - old)
+    y = build.reshape(_by_transforms(x, kernel, sizes), (*x.shape[:-1], outs))
+    for axis, size in enumerate(grid, first):
+        y = build.part(y, axis, 0, size)
+    return y
+
+
+def _by_transforms(x: Tensor, kernel: Tensor, grid: Sequence[int]) -> Tensor:
+    """Compute ŷ = x̂ · conj(k̂). The inverse is the transposed transform, of weighted frequencies."""
+    stages, rows, (ins, outs) = list(_stages(grid)), x.shape[: -1 - len(grid)], kernel.shape[-2:]
+    x = build.reshape(x, (*rows, 1, 1, per_row(x.shape[len(rows) :])))
+    kernel = build.reshape(kernel, (1, 1, per_row(kernel.shape)))
+    for matrix in stages:
+        x, kernel = _forward(x, matrix), _forward(kernel, matrix)
+    _, _, radix, kept, _ = stages[0].shape
+    weights = np.where(2 * np.arange(kept) % radix, 2, 1) / prod(grid)  # a frequency counts for its negative
+    frequencies = known(kernel.shape[0])
+    kernel = build.multiply(kernel, build.constant(weights.repeat(frequencies // kept)[:, None, None]))
+    kernel = build.transpose(build.reshape(kernel, (frequencies, 2, ins, outs)), [0, 2, 1, 3])
+    lead = ascii_uppercase[: len(rows)]
+    y = build.einsum(f"{lead}fxi,fiko->{lead}fxko", x, kernel)
+    y = build.einsum(f"xky,{lead}fxko->{lead}fyo", build.constant(_TIMES_CONJUGATE), y)
+    for matrix in reversed(stages):
+        y = _backward(y, matrix)
+    return y
+
+
+def _stages(grid: Sequence[int]) -> Iterator[Array]:
+    """Each stage's matrices: (this axis's frequencies so far, part in, cells, new frequencies, part out)."""
+    is_first = True
+    for size in grid:
+        frequencies, done = np.zeros(1, int), 1
+        for radix in _factors(size):
+            new = frequencies[:, None] + done * np.arange(radix // 2 + 1 if is_first else radix)
+            done *= radix
+            waves = np.exp(-2j * np.pi / done * (np.arange(radix)[:, None] * new[:, None] % done))
+            parts = np.stack([waves] if is_first else [waves, 1j * waves], 1)
+            yield np.stack([parts.real, parts.imag], -1)
+            frequencies, is_first = new.ravel(), False
+
+
+def _forward(x: Tensor, matrix: Array) -> Tensor:
+    (*rows, done, _, rest), (own, parts, radix, kept, _) = x.shape, matrix.shape
+    lead, others, rest = ascii_uppercase[: len(rows)], known(done) // own, known(rest) // radix
+    x = build.reshape(x, (*rows, others, own, parts, radix, rest))
+    y = build.einsum(f"fxpky,{lead}ofxpc->{lead}ofkyc", build.constant(matrix), x)
+    return build.reshape(y, (*rows, others * own * kept, 2, rest))
+
+
+def _backward(y: Tensor, matrix: Array) -> Tensor:
+    (*rows, done, _, rest), (own, parts, radix, kept, _) = y.shape, matrix.shape
+    lead, others = ascii_uppercase[: len(rows)], known(done) // (own * kept)
+    y = build.reshape(y, (*rows, others, own, kept, 2, rest))
+    x = build.einsum(f"fkyxp,{lead}ofkyc->{lead}ofxpc", build.constant(matrix.transpose(0, 3, 4, 1, 2)), y)
+    return build.reshape(x, (*rows, others * own, parts, radix * known(rest)))
+
+
+def _factors(size: int) -> list[int]:
+    """Short factors of a size, as near to each other as its divisors allow."""
+    if size <= _RADIX:
+        return [size] * (size > 1)
+    even = size ** (1 / np.ceil(np.log(size) / np.log(_RADIX) - 1e-9))
+    divisors = (k for k in range(2, _PRIME + 1) if size % k == 0)
+    factor = min(divisors, key=lambda k: abs(np.log(k / even)), default=size)
+    return [factor, *_factors(size // factor)]
+
+
+def _is_smooth(size: int) -> bool:
+    return max(_factors(size), default=1) <= _PRIME
