@@ -42,6 +42,7 @@ class _Order:
         self.tasks: dict[Value | Store, dict[_Task, None]] = {}  # those that are still to do
         self.readers: dict[Value, dict[_Task, None]] = defaultdict(dict)  # likewise
         self.new: dict[Value, Value] = {}  # each value, or a sum so far
+        self.signs: dict[Value, float] = {}  # of the sums so far that are held negated
         self.held: dict[Value, dict[_Task, None]] = {}  # the tasks that would finish it, or free its register
         self._find_tasks(loop, in_registers)
         for store in loop.stores:
@@ -111,15 +112,14 @@ class _Order:
         value = self._renewed(_alone(task.term) if task.term else y)
         if y in self.new:
             assert isinstance(value.op, Sum)
-            sign, old = 1.0, self.new[y]
-            if isinstance(old.op, Sum) and old.op.coefficients == (-1,):
-                sign, old = -1.0, old.inputs[0]
-            value = Value(Sum((sign, *value.op.coefficients)), (old, *value.inputs))
-        else:
+            sign = self.signs.pop(y, 1.0)
+            value = Value(Sum((sign, *value.op.coefficients)), (self.new[y], *value.inputs))
+        elif self.tasks[y]:
             changed += reversed(self.tasks[y])
+            if value.op == Sum((-1.0,)):  # the next term takes the sign, for nothing
+                self.signs[y], value = -1.0, _alone((1.0, value.inputs[0]))
         self.new[y] = value
-        is_negation = self.tasks[y] and value.op == Sum((-1.0,))  # the next term takes the sign, for nothing
-        self.work.append(value.inputs[0] if is_negation else value)
+        self.work.append(value)
         self.held[y] = self.tasks[y] or self.readers[y]
         if not self.tasks[y]:
             for reader in self.readers[y]:
