@@ -20,6 +20,7 @@ from emlpc.loops.plan.shapes import rows_of
 from emlpc.loops.plan.simplify import Results
 from emlpc.loops.plan.stages import TargetSets
 from emlpc.lower.costs import Costs, Layout
+from emlpc.lower.fourier import without_spectra
 from emlpc.lower.messages import scaled_before_coupling
 from emlpc.lower.pair_attention import attention_by_pairs
 from emlpc.lower.program import Lowering, lower
@@ -43,7 +44,10 @@ NATIVE = Lowering(
     Costs(element=6.0, operation=2e4, gather=60.0, many_sites=_MANY_SITES),
     layout=_layout,
     rules=(attention_by_pairs, scaled_before_coupling),
-    tensor_passes=(fold_products,),
+    tensor_passes=(
+        fold_products,
+        without_spectra,
+    ),
 )
 # For one row, reading the weights costs most, so they are seldom multiplied out into kernels.
 ONE_ROW = replace(NATIVE, costs=replace(NATIVE.costs, batch=1, operation=500.0, weight_work=0.0))
