@@ -9,8 +9,11 @@ from math import prod
 
 import numpy as np
 
+from emlpc.algebra.groups.elements import act_on_leg
+from emlpc.algebra.groups.group import Element
 from emlpc.algebra.matrices import Array
 from emlpc.algebra.reps.lattices import axis_legs, source_cells
+from emlpc.algebra.reps.leg import Leg
 from emlpc.algebra.reps.rep import Rep
 from emlpc.algebra.reps.summand import Summand
 from emlpc.ir import sets
@@ -20,6 +23,7 @@ from emlpc.model import Model
 Sample = dict[str, Array]
 
 _MOST_ELEMENTS = 6
+_FRAMES = 64  # random elements, from which each site and each link draws its own
 
 
 def random_sample(model: Model, rng: np.random.Generator, elements: int | None = None) -> Sample:
@@ -43,6 +47,10 @@ def random_sample(model: Model, rng: np.random.Generator, elements: int | None =
         if port.labels:
             trained = np.flatnonzero([label not in port.untrained for label in port.labels])
             value = trained[rng.integers(len(trained), size=(*shapes[port.per], 1))]
+        elif port.links:
+            count = rep.size // port.links.columns
+            value = Frames(model, rng).links(name, rng.integers(_FRAMES, size=(*shapes[port.per], count)))
+            value = value.view(float).reshape(*shapes[port.per], rep.size)
         else:
             value = rep.to_written(rng.normal(size=(*shapes[port.per], rep.size)))
             value = scaler.shift + scaler.scale * value if scaler else value
@@ -66,18 +74,80 @@ def _lattice(graph: BlockGraph, name: str | None) -> sets.Lattice | None:
     return found if isinstance(found, sets.Lattice) else None
 
 
+class Frames:
+    """Random elements of the factors that a model's connections make local. Each site draws one by number."""
+
+    def __init__(self, model: Model, rng: np.random.Generator) -> None:
+        self.model, self.graph, group = model, model.network.graph, model.group
+        self._legs: dict[str, Leg] = {}
+        for name, port in self.graph.inputs.items():
+            if links := port.links:
+                own = dict(zip(links.numbers, links.generators, strict=True))
+                images = tuple(map(own.get, reversed(range(len(group.generators)))))
+                self._legs[name] = Leg(group, name, links.size, images, units=np.array(links.units or 1.0))
+        local = {factor for leg in self._legs.values() for factor in leg.support}
+        drawn = (group.sample(rng).words for _ in range(_FRAMES if local else 0))
+        self.elements = [Element(group, tuple(x * (k in local) for k, x in enumerate(one))) for one in drawn]
+
+    def links(self, name: str, numbers: Array) -> Array:
+        """The matrices of these elements on a connection's rep, in its written coordinates."""
+        leg = self._legs[name]
+        found = np.stack([act_on_leg(g, leg.balanced, np.eye(leg.size)[None])[0] for g in self.elements])
+        return (found * np.outer(leg.units, 1 / leg.units)).astype(complex if leg.is_complex else float)[
+            numbers
+        ]
+
+    def drawn(self, sample: Sample, rng: np.random.Generator) -> dict[str, Array]:
+        """Under `S/frame`, a number for each element of S; under `S/far`, those at its links' far ends."""
+        numbers = {}
+        for name, one in self.graph.sets.items() if self.elements else ():
+            if isinstance(one, sets.Plain):
+                numbers[f"{name}/frame"] = rng.integers(_FRAMES, size=int(sample[f"{name}_count"]))
+            elif isinstance(one, sets.Lattice):
+                own = rng.integers(_FRAMES, size=one.sizes)
+                far = np.stack([np.roll(own, -1, axis).ravel() for axis in range(own.ndim)], 1)
+                numbers |= {f"{name}/frame": own.ravel(), f"{name}/far": far}
+            elif isinstance(one, sets.Listed):
+                numbers[f"{name}/frame"] = numbers[f"{one.target}/frame"][sample[name][:, 1]]
+                numbers[f"{name}/far"] = numbers[f"{one.source}/frame"][sample[name][:, :1]]
+        return numbers
+
+    def moved(self, sample: Sample, numbers: Mapping[str, Array]) -> Sample:
+        """A sample's inputs or its outputs, in the new frames. An edge has its target's."""
+        result, reps = dict(sample), {**self.model.inputs, **self.model.outputs}
+        for name, port in (*self.graph.inputs.items(), *self.graph.outputs.items()):
+            if not (self.elements and name in sample and port.per and not port.labels):
+                continue
+            own = numbers.get(f"{port.per}/frame")
+            if own is None:  # computed edges come with their outputs
+                own = numbers[f"{sets.set_at(self.graph.sets[port.per], 'target')}/frame"][
+                    sample[port.per][:, 1]
+                ]
+            rows = np.array(sample[name], float).reshape(len(own), port.size)
+            if port.links:
+                near, far = self.links(name, own[:, None]), self.links(name, numbers[f"{port.per}/far"])
+                rows = (near @ port.links.matrices(rows).reshape(far.shape) @ np.linalg.inv(far)).view(float)
+            for number in np.unique(own) if not port.links else ():
+                rows[own == number] = reps[name].act(self.elements[number], rows[own == number])
+            result[name] = rows.reshape(sample[name].shape)
+        return result
+
+
 class Symmetry:
-    """A random element of the group, a shift of all points, and a new order for each given set's elements."""
+    """A random element of the group, a shift of all points, and a new order for each given set's elements.
+
+    With a connection, each site first gets a new frame.
+    """
 
     def __init__(self, model: Model, rng: np.random.Generator) -> None:
         self.model, self.graph = model, model.network.graph
         self.element = model.group.sample(rng)
-        self._rng = rng
+        self._rng, self._frames = rng, Frames(model, rng)
         self._shifts: dict[Summand, Array] = {}
 
     def orders(self, sample: Sample) -> dict[str, Array]:
-        """For each set that the data gives, the old place of each element."""
-        orders = {}
+        """For each set that the data gives, the old place of each element; and the sites' new frames."""
+        orders = self._frames.drawn(sample, self._rng)
         for name, one in self.graph.sets.items():
             if isinstance(one, sets.Plain | sets.Listed):
                 count = len(sample[name]) if isinstance(one, sets.Listed) else int(sample[f"{name}_count"])
@@ -86,6 +156,7 @@ class Symmetry:
 
     def moved(self, sample: Sample, orders: Mapping[str, Array]) -> Sample:
         """A sample's inputs or its outputs, moved."""
+        sample = self._frames.moved(sample, orders)
         result = dict(sample)
         reps, ports = {**self.model.inputs, **self.model.outputs}, {**self.graph.inputs, **self.graph.outputs}
         for name in [name for name in sample if name in ports]:

@@ -59,6 +59,7 @@ def measure(
     """Measure the equivariance error on normal inputs in the data's units, and random weights unless given.
 
     Along with each group element, points are shifted and the elements of sets are shuffled.
+    With a connection, each site also gets an element of its own.
     """
     rng = np.random.default_rng(seed)
     weights = perturbed(model, rng, dtype) if params is None else params
@@ -68,14 +69,16 @@ def measure(
     graph = model.network.graph
     if dtype == "float32" and (reason := loses_digits(graph, model.network.scalers)):
         raise Fault(Code.CHECKPOINT, reason, "leave out `--dtype float32`")
-    real = [name for name, port in graph.inputs.items() if not port.labels]
+    real = [name for name, port in graph.inputs.items() if not (port.labels or port.links)]
 
     def apply(xs: Sequence[Sample]) -> list[Sample]:
         with jax.enable_x64(dtype == "float64"):
             return [with_sorted_edges(graph, y) for y in _outputs(model, weights, xs)]
 
-    def changed(xs: Sequence[Sample], change: Callable[[Array], Array]) -> list[Sample]:
-        return [x | {name: change(x[name]) for name in real} for x in xs]
+    def changed(
+        xs: Sequence[Sample], change: Callable[[Array], Array], also: Sequence[str] = ()
+    ) -> list[Sample]:
+        return [x | {name: change(x[name]) for name in (*real, *also)} for x in xs]
 
     def joined(ys: Sequence[Sample], name: str) -> Array:
         return np.concatenate([y[name].reshape(-1, model.outputs[name].size) for y in ys], dtype=float)
@@ -87,7 +90,8 @@ def measure(
         ys = apply(xs)
     # Nudging the last digits of the inputs shows how much of each output is only rounding.
     nudge = 4 * np.finfo(dtype).eps
-    nudged = apply(changed(xs, lambda value: value * (1 + nudge * rng.normal(size=value.shape))))
+    links = [name for name, port in graph.inputs.items() if port.links]
+    nudged = apply(changed(xs, lambda value: value * (1 + nudge * rng.normal(size=value.shape)), links))
 
     errors: dict[str, list[float]] = {name: [] for name in model.outputs}
     tried = list(xs)

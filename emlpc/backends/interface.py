@@ -37,7 +37,8 @@ def _port(graph: BlockGraph, port: blocks.Port, columns: int) -> Port:
     """Describe a port of so many columns an element. A lattice's cells all lie in their sample's row."""
     sizes, rep = graph.cells(port), f"OneOf({port.size})" if port.labels else port.rep
     cells = prod(sizes)
-    axes = tuple(n for n in (*sizes, *(() if port.labels else written_axes(port))) if n > 1)
+    own = (port.size // port.links.columns, port.links.columns) if port.links else written_axes(port)
+    axes = tuple(n for n in (*sizes, *(() if port.labels else own)) if n > 1)
     return Port(
         rep=f"{rep} per lattice({', '.join(map(str, sizes))})" if sizes else rep,
         size=cells * columns,
@@ -47,4 +48,6 @@ def _port(graph: BlockGraph, port: blocks.Port, columns: int) -> Port:
         axes=axes if len(axes) > 1 else (),
         points=point_fibres(port),
         untrained=port.untrained,
+        is_complex=port.is_complex,
+        links=port.links,
     )

@@ -120,6 +120,8 @@ def _batch(interface: Interface, trial: int, rng: np.random.Generator) -> Arrays
                 size = interface.inputs[one.position].size
                 vectors = np.eye(interface.inputs[one.cell].size // size, size).ravel()
                 given[one.cell] = one.cutoff * (vectors + 0.1 * rng.normal(size=given[one.cell].shape))
+    unchecked = {name: port._replace(links=None) for name, port in interface.inputs.items()}
+    interface = interface._replace(inputs=unchecked)  # any matrices serve as links here
     return arrays_of(interface, with_edges(interface, checked_inputs(interface, _SAMPLES, given, counts)))
 
 

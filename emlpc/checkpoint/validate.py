@@ -16,6 +16,8 @@ from emlpc.ir.blocks import BlockGraph, Given, Port, Shape
 from emlpc.ir.graphs import in_order
 from emlpc.ir.scalers import Composition, Scaler, kinds_of
 
+_LINKED = sets.Lattice, sets.Listed
+
 
 def validate(checkpoint: Checkpoint) -> None:
     graph = checkpoint.graph
@@ -96,11 +98,26 @@ def _check_ports(checkpoint: Checkpoint) -> None:
         Limit.TUPLES.check(port.size, "a port of this checkpoint")
         require(port.size == rep.size and _is_tiled(port), f"`{name}` does not fit its rep")
         check_units(port.units, port.size)
+        require(not port.links or _links_fit(checkpoint, name), f"`{name}` does not fit its connection")
         for order in port.shuffle, rep.layout.positions() if rep.layout else None:
             require(order is None or _is_permutation(order, port.size), f"`{name}` has a broken layout")
     for name, results in graph.results.items():
         wanted = [piece.shape for piece in graph.outputs[name].pieces]
         require([block.shape for block in results] == wanted, f"`{name}` does not fit its blocks")
+
+
+def _links_fit(checkpoint: Checkpoint, name: str) -> bool:
+    graph, port = checkpoint.graph, checkpoint.graph.inputs.get(name)
+    if not (port and (links := port.links) and isinstance(graph.sets.get(port.per or ""), _LINKED)):
+        return False
+    return (
+        port.size == links.columns * max(len(graph.cells(port)), 1)
+        and len(links.numbers) == len(links.lie) == len(links.entries)
+        and set(map(len, links.entries)) == {links.columns}
+        and max(links.numbers) < len(checkpoint.group.generators)
+        and len(links.units) in (0, links.size)
+        and name not in checkpoint.scalers
+    )
 
 
 def _check_sets(graph: BlockGraph) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from emlpc.ir.bases import Stencil
-from emlpc.ir.blocks import BlockGraph, Linear, Shape
+from emlpc.ir.blocks import Attend, BlockGraph, Linear, Roll, Shape, Windows
 from emlpc.ir.sets import Lattice
 from emlpc.ir.sizes import BATCH
 from emlpc.lower.contractions import NOMINAL_SIZE
@@ -47,7 +47,8 @@ class Layout:
     Batch-last, (copies, few sites, fibre, batch, many sites), mixes copies by one matrix product and
     runs every loop along a long axis. Channels-last is what convolution kernels want, and it keeps each
     element of a set in one piece, for gathers. On lattices, the channels are (fibre, copies, sites), since
-    there are often fewer copies of `Regular` than it has sites.
+    there are often fewer copies of `Regular` than it has sites. A gauge network has no convolution, and
+    few copies of small matrices, so it stores the batch and then the cells last.
     """
 
     copy: int
@@ -59,8 +60,11 @@ class Layout:
 
     @staticmethod
     def batch_first(graph: BlockGraph, costs: Costs) -> "Layout":
-        """Store the channels last, in any model."""
+        """Store the channels last, in any model but one that only shifts a lattice's cells."""
         if graph.sets and all(isinstance(one, Lattice) for one in graph.sets.values()):
+            ops = {type(block.op) for block in graph.blocks}
+            if Roll in ops and ops.isdisjoint([Windows, Attend]):
+                return Layout(0, 1, 2, 3, 4, costs.many_sites)
             return Layout(copy=2, few_sites=3, fibre=1, batch_rank=0, many_sites=3, many=costs.many_sites)
         return Layout(4, 2, 3, 0, 1, costs.many_sites)
 

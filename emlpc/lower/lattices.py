@@ -1,8 +1,8 @@
-"""`Resample`, which goes from one lattice to a finer or a coarser one."""
+"""`Roll`, which moves a lattice's cells, and `Resample`, which goes to a finer or a coarser lattice."""
 
 from math import inf
 
-from emlpc.ir import blocks
+from emlpc.ir import blocks, build
 from emlpc.ir.sizes import known
 from emlpc.lower.named import Axis, Named, size_of, stored
 from emlpc.lower.sets import Rows
@@ -10,6 +10,17 @@ from emlpc.lower.sets import Rows
 
 def cell_axes(rows: Rows, lattice: str) -> list[Axis]:
     return rows.axes(lattice)[1:]
+
+
+def rolled(x: Named, op: blocks.Roll, rows: Rows) -> Named:
+    """Two slices change places, so no table grows with the lattice."""
+    cells = cell_axes(rows, op.per)[op.axis]
+    if cells not in x.axes:
+        return x
+    axis, size = x.axes.index(cells), known(cells.size)
+    cut = size - 1 if op.backward else 1
+    parts = build.part(x.tensor, axis, cut, size), build.part(x.tensor, axis, 0, cut)
+    return Named(build.concat(parts, axis), x.axes)
 
 
 def resampled(x: Named, op: blocks.Resample, rows: Rows) -> Named:

@@ -82,7 +82,14 @@ def _frames(graph: BlockGraph) -> dict[Block, LivePart]:
                 whole |= {block, *block.inputs}
             case Couple() if max(x.shape.fibre for x in (block, *block.inputs)) <= _FIBRE_UP_TO:
                 pass
-            case blocks.Take() | blocks.Join() | blocks.Reduce() | blocks.Gather() | blocks.Pool():
+            case (
+                blocks.Take()
+                | blocks.Join()
+                | blocks.Reduce()
+                | blocks.Gather()
+                | blocks.Pool()
+                | blocks.Roll()
+            ):
                 pass
             case _:
                 whole |= {block, *block.inputs}

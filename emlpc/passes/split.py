@@ -9,7 +9,9 @@ from emlpc.expansion.ports import port, shape_of
 from emlpc.ir import blocks
 from emlpc.ir.blocks import BlockGraph, Layer, Slot
 from emlpc.ir.typed import Node, TypedGraph
+from emlpc.layers.connections import Links
 from emlpc.layers.derivatives import Grad
+from emlpc.layers.indices import Indexed
 from emlpc.layers.interface import Input, Output
 from emlpc.layers.op import op_of
 from emlpc.passes.periodic import require_periodic
@@ -67,4 +69,9 @@ def split(graph: TypedGraph) -> Split:
 def _port(node: Node, per: str | None) -> blocks.Port:
     labels = node.op.logits if isinstance(node.op, Output) else node.labels
     default = node.op.default if isinstance(node.op, Input) else None
-    return replace(port(node.rep), per=per, point=node.point, labels=labels, default=default)
+    found = replace(port(node.rep), per=per, point=node.point, labels=labels, default=default)
+    if isinstance(node.op, Links):
+        links = node.op.group
+        return replace(found, rep=f"Connection({node.op.rep})", is_complex=links.is_complex, links=links)
+    pairs = (Indexed.of(x).is_complex and x.legs[-1].realifies for _, x in node.rep.terms)
+    return replace(found, is_complex=bool(node.rep.terms) and not node.rep.layout and all(pairs))

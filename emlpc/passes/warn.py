@@ -161,7 +161,9 @@ def _unused_inputs(graph: TypedGraph, reach: Reach) -> Iterator[Diagnostic]:
         if node.labels and any(name in anchor.labels for anchor in anchors(reach.graph)):
             continue  # training fits an offset for each of its labels
         label, hint = "it is never used", "pass it on with `concat`, or remove it"
-        if node in mentioned:
+        if reach.graph.inputs[name].links:
+            hint = "read it with `holonomy`, or with a `shift` or `source` of a value that its group moves"
+        elif node in mentioned:
             label = f"under {graph.group}, no layer leads from `{node.rep}` to an output"
             hint = "multiply it with other features: add `bilinear`, `product` or `inner`"
         yield Diagnostic(

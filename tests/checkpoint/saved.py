@@ -41,6 +41,11 @@ SOURCES = {
           output y: 2*Scalar = x |> linear(V*Orientation, support=3) |> relu |> linear(2*Scalar)
         }""",
     "spinors": "model Spinors over SU(2) { input x: real(V) output y: real(V) = linear(x, real(V)) }",
+    "links": """
+        model Links over Trivial(1) * U(1) {
+          input links: Connection(V[1]) per lattice(2)
+          output y: Scalar per lattice(2) = holonomy(links, [1, 1]) |> linear(Scalar)
+        }""",
     "motions": "model Motions over SE(2) { input x: V**2 output y: V = linear(x, V) }",
 }
 

@@ -16,6 +16,7 @@ _SMALL = {
     "digits": {"width": 1},
     "unet": {"n": 4, "width": 1},
     "eddies": {"n": 2, "width": 1},
+    "wilson": {"n": 3, "width": 2},
 }
 
 _FUNCTIONS = ["silu", "relu", "elu", "gelu", "tanh", "sigmoid", "softplus", "exp", "sin", "cos", "abs"]
@@ -100,6 +101,14 @@ SOURCES = {
     "4-D lattice": """model M over Trivial(4) {
       input x: 2*Scalar per lattice(3, 3, 1, 3)
       output y: 2*Scalar per lattice(2, 2, 1, 2) = convolve(x, 2*Scalar, stride=2)
+    }""",
+    "connection": """model M over Trivial(2) * SO(3) * U(1) {
+      input turns: Connection(V[1]) per lattice(2, 3)
+      input phases: Connection(V[2]) per lattice(2, 3)
+      input x: Harmonic(2)[1] + real(V[1]*V[2]) per lattice(2, 3)
+      let loops = concat(trace(holonomy(turns, [1, 2, -1, -2])), holonomy(phases, [-1, -1]))
+      let action = linear(concat(inner(x, shift(shift(x, -2), 1)), loops), Scalar)**2
+      output force: typeof(x) per lattice(2, 3) = grad(sum(action, setof(x)), x)
     }""",
     "interleaved": """model M over O(2) {
       input a: (V + Scalar) * (V + Scalar)

@@ -24,6 +24,7 @@ from emlpc.elaborate.state.values import (
 )
 from emlpc.ir.typed import Elements, Place, PortType
 from emlpc.layers import checks
+from emlpc.layers.connections import connection_input
 from emlpc.layers.interface import model_input, model_output
 from emlpc.layers.losses import given_to, model_loss
 from emlpc.layers.sets import listed_set, named_set, plain_set
@@ -54,7 +55,9 @@ def declared_input(run: Evaluator, member: tree.Input, context: Context) -> Valu
             run.evaluate(member.value, context)  # for errors of its own
         return POISON
     try:
-        node = model_input(place, declared)
+        if declared.connection and member.value:
+            return run.fail(Fault(Code.CONNECTION, "a connection has no default"), member.value.span, context)
+        node = connection_input(place, declared) if declared.connection else model_input(place, declared)
     except Fault as fault:
         return run.fail(fault, (member.per or member.type).span, context)
     if member.value is None:
@@ -73,6 +76,11 @@ def declared_output(run: Evaluator, member: tree.Output, context: Context) -> Va
     value = run.expect(as_node, member.value, context)
     if declared is POISON:
         return POISON
+    if declared.connection:
+        hint = f"give a link's change in one frame, as `real({declared.rep * declared.rep.dual})`"
+        return run.fail(
+            Fault(Code.CONNECTION, "only an input can be a connection", hint), member.type.span, context
+        )
     if value is not POISON and (given := given_to(value)):
         what = "data" if given.op.title == "data" else "noise"
         message = f"the output `{member.name.text}` is computed from {what}, which only a `loss` may read"
@@ -113,7 +121,8 @@ def _as_type(name: str, value: Value) -> PortType:
     if declared.rep.size == 0:
         hint = "remove it, or give it a rep of size 1 or more"
         raise Fault(Code.INTERFACE, f"`{name}` has no coordinates", hint)
-    checks.require_real(declared.rep)
+    if not declared.connection:
+        checks.require_real(declared.rep)
     require_countable(declared.rep)
     return declared
 

@@ -9,7 +9,8 @@ from emlpc.elaborate.evaluation.defines import UNSET, declare_parameter, recorde
 from emlpc.elaborate.evaluation.evaluator import Evaluator
 from emlpc.elaborate.state.scopes import Binding, Context, Definition, Naming, Variable
 from emlpc.elaborate.state.values import POISON, as_group, poisoned
-from emlpc.ir.typed import Elements, Node, Origin, TypedGraph
+from emlpc.ir.typed import Connection, Elements, Node, Origin, TypedGraph
+from emlpc.layers.locality import with_transport
 from emlpc.syntax import tree
 
 
@@ -41,9 +42,10 @@ def elaborate_model(
     lets = {x.name.text: x.value for x in named if type(x.value) is Node}
     hidden = {name: node for name, node in lets.items() if name not in inputs and name not in outputs}
     name = model.name
-    return TypedGraph(
-        name.text, group.group, inputs, outputs, origin, name.span, (*sets,), (*losses,), hidden
-    )
+    parts = inputs, outputs, origin, name.span, (*sets,), (*losses,), hidden
+    with run.reporting(name.span, context):
+        return with_transport(TypedGraph(name.text, group.group, *parts))
+    return None
 
 
 def _names_a_set(member: tree.Member) -> bool:
@@ -80,8 +82,9 @@ def _statements(
                 sets.append(interfaces.declared_set(run, member, context))
                 bodies.declare_value(run, member, sets[-1], context)
             case tree.Input():
-                inputs[name] = interfaces.declared_input(run, member, context)
-                bodies.declare_value(run, member, inputs[name], context)
+                value = interfaces.declared_input(run, member, context)
+                bodies.declare_value(run, member, value, context)
+                inputs[name] = value.node if isinstance(value, Connection) else value
             case tree.Output():
                 outputs[name] = interfaces.declared_output(run, member, context)
                 bodies.declare_value(run, member, outputs[name], context)

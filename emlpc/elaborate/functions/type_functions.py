@@ -5,8 +5,8 @@ from collections import Counter
 from emlpc.algebra.reps.rep import Rep
 from emlpc.diagnostics import Code, Fault
 from emlpc.elaborate.functions.builtins import Site, table
-from emlpc.elaborate.state.values import LISTS, Value, as_rep, describe, shorten, spell, wrong_kind
-from emlpc.ir.typed import Elements, Node, PortType
+from emlpc.elaborate.state.values import LISTS, Value, as_node, as_rep, describe, shorten, spell, wrong_kind
+from emlpc.ir.typed import Connection, Elements, Node, PortType
 
 STEPS_PER_LABEL = 10
 LARGEST_LABEL = 2**53  # a data file may hold its labels as floats, which are exact up to here
@@ -16,6 +16,11 @@ _HOW = 'write `OneOf(["H", "C", "O"])`, or `OneOf(10)` for the numbers 0 to 9'
 def point(R: Rep) -> PortType:
     """The type of an input or output that also moves under translations."""
     return PortType(R, point=True)
+
+
+def connection(A: Rep) -> PortType:
+    """The type of an input of group elements on A, which link each site's frame to its neighbours'."""
+    return PortType(A, connection=True)
 
 
 def one_of(site: Site, labels: object) -> PortType:
@@ -59,12 +64,15 @@ def copies(x: object) -> int:
     return (x.rep if isinstance(x, Node) else as_rep(x)).copies
 
 
-def setof(x: Node) -> Elements:
-    """The set that a value is per."""
+def setof(x: object) -> Elements:
+    """The set that a value or a connection is per."""
+    x = x.node if isinstance(x, Connection) else as_node(x)
     if x.per is None:
         hint = "it is per sample; an input is per a set if it says so, as in `input x: V per Atom`"
         raise Fault(Code.OPERAND, f"{describe(x)} has no set", hint)
     return x.per
 
 
-FUNCTIONS = table({"Point": point, "OneOf": one_of, "copies": copies, "setof": setof})
+FUNCTIONS = table(
+    {"Point": point, "OneOf": one_of, "Connection": connection, "copies": copies, "setof": setof}
+)
