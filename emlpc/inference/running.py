@@ -20,7 +20,7 @@ from emlpc.ir.signature import Signature
 from emlpc.ir.sizes import BATCH
 from emlpc.model import Model, checked_weights, working_dtype
 from emlpc.native.choice import Engine
-from emlpc.native.network import NativeNetwork
+from emlpc.native.network import LONG_JOB, NativeNetwork
 from emlpc.samples.columns import Samples, concatenated, offsets_of
 from emlpc.samples.interface import SampleError
 from emlpc.samples.joining import Sizes, arrays_of, padded_size, padded_slots, with_their_edges
@@ -39,6 +39,7 @@ class Runner:
 
     With `often`, native code does the work on the weights once, in a `network` of their own.
     Without `strict`, an energy whose zero is unknown for a sample's labels is NaN, and is not refused.
+    Such results are only for scoring, once, so a few of them are not worth the compilation of tables.
     """
 
     def __init__(
@@ -50,6 +51,7 @@ class Runner:
         strict: bool = True,
     ) -> None:
         self.model, self.engine, self._often, self._strict = model, engine, often, strict
+        self._tables = True
         self.units = units_of(model)
         self.interface = self.units.interface
         self.weights = checked_weights(model, params)
@@ -62,6 +64,7 @@ class Runner:
         if not self.interface.sets:
             return self._rows(data)
         counts = {name: data.counts(name) for name in self.interface.sets}
+        self._tables = self._strict or max(own.sum() for own in counts.values()) >= LONG_JOB
         parts, order = [], []
         for numbers, sizes in self._batches(counts, data.size):
             with _located(data, numbers):
@@ -133,7 +136,7 @@ class Runner:
     def _forward(self) -> Forward:
         if self._often and self.engine == "native":
             return partial(natively, self.network)
-        return forward(self.model.network.graph, self.weights, self.dtype, self.engine)
+        return forward(self.model.network.graph, self.weights, self.dtype, self.engine, self._tables)
 
     @cached_property
     def network(self) -> NativeNetwork:

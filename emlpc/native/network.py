@@ -33,6 +33,8 @@ from emlpc.native.toolchain import required_compiler
 T = TypeVar("T")
 Form: TypeAlias = Literal["one row", "exact", "tabulated"]
 
+LONG_JOB = 2**16  # rows of a set, in all the calls of a job; with fewer, tables never repay their compilation
+
 # Folded weights are kept on disk only if they took this long, and are read faster than they were computed.
 _SLOW, _BYTES_PER_SECOND = 0.1, 100e6
 
@@ -68,7 +70,7 @@ class NativeNetwork:
     ) -> None:
         self.graph, self.dtype, self.signature = graph, np.dtype(dtype), Signature(interface_of(graph))
         self._weights, self._scalers, self._results, self._noisy = weights, scalers, results, noisy
-        self._may_tabulate = tables and self.dtype == np.float32
+        self.tables = tables
         self._quick_tables, self._program, self._extra = quick_tables, program, extra
         self._forms = cache(self._form)
 
@@ -109,7 +111,7 @@ class NativeNetwork:
 
     def forms(self, sizes: Mapping[Symbol, int]) -> Iterator[Function]:
         """The form with tables, if they may pay at these sizes, and then the exact one."""
-        may_pay = self._may_tabulate and max(sizes.values()) >= 2 * FEWEST_KNOTS
+        may_pay = self.tables and self.dtype == np.float32 and max(sizes.values()) >= 2 * FEWEST_KNOTS
         exact: Form = "one row" if len(sizes) == 1 and sizes[BATCH] <= FEW_ROWS else "exact"
         return filter(None, map(self._forms, ["tabulated", exact] if may_pay else [exact]))
 

@@ -52,7 +52,7 @@ class Scan:
     """
 
     def __init__(self, network: NativeNetwork, result: str) -> None:
-        self._network, self._result = network, result
+        self.network, self._result = network, result
         noises = (block.op for block in network.graph.blocks if isinstance(block.op, blocks.Noise))
         self._noises = {Role.NOISE.of(op.stream): op for op in noises}
         self._masks: dict[str, Array] = {}
@@ -66,7 +66,7 @@ class Scan:
         first_step: int = 0,
     ) -> Array:
         """`sizes` has each set's rows in each batch. Dropout's masks follow from the seed and the step."""
-        results = np.zeros(len(sizes[BATCH]), self._network.dtype)
+        results = np.zeros(len(sizes[BATCH]), self.network.dtype)
         scan = _Scan(seed=seed, first_step=first_step)
         largest = {rows: int(counts.max()) for rows, counts in sizes.items()}
 
@@ -79,7 +79,7 @@ class Scan:
 
         while scan.done < len(results):
             scan.batches = len(results)
-            self._network.call(attempt, largest)
+            self.network.call(attempt, largest)
         return results
 
     def _run(
@@ -133,7 +133,7 @@ class Scan:
         """Describe a mask of up to `count` rows. Its array is kept for later calls."""
         noise, size = self._noises[operand.name], count * operand.size + _MASK_STEP
         if len(self._masks.get(operand.name, ())) < size:
-            self._masks[operand.name] = aligned_empty([size], self._network.dtype)
+            self._masks[operand.name] = aligned_empty([size], self.network.dtype)
         values, threshold = self._masks[operand.name], min(round(noise.rate * 2**32), 2**32 - 1)
         return _Mask(values.ctypes.data, rows, operand.size, noise.stream, threshold, 1 / (1 - noise.rate))
 

@@ -13,6 +13,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from hashlib import sha256
+from itertools import product
 from pathlib import Path
 from tempfile import NamedTemporaryFile, TemporaryDirectory, gettempdir
 from typing import NamedTuple, NoReturn
@@ -35,6 +36,13 @@ _FLAGS = (
     "-w",
 )
 _FOR_THIS_CPU = ("-march=native", "-mcpu=native", "")  # the first that the compiler takes
+# For kernels, if the compiler takes them. GCC then needs two thirds of the time, for nearly the same code.
+_SHORTCUTS = (
+    *(f"-fno-tree-{name}" for name in ("dse", "sink", "dominator-opts", "sra", "slsr", "reassoc", "bit-ccp")),
+    *("-fno-dse", "-fno-dce", "-fno-ipa-pure-const", "-fno-ipa-reference", "-fira-region=one"),
+    *("--param=max-cse-insns=100", "--param=max-cselib-memory-locations=20"),
+    *("--param=sccvn-max-alias-queries-per-access=20", "--param=ggc-min-heapsize=262144"),
+)
 _LINKING = "-shared", "-O2"  # after `-Ofast`, the library would make the whole process flush tiny numbers
 CACHE = Cache("native", 2**30)
 
@@ -58,6 +66,7 @@ class Compiler(NamedTuple):
 
     command: tuple[str, ...]
     identity: str
+    shortcuts: tuple[str, ...]
 
 
 class BuildFailed(Fault):
@@ -87,13 +96,15 @@ def _found(named: str, path: str) -> Compiler:
     except ValueError as error:
         _refuse(f"`CC` is `{named}`, which is no command: {str(error).lower()}", "correct `CC`")
     for program, *options in candidates if os.name == "posix" else []:
-        for cpu in _FOR_THIS_CPU if shutil.which(program, path=path) else ():
+        for cpu, shortcuts in (
+            product(_FOR_THIS_CPU, [_SHORTCUTS, ()]) if shutil.which(program, path=path) else ()
+        ):
             command = (program, *options, *_FLAGS, *filter(None, [cpu]))
             with suppress(OSError):
-                asked = [*command, "-dM", "-E", "-x", "c", "-"]
+                asked = [*command, *shortcuts, "-dM", "-E", "-x", "c", "-"]
                 done = subprocess.run(asked, input=b"#include <pthread.h>\n", capture_output=True)
                 if done.returncode == 0 and b"__GNUC__" in done.stdout:
-                    return Compiler(command, repr(sorted(done.stdout.splitlines())))
+                    return Compiler(command, repr(sorted(done.stdout.splitlines())), shortcuts)
     _refuse("no C compiler was found" + f" (`CC` is `{named}`)" * bool(named), remedy)
 
 
@@ -140,7 +151,10 @@ def _built(compiler: Compiler, units: Sequence[Unit]) -> bytes:
             ready, packs = (index := Packs(CACHE, key)).split(kernels)
             new = {_key(key, *pack): pack for pack in packs}
             objects += ready
-            missing |= {k: Unit(source + "".join(pack.values()), flags) for k, pack in new.items()}
+            missing |= {
+                k: Unit(source + "".join(pack.values()), flags + compiler.shortcuts)
+                for k, pack in new.items()
+            }
             indexes.append((index, new))
         elif content := CACHE.get(key):
             objects.append(content)

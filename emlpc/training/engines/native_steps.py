@@ -16,7 +16,7 @@ from emlpc.ir.sizes import BATCH, Part, Symbol
 from emlpc.ir.tensors import Tensor
 from emlpc.lower.reverse import gradients
 from emlpc.native.function import aligned
-from emlpc.native.network import NativeNetwork
+from emlpc.native.network import LONG_JOB, NativeNetwork
 from emlpc.native.scan import Scan
 from emlpc.samples.columns import offsets_of
 from emlpc.samples.joining import arrays_of
@@ -52,6 +52,9 @@ class NativeStepper(Stepper):
         self._evaluate = Scan(
             NativeNetwork(graph, self.dtype, results=partial(_loss, score), tables=False), LOSS
         )
+
+    def expect(self, rows: float) -> None:
+        self._train.network.tables = rows >= LONG_JOB
 
     def arranged(self, chunk: Chunk) -> tuple[dict[str, Array], dict[Symbol, Array]]:
         """The arrays with the batches end to end, as `Scan` takes them, and each set's rows in each batch.

@@ -45,6 +45,9 @@ class Stepper(ABC):
     def _placed(self, vector: Array) -> Any:
         """The engine's own copy."""
 
+    def expect(self, rows: float) -> None:  # noqa: B027
+        """Hear how many rows of its largest set the whole run will take, before the first step."""
+
     def revised(self, state: State) -> State:
         """Return the state after the optimiser's revision. This one serves NumPy's vectors, in place."""
         assert self.update.optimizer.revise
