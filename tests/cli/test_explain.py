@@ -1,4 +1,5 @@
 import json
+import re
 from itertools import pairwise
 from pathlib import Path
 from xml.etree import ElementTree
@@ -76,7 +77,7 @@ def test_each_stage_can_be_dumped(file, stage, has, lacks, capsys):
 
 
 def test_the_picture_has_a_box_for_each_layer_and_none_overlap(tmp_path, capsys):
-    found = explained(capsys, EXAMPLES / "jets.emlp", "--graph", tmp_path / "g.svg")
+    found = explained(capsys, EXAMPLES / "jets.emlp", "--graph", tmp_path / "g.svg", "--unfold")
     shapes = ElementTree.parse(tmp_path / "g.svg").getroot()
     boxes = [[float(box.get(k)) for k in ("y", "x", "width")] for box in shapes if box.get("rx")]
     assert len(boxes) == len(found["layers"])
@@ -92,3 +93,33 @@ def test_a_string_stays_text_in_the_picture(tmp_path, capsys):
     explained(capsys, tmp_path / "m.emlp", "--graph", tmp_path / "g.svg")
     shapes = ElementTree.parse(tmp_path / "g.svg").getroot()
     assert any("<script>&" in (shape.text or "") for shape in shapes)
+
+
+def test_each_call_of_a_layer_is_one_row_and_one_box_unless_unfolded(tmp_path, capsys):
+    (tmp_path / "m.emlp").write_text("""layer inner(x) { return x |> linear(4*V) |> linear(2*V) }
+      layer both(x) { let h = inner(x)  return [h, norm(inner(h))] }
+      model M over O(3) {
+        input x: 2*V
+        let twice = shared { inner }
+        let h, s = both(twice(twice(x)))
+        output y: 2*V = h * s
+      }""")
+
+    def rows(*flags):
+        assert main(["explain", str(tmp_path / "m.emlp"), "--graph", str(tmp_path / "g.svg"), *flags]) == 0
+        lines = capsys.readouterr().out.split("─\n")[1].split("\n\n")[0].splitlines()
+        assert len(lines) == sum(
+            bool(box.get("rx")) for box in ElementTree.parse(tmp_path / "g.svg").getroot()
+        )
+        return [re.split("  +", line) for line in lines]
+
+    folded = rows()
+    assert [row[0] for row in folded] == ["x", *["twice/inner0"] * 2, "h/both0", "y/multiply0", "y"]
+    assert folded[3][1:4] == ["2*V, 2*Scalar", "2×3 2×1", "32"]
+    assert len(rows("--unfold")) == len(explained(capsys, tmp_path / "m.emlp")["layers"]) == 12
+
+
+def test_the_subgroup_of_a_steerable_model_is_named(capsys):
+    assert main(["explain", str(EXAMPLES / "steerable.emlp")]) == 0
+    assert "Proved under C(4)," in capsys.readouterr().out
+    assert explained(capsys, EXAMPLES / "digits.emlp")["subgroup"] is None

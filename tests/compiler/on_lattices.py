@@ -36,7 +36,7 @@ class LatticeCase(Case):
             arrays = dict(zip(self.arrays, np.split(x, self.ends, 1), strict=True))
             return np.concatenate(list(interpret(program, self.params, arrays).values()), 1)
 
-        y, elements = apply(self.x), [model.group.sample(self.rng) for _ in range(6)]
+        y, elements = apply(self.x), [model.input_rep.group.sample(self.rng) for _ in range(6)]
         return max(
             relative(apply(model.input_rep.act(g, self.x)), model.output_rep.act(g, y)) for g in elements
         )

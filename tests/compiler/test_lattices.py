@@ -11,10 +11,14 @@ from scipy import ndimage
 import emlpc
 from emlpc.algebra import Rep
 from emlpc.diagnostics import CompileError
+from emlpc.ir import build
 from emlpc.ir import tensors as t
 from emlpc.ir.graphs import in_order
 from emlpc.ir.interpreter import Interpreter, interpret
+from emlpc.ir.windows import Window
+from emlpc.lower import fourier
 from emlpc.lower.reverse import gradients
+from emlpc.lower.windows import image_adjoint
 from emlpc.verify import measure
 from tests.compiler.harness import EXAMPLES, relative
 from tests.compiler.on_lattices import LatticeCase
@@ -52,6 +56,44 @@ MODELS = {
     "a line": layer("O(1)", "V + Regular", "4", "Regular", "convolve(x, Regular, support=2, stride=2)", "2"),
     "irreducibles": layer(
         'PointGroup("m-3m")', "V + Harmonic(2)", "2, 2, 2", "Harmonic(2)", "convolve(x, Harmonic(2))"
+    ),
+    "options for each axis": layer(
+        "D(2)",
+        "V",
+        "5, 6",
+        "V + Scalar",
+        'convolve(x, V + Scalar, [3, 4], stride=[1, 2], dilation=[2, 1], padding=["periodic", "zeros"])',
+        "5, 3",
+    ),
+    "a window of one row, on other sites": layer(
+        "D(2) * S(3)",
+        "V[1]",
+        "2, 5",
+        "V",
+        'convolve(x, V, support=[1, 3], padding=["zeros", "none"])',
+        "2, 3",
+    ),
+    "steerable": layer(
+        "C(8)",
+        "Scalar + V + Regular",
+        "5, 5",
+        "V + Regular",
+        "convolve(x, V + Regular, 5, 2, frequencies=3)",
+        "3, 3",
+    ),
+    "steerable, with one filter": layer(
+        "O(2)", "V", "4, 4", "V", "convolve(x, V, support=2, stride=2, frequencies=0)", "2, 2"
+    ),
+    "steerable, on other sites": layer(
+        "SO(2) * S(3)", "V + V[1]", "3, 4", "V[1]", 'convolve(x, V[1], padding="periodic", frequencies=2)'
+    ),
+    "a steerable cylinder": layer(
+        "O(1) * O(2)",
+        "V[1]",
+        "2, 3, 3",
+        "V[0]",
+        "convolve(x, V[0], [2, 3, 3], [2, 1, 1], frequencies=2)",
+        "1, 3, 3",
     ),
     "four axes": MIRRORED_4D
     + layer("Flips", "V", "3, 1, 3, 3", "Scalar", "convolve(x, Scalar, stride=2)", "2, 1, 2, 2"),
@@ -117,7 +159,7 @@ def test_grad_through_every_layer_is_a_finite_difference():
 @pytest.mark.parametrize(
     "name",
     [
-        name if name == "an even window" else pytest.param(name, marks=pytest.mark.slow)
+        name if name in ("an even window", "steerable") else pytest.param(name, marks=pytest.mark.slow)
         for name in MODELS
         if "labels" not in name
     ],
@@ -126,7 +168,17 @@ def test_two_derivatives_are_the_oracles(name):
     assert max(LatticeCase(MODELS[name]).derivative_errors()) < 1e-10
 
 
-@pytest.mark.parametrize("name", ["a gradient", "four axes", "unpadded, and cropped", "dilated and periodic"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "a gradient",
+        "four axes",
+        "unpadded, and cropped",
+        "dilated and periodic",
+        "options for each axis",
+        "steerable",
+    ],
+)
 def test_the_compilers_own_gradients_by_weights_are_finite_differences(name):
     case = LatticeCase(MODELS[name])
     y = list(case.program().outputs.values())[-1]
@@ -207,6 +259,38 @@ def test_without_symmetry_it_is_scipys_correlation(padding, mode):
     [kernel] = case.params.values()
     wanted = ndimage.correlate(case.x.reshape(6, 7), kernel.reshape(5, 5), mode=mode)
     assert relative(case.interpreted()["y"], wanted) < 1e-13
+
+
+def test_with_options_for_each_axis_it_is_scipys_too():
+    body = 'convolve(x, Scalar, [3, 5], [2, 1], [1, 2], ["zeros", "periodic"], bias=false)'
+    case = LatticeCase(layer("Trivial(2)", "Scalar", "7, 9", "Scalar", body, "4, 9"), samples=1)
+    kernel = np.zeros((3, 9))
+    kernel[:, ::2] = next(iter(case.params.values())).reshape(3, 5)
+    wanted = ndimage.correlate(np.pad(case.x.reshape(7, 9), [(1, 1), (0, 0)]), kernel, mode="wrap")[1:-1:2]
+    assert relative(case.interpreted()["y"], wanted) < 1e-13
+
+
+@pytest.mark.parametrize(("support", "stride", "dilation"), list(product((1, 2, 3, 5), (1, 2, 3), (1, 2, 3))))
+def test_the_transposed_convolution_is_the_adjoint(support, stride, dilation):
+    rng, windows = np.random.default_rng(0), (Window(support, stride, dilation), Window(4, 2))
+    for margin in range(windows[0].extent + 1):
+        shape = 2, windows[0].span(2 * margin + 2) - 2 * margin, 4, 3
+        x, kernel = (build.constant(rng.normal(size=size)) for size in (shape, (support, 4, 3, 2)))
+        y = build.correlate(t.Correlate(windows, (margin, 1)), x, kernel)
+        g = build.constant(rng.normal(size=y.shape))
+        back, machine = image_adjoint(y.op, kernel, g), Interpreter({}, {})
+        machine.run(in_order([y, back]))
+        assert np.vdot(machine.values[back], x.value) == pytest.approx(np.vdot(machine.values[y], g.value))
+
+
+@pytest.mark.parametrize("grid", [(1,), (6,), (45,), (67,), (600,), (134, 3), (1, 32, 18)])
+def test_the_fft_of_matrix_products_is_the_convolution_over_a_whole_grid(grid):
+    rng, machine = np.random.default_rng(0), Interpreter({}, {})
+    x, kernel = (build.constant(rng.normal(size=shape)) for shape in ((2, *grid, 3), (*grid, 3, 4)))
+    found, wanted = fourier.convolved(x, kernel), build.convolve(x, kernel)
+    machine.run(in_order([found, wanted]))
+    assert isinstance(found.op, t.Correlate) == (np.prod(grid) < 10)
+    assert relative(machine.values[found], machine.values[wanted]) < 1e-14
 
 
 def turned(field):
@@ -291,6 +375,15 @@ def test_windows_off_the_centre_are_refused_and_each_hint_works(size, options, f
     [
         ("SO(2)", "V", "4, 4", "x", "SO(2) does not map a lattice to itself"),
         ("C(6)", "V", "4, 4", "x", "C(6) does not map a lattice to itself"),
+        ("C(8)", "V", "4, 4", "convolve(convolve(x, V, frequencies=1), V)", "C(8) does not map a lattice to"),
+        ("GL(2)", "V", "4, 4", "convolve(x, V, frequencies=1)", "GL(2) does not map a lattice to itself"),
+        ("C(8)", "V", "4, 4", "convolve(x, V, frequencies=-1)", "`frequencies` must be 0 or more"),
+        ("C(4)", "V", "4, 4", "convolve(x, V, support=[3, 5])", "so they need the same `support`"),
+        ("SO(2)", "V", "4, 6", "convolve(x, V, dilation=[1, 2], frequencies=1)", "need the same `dilation`"),
+        ("C(4)", "V", "4, 4", 'convolve(x, V, padding=["zeros", "periodic"])', "need the same `padding`"),
+        ("D(2)", "V", "4, 4", "convolve(x, V, stride=[1, 1, 1])", "`stride` has 3 entries"),
+        ("D(2)", "V", "4, 4", "convolve(x, V, support=[3, 1.5])", "expected an integer"),
+        ("D(2)", "V", "4, 4", "convolve(x, V, support=[3, 2])", "the nearest that work: `support=3`"),
         ("C(4)", "V", "4, 5", "x", "C(4) does not map `lattice(4, 5)` to itself"),
         ("C(4)", "V", "4, 4, 4", "x", "needs a coordinate for each of its axes"),
         ("S(3) * C(4)", "Scalar", "4, 4", "x", "the first factors of S(3) * C(4) must have the 2 axes"),
@@ -311,14 +404,14 @@ def test_what_has_no_equivariant_meaning_is_refused(group, x, sizes, body, messa
         emlpc.compile_source(layer(group, x, sizes, x, body))
 
 
-def test_narrow_blocks_share_a_convolution_and_none_has_over_three_axes():
+def test_narrow_blocks_share_a_convolution_and_volumes_go_by_planes():
     def convolutions(name):
         ops = (statement.tensor.op for statement in LatticeCase(MODELS[name]).program().statements)
         return [len(op.margins) for op in ops if isinstance(op, t.Correlate)]
 
     assert convolutions("several kinds") == [2]
     assert convolutions("a wide concat") == [2, 2, 2]  # one for each wide part, and one for the rest
-    assert convolutions("four axes") == [3, 3, 3]
+    assert convolutions("four axes") == [2] * 9  # XLA on a CPU is given planes
 
 
 def test_a_unet_neither_transposes_nor_gathers_its_data():
@@ -332,4 +425,4 @@ def test_four_axes_and_their_gradient_are_lowered_for_a_gpu_with_three():
     gradient = jax.jit(jax.grad(lambda params: case.model.apply(params, case.x).sum()))
     text = gradient.trace(case.params).lower(lowering_platforms=("cuda",)).as_text()
     layouts = re.findall(r"dim_numbers = \[(.*?)\]", text)
-    assert layouts and {len(layout.split(",")) for layout in layouts} == {5}  # batch, channels and three axes
+    assert max(len(layout.split(",")) for layout in layouts) == 5  # batch, channels and three axes
