@@ -8,6 +8,12 @@
 #define WRITTEN_OUT
 #endif
 
+#ifdef __GNUC__
+#define PREFETCH(p) __builtin_prefetch(p)
+#else
+#define PREFETCH(p) (void)(p)
+#endif
+
 /* A tile of the result stays in registers. It is up to WIDEST vectors wide, and as tall as they allow. */
 #if VECTOR_BYTES == 64 || (LANES > 1 && defined(__aarch64__))
 #define WIDEST 4
@@ -29,6 +35,11 @@ INLINE void multiply_tile(const int tall, const int wide, int live, const struct
   vec sums[8][8];
   WRITTEN_OUT for (int y = 0; y < tall; y++) {
     WRITTEN_OUT for (int x = 0; x < wide; x++) sums[y][x] = NUMBER(0);
+  }
+  if (p->adds) {
+    WRITTEN_OUT for (int y = 0; y < tall; y++) {
+      WRITTEN_OUT for (int x = 0; x < wide; x++) PREFETCH(c + y * c_m + x * LANES);
+    }
   }
   for (ptrdiff_t j = 0; j < p->j; j++) {
     const real *left = a + j * p->a_j, *right = b + j * p->b_j;
@@ -76,32 +87,52 @@ PANEL(3)
 PANEL(4)
 #endif
 
-LIBRARY void multiply(ptrdiff_t m, ptrdiff_t n, ptrdiff_t j, ptrdiff_t k, const real *a, ptrdiff_t a_m,
-                      ptrdiff_t a_j, ptrdiff_t a_k, const real *b, ptrdiff_t b_j, ptrdiff_t b_k, real *c,
-                      ptrdiff_t c_m, int adds) {
-  const struct product p = {j, k, a_m, a_j, a_k, b_j, b_k, c_m, adds};
+static APART void multiply_block(ptrdiff_t m, ptrdiff_t n, const struct product *p, const real *a, const real *b,
+                                 real *c) {
   ptrdiff_t x = 0;
 #if LANES > 1
-  for (; m == 1 && x + 8 * LANES <= n; x += 8 * LANES) multiply_tile(1, 8, LANES, &p, a, b + x, c + x);
-  for (; m == 2 && x + 4 * LANES <= n; x += 4 * LANES) multiply_tile(2, 4, LANES, &p, a, b + x, c + x);
+  for (; m == 1 && x + 8 * LANES <= n; x += 8 * LANES) multiply_tile(1, 8, LANES, p, a, b + x, c + x);
+  for (; m == 2 && x + 4 * LANES <= n; x += 4 * LANES) multiply_tile(2, 4, LANES, p, a, b + x, c + x);
 #endif
   while (x < n) {
     const ptrdiff_t left = (n - x + LANES - 1) / LANES;
     const ptrdiff_t wide = left == WIDEST + 1 && WIDEST > 2 ? WIDEST - 1 : least(left, WIDEST);
     const int live = (int)least(LANES, n - x - (wide - 1) * LANES);
-    if (wide == 1) panel1(m, live, &p, a, b + x, c + x);
-    if (wide == 2) panel2(m, live, &p, a, b + x, c + x);
+    if (wide == 1) panel1(m, live, p, a, b + x, c + x);
+    if (wide == 2) panel2(m, live, p, a, b + x, c + x);
 #if WIDEST == 4
-    if (wide == 3) panel3(m, live, &p, a, b + x, c + x);
-    if (wide == 4) panel4(m, live, &p, a, b + x, c + x);
+    if (wide == 3) panel3(m, live, p, a, b + x, c + x);
+    if (wide == 4) panel4(m, live, p, a, b + x, c + x);
 #endif
     x += wide * LANES;
+  }
+}
+
+#define CACHED (1 << 17) /* numbers that stay in a core's own cache */
+
+/* A matrix that is larger than that is taken a few rows at a time, so that it is read in the order of memory. */
+LIBRARY void multiply(ptrdiff_t m, ptrdiff_t n, ptrdiff_t j, ptrdiff_t k, const real *a, ptrdiff_t a_m,
+                      ptrdiff_t a_j, ptrdiff_t a_k, const real *b, ptrdiff_t b_j, ptrdiff_t b_k, real *c,
+                      ptrdiff_t c_m, int adds) {
+  struct product p = {j, k, a_m, a_j, a_k, b_j, b_k, c_m, adds};
+  const int is_long = (m * k > CACHED && a_k > a_m) || (n * k > CACHED && n * m <= CACHED);
+  const ptrdiff_t deep = is_long ? 32 : k, tall = m * n > CACHED && j * deep * n <= CACHED ? 2 * TALLEST(WIDEST) : m;
+  if (deep >= k && tall >= m) {
+    multiply_block(m, n, &p, a, b, c);
+    return;
+  }
+  for (ptrdiff_t z = 0; z < k; z += deep, p.adds = 1) {
+    p.k = least(deep, k - z);
+    for (ptrdiff_t y = 0; y < m; y += tall)
+      multiply_block(least(tall, m - y), n, &p, a + y * a_m + z * a_k, b + z * b_k, c + y * c_m);
   }
 }
 
 /* Tiles are 4 by WIDEST. Past an edge they repeat the last row, and that sum is dropped. */
 LIBRARY void dots(ptrdiff_t m, ptrdiff_t n, ptrdiff_t k, const real *a, ptrdiff_t a_m, const real *b,
                   ptrdiff_t b_n, real *c, ptrdiff_t c_m, ptrdiff_t c_n, int adds) {
+  for (; k > 1536; k -= 1024, a += 1024, b += 1024, adds = 1) /* so that each row is read again from cache */
+    dots(m, n, 1024, a, a_m, b, b_n, c, c_m, c_n, adds);
   for (ptrdiff_t top = 0; top < m; top += 4) {
     for (ptrdiff_t side = 0; side < n; side += WIDEST) {
       vec sums[4 * WIDEST];

@@ -11,11 +11,22 @@ from dataclasses import dataclass
 from emlpc.ir import tensors as t
 from emlpc.ir.sizes import Symbol, per_row
 from emlpc.ir.tensors import DType, Tensor
-from emlpc.loops.plan.shapes import LEAST_WIDTH, LONG_SUM, letter_sizes, pools_rows, rows_of, sizes_of
+from emlpc.loops.plan.shapes import (
+    LEAST_WIDTH,
+    LONG_SUM,
+    is_channel_sum,
+    letter_sizes,
+    multiply_adds,
+    picks_rows,
+    pools_rows,
+    rows_of,
+    sizes_of,
+)
 
 MOST_LANES = 16  # of any machine; a tile that is walked across has a multiple of this many rows
 
 _TILE = 32
+_TALL_TILE, _LARGE_MATRIX = 64, 2**19  # each tile reads all of a matrix, which may lie beyond the cache
 _TARGETS_TILE = 16  # its edges are many more
 _WIDE_ROW = 4096  # numbers; a full tile of wider rows would leave the cache, and one row fills the lanes
 
@@ -35,15 +46,20 @@ class Tiling:
     def choose(tensors: Iterable[Tensor], target_sets: Collection[Symbol], one_row: bool) -> "Tiling":
         """The tiling of these tensors. `one_row` is for calls that would leave most lanes of a tile empty."""
         widest: dict[Symbol, int] = dict.fromkeys(target_sets, 0)
-        widths = defaultdict(set)
+        widths, tall = defaultdict(set), set()
         for y in tensors:
             if rows := rows_of(y):
                 widest[rows] = max(widest.get(rows, 0), 0 if y.op.is_view else per_row(y.shape))
-                if isinstance(y.op, t.Coupling | t.Einsum) and _is_by_channel(y):
+                if isinstance(y.op, t.Coupling | t.Einsum) and (
+                    _is_by_channel(y) or (is_channel_sum(y) and any(map(picks_rows, y.inputs)))
+                ):
                     widths[rows].add(_channels(y))
+                if isinstance(y.op, t.Einsum) and any(_is_large_matrix(x, y) for x in y.inputs):
+                    tall.add(rows)
         tiles = {rows: _TARGETS_TILE if rows in target_sets else _TILE for rows in widest}
         most = _WIDE_ROW * (4 if len(widest) > 1 else 1)  # a set's wide rows are mostly fused away
         tiles |= {rows: 1 for rows, width in widest.items() if width > most or one_row}
+        tiles |= {rows: _TALL_TILE for rows in tall if widest[rows] <= 8 * _WIDE_ROW and not one_row}
         kept: dict[Symbol | None, list[int]] = {
             rows: sorted(size for size in sizes if size >= LEAST_WIDTH) for rows, sizes in widths.items()
         }
@@ -66,6 +82,12 @@ class Tiling:
 def cost_of_transposing(y: Tensor) -> int:
     """In multiply-adds. A few numbers are computed across the rows, but stored with each row together."""
     return 24 * per_row(y.shape) if 1 < per_row(y.shape) < LONG_SUM else 0
+
+
+def _is_large_matrix(x: Tensor, product: Tensor) -> bool:
+    """Whether a row uses each of its many entries only a few times."""
+    size = per_row(x.shape)
+    return not rows_of(x) and size >= _LARGE_MATRIX and multiply_adds(product) < 16 * size
 
 
 def _channels(y: Tensor) -> int:
