@@ -244,7 +244,8 @@ LIBRARY void carry_each(real *pool, real *totals, ptrdiff_t outer, ptrdiff_t gro
                         const int32_t *given, const real *computed, ptrdiff_t ahead, ptrdiff_t count) {
   for (ptrdiff_t i = 0; i < count; i++) {
     const ptrdiff_t group = ahead + (given ? given[i] : (ptrdiff_t)computed[i]);
-    if (totals[group] < PLAIN_TERMS - 1) totals[group] += 1;
+    const int terms = (int)totals[group] + 1;
+    if ((terms != PLAIN_TERMS) & (terms < PLAIN_TERMS + PLAIN_TERMS / 2)) totals[group] = (real)terms;
     else carry(pool, totals, outer, groups, inner, group, 1);
   }
 }

@@ -182,7 +182,7 @@ class _Body:
         is_sum = store.pooling == "sum"
         if (self.is_ragged or self.vector == _ROWS) and not self._is_vector(store.target):
             value = f"ONLY({value}, live, {LOWEST[store.pooling]})"
-        return f"{total} += {value};" if is_sum else f"{total} = larger({total}, {value});"
+        return f"{total} += {value};" if is_sum else f"{total} = larger({value}, {total});"
 
     def _stored(self, store: Store, value: str, place: str) -> str:
         if self._is_vector(store.target):

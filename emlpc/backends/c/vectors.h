@@ -232,7 +232,14 @@ INLINE void add_sums_of_lanes(real *to_a, vec a, real *to_b, vec b, real *to_c, 
 }
 
 /* As in JAX, a maximum is NaN if any of its numbers is. */
-INLINE vec larger(vec a, vec b) { return WHERE((a > b) | (a != a), a, b); }
+INLINE vec larger(vec a, vec b) {
+#if MASKED_BYTES && REAL_BYTES == 4 /* b waits only for this instruction, which keeps b's NaN */
+  __asm__("vmaxps %0, %1, %0" : "+v"(b) : "v"(a));
+  return (vec)((bits)b | (bits)(a != a));
+#else
+  return WHERE((a > b) | (a != a), a, b);
+#endif
+}
 INLINE real larger_number(real a, real b) { return a > b || a != a ? a : b; }
 
 INLINE real largest_lane(vec x) {

@@ -19,6 +19,7 @@ from emlpc.loops.cpu.steps import Carry, Clear, Loop, Pooling, Step, Store, Tota
 from emlpc.loops.cpu.tiling import Tiling
 from emlpc.loops.cpu.values import Larger, Value
 from emlpc.loops.plan.shapes import (
+    LONG_SUM,
     axis_in_row,
     letter_sizes,
     picks_rows,
@@ -84,6 +85,25 @@ class Nests:
             across = target.buffer.rows_inner or (is_a_column and self.tiling.has_lanes_of(self.rows))
             nest = unroll.arranged(sizes, [target, source], 0, 1, across, self._widths, (), self._scalars)
             self._store(nest, unroll.pointwise(nest, lambda x: x), None)
+
+    def has_columns(self, x: Access, sizes: Sequence[int]) -> bool:
+        """Whether it is a few numbers that can be read across the rows without a transposition."""
+        return 1 < prod(sizes) < LONG_SUM and (x.buffer.rows_inner or prod(sizes) <= self._scalars)
+
+    def as_columns(self, x: Access, sizes: Sequence[int]) -> list[Buffer]:
+        """Copy each of its numbers to a buffer of its own, for all rows."""
+        x = self.dense(x, sizes) if x.pick else x
+        columns = {point: Buffer(self.rows, 1, "shared") for point in np.ndindex(*sizes)}
+        for point, column in columns.items():
+            entry = x.moved(range(len(sizes)), point)._replace(strides=())
+            self.loop((), [whole(column, ()), entry], True, lambda x: x)
+        return list(columns.values())
+
+    def from_columns(self, columns: Sequence[Buffer], sizes: Sequence[int]) -> Access:
+        buffer = self.new(len(columns), True)
+        for k, column in enumerate(columns):
+            self.loop((), [Access(buffer, k, ()), whole(column, ())], True, lambda x: x)
+        return whole(buffer, sizes)
 
     def loop(
         self,

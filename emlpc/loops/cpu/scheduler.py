@@ -17,7 +17,7 @@ from emlpc.loops.cpu.layouts import with_relayouts
 from emlpc.loops.cpu.nests import Nests
 from emlpc.loops.cpu.steps import Bound, Clear, EdgeWalk, Pooling, Region, Schedule
 from emlpc.loops.cpu.threads import among_threads
-from emlpc.loops.cpu.tiling import MOST_LANES, Tiling, cost_of_transposing
+from emlpc.loops.cpu.tiling import MOST_LANES, Tiling, cost_of_few_numbers
 from emlpc.loops.plan.recompute import planned
 from emlpc.loops.plan.shapes import (
     Results,
@@ -62,7 +62,7 @@ def scheduled(results: Results, target_sets: TargetSets, one_row: bool = False) 
 
 class _Scheduler:
     def __init__(self, results: Results, target_sets: TargetSets, one_row: bool) -> None:
-        self.plan = planned(results, target_sets, surcharge=cost_of_transposing)
+        self.plan = planned(results, target_sets, surcharge=cost_of_few_numbers)
         self.placement = self.plan.placement
         walked = {stage.outer for stage in self.plan.stages if stage.walked != stage.outer}
         self.tiling = Tiling.choose(self.placement.tensors, walked, one_row)
@@ -75,7 +75,9 @@ class _Scheduler:
             name: Buffer(rows_of(y), per_row(y.shape), "given", name) for name, y in results.items()
         }
         self.outputs |= {name: self.given[name] for name in self.updates}
-        gathers = filter(picks_rows, self.placement.tensors)
+        gathers = list(filter(picks_rows, self.placement.tensors))
+        self.gathered = {y.inputs[0] for y in gathers}
+        self.columns: dict[Tensor, list[Buffer]] = {}  # for those that are kept, but not in one buffer
         self.read_at_targets = {y.inputs[0] for y in gathers if self.placement.is_by_target(y)}
 
     def regions(self) -> list[Region]:
@@ -126,6 +128,9 @@ class _Scheduler:
         totals = self._sharing_a_buffer(tensors)
         buffers: dict[Tensor, Buffer] = {}
         for y in tensors:
+            for x in y.inputs:
+                if x in self.columns and x not in nests.at:
+                    nests.at[x] = nests.from_columns(self.columns[x], sizes_of(x))
             total = totals.get(y)
             if total is None:
                 inputs = [nests.at[x] for x in y.inputs[picks_rows(y) :]]
@@ -196,6 +201,8 @@ class _Scheduler:
             nests.copy(sizes, self.kept[y], at)
         if at.buffer.scope != "tile" and not at.pick:
             self.kept[y] = at
+        elif not names and y not in self.gathered and nests.has_columns(at, sizes):
+            self.columns[y] = nests.as_columns(at, sizes)
         elif not names:
             self.kept[y] = whole(Buffer(rows_of(y), per_row(y.shape), "shared"), sizes)
             nests.copy(sizes, self.kept[y], at)
