@@ -38,6 +38,7 @@ def choose_scaling(model: Model, data: Dataset) -> Scaling:
     graph, reps = model.network.graph, {**model.inputs, **model.outputs}
     wiring, ports = Wiring(graph), {**graph.inputs, **graph.outputs}
     fixed = {*data.logits, *(name for name, port in graph.outputs.items() if port.labels), *_searched(graph)}
+    fixed |= {name for name, port in graph.inputs.items() if port.links}  # they must stay group elements
     names = [name for name in real_ports(graph, data) if name not in fixed]
     means = dict(averages(observe(model, data, names), lambda one: one.values))
 
