@@ -345,8 +345,8 @@ class PythonFunction:
                 text = self.dialect.call(tensor.op, tensor, [self.operand(x) for x in xs])
             case t.Pad(axis, before, after):
                 text = self._runtime("pad", xs, axis, before, after)
-            case t.Convolve(spectral):
-                text = self._runtime("convolve_spectral" if spectral else "convolve", xs)
+            case t.Convolve():
+                text = self._runtime("convolve_spectral", xs)
             case t.Correlate(strides=strides, dilations=dilations, margins=margins):
                 text = self._runtime("correlate", xs, strides, dilations, margins)
             case t.Coupling(coefficients, spec):  # only the form for GPUs keeps any

@@ -68,4 +68,4 @@ def test_the_small_programs_hold_every_op(target):
         for s in pipeline.tensor_program(case(name).model.network.graph, target).statements
     ]
     assert {type(op) for op in ops} == set(get_args(tensor.TensorOp)) - {tensor.Variable, tensor.Coupling}
-    assert {tensor.Convolve(True), tensor.Convolve(False), tensor.Map("step"), tensor.Map("sign")} <= set(ops)
+    assert {tensor.Map("step"), tensor.Map("sign")} <= set(ops)

@@ -41,24 +41,15 @@ def convolved_by_definition(x, kernel):
     return sum(np.roll(x, np.array(window) // 2 - place, cells) @ kernel[place] for place in places)
 
 
-@pytest.mark.parametrize(
-    ("function", "grid", "window"),
-    [
-        (jax_runtime.convolve, (4, 3, 5, 4), (3, 1, 3, 3)),
-        (jax_runtime.convolve, (4, 4, 2, 2, 4), (3, 3, 1, 1, 3)),
-        (jax_runtime.convolve_spectral, (2, 3, 4, 2, 3), (2, 3, 4, 2, 3)),
-    ],
-)
-def test_a_grid_of_many_axes_gives_a_gpu_at_most_three_at_a_time(function, grid, window):
-    rng = np.random.default_rng(0)
-    x, kernel = rng.normal(size=(2, *grid, 2)), rng.normal(size=(*window, 2, 3))
+def test_a_grid_of_many_axes_gives_a_gpu_at_most_three_at_a_time():
+    function, grid, rng = jax_runtime.convolve_spectral, (2, 3, 4, 2, 3), np.random.default_rng(0)
+    x, kernel = rng.normal(size=(2, *grid, 2)), rng.normal(size=(*grid, 2, 3))
     assert relative(quickly(function)(x, kernel), convolved_by_definition(x, kernel)) < 1e-13
 
     gradient = jax.jit(jax.grad(lambda x, kernel: (function(x, kernel) ** 2).sum(), (0, 1)))
     text = jax.export.export(gradient, platforms=["cuda"])(x, kernel).mlir_module()
-    convolutions = re.findall(r"stablehlo.convolution.*?dim_numbers = \[(.*?)\]", text)
     transforms = re.findall(r"stablehlo.fft.*?length = \[(.*?)\]", text)
-    assert max(len(re.findall(r"\d+", axes)) for axes in convolutions + transforms) == 3
+    assert max(len(re.findall(r"\d+", axes)) for axes in transforms) == 3
 
 
 def test_apply_goes_through_cloudpickle_to_another_process():

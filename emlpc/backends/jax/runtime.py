@@ -21,7 +21,7 @@ from emlpc.samples.interface import Interface
 Array = jax.Array
 Arrays = Mapping[str, Array]
 
-_MOST_AXES = 3  # of one convolution on a GPU, and of one FFT anywhere
+_MOST_AXES = 3  # of one FFT
 
 
 def checked(dtype: Any) -> np.dtype:
@@ -285,18 +285,6 @@ def guarded_power(x: Array, exponent: float) -> Array:
     """The power and its derivatives are 0 from 0 down. The inner `where` keeps infinities out."""
     large = ~(x <= 0)
     return jnp.where(large, power(jnp.where(large, x, 1), exponent), 0)
-
-
-def convolve(x: Array, kernel: Array) -> Array:
-    """Convolve, periodically, x (..., *grid, in) with a centred kernel (*window, in, out)."""
-    window = kernel.shape[:-2]
-    if len(window) > _MOST_AXES:  # take the first axis an offset at a time
-        axis, reach = -1 - len(window), window[0] // 2
-        parts = [convolve(jnp.roll(x, reach - k, axis), kernel[k]) for k in range(window[0])]
-        return sum(parts[1:], parts[0])
-    rows = [(0, 0)] * (x.ndim - 1 - len(window))
-    x = jnp.pad(x, [*rows, *((n // 2, n // 2) for n in window), (0, 0)], mode="wrap")
-    return correlate(x, kernel, *((n,) * len(window) for n in (1, 1, 0)))
 
 
 def correlate(

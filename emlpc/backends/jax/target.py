@@ -17,8 +17,13 @@ from emlpc.lower.packing.layers import packed_layers
 from emlpc.lower.packing.regions import regions
 from emlpc.lower.program import Lowering
 from emlpc.lower.regroup import fold_products
+from emlpc.lower.windows import volumes_by_planes
 
-CPU = Lowering(rows=padded_rows, rules=(sums_in_tiles,), tensor_passes=(expand_couplings, fold_products))
+CPU = Lowering(
+    rows=padded_rows,
+    rules=(sums_in_tiles,),
+    tensor_passes=(expand_couplings, fold_products, volumes_by_planes),
+)
 
 # An H100 does about 25 million multiply-adds in float32 in a microsecond. It takes nearly 2 µs for the
 # smallest kernel, and moves a number to or from memory in the time of 30 multiply-adds.

@@ -17,13 +17,13 @@ from emlpc.backends.listing import kept_shape
 from emlpc.backends.onnx.accuracy import hidden_activations
 from emlpc.backends.onnx.graph import DOUBLE, FLOAT, Graph
 from emlpc.backends.onnx.ports import FlatPorts, NamedPorts
-from emlpc.backends.onnx.rewrites import Flat, Fourier, from_flat, rewritten, wrapped
+from emlpc.backends.onnx.rewrites import Flat, from_flat, rewritten
 from emlpc.backends.package import title
 from emlpc.backends.target import Build
 from emlpc.ir import build
 from emlpc.ir import tensors as t
 from emlpc.ir.program import Program
-from emlpc.ir.sizes import BATCH, Size, Symbol, known, merged, per_row, symbols
+from emlpc.ir.sizes import BATCH, Size, Symbol, merged, per_row, symbols
 from emlpc.ir.tensors import Tensor
 from emlpc.lower.contractions import ONNX_RUNTIME
 from emlpc.samples.ports import Port
@@ -105,7 +105,7 @@ class _Printer:
         def node(op: str, *more: str, **attributes: object) -> _Entries:
             return _Entries(g.node(op, *map(self.exact, xs), *more, **attributes), shape)
 
-        op: t.TensorOp | Flat | Fourier = tensor.op
+        op: t.TensorOp | Flat = tensor.op
         match op:
             case Flat():
                 return _Entries("x", shape)
@@ -149,16 +149,9 @@ class _Printer:
                 return _Entries(g.node("Where", g.node(_RELATIONS[relation], a, b), chosen, other), shape)
             case t.Einsum():
                 return self._product(tensor)
-            case t.Convolve():
-                margins = [known(size) // 2 for size in xs[1].shape[:-2]]
-                return self._convolve(tensor, wrapped(xs[0], margins))
             case t.Correlate(strides=strides, dilations=dilations, margins=margins):
                 return self._convolve(tensor, xs[0], strides=strides, dilations=dilations, pads=2 * margins)
-            case Fourier(axis, inverse):  # in float32, onnxruntime's is off by 1e-4 at 1,000 cells
-                wide = g.node("Unsqueeze", g.node("Cast", self.exact(xs[0]), to=DOUBLE), g.integers([0]))
-                spectrum = g.node("DFT", wide, axis=axis + 1, inverse=int(inverse))
-                return _Entries(g.node("Cast", g.node("Squeeze", spectrum, g.integers([0])), to=FLOAT), shape)
-            case t.Noise() | t.Scale() | t.Coupling() | t.Variable():
+            case t.Noise() | t.Convolve() | t.Scale() | t.Coupling() | t.Variable():
                 raise AssertionError(f"{op} is rewritten before it is printed")
         assert_never(op)
 

@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import permutations
-from math import pi
-from string import ascii_lowercase
 from typing import Any
 
 import numpy as np
@@ -18,17 +16,7 @@ from emlpc.ir.graphs import in_order
 from emlpc.ir.interpreter import Interpreter
 from emlpc.ir.sizes import BATCH, known, symbols
 from emlpc.ir.tensors import Tensor
-from emlpc.lower.windows import with_margin
-
-_FOURIER_MATRIX_UP_TO = 256  # cells along an axis; onnxruntime's DFT is slower than a matrix this large
-
-
-@dataclass(frozen=True)
-class Fourier(t.Op):
-    """The discrete Fourier transform along an axis. The last axis holds the real and imaginary parts."""
-
-    axis: int
-    inverse: bool
+from emlpc.lower.fourier import convolved
 
 
 @dataclass(frozen=True)
@@ -57,8 +45,8 @@ def rewritten(tensor: Tensor) -> Tensor | None:
         case t.Segment("sum", axis) if (fixed := xs[1].value) is not None:
             x = build.reshape(xs[0], (*tensor.shape[:axis], fixed.size, *tensor.shape[axis + 1 :]))
             return _scatter(x, axis, fixed.ravel(), known(tensor.shape[axis]))
-        case t.Convolve(spectral=True):
-            return _convolve_spectral(*xs)
+        case t.Convolve():
+            return convolved(*xs)
     return None
 
 
@@ -96,38 +84,3 @@ def _scatter(x: Tensor, axis: int, indices: Array, size: int) -> Tensor:
     table = scatter_table(indices, size, len(indices))
     terms = build.gather(build.pad(x, axis, 0, 1), axis, table.ravel())
     return build.reduce(build.reshape(terms, (*x.shape[:axis], *table.shape, *x.shape[axis + 1 :])), [axis])
-
-
-def _convolve_spectral(x: Tensor, kernel: Tensor) -> Tensor:
-    """Compute ŷ = x̂ · conj(k̂), for the kernel with its centre at cell 0."""
-    grid, first = kernel.shape[:-2], len(x.shape) - len(kernel.shape) + 1
-    for axis, size in enumerate(map(known, grid)):
-        kernel = build.gather(kernel, axis, (np.arange(size) + size // 2) % size)
-    x, kernel = (build.pad(build.reshape(z, (*z.shape, 1)), len(z.shape), 0, 1) for z in (x, kernel))
-    for axis in range(len(grid)):
-        x, kernel = _fourier(x, first + axis, False), _fourier(kernel, axis, False)
-    rest, cells = ascii_lowercase[:first], ascii_lowercase[first : first + len(grid)]
-    times_conjugate = constant([[[1, 0], [0, 1]], [[0, -1], [1, 0]]])  # by the parts of k̂, x̂ and ŷ
-    matrices = build.einsum(f"{cells}IOK,KXY->{cells}IXOY", kernel, times_conjugate)
-    y = build.einsum(f"{rest}{cells}IX,{cells}IXOY->{rest}{cells}OY", x, matrices)
-    for axis in range(len(grid)):
-        y = _fourier(y, first + axis, True)
-    return build.reshape(build.part(y, len(y.shape) - 1, 0, 1), y.shape[:-1])
-
-
-def _fourier(x: Tensor, axis: int, inverse: bool) -> Tensor:
-    size = known(x.shape[axis])
-    if size > _FOURIER_MATRIX_UP_TO:
-        op: Any = Fourier(axis, inverse)
-        return Tensor(op, (x,), x.shape)
-    waves = np.exp((2j if inverse else -2j) * pi / size * (np.outer(range(size), range(size)) % size))
-    matrix = np.array([[waves.real, waves.imag], [-waves.imag, waves.real]]) / (size if inverse else 1)
-    axes = ascii_lowercase[: len(x.shape) - 1]
-    return build.einsum(f"{axes}X,XY{axes[axis]}F->{axes.replace(axes[axis], 'F')}Y", x, constant(matrix))
-
-
-def wrapped(x: Tensor, margins: list[int]) -> Tensor:
-    """Give x, of the shape (..., *grid, in), periodic margins."""
-    for axis, margin in enumerate(margins, len(x.shape) - 1 - len(margins)):
-        x = with_margin(x, axis, margin, periodic=True)
-    return x

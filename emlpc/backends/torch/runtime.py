@@ -303,19 +303,6 @@ def guarded_power(x: Tensor, exponent: float) -> Tensor:
     return torch.where(small, 0, torch.where(small, 1, x) ** exponent)
 
 
-def convolve(x: Tensor, kernel: Tensor) -> Tensor:
-    """Convolve, periodically, x (..., *grid, in) with a centred kernel (*window, in, out)."""
-    rank = kernel.ndim - 2
-    if rank > 3:  # PyTorch stops at three axes: the others are taken an offset at a time
-        offsets = range(-(len(kernel) // 2), len(kernel) // 2 + 1)
-        parts = [convolve(x.roll(-k, -1 - rank), part) for k, part in zip(offsets, kernel, strict=True)]
-        return sum(parts[1:], parts[0])
-    for axis, window in enumerate(kernel.shape[:rank], -1 - rank):
-        size, reach = x.shape[axis], window // 2
-        x = torch.cat([x.narrow(axis, size - reach, reach), x, x.narrow(axis, 0, reach)], axis)
-    return correlate(x, kernel, (1,) * rank, (1,) * rank, (0,) * rank)
-
-
 def correlate(
     x: Tensor, kernel: Tensor, strides: tuple[int, ...], dilations: tuple[int, ...], margins: tuple[int, ...]
 ) -> Tensor:
@@ -325,7 +312,8 @@ def correlate(
     """
     rank = len(margins)
     images = x.reshape(-1, *x.shape[-1 - rank :]).movedim(-1, 1)
-    filters = kernel.permute(rank + 1, rank, *range(rank))
+    # With one channel out, a permuted kernel passes for channels-last, and its gradient fails in float64.
+    filters = kernel.permute(rank + 1, rank, *range(rank)).clone(memory_format=torch.contiguous_format)
     given = images, filters, None, strides, margins, dilations, False, [0] * rank, 1
     if is_recording():
         y = torch.convolution(*given)
