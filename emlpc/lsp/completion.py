@@ -115,7 +115,7 @@ def _kind(callee: Callee) -> Kind:
             return Kind.Class
         case Builtin(name=name) if name in REP_FUNCTIONS and name != "size":
             return Kind.Struct
-        case Builtin(name="Point" | "OneOf"):
+        case Builtin(name="Point" | "OneOf" | "Connection"):
             return Kind.Struct
         case Variable() if _keyword_before(callee.name) == "set":
             return Kind.Enum

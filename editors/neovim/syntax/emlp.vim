@@ -9,7 +9,7 @@ syntax match emlpNumber "\v(<\d+(_\d+)*(\.\d+(_\d+)*)?|\.\d+)([eE][+-]?\d+)?j?"
 syntax match emlpString /"[^"]*"\|'[^']*'/
 syntax match emlpComment "#.*" contains=@Spell,emlpAllow
 syntax match emlpAllow "\v(#\s*)@<=allow([ \t,]+W\d{4}>)+" contained
-syntax keyword emlpRep V Scalar Det Adjoint Regular T Sym Alt Harmonic Point OneOf
+syntax keyword emlpRep V Scalar Det Adjoint Regular T Sym Alt Harmonic Point OneOf Connection
 syntax keyword emlpBoolean true false
 syntax keyword emlpKeyword and else for from if in let not or return shared
 

@@ -14,7 +14,7 @@ from emlpc.elaborate.names.lookup import LAYERS, Callee, Members, resolve
 from emlpc.elaborate.state.scopes import Context, Definition, Frame, Naming, Stack, Variable
 from emlpc.elaborate.state.session import Silent
 from emlpc.elaborate.state.values import POISON, Value, key, poisoned, shorten, spell
-from emlpc.ir.typed import Elements, Node
+from emlpc.ir.typed import Connection, Elements, Node
 from emlpc.syntax import tree
 
 
@@ -72,7 +72,9 @@ def _builtin(
     run.spend(STEPS_PER_CALL + len(arguments))
     if builtin.name == "concat" and len(arguments) == 1 and _lists_values(arguments[0]):
         arguments = [Given(item, arguments[0].span) for item in arguments[0].value]
-    if builtin.name in LAYERS and any(type(given.value) in (Node, Elements) for given in arguments):
+    if builtin.name in LAYERS and any(
+        type(given.value) in (Node, Elements, Connection) for given in arguments
+    ):
         builtin = LAYERS[builtin.name]  # `sqrt` of a model's value, not of a number
     matched = match_arguments(run, builtin.signature, arguments, context)
     positional, keywords = check_arguments(run, builtin, matched, context)

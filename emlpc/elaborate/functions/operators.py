@@ -189,6 +189,8 @@ def misuse(operator: str, left: Value, right: Value) -> Fault:
 
 def _misuse_hint(operator: str, left: Value, right: Value) -> str:
     match operator, left, right:
+        case (_, Connection() as links, _) | (_, _, Connection() as links):
+            return connection_hint(links)
         case "*", Rep(), int():
             rep = shorten(f"({left})" if left.copies > 1 else str(left))
             count = spell(right)
@@ -207,9 +209,9 @@ def _misuse_hint(operator: str, left: Value, right: Value) -> str:
             return "a model cannot branch on its data: multiply by a mask"
         case (_, Node(), Rep()) | (_, Rep(), Node()):
             return "map a value to a rep with `linear`; `typeof(x)` is a value's rep"
-        case (_, Connection() as links, _) | (_, _, Connection() as links):
-            return connection_hint(links)
         case (_, PortType() as declared, _) | (_, _, PortType() as declared):
+            if declared.connection:
+                return "`Connection` is a whole type, never a factor or a summand: give it its own input"
             if declared.point:
                 return "`Point` is a whole type: write `Point(2*V)`, and declare other parts separately"
             return "`OneOf` is a whole type, never a factor or a summand: give it its own input or output"
