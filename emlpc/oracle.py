@@ -49,8 +49,7 @@ class Oracle(Reference):
         if node in known:
             return known[node]
         if isinstance(node.op, Grad):
-            y, x = node.inputs
-            known[node] = self._derivative(y, x, known)
+            known[node] = self._derivative(node.op, node, known)
         else:
             xs = [self._value(source, known) for source in node.inputs]
             known[node] = self._layer(node, xs)
@@ -64,13 +63,14 @@ class Oracle(Reference):
             return self.each(lambda *row: op.meaning(self, node, row))(*xs)
         return self.rows([op.meaning(self, node, row) for row in zip(*xs, strict=True)], (node.rep.size,))
 
-    def _derivative(self, y: Node, x: Node, known: dict[Node, Vector]) -> Vector:
+    def _derivative(self, op: Grad, node: Node, known: dict[Node, Vector]) -> Vector:
         """Evaluate y again as a function of x, keeping the values that cannot depend on x."""
+        y, x = node.inputs
         point = self._value(x, known)
         earlier = self.graph.nodes[: self.graph.nodes.index(x)]
-        kept = {node: known[node] for node in [*self.graph.inputs.values(), *earlier] if node in known}
+        kept = {z: known[z] for z in [*self.graph.inputs.values(), *earlier] if z in known}
 
         def gradient_of(k: int) -> Vector:
-            return self.gradient(lambda at: self._value(y, {**kept, x: at})[k])(point)
+            return self.gradient(lambda at: self._value(y, {**kept, x: at}).reshape(-1)[k])(point)
 
-        return self.xp.concatenate([point[..., :0], *map(gradient_of, range(y.rep.size))], -1)
+        return op.from_gradients(self, node, point, gradient_of)

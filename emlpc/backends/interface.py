@@ -10,6 +10,7 @@ import numpy as np
 from emlpc.backends.port_layout import point_fibres, written_axes
 from emlpc.ir import blocks
 from emlpc.ir.blocks import BlockGraph
+from emlpc.ir.probes import probed_sets
 from emlpc.ir.sets import Lattice
 from emlpc.samples.interface import Interface
 from emlpc.samples.ports import Port
@@ -24,7 +25,8 @@ def interface_of(graph: BlockGraph) -> Interface:
     varying = {name: one for name, one in graph.sets.items() if not isinstance(one, Lattice)}
     attending = {block.op.per for block in graph.blocks if isinstance(block.op, blocks.Attend)}
     tabled = tuple(name for name in varying if name in attending)
-    return Interface(inputs, outputs, varying, graph.nonempty, tabled)
+    turned = sorted({block.op.per for block in graph.blocks if isinstance(block.op, blocks.Reverse)})
+    return Interface(inputs, outputs, varying, graph.nonempty, tabled, tuple(turned), probed_sets(graph))
 
 
 def flat_columns(ports: Mapping[str, Port]) -> dict[str, slice]:

@@ -74,7 +74,7 @@ def tables(graph: BlockGraph) -> str:
             table("INPUTS", inputs),
             table("OUTPUTS", outputs),
             table("SETS", {name: repr(definition) for name, definition in face.sets.items()}),
-            f"_INTERFACE = Interface(INPUTS, OUTPUTS, SETS, {face.nonempty!r}, {face.tabled!r})",
+            f"_INTERFACE = Interface(INPUTS, OUTPUTS, SETS, {', '.join(map(repr, face[3:]))})",
             "\n# Each has the shape (copies in, basis elements, copies out), and an initial scale.",
             table("WEIGHTS", {name: weight(w) for name, w in graph.weights.items()}),
             f"RELAXED = [{', '.join(literal(name) for name, w in graph.weights.items() if w.penalised)}]",

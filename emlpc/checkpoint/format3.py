@@ -92,6 +92,8 @@ FORMAT = format2.FORMAT.extended(
             "per": optional(LINE),
         },
         "Pointwise": {"function": one_of(*FUNCTIONS, *FAMILIES)},
+        "Reverse": {"per": LINE},
+        "Grad": {"diagonal": added(FLAG, default=False)},
         "MatrixFunction": {"function": one_of("det", "inv", "expm"), "rows": COUNT},
         "Windows": {
             "window": None,

@@ -21,7 +21,7 @@ def first_misfit(graph: BlockGraph) -> int | None:
         if not block_fits(block, graph):
             return number
         read = {_reads_per(block, per[block], graph), None}
-        if any(per[source] not in read for source in block.inputs[isinstance(block.op, blocks.Grad) :]):
+        if any(per[source] not in read for source in block.inputs[block.op == blocks.Grad() :]):
             return number
         if per[block] and set(wanted[block]) - {per[block]}:
             return number
@@ -81,6 +81,8 @@ def block_fits(block: Block, graph: BlockGraph) -> bool:
         case blocks.Gather(per, end):
             on_edges = isinstance(graph.sets.get(per), sets.Edges)
             return shapes == [shape] and per in graph.sets and on_edges == (end != "sample")
+        case blocks.Reverse(per):
+            return shapes == [shape] and isinstance(graph.sets.get(per), sets.Pairs | sets.Neighbours)
         case blocks.Pool(per):
             return shapes == [shape] and per in graph.sets
         case blocks.Attend(per):
@@ -115,8 +117,9 @@ def block_fits(block: Block, graph: BlockGraph) -> bool:
             fits = given is not None and [x.shape for x in given.pieces[piece : piece + 1]] == [shape]
             is_known = fits and name not in graph.losses if what in ("value", "data") else name is None
             return not shapes and is_known and (per is None or per in graph.sets)
-        case blocks.Grad():
-            return shapes == [Shape(1), shape] and isinstance(block.inputs[1].op, blocks.Watch)
+        case blocks.Grad(diagonal):
+            wanted = [shape if diagonal else Shape(1), shape]
+            return shapes == wanted and isinstance(block.inputs[1].op, blocks.Watch)
     assert_never(op)
 
 

@@ -208,6 +208,14 @@ class Gather(Op):
 
 
 @dataclass(frozen=True)
+class Reverse(Op):
+    """For each edge of `per`, which is `pairs` or `neighbours`, the input on the opposite edge."""
+
+    per: str
+    is_view = True
+
+
+@dataclass(frozen=True)
 class Pool(_Reduction):
     """An input per the set `per`, reduced into each element's parent. A parent without elements gets 0."""
 
@@ -314,7 +322,12 @@ class Watch(Op):
 
 @dataclass(frozen=True)
 class Grad(Op):
-    """The gradient of the first input, a scalar, with respect to the second, a `Watch`."""
+    """The gradient of the first input, a scalar, with respect to the second, a `Watch`.
+
+    With `diagonal`, the two have one shape and set, and each entry is differentiated by its own.
+    """
+
+    diagonal: bool = False
 
 
 BlockOp: TypeAlias = (
@@ -327,6 +340,7 @@ BlockOp: TypeAlias = (
     | Join
     | Reduce
     | Gather
+    | Reverse
     | Pool
     | Attend
     | Shifts

@@ -5,6 +5,10 @@ write `Role.TARGET.of("Bond")`. Built packages carry a copy, so it imports only 
 Where a function takes `xp`, that is NumPy or `jax.numpy`.
 
 A padding row holds zeros, and its indices are the size of the axis that they point into.
+
+A divergence over the set P takes a backward pass for each element of a sample. Most targets lay them along
+an axis of slots. Native code instead has a *replica* of the sample for each element: the rows `P.probe.Bond`
+are the bonds of all replicas, and they have indices of their own, such as `P.probe.Bond.source`.
 """
 
 import zlib
@@ -38,11 +42,15 @@ class Role(Enum):
     TILE_TARGET = "{}.tile.target"
     SLOTS = "{}.slot.number"  # 0, 1, 2, ... along a table's row or a tile. Only its size is read.
     KNOTS = "{}.knot.number"  # of `batch` alone: 0, 1, 2, ... for the knots of native code's tables
+    SEED = "{}.seed"  # for a divergence: 1 where an element meets its own slot or replica, and else 0
+    ORIGINAL = "{}.original"  # for each replica of a row, the row
+    REVERSE = "{}.reverse"  # for each edge, its opposite
     SAMPLE = "{}.sample"  # for each element of a plain set, its sample
     SOURCE = "{}.source"  # for each edge, its ends among the joined elements
     TARGET = "{}.target"
     SHIFT = "{}.shift"  # for `neighbours` with a cell, the lattice vectors to the source's image
     ORIGIN = "{}/origin"  # what was taken off the points behind an output, and is added to it again
+    MOVED = "{}/moved"  # what was taken off an array of a padded batch, for `Batch.replace`
     INPUT = "{}"
 
     def of(self, owner: str | int) -> str:
@@ -50,6 +58,8 @@ class Role(Enum):
 
 
 END_ROLES: Mapping[End, Role] = {"sample": Role.SAMPLE, "source": Role.SOURCE, "target": Role.TARGET}
+IMAGES = 2**21  # the shifts along one lattice vector that can be told apart
+PAIR_ENDS = Role.PAIR_SOURCE, Role.PAIR_TARGET
 REAL = Role.REAL.of(BATCH)
 
 
@@ -89,6 +99,7 @@ def index_arguments(name: str, definition: Set) -> dict[Role, Argument]:
         found = {
             Role.SOURCE: ((own,), sources),
             Role.TARGET: ((own,), targets),
+            Role.REVERSE: ((own,), own),
             Role.TILE_EDGES: ((tiles, slots), own),
             Role.TILE_SOURCES: ((tiles, slots), sources),
             Role.TILE_TARGETS: ((tiles, slots), targets),
@@ -105,12 +116,22 @@ def index_arguments(name: str, definition: Set) -> dict[Role, Argument]:
     return {role: Argument(role, name, shape, into) for role, (shape, into) in found.items()}
 
 
+def replica(probed: str, name: str) -> Symbol:
+    """The name of some rows, or the key of their index, in the replicas for the set `probed`."""
+    return Symbol(f"{probed}.probe.{name}")
+
+
+def probe_slots(probed: str) -> Symbol:
+    return Part.SLOT.of(f"{probed}.probe")
+
+
 class Signature:
     """The arguments of a model's programs, from its `samples.interface.Interface`.
 
     given       what a caller gives: the inputs, and the indices and shifts that tie the sets together
     arguments   those, and all that a target may derive from them
     parents     for the rows of each set, and of attention's pairs, the index by which they are pooled
+    replicas    for each probed set, the rows that have replicas, and the indices among those rows
     """
 
     def __init__(self, interface: Any) -> None:
@@ -131,6 +152,31 @@ class Signature:
         pooling = [x for x in given if x.role in (Role.SAMPLE, Role.TARGET)]
         pooling += [self.arguments[Role.PAIR_TARGET.of(name)] for name in self.attended]
         self.parents = {argument.rows: argument for argument in pooling}
+        self.reversed: Sequence[str] = interface.reversed
+        indices = [*given, *(self.arguments[Role.REVERSE.of(name)] for name in self.reversed)]
+        indices += [self.arguments[role.of(name)] for name in self.attended for role in PAIR_ENDS]
+        self.replicas = {
+            name: ([*map(Symbol, rows)], [x for x in indices if x.rows in rows and x.into in rows])
+            for name, *rows in interface.probed
+        }
+        for name in self.replicas:
+            self._add_replicas(name)
+
+    def _add_replicas(self, name: str) -> None:
+        (rows, indices), slots = self.replicas[name], probe_slots(name)
+        found = [
+            Argument(Role.SEED, name, (Symbol(name), slots)),
+            Argument(Role.SLOTS, f"{name}.probe", (slots,)),
+            Argument(Role.SEED, replica(name, name), (replica(name, name),)),
+            *(Argument(Role.ORIGINAL, replica(name, own), (replica(name, own),), own) for own in rows),
+        ]
+        for x in indices:
+            found.append(
+                Argument(x.role, replica(name, x.owner), (replica(name, x.rows),), replica(name, str(x.into)))
+            )
+            if x.role in (Role.TARGET, Role.PAIR_TARGET):
+                self.parents[found[-1].rows] = found[-1]
+        self.arguments |= {x.key: x for x in found}
 
     def sizes(self, arrays: Arrays) -> dict[Symbol, int]:
         """The size of each symbol that these arrays show. Raises `ValueError` if their shapes disagree."""
@@ -149,30 +195,67 @@ class Signature:
     def real_rows(self, arrays: Arrays) -> dict[Symbol, Any]:
         """For the samples and each set of a padded batch, which rows are no padding."""
         sizes = self.sizes(arrays)
-        indices = {rows: index for rows, index in self.parents.items() if index.key in arrays}
-        masks = {rows: arrays[index.key] < sizes[Symbol(index.into)] for rows, index in indices.items()}
+        indices = [*self.parents.values(), *(x for x in self.arguments.values() if x.role is Role.ORIGINAL)]
+        masks = {x.rows: arrays[x.key] < sizes[Symbol(x.into)] for x in indices if x.key in arrays}
         return {BATCH: arrays[REAL] != 0} | masks
 
-    def pairs(self, arrays: Arrays, xp: ModuleType = np) -> dict[str, Any]:
-        """For attention, every ordered pair within a sample, by target. Elements are sorted by sample.
+    def for_loops(
+        self, arrays: Arrays, others: Mapping[str, Size | None] | None = None, xp: ModuleType = np
+    ) -> tuple[dict[str, Any], dict[Symbol, Any]]:
+        """`sorted_by_target`, and with all the indices that native code reads. Elements are sorted by sample.
 
-        Under JAX the count must be fixed, so they are padded to the most that the slots allow.
+        Under JAX the counts must be fixed, so they are padded to the most that the slots allow.
         """
-        found = {}
+        found, orders = self.sorted_by_target(arrays, others, xp)
+        for name in self.reversed:
+            if Role.REVERSE.of(name) not in found:
+                found[Role.REVERSE.of(name)] = opposites(found, name)
         for name in self.attended:
-            owners = arrays[Role.SAMPLE.of(name)]
-            starts, stops = (xp.searchsorted(owners, owners, side) for side in ("left", "right"))
-            counts = xp.where(owners < len(arrays[REAL]), stops - starts, 0)
-            ends = xp.cumsum(counts)
-            if xp is np:
-                target = np.repeat(np.arange(len(owners)), counts)
-            else:
-                most = len(owners) * len(arrays[Role.SLOTS.of(name)])
-                target = xp.searchsorted(ends, xp.arange(most), "right")
-            source = xp.take(stops - ends, target, mode="clip") + xp.arange(len(target))
-            for role, index in (Role.PAIR_SOURCE, source), (Role.PAIR_TARGET, target):
-                found[role.of(name)] = index.astype(np.int32)
-        return found
+            source, target, _ = self._joined(found, name, Symbol(name), Role.SLOTS.of(name), xp)
+            found |= {Role.PAIR_SOURCE.of(name): source, Role.PAIR_TARGET.of(name): target}
+        for name, (rows, indices) in self.replicas.items():
+            joins = {own: self._joined(found, name, own, Role.SLOTS.of(f"{name}.probe"), xp) for own in rows}
+            found |= {Role.ORIGINAL.of(replica(name, own)): joins[own][0] for own in rows}
+            found[Role.SEED.of(replica(name, name))] = 1.0 * xp.equal(*joins[Symbol(name)][:2])
+            for x in indices:
+                (row, element, _), (others_rows, _, starts) = joins[x.rows], joins[Symbol(x.into)]
+                index = xp.take(found[x.key], row, mode="clip") + xp.take(starts, element, mode="clip")
+                found[replica(name, x.key)] = xp.where(element < len(starts), index, len(others_rows))
+        return found, orders
+
+    def pairs(self, arrays: Arrays, xp: ModuleType = np) -> dict[str, Any]:
+        return {k: x for k, x in self.for_loops(arrays, None, xp)[0].items() if k not in arrays}
+
+    def _joined(
+        self, arrays: Arrays, name: str, rows: Symbol, slots: str, xp: ModuleType
+    ) -> tuple[Any, Any, Any]:
+        """List, for each element of a set in turn, its sample's `rows`.
+
+        The results are each entry's row and its element, and for each element how far its entries lie past
+        their rows.
+        """
+        own, others = (self._samples(arrays, x, xp) for x in (Symbol(name), rows))
+        starts, stops = (xp.searchsorted(others, own, side) for side in ("left", "right"))
+        counts = xp.where(own < len(arrays[REAL]), stops - starts, 0)
+        ends = xp.cumsum(counts)
+        if xp is np:
+            element = np.repeat(np.arange(len(own)), counts)
+        else:
+            element = xp.searchsorted(ends, xp.arange(len(others) * len(arrays[slots])), "right")
+        row = xp.where(
+            element < len(own),
+            xp.arange(len(element)) - xp.take(ends - stops, element, mode="clip"),
+            len(others),
+        )
+        return row.astype(np.int32), element.astype(np.int32), (ends - stops).astype(np.int32)
+
+    def _samples(self, arrays: Arrays, rows: Symbol, xp: ModuleType) -> Any:
+        """The sample of each row. Padding has a number past the last."""
+        count = len(arrays[REAL])
+        if rows == BATCH:
+            return xp.arange(count)
+        index = self.parents[rows]
+        return xp.append(self._samples(arrays, Symbol(index.into), xp), count)[arrays[index.key]]
 
     def sorted_by_target(
         self, arrays: Arrays, others: Mapping[str, Size | None] | None = None, xp: ModuleType = np
@@ -201,6 +284,34 @@ def member_table(counts: Any, slots: Any) -> Any:
     """
     counts = counts[:, None]
     return counts.cumsum(0) - counts + slots.clip(max=counts - 1)
+
+
+def opposites(arrays: Arrays, name: str) -> np.ndarray:
+    """The `REVERSE` of a set of edges."""
+    source, target = (arrays[role.of(name)].astype(np.int64) for role in (Role.SOURCE, Role.TARGET))
+    shift = arrays.get(Role.SHIFT.of(name))
+    found, is_right = opposite_edges(source, target, None if shift is None else shift.astype(np.int64))
+    if not is_right.all():
+        raise ValueError(
+            f"an edge of `{name}` lacks its opposite, as it may if its length is just the cutoff"
+        )
+    return found.astype(np.int32)
+
+
+def opposite_edges(source: Any, target: Any, shift: Any) -> tuple[Any, Any]:
+    """Each edge's opposite, and whether it is that. The arguments are int64 arrays of NumPy or of PyTorch.
+
+    The edges are sorted twice, once as they are and once reversed. Opposites then have the same place.
+    """
+    image = 0 * source
+    for k in range(0 if shift is None else shift.shape[1]):
+        image = image * IMAGES + shift[:, k]
+    orders = []
+    for sign, first, second in (1, source, target), (-1, target, source):
+        order = (sign * image).argsort(stable=True)
+        orders.append(order[(second * 2**31 + first)[order].argsort(stable=True)])
+    found = orders[1][orders[0].argsort()]
+    return found, (source[found] == target) & (target[found] == source) & (image[found] == -image)
 
 
 class Distribution(Protocol):

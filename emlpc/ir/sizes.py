@@ -22,7 +22,7 @@ class Symbol(str):
 
     @property
     def part(self) -> "Part | None":
-        return _PARTS.get(self.partition(".")[2])
+        return _PARTS.get(self.rpartition(".")[2]) if "." in self else None
 
     def __repr__(self) -> str:
         return self.name

@@ -1,19 +1,22 @@
-"""Derivatives of one value with respect to another, and `stop_gradient`."""
+"""Derivatives of one value with respect to another, `divergence`, and `stop_gradient`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from math import prod
 
 from emlpc.algebra.reps.rep import Rep
+from emlpc.algebra.reps.summand import SCALAR
 from emlpc.diagnostics import Code, Fault
 from emlpc.diagnostics.limits import Limit
 from emlpc.expansion.builder import Builder, Value, labels_of
 from emlpc.expansion.outer import in_outer_order
 from emlpc.ir import blocks
-from emlpc.ir.blocks import Block, Labels
-from emlpc.ir.graphs import in_order
+from emlpc.ir.blocks import Block, Labels, Shape
+from emlpc.ir.graphs import downstream, in_order
+from emlpc.ir.sets import Lattice
 from emlpc.ir.typed import Node, Place
-from emlpc.layers import joining
-from emlpc.layers.op import LayerOp, layer
+from emlpc.layers import checks, joining
+from emlpc.layers.op import LayerOp, layer, spread
 from emlpc.layers.pointwise import Pointwise
 from emlpc.layers.reference import Reference, Vector
 
@@ -34,6 +37,27 @@ def grad(place: Place, y: Node, x: Node) -> Node:
         return Node(Grad(), (y, x), x.rep.dual, place, x.per)
     Limit.LAYERS.check(y.rep.size * len(in_order([y])), "a backward pass for each coordinate of this value")
     return Node(Grad(), (y, x), y.rep * x.rep.dual, place, x.per)
+
+
+@layer("divergence")
+def divergence(place: Place, v: Node, x: Node) -> Node:
+    """The sum of ∂vᵢ/∂xᵢ over a sample, for v and x of one rep and set. Its cost grows with that size."""
+    if x.labels:
+        raise Fault(Code.GRAD, "labels have no derivative", "differentiate by their embedding, a `linear`")
+    hint = f"map it with `linear({x.rep})`; `grad(y, x)` differentiates any value per sample"
+    checks.require_equal(v.rep, x.rep, "`divergence` needs its first argument to be", hint)
+    joining.require_per(v, x.per, "`divergence` needs as its first argument")
+    earlier = in_order([v])
+    if x not in earlier:
+        hint = "name the value with `let`, compute v from that name, then write `divergence(v, name)`"
+        raise Fault(Code.GRAD, "the first argument of `divergence` is not computed from the second", hint)
+    if x.per and any(
+        isinstance(y.op, Divergence) and y.inputs[1].per for y in downstream(earlier, {x}.__contains__)
+    ):
+        raise Fault(Code.GRAD, "a `divergence` over a set cannot be taken through another")
+    cells = prod(x.per.definition.sizes) if x.per and isinstance(x.per.definition, Lattice) else 1
+    Limit.TUPLES.check((cells * x.rep.size) ** 2, "a backward pass for each coordinate of this value")
+    return Node(Divergence(), (spread(place, v, x.per), x), Rep.scalar(x.rep.group), place)
 
 
 @layer("stop_gradient")
@@ -62,6 +86,36 @@ class Grad(LayerOp):
 
     def meaning(self, ref: Reference, node: Node, xs: Sequence[Vector]) -> Vector:
         raise AssertionError("a derivative needs the function, not its value, so the oracle takes it")
+
+    def from_gradients(
+        self, ref: Reference, node: Node, x: Vector, gradient: Callable[[int], Vector]
+    ) -> Vector:
+        """The meaning, given the gradient at x of each coordinate of the first input, counted flat."""
+        return ref.xp.concatenate([x[..., :0], *map(gradient, range(node.inputs[0].rep.size))], -1)
+
+
+@dataclass(frozen=True)
+class Divergence(Grad):
+    def expand(self, b: Builder, node: Node, xs: Sequence[Value]) -> Value:
+        terms = []
+        for kind, x in xs[1].items():
+            diagonal = b.block(blocks.Grad(diagonal=True), [xs[0][kind], x], x.shape)
+            terms.append((1.0, b.couple([(diagonal, labels_of(x.shape))], Labels(), {})))
+        total, per = b.combine(*terms) if terms else b.sum([], Shape(1)), node.inputs[1].per
+        while per:
+            total, per = b.pool(total, per, "sum"), per.parent
+        return {SCALAR: total}
+
+    def from_gradients(
+        self, ref: Reference, node: Node, x: Vector, gradient: Callable[[int], Vector]
+    ) -> Vector:
+        own, other = (source.rep.positions() for source in node.inputs)  # equal types may differ in layout
+        places = (
+            (row + i, row + j)
+            for row in range(0, x.size, len(own) or 1)
+            for i, j in zip(own, other, strict=True)
+        )
+        return sum((gradient(i).reshape(-1)[j] for i, j in places), ref.xp.zeros(1))
 
 
 def _jacobian(b: Builder, y: Block, x: Block) -> Block:

@@ -81,6 +81,14 @@ class Rows:
         route = self.route(name, end)
         return x.gathered(*route) if route else x
 
+    def reversed(self, x: Named, name: str) -> Named:
+        """x on each edge's opposite."""
+        if not set(self.axes(name)) & set(x.axes):
+            return x
+        edges = self.given_axes(name)
+        opposites = self.index(Role.REVERSE, name, edges)
+        return self.from_given(self.to_given(x, name).gathered(edges[0], opposites), name)
+
     def pool(self, x: Named, name: str, how: Reduction) -> Named:
         route = self.route(name, sets.parent_end(self.definitions[name]))
         if route is None:

@@ -16,6 +16,7 @@ from emlpc.lower.attention import lower_attend
 from emlpc.lower.convolutions import Convolutions, copied_windows, is_convolution
 from emlpc.lower.costs import Costs
 from emlpc.lower.couplings import lower_couple
+from emlpc.lower.divergence import lower_diagonal
 from emlpc.lower.linear.block import LinearLowering
 from emlpc.lower.linear.operands import Choice, Operands
 from emlpc.lower.matrices import lower_matrix_function
@@ -94,6 +95,8 @@ class Visitor:
                 )
             case blocks.Gather(per, end):
                 return self.rows.gather(xs[0], per, end)
+            case blocks.Reverse(per):
+                return self.rows.reversed(xs[0], per)
             case blocks.Pool(per, how):
                 return self.rows.pool(xs[0], per, how)
             case blocks.Attend(per):
@@ -139,8 +142,10 @@ class Visitor:
             case blocks.Watch(per):
                 x = xs[0].having([*self.rows.axes(per), *axes.all])  # every entry has a derivative of its own
                 return Named(Tensor(t.Variable(), (x.tensor,), x.tensor.shape), x.axes)
-            case blocks.Grad():
+            case blocks.Grad(diagonal):
                 self.ways[block.layer].add("reverse mode")
+                if diagonal:
+                    return lower_diagonal(block, xs[0], xs[1], self.rows)
                 [gradient] = gradients(xs[0].tensor, [xs[1].tensor])
                 return Named(gradient, xs[1].axes)
             case blocks.Given():

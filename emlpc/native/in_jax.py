@@ -51,14 +51,13 @@ class _NativeForm:
         operands = {name: _narrowed(x) for name, x in arrays.items()}
         if rows:
             operands[REAL] = jnp.ones(len(rows[BATCH]), np.int32)
-        operands |= self.signature.pairs(operands, jnp)
         masks, sizes = {} if key is None else self._masks, self.signature.sizes(operands)
         for name, mask in masks.items():
             assert isinstance(mask.op, t.Noise)
             shape = concrete(mask.shape, sizes)
             operands[name] = Run({}, dtype, rows, key).noise(shape, mask.op.rate, mask.op.stream)
         mask_rows = {name: mask.shape[0] for name, mask in masks.items()}
-        operands, orders = self.signature.sorted_by_target(operands, mask_rows, jnp)
+        operands, orders = self.signature.for_loops(operands, mask_rows, jnp)
         operands |= {Role.WEIGHT.of(name): value for name, value in weights.items()}
 
         variant = tuple(operands), bool(masks)

@@ -11,6 +11,7 @@ class Interface(NamedTuple):
     """`sets` has each set after those at its ends, and no lattice. No sample may leave `nonempty` empty.
 
     `attention` reads the plain sets in `tabled` as tables, with a row for each sample.
+    `reverse` reads the edges in `reversed`. `probed` is what `ir/probes.py` finds for `divergence`.
     """
 
     inputs: Mapping[str, Port]
@@ -18,6 +19,8 @@ class Interface(NamedTuple):
     sets: Mapping[str, Set]
     nonempty: tuple[str, ...] = ()
     tabled: tuple[str, ...] = ()
+    reversed: tuple[str, ...] = ()
+    probed: tuple[tuple[str, ...], ...] = ()
 
 
 class SampleError(ValueError):

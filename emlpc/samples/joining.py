@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from emlpc.ir.sets import Edges, Listed, Plain
-from emlpc.ir.signature import REAL, Role, member_table
+from emlpc.ir.signature import REAL, Role, member_table, opposites, probe_slots
 from emlpc.ir.sizes import BATCH, Part
 from emlpc.samples.checking import checked_inputs, default_of
 from emlpc.samples.columns import Samples, concatenated
@@ -20,6 +20,7 @@ from emlpc.samples.origins import centred, shift_of
 from emlpc.samples.periodicity import PBC, reads_pbc, require_images_seen, with_pbc
 from emlpc.samples.ports import Port
 from emlpc.samples.records import RawSample, Record, is_structure, runs, stated_count
+from emlpc.samples.replacing import replaced
 from emlpc.samples.searching import Search, search_afresh, with_edges
 
 Array = np.ndarray
@@ -40,12 +41,24 @@ def batch_type(interface: Interface) -> type[Batch]:
             """A dict for each sample, without the padding."""
             return split(interface, self.arrays, outputs)
 
+        def replace(self, /, **inputs: Any) -> "ModelBatch":
+            """The batch with other values of some inputs, also under `jit` and `grad`. Its edges stay.
+
+            A value has a row for each element, with or without the padding, or one row for all.
+            """
+            return ModelBatch(replaced(interface, self.arrays, inputs))
+
     return ModelBatch
 
 
 def joined(interface: Interface, records: Iterable[Any]) -> dict[str, Array]:
     """The arrays of a batch of users' samples, near the origin, and padded to one of a few sizes."""
-    samples, origins = centred(interface, samples_of(interface, records))
+    given = samples_of(interface, records)
+    samples, origins = centred(interface, given)
+    for name, x in given.columns.items():
+        if samples.columns[name] is not x or (name in interface.inputs and interface.inputs[name].points):
+            key = Role.MOVED.of(name)
+            samples = samples.with_columns({key: x - samples.columns[name]}, {key: given.per[name]})
     for name, port in interface.outputs.items():
         if port.points:
             shift = shift_of(port, samples, origins)
@@ -120,6 +133,12 @@ def padded_slots(count: int) -> int:
     return power * 3 // 4 if 32 < count <= power * 3 // 4 else power
 
 
+def padded_probes(count: int) -> int:
+    """The next of a few numbers of a divergence's passes: 1, 2, 3, 4, 6, 8, 12, ... Each is computed."""
+    power = 1 << max(count - 1, 0).bit_length()
+    return power * 3 // 4 if 2 < count <= power * 3 // 4 else power
+
+
 def arrays_of(interface: Interface, samples: Samples, sizes: Sizes | None = None) -> dict[str, Array]:
     """All the samples' columns as one batch, padded to any `sizes`. There may be no samples at all.
 
@@ -141,10 +160,22 @@ def arrays_of(interface: Interface, samples: Samples, sizes: Sizes | None = None
                 arrays[key] = arrays[key] + samples.spread(starts, name)
         if (key := Role.SHIFT.of(name)) in arrays and arrays[key].dtype.kind != "f":
             arrays[key] = arrays[key].astype(np.float32)  # which holds them exactly
+        if name in interface.reversed:
+            key = Role.REVERSE.of(name)
+            arrays[key], per[key], ends[key] = opposites(arrays, name), name, name
+    for name, *_ in interface.probed:
+        counts, key = samples.counts(name), Role.SEED.of(name)
+        places = np.arange((sizes or {}).get(probe_slots(name)) or padded_probes(int(counts.max(initial=0))))
+        ranks = np.arange(counts.sum()) - samples.spread(samples.offsets[name][:-1], name)
+        arrays[key], per[key] = np.float32(ranks[:, None] == places), name
 
     if sizes is not None:
         for key, values in arrays.items():
             arrays[key] = _padded(values, sizes[per[key] or BATCH], sizes[ends[key]] if key in ends else 0)
+    for name, *_ in interface.probed:
+        arrays[Role.SLOTS.of(f"{name}.probe")] = np.arange(
+            arrays[Role.SEED.of(name)].shape[1], dtype=np.int32
+        )
     for name in interface.tabled:
         counts, shape = samples.counts(name), sizes or {BATCH: samples.size, name: samples.rows(name)}
         slots = shape.get(Part.SLOT.of(name)) or padded_slots(int(counts.max(initial=0)))

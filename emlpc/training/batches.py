@@ -11,6 +11,7 @@ from emlpc.data.dataset import Dataset, sample_weights
 from emlpc.data.sampler import EMPTY, evenly, sampler_of
 from emlpc.data.units import in_network_units
 from emlpc.ir.block_rules import block_sets
+from emlpc.ir.signature import probe_slots
 from emlpc.ir.sizes import BATCH, Part
 from emlpc.samples.columns import Samples
 from emlpc.training import supplies
@@ -71,11 +72,15 @@ class Batches:
         self._first = _Source(objective, data.subset(np.arange(batch)), 1)
         self._held_out = _Source(objective, held_out, 1)
 
-        sets, attended = objective.interface.sets, objective.interface.tabled
-        largest = {
-            name: max(int(one.counts(name).max(initial=1)) for one in (data, held_out)) for name in attended
+        sets, tables = (
+            objective.interface.sets,
+            {Part.SLOT.of(name): name for name in objective.interface.tabled},
+        )
+        tables |= {probe_slots(name): name for name, *_ in objective.interface.probed}
+        slots: Sizes = {
+            size: max(int(one.counts(name).max(initial=1)) for one in (data, held_out))
+            for size, name in tables.items()
         }
-        slots: Sizes = {Part.SLOT.of(name): count for name, count in largest.items()}
         self._shapes = [{**shape, **slots} for shape in self._sampler.shapes(devices)]
         # The first loss is measured in the validation's shape, so that the two are compiled once.
         counts = {name: np.append(held_out.counts(name), data.counts(name)[:batch]) for name in sets}

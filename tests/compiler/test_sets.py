@@ -71,6 +71,30 @@ MODELS = {
       output y: V + V[1] per Jet = product(sum(w*source(p, own), own), p, V[0], by=kind)*p
         |> linear(V + V[1], by=kind)
     }""",
+    "opposite edges": f"""model M over O(2) {{ {POINTS}
+      input cell: 2*V
+      set Bond = neighbours(position, 1.5, cell)
+      set Pair = pairs(Atom, loops=true)
+      let h = sum(linear(norm(offsets(Bond)), Scalar), Bond)
+      let message = source(h, Bond)*offsets(Bond)
+      output back: V per Bond = reverse(message, Bond)
+      let energy = sum(sum(sin(inner(back, message)), Bond), Atom)
+      output forces: V per Atom = -grad(energy, position)
+      output swapped: Scalar per Pair = reverse(source(h, Pair) + count(Atom), Pair)
+    }}""",
+    "divergences": f"""model M over O(2) {{ {ATOMS}
+      input field: V
+      set Pair = pairs(Atom)
+      set Link from Atom to Atom
+      input pull: V per Link
+      let arm = position - mean(position, Atom) + field
+      let apart = source(arm, Pair) - target(arm, Pair)
+      let near = mean(reverse(tanh(linear(inner(apart, source(arm, Pair)), Scalar))*apart, Pair), Pair)
+      let v = attention(near, arm, linear(near, V, by=species), Atom) + sum(source(arm, Link), Link)
+      output of_atoms: Scalar = divergence(v*max(inner(v), Atom), position)
+      output of_links: Scalar = divergence(source(sum(pull*inner(pull), Link), Link)*sum(norm(v), Atom), pull)
+      output of_field: Scalar = divergence(sum(v, Atom), field)
+    }}""",
     "many labels": """model M over O(3) {
       set Atom
       input species: OneOf(100) per Atom

@@ -75,10 +75,10 @@ def random_batch(case, rows):
 def interpreted(case, batch, results=with_gradients):
     graph = case.model.network.graph
     wanted, signature = results(lower(graph, None, NATIVE)), Signature(interface_of(graph))
-    batch = {**batch, **signature.pairs(batch)}
+    batch, orders = signature.for_loops(batch)
     machine = Interpreter(case.params, batch, sizes=signature.sizes(batch))
     machine.run(in_order(wanted.values()))
-    return {name: machine.values[y] for name, y in wanted.items()}
+    return {name: machine.values[y][orders.get(y.shape[0], ...)] for name, y in wanted.items()}
 
 
 def run(native, case, batch, threads=1):

@@ -1,10 +1,10 @@
 """The public functions of a model with sets.
 
 They check the batch, and make what the program needs beside it: the samples of a single sample's elements,
-and attention's pairs. Those lie at the start of the workspace.
+attention's pairs, the opposites of edges, and a divergence's replicas. Those lie at the workspace's start.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from emlpc.backends.c.batch_layout import BatchLayout, output_name
 from emlpc.backends.c.forms import ALIGNMENT, Forms
@@ -14,12 +14,10 @@ from emlpc.backends.c.names import comment, library_name
 from emlpc.backends.interface import interface_of
 from emlpc.backends.target import Build
 from emlpc.ir.program import Program
-from emlpc.ir.signature import Role
+from emlpc.ir.signature import PAIR_ENDS, Argument, Role, replica
 from emlpc.ir.sizes import Part, Symbol
 from emlpc.loops.plan.simplify import Results
 from emlpc.samples.interface import Interface
-
-_ENDS = Role.PAIR_SOURCE, Role.PAIR_TARGET
 
 
 class BatchEntries:
@@ -38,8 +36,13 @@ class BatchEntries:
         self.layout = layout = BatchLayout(interface or interface_of(graph), self.name, build.dtype)
         self.plain = {x.key: x.rows for x in layout.signature.given.values() if x.role is Role.SAMPLE}
         self.attending = layout.signature.attended
-        given = [*layout.arrays, *(role.of(key) for key in self.attending for role in _ENDS)]
-        counts = [*layout.counts, *map(Part.PAIR.of, self.attending)]
+        self.signature = signature = layout.signature
+        keys = [role.of(key) for key in self.attending for role in PAIR_ENDS]
+        keys += map(Role.REVERSE.of, signature.reversed)
+        keys += [key for key, x in signature.arguments.items() if ".probe." in x.rows and len(x.shape) == 1]
+        self.derived = [x for key in keys if (x := signature.arguments[key]).role is not Role.SLOTS]
+        given = [*layout.arrays, *(x.key for x in self.derived)]
+        counts = list(dict.fromkeys([*layout.counts, *(x.rows for x in self.derived)]))
         self.forms = Forms(build, target_sets(layout.signature), given, counts)
         tabulated = None
         if build.dtype == "float32":
@@ -51,6 +54,7 @@ class BatchEntries:
 
     def declarations(self) -> str:
         reads = "the counts and each element's sample" if self.attending else "only the counts"
+        reads = "the counts and the indices" if self.signature.replicas else reads
         return "\n\n".join(
             [
                 self.layout.declarations(),
@@ -96,19 +100,33 @@ class BatchEntries:
         for key in self.attending:
             owners = layout.array(Role.SAMPLE.of(key))
             values[Part.PAIR.of(key)] = f"pair_count({owners}, {self._count(key)})"
+        for key, (sets, _) in self.signature.replicas.items():
+            largest = f"(uint64_t){self._ranked(key, 'NULL')}"
+            values |= {replica(key, rows): f"{largest} * (uint64_t){self._count(rows)}" for rows in sets}
         for rows, value in values.items():
             lines += [f"if (is_too_large({value})) return 0;", f"{self._count(rows)} = (ptrdiff_t){value};"]
         return [*lines, "return 1;", "}"]
 
+    def _ranked(self, key: str, seeds: str) -> str:
+        index = self.signature.parents[Symbol(key)]
+        plain, targets = (
+            (key, "NULL") if index.role is Role.SAMPLE else (str(index.into), self.layout.array(index.key))
+        )
+        samples = f"{self.layout.array(Role.SAMPLE.of(plain))}, {self._count(plain)}"
+        return f"rank_elements({samples}, {targets}, {self._count(key)}, {seeds})"
+
+    def _bytes(self, x: Argument) -> str:
+        return f"(size_t){self._count(x.rows)} * sizeof({'real' if x.role is Role.SEED else 'int32_t'})"
+
     def _workspace_bytes(self) -> list[str]:
-        indices = [*self.plain.values(), *(Part.PAIR.of(key) for key in self.attending for _ in _ENDS)]
+        made = [*(self.signature.given[key] for key in self.plain), *self.derived]
         return [
             f"size_t {self.name}_workspace_bytes(const {self.name}_batch *batch) {{",
             f"ptrdiff_t counts[{len(self.forms.counts)}] = {{0}};",
             "if (!counted(batch, counts)) return 0;",
             "size_t bytes = exact_bytes(counts);",
             *self._with_table("bytes = most_bytes(bytes, tabulated_bytes(counts));"),
-            *(f"bytes += padded_bytes((size_t){self._count(rows)} * sizeof(int32_t));" for rows in indices),
+            *(f"bytes += padded_bytes({self._bytes(x)});" for x in made),
             f"return {ALIGNMENT} + bytes;",
             "}",
         ]
@@ -131,11 +149,30 @@ class BatchEntries:
             else:
                 value = f"or_else({layout.array(key)}, nothing)"
             lines.append(f"{self._given(key)} = {value};")
-        for key in self.attending:
-            ends, owners = [self._given(role.of(key)) for role in _ENDS], self._given(Role.SAMPLE.of(key))
-            size = f"(size_t){self._count(Part.PAIR.of(key))} * sizeof(int32_t)"
-            lines += [f"{end} = taken(&workspace, {size});" for end in ends]
-            lines.append(f"list_pairs({owners}, {self._count(key)}, {', '.join(ends)});")
+        lines += [f"{self._given(x.key)} = taken(&workspace, {self._bytes(x)});" for x in self.derived]
+        lines += self._derivations()
         arguments, done = "given, counts, taken(&workspace, 0)", f"return {layout.prefix}_OK;"
         lines += self._with_table(f"if (!tabulated_call({arguments})) {done}")
         return [*lines, f"exact_call({arguments});", done, "}"]
+
+    def _derivations(self) -> Iterator[str]:
+        """Statements that fill the `derived` arrays."""
+        given, count = self._given, self._count
+        for key in self.attending:
+            ends = ", ".join(given(role.of(key)) for role in PAIR_ENDS)
+            yield f"list_pairs({given(Role.SAMPLE.of(key))}, {count(key)}, {ends});"
+        for key in self.signature.reversed:
+            ends = ", ".join(given(role.of(key)) for role in (Role.SOURCE, Role.TARGET))
+            shift = self.signature.given.get(Role.SHIFT.of(key))
+            shifts = f"{given(shift.key)}, {shift.shape[1]}" if shift else "NULL, 0"
+            found = f"list_opposites({ends}, {shifts}, {count(key)}, {given(Role.REVERSE.of(key))})"
+            yield self.layout.refusal(f"!{found}", "NO_OPPOSITE")
+        for key, (sets, indices) in self.signature.replicas.items():
+            seeds = given(Role.SEED.of(replica(key, key)))
+            yield f"fill({seeds}, {count(replica(key, key))}, 0);"
+            yield f"{self._ranked(key, seeds)};"
+            parts = [("NULL", rows, "0", Role.ORIGINAL.of(replica(key, rows))) for rows in sets]
+            parts += [(given(x.key), x.rows, count(str(x.into)), replica(key, x.key)) for x in indices]
+            for source, rows, stride, own in parts:
+                total = count(replica(key, rows))
+                yield f"replicate({source}, {count(rows)}, {stride}, {total}, {given(own)});"

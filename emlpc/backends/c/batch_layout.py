@@ -19,6 +19,7 @@ _STATUSES = {
     "ACROSS_SAMPLES": "An edge joins two samples.",
     "BAD_LABEL": "An input holds an index that is no label's.",
     "EMPTY_SET": "A sample has no elements in a set whose mean position the model needs.",
+    "NO_OPPOSITE": "An edge lacks its opposite, which `reverse` reads.",
 }
 _ABOUT = {
     Role.SAMPLE: "Each one's sample, ascending. NULL will do for one sample.",

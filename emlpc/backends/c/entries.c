@@ -92,6 +92,60 @@ SOMETIMES void list_pairs(const int32_t *samples, ptrdiff_t count, int32_t *sour
   }
 }
 
+/* The first of some sorted indices that is at least `wanted`. */
+SOMETIMES ptrdiff_t lower_bound(const int32_t *indices, ptrdiff_t count, int32_t wanted) {
+  ptrdiff_t low = 0;
+  for (ptrdiff_t high = count, middle; low < high;) {
+    if (indices[middle = low + (high - low) / 2] < wanted) low = middle + 1;
+    else high = middle;
+  }
+  return low;
+}
+
+/* Finds each edge's opposite, or gives 0. A search starts near the place at which the last one ended. */
+SOMETIMES int list_opposites(const int32_t *sources, const int32_t *targets, const real *shifts,
+                             ptrdiff_t vectors, ptrdiff_t count, int32_t *opposites) {
+  for (ptrdiff_t edge = 0, place = 0; edge < count; edge++) {
+    const ptrdiff_t start = lower_bound(targets, count, sources[edge]);
+    const ptrdiff_t degree = lower_bound(targets, count, sources[edge] + 1) - start;
+    int found = 0;
+    for (ptrdiff_t tried = 0, first = place + degree - 1; !found && tried < degree; tried++) {
+      const ptrdiff_t other = start + (place = (first + tried) % degree);
+      found = sources[other] == targets[edge];
+      for (ptrdiff_t k = 0; k < vectors; k++) {
+        found &= shifts[other * vectors + k] == -shifts[edge * vectors + k];
+      }
+      opposites[edge] = (int32_t)other;
+    }
+    if (!found) return 0;
+  }
+  return 1;
+}
+
+/* A divergence has a replica of the batch for each element of the largest sample, whose size this gives.
+   Elements with `targets` are edges, whose ends have the `samples`. The indices are not yet checked.
+   In `seeds`, if given, each element gets a 1 in the replica of its rank. */
+SOMETIMES ptrdiff_t rank_elements(const int32_t *samples, ptrdiff_t ends, const int32_t *targets,
+                                  ptrdiff_t count, real *seeds) {
+  ptrdiff_t largest = 0;
+  for (ptrdiff_t i = 0, rank = 0, last = 0; i < count; i++, rank++) {
+    const ptrdiff_t end = targets ? targets[i] : i;
+    const ptrdiff_t sample = end >= 0 && end < ends ? sample_of(samples, end) : 0;
+    if (sample != last) rank = 0, last = sample;
+    if (seeds) seeds[rank * count + i] = 1;
+    if (rank >= largest) largest = rank + 1;
+  }
+  return largest;
+}
+
+/* Some indices in each replica, where they point `stride` further. NULL stands for 0, 1, 2, ... */
+SOMETIMES void replicate(const int32_t *indices, ptrdiff_t count, ptrdiff_t stride, ptrdiff_t total,
+                         int32_t *found) {
+  for (ptrdiff_t k = 0; k < total; k++) {
+    found[k] = (int32_t)(k / count * stride + (indices ? indices[k % count] : k % count));
+  }
+}
+
 SOMETIMES int is_sorted(const int32_t *indices, ptrdiff_t count) {
   int wrong = 0;
   for (ptrdiff_t i = 1; i < count; i++) wrong |= indices[i] < indices[i - 1];

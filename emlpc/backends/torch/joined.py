@@ -10,6 +10,7 @@ Computed edges that are left out are found on the host. Nothing is padded.
 """
 
 from collections.abc import Callable, Iterable, Mapping
+from copy import copy
 from math import prod
 from typing import Any
 
@@ -21,7 +22,7 @@ from torch.utils import _pytree
 from emlpc.backends.calling import Origin, wrong_shape
 from emlpc.backends.torch.runtime import Tensors, as_index, as_tensor, is_recording, segment_max
 from emlpc.ir.sets import Edges, Listed, Neighbours, Plain
-from emlpc.ir.signature import Role, member_table
+from emlpc.ir.signature import Role, member_table, opposite_edges, probe_slots
 from emlpc.ir.sizes import Part
 from emlpc.samples.axes import is_reordered
 from emlpc.samples.columns import Samples
@@ -45,6 +46,17 @@ class Batch(dict[str, Tensor]):
         tensors = {name: as_tensor(array) for name, array in arrays.items()}
         self.update({name: x if x.is_floating_point() else x.long() for name, x in tensors.items()})
         return self
+
+    def replace(self, /, **inputs: Any) -> "Batch":
+        """The batch with other values of some inputs, as the module takes them. Its edges stay."""
+        if unknown := [name for name in inputs if name not in self._interface.inputs]:
+            raise ValueError(f"the model has no input {unknown[0]!r}; it has {list(self._interface.inputs)}")
+        batch = copy(self)
+        for name, value in inputs.items():
+            value = as_tensor(value)
+            is_one_row = value.numel() == self._interface.inputs[name].size
+            batch[name] = value.reshape(1, -1).expand(len(self[name]), -1) if is_one_row else value
+        return batch
 
     def split(self, outputs: Tensors) -> list[dict[str, np.ndarray]]:
         """Return a dict of NumPy arrays for each sample."""
@@ -94,16 +106,31 @@ class Joined:
             else:
                 self._read_edges(name, one)
             self._fill(name)
+        for name, *_ in interface.probed:
+            self._add_seeds(name)
+
+    def _samples(self, per: str) -> Tensor:
+        """The sample of each element or edge."""
+        one: Any = self._interface.sets[per]
+        if isinstance(one, Plain):
+            return self.arguments[Role.SAMPLE.of(per)]
+        return self._samples(one.target)[self.arguments[Role.TARGET.of(per)]]
+
+    def _counts(self, owners: Tensor) -> Tensor:
+        return owners.new_zeros((self.sizes["batch"],)).index_add(0, owners, torch.ones_like(owners))
+
+    def _add_seeds(self, name: str) -> None:
+        counts = self._counts(owners := self._samples(name))
+        ranks = owners.argsort(stable=True).argsort() - (counts.cumsum(0) - counts)[owners]
+        seeds = ranks[:, None] == torch.arange(_size([counts], 2), device=owners.device)
+        self.arguments[Role.SEED.of(name)], self.sizes[f"{probe_slots(name)}"] = seeds, seeds.shape[1]
 
     def origins(self, origin: Origin, inputs: Tensors) -> Callable[[str], Tensor]:
         """A sample's origin is the far corner of its points."""
         ports = {**self._interface.inputs, **self._interface.outputs}
 
         def samples(per: str) -> Tensor:
-            one: Any = self._interface.sets[per]
-            if isinstance(one, Plain):
-                return inputs[Role.SAMPLE.of(per)]
-            return samples(one.target)[inputs[Role.TARGET.of(per)]]
+            return self._samples(per).to(inputs[origin.picks[0][0]].device)
 
         corners = {}
         for name, _ in origin.picks:
@@ -178,8 +205,7 @@ class Joined:
     def _read_elements(self, name: str, owners: Tensor) -> None:
         self.sizes[name], valid = owners.shape[0], None
         if name in self._interface.nonempty or name in self._interface.tabled:
-            owners = as_index(owners)
-            counts = owners.new_zeros((self.sizes["batch"],)).index_add(0, owners, torch.ones_like(owners))
+            counts = self._counts(owners := as_index(owners))
         if name in self._interface.nonempty:
             valid = counts.all()
             if not is_recording() and not valid:
@@ -212,6 +238,14 @@ class Joined:
                     f"beside '{name}_index', the batch needs '{name}_shift', with a row for each"
                 )
             self.arguments[Role.SHIFT.of(name)] = shift
+        if name in self._interface.reversed:
+            images = self.arguments.get(Role.SHIFT.of(name))
+            opposites, is_right = opposite_edges(
+                index[0].long(), index[1].long(), None if images is None else images.long()
+            )
+            if not is_recording() and not is_right.all():
+                raise ValueError(f"an edge of '{name}_index' lacks its opposite, which `reverse` reads")
+            self._add_index(Role.REVERSE.of(name), opposites, is_right)
 
     def _find(self, name: str, edges: Any) -> dict[str, Tensor]:
         """Search on the host, among the elements sorted by sample."""
