@@ -100,7 +100,7 @@ class NativeNetwork:
 
     def arranged(self, batch: Mapping[str, Array]) -> tuple[dict[str, Array], dict[Symbol, Array]]:
         """Return the arrays of a call, and the orders of `Signature.sorted_by_target`."""
-        return self.signature.sorted_by_target({**batch, **self.signature.pairs(batch)})
+        return self.signature.for_loops(batch)
 
     def call(self, attempt: Callable[[Function], T], sizes: Mapping[Symbol, int]) -> T:
         """Return `attempt` of the first of the `forms` for which it does not raise `TableFailed`."""

@@ -12,6 +12,7 @@ from emlpc.ir import build
 from emlpc.ir import tensors as t
 from emlpc.ir.program import Program
 from emlpc.ir.rewriting import transformed
+from emlpc.ir.signature import replica
 from emlpc.ir.sizes import BATCH, Part, Symbol
 from emlpc.ir.tensors import Tensor
 from emlpc.lower.reverse import gradients
@@ -62,13 +63,14 @@ class NativeStepper(Stepper):
         All the samples are joined at once, since making each batch apart would outlast a small model's step.
         """
         samples, signature = chunk.samples, self.objective.signature
-        arrays = arrays_of(self.objective.interface._replace(tabled=()), samples)
-        arrays, _ = signature.sorted_by_target(arrays, {k: Symbol(x) for k, x in samples.per.items() if x})
-        arrays |= signature.pairs(arrays)
+        arrays = arrays_of(self.objective.interface._replace(tabled=(), probed=()), samples)
+        arrays, _ = signature.for_loops(arrays, {k: Symbol(x) for k, x in samples.per.items() if x})
         starts = {BATCH: offsets_of((chunk.places != EMPTY).sum(1))}
-        starts |= {Symbol(name): offsets[starts[BATCH]] for name, offsets in samples.offsets.items()}
-        for name in signature.attended:
-            starts[Part.PAIR.of(name)] = offsets_of(samples.counts(name) ** 2)[starts[BATCH]]
+        counts = {Symbol(name): samples.counts(name) for name in samples.offsets}
+        counts |= {Part.PAIR.of(name): samples.counts(name) ** 2 for name in signature.attended}
+        for name, (rows, _) in signature.replicas.items():
+            counts |= {replica(name, own): samples.counts(name) * counts.get(own, 1) for own in rows}
+        starts |= {rows: offsets_of(own)[starts[BATCH]] for rows, own in counts.items()}
         sizes = {rows: np.diff(own) for rows, own in starts.items()}
         for name, index in signature.arguments.items():
             if name in arrays and isinstance(index.into, Symbol) and chunk.used > 1:
