@@ -87,6 +87,7 @@ def _frames(graph: BlockGraph) -> dict[Block, LivePart]:
                 | blocks.Join()
                 | blocks.Reduce()
                 | blocks.Gather()
+                | blocks.Reverse()
                 | blocks.Pool()
                 | blocks.Roll()
             ):

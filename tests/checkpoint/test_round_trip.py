@@ -63,7 +63,8 @@ WITH_SETS = """model M over D(4) {
   input cell: 2*V
   input image: Regular per lattice(4, 4)
   set Bond = neighbours(position, 2.0, cell)
-  let pull = sum(offsets(Bond), Bond)
+  let pull = sum(reverse(offsets(Bond), Bond), Bond)
+  output spread: Scalar = det(outer(pull, pull) |> sum(Atom)) + divergence(pull, position)
   output heard: V per Atom = attention(pull, pull, pull, Atom)
   output seen: Scalar per lattice(2, 2) = image |> convolve(Regular) |> downsample(2) |> max(Regular)
   loss near = inner(heard - data(heard) + normal(V, Atom))

@@ -48,6 +48,20 @@ def test_each_cause_is_told_apart(body, x, marked, problem, hint):
     assert hint in found.hint
 
 
+@pytest.mark.parametrize(
+    ("rep", "marked", "x", "problem"),
+    [
+        ("V*V", "inv(x)", [1, 2, 3, 2, 4, 6, 0, 0, 1], "singular"),
+        ("V*V", "expm(x)", 1e3 * np.eye(3)[::-1], "above 100"),
+        ("2*V", "orthonormalise(x)", [1, 2, 3, -0.3, -0.6, -0.9], "dependent"),
+        ("Scalar", "acos(x)", 1.5, "outside [-1, 1]"),
+    ],
+)
+def test_matrices_and_frames_that_do_not_exist(rep, marked, x, problem):
+    found = traced(f"model M over O(3) {{ input x: {rep}  output y: {rep} = x + 2*{marked} }}", x)
+    assert found.span.text == marked and problem in found.message
+
+
 def test_the_run_s_own_dtype_decides():
     assert traced(SCALARS.format("exp(x)"), 100)
     assert not traced(SCALARS.format("exp(x)"), 100, dtype="float64")
