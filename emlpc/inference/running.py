@@ -156,6 +156,8 @@ class Runner:
         """
         counts = {BATCH: np.ones(total, int), **counts}
         rows = np.clip(_MOST_NUMBERS // self._numbers, _FEWEST_ROWS, _MOST_ROWS)
+        # A divergence takes a backward pass for each element of the largest sample.
+        rows /= max([1, *(int(counts[name].max(initial=0)) for name, *_ in self.interface.probed)])
         fraction = min(rows / max(int(own.sum()) for own in counts.values()), _MOST_SAMPLES / total)
         room = {name: padded_size(int(own.sum() * fraction)) for name, own in counts.items()}
         # Attention pads every sample to its batch's largest, so one far above the average waits for another.
