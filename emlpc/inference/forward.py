@@ -21,11 +21,11 @@ Arrays: TypeAlias = Mapping[str, Array]
 Forward: TypeAlias = Callable[[Arrays], dict[str, Array]]
 
 
-def forward(graph: BlockGraph, weights: Arrays, dtype: str, engine: Engine, tables: bool = True) -> Forward:
-    """A function from a batch to its outputs. `tables` are those of native code."""
+def forward(graph: BlockGraph, weights: Arrays, dtype: str, engine: Engine, brief: bool = False) -> Forward:
+    """A function from a batch to its outputs. `brief` is that of `NativeNetwork`."""
     if engine == "jax":
         return _in_jax(graph, weights, dtype)
-    return partial(natively, _for_any_weights(graph, dtype, tables).given(weights))
+    return partial(natively, _for_any_weights(graph, dtype, brief).given(weights))
 
 
 def natively(network: NativeNetwork, arrays: Arrays) -> dict[str, Array]:
@@ -39,8 +39,8 @@ def unscaled(graph: BlockGraph) -> ModuleType:
 
 
 @lru_cache(maxsize=4)
-def _for_any_weights(graph: BlockGraph, dtype: str, tables: bool) -> NativeNetwork:
-    return NativeNetwork(graph, dtype, tables=tables)
+def _for_any_weights(graph: BlockGraph, dtype: str, brief: bool) -> NativeNetwork:
+    return NativeNetwork(graph, dtype, brief=brief)
 
 
 def _in_jax(graph: BlockGraph, weights: Arrays, dtype: str) -> Forward:

@@ -39,7 +39,7 @@ class Runner:
 
     With `often`, native code does the work on the weights once, in a `network` of their own.
     Without `strict`, an energy whose zero is unknown for a sample's labels is NaN, and is not refused.
-    Such results are only for scoring, once, so a few of them are not worth the compilation of tables.
+    Such results are only for scoring, once, so their code is compiled for as brief a job as that is.
     """
 
     def __init__(
@@ -51,7 +51,7 @@ class Runner:
         strict: bool = True,
     ) -> None:
         self.model, self.engine, self._often, self._strict = model, engine, often, strict
-        self._tables = True
+        self._is_brief = False
         self.units = units_of(model)
         self.interface = self.units.interface
         self.weights = checked_weights(model, params)
@@ -61,10 +61,16 @@ class Runner:
 
     def __call__(self, data: Dataset | Samples) -> Samples:
         """The outputs, in float64. An output per computed edges comes with those edges."""
-        if not self.interface.sets:
-            return self._rows(data)
         counts = {name: data.counts(name) for name in self.interface.sets}
-        self._tables = self._strict or max(own.sum() for own in counts.values()) >= LONG_JOB
+        if not self._strict:
+            rows, per = (
+                {name: own.sum() for name, own in counts.items()},
+                block_sets(self.model.network.graph),
+            )
+            numbers = sum(x.shape.size * rows.get(k or "", data.size) for x, k in per.items())
+            self._is_brief = bool(numbers < LONG_JOB)
+        if not counts:
+            return self._rows(data)
         parts, order = [], []
         for numbers, sizes in self._batches(counts, data.size):
             with _located(data, numbers):
@@ -136,7 +142,7 @@ class Runner:
     def _forward(self) -> Forward:
         if self._often and self.engine == "native":
             return partial(natively, self.network)
-        return forward(self.model.network.graph, self.weights, self.dtype, self.engine, self._tables)
+        return forward(self.model.network.graph, self.weights, self.dtype, self.engine, self._is_brief)
 
     @cached_property
     def network(self) -> NativeNetwork:

@@ -7,7 +7,7 @@ from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from hashlib import sha256
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -22,6 +22,8 @@ from emlpc.loops.plan.stages import TargetSets
 from emlpc.native import toolchain
 from emlpc.native.keys import is_code_unchanged, key_of
 from emlpc.native.toolchain import AT_ONCE, QUICKLY, THOROUGHLY, Unit
+
+Style: TypeAlias = Literal["tiles", "one row", "compact"]  # see `scheduled`
 
 _LINKAGE = """\
 #define LIBRARY
@@ -66,12 +68,14 @@ class Compiled(NamedTuple):
     errors: Sequence[str]
 
 
-def compiled(results: Results, targets: TargetSets, dtype: np.dtype, one_row: bool, extra: str) -> Compiled:
+def compiled(
+    results: Results, targets: TargetSets, dtype: np.dtype, style: Style = "tiles", extra: str = ""
+) -> Compiled:
     """Return the program of some `simplified` results. `extra` is more C source for its library."""
-    key = key_of(toolchain.required_compiler(), results, targets, dtype.name, one_row, extra)
+    key = key_of(toolchain.required_compiler(), results, targets, dtype.name, style, extra)
     if key and (program := stored_program(key)):
         return program
-    notes, constants = _planned(results, targets, dtype, one_row, extra)
+    notes, constants = _planned(results, targets, dtype, style, extra)
     store(key, {**notes, "library": None}, constants)
     return _program(notes, constants, key)
 
@@ -109,10 +113,11 @@ def runtime(real_bytes: int) -> str:
 
 
 def _planned(
-    results: Results, targets: TargetSets, dtype: np.dtype, one_row: bool, extra: str
+    results: Results, targets: TargetSets, dtype: np.dtype, style: Style, extra: str
 ) -> tuple[dict[str, Any], dict[str, Array]]:
     """Plan, print and compile. Return the fields of `Compiled`, in the types of JSON, and the constants."""
-    schedule, kernels = scheduled(results, targets, one_row), Kernels(dtype.itemsize)
+    one_row, kernels = style == "one row", Kernels(dtype.itemsize)
+    schedule = scheduled(results, targets, one_row, style == "compact")
     listing = entry_points(schedule, "model", kernels, "EXPORTED ")
     assert listing.arrays[: len(results)] == [schedule.results[name] for name in results]
     units = _units(kernels, listing.text, extra, one_row)

@@ -70,7 +70,7 @@ class Function:
     ) -> None:
         self.dtype = np.dtype(dtype)
         self.program = program = (
-            results if isinstance(results, Compiled) else compiled(results, targets, self.dtype, False, "")
+            results if isinstance(results, Compiled) else compiled(results, targets, self.dtype)
         )
         self.library = program.library
         given = {k: fixed[x.name] for k, x in enumerate(program.operands) if fixed and x.name in fixed}

@@ -38,9 +38,7 @@ class Course:
         work = min(stepper.objective.settings.batch, data.size) * sum(
             x.shape.size * rows.get(per or "", 1) for x, per in blocks
         )
-        stepper.expect(
-            self.steps * min(stepper.objective.settings.batch, data.size) * max(rows.values(), default=1)
-        )
+        stepper.expect(self.steps * work)
         self._period = next((period for period in _PERIODS if period * work >= _ACTIVATIONS), _PERIODS[-1])
 
     @cached_property

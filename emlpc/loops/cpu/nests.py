@@ -13,7 +13,7 @@ from emlpc.ir import tensors as t
 from emlpc.ir.sizes import Symbol, per_row
 from emlpc.ir.tensors import Tensor
 from emlpc.loops.cpu import unroll, values, views
-from emlpc.loops.cpu.buffers import Access, Buffer, whole
+from emlpc.loops.cpu.buffers import Access, Buffer, Pick, whole
 from emlpc.loops.cpu.matmuls import as_matmul
 from emlpc.loops.cpu.steps import Carry, Clear, Loop, Pooling, Step, Store, Totals
 from emlpc.loops.cpu.tiling import Tiling
@@ -31,6 +31,7 @@ from emlpc.loops.plan.shapes import (
 
 _FEW_NONZEROS = 512  # a constant matrix with so few is written out,
 _SPARSE = 0.4  # if they are at most this fraction of it
+_FEW_TERMS = 8  # of a coupling, which even compact code writes out
 _SCALARS = 9  # so few numbers of a row are moved one by one, which spares a tile's transposition
 
 
@@ -268,7 +269,27 @@ class Nests:
             own, coefficients = named.pop(1 + k)[1], np.asarray(y.inputs[k].value)
         axes = [*own, *(letter for letter in sizes if letter not in own)]
         accesses = [views.aligned(access, letters, axes) for access, letters in named]
+        if self.tiling.is_compact and np.count_nonzero(coefficients) > _FEW_TERMS and not pools_rows(y):
+            return self._by_terms([sizes[k] for k in axes], accesses, across, coefficients)
         self._sum_of_products([sizes[k] for k in axes], accesses, across, coefficients, pools_rows(y))
+
+    def _by_terms(self, sizes: list[int], accesses: list[Access], across: bool, coefficients: Array) -> None:
+        """A coupling as a loop over a list of its non-zeros, in place of their code."""
+        own, rest = coefficients.ndim, sizes[coefficients.ndim :]
+        nonzeros, along = np.argwhere(coefficients), (1, *[0] * len(rest))
+
+        def listed(numbers: Array) -> Access:
+            return Access(
+                Buffer(None, len(numbers), "given", "", numbers.dtype.kind == "i", numbers), 0, along
+            )
+
+        def picked(x: Access) -> Access:
+            x = self._contiguous(x, sizes, None) if x.pick else x
+            pick = Pick(listed(nonzeros @ np.array(x.strides[:own])), 1)
+            return Access(x.buffer, x.offset, (0, *x.strides[own:]), pick)
+
+        terms = [*map(picked, accesses), listed(coefficients[coefficients != 0].astype(float))]
+        self.loop([len(nonzeros), *rest], terms, across, lambda *xs: reduce(values.times, xs[::-1]))
 
     def _sum_of_products(
         self, sizes: list[int], accesses: list[Access], across: bool, coefficients: Array, pools: bool

@@ -35,14 +35,17 @@ Places = MutableMapping[Tensor, Access]
 _GUARD = t.Map("guard")
 
 
-def scheduled(results: Results, target_sets: TargetSets, one_row: bool = False) -> Schedule:
+def scheduled(
+    results: Results, target_sets: TargetSets, one_row: bool = False, compact: bool = False
+) -> Schedule:
     """The schedule of some `simplified` results. `target_sets` has the targets of each set of edges.
 
     With `one_row`, a tile is a single row, which is quickest for a call with very few. A result without
     rows that has the name of a given array replaces it, once all else has succeeded.
+    `compact` code writes little out, so it is several times quicker to compile, and slower to run.
     """
     results = regrouped_sums(results, target_sets)
-    scheduler = _Scheduler(results, target_sets, one_row)
+    scheduler = _Scheduler(results, target_sets, one_row, compact)
     regions = scheduler.regions()
 
     needed = dict.fromkeys(scheduler.outputs.values(), -1)
@@ -61,11 +64,11 @@ def scheduled(results: Results, target_sets: TargetSets, one_row: bool = False) 
 
 
 class _Scheduler:
-    def __init__(self, results: Results, target_sets: TargetSets, one_row: bool) -> None:
+    def __init__(self, results: Results, target_sets: TargetSets, one_row: bool, compact: bool) -> None:
         self.plan = planned(results, target_sets, surcharge=cost_of_few_numbers)
         self.placement = self.plan.placement
         walked = {stage.outer for stage in self.plan.stages if stage.walked != stage.outer}
-        self.tiling = Tiling.choose(self.placement.tensors, walked, one_row)
+        self.tiling = Tiling.choose(self.placement.tensors, walked, one_row, compact)
         self.given: dict[str, Buffer] = {}
         self.kept: Places = {x: self._leaf(x) for x in self.placement.tensors if x.op.is_leaf}  # for all rows
         self.sorted_edges: dict[Symbol, Buffer] = {}

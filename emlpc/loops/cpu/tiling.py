@@ -41,9 +41,12 @@ class Tiling:
     tiles: dict[Symbol, int]
     widths: dict[Symbol | None, list[int]]
     has_gathers: bool
+    is_compact: bool
 
     @staticmethod
-    def choose(tensors: Iterable[Tensor], target_sets: Collection[Symbol], one_row: bool) -> "Tiling":
+    def choose(
+        tensors: Iterable[Tensor], target_sets: Collection[Symbol], one_row: bool, compact: bool = False
+    ) -> "Tiling":
         """The tiling of these tensors. `one_row` is for calls that would leave most lanes of a tile empty."""
         widest: dict[Symbol, int] = dict.fromkeys(target_sets, 0)
         widths, tall = defaultdict(set), set()
@@ -61,9 +64,10 @@ class Tiling:
         tiles |= {rows: 1 for rows, width in widest.items() if width > most or one_row}
         tiles |= {rows: _TALL_TILE for rows in tall if widest[rows] <= 8 * _WIDE_ROW and not one_row}
         kept: dict[Symbol | None, list[int]] = {
-            rows: sorted(size for size in sizes if size >= LEAST_WIDTH) for rows, sizes in widths.items()
+            rows: sorted(size for size in sizes if size >= LEAST_WIDTH and not compact)
+            for rows, sizes in widths.items()
         }
-        return Tiling(tiles, defaultdict(list, kept), len(widest) > 1)
+        return Tiling(tiles, defaultdict(list, kept), len(widest) > 1, compact)
 
     def has_lanes_of(self, rows: Symbol | None) -> bool:
         return rows is not None and self.tiles[rows] >= MOST_LANES

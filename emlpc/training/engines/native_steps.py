@@ -54,8 +54,8 @@ class NativeStepper(Stepper):
             NativeNetwork(graph, self.dtype, results=partial(_loss, score), tables=False), LOSS
         )
 
-    def expect(self, rows: float) -> None:
-        self._train.network.tables = rows >= LONG_JOB
+    def expect(self, numbers: float) -> None:
+        self._train.network.is_brief = self._evaluate.network.is_brief = bool(numbers < LONG_JOB)
 
     def arranged(self, chunk: Chunk) -> tuple[dict[str, Array], dict[Symbol, Array]]:
         """The arrays with the batches end to end, as `Scan` takes them, and each set's rows in each batch.

@@ -45,8 +45,8 @@ class Stepper(ABC):
     def _placed(self, vector: Array) -> Any:
         """The engine's own copy."""
 
-    def expect(self, rows: float) -> None:  # noqa: B027
-        """Hear how many rows of its largest set the whole run will take, before the first step."""
+    def expect(self, numbers: float) -> None:  # noqa: B027
+        """Hear how many numbers the model's blocks will hold in the whole run, before its first step."""
 
     def revised(self, state: State) -> State:
         """Return the state after the optimiser's revision. This one serves NumPy's vectors, in place."""
