@@ -66,12 +66,12 @@ def test_what_is_refused(body, elements, said):
         emlpc.compile_source(ATOMS.format(body), elements=elements)
 
 
-def test_zbl_is_the_published_formula_and_fades_out_at_the_covalent_radii(float64):
-    d = np.array([0.01, 0.3, 1.0, 1.8, 1.86])
+def test_zbl_is_the_published_formula_and_fades_out_at_the_cores_radii(float64):
+    d = np.array([0.01, 0.3, 1.0, 1.7, 1.76])
     x = d * (1 + 42**0.23) / 0.4685
     terms = (0.18175, 3.1998), (0.50986, 0.94229), (0.28022, 0.4029), (0.02817, 0.20162)
     bare = 14.399645 * 42 / d * sum(size * np.exp(-rate * x) for size, rate in terms)
-    u = np.minimum(d / (0.31 + 1.54), 1)
+    u = np.minimum(d / (0.7 * 0.31 + 1.54), 1)
     halves = dimers(SetCase(ATOMS.format("zbl(species, Bond)")), ["H", "Mo"], d)
     np.testing.assert_allclose(halves.T, [bare * (1 - 21 * u**5 + 35 * u**6 - 15 * u**7) / 2] * 2, rtol=1e-9)
 
