@@ -4,9 +4,8 @@ import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from emlpc.cli.options import add_json_flag, add_limit_flags, print_json
+from emlpc.cli.options import add_json_flag, add_source_flags, print_json, report
 from emlpc.diagnostics import Code, Fault
-from emlpc.diagnostics.limits import Limit
 from emlpc.system.files import atomic_file
 
 
@@ -24,7 +23,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--head", metavar="NAME", help="choose one of several heads")
     parser.add_argument("--dtype", choices=("float32", "float64"), help="to compute in; default: the file's")
     add_json_flag(parser)
-    add_limit_flags(parser, Limit)
+    add_source_flags(parser, model=False)
 
 
 def run(args: Namespace) -> int:
@@ -32,10 +31,12 @@ def run(args: Namespace) -> int:
     if output.suffix != ".safetensors":
         args.parser.error("-o must end in .safetensors")
     from emlpc.importers.importing import imported
-    from emlpc.model import working_dtype
+    from emlpc.model import opened, to_checkpoint, working_dtype
 
     source = output.with_suffix(".emlp")
     model, weights = imported(args.file, source.name, args.head, args.dtype)
+    model, weights = opened(to_checkpoint(model, weights), dict(args.defines))
+    report(model.warnings)
     text = model.network.origin.source.text
     if args.file.resolve() in (output.resolve(), source.resolve()):
         raise Fault(

@@ -23,7 +23,7 @@ def read_nequix(file: IO[bytes], head: str | None) -> Foreign | None:
     """None if the file is not one of Nequix's."""
     try:
         config = json.loads(file.readline(Limit.SOURCE_BYTES.current))
-    except ValueError:
+    except (ValueError, RecursionError):
         return None
     if not (isinstance(config, dict) and "hidden_irreps" in config and "radial_mlp_size" in config):
         return None
