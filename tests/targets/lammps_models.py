@@ -43,6 +43,11 @@ DEEP = """set Close = neighbours(position, 1.9, cell)
       let third = concat(dropout(tanh(sum(kept, Bond)), 0.5), pull, count(Close), second*param(3*Scalar))"""
 DEEP_TOTAL = "linear(concat(sum(third, Atom), count(Atom)), Scalar, bias=false)"
 
+# Values on opposite edges: an odd one, one that has heard the neighbours, and a `reverse` of a `reverse`.
+OPPOSITES = """let first = h + tanh(sum(radial*source(h, Bond), Bond))
+      let toward = (radial*source(first, Bond))[0]*offsets(Bond)
+      let both = inner(reverse(toward + target(sum(toward, Bond), Bond), Bond), toward)
+      let e = linear(tanh(sum(both*target(h, Bond) + reverse(both*source(h, Bond), Bond), Bond)), Scalar)"""
 
 TABULATED = """let strengths = linear(mlp(radial, 32), 3*Scalar)*envelope(d, 2.6)
       let first = h + tanh(sum(strengths*source(h, Bond), Bond))

@@ -25,6 +25,7 @@ from tests.targets.lammps_models import (
     DEEP_TOTAL,
     INPUTS,
     ONE_LAYER,
+    OPPOSITES,
     SPECIES,
     TABULATED,
     ase,
@@ -269,3 +270,8 @@ def test_ranks_agree_on_their_tables_even_if_one_has_no_atoms(tmp_path):
 def test_inputs_take_their_defaults(tmp_path):
     ranks = MockRanks(scaled(potential(INPUTS), ("species", "head")), tmp_path, "float64")
     ranks.require_agreement(structure("slab"), 1e-10, (2,), (1, 5.2))
+
+
+def test_an_opposite_edge_may_belong_to_another_rank(tmp_path):
+    ranks = MockRanks(scaled(potential(OPPOSITES)), tmp_path, "float64")
+    ranks.require_agreement(structure("thinner than the cutoff"), 1e-10, (2,), (1, 3 * 2.6))

@@ -7,6 +7,7 @@ from emlpc.ir import blocks, sets
 from emlpc.ir.block_rules import block_sets
 from emlpc.ir.blocks import Block, BlockGraph, Port
 from emlpc.ir.graphs import in_order
+from emlpc.passes.reversals import without_reversals
 from emlpc.samples.records import matching
 
 _LOCAL_HINT = (
@@ -34,6 +35,7 @@ class LocalEnergy:
     """
 
     def __init__(self, graph: BlockGraph, output: str) -> None:
+        graph = without_reversals(graph, output)
         self.graph, self.output, self.per = graph, output, block_sets(graph)
         if graph.outputs[output].per or graph.outputs[output].size != 1:
             refuse(f"`{output}` is not one number for each sample")
