@@ -58,6 +58,10 @@ class Graph:
             self._nodes.append((name, op, inputs, attributes, f"{self.scope}/{op}_{name[1:]}"))
         return self._known[key]
 
+    def order(self, keys: str) -> str:
+        """Return the indices that sort a vector. Equal keys keep their order."""
+        return self.node("TopK", keys, self.node("Shape", keys), largest=0)
+
     def apply(self, function: str, x: str, exponent: float = 0.0, quick: bool = False) -> str:
         """Apply a pointwise function. If `quick`, its smallest values may be lost; see `accuracy.py`."""
         row = functions.lookup(function, exponent)

@@ -15,9 +15,10 @@ import numpy as np
 
 from emlpc.backends.interface import flat_columns
 from emlpc.backends.onnx.graph import FLOAT, INT64, Declared, Graph
+from emlpc.backends.onnx.segments import Places
 from emlpc.diagnostics import Code, Fault
 from emlpc.ir import sets
-from emlpc.ir.signature import Role, parsed
+from emlpc.ir.signature import END_ROLES, IMAGES, Role, parsed, probe_slots
 from emlpc.ir.sizes import BATCH, Part, Symbol, unmerged
 from emlpc.samples.interface import Interface
 
@@ -68,9 +69,13 @@ class NamedPorts:
         if (factors := unmerged(symbol)) != [symbol]:
             sizes = (self.size(n) if isinstance(n, Symbol) else g.integers([n]) for n in factors)
             return reduce(partial(g.node, "Mul"), sizes)
+        if symbol == probe_slots(symbol.owner):
+            return g.node("Shape", self._seeds(symbol.owner), start=1)
         if symbol.part:
-            axis = (Part.TABLE, Part.SLOT).index(symbol.part)
-            return g.node("Shape", self._members(symbol.owner), start=axis, end=axis + 1)
+            is_edges = isinstance(self.interface.sets[symbol.owner], sets.Edges)
+            table = self.argument((Role.TILE_EDGES if is_edges else Role.MEMBERS).of(symbol.owner))
+            axis = int(symbol.part is Part.SLOT)
+            return g.node("Shape", table, start=axis, end=axis + 1)
         if symbol != BATCH:
             is_edges = isinstance(self.interface.sets[symbol.name], sets.Edges)
             return (
@@ -94,10 +99,14 @@ class NamedPorts:
                 return self._with_rows(
                     f"{owner}_shift", Symbol(owner), int(self.inputs[f"{owner}_shift"].shape[1])
                 )
+            case Role.REVERSE:
+                return self._opposites(owner)
+            case Role.SEED:
+                return self._seeds(owner)
             case Role.MEMBERS:
                 return self._members(owner)
             case Role.SAMPLE if owner in self.interface.nonempty:  # the mean of no points has no place
-                fewest = g.node("ReduceMin", self._counts(owner))
+                fewest = g.node("ReduceMin", self._elements(owner).counts)
                 return g.node(
                     "Where",
                     g.node("Less", fewest, g.integers(1)),
@@ -106,6 +115,16 @@ class NamedPorts:
                 )
             case Role.SAMPLE:
                 return self._index(f"{owner}_batch")
+            case Role.REAL:
+                return g.node("Expand", g.floats(1), self.size(BATCH))
+            case Role.TILE_EDGES | Role.TILE_TARGET:
+                return self._edges(owner, "target").tiles()[role is Role.TILE_TARGET]
+            case Role.TILE_SOURCES | Role.TILE_TARGETS:  # a spare slot points past the end, as no edge may
+                ends = self._edges(owner, "source" if role is Role.TILE_SOURCES else "target")
+                checked = g.node("Gather", ends.numbers(ends.size), ends.index)
+                listed = g.node("Concat", checked, ends.size, axis=0)
+                return g.node("Gather", listed, self.argument(Role.TILE_EDGES.of(owner)))
+        assert role in END_ROLES.values(), role
         return g.node("Gather", self._index(f"{owner}_index"), g.integers(int(role is Role.TARGET)), axis=0)
 
     def _with_rows(self, name: str, rows: Symbol, columns: int, repeats: bool = False) -> str:
@@ -119,24 +138,53 @@ class NamedPorts:
         g = self.graph
         return g.node("Where", g.node("Less", given, g.integers(0)), g.integers(_NO_INDEX), given)
 
-    def _counts(self, elements: str) -> str:
-        """Return the number of elements in each sample."""
-        g, owners = self.graph, self._index(f"{elements}_batch")
-        zeros = g.node("Expand", g.integers(0), self.size(BATCH))
-        ones = g.node("Expand", g.integers(1), self.size(Symbol(elements)))
-        return g.node("ScatterElements", zeros, owners, ones, reduction="add")
+    def _samples(self, name: str) -> str:
+        """Return the sample of each element or edge."""
+        if isinstance(edges := self.interface.sets[name], sets.Edges):
+            return self.graph.node("Gather", self._samples(edges.target), self.argument(Role.TARGET.of(name)))
+        return self._index(f"{name}_batch")
 
-    def _members(self, elements: str) -> str:
+    def _seeds(self, name: str) -> str:
+        """Return each element's place in its sample, one-hot."""
+        g, places = self.graph, self._elements(name)
+        ranks = g.node("Sub", g.order(places.order), g.node("Gather", places.starts, places.index))
+        return g.node("Cast", g.node("Equal", places.column(ranks), places.numbers(places.longest)), to=FLOAT)
+
+    def _opposites(self, name: str) -> str:
+        """Return `signature.opposite_edges`. An edge without an opposite gets an index out of range."""
+        g, gather = self.graph, partial(self.graph.node, "Gather")
+        source, target = (self.argument(role.of(name)) for role in (Role.SOURCE, Role.TARGET))
+        image = g.node("Sub", source, source)
+        for k in range(int(self.inputs[f"{name}_shift"].shape[1]) if f"{name}_shift" in self.inputs else 0):
+            column = g.node(
+                "Cast", gather(self.argument(Role.SHIFT.of(name)), g.integers(k), axis=1), to=INT64
+            )
+            image = g.node("Add", g.node("Mul", image, g.integers(IMAGES)), column)
+        keys = [
+            (own, g.node("Add", g.node("Mul", second, g.integers(2**31)), first))
+            for own, first, second in [(image, source, target), (g.node("Neg", image), target, source)]
+        ]
+        orders = [gather(g.order(own), g.order(gather(ends, g.order(own)))) for own, ends in keys]
+        found = gather(orders[1], g.order(orders[0]))
+        is_right = g.node("And", *(g.node("Equal", a, gather(b, found)) for a, b in zip(*keys, strict=True)))
+        return g.node("Where", is_right, found, g.integers(_NO_INDEX))
+
+    def _elements(self, name: str) -> Places:
+        return Places(self.graph, self._samples(name), self.size(BATCH))
+
+    def _edges(self, name: str, end: sets.End) -> Places:
+        there = Symbol(sets.set_at(self.interface.sets[name], end))
+        return Places(self.graph, self.argument(END_ROLES[end].of(name)), self.size(there))
+
+    def _members(self, name: str) -> str:
         """Return `signature.member_table`, with a row for each sample that has elements."""
-        g, owners, count = self.graph, f"{elements}_batch", self.size(Symbol(elements))
-        zero, one, counts = g.integers(0), g.integers(1), self._counts(elements)
-        counts = g.node("Compress", counts, g.node("Greater", counts, zero))
-        widest = g.node("ReduceMax", g.node("Concat", counts, g.integers([1]), axis=0), keepdims=0)
-        counts = g.node("Unsqueeze", counts, g.integers([1]))
-        starts = g.node("CumSum", counts, zero, exclusive=1)
-        slots = g.node("Min", g.node("Range", zero, widest, one), g.node("Sub", counts, one))
-        order = g.node("TopK", owners, count, largest=0)
-        return g.node("Gather", order, g.node("Add", starts, slots))
+        g, places = self.graph, self._elements(name)
+        is_kept = g.node("Greater", places.counts, g.integers(0))
+        starts, counts = (
+            places.column(g.node("Compress", x, is_kept)) for x in (places.starts, places.counts)
+        )
+        slots = g.node("Min", places.numbers(places.longest), g.node("Sub", counts, g.integers(1)))
+        return g.node("Gather", places.order, g.node("Add", starts, slots))
 
 
 def _structure(interface: Interface) -> Mapping[str, Declared]:

@@ -4,8 +4,7 @@ Weights are stored under their own names. A runtime folds the work on them alone
 """
 
 import json
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, assert_never
 
 import numpy as np
@@ -18,12 +17,13 @@ from emlpc.backends.onnx.accuracy import hidden_activations
 from emlpc.backends.onnx.graph import DOUBLE, FLOAT, Graph
 from emlpc.backends.onnx.ports import FlatPorts, NamedPorts
 from emlpc.backends.onnx.rewrites import Flat, from_flat, rewritten
+from emlpc.backends.onnx.segments import Places
 from emlpc.backends.package import title
 from emlpc.backends.target import Build
 from emlpc.ir import build
 from emlpc.ir import tensors as t
 from emlpc.ir.program import Program
-from emlpc.ir.sizes import BATCH, Size, Symbol, merged, per_row, symbols
+from emlpc.ir.sizes import BATCH, Part, Size, Symbol, known, merged, per_row, symbols
 from emlpc.ir.tensors import Tensor
 from emlpc.lower.contractions import ONNX_RUNTIME
 from emlpc.samples.ports import Port
@@ -58,6 +58,12 @@ def _about(name: str, port: Port) -> dict[str, object]:
     fields = {key: getattr(port, key) for key in ("rep", "size", "per", "labels", "default")}
     fields |= {"untrained": port.untrained or None}
     return {"name": name} | {key: value for key, value in fields.items() if value is not None}
+
+
+def _has_spares(index: Tensor, size: Size) -> bool:
+    """Whether an index into so many rows is for the slots of tiles, whose spare ones point past the end."""
+    parts = [rows.part for rows in symbols(index.shape)]
+    return isinstance(size, Symbol) and parts == [Part.TILE, Part.SLOT]
 
 
 class _Entries(NamedTuple):
@@ -125,9 +131,8 @@ class _Printer:
                 return node("Transpose", perm=axes)
             case t.Broadcast():
                 return node("Expand", g.integers(np.abs(kept_shape(shape))))
-            case t.Reduce(how, axes):
-                reduce = partial(g.node, f"Reduce{how.capitalize()}", keepdims=0)
-                return self._summed(tensor, lambda x: reduce(x, g.integers(axes)), self.exact(xs[0]))
+            case t.Reduce():
+                return self._reduced(op, tensor)
             case t.Slice(axis, start, stop):
                 return node("Slice", *(g.integers([k]) for k in (start, stop, axis)))
             case t.Pad(axis, before, after):
@@ -135,6 +140,10 @@ class _Printer:
                 return node("Pad", g.integers(pads.ravel()))
             case t.Concat(axis):
                 return node("Concat", axis=axis)
+            case t.Gather(axis) if _has_spares(xs[1], xs[0].shape[axis]):
+                pads = g.integers(np.outer([0, 1], np.arange(len(xs[0].shape)) == axis).ravel())
+                with_zeros = g.node("Pad", self.exact(xs[0]), pads)
+                return _Entries(g.node("Gather", with_zeros, self.exact(xs[1]), axis=axis), shape)
             case t.Gather(axis):
                 return node("Gather", axis=axis)
             case t.Segment():
@@ -156,29 +165,20 @@ class _Printer:
         assert_never(op)
 
     def _segment(self, op: t.Segment, tensor: Tensor) -> _Entries:
-        """Use `ScatterElements`, which wants an index for every entry."""
-        g, (x, index), shape = self.graph, tensor.inputs, tensor.shape
+        (x, index), size = tensor.inputs, tensor.shape[op.axis]
+        before, after = merged(tensor.shape[: op.axis]), known(merged(tensor.shape[op.axis + 1 :]))
         count = merged(index.shape)
-        terms = self._shaped(self.value(x), (*shape[: op.axis], count, *shape[op.axis + 1 :]))
-        column = self._shaped(self.value(index), [count if k == op.axis else 1 for k in range(len(shape))])
-        places = g.node("Expand", column, g.node("Shape", terms))
-        start = g.floats(0 if op.how == "sum" else -np.inf)
-        scatter = partial(
-            g.node, "ScatterElements", axis=op.axis, reduction="add" if op.how == "sum" else "max"
-        )
-        empty = g.node("Expand", start, self._shape(shape))
-        y = self._summed(tensor, lambda empty, terms: scatter(empty, places, terms), empty, terms)
-        if op.how == "max":
-            return _Entries(g.node("Where", g.node("Equal", y.name, start), g.floats(0), y.name), shape)
-        return y
+        flat = self._shaped(self.value(index), [count])
+        places = Places(self.graph, flat, self._shape([size]), padded=_has_spares(index, size))
+        terms = self._shaped(self.value(x), (before, count, after))
+        return _Entries(places.reduced(op.how, terms, self._shape([before]), after), (before, size, after))
 
-    def _summed(self, tensor: Tensor, reduce: Callable[..., str], *operands: str) -> _Entries:
+    def _reduced(self, op: t.Reduce, tensor: Tensor) -> _Entries:
         """A runtime adds one term after another, so a long sum is taken in float64."""
-        g = self.graph
-        if not t.is_long_sum(tensor):
-            return _Entries(reduce(*operands), tensor.shape)
-        wide = reduce(*(g.node("Cast", x, to=DOUBLE) for x in operands))
-        return _Entries(g.node("Cast", wide, to=FLOAT), tensor.shape)
+        g, is_long, x = self.graph, t.is_long_sum(tensor), self.exact(tensor.inputs[0])
+        x = g.node("Cast", x, to=DOUBLE) if is_long else x
+        y = g.node(f"Reduce{op.how.capitalize()}", x, g.integers(op.axes), keepdims=0)
+        return _Entries(g.node("Cast", y, to=FLOAT) if is_long else y, tensor.shape)
 
     def _arithmetic(self, tensor: Tensor) -> _Entries:
         """Add or multiply in one operand's shape if the other can follow, so that a bias joins its `Gemm`."""
