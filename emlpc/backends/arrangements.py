@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from emlpc.ir import tensors as t
-from emlpc.ir.sizes import Size, Symbol, estimate, merged
+from emlpc.ir.sizes import Size, merged
 from emlpc.ir.tensors import Tensor
 from emlpc.lower import contractions
-from emlpc.lower.contractions import NOMINAL_SIZE, Contraction, Machine, Plan
+from emlpc.lower.contractions import Machine, Plan
+from emlpc.lower.eager.prices import contraction_of, letter_sizes
 
 
 @dataclass(frozen=True)
@@ -32,15 +33,9 @@ def arranged(einsum: Tensor, machine: Machine) -> Arrangement:
     return arrangement_of(einsum, contractions.plan(contraction_of(einsum), machine))
 
 
-def contraction_of(einsum: Tensor) -> Contraction:
-    spec, sizes = _letters(einsum)
-    run_time = [k for k, size in sizes.items() if isinstance(size, Symbol)]
-    return Contraction.of(spec, {k: estimate([size], NOMINAL_SIZE) for k, size in sizes.items()}, run_time)
-
-
 def arrangement_of(einsum: Tensor, chosen: Plan) -> Arrangement:
-    spec, sizes = _letters(einsum)
-    (a, b), (left, right, result) = einsum.inputs, t.letters(spec)
+    assert isinstance(einsum.op, t.Einsum)
+    (a, b), (left, right, result), sizes = einsum.inputs, t.letters(einsum.op.spec), letter_sizes(einsum)
     if chosen.swapped:
         a, b, left, right = b, a, right, left
 
@@ -61,10 +56,3 @@ def arrangement_of(einsum: Tensor, chosen: Plan) -> Arrangement:
         shape=shape(made),
         order=order(made, result),
     )
-
-
-def _letters(einsum: Tensor) -> tuple[str, dict[str, Size]]:
-    """Return an einsum's spec, and each letter's size."""
-    assert isinstance(einsum.op, t.Einsum)
-    (left, right, _), (a, b) = t.letters(einsum.op.spec), einsum.inputs
-    return einsum.op.spec, dict(zip(left + right, a.shape + b.shape, strict=True))

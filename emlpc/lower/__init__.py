@@ -9,5 +9,6 @@ rules are written on `named.py`'s tensors, whose axes have names, so they need n
 `reverse.py`    `grad`
 `narrow.py`, `regroup.py`   passes that save work
 `messages.py`, `pair_attention.py`, `tables.py`   rules that only some targets list
+`eager/`        the choices for PyTorch and ONNX Runtime, by the price of each op
 `packing/`      the walk for GPUs, which holds many small blocks as one array
 """

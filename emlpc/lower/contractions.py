@@ -1,7 +1,7 @@
 """How to compute a contraction: the product of two arrays, summed over some of their axes.
 
 Every target plans here, and differs only in its `Machine`. `plan_coupling` reduces a Clebsch–Gordan product
-to contractions, and `plan` arranges one contraction. The file imports nothing but the standard library,
+to contractions for XLA, and `plan` arranges one. The file imports nothing but the standard library,
 because a JAX package carries a copy: the products in its derivatives are planned when JAX lowers them.
 Axes are letters, as in `einsum`, and a string of letters is those axes merged into one.
 
@@ -85,33 +85,39 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class _CouplingCosts:
-    """The prices of a coupling's forms, in units of one multiply-add inside a large matrix product."""
+class EagerMachine:
+    """A runtime that does one op at a time. Its costs are in units of one number that is copied."""
+
+    start: float  # of any op
+    matrix: float = 400  # starting one product of a stack
+    multiply_add: float = 0.08  # inside a matrix product
+    small_product: int = 0  # one of fewer multiply-adds than this is a plain loop, with no matrix kernel
+    plain_multiply_add: float = 5  # in such a loop
+    read: float = 0.25  # one number of an operand, by a matrix kernel
+    loop: float = 32  # starting the innermost loop of a broadcast
+    reduction: float = 48  # starting a sum, for each entry of the axes outside it
+    strided_copy: float = 4  # one number of a transpose that moves the last axis
+    transpose: float = 0  # starting one, beyond `start`
+    folds_weights: bool = False  # work on the weights alone is done once, on loading, and so is free
+
+    def moving(self, run: int) -> float:
+        """The cost of each number of a transpose that keeps runs of this length together."""
+        return min(1 + self.loop / run, self.strided_copy)
+
+
+@dataclass(frozen=True)
+class FusingMachine:
+    """A compiler that fuses loops. A short sum that is written out becomes one loop, with no transposes.
+
+    Its costs are in units of one multiply-add inside a large matrix product.
+    """
 
     element: float = 20  # writing one number and reading it back
     product: float = 10  # a multiply-add between two values of one sample
     kernel: float = 1e6  # starting one
-    sparse_terms: int = 0  # the most non-zeros to write out; without fusion, each would be a kernel
+    sparse_terms: int = 0  # the most non-zeros of a coupling to write out
     sparse_rows: int = 4  # and the fewest copies and sites for which that pays
     largest_table: int = 0  # of non-zeros, for a kernel that gathers by it
-
-
-@dataclass(frozen=True)
-class EagerMachine(_CouplingCosts):
-    """A runtime that does one op at a time. Its own costs are in units of one number that is copied."""
-
-    matrix: float = 200  # starting one product of a stack
-    multiply_add: float = 0.05  # inside a matrix product
-    read: float = 0.25  # one number of an operand, by a matrix kernel
-    loop: float = 16  # starting the innermost loop of a broadcast
-    strided_copy: float = 3  # one number of a transpose that moves the last axis
-    folds_weights: bool = False  # work on the weights alone is done once, on loading, and so is free
-
-
-@dataclass(frozen=True)
-class FusingMachine(_CouplingCosts):
-    """A compiler that fuses loops. A short sum that is written out becomes one loop, with no transposes."""
-
     short_sum: int = 40  # the most terms for which that beats a matrix kernel
     long_sum: int = 128  # the same, where a stack of matrix products would have to move the last axis
     # Leading axes are a stack for the matrix kernel if each product's sides, shortest first, reach these.
@@ -120,8 +126,8 @@ class FusingMachine(_CouplingCosts):
 
 Machine = EagerMachine | FusingMachine
 
-PYTORCH = EagerMachine()
-ONNX_RUNTIME = EagerMachine(folds_weights=True)
+PYTORCH = EagerMachine(start=15_000, small_product=400, strided_copy=10, transpose=60_000)
+ONNX_RUNTIME = EagerMachine(start=4000, reduction=250, folds_weights=True)
 XLA_CPU = FusingMachine(sparse_terms=64)
 XLA_GPU = FusingMachine(element=30, kernel=4.5e7, largest_table=4096)
 
@@ -138,7 +144,7 @@ def plan_coupling(
     coefficients: str,
     nonzeros: int,
     is_identity: tuple[bool, bool],
-    machine: Machine,
+    machine: FusingMachine,
     terms: int | None = None,
     table: int | None = None,
 ) -> Literal["written out", "batched", "left first", "right first", "factored"]:
@@ -151,7 +157,7 @@ def plan_coupling(
     Or one kernel gathers both operands by a padded table of C's non-zeros, which has `table` places.
 
     A cross product for each of 16 copies, `oij,cib,cjb->cob`, has 6 non-zeros: XLA writes them out.
-    PyTorch makes x into (c, o, j, b) by one matrix product, and contracts that with y along j.
+    For one copy, it makes x into (o, j, b) by a matrix product, and contracts that with y along j.
     """
     i, j, o = (_among(axes, coefficients) for axes in (c.left, c.right, c.result))
     others = set(_without(c.left, i))
@@ -209,7 +215,11 @@ def _priced_matmul(
 ) -> tuple[float, Plan]:
     """Price (*stack, rows, summed) @ (*stack, summed, columns). The stack is the rest of the result."""
     stack = _without(c.result, rows + columns)
-    cost = machine.matrix * c.entries(stack) + machine.multiply_add * c.entries(c.result + summed)
+    each = c.entries(rows + summed + columns)
+    is_small = stack and each < machine.small_product
+    cost = c.entries(stack) * (
+        machine.plain_multiply_add * each if is_small else machine.matrix + machine.multiply_add * each
+    )
     cost += c.entries(c.result) + _transposing(c, machine, c.result, stack + rows + columns)
     if not c.is_fixed(c.right):
         cost += 1  # a tie goes to weights on the right, where runtimes pack them
@@ -234,8 +244,8 @@ def _priced_broadcast(c: Contraction, machine: EagerMachine, order: str) -> tupl
     loop_length = c.entries(_suffix(order, alike))
     cost = c.entries(order) * (1 + machine.loop / loop_length) + _transposing(c, machine, c.result, kept)
     cost += sum(_transposing(c, machine, axes, _among(order, axes)) for axes in (c.left, c.right))
-    if not summed:
-        cost /= 2  # one pass, not two
+    if summed:
+        cost += c.entries(order) + machine.reduction * c.entries(order[: order.index(summed[0])])
     operands = _aligned(c.left, order), _aligned(c.right, order)
     return cost, Plan("broadcast", False, operands, summed, tuple(kept))
 
@@ -243,7 +253,8 @@ def _priced_broadcast(c: Contraction, machine: EagerMachine, order: str) -> tupl
 def _transposing(c: Contraction, machine: EagerMachine, axes: str, wanted: str) -> float:
     if axes == wanted or (machine.folds_weights and c.is_fixed(axes)):
         return 0
-    return c.entries(axes) * (1 if axes[-1] == wanted[-1] else machine.strided_copy)
+    kept = takewhile(lambda pair: pair[0] == pair[1], zip(axes[::-1], wanted[::-1], strict=True))
+    return c.entries(axes) * machine.moving(c.entries([k for k, _ in kept]))
 
 
 # A compiler fuses most copies away. What counts is the length of the sum, and that last axes stay last.

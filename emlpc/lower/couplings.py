@@ -4,7 +4,7 @@
 `expand_couplings` later rewrites each such op, derivatives included, in the form that a backend prefers.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from string import ascii_uppercase
 
@@ -19,7 +19,7 @@ from emlpc.ir.rewriting import rewritten
 from emlpc.ir.sizes import Symbol, estimate
 from emlpc.ir.tensors import Tensor
 from emlpc.lower import factors, named
-from emlpc.lower.contractions import NOMINAL_SIZE, XLA_CPU, Contraction, Machine, plan_coupling
+from emlpc.lower.contractions import NOMINAL_SIZE, XLA_CPU, Contraction, FusingMachine, plan_coupling
 from emlpc.lower.costs import BlockAxes, Costs, Layout
 from emlpc.lower.named import Axis, Named, size_of
 
@@ -63,17 +63,22 @@ def _groups(labels: Labels, axes: BlockAxes) -> list[tuple[tuple[str, ...], Axis
     return list(zip(names, axes.all, strict=True))
 
 
-def expand_couplings(program: Program, costs: Costs, machine: Machine = XLA_CPU) -> Program:
-    """Replace each `Coupling` by the form that suits the machine, and name it among its layer's ways."""
+def expand_couplings(program: Program, costs: Costs, machine: FusingMachine = XLA_CPU) -> Program:
+    """Replace each `Coupling` by the form that suits the machine."""
+    return with_forms(program, lambda z: expanded(z, costs.batch, machine))
+
+
+def with_forms(program: Program, form: Callable[[Tensor], tuple[Tensor, str]]) -> Program:
+    """Replace each `Coupling` by its form, and name that among its layer's ways."""
     found, ways = {}, dict(program.ways)
     for statement in program.statements:
         if isinstance(statement.tensor.op, t.Coupling):
-            found[statement.tensor], word = expanded(statement.tensor, costs.batch, machine)
+            found[statement.tensor], word = form(statement.tensor)
             ways[statement.layer] = tuple(sorted({*ways.get(statement.layer, ()), word}))
     return rewritten(replace(program, ways=ways), found)
 
 
-def expanded(z: Tensor, batch: int = NOMINAL_SIZE, machine: Machine = XLA_CPU) -> tuple[Tensor, str]:
+def expanded(z: Tensor, batch: int = NOMINAL_SIZE, machine: FusingMachine = XLA_CPU) -> tuple[Tensor, str]:
     """Return a tensor that equals the coupling z, and a word for its form."""
     coupling = _CouplingForms(z)
     match coupling.plan(batch, machine):
@@ -86,6 +91,15 @@ def expanded(z: Tensor, batch: int = NOMINAL_SIZE, machine: Machine = XLA_CPU) -
         case way:
             y, word = coupling.by_matrices(left_first=way == "left first"), "einsum"
     return y.full(coupling.result), word
+
+
+def every_form(z: Tensor) -> list[tuple[Tensor, str]]:
+    """Return the forms of the coupling z that need no fusion of loops, each with its word."""
+    coupling = _CouplingForms(z)
+    forms = [(coupling.by_matrices(left_first), "einsum") for left_first in (True, False)]
+    if coupling.is_one_to_one:
+        forms.append((coupling.factored(), "factored"))
+    return [(y.full(coupling.result), word) for y, word in forms]
 
 
 class _CouplingForms:
@@ -101,13 +115,14 @@ class _CouplingForms:
         self.x = Named(z.inputs[0], tuple(axes[k] for k in first))
         self.y = Named(z.inputs[1], tuple(axes[k] for k in second))
         self.result = [axes[k] for k in result]
+        self.is_one_to_one = set(first) - set(own) == set(second) - set(own) <= set(result)
         self.summed = [axes[k] for k in first if k not in own + result]
         indices = [[k for k in side if k in own] for side in (result, first, second)]
         self.out, self.left, self.right = ([axes[k] for k in index] for index in indices)
         self.coefficients = op.coefficients.array.transpose([own.index(k) for part in indices for k in part])
         self.coefficients = self.coefficients.reshape(size_of(self.out), size_of(self.left), -1)
 
-    def plan(self, batch: int, machine: Machine) -> str:
+    def plan(self, batch: int, machine: FusingMachine) -> str:
         own, first, second, result = t.letters(self.spec)
         sizes = {k: estimate([axis.size], batch) for k, axis in self.axes.items()}
         run_time = frozenset(k for k, axis in self.axes.items() if isinstance(axis.size, Symbol))

@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from emlpc.backends.arrangements import arrangement_of, contraction_of
+from emlpc.backends.arrangements import arrangement_of
 from emlpc.backends.listing import kept_shape
 from emlpc.ir import build
 from emlpc.ir.sizes import BATCH
@@ -20,6 +20,7 @@ from emlpc.lower.contractions import (
     priced_plans,
     sides,
 )
+from emlpc.lower.eager.prices import contraction_of
 
 
 def random_specs(rng, count):
@@ -85,10 +86,10 @@ def test_mixing_copies_is_one_plain_matrix_product_with_the_weights_on_the_right
     assert chosen.operands == (("bf", "i"), ("i", "o")) and chosen.made == ("bf", "o")
 
 
-def test_a_cross_product_is_written_out_only_where_loops_are_fused():
+def test_a_cross_product_is_written_out_and_a_dense_coupling_is_not():
     contraction = Contraction.of("cib,cjb->cob", {"c": 16, "i": 3, "j": 3, "o": 3, "b": 256}, run_time="b")
     assert plan_coupling(contraction, "oij", 6, (False, False), XLA_CPU) == "written out"
-    assert plan_coupling(contraction, "oij", 6, (False, False), PYTORCH) == "left first"
+    assert plan_coupling(contraction, "oij", 600, (False, False), XLA_CPU) == "left first"
 
 
 def test_the_operand_with_fewer_copies_goes_through_the_coefficients():

@@ -1,20 +1,27 @@
 """The ONNX target: one file, `model.onnx`, which computes in float32."""
 
-from functools import partial
+from dataclasses import replace
 
 from emlpc.backends.onnx.printer import model_file
 from emlpc.backends.target import Build, Package, Target
 from emlpc.diagnostics import Code, Fault
+from emlpc.ir.blocks import BlockGraph
 from emlpc.lower.contractions import ONNX_RUNTIME
-from emlpc.lower.costs import Layout
-from emlpc.lower.couplings import expand_couplings
-from emlpc.lower.program import Lowering
-from emlpc.lower.regroup import fold_products, merge_products
+from emlpc.lower.costs import Costs, Layout
+from emlpc.lower.eager.choices import eager_lowering
+from emlpc.lower.messages import padded_rows, sums_in_tiles
+from emlpc.lower.program import exact_rows
+from emlpc.lower.regroup import merge_products
+from emlpc.lower.sets import Rows
 
-LOWERING = Lowering(
-    layout=Layout.batch_first,  # so weights are the right-hand factors, which runtimes pack only once
-    tensor_passes=(partial(expand_couplings, machine=ONNX_RUNTIME), fold_products, merge_products),
-)
+
+def _rows(graph: BlockGraph, layout: Layout, costs: Costs) -> Rows:
+    """Edges lie in tiles where they would for JAX. The spare slots are the only padding."""
+    padded = padded_rows(graph, layout, costs)
+    return padded if padded.tiled else exact_rows(graph, layout, costs)
+
+
+LOWERING = replace(eager_lowering(ONNX_RUNTIME, merge_products), rows=_rows, rules=(sums_in_tiles,))
 
 
 def emit(build: Build) -> Package:

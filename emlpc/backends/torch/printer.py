@@ -66,6 +66,8 @@ class _Torch:
     def call(self, op: DialectOp, tensor: Tensor, args: Sequence[str]) -> str:
         x, listed = args[0], ", ".join(args)
         match op:
+            case t.Transpose(axes) if symbols(tensor.shape[-1:]) != symbols(tensor.inputs[0].shape[-1:]):
+                return f"rt.transposed({x}, {axes})"
             case t.Transpose(axes):
                 return _permuted(x, axes)
             case t.Broadcast():

@@ -241,6 +241,11 @@ def is_recording() -> bool:
     return torch.compiler.is_compiling() or torch.jit.is_tracing()
 
 
+def transposed(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """Transpose x in memory, and its gradient too. After a mere view, loops would keep to the old order."""
+    return x.flatten().view(x.shape).permute(*axes).contiguous()
+
+
 def pad(x: Tensor, axis: int, before: int, after: int) -> Tensor:
     return F.pad(x, (0, 0) * (x.ndim - 1 - axis) + (before, after))
 

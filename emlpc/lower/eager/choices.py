@@ -1,0 +1,53 @@
+"""The passes for a runtime that does one op at a time. Each tries its options, and keeps the cheapest."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from emlpc.ir import tensors as t
+from emlpc.ir.blocks import BlockGraph
+from emlpc.ir.graphs import in_order
+from emlpc.ir.program import Program
+from emlpc.ir.tensors import Tensor
+from emlpc.lower.contractions import EagerMachine
+from emlpc.lower.costs import Costs, Layout
+from emlpc.lower.couplings import every_form, with_forms
+from emlpc.lower.eager.prices import price
+from emlpc.lower.eager.rows_last import with_rows_last
+from emlpc.lower.program import Lowering, lower
+from emlpc.lower.regroup import fold_products
+
+_WORTH = 0.8  # of the price with the batch first, which suits a single sample better
+
+
+def eager_lowering(machine: EagerMachine, *last_passes: Callable[[Program, Costs], Program]) -> Lowering:
+    passes = (
+        partial(_expand_couplings, machine),
+        fold_products,
+        *last_passes,
+        partial(with_rows_last, machine),
+    )
+    trial = Lowering(graph_passes=(), tensor_passes=passes)
+
+    def layout(graph: BlockGraph, costs: Costs) -> Layout:
+        """The batch comes last if few copies would leave the loops short."""
+
+        def cost(chosen: Layout) -> float:
+            program = lower(graph, None, replace(trial, layout=lambda *_: chosen))
+            return price((statement.tensor for statement in program.statements), machine, graph.sets)
+
+        first, last = Layout.batch_first(graph, costs), Layout.batch_last(graph, costs)
+        return last if last != first and cost(last) < _WORTH * cost(first) else first
+
+    return Lowering(layout=layout, tensor_passes=passes)
+
+
+def _expand_couplings(machine: EagerMachine, program: Program, costs: Costs) -> Program:
+    def cheapest(z: Tensor) -> tuple[Tensor, str]:
+        assert isinstance(z.op, t.Coupling)
+        blanks = {x: Tensor(t.Argument(""), (), x.shape) for x in z.inputs}  # so that only z's own ops count
+        forms = every_form(replace(z, inputs=tuple(blanks[x] for x in z.inputs)))
+        prices = [price(in_order([y]), machine, program.graph.sets) for y, _ in forms]
+        return every_form(z)[prices.index(min(prices))]
+
+    return with_forms(program, cheapest)
