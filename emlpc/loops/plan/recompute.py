@@ -15,6 +15,7 @@ from emlpc.ir.sizes import Symbol, per_row
 from emlpc.ir.tensors import Tensor
 from emlpc.loops.plan.shapes import Results, multiply_adds, picks_rows, read_in_step, rows_of
 from emlpc.loops.plan.stages import Placement, Stage, TargetSets
+from emlpc.lower.cuts import SINK, SOURCE, with_sink
 
 # In multiply-adds.
 _LOAD = 8  # of one number from beyond the cache
@@ -151,22 +152,13 @@ def _minimum_cut(
 
     A tensor is two vertices, "computed" and then "at hand". Those that hold lie on the sink's side.
     """
-    from scipy.sparse import csr_array
-    from scipy.sparse.csgraph import breadth_first_order, maximum_flow
-
-    source, sink = 0, 1
     computed = {x: 2 + 2 * k for k, x in enumerate(computing)}
     capacities = {}
     for x, vertex in computed.items():
-        capacities[source, vertex] = min(computing[x], _NEVER)
+        capacities[SOURCE, vertex] = min(computing[x], _NEVER)
         capacities[vertex, vertex + 1] = min(loading[x], _NEVER - 1)
         capacities |= {(computed[other] + 1, vertex): 2 * _NEVER for other in inputs[x] if other in computed}
         if x in needed:
-            capacities[vertex + 1, sink] = 2 * _NEVER
-    count = 2 + 2 * len(computed)
-    ends = tuple(zip(*capacities, strict=True))
-    graph = csr_array((list(capacities.values()), ends), shape=(count, count), dtype="int32")
-    graph.indices, graph.indptr = graph.indices.astype("int32"), graph.indptr.astype("int32")
-    spare = (graph - maximum_flow(graph, source, sink).flow) > 0
-    with_sink = set(breadth_first_order(spare.T, sink, return_predecessors=False).tolist())
-    return {x for x, vertex in computed.items() if vertex in with_sink}
+            capacities[vertex + 1, SINK] = 2 * _NEVER
+    chosen = with_sink(capacities, 2 + 2 * len(computed))
+    return {x for x, vertex in computed.items() if vertex in chosen}
