@@ -7,7 +7,10 @@ from pygments.token import Comment, Keyword, Name, Number, Operator, Punctuation
 
 _NAME = r"[^\W\d]\w*"
 _ALLOWANCE = r"allow(?:[ \t,]+W\d{4}\b)+"
-_BUILTIN_REPS = ("V", "Scalar", "Det", "Adjoint", "Regular", "T", "Sym", "Alt", "Harmonic", "Point", "OneOf")
+_BUILTIN_REPS = (
+    *("V", "Scalar", "Det", "Adjoint", "Regular", "T", "Sym", "Alt", "Harmonic"),
+    *("Point", "OneOf", "Connection"),
+)
 _CONTEXTUAL = (
     *("discrete", "extends", "grid", "import", "input", "lie", "loss"),
     *("on", "output", "over", "per", "repeat", "residual", "set", "to", "tolerance"),

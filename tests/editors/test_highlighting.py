@@ -7,8 +7,10 @@ from pathlib import Path
 from pygments.lexers import get_lexer_for_filename
 from pygments.token import Comment, Keyword, Number, Operator, String
 
+from emlpc.elaborate.functions import type_functions
 from emlpc.syntax import parse, text_source, tree
 from emlpc.syntax.allowances import ALLOW
+from emlpc.syntax.highlight import _BUILTIN_REPS
 from emlpc.syntax.parser import scan
 
 ROOT = Path(__file__).parents[2]
@@ -110,3 +112,11 @@ def test_the_neovim_syntax(neovim, tmp_path):
     table = {f"emlp{kind.title()}": kind for kind in ("keyword", "comment", "allow", "string", "number")}
     groups = neovim("all.emlp", script)
     assert_agrees_with_the_parser([kind_of(group, table | {"emlpBoolean": "keyword"}) for group in groups])
+
+
+def test_each_highlighter_marks_the_same_types():
+    grammars = (ROOT / "editors" / path for path in ("neovim/syntax/emlp.vim", "vscode/emlp.tmLanguage.json"))
+    for path in grammars:
+        [listed] = re.findall(r"\bV[ |]Scalar[\w |]*", path.read_text(encoding="utf-8"))
+        assert re.split("[ |]", listed) == [*_BUILTIN_REPS]
+    assert {name for name in type_functions.FUNCTIONS if name[0].isupper()} <= {*_BUILTIN_REPS}
