@@ -77,6 +77,11 @@ class Links(Input):
         named = [("row", leg), ("column", leg.dual)] if leg.size > 1 else []
         return Indexed.result(named, (), leg.is_complex)
 
+    @property
+    def loop(self) -> Rep:
+        """The rep of a product along a closed path."""
+        return real(self.rep * self.rep.dual)
+
     @cached_property
     def group(self) -> LinkGroup:
         leg, group = self.rep.multiplied, self.rep.group
@@ -203,7 +208,7 @@ def holonomy(place: Place, links: Connection, path: Sequence[int]) -> Node:
         hint = f"close it, as in `{[*path, *back]}`" if len(path) <= 24 else "add the steps that lead back"
         raise Fault(Code.STEP, "this path does not come back to its cell", hint, label)
     entries = links_of(node).entries
-    rep, written = Rep.of(A.group, [(entries.copies, entries.summand)]), real(A * A.dual)
+    rep, written = Rep.of(A.group, [(entries.copies, entries.summand)]), links_of(node).loop
     loop = Holonomy(tuple(path)).node(place, [node], rep)
     is_split = written != rep and written.size == rep.size and entries.copies == 1  # A is a sum
     return fixed(place, loop, identity(written.size), written) if is_split else loop

@@ -11,6 +11,7 @@ An op that moves data between rows is taken to move all its inputs, unless `_lea
 """
 
 import re
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 
@@ -33,6 +34,7 @@ from emlpc.layers.op import Spread, op_of
 from emlpc.layers.over import OverSet
 from emlpc.layers.pairing import pairings
 from emlpc.layers.sets import AtEnd, Offsets
+from emlpc.layers.square import trace
 
 
 def with_transport(graph: TypedGraph) -> TypedGraph:
@@ -98,8 +100,10 @@ class _Gauge:
         return node
 
     def _require_unmoved_cells(self, node: Node) -> None:
-        """A lattice first appears at an input or as noise."""
-        if node.inputs or not (node.per and isinstance(node.per.definition, sets.Lattice)):
+        """This is reported where a lattice first appears: at its connection, if it has one."""
+        if any(x.per for x in node.inputs) or not (
+            node.per and isinstance(node.per.definition, sets.Lattice)
+        ):
             return
         axes = len(node.per.definition.sizes)
         is_later = any(x.per == node.per for x in self.connections) and not isinstance(node.op, Links)
@@ -130,6 +134,8 @@ class _Gauge:
             hint = self._invariants(x, "read")
             if isinstance(node.per.definition, sets.Listed | sets.Lattice):
                 hint = f"declare `input frames: Connection({A}) per {node.per}`; or {hint}"
+            else:
+                hint += "; a connection can carry x itself only along edges that the data lists"
             message = f"no connection per `{node.per}` carries `{self._charged(x)}` to its new frame"
             raise Fault(Code.NOT_LOCAL, message, hint, "each site has a frame of its own")
         return y if step > 0 else replace(node, inputs=(y,))
@@ -144,7 +150,8 @@ class _Gauge:
         return Fault(Code.NOT_LOCAL, message, hint)
 
     def _per_sample(self, node: Node) -> Fault:
-        per = self.acting(node)[0].per
+        links = self.acting(node)[0]
+        per = links.per
         assert per
         sites = per.parent or per
         hint = (
@@ -154,6 +161,8 @@ class _Gauge:
             hint = f"declare it `per {sites}`"
         elif isinstance(node.op, Given):
             hint = f"write `normal({node.rep}, {sites})`"
+        elif isinstance(per.definition, sets.Lattice) and node.rep == links_of(links).loop:
+            hint += f"; `holonomy({links.place.name}, [])` is the identity at each cell"
         message = f"a value of `{self._charged(node)}` cannot be per sample"
         return Fault(Code.NOT_LOCAL, message, hint, "only a site has a frame")
 
@@ -186,6 +195,8 @@ class _Gauge:
             )
         elif sites:
             text = f"linear(inner(x), {x.rep.copies * Rep.scalar(self.group)})"
+        with suppress(Fault):
+            text = text if self._charged(trace(x.place, x)) else "trace(x)"
         return f"{verb} invariants of the value x, such as `{text}`"
 
 

@@ -106,7 +106,10 @@ class SetCase(Case):
         return np.max(self.compared(interpreted(self.program(**costs), self.params, self.batch.arrays)))
 
     def symmetry_error(self):
-        """Under the group, shifts, and new orders of the elements and edges together."""
+        return np.max(self.symmetry_errors())
+
+    def symmetry_errors(self):
+        """For each output: under the group, shifts, and new orders of the elements and edges together."""
         program = self.program(tiled_from=np.inf)
 
         def outputs(samples):
@@ -119,8 +122,8 @@ class SetCase(Case):
             orders = [symmetry.orders(x) for x in self.samples]
             sides = outputs(map(symmetry.moved, self.samples, orders)), map(symmetry.moved, before, orders)
             found, wanted = ([with_sorted_edges(self.graph, y) for y in side] for side in sides)
-            errors += _errors(found, wanted, self.graph.outputs)
-        return np.max(errors)
+            errors.append(_errors(found, wanted, self.graph.outputs))
+        return np.max(errors, 0)
 
     def value_error(self, **costs):
         return np.max(self.compared(quickly(self.emitted(**costs))(self.params, self.batch)))

@@ -80,7 +80,7 @@ MISTAKES = {
     ),
     "constant": (
         model(CELLS, "let s = norm(x)  let h = constant(R*R, eye(3)) @ x"),
-        *(Code.NOT_LOCAL, "constant(R*R, eye(3))", 1, "{}"),
+        *(Code.NOT_LOCAL, "constant(R*R, eye(3))", 2, "{}"),
     ),
     "noise": (
         model(EDGES, "let h = linear(x, R)  loss miss = inner(h - normal(R))"),
@@ -126,6 +126,13 @@ MISTAKES = {
     ),
     "a group that moves the cells": (
         model(CELLS.replace("Trivial(2) * SO(3)", "D(2)").replace("V[1]", "(V)"), "let h = x"),
+        *(Code.CONNECTION, "over D(2)|(V)", 0, "{}|(V[1])"),
+    ),
+    "a lattice without inputs": (
+        """model M over D(2) {
+          set S  set Link from S to S  input links: Connection((V)) per Link  input x: (V) per S
+          output cells: Scalar per lattice(2, 2) = mean(linear(inner(source(x, Link)), Scalar), Link) |> mean(S)
+        }""",
         *(Code.CONNECTION, "over D(2)|(V)", 0, "{}|(V[1])"),
     ),
     "a point": (
