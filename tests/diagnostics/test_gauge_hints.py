@@ -131,7 +131,7 @@ MISTAKES = {
     "a lattice without inputs": (
         """model M over D(2) {
           set S  set Link from S to S  input links: Connection((V)) per Link  input x: (V) per S
-          output cells: Scalar per lattice(2, 2) = mean(linear(inner(source(x, Link)), Scalar), Link) |> mean(S)
+          output cells: Scalar per lattice(2, 2) = source(x, Link) |> inner |> mean(Link) |> mean(S)
         }""",
         *(Code.CONNECTION, "over D(2)|(V)", 0, "{}|(V[1])"),
     ),
