@@ -35,6 +35,8 @@ def geometry(interface: Interface) -> tuple[str | None, str | None]:
 
 def can_move(interface: Interface, is_periodic: bool) -> bool:
     """Whether a move changes only those inputs and the `neighbours`, and needs no new check of the images."""
+    if interface.reversed or interface.probed:  # their indices follow from the edges
+        return False
     position, cell = geometry(interface)
     searches = [one for one in interface.sets.values() if isinstance(one, Neighbours | Nearest)]
     cells = [cell] if is_periodic else [cell, None]

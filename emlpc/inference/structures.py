@@ -44,7 +44,10 @@ class Member:
     def __init__(
         self, model: Model, weights: Mapping[str, Array], engine: str, names: Mapping[str, str]
     ) -> None:
-        graph, weights = model.network.graph, checked_weights(model, weights)
+        graph, weights = (
+            model.network.graph,
+            {k: x.copy() for k, x in checked_weights(model, weights).items()},
+        )
         self._model, self._weights, self._names = model, weights, names
         self._interface = interface_of(graph)
         if not self._interface.sets:

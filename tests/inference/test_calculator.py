@@ -131,6 +131,21 @@ def test_a_structure_that_changes_in_any_way_gets_what_predict_gives(name, calcu
         assert [sizes == "any" for _, sizes in calls] == [is_repeated]
 
 
+def test_indices_that_follow_from_the_edges_change_with_them():
+    model, params = with_weights("""model Opposite over O(3) {
+      set Atom
+      input position: Point(V) per Atom
+      set Bond = neighbours(position, 1.5)
+      let d = norm(offsets(Bond))
+      output energy: Scalar = sum(sum(reverse(d*source(sum(d, Bond), Bond), Bond)/d**3, Bond), Atom)
+    }""")
+    atoms = Atoms("H4", calculator=emlpc.Calculator(model, params))
+    for places in [0, 1, 2.2, 9], [0, 2.1, 9, 1], [1, 0, 2.3, 3], [0, 1, 5, 9]:
+        atoms.positions[:, 0] = places
+        [wanted] = emlpc.predict(model, params, [atoms])
+        np.testing.assert_allclose(atoms.get_potential_energy(), wanted["energy"][0], rtol=1e-12)
+
+
 def test_other_inputs_and_outputs_from_a_checkpoint(tmp_path):
     model, params = with_weights("""model Charged over O(3) {
       set Atom
