@@ -27,6 +27,7 @@ from emlpc.samples.joining import arrays_of, samples_of
 
 _RATE = 1e-6  # small, so that no contender drifts to infinities or denormals
 _NUMBERS, _MOST_STEPS = 2**24, 256  # that the blocks of one turn of `fit` hold; and its steps
+_SHORT_EPOCH = 10  # batches
 
 _FOLDER, _names = TemporaryDirectory(), (f"built{k}" for k in count())
 
@@ -39,8 +40,8 @@ def bind(work: Workload) -> Any:
     return None if work.interface.sets else partial(work.model.bind(work.weights), work.flat(work.rows))
 
 
-def calculator(work: Workload) -> Any:
-    """Each sample is a structure in dynamics, whose atoms go to and fro."""
+def calculator(work: Workload, only_native: bool = False) -> Any:
+    """Each sample is a structure in dynamics, whose atoms go to and fro. `only_native` skips the Python."""
     if "forces" not in work.model.outputs or set(work.model.inputs) - {"species", "position", "cell"}:
         return None
     from ase import Atoms
@@ -57,7 +58,12 @@ def calculator(work: Workload) -> Any:
             atoms.positions[0] += move
             atoms.get_forces()
 
-    return call
+    if not only_native:
+        return call
+    call()
+    repeated = [moving for atoms in structures for moving in atoms.calc._members[0]._moving.values()]
+    calls = [[*moving._calls.values()][-1] for moving in repeated if moving]
+    return calls and (lambda: [one() for one in calls])
 
 
 def _built(work: Workload, target: str) -> Path:
@@ -150,8 +156,12 @@ def onnx_package(work: Workload) -> Any:
     return partial(session.run_with_iobinding, binding)
 
 
-def train(engine: str, work: Workload, steps: int = 0) -> Any:
-    steps = steps or int(np.clip(_NUMBERS // (work.numbers * work.batch), 2, _MOST_STEPS))
+def train(engine: str, work: Workload, is_start: bool = False) -> Any:
+    """A start is a whole run of one short epoch, with the default settings."""
+    if is_start:
+        data, options = work.labelled(_SHORT_EPOCH * work.batch), {"batch": work.batch, "trust_labels": True}
+        return partial(emlpc.fit, work.model, data, epochs=1, engine=engine, progress=False, **options)
+    steps = int(np.clip(_NUMBERS // (work.numbers * work.batch), 2, _MOST_STEPS))
     data = work.labelled(2 * work.batch)
     return fit_turns(work.model, data, engine, steps, batch=work.batch, trust_labels=True)
 
@@ -192,6 +202,7 @@ RUNNING: dict[str, Contender] = {
     "predict-jax": partial(predict, "jax"),
     "bind": bind,
     "calculator": calculator,
+    "calculator-native": partial(calculator, only_native=True),
     "c": c_package,
     "jax": jax_package,
     "torch": torch_package,

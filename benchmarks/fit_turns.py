@@ -15,6 +15,7 @@ import numpy as np
 
 import emlpc
 from emlpc.backends.interface import interface_of
+from emlpc.native import jobs
 from emlpc.symmetries import as_given, random_sample
 
 _ELEMENTS = 8  # in each set of a sample
@@ -59,6 +60,7 @@ def round_length(model: emlpc.Model, data: Any, **options: Any) -> int:
 
 def fit_turns(model: emlpc.Model, data: Any, engine: str, steps: int = 0, **options: Any) -> Iterator[int]:
     """A turn is a round of so many steps. The run waits for the next in a thread of its own."""
+    jobs._LONG_JOB = jobs._FOR_EACH_TERM = 0  # the code that is timed is a long run's
     steps = steps or round_length(model, data, **options)
     reports: Queue[Any] = Queue()
     wanted: Queue[bool] = Queue()

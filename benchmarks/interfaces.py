@@ -2,11 +2,13 @@
 
 taskset -c 0 python -m benchmarks.interfaces [PROGRAM ...] [--only INTERFACE ...] [--sizes ...] [--cpu-time]
 
-The programs are those of `programs/` and `examples/`, or any file, with parameters as in `cloud,n=100`.
+The programs are those of `programs/` and `examples/`, or any source, with parameters as in `cloud,n=100`;
+or a checkpoint, such as one that `emlpc import` wrote.
 The interfaces are in `contenders.py`. They take turns, and each time is also given over the first in its row.
 The column `auto` has the time of the engine that it takes, over the better engine's.
 
-A start is a fresh process, to the end of its first call or step: `cold` with empty caches, and then `warm`.
+A start is a fresh process, to the end of its first call, step or, for `train`, short epoch: `cold` with empty
+caches, and then `warm`.
 """
 
 import os
@@ -62,7 +64,7 @@ def _start(program: str, name: str, cache: str, args: Namespace) -> float | None
 
 
 def _first_call(program: str, name: str) -> None:
-    options = {"steps": 1} if name.startswith("train") else {}
+    options = {"is_start": True} if name.startswith("train") else {}
     if call := (RUNNING | TRAINING)[name](Workload(program, "small"), **options):
         next(_turns(call, perf_counter))
         print("done", flush=True)

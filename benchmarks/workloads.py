@@ -9,9 +9,9 @@ import numpy as np
 
 import emlpc
 from emlpc.backends.interface import interface_of
-from emlpc.ir.block_rules import block_sets
 from emlpc.ir.sets import Neighbours, Plain
 from emlpc.ir.signature import first_weights
+from emlpc.native.jobs import numbers_in
 from emlpc.samples.joining import samples_of
 from emlpc.symmetries import as_given, random_sample
 
@@ -31,17 +31,24 @@ def programs() -> dict[str, Path]:
 
 
 class Workload:
-    """`program` is a name or a path, with any parameters after it, as in `cloud,n=100`.
+    """`program` is a name or a path, with any parameters after it, as in `cloud,n=100`; or a checkpoint.
 
     Without sets, a small input is one row. A stress is left out, since the samples have no cell.
     """
 
     def __init__(self, program: str, size: str) -> None:
         name, *defines = program.split(",")
-        model = emlpc.compile(programs().get(name, name), **dict(one.split("=") for one in defines))
+        if name.endswith(".safetensors"):
+            model, trained = emlpc.load(name)
+        else:
+            model, trained = (
+                emlpc.compile(programs().get(name, name), **dict(x.split("=") for x in defines)),
+                {},
+            )
         self.model = model.only(*model.outputs.keys() - {"stress"}) if "stress" in model.outputs else model
         self.graph, self.interface = self.model.network.graph, interface_of(self.model.network.graph)
-        self.weights = first_weights(self.graph.weights, 0, np.float32)
+        weights = trained or first_weights(self.graph.weights, 0)
+        self.weights = {name: np.asarray(weights[name], np.float32) for name in self.graph.weights}
         self._rng = np.random.default_rng(0)
         self.rows, elements = _SAMPLES[size] if self.interface.sets else (1, 0)
         self._drawn = [self._sample(elements) for _ in range(self.rows if elements else _DRAWN)]
@@ -52,11 +59,11 @@ class Workload:
             self.rows, self.batch = many if size == "large" else 1, min(many, _BATCHES[size])
 
     @cached_property
-    def numbers(self) -> int:
+    def numbers(self) -> float:
         """In all the blocks of one sample."""
         first = samples_of(self.interface, self.samples[:1]) if self.interface.sets else None
         rows = {name: first.rows(name) for name in self.interface.sets} if first else {}
-        return sum(block.shape.size * rows.get(per, 1) for block, per in block_sets(self.graph).items())
+        return numbers_in(self.graph, 1, rows)
 
     def inputs(self, rows: int) -> Any:
         """What `predict` takes."""

@@ -12,6 +12,7 @@ from emlpc.backends.interface import interface_of
 from emlpc.backends.jax.in_memory import jax_package
 from emlpc.ir.blocks import BlockGraph
 from emlpc.native.choice import Engine
+from emlpc.native.jobs import Effort
 from emlpc.native.network import NativeNetwork
 from emlpc.samples.joining import Batch
 
@@ -21,11 +22,13 @@ Arrays: TypeAlias = Mapping[str, Array]
 Forward: TypeAlias = Callable[[Arrays], dict[str, Array]]
 
 
-def forward(graph: BlockGraph, weights: Arrays, dtype: str, engine: Engine, brief: bool = False) -> Forward:
-    """A function from a batch to its outputs. `brief` is that of `NativeNetwork`."""
+def forward(
+    graph: BlockGraph, weights: Arrays, dtype: str, engine: Engine, effort: Effort = "full"
+) -> Forward:
+    """A function from a batch to its outputs. `effort` is that of native code."""
     if engine == "jax":
         return _in_jax(graph, weights, dtype)
-    return partial(natively, _for_any_weights(graph, dtype, brief).given(weights))
+    return partial(natively, _for_any_weights(graph, dtype, effort).given(weights))
 
 
 def natively(network: NativeNetwork, arrays: Arrays) -> dict[str, Array]:
@@ -39,8 +42,8 @@ def unscaled(graph: BlockGraph) -> ModuleType:
 
 
 @lru_cache(maxsize=4)
-def _for_any_weights(graph: BlockGraph, dtype: str, brief: bool) -> NativeNetwork:
-    return NativeNetwork(graph, dtype, brief=brief)
+def _for_any_weights(graph: BlockGraph, dtype: str, effort: Effort) -> NativeNetwork:
+    return NativeNetwork(graph, dtype, effort=effort)
 
 
 def _in_jax(graph: BlockGraph, weights: Arrays, dtype: str) -> Forward:

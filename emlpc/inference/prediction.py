@@ -70,7 +70,7 @@ def _of_plain_rows(
     if interface.sets or network.time_step is not None or type(data) is not dict:
         return None
     rows = {len(x) if type(x) is np.ndarray and x.ndim == 2 else 0 for x in data.values()}
-    if data.keys() != interface.inputs.keys() or len(rows) != 1 or 0 in rows:
+    if data.keys() != interface.inputs.keys() or len(rows) != 1 or 0 in rows or not hasattr(params, "items"):
         return None
     with suppress(SampleError):
         samples = checked_inputs(interface, rows.pop(), data, {})

@@ -15,12 +15,12 @@ from emlpc.data.dataset import Dataset
 from emlpc.data.units import units_of
 from emlpc.diagnostics import Code
 from emlpc.inference.forward import Forward, forward, natively
-from emlpc.ir.block_rules import block_sets
 from emlpc.ir.signature import Signature
 from emlpc.ir.sizes import BATCH
 from emlpc.model import Model, checked_weights, working_dtype
 from emlpc.native.choice import Engine
-from emlpc.native.network import LONG_JOB, NativeNetwork
+from emlpc.native.jobs import Effort, effort_for, numbers_in
+from emlpc.native.network import NativeNetwork
 from emlpc.samples.columns import Samples, concatenated, offsets_of
 from emlpc.samples.interface import SampleError
 from emlpc.samples.joining import Sizes, arrays_of, padded_size, padded_slots, with_their_edges
@@ -39,7 +39,7 @@ class Runner:
 
     With `often`, native code does the work on the weights once, in a `network` of their own.
     Without `strict`, an energy whose zero is unknown for a sample's labels is NaN, and is not refused.
-    Such results are only for scoring, once, so their code is compiled for as brief a job as that is.
+    Such results are only for scoring, once, so their code gets only the effort that so many repay.
     """
 
     def __init__(
@@ -51,7 +51,7 @@ class Runner:
         strict: bool = True,
     ) -> None:
         self.model, self.engine, self._often, self._strict = model, engine, often, strict
-        self._is_brief = False
+        self._effort: Effort = "full"
         self.units = units_of(model)
         self.interface = self.units.interface
         self.weights = checked_weights(model, params)
@@ -63,12 +63,8 @@ class Runner:
         """The outputs, in float64. An output per computed edges comes with those edges."""
         counts = {name: data.counts(name) for name in self.interface.sets}
         if not self._strict:
-            rows, per = (
-                {name: own.sum() for name, own in counts.items()},
-                block_sets(self.model.network.graph),
-            )
-            numbers = sum(x.shape.size * rows.get(k or "", data.size) for x, k in per.items())
-            self._is_brief = bool(numbers < LONG_JOB)
+            graph, rows = self.model.network.graph, {name: own.sum() for name, own in counts.items()}
+            self._effort = effort_for(graph, numbers_in(graph, data.size, rows))
         if not counts:
             return self._rows(data)
         parts, order = [], []
@@ -131,9 +127,8 @@ class Runner:
 
     def cause(self, sample: Samples, outputs: list[str]) -> Cause | None:
         """Give None for a sample so large that the tracer, which keeps every value, would fill the memory."""
-        per = block_sets(self.model.network.graph)
-        numbers = sum(x.shape.size * sample.rows(k if k in sample.offsets else None) for x, k in per.items())
-        if sample.offsets and numbers > _MOST_NUMBERS:
+        rows = {name: sample.rows(name) for name in sample.offsets}
+        if rows and numbers_in(self.model.network.graph, sample.size, rows) > _MOST_NUMBERS:
             return None
         arrays = arrays_of(self.interface, self.for_network(sample)[0])
         return find_cause(self.model, self.weights, arrays, self.dtype, outputs)
@@ -142,7 +137,7 @@ class Runner:
     def _forward(self) -> Forward:
         if self._often and self.engine == "native":
             return partial(natively, self.network)
-        return forward(self.model.network.graph, self.weights, self.dtype, self.engine, self._is_brief)
+        return forward(self.model.network.graph, self.weights, self.dtype, self.engine, self._effort)
 
     @cached_property
     def network(self) -> NativeNetwork:

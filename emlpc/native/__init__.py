@@ -5,7 +5,7 @@ one program, with the compiler of `toolchain.py`. `function.py` calls it, and `t
 
     keys.py, packs.py            the cache's keys; and compiling each kernel only once
     scan.py, scan.c              a program on many batches in turn, as the steps of training
-    choice.py                    which engine `auto` is
+    choice.py, jobs.py           which engine `auto` is; and how much compilation a job repays
     skin.py, skin.c              the edges of a moving structure, without a search at each step
     bound.py                     `model.bind`, for single rows
     in_jax.py                    `model.native()`: a JAX primitive, whose rules are in `derivatives.py`

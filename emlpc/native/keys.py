@@ -50,9 +50,11 @@ def _sources() -> list[str]:
 
 @cache
 def _version() -> bytes | None:
-    if not _sources() or not is_code_unchanged():
+    try:
+        digests = [sha256(Path(path).read_bytes()).digest() for path in _sources()]
+    except OSError:
         return None
-    return sha256(b"".join(sha256(Path(path).read_bytes()).digest() for path in _sources())).digest()
+    return sha256(b"".join(digests)).digest() if digests and is_code_unchanged() else None
 
 
 class _Opaque(Exception):

@@ -19,24 +19,20 @@ from emlpc.backends.c.knots import FEWEST_KNOTS
 from emlpc.backends.c.lowering import FEW_ROWS, NATIVE, ONE_ROW, folded, tabulated_program, target_sets
 from emlpc.backends.interface import interface_of
 from emlpc.ir.blocks import BlockGraph
-from emlpc.ir.graphs import in_order
 from emlpc.ir.program import Program
 from emlpc.ir.scalers import Scaler
 from emlpc.ir.signature import Role, Signature
 from emlpc.ir.sizes import BATCH, Symbol
-from emlpc.ir.tensors import Coupling
 from emlpc.loops.plan.simplify import Results, simplified
 from emlpc.lower.program import lower
 from emlpc.native.compiled import Style, compiled, store, stored, stored_program
 from emlpc.native.function import Function, TableFailed
+from emlpc.native.jobs import Effort
 from emlpc.native.keys import key_of
 from emlpc.native.toolchain import required_compiler
 
 T = TypeVar("T")
 Form: TypeAlias = Literal["one row", "exact", "tabulated"]
-
-LONG_JOB = 2**27  # numbers in the model's blocks, over all the calls of a job; they take about half a second
-_MANY_TERMS = 4000  # in a program's couplings, whose code then takes seconds to compile
 
 # Folded weights are kept on disk only if they took this long, and are read faster than they were computed.
 _SLOW, _BYTES_PER_SECOND = 0.1, 100e6
@@ -52,7 +48,7 @@ class NativeNetwork:
     With `weights`, their own work is done once. Otherwise each call has them, under `Role.WEIGHT`.
     With `noisy`, it also has dropout's masks, under `Role.NOISE`. `tables` must be false if the results are
     derivatives by the data. `quick_tables` are for a step of training: see `lower/tables.py`.
-    A `brief` job is shorter than its compilation, so it gets no tables, and compact code if that is long.
+    `effort` is less for a job that is shorter than its compilation: see `jobs.py`.
     A `program` that is lowered already serves for every form. `extra` is more C source for each library.
 
     A later process finds each form in the cache, and lowers nothing, unless `results` is a closure.
@@ -69,13 +65,13 @@ class NativeNetwork:
         noisy: bool = False,
         tables: bool = True,
         quick_tables: bool = False,
-        brief: bool = False,
+        effort: Effort = "full",
         program: Program | None = None,
         extra: str = "",
     ) -> None:
         self.graph, self.dtype, self.signature = graph, np.dtype(dtype), Signature(interface_of(graph))
         self._weights, self._scalers, self._results, self._noisy = weights, scalers, results, noisy
-        self._may_tabulate, self.is_brief = tables and self.dtype == np.float32, brief
+        self._may_tabulate, self.effort = tables and self.dtype == np.float32, effort
         self._quick_tables, self._program, self._extra = quick_tables, program, extra
         self._forms = cache(self._form)
 
@@ -116,14 +112,15 @@ class NativeNetwork:
 
     def forms(self, sizes: Mapping[Symbol, int]) -> Iterator[Function]:
         """The form with tables, if they may pay at these sizes, and then the exact one."""
-        may_pay = self._may_tabulate and not self.is_brief and max(sizes.values()) >= 2 * FEWEST_KNOTS
+        may_pay = self._may_tabulate and self.effort == "full" and max(sizes.values()) >= 2 * FEWEST_KNOTS
         exact: Form = "one row" if len(sizes) == 1 and sizes[BATCH] <= FEW_ROWS else "exact"
         return filter(None, map(self._forms, ["tabulated", exact] if may_pay else [exact]))
 
     def _form(self, form: Form) -> Function | None:
         """Give None if no part of the model gets a table."""
         model = self.graph, self._program, self._scalers, self._weights, self._results
-        options = form, self.dtype.name, self._noisy, self._quick_tables, self.is_brief, self._extra
+        style: Style = form if form == "one row" else "compact" if self.effort == "compact" else "tiles"
+        options = form, style, self.dtype.name, self._noisy, self._quick_tables, self._extra
         key = key_of(model, options, required_compiler())
         if key and (entry := stored(key)):
             if entry[0] is None:
@@ -145,22 +142,13 @@ class NativeNetwork:
             results = simplified(self._results(lowered), self._noisy)
             rest, fixed = (results, {}) if self._weights is None else folded(results, self._weights)
             seconds = process_time() - start
-            program = compiled(
-                rest, target_sets(self.signature), self.dtype, self._style(form, rest), self._extra
-            )
+            program = compiled(rest, target_sets(self.signature), self.dtype, style, self._extra)
         with np.errstate(over="ignore"):
             fixed = {name: np.asarray(x, self.dtype) for name, x in fixed.items()}
         size = sum(x.nbytes for x in fixed.values())
         if program.key and (not fixed or seconds >= max(_SLOW, size / _BYTES_PER_SECOND)):
             store(key, program.key.hex(), fixed)
         return Function(program, {}, self.dtype, fixed)
-
-    def _style(self, form: Form, results: Results) -> Style:
-        if form == "one row":
-            return form
-        ops = (y.op for y in in_order(results.values()) if self.is_brief)
-        terms = sum(np.count_nonzero(op.coefficients.array) for op in ops if isinstance(op, Coupling))
-        return "compact" if terms > _MANY_TERMS else "tiles"
 
 
 @contextmanager

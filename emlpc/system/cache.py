@@ -27,6 +27,7 @@ class Cache:
 
     name: str
     capacity: int
+    _until_trim: int = 0  # bytes that may still be written; a trim lists every file, which is slow
 
     def get(self, key: bytes) -> bytes | None:
         with suppress(OSError), self._path(key).open("rb") as file:
@@ -39,7 +40,10 @@ class Cache:
         with suppress(OSError, Fault):
             with atomic_file(self._path(key)) as temporary, temporary.open("wb") as file:
                 file.writelines([_checksum(key, content), content])
-            trim_cache(cache_folder() / self.name, self.capacity)
+            self._until_trim -= len(content) + 1
+            if self._until_trim < 0:
+                self._until_trim = self.capacity // 100
+                trim_cache(cache_folder() / self.name, self.capacity)
 
     def _path(self, key: bytes) -> Path:
         return cache_folder() / self.name / key.hex()

@@ -12,7 +12,7 @@ import numpy as np
 
 from emlpc.algebra.matrices import Array
 from emlpc.data.dataset import Dataset
-from emlpc.ir.block_rules import block_sets
+from emlpc.native.jobs import numbers_in
 from emlpc.training.batches import Batches, Chunk
 from emlpc.training.engines.stepper import Stepper
 from emlpc.training.optimizers import SCORED_LOSS
@@ -34,10 +34,7 @@ class Course:
         self.steps, self.held_out_steps = self.batches.steps, self.batches.held_out_batches
         self.loss_scale = 1.0  # a factor on the loss, for the optimiser alone
         rows = {name: data.counts(name).mean() for name in stepper.objective.interface.sets}
-        blocks = block_sets(stepper.objective.graph).items()
-        work = min(stepper.objective.settings.batch, data.size) * sum(
-            x.shape.size * rows.get(per or "", 1) for x, per in blocks
-        )
+        work = min(stepper.objective.settings.batch, data.size) * numbers_in(stepper.objective.graph, 1, rows)
         stepper.expect(self.steps * work)
         self._period = next((period for period in _PERIODS if period * work >= _ACTIVATIONS), _PERIODS[-1])
 

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import emlpc
+from benchmarks.workloads import programs
 from emlpc.ir import blocks, checking
 from emlpc.ir.signature import first_weights
 from emlpc.native import compiled, keys, network, toolchain
@@ -77,6 +78,30 @@ def test_a_run_finds_its_own_step_and_no_other(work):
     assert work == [] and np.array_equal(first, again)
     [decayed] = fit(weight_decay=0.5)[1].values()
     assert work == ["lower", "scheduled"] and np.abs(decayed) < np.abs(first)
+
+
+@needs_compiler
+def test_any_entry_may_be_lost_or_cut_short(work, monkeypatch, tmp_path):
+    monkeypatch.setenv("EMLPC_CACHE_DIR", str(tmp_path))
+    model, params = made(11)
+    model.bind(params)(X)
+    for path in sorted((tmp_path / "native").iterdir(), key=lambda path: path.stat().st_mtime)[-3:]:
+        path.write_bytes(path.read_bytes()[:-1])
+        np.testing.assert_allclose(model.bind(params)(X), wanted(11, params), 1e-12)
+
+
+@needs_compiler
+def test_each_dtype_has_its_own_plan(work):
+    model, params = made(13)
+    for dtype, tolerance in (np.float32, 1e-5), (np.float64, 1e-12):
+        own = {name: x.astype(np.float32).astype(dtype) for name, x in params.items()}
+        np.testing.assert_allclose(emlpc.predict(model, own, {"x": X})["y"], wanted(13, own), tolerance)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", programs())
+def test_every_program_has_a_key(name):
+    assert key_of(emlpc.compile(programs()[name]).network.graph)
 
 
 @needs_compiler

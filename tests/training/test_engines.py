@@ -10,7 +10,7 @@ import pytest
 
 import emlpc
 from emlpc.ir.signature import first_weights
-from emlpc.native import choice
+from emlpc.native import choice, jobs, network
 from emlpc.native.toolchain import find_compiler
 from tests.training.runs import run_in
 from tests.training.samples import LINE, NOISY, PULLS, compiled, lines, molecules, springs
@@ -128,10 +128,14 @@ def test_the_engines_take_the_same_steps(source, data, options, tmp_path):
 
 
 @pytest.mark.slow
-def test_tables_change_only_the_rounding_and_a_resumed_run_has_the_same_bits(tmp_path):
+def test_tables_change_only_the_rounding_and_a_resumed_run_has_the_same_bits(tmp_path, monkeypatch):
+    tabulated, plain = [], network.tabulated_program
+    monkeypatch.setattr(network, "tabulated_program", lambda *x, **k: tabulated.append(1) or plain(*x, **k))
+    monkeypatch.setattr(jobs, "_LONG_JOB", 0)
     options = {"epochs": 14, "batch": 1, "validation": 0.25, "loss": {"energy": "mse", "forces": "mse"}}
     options["optimizer"] = "adam"  # whose moments are in fixed coordinates
     native = run_of(tmp_path / "native", RADIAL, clusters(), engine="native", **options)
+    assert tabulated
     # JAX's own float32 run is as far from this one as the native run is, so it cannot be the reference.
     wanted = run_of(tmp_path / "jax", RADIAL, clusters(), engine="jax", dtype="float64", **options)
     assert_same_runs(native, wanted, 1e-3)

@@ -17,7 +17,8 @@ from emlpc.ir.sizes import BATCH, Part, Symbol
 from emlpc.ir.tensors import Tensor
 from emlpc.lower.reverse import gradients
 from emlpc.native.function import aligned
-from emlpc.native.network import LONG_JOB, NativeNetwork
+from emlpc.native.jobs import effort_for
+from emlpc.native.network import NativeNetwork
 from emlpc.native.scan import Scan
 from emlpc.samples.columns import offsets_of
 from emlpc.samples.joining import arrays_of
@@ -55,7 +56,7 @@ class NativeStepper(Stepper):
         )
 
     def expect(self, numbers: float) -> None:
-        self._train.network.is_brief = self._evaluate.network.is_brief = bool(numbers < LONG_JOB)
+        self._train.network.effort = self._evaluate.network.effort = effort_for(self.objective.graph, numbers)
 
     def arranged(self, chunk: Chunk) -> tuple[dict[str, Array], dict[Symbol, Array]]:
         """The arrays with the batches end to end, as `Scan` takes them, and each set's rows in each batch.
