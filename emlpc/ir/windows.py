@@ -11,6 +11,8 @@ With a support of 3, one end would need a margin and the other none, so a mirror
 
 from dataclasses import dataclass
 
+import numpy as np
+
 
 @dataclass(frozen=True)
 class Window:
@@ -36,6 +38,11 @@ class Window:
     def span(self, count: int) -> int:
         """The cells from the start of the first of `count` windows to the end of the last."""
         return (count - 1) * self.stride + self.extent
+
+    def places(self, offsets: np.ndarray) -> np.ndarray:
+        """The place that reads the cell at each offset from the window's start, or `support` if none does."""
+        is_read = (offsets >= 0) & (offsets < self.extent) & (offsets % self.dilation == 0)
+        return np.where(is_read, offsets // self.dilation, self.support)
 
     def is_centred(self, size: int, count: int) -> bool:
         return count > 0 and (self.span(count) - size) % 2 == 0

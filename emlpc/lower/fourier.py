@@ -6,6 +6,7 @@ where the 2 holds real and imaginary parts. The input is real, so the first stag
 """
 
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from itertools import count
 from math import prod
 from string import ascii_uppercase
@@ -22,6 +23,7 @@ from emlpc.lower.costs import Costs
 from emlpc.lower.windows import with_margin, wrapped_around
 
 _RADIX = 16  # the longest factor, unless a prime one is longer
+_FEW = 8  # channels
 _PRIME = 61  # an axis with a larger prime factor is put on a longer grid
 _TIMES_CONJUGATE = [[[1, 0], [0, -1]], [[0, 1], [1, 0]]]  # by the parts of x̂, k̂ and ŷ
 
@@ -55,22 +57,41 @@ def convolved(x: Tensor, kernel: Tensor) -> Tensor:
 
 def _by_transforms(x: Tensor, kernel: Tensor, grid: Sequence[int]) -> Tensor:
     """Compute ŷ = x̂ · conj(k̂). The inverse is the transposed transform, of weighted frequencies."""
-    stages, rows, (ins, outs) = list(_stages(grid)), x.shape[: -1 - len(grid)], kernel.shape[-2:]
-    x = build.reshape(x, (*rows, 1, 1, per_row(x.shape[len(rows) :])))
-    kernel = build.reshape(kernel, (1, 1, per_row(kernel.shape)))
-    for matrix in stages:
-        x, kernel = _forward(x, matrix), _forward(kernel, matrix)
-    _, _, radix, kept, _ = stages[0].shape
-    weights = np.where(2 * np.arange(kept) % radix, 2, 1) / prod(grid)  # a frequency counts for its negative
-    frequencies = known(kernel.shape[0])
-    kernel = build.multiply(kernel, build.constant(weights.repeat(frequencies // kept)[:, None, None]))
-    kernel = build.transpose(build.reshape(kernel, (frequencies, 2, ins, outs)), [0, 2, 1, 3])
-    lead = ascii_uppercase[: len(rows)]
-    y = build.einsum(f"{lead}fxi,fiko->{lead}fxko", x, kernel)
-    y = build.einsum(f"xky,{lead}fxko->{lead}fyo", build.constant(_TIMES_CONJUGATE), y)
-    for matrix in reversed(stages):
-        y = _backward(y, matrix)
-    return y
+    stages, rows, cells = list(_stages(grid)), x.shape[: -1 - len(grid)], prod(grid)
+    lead, (ins, outs) = ascii_uppercase[: len(rows)], map(known, kernel.shape[-2:])
+    (_, _, radix, kept, _), total = stages[0].shape, prod(matrix.shape[3] for matrix in stages)
+    own = np.where(2 * np.arange(kept) % radix, 2, 1)  # a frequency counts for its negative
+    weights, table = own.repeat(total // kept) / cells, build.constant(_TIMES_CONJUGATE)
+    x, kernel = build.reshape(x, (*rows, cells, ins)), build.reshape(kernel, (cells, ins * outs))
+    if max(ins, outs) >= _FEW:
+        kernel = build.multiply(_spectrum(kernel, 0, stages), build.constant(weights[:, None, None]))
+        kernel = build.transpose(build.reshape(kernel, (total, 2, ins, outs)), [0, 2, 1, 3])
+        y = build.einsum(f"{lead}fxi,fiko->{lead}fxko", _spectrum(x, len(rows), stages), kernel)
+        return _transposed_spectrum(build.einsum(f"xky,{lead}fxko->{lead}fyo", table, y), stages)
+
+    # A few channels would leave vectors empty. So they come first, and the last stage's frequencies last.
+    last = stages[-1].shape[3]
+    stages[-1] = stages[-1].swapaxes(3, 4).reshape(stages[-1].shape)
+    x = build.reshape(_spectrum(_swapped(x), len(rows) + 1, stages), (*rows, ins, total // last, 2, last))
+    kernel = build.reshape(_spectrum(_swapped(kernel), 1, stages), (ins, outs, total // last, 2, last))
+    kernel = build.multiply(kernel, build.constant(weights.reshape(1, 1, -1, 1, last)))
+    y = build.einsum(f"{lead}ifxl,ixofyl->{lead}ofyl", x, build.einsum("xky,iofkl->ixofyl", table, kernel))
+    y = _transposed_spectrum(build.reshape(y, (*rows, outs, total, 2, 1)), stages)
+    return _swapped(build.reshape(y, (*rows, outs, cells)))
+
+
+def _swapped(x: Tensor) -> Tensor:
+    *others, second, last = range(len(x.shape))
+    return build.transpose(x, [*others, last, second])
+
+
+def _spectrum(x: Tensor, rows: int, stages: Sequence[Array]) -> Tensor:
+    """Transform the cells, which follow so many other axes."""
+    return reduce(_forward, stages, build.reshape(x, (*x.shape[:rows], 1, 1, per_row(x.shape[rows:]))))
+
+
+def _transposed_spectrum(y: Tensor, stages: Sequence[Array]) -> Tensor:
+    return reduce(_backward, reversed(stages), y)
 
 
 def _stages(grid: Sequence[int]) -> Iterator[Array]:

@@ -16,6 +16,7 @@ from emlpc.ir.tensors import Tensor
 from emlpc.ir.windows import Window
 from emlpc.lower.costs import Costs
 
+LANES = 16  # channels that fill a vector of any machine
 _MOST_AXES = 3  # of one convolution, in PyTorch and on any GPU
 
 
@@ -94,11 +95,9 @@ def image_adjoint(op: t.Correlate, kernel: Tensor, g: Tensor) -> Tensor:
     windows, margins, cuts = [], [], []
     for axis, (window, margin) in enumerate(zip(op.windows, op.margins, strict=True)):
         stride, step = window.stride, window.dilation if window.stride == 1 else 1
-        offsets = np.add.outer(np.arange(0, window.extent, stride * step)[::-1], range(stride))
-        is_read = (offsets < window.extent) & (offsets % window.dilation == 0)
-        kernel = build.pad(kernel, 2 * axis, 0, int(not is_read.all()))
-        kernel = build.gather(kernel, 2 * axis, np.where(is_read, offsets // window.dilation, window.support))
-        windows.append(Window(len(offsets), 1, step))
+        places = window.places(np.add.outer(np.arange(0, window.extent, stride * step)[::-1], range(stride)))
+        kernel = build.gather(build.pad(kernel, 2 * axis, 0, int(window.support in places)), 2 * axis, places)
+        windows.append(Window(len(places), 1, step))
         margins.append(windows[-1].extent - 1 - margin // stride)
         cuts.append((margin % stride, window.span(known(g.shape[first + axis])) - 2 * margin))
     *_, ins, outs = kernel.shape
@@ -125,7 +124,13 @@ def window_letters(rows: int, rank: int) -> tuple[str, str, str]:
 
 
 def kernel_adjoint(copied: Tensor, g: Tensor) -> Tensor:
-    """Multiply each place of the `unfolded` windows by g, and sum over the rows and the windows."""
+    """Multiply each place of the `unfolded` windows by g, and sum over the rows and the windows.
+
+    Vectors run along a product's last axis. So if g has few channels, they come first in it.
+    """
     rank = len(copied.shape) - len(g.shape)
     windows, kernel, result = window_letters(len(g.shape) - 1 - rank, rank)
-    return build.einsum(f"{windows},{result}->{kernel}", copied, g)
+    if known(g.shape[-1]) >= min(LANES, known(copied.shape[-3]) * known(copied.shape[-1])):
+        return build.einsum(f"{windows},{result}->{kernel}", copied, g)
+    found = build.einsum(f"{windows},{result}->{kernel[-1]}{kernel[:-1]}", copied, g)
+    return build.transpose(found, [*range(1, rank + 2), 0])

@@ -16,9 +16,10 @@ from emlpc.ir import tensors as t
 from emlpc.ir.graphs import in_order
 from emlpc.ir.interpreter import Interpreter, interpret
 from emlpc.ir.windows import Window
+from emlpc.loops.plan.convolutions import as_product
 from emlpc.lower import fourier
 from emlpc.lower.reverse import gradients
-from emlpc.lower.windows import image_adjoint
+from emlpc.lower.windows import image_adjoint, kernel_adjoint, unfolded
 from emlpc.verify import measure
 from tests.compiler.harness import EXAMPLES, relative
 from tests.compiler.on_lattices import LatticeCase
@@ -283,10 +284,28 @@ def test_the_transposed_convolution_is_the_adjoint(support, stride, dilation):
         assert np.vdot(machine.values[back], x.value) == pytest.approx(np.vdot(machine.values[y], g.value))
 
 
-@pytest.mark.parametrize("grid", [(1,), (6,), (45,), (67,), (600,), (134, 3), (1, 32, 18)])
-def test_the_fft_of_matrix_products_is_the_convolution_over_a_whole_grid(grid):
+@pytest.mark.parametrize(("ins", "outs"), [(3, 1), (1, 2), (4, 5), (2, 16), (300, 150)])
+def test_products_of_windows_are_the_convolution_and_its_kernels_adjoint(ins, outs):
     rng, machine = np.random.default_rng(0), Interpreter({}, {})
-    x, kernel = (build.constant(rng.normal(size=shape)) for shape in ((2, *grid, 3), (*grid, 3, 4)))
+    for support, stride, dilation, cells in (3, 1, 1, 19), (5, 2, 1, 7), (7, 1, 2, 16), (3, 3, 2, 1):
+        windows = Window(2), Window(support, stride, dilation)
+        shapes = (2, 2, windows[1].span(cells) - 2, ins), (2, support, ins, outs)
+        x, kernel = (build.constant(rng.normal(size=shape)) for shape in shapes)
+        y = build.correlate(t.Correlate(windows, (0, 1)), x, kernel)
+        g = build.constant(rng.normal(size=y.shape))
+        found, back = as_product(y), kernel_adjoint(unfolded(x, 1, windows, (0, 1)), g)
+        machine.run(in_order([y, found, back]))
+        assert relative(machine.values[found], machine.values[y]) < 1e-14
+        assert np.vdot(machine.values[back], kernel.value) == pytest.approx(
+            np.vdot(machine.values[y], g.value)
+        )
+
+
+@pytest.mark.parametrize("grid", [(1,), (6,), (45,), (67,), (600,), (134, 3), (1, 32, 18)])
+@pytest.mark.parametrize("outs", [4, 8])
+def test_the_fft_of_matrix_products_is_the_convolution_over_a_whole_grid(grid, outs):
+    rng, machine = np.random.default_rng(0), Interpreter({}, {})
+    x, kernel = (build.constant(rng.normal(size=shape)) for shape in ((2, *grid, 3), (*grid, 3, outs)))
     found, wanted = fourier.convolved(x, kernel), build.convolve(x, kernel)
     machine.run(in_order([found, wanted]))
     assert isinstance(found.op, t.Correlate) == (np.prod(grid) < 10)
