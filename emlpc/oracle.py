@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from emlpc.ir.typed import Node
-from emlpc.layers.derivatives import Grad
+from emlpc.layers.derivatives import Divergence, Grad
 from emlpc.layers.op import op_of
 from emlpc.layers.reference import Reference, Vector
 
@@ -49,7 +49,7 @@ class Oracle(Reference):
         if node in known:
             return known[node]
         if isinstance(node.op, Grad):
-            known[node] = self._derivative(node.op, node, known)
+            known[node] = self._derivative(node, known)
         else:
             xs = [self._value(source, known) for source in node.inputs]
             known[node] = self._layer(node, xs)
@@ -63,14 +63,31 @@ class Oracle(Reference):
             return self.each(lambda *row: op.meaning(self, node, row))(*xs)
         return self.rows([op.meaning(self, node, row) for row in zip(*xs, strict=True)], (node.rep.size,))
 
-    def _derivative(self, op: Grad, node: Node, known: dict[Node, Vector]) -> Vector:
+    def _derivative(self, node: Node, known: dict[Node, Vector]) -> Vector:
         """Evaluate y again as a function of x, keeping the values that cannot depend on x."""
         y, x = node.inputs
         point = self._value(x, known)
         earlier = self.graph.nodes[: self.graph.nodes.index(x)]
         kept = {z: known[z] for z in [*self.graph.inputs.values(), *earlier] if z in known}
 
-        def gradient_of(k: int) -> Vector:
-            return self.gradient(lambda at: self._value(y, {**kept, x: at}).reshape(-1)[k])(point)
+        def y_at(at: Vector) -> Vector:
+            return self._value(y, {**kept, x: at}).reshape(-1)
 
-        return op.from_gradients(self, node, point, gradient_of)
+        def gradient_of(k: int) -> Vector:
+            return self.gradient(lambda at: y_at(at)[k])(point)
+
+        if isinstance(node.op, Divergence):
+            return self._trace(y_at, point, y.rep.positions(), x.rep.positions())
+        return self.xp.concatenate([point[..., :0], *map(gradient_of, range(y.rep.size))], -1)
+
+    def _trace(self, y_at: Callable[[Vector], Vector], x: Vector, own: Vector, other: Vector) -> Vector:
+        """Σ ∂yᵢ/∂xᵢ. Equal types may differ in layout, so each side has the positions of its coordinates."""
+
+        def partial(i: Vector, step: Vector) -> Vector:
+            return self.gradient(lambda t: y_at(x + t * step.reshape(x.shape))[i])(self.xp.zeros(1))
+
+        rows = np.arange(0, x.size, len(own) or 1)[:, None]
+        places = (rows + own).ravel(), np.eye(x.size)[(rows + other).ravel()]
+        if self.each and x.size:
+            return self.each(partial)(*places).sum(0)
+        return sum(map(partial, *places), self.xp.zeros(1))

@@ -1,6 +1,6 @@
 """Derivatives of one value with respect to another, `divergence`, and `stop_gradient`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import prod
 
@@ -87,12 +87,6 @@ class Grad(LayerOp):
     def meaning(self, ref: Reference, node: Node, xs: Sequence[Vector]) -> Vector:
         raise AssertionError("a derivative needs the function, not its value, so the oracle takes it")
 
-    def from_gradients(
-        self, ref: Reference, node: Node, x: Vector, gradient: Callable[[int], Vector]
-    ) -> Vector:
-        """The meaning, given the gradient at x of each coordinate of the first input, counted flat."""
-        return ref.xp.concatenate([x[..., :0], *map(gradient, range(node.inputs[0].rep.size))], -1)
-
 
 @dataclass(frozen=True)
 class Divergence(Grad):
@@ -105,17 +99,6 @@ class Divergence(Grad):
         while per:
             total, per = b.pool(total, per, "sum"), per.parent
         return {SCALAR: total}
-
-    def from_gradients(
-        self, ref: Reference, node: Node, x: Vector, gradient: Callable[[int], Vector]
-    ) -> Vector:
-        own, other = (source.rep.positions() for source in node.inputs)  # equal types may differ in layout
-        places = (
-            (row + i, row + j)
-            for row in range(0, x.size, len(own) or 1)
-            for i, j in zip(own, other, strict=True)
-        )
-        return sum((gradient(i).reshape(-1)[j] for i, j in places), ref.xp.zeros(1))
 
 
 def _jacobian(b: Builder, y: Block, x: Block) -> Block:

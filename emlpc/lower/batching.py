@@ -29,8 +29,15 @@ def _for_each(
 
 def along_an_axis(y: Tensor, seed: Tensor, seeds: Tensor) -> Tensor:
     """y for each of the `seeds`. They and the result have one more axis, which is the first."""
+    if seeds.shape[0] == 1:  # no product may have an axis of size 1
+        found = _for_each(y, seed, build.reshape(seeds, seed.shape), _with_inputs)
+        return build.reshape(found or build.filled(0.0, y.shape), (1, *y.shape))
     found = _for_each(y, seed, seeds, lambda x, many: _with_axis(x, many, seeds.shape[0]))
     return found or build.filled(0.0, (seeds.shape[0], *y.shape))
+
+
+def _with_inputs(y: Tensor, many: Many) -> Tensor:
+    return replace(y, inputs=tuple(many.get(x, x) for x in y.inputs))
 
 
 def _with_axis(y: Tensor, many: Many, count: Size) -> Tensor:

@@ -68,8 +68,9 @@ class Case:
 
     def __init__(self, source, samples=3, **defines):
         source = text_source("<test>", source) if isinstance(source, str) else read_source(source)
-        self.typed = elaborate(source, defines=defines)
-        self.model = from_typed(self.typed)
+        typed = elaborate(source, defines=defines)
+        self.model = from_typed(typed)
+        self.typed = replace(typed, outputs={name: typed.outputs[name] for name in self.model.outputs})
         self.rng = np.random.default_rng(0)
         self.params = perturbed(self.model, self.rng, float)
         self.x = self.rng.normal(size=(samples, self.model.input_rep.size))

@@ -13,6 +13,8 @@ from tests.compiler.with_sets import SetCase
 SMALL = {
     "mace": {"width": 2},
     "nbody": {"width": 4},
+    "flow": {"width": 2},
+    "frames": {"width": 2},
     "citations": {"features": 5},
     "tagger": {"depth": 1},
 }

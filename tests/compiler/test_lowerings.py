@@ -186,6 +186,19 @@ LAYERS = {
     "rmsnorm": ("Lorentz", "2*V + Scalar", "rmsnorm(x)"),
     "stop_gradient": ("O(2)", "V", "x*inner(x, stop_gradient(x))"),
     "a Jacobian": ("O(2)", "V + Scalar", "grad(bilinear(linear(x, V + Scalar)), x)"),
+    "matrices": (
+        "GL(2) * S(2)",
+        "2*V[0]*V[0].T*V[1] + V[0]",
+        "concat(expm(x[0:8]) @ inv(x[8:16]) @ x[16:], det(x[0:16]), trace(x[0:8].T @ x[0:16].T))",
+    ),
+    "pivots": ("SO(3)", "V*V", "concat(inv(x)*det(x), transpose(x, V, V) @ x)"),
+    "complex matrices": (
+        "SU(2)",
+        "real(V*V.T)",
+        "concat(expm(x) @ inv(conj(x).T), det(x), trace(x @ x))",
+    ),
+    "frames": ("O(1, 2)", "2*V + 4*Scalar", "combine(orthonormalise(x[0:6]), x[6:])"),
+    "angles": ("S(2)", "2*V", "concat(atan2(x[0:2], x[2:4]), acos(tanh(x)), asin(sin(x)/2), atan(x))"),
     "the paper's block": ("SL(2)", "V + V.T", "x |> emlp(2*Scalar + V + V.T + V*V.T)"),
 }
 
