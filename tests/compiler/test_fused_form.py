@@ -6,6 +6,7 @@ The kernel's own CPU build is in `cuequivariance-ops-jax`; docs/gpus.md says how
 import sys
 from dataclasses import replace
 
+import cloudpickle
 import jax
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 import emlpc
 from emlpc import pipeline
-from emlpc.backends.jax import kernels, target
+from emlpc.backends.jax import in_memory, kernels, target
 from emlpc.backends.jax.printer import FusedDialect, files
 from emlpc.backends.loader import import_package
 from emlpc.ir.polynomials import Polynomial
@@ -22,6 +23,7 @@ from tests.compiler.harness import EXAMPLES, Case, program, quickly, relative
 from tests.compiler.random_programs import GROUPS, random_program, random_program_with_sets
 from tests.compiler.test_gpu_form import slow_but
 from tests.compiler.with_sets import SetCase
+from tests.targets.test_platforms import TRANSFORMS
 
 cuex = pytest.importorskip("cuequivariance_jax")
 
@@ -49,6 +51,13 @@ MODELS = {
       input x: 2*V per Node
       output y: 2*V per Node = sum(couple(source(x, Link), target(linear(x, 2*V), Link), V), Link)
     }}""",
+    "opposite edges": """model M over SO(3) {
+      set Node
+      input x: V per Node
+      set Pair = pairs(Node)
+      let z = reverse(couple(source(linear(x, 2*V), Pair), target(x, Pair), V), Pair)
+      output y: 2*V per Node = sum(couple(z, source(x, Pair), V), Pair)
+    }""",
     "a result on edges, and two gradients": """model M over O(2) {
       set Body
       input x: V per Body
@@ -113,6 +122,22 @@ def test_two_derivatives(name, narrow, method):
     case = fused(MODELS[name])
     assert polynomials(case, **FUSED)
     assert np.max(case.derivative_errors(**FUSED)) < 1e-9
+
+
+@pytest.mark.parametrize("name", slow_but(TRANSFORMS, "Taylor"))
+def test_the_transformations_of_jax(name, method):
+    table, index = np.array([[2.0, 0, 0, 1, 1], [-1.0, 0, 0, 1, -1]]), np.int32([1, 2, 1, 0])
+
+    def by_kernel(w, x):
+        operands = [(w[None, None], None), (x[:, None], 0), (np.ones((4, 1, 1)), None)]
+        paths = np.insert(table, 2, 2, axis=1)  # each also has the ones, which give it its rows
+        return {"y": kernels.polynomials([(paths, (2, 1, 3), 0)], operands, [(index, "few")])[0][:, 0]}
+
+    def plain(w, x):
+        return {"y": np.array([[1], [2]]) * (2 * w * x * x - w * x)}
+
+    point = np.random.default_rng(0).normal(size=3), np.random.default_rng(1).normal(size=(2, 3))
+    assert relative(*(quickly(TRANSFORMS[name](f))(*point) for f in (by_kernel, plain))) < 1e-12
 
 
 @pytest.mark.slow
@@ -181,6 +206,16 @@ def on_a_card(monkeypatch):
     package.rt.by_platform, package.rt.has_kernels = lambda cpu, gpu, *args: gpu(*args), lambda: True
     params, x = package.init(jax.random.key(0)), np.random.default_rng(0).normal(size=(4, 24))
     return package, params, x
+
+
+@pytest.mark.parametrize("has_kernels", [False, True])
+def test_a_model_with_a_fused_form_goes_through_cloudpickle(has_kernels, on_a_card, monkeypatch):
+    monkeypatch.setattr(in_memory, "has_kernels", lambda: has_kernels)
+    model = in_memory.jax_package(emlpc.compile_source(SMALL).network.graph)._MODEL
+    assert model.fused_form()
+    model.verdicts[np.dtype("float32")] = True
+    sent = cloudpickle.loads(cloudpickle.dumps(model))
+    assert bool(sent.fused_form()) == has_kernels and not sent.verdicts
 
 
 def is_fused(function, *args):

@@ -16,7 +16,9 @@ from emlpc.ir.sets import Listed, Neighbours, Plain
 from emlpc.samples.interface import Interface
 from emlpc.samples.joining import Batch, joined
 
-_ELEMENTS, _EDGES = 5, 11  # of a sample. Neither fills a padded batch, so padding is checked too.
+# A sample's elements and listed edges. Neither fills a padded batch, so padding is checked too.
+_ELEMENTS, _ONE_WAY = 5, np.array([[0, 1], [0, 2], [0, 3], [1, 2], [3, 4]])
+_EDGES = np.concatenate([_ONE_WAY, _ONE_WAY[:, ::-1]])
 _TOLERANCES = {"float32": 1e-3, "float64": 1e-9}  # relative; the two forms round differently
 
 
@@ -90,7 +92,7 @@ def _small_batch(interface: Interface, rng: np.random.Generator) -> Any:
         sample: dict[str, Any] = {}
         for name, port in interface.inputs.items():
             shape = (
-                _EDGES if isinstance(interface.sets.get(port.per or ""), Listed) else _ELEMENTS,
+                len(_EDGES) if isinstance(interface.sets.get(port.per or ""), Listed) else _ELEMENTS,
                 port.size,
             )
             shape = shape if port.per in interface.sets else shape[1:]
@@ -109,10 +111,7 @@ def _small_batch(interface: Interface, rng: np.random.Generator) -> Any:
             if isinstance(one, Plain):
                 sample[f"{name}_count"] = _ELEMENTS
             elif isinstance(one, Listed):
-                sources = rng.integers(0, _ELEMENTS, _EDGES)
-                sample[name] = np.stack(
-                    [sources, (sources + rng.integers(1, _ELEMENTS, _EDGES)) % _ELEMENTS], 1
-                )
+                sample[name] = rng.permutation(_EDGES)
         samples.append(sample)
     if interface.sets:
         return Batch(joined(interface, samples))

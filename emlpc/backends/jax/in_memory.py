@@ -6,6 +6,7 @@ from operator import getitem
 from types import ModuleType
 from typing import Any
 
+from emlpc.backends.jax.platforms import has_kernels
 from emlpc.backends.jax.printer import FusedDialect, GpuDialect, files, function_files
 from emlpc.backends.jax.target import CPU, fused_program, gpu_program
 from emlpc.backends.loader import import_package
@@ -22,7 +23,7 @@ def jax_package(graph: BlockGraph, scalers: Mapping[str, Scaler] | None = None) 
     program = build.program(CPU)
     package = import_package(files(program, build))
     package._MODEL.gpu_form = _LazyForm(lambda: gpu_program(build, program), GpuDialect())
-    package._MODEL.fused_form = _LazyForm(lambda: fused_program(build, program), FusedDialect())
+    package._MODEL.fused_form = _LazyFusedForm(lambda: fused_program(build, program), FusedDialect())
     return package
 
 
@@ -49,3 +50,11 @@ class _LazyForm:
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the finished form, since the process that loads it may lack emlpc."""
         return partial, (getitem, [self._form], 0)
+
+
+class _LazyFusedForm(_LazyForm):
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Its check has caches, which cannot be pickled. So it is compiled again, or else left out."""
+        if has_kernels():
+            return _LazyFusedForm, (self._program, self._dialect)
+        return partial, (getitem, [None], 0)

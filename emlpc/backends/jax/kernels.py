@@ -6,7 +6,6 @@ precision, so a sum that may be long is taken in parts.
 
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -14,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from emlpc.backends.jax.platforms import has_kernels
+from emlpc.backends.jax.primitives import taylor_by_derivatives
 from emlpc.backends.jax.segments import LONGEST_PLAIN_SUM, gather, pad, segment_sum
 
 Array = jax.Array
@@ -35,7 +35,9 @@ def polynomials(
 ) -> list[Array]:
     """Compute several polynomials of the same operands in one kernel. Each operand comes with its route."""
     import cuequivariance_jax as cuex
+    from cuequivariance_jax.segmented_polynomials.segmented_polynomial import segmented_polynomial_p
 
+    taylor_by_derivatives(segmented_polynomial_p)  # the library has no rule for `jet`
     results = [Result(*fields) for fields in wanted]
     routes = [*(route for _, route in operands), *(y.route for y in results)]
     shapes = [*(x.shape for x, _ in operands), *(y.shape for y in results)]
@@ -44,9 +46,8 @@ def polynomials(
 
     inputs = [x if k is None else safe[k].read(x) for x, k in operands]
     rows = [y.shape[0] if y.route is None else safe[y.route].rows for y in results]
-    tables = tuple((y.table.tobytes(), len(y.table)) for y in results)
     found = cuex.segmented_polynomial(
-        _descriptor(tables, tuple(shape[1:] for shape in shapes)),
+        _descriptor([y.table for y in results], [shape[1:] for shape in shapes]),
         [x.reshape(len(x), -1) for x in inputs],
         [jax.ShapeDtypeStruct((count, -1), inputs[0].dtype) for count in rows],
         [None if k is None else safe[k].index for k in routes],
@@ -81,16 +82,15 @@ class _Index:
         return y[: self._size] if self._owners is None else segment_sum(y, self._owners, 0, self._size)
 
 
-@lru_cache(maxsize=256)
-def _descriptor(tables: tuple[tuple[bytes, int], ...], shapes: tuple[tuple[int, int], ...]) -> Any:
+def _descriptor(tables: Sequence[np.ndarray], shapes: Sequence[tuple[int, ...]]) -> Any:
     """`shapes` has the segments and channels of each operand, and then of each result."""
     import cuequivariance as cue
 
     count = len(shapes) - len(tables)
     variables = [(k, segment) for k in range(count) for segment in range(shapes[k][0])]
     paths = defaultdict(list)
-    for result, (table, rows) in enumerate(tables, count):
-        for c, segment, *factors in np.frombuffer(table).reshape(rows, -1).tolist():
+    for result, table in enumerate(tables, count):
+        for c, segment, *factors in table.tolist():
             arrays, segments = zip(*(variables[int(k)] for k in factors if k >= 0), strict=True)
             paths[*arrays, result].append(cue.segmented_polynomials.Path([*segments, int(segment)], c))
     modes = ["u" * (channels > 1) for _, channels in shapes]

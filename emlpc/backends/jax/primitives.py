@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from math import factorial
 from typing import Any
 
 import jax
@@ -98,4 +99,26 @@ def bilinear(cotangent: Rule, primitive: Primitive) -> None:
         return c[0], c[1:]
 
     ad.defbilinear(primitive, partial(cotangent, 0), partial(cotangent, 1))
+    define_taylor(primitive, taylor)
+
+
+def taylor_by_derivatives(primitive: Primitive) -> None:
+    """Register a rule for `jet` that nests `jvp`, for a primitive with several results."""
+
+    def derivative(function: Rule, t: Any) -> Any:
+        return jax.jvp(function, (t,), (1.0,))[1]
+
+    def taylor(xs: Sequence[Any], series: Sequence[Sequence[Any]], **parameters: Any) -> Any:
+        def along(t: Any) -> Any:
+            changes = (sum(t**n * c for n, c in enumerate(terms, 1)) for terms in series)
+            moved = (x + dx if is_real(x) else x for x, dx in zip(xs, changes, strict=True))
+            return primitive.bind(*moved, **parameters)
+
+        function: Rule = along
+        orders = []
+        for n in range(1, len(series[0]) + 1):
+            function = partial(derivative, function)
+            orders.append([y / factorial(n) for y in function(0.0)])
+        return primitive.bind(*xs, **parameters), [list(terms) for terms in zip(*orders, strict=True)]
+
     define_taylor(primitive, taylor)

@@ -131,6 +131,9 @@ class Model:
     forced: str | None = field(default_factory=forced_form)
     verdicts: dict[np.dtype, bool] = field(default_factory=dict)  # whether the fused form passed its check
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"verdicts": {}}  # another process may have another card
+
     def jit(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Jit `apply`. That rounds float64 arguments, so points are first moved to their sample's origin."""
         jitted, (inputs, outputs, sets, *_) = jax.jit(function), self.interface
