@@ -18,7 +18,7 @@ def recipe(name):
     page = (EXAMPLES.parent / "docs" / "targets.md").read_text("utf-8")
     [code] = [block for block in re.findall(r"```python\n(.*?)```", page, re.S) if f"class {name}(" in block]
     names = {"policy": case("policy").model, "jax": jax}
-    exec(code.partition("\ngradient = ")[0], names)
+    exec(code, names)
     return names[name]
 
 
