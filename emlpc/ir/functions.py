@@ -156,7 +156,7 @@ FUNCTIONS = {
     ),
     "relu": Function(
         value=lambda xp, x: xp.where(x.real <= 0, 0, x),
-        derivative=lambda x, y: x.apply("step"),
+        derivative=lambda x, y: y.apply("step"),  # so x need not be kept
         jax="rt.relu({})",
         torch="torch.relu({})",
         c="WHERE({0} <= 0, NUMBER(0), {0})",

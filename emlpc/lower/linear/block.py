@@ -16,7 +16,7 @@ from emlpc.ir.blocks import Block, Slot, Term, Weight
 from emlpc.lower import named
 from emlpc.lower.costs import Costs, Layout
 from emlpc.lower.linear.operands import Operand, Operands
-from emlpc.lower.linear.partitions import on_diagonals
+from emlpc.lower.linear.partitions import Ties, on_diagonals
 from emlpc.lower.linear.routes import Route, cheapest, options
 from emlpc.lower.linear.term import BasisChange, Epilogue, MatrixProduct, TermLowering, reads, writes
 from emlpc.lower.named import Axis, Named, size_of, stored
@@ -63,7 +63,14 @@ class LinearLowering:
                         alike.setdefault((epilogue, rows), []).append(product)
 
         fibre = self.layout.axes(block.shape).fibre
-        parts += [self._part(products, epilogue, fibre) for (epilogue, _), products in alike.items()]
+        diagonals: dict[Ties, list[Named]] = {}  # those on one diagonal are added before they are spread
+        for (epilogue, _), products in alike.items():
+            y = self._multiply(products, epilogue)
+            if epilogue.ties and not (epilogue.changes or epilogue.gathers):
+                diagonals.setdefault(epilogue.ties, []).append(y)
+            else:
+                parts.append(self._part(y, epilogue, fibre))
+        parts += [PartialSum(on_diagonals(named.add(some), ties)) for ties, some in diagonals.items()]
         self.parts[block] = parts
         return _assembled(parts), ways
 
@@ -119,9 +126,9 @@ class LinearLowering:
         weight = t.Tensor(t.Parameter(slot.weight), (), self.weights[slot.weight].shape)
         return Named.of(build.part(weight, 1, slot.start, slot.start + slot.count), axes)
 
-    def _part(self, products: Sequence[MatrixProduct], epilogue: Epilogue, fibre: Axis) -> PartialSum:
-        """Compute the products and their epilogue, except for a change of basis on the fibre alone."""
-        y = on_diagonals(self._multiply(products, epilogue), epilogue.ties)
+    def _part(self, y: Named, epilogue: Epilogue, fibre: Axis) -> PartialSum:
+        """Apply a product's epilogue, except for a change of basis on the fibre alone."""
+        y = on_diagonals(y, epilogue.ties)
         last = next((change for change in epilogue.changes if change.new == (fibre,)), None)
         for change in epilogue.changes:
             if change is not last:
