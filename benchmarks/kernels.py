@@ -30,7 +30,7 @@ from benchmarks.timing import print_table
 from emlpc.backends.c import walks
 from emlpc.backends.c.program import source_of
 from emlpc.loops.cpu import values
-from emlpc.loops.cpu.steps import EdgeWalk, Loop, Matmul, Step
+from emlpc.loops.cpu.steps import Cut, EdgeWalk, Loop, Matmul, Step, Strips
 from emlpc.native import toolchain
 
 _MOST_KERNELS = 1 << 16
@@ -88,14 +88,16 @@ class Profiler:
         plain = walks._Steps._step
         running = f"*(volatile int64_t *){self.running.ctypes.data}"
 
-        def marked(printer: Any, step: Step, tile: Any) -> list[str]:
-            lines = plain(printer, step, tile)
-            if isinstance(step, EdgeWalk):
+        def marked(printer: Any, step: Step, tile: Any, cut: Cut | None = None) -> list[str]:
+            lines = plain(printer, step, tile, cut)
+            if isinstance(step, EdgeWalk | Strips):
                 return lines
             number = len(self.kinds)
             self.kinds.append(_kind(step, tile.rows))
             self.sizes.append(getattr(step, "sizes", ()))
             flops = f"{_flops(step)}L * {tile.n if tile.rows else 1}"
+            if cut and cut.axis is not None:
+                flops += f" / {self.sizes[-1][cut.axis]} * stop"
             counted = f"((int64_t *){self.flops.ctypes.data})[{number}] += {flops};"
             return [f"{running} = {number};", *lines, f"{running} = 0;", counted]
 

@@ -166,9 +166,9 @@ class _Body:
         for depth, axis in enumerate(self.order):
             lines += [*starts[depth], _header(self.bounds, axis, axis == self.vector)]
             if needs_live and axis == self.vector:
-                count = (
-                    "(int)least(LANES, n - r)" if axis == _ROWS else f"LIVE({self.loop.sizes[-1]}, i{axis})"
-                )
+                count = f"(int)least(LANES, {'n - r' if axis == _ROWS else f'stop - i{axis}'})"
+                if axis != _ROWS and not (self.is_ragged and self.bounds[axis][1] == "stop"):
+                    count = f"LIVE({self.loop.sizes[-1]}, i{axis})"
                 lines.append(f"const int live = {count};")
         lines += self.inside
         for depth in reversed(range(len(self.order))):

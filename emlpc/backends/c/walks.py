@@ -1,6 +1,6 @@
 """A region as a C function, which each thread calls to walk its own run of the rows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, assert_never
 
 from emlpc.backends.c.addresses import Parameters, summed
@@ -10,15 +10,18 @@ from emlpc.backends.c.matmuls import matmul_lines
 from emlpc.backends.c.places import Places
 from emlpc.ir.sizes import Symbol
 from emlpc.ir.tensors import LONGEST_PLAIN_SUM
+from emlpc.loops.cpu.buffers import Buffer
 from emlpc.loops.cpu.steps import (
     Carry,
     Clear,
+    Cut,
     EdgeWalk,
     Loop,
     Matmul,
     Region,
     Relayout,
     Step,
+    Strips,
     Totals,
     reads,
     totals_of,
@@ -132,22 +135,25 @@ class _Steps:
     def lines(self, steps: Sequence[Step], tile: _Tile) -> list[str]:
         return [line for step in steps for line in self._step(step, tile)]
 
-    def _step(self, step: Step, tile: _Tile) -> list[str]:
-        split = self.splits[step].axis if step in self.splits else None
+    def _step(self, step: Step, tile: _Tile, cut: Cut | None = None) -> list[str]:
+        split = cut.axis if cut else self.splits[step].axis if step in self.splits else None
+        advances = cut.advances if cut else {}
         match step:
             case Loop():
-                return [self._loop(step, tile, split)]
+                return [self._loop(step, tile, split, advances)]
             case Matmul():
                 starts = [
                     summed(
                         [
                             (self.places.start(x, tile.first), 1),
-                            ("start", 0 if split is None else x.strides[split]),
+                            ("start", 0 if cut or split is None else x.strides[split]),
+                            ("strip", advances.get(x.buffer, 0)),
                         ]
                     )
                     for x in (step.left, step.right, step.target)
                 ]
-                return matmul_lines(step, tile.rows, tile.n, self.tiles, starts, split)
+                count = tile.n if split is None else "(stop - start)"
+                return matmul_lines(step, tile.rows, count, self.tiles, starts, split)
             case Carry():
                 return [self._carry(step, tile)]
             case Clear():
@@ -156,19 +162,23 @@ class _Steps:
                 return [self._relayout(step, tile)]
             case EdgeWalk():
                 return self.carrying(totals_of(step.steps, "tile"), self._edges(step))
+            case Strips():
+                return self._strips(step, tile)
         assert_never(step)
 
-    def _loop(self, loop: Loop, tile: _Tile, split: int | None) -> str:
+    def _loop(self, loop: Loop, tile: _Tile, split: int | None, advances: Mapping[Buffer, int]) -> str:
         parameters = Parameters(self.tiles, (x for x, _ in (*reads(loop), *writes(loop))))
         body = loop_body(loop, tile.rows is not None, split, parameters, self.kernels.real_bytes)
-        counts = {"n": tile.n} if tile.rows else {} if split is None else {"start": "start", "stop": "stop"}
+        counts = {"n": tile.n} if tile.rows else {}
+        counts |= {} if split is None else {"start": "start", "stop": "stop"}
         if any(buffer.scope == "tile" and picked for buffer, picked in parameters.names):
             counts["first"] = "first"  # of the targets' tile
         declarations = [*(f"ptrdiff_t {count}" for count in counts), *parameters.declarations()]
         pointers = []
         for buffer, picked in parameters.names:
             base = self.places.base(buffer) if picked else self.places.at_tile(buffer, tile.first)
-            pointers.append(summed([(base, 1), ("", parameters.starts[buffer, picked])]))
+            moves = ("", parameters.starts[buffer, picked]), ("strip", advances.get(buffer, 0))
+            pointers.append(summed([(base, 1), *moves]))
         return f"{self.kernels.name(declarations, body)}({', '.join([*counts.values(), *pointers])});"
 
     def _clear(self, clear: Clear, tile: _Tile) -> str:
@@ -192,6 +202,21 @@ class _Steps:
         width, to_rows_inner = relayout.source.size, relayout.target.rows_inner
         sizes = f"{tile.n}, {width}" if to_rows_inner else f"{width}, {tile.n}"
         return f"transpose({sizes}, {', '.join(ends)}, {int(to_rows_inner)});"
+
+    def _strips(self, strips: Strips, tile: _Tile) -> list[str]:
+        lines = [f"for (ptrdiff_t strip = 0; strip < {strips.count}; strip++) {{"]
+        for step, cut in strips.cuts.items():
+            assert isinstance(step, Loop | Matmul)
+            if cut.axis is None:
+                lines.append(f"if (strip == {strips.count - 1}) {{")
+            else:
+                left = f"{step.sizes[cut.axis]} - strip * {cut.length}"
+                lines += [
+                    f"if ({left} > 0) {{",
+                    f"const ptrdiff_t start = 0, stop = least({cut.length}, {left});",
+                ]
+            lines += [*self._step(step, tile, cut), "}"]
+        return [*lines, "}"]
 
     def _edges(self, walk: EdgeWalk) -> list[str]:
         edges, size = (

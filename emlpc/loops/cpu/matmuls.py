@@ -51,6 +51,9 @@ def as_matmul(
         sizes[last] < LONG_SUM and terms * sizes[last] < _LEAST_WORK and not pools_rows
     ):
         return None
+    long = [k for k in summed if sizes[k] >= _LONG_DOT and right.strides[k] == 1 and left.moves_with(k)]
+    if long and not (left.pick or right.pick) and left.buffer.size < right.buffer.size:  # the cheaper copy
+        return _with_last(sizes, "dots", long[0], (target, contiguous(left, long[0]), right), pools_rows)
     if right.pick or right.strides[last] != 1:
         right = contiguous(right, last)
     if left.pick:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from emlpc.ir.sizes import Symbol
 from emlpc.loops.cpu.buffers import Buffer
-from emlpc.loops.cpu.steps import EdgeWalk, Schedule, Step, buffers_of
+from emlpc.loops.cpu.steps import EdgeWalk, Schedule, Step, Strips, buffers_of
 from emlpc.loops.cpu.tiling import MOST_LANES
 
 Rows = Symbol | None
@@ -59,6 +59,9 @@ def _tile_moments(steps: Sequence[Step]) -> list[list[Buffer]]:
     for step in steps:
         if isinstance(step, EdgeWalk):  # it repeats, so what it uses of the targets' tile lives throughout
             outer = [buffer for buffer in buffers_of(step) if buffer.rows != step.rows]
+            moments += [outer, *map(buffers_of, step.steps), outer]
+        elif isinstance(step, Strips):
+            outer = [buffer for buffer in buffers_of(step) if buffer not in step.local]
             moments += [outer, *map(buffers_of, step.steps), outer]
         else:
             moments.append(buffers_of(step))

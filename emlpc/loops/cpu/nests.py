@@ -47,9 +47,11 @@ class Nests:
         self.rows, self.tiling, self.at = rows, tiling, at
         self.once = once or self
         self.steps: list[Step] = []
-        self._widths, self._scalars = tiling.widths[rows], 0
+        widths, self._scalars = tiling.widths[rows], 0
         if tiling.has_lanes_of(rows):
-            self._scalars = min([_SCALARS, *(width - 1 for width in self._widths)])
+            self._scalars = min([_SCALARS, *(width - 1 for width in widths)])
+        sites = tiling.sites if rows else 0
+        self._arranged = partial(unroll.arranged, widths=widths, scalars=self._scalars, sites=sites)
         self._cleared: set[Buffer] = set()
         self._totals: dict[tuple[Buffer, int, int | None], Totals] = {}
         self._copies: dict[tuple[Access, tuple[int, ...], bool], Access] = {}
@@ -84,7 +86,7 @@ class Nests:
         if prod(sizes):
             is_a_column = target.buffer.size == source.buffer.size == 1 and not source.pick
             across = target.buffer.rows_inner or (is_a_column and self.tiling.has_lanes_of(self.rows))
-            nest = unroll.arranged(sizes, [target, source], 0, 1, across, self._widths, (), self._scalars)
+            nest = self._arranged(sizes, [target, source], 0, 1, across, like=())
             self._store(nest, unroll.pointwise(nest, lambda x: x), None)
 
     def has_columns(self, x: Access, sizes: Sequence[int]) -> bool:
@@ -130,9 +132,7 @@ class Nests:
         like = next((self._nests[x.buffer] for x in operands if x.buffer in self._nests), ())
         if self.rows is None and len(sizes) == 1:  # a flat vector of weights stays flat, for one fused update
             like = ()
-        nest = unroll.arranged(
-            sizes, [target, *operands], own, terms, across, self._widths, like, self._scalars
-        )
+        nest = self._arranged(sizes, [target, *operands], own, terms, across, like=like)
         if len(nest.looped) > 1 and prod(nest.looped) == target.buffer.size:
             self._nests[target.buffer] = nest.looped
         self._store(
@@ -210,7 +210,9 @@ class Nests:
         for (size, x), start in zip(pieces, starts, strict=False):
             sizes[axis] = size
             place = target.moved([axis], [start])
-            if prod(sizes) and x:
+            if prod(sizes) and x and not across and x.strides[-1] > 1 and sizes[-1] >= LONG_SUM:
+                self.copy(sizes, place, x)  # a loop would read a contiguous copy of it
+            elif prod(sizes) and x:
                 self.loop(sizes, [place, x], across, lambda x: x)
             elif prod(sizes):
                 self.loop(sizes, [place], across, lambda: values.number(0.0))

@@ -7,6 +7,7 @@ from itertools import groupby
 import numpy as np
 
 from emlpc.ir import tensors as t
+from emlpc.ir.graphs import in_order
 from emlpc.ir.signature import Role
 from emlpc.ir.sizes import Symbol, per_row
 from emlpc.ir.tensors import DType, Tensor
@@ -15,7 +16,8 @@ from emlpc.loops.cpu.fusion import fused, without_dead_stores
 from emlpc.loops.cpu.hoisting import hoisted
 from emlpc.loops.cpu.layouts import with_relayouts
 from emlpc.loops.cpu.nests import Nests
-from emlpc.loops.cpu.steps import Bound, Clear, EdgeWalk, Pooling, Region, Schedule
+from emlpc.loops.cpu.steps import Bound, Clear, EdgeWalk, Pooling, Region, Schedule, writes
+from emlpc.loops.cpu.strips import in_strips
 from emlpc.loops.cpu.threads import among_threads
 from emlpc.loops.cpu.tiling import MOST_LANES, Tiling, cost_of_few_numbers
 from emlpc.loops.plan.recompute import planned
@@ -28,6 +30,7 @@ from emlpc.loops.plan.shapes import (
     sizes_of,
     walked_rows,
 )
+from emlpc.loops.plan.sites import Sites
 from emlpc.loops.plan.stages import Stage, TargetSets, first_stage, regrouped_sums
 
 Places = MutableMapping[Tensor, Access]
@@ -44,8 +47,9 @@ def scheduled(
     rows that has the name of a given array replaces it, once all else has succeeded.
     `compact` code writes little out, so it is several times quicker to compile, and slower to run.
     """
-    results = regrouped_sums(results, target_sets)
-    scheduler = _Scheduler(results, target_sets, one_row, compact)
+    sites = Sites.of(in_order(results.values()))
+    results = regrouped_sums(results, target_sets, sites)
+    scheduler = _Scheduler(results, target_sets, sites, one_row, compact)
     regions = scheduler.regions()
 
     needed = dict.fromkeys(scheduler.outputs.values(), -1)
@@ -54,6 +58,8 @@ def scheduled(
         region.pools = [pool for pool in region.pools if pool.buffer in needed]
         steps = without_dead_stores(region.steps, needed)
         region.steps = with_relayouts(list(hoisted(steps, region.rows, scheduler.tiling)), region.rows)
+        if sites and region.rows:
+            region.steps = in_strips(region.steps, sites.count, scheduler.turns)
     regions = [region for region in regions if region.steps or region.pools or region.guards]
     regions = [part for region in regions for part in ([region] if region.rows else among_threads(region))]
     work: Counter[Symbol | None] = Counter()
@@ -64,11 +70,16 @@ def scheduled(
 
 
 class _Scheduler:
-    def __init__(self, results: Results, target_sets: TargetSets, one_row: bool, compact: bool) -> None:
-        self.plan = planned(results, target_sets, surcharge=cost_of_few_numbers)
+    def __init__(
+        self, results: Results, target_sets: TargetSets, sites: Sites | None, one_row: bool, compact: bool
+    ) -> None:
+        self.plan = planned(results, target_sets, surcharge=cost_of_few_numbers, sites=sites)
         self.placement = self.plan.placement
         walked = {stage.outer for stage in self.plan.stages if stage.walked != stage.outer}
-        self.tiling = Tiling.choose(self.placement.tensors, walked, one_row, compact)
+        self.tiling = Tiling.choose(
+            self.placement.tensors, walked, sites.count if sites else 0, one_row, compact
+        )
+        self.turns: dict[Buffer, int] = {}  # in which each is written
         self.given: dict[str, Buffer] = {}
         self.kept: Places = {x: self._leaf(x) for x in self.placement.tensors if x.op.is_leaf}  # for all rows
         self.sorted_edges: dict[Symbol, Buffer] = {}
@@ -111,6 +122,8 @@ class _Scheduler:
                 self._finish(nests, y, own)
             self._compute(nests, own, [], region.pools)
             region.steps += fused(nests.steps)
+            if self.tiling.sites:
+                self.turns |= {x.buffer: turn for step in nests.steps for x, _ in writes(step)}
             nested = []
             for stage in (stage for stage in stages if stage.turn == turn + 1):
                 clears: list[Clear] = []
@@ -169,9 +182,8 @@ class _Scheduler:
         placement = self.placement
         channel_sums: set[Tensor] = set()
         for y in tensors:
-            terms = (
-                x in channel_sums and x not in self.plan.stored and placement.is_term(x, y) for x in y.inputs
-            )
+            is_read_later = any(x in self.plan.stored or x in self.plan.held for x in y.inputs)
+            terms = (x in channel_sums and not is_read_later and placement.is_term(x, y) for x in y.inputs)
             joins = isinstance(y.op, t.Add) and all(terms)
             if joins or (is_channel_sum(y) and not self.tiling.is_across_rows(y)):
                 channel_sums.add(y)

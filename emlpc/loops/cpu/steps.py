@@ -1,6 +1,6 @@
 """The loop-level program. A step does its work for each row of the tile, or once if there are none."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple, TypeAlias
@@ -121,7 +121,28 @@ class EdgeWalk:
     steps: list["Step"]
 
 
-Step: TypeAlias = Loop | Matmul | Clear | Relayout | Carry | EdgeWalk
+class Cut(NamedTuple):
+    """A strip has `length` steps along a step's `axis`. Without an axis, it runs whole, in the last strip.
+
+    From one strip to the next, each of its buffers `advances` by so many numbers.
+    """
+
+    axis: int | None
+    length: int
+    advances: Mapping[Buffer, int]
+
+
+@dataclass(eq=False)
+class Strips:
+    """A walk that runs the steps for each of `count` strips of a row. `local` buffers hold only one."""
+
+    count: int
+    steps: list["Step"]
+    cuts: Mapping["Step", Cut]
+    local: Collection[Buffer]
+
+
+Step: TypeAlias = Loop | Matmul | Clear | Relayout | Carry | EdgeWalk | Strips
 
 
 class Split(NamedTuple):
@@ -201,6 +222,8 @@ def reads(step: Step) -> list[Touch]:
             return _all_of(source)
         case EdgeWalk():
             return _all_of(step.targets) + [touch for inner in step.steps for touch in reads(inner)]
+        case Strips():
+            return [touch for inner in step.steps for touch in reads(inner)]
     return []
 
 
@@ -214,7 +237,7 @@ def writes(step: Step) -> list[Touch]:
             return _all_of(buffer)
         case Carry(totals):
             return _all_of(totals.pool, totals.buffer)
-        case EdgeWalk():
+        case EdgeWalk() | Strips():
             return [touch for inner in step.steps for touch in writes(inner)]
 
 

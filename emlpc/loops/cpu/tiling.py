@@ -36,16 +36,18 @@ class Tiling:
     """The rows in each set's tile, and the `widths`, or numbers of channels, of the products on its rows.
 
     An op on a multiple of a width is cut into pieces of that size, so that its loop can fuse with theirs.
+    A loop over so many `sites` stays apart from its neighbours, for `strips.py` to cut.
     """
 
     tiles: dict[Symbol, int]
     widths: dict[Symbol | None, list[int]]
+    sites: int
     has_gathers: bool
     is_compact: bool
 
     @staticmethod
     def choose(
-        tensors: Iterable[Tensor], target_sets: Collection[Symbol], one_row: bool, compact: bool = False
+        tensors: Iterable[Tensor], target_sets: Collection[Symbol], sites: int, one_row: bool, compact: bool
     ) -> "Tiling":
         """The tiling of these tensors. `one_row` is for calls that would leave most lanes of a tile empty."""
         widest: dict[Symbol, int] = dict.fromkeys(target_sets, 0)
@@ -61,13 +63,15 @@ class Tiling:
                     tall.add(rows)
         tiles = {rows: _TARGETS_TILE if rows in target_sets else _TILE for rows in widest}
         most = _WIDE_ROW * (4 if len(widest) > 1 else 1)  # a set's wide rows are mostly fused away
-        tiles |= {rows: 1 for rows, width in widest.items() if width > most or one_row}
-        tiles |= {rows: _TALL_TILE for rows in tall if widest[rows] <= 8 * _WIDE_ROW and not one_row}
+        tiles |= {rows: 1 for rows, width in widest.items() if width > most or one_row or sites}
+        tiles |= {
+            rows: _TALL_TILE for rows in tall if widest[rows] <= 8 * _WIDE_ROW and not (one_row or sites)
+        }
         kept: dict[Symbol | None, list[int]] = {
             rows: sorted(size for size in sizes if size >= LEAST_WIDTH and not compact)
             for rows, sizes in widths.items()
         }
-        return Tiling(tiles, defaultdict(list, kept), len(widest) > 1, compact)
+        return Tiling(tiles, defaultdict(list, kept), sites, len(widest) > 1, compact)
 
     def has_lanes_of(self, rows: Symbol | None) -> bool:
         return rows is not None and self.tiles[rows] >= MOST_LANES

@@ -24,6 +24,7 @@ _MOST_PIECES = 256  # that an op is cut into, along the channels
 _MOST_PIECES_ACROSS = 9  # the same across the rows, where a loop of any size is efficient
 _FEW = 4  # so few entries, across the rows, need no loop at all
 _MOST_TERMS = 3000  # in one body
+_LEAST_SPLIT = 4096  # entries
 
 
 @dataclass(frozen=True)
@@ -75,11 +76,13 @@ def arranged(
     widths: Sequence[int],
     like: Sequence[int],
     scalars: int,
+    sites: int,
 ) -> Nest:
     """The nest of an op whose first `own` axes are a coupling's, with `terms` non-zeros.
 
     `like` has the sizes of the loops that made an operand, with which this one should fuse.
     Up to `scalars` entries are taken one by one, unless the loop runs across the rows.
+    A loop over a multiple of so many `sites` is split, so that all loops over them have one shape.
     """
     target = accesses[0]
     # Each loop is (size, axis, how many steps along that axis it takes at a time).
@@ -109,11 +112,20 @@ def arranged(
         written = summed if prod(loop[0] for loop in summed) <= min(LONG_SUM, room) else []
         looped = [loop for loop in (*others, *filter(None, [last])) if loop not in written]
 
+    if sites and entries >= _LEAST_SPLIT:
+        looped = [part for loop in looped for part in _split(*loop, sites)]
+
     def restrided(strides: tuple[int, ...]) -> list[int]:
         return [*strides[:own], *(strides[axis] * step for _, axis, step in (*written, *looped))]
 
     points, steps = (tuple(size for size, _, _ in part) for part in (written, looped))
     return Nest(tuple(sizes[:own]), points, steps, lanes, tuple(x.restrided(restrided) for x in accesses))
+
+
+def _split(size: int, axis: int, step: int, unit: int) -> list[tuple[int, int, int]]:
+    if size % unit or size == unit:
+        return [(size, axis, step)]
+    return [*_split(size // unit, axis, step * unit, unit), (unit, axis, step)]
 
 
 def pointwise(nest: Nest, body: Callable[..., Value]) -> dict[Access, list[Value]]:

@@ -14,6 +14,7 @@ from emlpc.ir import tensors as t
 from emlpc.ir.sizes import Symbol, per_row
 from emlpc.ir.tensors import Tensor
 from emlpc.loops.plan.shapes import Results, multiply_adds, picks_rows, read_in_step, rows_of
+from emlpc.loops.plan.sites import Sites
 from emlpc.loops.plan.stages import Placement, Stage, TargetSets
 from emlpc.lower.cuts import SINK, SOURCE, with_sink
 
@@ -27,11 +28,15 @@ _NEVER = 1 << 28
 
 @dataclass(frozen=True)
 class Plan:
-    """`stages` has the tensors of each stage, in order. The `stored` ones are kept for all rows."""
+    """`stages` has the tensors of each stage, in order. The `stored` ones are kept for all rows.
+
+    Those that are `held` stay in the tile, for a later turn.
+    """
 
     placement: Placement
     stages: dict[Stage, list[Tensor]]
     stored: set[Tensor]
+    held: set[Tensor]
 
 
 def planned(
@@ -39,19 +44,20 @@ def planned(
     target_sets: TargetSets,
     widest: Callable[[Symbol], float] = lambda _: inf,
     surcharge: Callable[[Tensor], int] = lambda _: 0,
+    sites: Sites | None = None,
 ) -> Plan:
     """The results' plan. It stores a value with over `widest` numbers in a row only where it must.
 
     `surcharge` is what a machine adds to the cost of gathering, loading or storing a value.
     """
-    demand = _Demand(Placement(results, target_sets), widest, surcharge)
+    demand = _Demand(Placement(results, target_sets, sites), widest, surcharge)
     for y in results.values():
         demand.store(y)
     stages = {}
     while demand.wanted:  # from the last stage back, since each adds only to the work of earlier ones
         stage = max(demand.wanted)
         stages[stage] = demand.settle(stage)
-    return Plan(demand.placement, dict(sorted(stages.items())), demand.stored)
+    return Plan(demand.placement, dict(sorted(stages.items())), demand.stored, demand.held)
 
 
 class _Demand:
@@ -61,6 +67,10 @@ class _Demand:
         self.placement, self.widest, self.surcharge = placement, widest, surcharge
         self.wanted: dict[Stage, set[Tensor]] = defaultdict(set)
         self.stored: set[Tensor] = set()
+        sites = placement.sites
+        self.swapped = {_viewed(y) for y in placement.tensors if sites and sites.is_swap(y)}
+        self.held = set(self.swapped)
+        self.first_need = _first_needs(placement, sites) if sites else {}
         self.position = {x: k for k, x in enumerate(placement.tensors)}
 
     def store(self, x: Tensor) -> None:
@@ -103,6 +113,7 @@ class _Demand:
 
     def _ask(self, x: Tensor, stage: Stage) -> None:
         if self._in_tile(x, stage):
+            self.held.add(x)
             self.wanted[self.placement.stage[x]].add(x)
         else:
             self.store(x)
@@ -112,7 +123,8 @@ class _Demand:
         placement = self.placement
 
         def is_choice(x: Tensor) -> bool:
-            is_there = x.op.is_leaf or x in placement.scattered or self._in_tile(x, stage)
+            is_near = self._in_tile(x, stage) and not (placement.sites and placement.sites.is_wide(x))
+            is_there = x.op.is_leaf or x in placement.scattered or is_near
             return stage.rows is not None and rows_of(x) == stage.rows and not is_there
 
         inputs: dict[Tensor, tuple[Tensor, ...]] = {}
@@ -122,24 +134,44 @@ class _Demand:
                 inputs[x] = () if self._is_computed_once(x) else read_in_step(x)
                 stack += filter(is_choice, inputs[x])
         choices = sorted(inputs, key=self.position.__getitem__)
-        computing = {x: _NEVER if self._is_computed_once(x) else self._cost(x) for x in choices}
-        loading = {x: self._cost_of_loading(x, stage.walked) for x in choices}
+        computing = {x: _NEVER if self._is_computed_once(x) else self._cost(x, stage) for x in choices}
+        loading = {x: self._cost_of_loading(x, stage) for x in choices}
         return _minimum_cut(computing, loading, inputs, needed) if choices else set()
 
     def _is_computed_once(self, x: Tensor) -> bool:
-        return x in self.placement.nested or x.op.is_stored
+        return x in self.placement.nested or x.op.is_stored or x in self.swapped
 
-    def _cost_of_loading(self, x: Tensor, rows: Symbol) -> int:
+    def _cost_of_loading(self, x: Tensor, stage: Stage) -> int:
+        if x.op.is_view and self._in_tile(x, stage):  # it would hold all of its input
+            return _NEVER
         loading = _OP + per_row(x.shape) * _LOAD + self.surcharge(x)
-        if x in self.stored:
+        if x in self.stored or x in self.held:
             return loading
-        is_too_wide = per_row(x.shape) > self.widest(rows) and not self._is_computed_once(x)
+        is_too_wide = per_row(x.shape) > self.widest(stage.walked) and not self._is_computed_once(x)
         return _NEVER if is_too_wide else loading + per_row(x.shape) * _STORE + self.surcharge(x)
 
-    def _cost(self, x: Tensor) -> int:
+    def _cost(self, x: Tensor, stage: Stage) -> int:
+        if self.first_need.get(x) == stage:  # the work is only put off
+            return 0
         if x.op.is_view:
             return 1 + self.surcharge(x) * isinstance(x.op, t.Gather)
-        return _OP + multiply_adds(x) * (_FUNCTION if isinstance(x.op, t.Map) else 1)
+        is_dear = isinstance(x.op, t.Map) and x.op.function not in ("abs", "relu", "sign", "step")
+        return _OP + multiply_adds(x) * (_FUNCTION if is_dear else 1)
+
+
+def _first_needs(placement: Placement, sites: Sites) -> dict[Tensor, Stage]:
+    """The last stage to which each wide tensor could be put off, if its wide readers were too."""
+    found: dict[Tensor, Stage] = {}
+    for y in reversed(placement.stage):
+        stage = found.get(y, placement.stage[y])
+        for x in filter(sites.is_wide, y.inputs):
+            needed = placement.stage.get(x, stage) if sites.is_swap(y) else stage
+            found[x] = min(found.get(x, needed), needed)
+    return found
+
+
+def _viewed(x: Tensor) -> Tensor:
+    return _viewed(x.inputs[0]) if x.op.is_view else x
 
 
 def _minimum_cut(

@@ -6,13 +6,14 @@ from string import ascii_letters
 
 import numpy as np
 
+from emlpc.algebra.matrices import Array
 from emlpc.ir import build
 from emlpc.ir import tensors as t
 from emlpc.ir.build import Formula
 from emlpc.ir.graphs import in_order
 from emlpc.ir.rewriting import transformed
 from emlpc.ir.signature import Role
-from emlpc.ir.sizes import Symbol, known, per_row, symbols
+from emlpc.ir.sizes import Size, Symbol, known, per_row, symbols
 from emlpc.ir.tensors import Tensor
 from emlpc.loops.plan.convolutions import as_product
 from emlpc.loops.plan.shapes import GatherAhead, Results, SegmentAhead, letter_sizes, pools_rows
@@ -80,6 +81,8 @@ def _plainer(y: Tensor, noisy: bool) -> Tensor:
             return Formula(y).equals(-np.inf).where(0.0, Formula(y)).tensor
         case t.Gather(0) | t.Segment("sum", 0) if y.inputs[1].op == t.Map("floor"):
             return _with_shared_index(y)
+        case t.Segment("sum", axis) if _is_diagonal(y.inputs[1].value, y.shape[axis]):
+            return _on_diagonal(y.inputs[0], axis, y.shape)
         case t.Convolve() | t.Correlate():
             return as_product(y)
         case t.Coupling(coefficients) if np.count_nonzero(coefficients.array) > MOST_WRITTEN_OUT:
@@ -99,6 +102,20 @@ def _with_shared_index(y: Tensor) -> Tensor:
         return y
     op = GatherAhead(0, int(step.item())) if is_gather else SegmentAhead("sum", 0, int(step.item()))
     return replace(y, op=op, inputs=(x, replace(index, inputs=place.inputs[:1])))
+
+
+def _is_diagonal(index: Array | None, size: Size) -> bool:
+    """Whether it lists the diagonal of a large square."""
+    if index is None or index.size < _BLOCK or size != index.size**2:
+        return False
+    return np.array_equal(index, np.arange(index.size) * (index.size + 1))
+
+
+def _on_diagonal(x: Tensor, axis: int, shape: Sequence[Size]) -> Tensor:
+    """As a product it fuses with its readers, where a scatter would clear and fill a buffer."""
+    size, before, after = known(x.shape[axis]), x.shape[:axis], x.shape[axis + 1 :]
+    eye = build.constant(np.eye(size).reshape(*[1] * len(before), size, size, *[1] * len(after)))
+    return build.reshape(build.multiply(build.reshape(x, [*before, size, 1, *after]), eye), shape)
 
 
 def _without_padding(x: Tensor, axis: int) -> list[Tensor]:
@@ -161,7 +178,7 @@ def _dot(y: Tensor) -> Tensor:
     letter = max(sizes, key=sizes.__getitem__)
     size, is_last = sizes[letter], letter == left[-1] == right[-1]
     lanes = [_LANES] if is_last and left == right else []  # a matrix kernel adds up its lanes itself
-    terms = t.LONGEST_PLAIN_SUM * (_LANES if is_last and not lanes else 1)
+    terms = _BLOCK if lanes else t.LONGEST_PLAIN_SUM * (_LANES if is_last else 1)
     # With shorter blocks than this, their sums would take more memory than either operand.
     shortest = size * per_row(y.shape) // max(per_row(x.shape) for x in y.inputs)
     block = max(terms * size // per_row(sizes.values()), shortest, 1)

@@ -9,6 +9,8 @@ wait for a whole region to end, and so comes in a later *phase*. Two layers of m
     phase 1   edges: messages from h at the source     atoms: their sum, h′ = f(sum)
     phase 2   edges: messages from h′ at the source    atoms: their sum, the energy and its derivative
               edges: that derivative at the target, and the forces
+
+A row with many `Sites` has turns too: one for each pass over them, which ends where a mean of them is read.
 """
 
 from collections import Counter, defaultdict
@@ -23,6 +25,7 @@ from emlpc.ir.signature import Role
 from emlpc.ir.sizes import Symbol
 from emlpc.ir.tensors import Tensor
 from emlpc.loops.plan.shapes import Results, is_channel_sum, picks_rows, pools_rows, rows_of, walked_rows
+from emlpc.loops.plan.sites import Sites
 
 _NO_ROWS = Symbol("")  # it sorts first, so work without rows comes first in its phase
 
@@ -62,8 +65,8 @@ class Placement:
     tensors, which add to one buffer.
     """
 
-    def __init__(self, results: Results, target_sets: TargetSets) -> None:
-        self.target_sets = target_sets
+    def __init__(self, results: Results, target_sets: TargetSets, sites: Sites | None = None) -> None:
+        self.target_sets, self.sites = target_sets, sites
         self.tensors = in_order(results.values())
         self.uses = Counter([*(x for y in self.tensors for x in y.inputs), *results.values()])
         self.stage: dict[Tensor, Stage] = {}
@@ -119,6 +122,8 @@ class Placement:
         done = self.complete(x)
         if x in self.scattered or done.rows is None:
             return self._first(done.phase, rows)
+        if self.sites and (self.sites.is_summary(x) or self.sites.is_swap(y)):
+            return done.outer_stage(done.turn + 2)
         if k > 0 or not picks_rows(y):
             return done
         if rows is not None and self.is_by_target(y):
@@ -141,9 +146,9 @@ class Placement:
         return self.stage[x], "" if x.op.is_maximum else kind or ("long" if is_channel_sum(x) else "")
 
 
-def regrouped_sums(results: Results, target_sets: TargetSets) -> dict[str, Tensor]:
+def regrouped_sums(results: Results, target_sets: TargetSets, sites: Sites | None) -> dict[str, Tensor]:
     """The results, with the terms of each stage added up first, so that later stages need only their sum."""
-    placement = Placement(results, target_sets)
+    placement = Placement(results, target_sets, sites)
     terms: dict[Tensor, list[Tensor]] = {}
     for y in placement.tensors:
         if isinstance(y.op, t.Add) and all(x.shape == y.shape for x in y.inputs) and not _cancels(y):
