@@ -1,10 +1,11 @@
 """`inv`, `det` and `expm` of a small matrix in each row, with no branch and no loop at run time.
 
-Elimination pivots on the largest entry that is left. A one-hot vector stands for its row and another for its
-column, and products with them, which are exact, move the pivot to the corner. What cannot be computed is
-multiplied by 1/0, so that it is not finite.
+Elimination pivots on the largest entry that is left, until `small_matrices.py` can take over. A one-hot
+vector stands for its row and another for its column, and products with them, which are exact, move the pivot
+to the corner. What cannot be computed is multiplied by 1/0, so that it is not finite.
 """
 
+from collections.abc import Callable
 from math import factorial
 
 import numpy as np
@@ -13,9 +14,10 @@ from emlpc.expansion.matrices import TIMES
 from emlpc.ir import blocks
 from emlpc.ir.blocks import Block
 from emlpc.ir.build import Formula
-from emlpc.lower import named
+from emlpc.lower import named, small_matrices
 from emlpc.lower.named import Axis, Named, add, multiply
 from emlpc.lower.sets import Rows
+from emlpc.lower.small_matrices import Matrix, Number
 
 # A matrix is singular if so many roundings of each entry could change its determinant by all that it is.
 _ROUNDINGS = 16
@@ -71,15 +73,21 @@ class _Algebra:
 
     def sizes(self, a: Named) -> Named:
         """|re| + |im| of each entry, with no derivative."""
-        return a.mapped("stop_gradient").mapped("abs").reduced([self.part])
+        return add(_along(a.mapped("stop_gradient").mapped("abs"), self.part))
 
-    def reciprocal(self, z: Named) -> Named:
-        if self.part.size == 1:
-            return z.mapped("power", -1.0)
-        scale = self.sizes(z).mapped("power", -1.0)  # so that no square overflows
-        z = multiply(z, scale)
-        factor = multiply(multiply(z, z).reduced([self.part]).mapped("power", -1.0), scale)
-        return multiply(multiply(z, Named.of(np.array([1.0, -1.0]), [self.part])), factor)
+    def entrywise(self, function: Callable[[Matrix], Matrix], a: Named, n: int) -> Named:
+        """A function of `small_matrices.py`. Its result may have fewer rows."""
+        row, column = self.axes(n)
+        others = tuple(axis for axis in a.axes if axis not in (row, column, self.part))
+
+        def number(x: Named) -> Number:
+            return Number(tuple(Formula(part.tensor) for part in _along(x, self.part)))
+
+        def whole(z: Number) -> Named:
+            return _stacked([Named(part.tensor, others) for part in z.parts], self.part)
+
+        found = function([list(map(number, _along(x, column))) for x in _along(a, row)])
+        return _stacked([_stacked(list(map(whole, entries)), column) for entries in found], row)
 
     def pivoted(self, a: Named, n: int) -> tuple[Named, Named, Named]:
         """The matrix with its largest entry last, and the one-hot row and column in which that stood."""
@@ -97,15 +105,12 @@ class _Algebra:
 
     def det(self, a: Named, n: int) -> Named:
         """A pivot of 0 is not divided by. The result is then 0, and its first two derivatives are right."""
-        if n == 1:
-            return a
-        if n == 2:
-            rest, right, bottom, corner = self.split(a, 2)
-            return add([self.times(rest, corner), self.times(right, bottom).scaled(-1.0)])
+        if n <= small_matrices.MOST_ROWS:
+            return self.entrywise(lambda entries: [[small_matrices.det(entries)]], a, n)
         a, *places = self.pivoted(a, n)
         rest, right, bottom, pivot = self.split(a, n)
         is_zero = add([Named.of(1.0), self.sizes(pivot).mapped("step").scaled(-1.0)])
-        factors = self.times(right, self.reciprocal(add([pivot, multiply(is_zero, self.one)])))
+        factors = self.times(right, self.inverse(add([pivot, multiply(is_zero, self.one)]), 1))
         for place, axis in zip(places, self.axes(n), strict=True):  # each swap changes the sign
             pivot = multiply(pivot, add([place.at(axis, n - 1).scaled(2.0), Named.of(-1.0)]))
         return self.times(pivot, self.det(add([rest, self.times(factors, bottom).scaled(-1.0)]), n - 1))
@@ -113,25 +118,19 @@ class _Algebra:
     def checked_inverse(self, a: Named, n: int) -> Named:
         """Σ |aᵢⱼ| |xⱼᵢ| is the determinant's condition, in any units. It is too large if adding 1 is lost."""
         x, (row, column) = self.inverse(a, n), self.axes(n)
-        terms = multiply(self.sizes(a), self.sizes(x).renamed([row, column], [column, row]))
-        condition = terms.reduced([row, column]).scaled(_ROUNDINGS)
+        turned = self.sizes(x).renamed([row, column], [column, row])
+        condition = named.contract(self.sizes(a), turned, [row, column]).scaled(_ROUNDINGS)
         k = Formula(condition.tensor).stored()
         return _unless(Named((k < (k + 1).stored()).where(1, 0).tensor, condition.axes), x)
 
     def inverse(self, a: Named, n: int) -> Named:
         """By the inverse s of the Schur complement: [[s, −s u], [−v s, 1/p + v s u]], with u and v over p."""
         row, column = self.axes(n)
-        if n == 1:
-            return self.reciprocal(a)
-        if n == 2:  # the adjugate is as accurate, once nothing can overflow
-            scale = self.sizes(a).reduced([row, column], "max").mapped("power", -1.0)
-            a = multiply(a, scale)
-            turn = np.array([[0.0, 1.0], [-1.0, 0.0]])
-            adjugate = named.transform(a, np.kron(turn, turn), [column, row], [row, column])
-            return multiply(self.times(adjugate, self.reciprocal(self.det(a, 2))), scale)
+        if n <= small_matrices.MOST_ROWS:
+            return self.entrywise(small_matrices.inverse, a, n)
         a, in_row, in_column = self.pivoted(a, n)
         rest, right, bottom, pivot = self.split(a, n)
-        over = self.reciprocal(pivot)
+        over = self.inverse(pivot, 1)
         u, v, (i, j) = (
             self.times(right, over.scaled(-1.0)),
             self.times(bottom, over.scaled(-1.0)),
@@ -148,7 +147,7 @@ class _Algebra:
         """The mean of the diagonal is taken out first. Until the last squarings, e is exp(b) − 1."""
         (row, column), eye = self.axes(n), self.eye(n)
         diagonal = Named.of(np.eye(n), [row, column])
-        mean = multiply(a, diagonal).reduced([row, column]).scaled(1 / n).mapped("stored")
+        mean = add(a.at(row, k).at(column, k) for k in range(n)).scaled(1 / n).mapped("stored")
         if n == 1:
             return self.exp(mean)
         powers = [add([a, multiply(mean, diagonal).scaled(-1.0)]).scaled(2.0**-_SQUARINGS)]
@@ -164,7 +163,7 @@ class _Algebra:
         for _ in range(_PLAIN_SQUARINGS):
             x = self.matmul(x, x)
         fourth = powers[3].mapped("stop_gradient")
-        square = multiply(fourth, fourth).reduced([row, column, self.part])
+        square = named.contract(fourth, fourth, [row, column, self.part])
         return _unless(Named((Formula(square.tensor) < _FOURTH_POWER**2).where(1, 0).tensor, square.axes), x)
 
     def exp(self, z: Named) -> Named:
@@ -184,6 +183,14 @@ def _is_largest(x: Named, *axes: Axis) -> Named:
     x = x.having(axes).mapped("stored")
     largest = Formula(x.reduced(axes, "max").aligned(x.axes))
     return Named((Formula(x.tensor) < largest).where(0, 1).tensor, x.axes)
+
+
+def _along(x: Named, axis: Axis) -> list[Named]:
+    return [x.at(axis, k) for k in range(named.size_of([axis]))]
+
+
+def _stacked(xs: list[Named], axis: Axis) -> Named:
+    return named.concat([(x, axis.resized(1)) for x in xs], axis.resized(len(xs)))
 
 
 def _cut(x: Named, axis: Axis) -> tuple[Named, Named]:

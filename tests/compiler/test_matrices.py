@@ -130,7 +130,7 @@ def errors(found, wanted):
     return abs(found - wanted).max(axes) / abs(wanted).max(axes)
 
 
-SIZES = [(2, False), (3, False), (4, False), (8, False), (2, True), (3, True)]
+SIZES = [(2, False), (3, False), (4, False), (8, False), (2, True), (3, True), (4, True), (5, True)]
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -138,7 +138,8 @@ SIZES = [(2, False), (3, False), (4, False), (8, False), (2, True), (3, True)]
 def test_elimination_is_as_accurate_as_the_condition_allows(n, is_complex, dtype):
     """Half are permutations with phases, where any fixed order of pivots meets a 0, and ties abound."""
     u, _, v = np.linalg.svd(random_matrices(n, is_complex))
-    a = u * np.array([1] + [1e-3] * (n - 1)) @ v
+    large = np.arange(n) <= np.arange(200)[:, None, None] % (n - 1)
+    a = u * np.where(large, 1, 1e-3) @ v
     a[100:] = np.random.default_rng(0).permuted(np.tile(np.arange(n), (100, 1)), axis=1)[..., None] == range(
         n
     )
