@@ -90,9 +90,16 @@ SET_STEPS = [
     "grad(sum(linear(max(source({a}, {E}) * linear(target(kind, {E}), Scalar), {E}), Scalar), Node), {a})",
     "softmax(source({a}, {E}) * {b}, {E})",
 ]
+EDGES_AND_DIVERGENCES = [
+    *["source({a}, Pair) * linear(target(kind, Pair), Scalar)", "linear({a}, {R})", "sum({a}, {S})"],
+    *["reverse({a}, Pair)", "reverse(source({a}, Pair) + target({a}, Pair)/2, Pair)"],
+    "divergence(linear({a}, typeof({b})) * sin(linear({a}, Scalar)), {b})",
+    "divergence(sum(reverse(source({a}, Pair), Pair) * tanh(linear(source({a}, Pair), Scalar)), Pair), {a})",
+    "divergence({a} * cos(mean(linear({a}, Scalar), setof({a}))), {a})",
+]
 
 
-def random_program_with_sets(group, seed, length=8):
+def random_program_with_sets(group, seed, length=8, steps=SET_STEPS):
     """Every value is an output, per whichever set it is."""
     rng = random.Random(f"{group} {seed} with sets")
     summands = ["Scalar", *GROUPS[group]]
@@ -106,7 +113,7 @@ def random_program_with_sets(group, seed, length=8):
     lines = [f"input v0: {rep()}", f"input v1: {rep()} per Link", f"input v2: {rep(summands[1])} per Node"]
     while len(lines) < length + 3:
         k = len(lines)
-        step = rng.choice(SET_STEPS if rng.random() < 0.7 else STEPS).format(
+        step = rng.choice(steps if rng.random() < 0.7 else STEPS).format(
             a=f"v{rng.randrange(max(k - 4, 0), k)}",
             b=f"v{rng.randrange(k)}",
             R=rep(),
@@ -126,6 +133,51 @@ def random_program_with_sets(group, seed, length=8):
             if result.size <= _LARGEST // 2 and all(summand.size <= 16 for _, summand in result.terms):
                 lines.append(line)
             break
+    return text(lines)
+
+
+# For each group, the rep on which its matrices act. Adding an input keeps a value far from singular.
+MATRICES = {
+    "GL(2)": "V",
+    "GL(3)": "V",
+    "Lorentz": "V",
+    "Sp(1)": "V",
+    "SU(2)": "V",
+    "SU(3)": "V",
+    "O(2)": "(Scalar + V)",
+    "D(3)": "V",
+    "SO(2) * U(1)": "V",
+}
+MATRIX_STEPS = [
+    *["{a} @ {b}", "{a} @ v", "{a}.T", "conj({a})", "transpose(outer({a}, s), typeof({a}), typeof(s))"],
+    *["trace({a} @ m)", "det({a} + m)", "inv({a} + m)", "expm(m*tanh(s)) @ {a}", "orthonormalise({a} + v)"],
+    *["combine({a}, concat(s, sin(s)))", "{a} - combine({a}, s)", "atan2({a}, s)"],
+    *["acos(tanh({a})/2)", "asin(sin({a})/2)"],
+]
+
+
+def random_matrix_program(group, seed):
+    """Each of the steps that the group allows, once, on random earlier values."""
+    rng, A = random.Random(f"{group} {seed} with matrices"), MATRICES[group]
+    copies = "" if "+" in A else "2*"  # a matrix of blocks has no copies
+    lines = [f"input m: {copies}real({A}*{A}.T)", f"input v: 2*real({A})", "input s: 2*Scalar"]
+    names = ["m", "v", "s"]
+
+    def text(lines):
+        return f"model M over {group} {{\n  " + "\n  ".join(lines) + "\n}"
+
+    for k, step in enumerate(rng.sample(MATRIX_STEPS, len(MATRIX_STEPS))):
+        for a in rng.sample(names, len(names)):
+            value = step.format(a=a, b=rng.choice([a, "m"]))
+            line = f"let v{k} = {value}  output y{k}: typeof(v{k}) = v{k}"
+            try:
+                result = elaborate(text_source("<random>", text([*lines, line]))).outputs[f"y{k}"].rep
+            except emlpc.CompileError:
+                continue
+            if result.size <= _LARGEST:
+                lines.append(line)
+                names.append(f"v{k}")
+                break
     return text(lines)
 
 

@@ -110,6 +110,24 @@ SOURCES = {
       let action = linear(concat(inner(x, shift(shift(x, -2), 1)), loops), Scalar)**2
       output force: typeof(x) per lattice(2, 3) = grad(sum(action, setof(x)), x)
     }""",
+    "matrices": """model M over SO(3) * SU(2) {
+      input a: V[0]*V[0]
+      input u: real(V[1]*V[1].T)
+      input v: 2*V[0]
+      let turned = combine(inv(expm(a/2)) @ orthonormalise(v), linear(inner(v), 2*Scalar))
+      let phase = det(u) + trace(inv(expm(u/2)) @ conj(u).T)
+      let angles = concat(atan2(phase[1], phase[0]), acos(tanh(det(a))/2), asin(sin(trace(a))/2))
+      output y: V[0] + 3*Scalar = concat(transpose(a, V[0], V[0]) @ turned, angles)
+      output by_a: typeof(a) = grad(linear(concat(inner(turned), angles), Scalar), a)
+      output by_u: typeof(u).T = grad(phase[0], u)
+    }""",
+    "divergence": """model M over C(4) {
+      input x: V per lattice(3, 3)
+      input z: V + Scalar
+      let v = convolve(x*tanh(z[2]) + z[0:2], Regular) |> tanh |> convolve(V, padding="periodic")
+      output of_cells: Scalar = divergence(v, x)
+      output laplacian: Scalar = divergence(grad(sum(inner(v), setof(v)), z), z)
+    }""",
     "interleaved": """model M over O(2) {
       input a: (V + Scalar) * (V + Scalar)
       input b: V * (2*Scalar)
