@@ -6,7 +6,6 @@ where the 2 holds real and imaginary parts. The input is real, so the first stag
 """
 
 from collections.abc import Iterator, Sequence
-from functools import reduce
 from itertools import count
 from math import prod
 from string import ascii_uppercase
@@ -87,11 +86,28 @@ def _swapped(x: Tensor) -> Tensor:
 
 def _spectrum(x: Tensor, rows: int, stages: Sequence[Array]) -> Tensor:
     """Transform the cells, which follow so many other axes."""
-    return reduce(_forward, stages, build.reshape(x, (*x.shape[:rows], 1, 1, per_row(x.shape[rows:]))))
+    x = build.reshape(x, (*x.shape[:rows], 1, 1, per_row(x.shape[rows:])))
+    for matrix in stages:
+        own, parts, radix, kept, _ = matrix.shape
+        y = _stage(x, known(x.shape[rows]) // own, matrix.reshape(own, parts * radix, kept * 2))
+        x = build.reshape(y, (*x.shape[:rows], known(x.shape[rows]) * kept, 2, y.shape[-1]))
+    return x
 
 
 def _transposed_spectrum(y: Tensor, stages: Sequence[Array]) -> Tensor:
-    return reduce(_backward, reversed(stages), y)
+    for matrix in reversed(stages):
+        (*rows, done, _, rest), (own, parts, radix, kept, _) = y.shape, matrix.shape
+        x = _stage(y, known(done) // kept // own, matrix.reshape(own, parts * radix, kept * 2).swapaxes(1, 2))
+        y = build.reshape(x, (*rows, known(done) // kept, parts, radix * known(rest)))
+    return y
+
+
+def _stage(x: Tensor, others: int, matrices: Array) -> Tensor:
+    """Multiply by a matrix for each frequency of this axis, after so many frequencies of the other axes."""
+    rows, (own, size, _) = x.shape[:-3], matrices.shape
+    x = build.reshape(x, (*rows, others, own, size, per_row(x.shape[-3:]) // (others * own * size)))
+    lead = ascii_uppercase[: len(rows)]
+    return build.einsum(f"fpk,{lead}ofpc->{lead}ofkc", build.constant(matrices), x)
 
 
 def _stages(grid: Sequence[int]) -> Iterator[Array]:
@@ -106,22 +122,6 @@ def _stages(grid: Sequence[int]) -> Iterator[Array]:
             parts = np.stack([waves] if is_first else [waves, 1j * waves], 1)
             yield np.stack([parts.real, parts.imag], -1)
             frequencies, is_first = new.ravel(), False
-
-
-def _forward(x: Tensor, matrix: Array) -> Tensor:
-    (*rows, done, _, rest), (own, parts, radix, kept, _) = x.shape, matrix.shape
-    lead, others, rest = ascii_uppercase[: len(rows)], known(done) // own, known(rest) // radix
-    x = build.reshape(x, (*rows, others, own, parts, radix, rest))
-    y = build.einsum(f"fxpky,{lead}ofxpc->{lead}ofkyc", build.constant(matrix), x)
-    return build.reshape(y, (*rows, others * own * kept, 2, rest))
-
-
-def _backward(y: Tensor, matrix: Array) -> Tensor:
-    (*rows, done, _, rest), (own, parts, radix, kept, _) = y.shape, matrix.shape
-    lead, others = ascii_uppercase[: len(rows)], known(done) // (own * kept)
-    y = build.reshape(y, (*rows, others, own, kept, 2, rest))
-    x = build.einsum(f"fkyxp,{lead}ofkyc->{lead}ofxpc", build.constant(matrix.transpose(0, 3, 4, 1, 2)), y)
-    return build.reshape(x, (*rows, others * own, parts, radix * known(rest)))
 
 
 def _factors(size: int) -> list[int]:
