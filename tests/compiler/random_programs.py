@@ -1,5 +1,6 @@
 """Seeded well-typed programs. Layers are drawn blindly, and kept if the type checker accepts them."""
 
+import json
 import random
 from math import prod
 
@@ -227,10 +228,17 @@ LATTICES = {
     "Signed": ("2, 2, 2", ["V", "Det"]),
     "O(1) * S(3)": ("6", ["V[0]", "V[1]", "V"]),
     "C(2) * SO(2)": ("3, 2", ["V[0]", "V[1]", "V"]),
+    "C(8)": ("3, 3", ["V", "Regular", "Harmonic(3)"]),
+    "O(2)": ("4, 5", ["V", "Det", "Harmonic(2)"]),
+    "SO(2) * O(1)": ("3, 3, 2", ["V[0]", "V[1]"]),
+    "SO(3)": ("2, 2, 2", ["V", "Harmonic(2)"]),
 }
+_STEERABLE = 'convolve({a}, {R}, 3, dilation={j}, padding="{p}", frequencies={k})'
 LATTICE_STEPS = [
     *['convolve({a}, {R}, support={k}, stride={j}, padding="{p}")'] * 4,
     *['convolve({a}, {R}, support={k}, dilation={j}, padding="{p}", bias=false)'] * 2,
+    *["convolve({a}, {R}, {ks}, {js}, padding={ps})", "convolve({a}, {R}, {ks}, dilation={js})"] * 2,
+    *[_STEERABLE, "convolve({a}, {R}, {ks}, {js}, padding={ps}, frequencies={k})"] * 2,
     *["downsample({a}, {k})", 'downsample({a}, 2, how="max")', "upsample({a}, 2)"],
     *["mean({a}, setof({a})) + {a}", "layernorm({a}, over=setof({a}))", "softmax({a}, setof({a}))"],
     *["tanh({a})", "concat({a}, {b})", "product({a}, {b}, {R})", "linear({a}, {R})", "norm({a})"],
@@ -238,8 +246,13 @@ LATTICE_STEPS = [
 
 
 def random_program_on_lattices(group, seed, length=7):
+    """The first step is steerable, as a group that moves cells off cells needs one."""
     rng = random.Random(f"{group} {seed} on lattices")
     sizes, summands = LATTICES[group]
+    paddings = ["zeros", "periodic", "none"]
+
+    def for_each_axis(values):
+        return json.dumps([rng.choice(values) for _ in sizes.split(",")])
 
     def rep():
         return " + ".join(f"{rng.randint(1, 2)}*({one})" for one in rng.sample(["Scalar", *summands], 2))
@@ -250,13 +263,16 @@ def random_program_on_lattices(group, seed, length=7):
     lines = [f"input v0: {rep()}", f"input v1: {rep()} per lattice({sizes})"]
     while len(lines) < length + 2:
         k = len(lines)
-        step = rng.choice(LATTICE_STEPS).format(
+        step = (rng.choice(LATTICE_STEPS) if k > 2 else _STEERABLE).format(
             a=f"v{rng.randrange(max(k - 3, 1), k)}",
             b=f"v{rng.randrange(k)}",
             R=rep(),
             k=rng.randint(1, 3),
             j=rng.randint(1, 3),
-            p=rng.choice(["zeros", "periodic", "none"]),
+            p=rng.choice(paddings),
+            ks=for_each_axis([1, 2, 3]),
+            js=for_each_axis([1, 2]),
+            ps=for_each_axis(paddings),
         )
         line = f"let v{k} = {step}  output y{k}: typeof(v{k}) per setof(v{k}) = v{k}"
         try:

@@ -17,6 +17,7 @@ VARIANTS = [
 NOT_COMPACT = ("mixed", "symplectic", "rigid")
 SMALL = {"cloud": 5, "gcnn": 4, "graph": 4, "sets": 5, "waveform": 12}
 ON_LATTICES = {"unet": {"n": 4, "width": 1}, "eddies": {"n": 2, "width": 1}, "digits": {"width": 1}}
+ON_LATTICES["steerable"] = {"n": 5, "width": 1}
 ON_LATTICES["wilson"] = {"n": 3, "width": 1}
 
 each = pytest.mark.parametrize(("name", "defines"), VARIANTS)

@@ -97,6 +97,13 @@ def test_random_programs_on_lattices(group, seed):
     assert case.symmetry_error() < 1e-9, source
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("group", LATTICES)
+def test_two_derivatives_of_random_programs_on_lattices(group):
+    source = random_program_on_lattices(group, 0, length=4)
+    assert np.max(LatticeCase(source, samples=1).derivative_errors()) < 1e-8, source
+
+
 def test_relax_is_the_one_way_out_and_the_check_sees_it():
     against_oracle, equivariance = errors(Case(program("O(2)", "V", "V", "linear(x, V, relax=0.01)")))
     assert against_oracle < 1e-10

@@ -1,7 +1,10 @@
 """Steerable kernels: their number, their answer to polynomials, and the subgroup that they keep exactly."""
 
 import json
-from itertools import product
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -160,34 +163,10 @@ def test_a_checkpoint_keeps_its_filters_and_opens_at_another_size(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("group", ["C(8)", "D(6)", "SO(2)", "O(2)", "SO(3)", "O(3)"])
-def test_escnn_has_as_many_kernels(group):
-    spaces, nn = pytest.importorskip("escnn.gspaces"), pytest.importorskip("escnn.nn")
-    space, irreps = {
-        "C(8)": lambda: (spaces.rot2dOnR2(8), [(1,), (2,)]),
-        "D(6)": lambda: (spaces.flipRot2dOnR2(6), [(1, 1), (1, 2)]),
-        "SO(2)": lambda: (spaces.rot2dOnR2(-1), [(1,), (2,)]),
-        "O(2)": lambda: (spaces.flipRot2dOnR2(-1), [(1, 1), (1, 2)]),
-        "SO(3)": lambda: (spaces.rot3dOnR3(), [(1,), (2,)]),
-        "O(3)": lambda: (spaces.flipRot3dOnR3(), [(1, 1), (0, 2)]),
-    }[group]()
-    reps = {
-        "Scalar": space.trivial_repr,
-        "V": space.irrep(*irreps[0]),
-        "Harmonic(2)": space.irrep(*irreps[1]),
-    }
-    reps |= {} if "O" in group else {"Regular": space.regular_repr}
-    axes = space.dimensionality
-    for x, y, (support, most) in product(reps, list(reps)[1:], [(3, 2), (5, 3), (7, 4)][: 5 - axes]):
-        types = (nn.FieldType(space, [reps[name]]) for name in (x, y))
-        convolution = (nn.R2Conv if axes == 2 else nn.R3Conv)(
-            *types,
-            support,
-            bias=False,
-            initialize=False,
-            recompute=True,
-            frequencies_cutoff=lambda radius, most=most: min(most, 2 * radius),
-        )
-        [weight] = one_window(group, x, y, support, most, axes).params.values()
-        assert weight.size == convolution.weights.numel(), (x, y, support, most)
+@pytest.mark.skipif("ESCNN_PATH" not in os.environ, reason="ESCNN_PATH is a folder with escnn and its NumPy")
+def test_escnn_has_as_many_kernels():
+    command = [sys.executable, "-P", Path(__file__).with_name("escnn_kernels.py")]
+    lines = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": os.environ["ESCNN_PATH"]})
+    theirs = {tuple(case): count for case, count in json.loads(lines.splitlines()[-1])}
+    ours = {case: sum(w.size for w in one_window(*case).params.values()) for case in theirs}
+    assert len(ours) == 132 and ours == theirs

@@ -14,6 +14,7 @@ _SMALL = {
     "gcnn": {"n": 6},
     "graph": {"n": 5},
     "digits": {"width": 1},
+    "steerable": {"n": 5, "width": 1},
     "unet": {"n": 4, "width": 1},
     "eddies": {"n": 2, "width": 1},
     "wilson": {"n": 3, "width": 2},
@@ -97,6 +98,17 @@ SOURCES = {
     "signal": """model M over O(1) * S(3) {
       input x: V[1] + V[0] per lattice(8)
       output y: V per lattice(2) = convolve(x, V + V[0], stride=3, padding="none") |> tanh |> convolve(V)
+    }""",
+    "options for each axis": """model M over D(2) {
+      input x: V per lattice(5, 6)
+      let h = convolve(x, V + Scalar, [3, 4], [1, 2], [2, 1], ["periodic", "zeros"]) |> norm
+      let k = convolve(h, Regular, [3, 1], [2, 1], padding=["none", "zeros"]) |> sin
+      output force: V per lattice(5, 6) = grad(sum(linear(k, Scalar), setof(k)), x)
+    }""",
+    "steerable volume": """model M over SO(2) * O(1) {
+      input x: V[0] per lattice(3, 3, 4)
+      let h = convolve(x, 2*Scalar, [3, 3, 2], [1, 1, 2], frequencies=2) |> sin
+      output force: V[0] per lattice(3, 3, 4) = grad(sum(linear(h, Scalar), setof(h)), x)
     }""",
     "4-D lattice": """model M over Trivial(4) {
       input x: 2*Scalar per lattice(3, 3, 1, 3)
