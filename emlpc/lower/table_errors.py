@@ -61,11 +61,16 @@ def clipped(x: Formula, high: Formula) -> Formula:
 
 
 class Certificate:
-    """The tests of tables over the knots `x`, which have the `numbers` 0 to `last` and each a `step`."""
+    """The tests of tables over the knots `x`, which each have a `step`.
 
-    def __init__(self, x: Formula, step: Formula, numbers: Formula, last: Formula) -> None:
+    Within its piece, which begins at the row `start`, each knot has one of the `numbers` 0 to `last`.
+    """
+
+    def __init__(
+        self, x: Formula, step: Formula, numbers: Formula, last: Formula, start: Formula | float
+    ) -> None:
         self._x, self._step = x, step
-        self._first = clipped(numbers - POINTS // 2, last - POINTS)  # of the seven knots around each
+        self._first = clipped(numbers - POINTS // 2, last - POINTS) + start  # of the seven knots around each
         self._is_end = (numbers * (last - numbers)).equals(0)
 
     def excess(

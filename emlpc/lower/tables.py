@@ -17,6 +17,7 @@ from dataclasses import replace
 from functools import reduce
 from math import prod
 from operator import add, mul
+from typing import NamedTuple
 
 from emlpc.ir import blocks, build
 from emlpc.ir import tensors as t
@@ -94,6 +95,11 @@ class TableRule:
         self._edges = {Symbol(name) for name, one in graph.sets.items() if isinstance(one, Edges)}
         self._grids: dict[Block, _Knots] = {}
         self._seams: list[Tensor] = []
+        self._kinks = {
+            block.inputs[0]: block.op.exponent
+            for block in in_order(self._scalar_of)
+            if isinstance(block.op, blocks.Pointwise) and block.op.function == "at_least"
+        }
 
     def __call__(self, block: Block) -> Named:
         exact = self._visitor.general(block).sorted()
@@ -102,7 +108,8 @@ class TableRule:
             self._seams.append(exact.tensor)
         if block in self._scalar_of.values() and len(shape) == 1 and shape[0] in self._edges:
             marked = Tensor(t.Variable(), (exact.tensor,), shape)  # so that no rewrite reaches past it
-            self._grids[block] = _Knots(marked, self._differentiated, self._training, self._seams)
+            kink = self._kinks.get(block)
+            self._grids[block] = _Knots(marked, self._differentiated, self._training, self._seams, kink)
             return Named(marked, exact.axes)
         grid = self._grids.get(self._scalar_of[block]) if block in self._scalar_of else None
         if grid and shape[:1] == grid.x.shape:
@@ -111,27 +118,50 @@ class TableRule:
         return exact
 
 
+class _Piece(NamedTuple):
+    """The knots numbered `start` to `start + last`, from `low` to `high`. No stencil leaves its piece."""
+
+    start: Formula | float
+    last: Formula
+    low: Formula
+    high: Formula
+
+    @property
+    def step(self) -> Formula:
+        return (_root(self.high) - _root(self.low)) / self.last
+
+
 class _Knots:
     """Knots over the range of x, and each edge's place among them.
 
-    They are evenly spaced in √x, since functions of a distance bend most where it is short.
+    They are evenly spaced in √x, since functions of a distance bend most where it is short. If x is clipped
+    from below, as by a switch that starts at a `kink`, each side of that has a piece of the knots.
     """
 
-    def __init__(self, x: Tensor, differentiated: bool, training: bool, seams: Sequence[Tensor]) -> None:
+    def __init__(
+        self, x: Tensor, differentiated: bool, training: bool, seams: Sequence[Tensor], kink: float | None
+    ) -> None:
         self.x, self.differentiated, self.training, self.seams = x, differentiated, training, seams
         fixed, numbers = Formula(x).apply("stop_gradient"), Formula(Tensor(t.Argument(KNOTS), (), (KNOT,)))
         high, low = largest(fixed), -largest(-fixed)
         least_width = 0.25 * high.apply("abs")  # in a perfect crystal, all edges may have one length
         low = (high - low < least_width).where(high - least_width, low)
-        self.root, self.low, self.last = _root(fixed), _root(low), largest(numbers)
-        self.step = (_root(high) - self.low) / self.last
-        roots = self.low + numbers * self.step
+        self.root, self.piece = _root(fixed), _Piece(0.0, largest(numbers), low, high)
+        own = self.piece
+        if kink is not None:
+            pieces = _split(own, kink)
+            own, self.piece = (
+                _Piece(*map(is_lower.where, *pieces))
+                for is_lower in (numbers < pieces[1].start, fixed < pieces[1].low)
+            )
+            numbers -= own.start
+        roots = _root(own.low) + numbers * own.step
         # The end knots are the ends of x to the bit, so that a jump just there, as in sign(x - 3), shows.
-        knots = numbers.equals(self.last).where(
-            high, numbers.equals(0).where(low, roots * roots.apply("abs"))
+        knots = numbers.equals(own.last).where(
+            own.high, numbers.equals(0).where(own.low, roots * roots.apply("abs"))
         )
         self.at_knots = {x: knots.tensor}
-        self.certificate = Certificate(knots, 2 * self.step * roots.apply("abs"), numbers, self.last)
+        self.certificate = Certificate(knots, 2 * own.step * roots.apply("abs"), numbers, own.last, own.start)
 
     def interpolated(self, y: Tensor) -> Tensor:
         """y = f(x₀) + (x − x₀)·f′(x₀), at x = x₀. Reverse mode then finds f′, and needs no more."""
@@ -140,11 +170,11 @@ class _Knots:
         derivatives = _derivative(table, self.at_knots[self.x]) if has_two_tables else None
         seams = {self.at_knots[step] for step in self.seams if step in self.at_knots}
         passed = self.certificate.excess(table, derivatives, self.differentiated, seams).apply("guard")
-        per_step = self.step**-1
-        place = (self.root - (self.low + passed)) * per_step  # so each edge waits for the guard
+        per_step = self.piece.step**-1
+        place = (self.root - (_root(self.piece.low) + passed)) * per_step  # so each edge waits for the guard
         per_x = 0.5 * per_step / self.root.apply("abs")
-        first = clipped((place - (POINTS // 2 - 1)).apply("floor"), self.last - (POINTS - 1)).stored()
-        within = place - first
+        first = clipped((place - (POINTS // 2 - 1)).apply("floor"), self.piece.last - (POINTS - 1)).stored()
+        within, first = place - first, first + self.piece.start
         values, rates = [], []
         for k in range(POINTS):
             others = [j for j in range(POINTS) if j != k]
@@ -177,6 +207,20 @@ class _Knots:
             else:
                 stack += varying
         return self.at_knots[y]
+
+
+def _split(whole: _Piece, kink: float) -> tuple[_Piece, _Piece]:
+    """Two pieces that meet at the kink or, if that is out of range, in the middle. Neither is very short."""
+    _, last, low, high = whole
+    middle = 0.5 * (low + high)
+    meeting = (low < kink).where((high < kink).where(middle, kink), middle).stored()
+    margin = 0.02 * meeting.apply("abs")
+    low = (low < meeting - margin).where(low, meeting - margin)
+    high = (high > meeting + margin).where(high, meeting + margin)
+    share = (_root(meeting) - _root(low)) / (_root(high) - _root(low))
+    count = (last * (0.25 + 0.5 * share)).apply("floor").stored()
+    just_below = meeting - 2**-23 * meeting.apply("abs")
+    return _Piece(0.0, count - 1, low, just_below), _Piece(count, last - count, meeting, high)
 
 
 def _root(x: Formula) -> Formula:

@@ -189,6 +189,17 @@ def test_a_feature_between_two_knots_is_not_lost(feature):
     np.testing.assert_allclose(found["y"], exactly(model, params, sample)["y"], atol=1e-4)
 
 
+def test_a_kink_where_the_number_is_clipped_has_knots_on_each_side():
+    model, params = with_weights(PROFILE.format(feature="sin(3*clip(x, 2.5, 9))"), np.float32)
+    for low, high in (1, 3), (1, 2.5), (1, 2.501), (2.499, 4), (2.5, 4), (1, 2), (3, 4):
+        sample = links([*np.linspace(low, high, 1500), *np.clip([2.4999998, 2.5], low, high)])
+        with tried() as forms:
+            [found] = emlpc.predict(model, params, [sample], engine="native")
+        wanted = exactly(model, params, sample)
+        assert forms == TABLE
+        assert relative(found["y"], wanted["y"]) < 3e-6 and relative(found["rate"], wanted["rate"]) < 1e-5
+
+
 def test_a_jump_at_the_largest_number_is_not_lost():
     model, params = with_weights(PROFILE.format(feature="sign(x - 7)"), np.float32)
     for low in 1.9, 2.05, 2.3, 2.5:  # from these, 127 equal steps end just short of 7 in float32
