@@ -46,7 +46,8 @@ def wrong_factors(
     if is_trained and fits[anchor].correlation > _TRAINED:
         if all(_agrees(fits[name], fits[anchor].factor, _NARROW) for name in others):
             return {}
-        rate, base = _RATE_IF_TRAINED, 1 / fits[anchor].factor
+        base = 1 / fits[anchor].factor
+        rate = trials.gentle_rate(weights, {anchor: base}, _RATE_IF_TRAINED)
         guesses = {**guesses, **{name: fit.factor for name, fit in fits.items() if fit.correlation}}
 
     factors: Mapping[str, float | None] = dict.fromkeys(others)

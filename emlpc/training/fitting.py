@@ -27,6 +27,7 @@ from emlpc.training.engines.native_steps import NativeStepper
 from emlpc.training.engines.stepper import Stepper
 from emlpc.training.features import from_model, standardising
 from emlpc.training.freezing import frozen_weights
+from emlpc.training.gentle_rate import gentle_rate
 from emlpc.training.holding_out import split
 from emlpc.training.hosts import host_count, is_first_host, require_agreement
 from emlpc.training.loop import Listener, Loop
@@ -40,6 +41,7 @@ from emlpc.training.settings import NEW_RUN, Settings, check_against, checked, d
 from emlpc.training.targets import gaps, objective_of, read_for_run
 
 _LOG = logging.getLogger("emlpc")
+_FEW_SAMPLES = range(4, 10)  # a tenth of these is none, and only validation shows when tuning does harm
 
 
 def fit(
@@ -152,10 +154,12 @@ class Job:
     ) -> tuple[Model, dict[str, Array]]:
         self.engine = engine
         parts = [data] if self._validation is None else [data, self.read(self._validation, like=data)]
+        is_tuning = self.params is not None
+        if is_tuning and data.size in _FEW_SAMPLES and not self.resumed and "validation" not in self.given:
+            self.settings = replace(self.settings, validation=1 / _FEW_SAMPLES.start)
         training, self.held_out = (
             parts if len(parts) == 2 else split(with_losses(self.model), data, self.settings)
         )
-        is_tuning = self.params is not None
         suited = {} if self.resumed else data_defaults(self.model, data, training.size, self.given, is_tuning)
         settings = replace(self.settings, **suited, engine=engine)
         digest = data_digest(parts, settings.legacy)
@@ -178,8 +182,12 @@ class Job:
                 loop.check_resumable(self.resumed, calibration.best)
                 best = loop.finish(self.resumed, calibration.best)
             else:
+                first = self._first_weights(calibration, stepper)
+                if is_tuning and "lr" in suited and kind is Course:
+                    rate = gentle_rate(stepper, next(loop.batches.training(range(1))), first, settings.lr)
+                    stepper.objective = replace(objective, settings=replace(settings, lr=rate))
                 with backed_up(self.path if is_first_host() else None):
-                    best = loop.finish(*loop.start(self._first_weights(calibration, stepper)))
+                    best = loop.finish(*loop.start(first))
         return calibration.published(best)
 
     def compare(self, model: Model, params: Weights, data: Dataset) -> dict[str, Compared]:

@@ -3,7 +3,7 @@
 A trial takes the run's own compiled step and batches, and leaves the run's state alone.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,9 +14,10 @@ from emlpc.data.dataset import Dataset
 from emlpc.inference.running import Runner
 from emlpc.native.choice import Engine
 from emlpc.samples.columns import Samples
-from emlpc.training.batches import Batches
+from emlpc.training.batches import Batches, Chunk
 from emlpc.training.engines.stepper import Stepper
 from emlpc.training.features import to_model
+from emlpc.training.gentle_rate import gentle_rate
 from emlpc.training.hosts import from_first_host
 from emlpc.training.loss import target_key
 from emlpc.training.update import LATEST, Plan
@@ -64,16 +65,23 @@ class Trials:
         """
         stepper, done = self._stepper, 0
         state = stepper.place(stepper.update.start(weights))
+        for chunk in self._chunks(scales, plan.steps):
+            state, _ = stepper.train(state, chunk, done, plan)
+            done += chunk.used
+        return stepper.fetch(state)[LATEST]
+
+    def gentle_rate(self, weights: Weights, scales: Mapping[str, float], highest: float) -> float:
+        return gentle_rate(self._stepper, next(self._chunks(scales, 1)), weights, highest)
+
+    def _chunks(self, scales: Mapping[str, float], steps: int) -> Iterator[Chunk]:
+        stepper = self._stepper
         factors = {target_key(name, "data"): scale for name, scale in scales.items()}
         factors |= {target_key(name, "weight"): 0 for name in stepper.objective.scored if name not in scales}
-        for chunk in self._batches.training(range(plan.steps)):
+        for chunk in self._batches.training(range(steps)):
             self._between_chunks()
             columns = {key: chunk.samples.columns[key] * float(x) for key, x in factors.items()}
             scaled = chunk._replace(samples=chunk.samples.with_columns(columns))
-            scaled = scaled._replace(arrays=stepper.arranged(scaled))
-            state, _ = stepper.train(state, scaled, done, plan)
-            done += chunk.used
-        return stepper.fetch(state)[LATEST]
+            yield scaled._replace(arrays=stepper.arranged(scaled))
 
     def results(self, weights: Weights) -> dict[str, Array]:
         engine: Engine = "native" if self._stepper.objective.settings.engine == "native" else "jax"
