@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from itertools import count
 from math import prod
 from string import ascii_uppercase
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,9 +23,48 @@ from emlpc.lower.costs import Costs
 from emlpc.lower.windows import with_margin, wrapped_around
 
 _RADIX = 16  # the longest factor, unless a prime one is longer
+_MOST_FOLDED = 2**16  # numbers in one stage's matrices
 _FEW = 8  # channels
 _PRIME = 61  # an axis with a larger prime factor is put on a longer grid
 _TIMES_CONJUGATE = [[[1, 0], [0, -1]], [[0, 1], [1, 0]]]  # by the parts of x̂, k̂ and ŷ
+
+
+class _Stage(NamedTuple):
+    """The transform of one factor of an axis.
+
+    `twiddles` turn the phases first: (this axis's frequencies so far, part in, part out, cells).
+    `matrix` is (parts × cells, new frequencies × parts).
+    """
+
+    twiddles: Array
+    matrix: Array
+
+    @property
+    def radix(self) -> int:
+        return self.twiddles.shape[-1]
+
+    @property
+    def kept(self) -> int:
+        return self.matrix.shape[1] // 2
+
+    def applied(self, x: Tensor, transposed: bool = False) -> Tensor:
+        """x is (..., this axis's frequencies so far, the matrix's axis, cells to come and channels)."""
+        lead, own = ascii_uppercase[: len(x.shape) - 3], len(self.twiddles)
+        if own * self.matrix.size <= _MOST_FOLDED:  # then each frequency has a matrix, with its twiddles
+            parts = len(self.matrix) // self.radix
+            matrix = self.matrix.reshape(parts, self.radix, -1)
+            folded = np.einsum("fxyp,ypk->fxpk", self.twiddles[:, :parts, :parts], matrix)
+            folded = folded.reshape(own, *self.matrix.shape).swapaxes(1, 1 + transposed)
+            return build.einsum(f"fpk,{lead}fpc->{lead}fkc", build.constant(folded), x)
+
+        def turned(x: Tensor) -> Tensor:
+            twiddles = build.constant(self.twiddles.swapaxes(1, 1 + transposed))
+            parts = build.reshape(x, (*x.shape[:-2], 2, self.radix, x.shape[-1]))
+            return build.reshape(build.einsum(f"fxyp,{lead}fxpc->{lead}fypc", twiddles, parts), x.shape)
+
+        matrix = build.constant(self.matrix.swapaxes(0, transposed))
+        y = build.einsum(f"pk,{lead}fpc->{lead}fkc", matrix, x if transposed else turned(x))
+        return turned(y) if transposed else y
 
 
 def without_spectra(program: Program, costs: Costs) -> Program:
@@ -58,7 +98,7 @@ def _by_transforms(x: Tensor, kernel: Tensor, grid: Sequence[int]) -> Tensor:
     """Compute ŷ = x̂ · conj(k̂). The inverse is the transposed transform, of weighted frequencies."""
     stages, rows, cells = list(_stages(grid)), x.shape[: -1 - len(grid)], prod(grid)
     lead, (ins, outs) = ascii_uppercase[: len(rows)], map(known, kernel.shape[-2:])
-    (_, _, radix, kept, _), total = stages[0].shape, prod(matrix.shape[3] for matrix in stages)
+    radix, kept, total = stages[0].radix, stages[0].kept, prod(stage.kept for stage in stages)
     own = np.where(2 * np.arange(kept) % radix, 2, 1)  # a frequency counts for its negative
     weights, table = own.repeat(total // kept) / cells, build.constant(_TIMES_CONJUGATE)
     x, kernel = build.reshape(x, (*rows, cells, ins)), build.reshape(kernel, (cells, ins * outs))
@@ -69,8 +109,8 @@ def _by_transforms(x: Tensor, kernel: Tensor, grid: Sequence[int]) -> Tensor:
         return _transposed_spectrum(build.einsum(f"xky,{lead}fxko->{lead}fyo", table, y), stages)
 
     # A few channels would leave vectors empty. So they come first, and the last stage's frequencies last.
-    last = stages[-1].shape[3]
-    stages[-1] = stages[-1].swapaxes(3, 4).reshape(stages[-1].shape)
+    last, matrix = stages[-1].kept, stages[-1].matrix
+    stages[-1] = stages[-1]._replace(matrix=np.hstack([matrix[:, ::2], matrix[:, 1::2]]))
     x = build.reshape(_spectrum(_swapped(x), len(rows) + 1, stages), (*rows, ins, total // last, 2, last))
     kernel = build.reshape(_spectrum(_swapped(kernel), 1, stages), (ins, outs, total // last, 2, last))
     kernel = build.multiply(kernel, build.constant(weights.reshape(1, 1, -1, 1, last)))
@@ -84,44 +124,42 @@ def _swapped(x: Tensor) -> Tensor:
     return build.transpose(x, [*others, last, second])
 
 
-def _spectrum(x: Tensor, rows: int, stages: Sequence[Array]) -> Tensor:
+def _spectrum(x: Tensor, rows: int, stages: Sequence[_Stage]) -> Tensor:
     """Transform the cells, which follow so many other axes."""
-    x = build.reshape(x, (*x.shape[:rows], 1, 1, per_row(x.shape[rows:])))
-    for matrix in stages:
-        own, parts, radix, kept, _ = matrix.shape
-        y = _stage(x, known(x.shape[rows]) // own, matrix.reshape(own, parts * radix, kept * 2))
-        x = build.reshape(y, (*x.shape[:rows], known(x.shape[rows]) * kept, 2, y.shape[-1]))
-    return x
+    lead, done, rest = x.shape[:rows], 1, per_row(x.shape[rows:])
+    for stage in stages:
+        own, rest = len(stage.twiddles), rest // stage.radix
+        x = stage.applied(build.reshape(x, (*lead, done // own, own, len(stage.matrix), rest)))
+        done *= stage.kept
+    return build.reshape(x, (*lead, done, 2, rest))
 
 
-def _transposed_spectrum(y: Tensor, stages: Sequence[Array]) -> Tensor:
-    for matrix in reversed(stages):
-        (*rows, done, _, rest), (own, parts, radix, kept, _) = y.shape, matrix.shape
-        x = _stage(y, known(done) // kept // own, matrix.reshape(own, parts * radix, kept * 2).swapaxes(1, 2))
-        y = build.reshape(x, (*rows, known(done) // kept, parts, radix * known(rest)))
+def _transposed_spectrum(y: Tensor, stages: Sequence[_Stage]) -> Tensor:
+    lead, (done, _, rest) = y.shape[:-3], map(known, y.shape[-3:])
+    for stage in reversed(stages):
+        own, done = len(stage.twiddles), done // stage.kept
+        y = stage.applied(build.reshape(y, (*lead, done // own, own, 2 * stage.kept, rest)), transposed=True)
+        rest *= stage.radix
     return y
 
 
-def _stage(x: Tensor, others: int, matrices: Array) -> Tensor:
-    """Multiply by a matrix for each frequency of this axis, after so many frequencies of the other axes."""
-    rows, (own, size, _) = x.shape[:-3], matrices.shape
-    x = build.reshape(x, (*rows, others, own, size, per_row(x.shape[-3:]) // (others * own * size)))
-    lead = ascii_uppercase[: len(rows)]
-    return build.einsum(f"fpk,{lead}ofpc->{lead}ofkc", build.constant(matrices), x)
-
-
-def _stages(grid: Sequence[int]) -> Iterator[Array]:
-    """Each stage's matrices: (this axis's frequencies so far, part in, cells, new frequencies, part out)."""
+def _stages(grid: Sequence[int]) -> Iterator[_Stage]:
     is_first = True
     for size in grid:
         frequencies, done = np.zeros(1, int), 1
         for radix in _factors(size):
-            new = frequencies[:, None] + done * np.arange(radix // 2 + 1 if is_first else radix)
-            done *= radix
-            waves = np.exp(-2j * np.pi / done * (np.arange(radix)[:, None] * new[:, None] % done))
-            parts = np.stack([waves] if is_first else [waves, 1j * waves], 1)
-            yield np.stack([parts.real, parts.imag], -1)
-            frequencies, is_first = new.ravel(), False
+            cells = np.arange(radix)
+            new = cells[: radix // 2 + 1] if is_first else cells
+            twiddles = _as_real(np.outer(frequencies, cells), done * radix).transpose(1, 0, 3, 2)
+            matrix = _as_real(np.outer(cells, new), radix)[: 1 if is_first else 2]
+            yield _Stage(twiddles, matrix.reshape(-1, 2 * len(new)))
+            frequencies, done, is_first = np.add.outer(frequencies, done * new).ravel(), done * radix, False
+
+
+def _as_real(turns: Array, period: int) -> Array:
+    """The products with exp(−2πi · turns / period), as (part in, *turns' shape, part out)."""
+    waves = np.multiply.outer([1, 1j], np.exp(-2j * np.pi / period * (turns % period)))
+    return np.stack([waves.real, waves.imag], -1)
 
 
 def _factors(size: int) -> list[int]:

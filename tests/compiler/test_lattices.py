@@ -301,7 +301,7 @@ def test_products_of_windows_are_the_convolution_and_its_kernels_adjoint(ins, ou
         )
 
 
-@pytest.mark.parametrize("grid", [(1,), (6,), (45,), (67,), (600,), (134, 3), (1, 32, 18)])
+@pytest.mark.parametrize("grid", [(1,), (6,), (45,), (67,), (600,), (2048,), (134, 3), (1, 32, 18)])
 @pytest.mark.parametrize("outs", [4, 8])
 def test_the_fft_of_matrix_products_is_the_convolution_over_a_whole_grid(grid, outs):
     rng, machine = np.random.default_rng(0), Interpreter({}, {})
