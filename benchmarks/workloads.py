@@ -9,10 +9,11 @@ import numpy as np
 
 import emlpc
 from emlpc.backends.interface import interface_of
-from emlpc.ir.sets import Neighbours, Plain
+from emlpc.ir.sets import Neighbours
 from emlpc.ir.signature import first_weights
 from emlpc.native.jobs import numbers_in
-from emlpc.samples.joining import samples_of
+from emlpc.samples.columns import Samples
+from emlpc.samples.joining import samples_of, with_their_edges
 from emlpc.symmetries import as_given, random_sample
 
 _ROOT = Path(__file__).parents[1]
@@ -77,22 +78,20 @@ class Workload:
         return _repeated(drawn, rows).astype(np.float32)
 
     def labelled(self, rows: int) -> Any:
-        """What `fit` takes. An output per edges gets no data."""
-        data, sets = self.inputs(rows), self.interface.sets
-
-        def targets(counts: dict[str | None, tuple[int, ...]]) -> dict[str, np.ndarray]:
-            return {
-                name: self._rng.choice(port.labels, (*counts[port.per], port.size // len(port.labels)))
-                if port.labels
-                else self._rng.normal(size=(*counts[port.per], port.size))
-                for name, port in self.interface.outputs.items()
-                if port.per in counts
-            }
-
-        if not sets:
-            return data | targets({None: (rows,)})
-        plain = [name for name, one in sets.items() if isinstance(one, Plain)]
-        return [x | targets({None: (), **{k: (int(x[f"{k}_count"]),) for k in plain}}) for x in data]
+        """What `fit` takes."""
+        data, ports = self.inputs(rows), self.interface.outputs
+        samples = samples_of(self.interface, data) if self.interface.sets else Samples(rows, {}, {}, {})
+        targets = {
+            name: self._rng.choice(port.labels, (samples.rows(port.per), port.size // len(port.labels)))
+            if port.labels
+            else self._rng.normal(size=(samples.rows(port.per), port.size))
+            for name, port in ports.items()
+        }
+        if not self.interface.sets:
+            return data | targets
+        found = Samples(rows, targets, {name: port.per for name, port in ports.items()}, samples.offsets)
+        found = with_their_edges(self.interface, found, samples)
+        return [x | y for x, y in zip(data, found.as_dicts(), strict=True)]
 
     def _sample(self, elements: int) -> dict[str, np.ndarray]:
         sample = random_sample(self.model, self._rng, elements)

@@ -4,12 +4,14 @@ A job's length is the count of numbers in the model's blocks, over all its calls
 """
 
 from collections.abc import Mapping
+from math import prod
 from typing import Literal, TypeAlias
 
 import numpy as np
 
 from emlpc.ir.block_rules import block_sets
 from emlpc.ir.blocks import BlockGraph, Couple
+from emlpc.ir.sets import Lattice
 
 # `brief` code has no tables. Nor has `compact` code, which also loops over each coupling's non-zeros.
 Effort: TypeAlias = Literal["full", "brief", "compact"]
@@ -21,7 +23,9 @@ _FOR_EACH_TERM = 2**18  # numbers; compact code loses on them about a tenth of t
 
 def numbers_in(graph: BlockGraph, samples: float, rows: Mapping[str, float]) -> float:
     """Count the numbers in all the blocks of some samples, which together have these `rows` in each set."""
-    return float(sum(x.shape.size * rows.get(per or "", samples) for x, per in block_sets(graph).items()))
+    cells = {name: samples * prod(one.sizes) for name, one in graph.sets.items() if isinstance(one, Lattice)}
+    counts = {**cells, **rows}
+    return float(sum(x.shape.size * counts.get(per or "", samples) for x, per in block_sets(graph).items()))
 
 
 def effort_for(graph: BlockGraph, numbers: float) -> Effort:
