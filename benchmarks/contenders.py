@@ -196,7 +196,7 @@ def torch_loop(work: Workload) -> Any:
 
 Contender = Callable[[Workload], Any]
 
-# The first two of each kind are the engines, between which `auto` chooses.
+# The first two of each kind are the engines.
 RUNNING: dict[str, Contender] = {
     "predict": partial(predict, "native"),
     "predict-jax": partial(predict, "jax"),

@@ -5,7 +5,7 @@ taskset -c 0 python -m benchmarks.interfaces [PROGRAM ...] [--only INTERFACE ...
 The programs are those of `programs/` and `examples/`, or any source, with parameters as in `cloud,n=100`;
 or a checkpoint, such as one that `emlpc import` wrote.
 The interfaces are in `contenders.py`. They take turns, and each time is also given over the first in its row.
-The column `auto` has the time of the engine that it takes, over the better engine's.
+The column `auto` has the time of native code, which is what it takes, over the better engine's.
 
 A start is a fresh process, to the end of its first call, step or, for `train`, short epoch: `cold` with empty
 caches, and then `warm`.
@@ -23,7 +23,6 @@ from benchmarks.contenders import RUNNING, TRAINING, Contender
 from benchmarks.fit_turns import step_times
 from benchmarks.timing import duration, print_table, ratio, run_python
 from benchmarks.workloads import Workload, programs
-from emlpc.native.choice import predicts_faster_natively, trains_faster_natively
 
 _SIZES = "small", "large", "cold", "warm"
 _TURN = 0.05  # seconds
@@ -47,10 +46,9 @@ def _times(program: str, size: str, contenders: Mapping[str, Contender], args: N
     work, clock = Workload(program, size), process_time if args.cpu_time else perf_counter
     calls = {name: call for name, contender in contenders.items() if (call := contender(work))}
     times = dict(zip(calls, step_times([_turns(x, clock) for x in calls.values()], clock, 5), strict=True))
-    for native, is_faster in ("predict", predicts_faster_natively), ("train", trains_faster_natively):
+    for native in "predict", "train":
         if {native, f"{native}-jax"} <= times.keys():
-            engines = times[f"{native}-jax"], times[native]
-            times["auto"] = engines[is_faster(work.graph)] / min(engines)
+            times["auto"] = times[native] / min(times[native], times[f"{native}-jax"])
     return times
 
 

@@ -22,6 +22,7 @@ _FOLDERS = _ROOT / "benchmarks" / "programs", _ROOT / "examples"
 _MOST_ROWS, _MOST_NUMBERS = 20_000, 2**24  # of a large input without sets, and in all its blocks
 _BATCHES = {"small": 8, "large": 500}  # rows of a step
 _SAMPLES = {"small": (1, 9), "large": (4, 125)}  # with sets: their number, and the elements of each
+_PROBED_SAMPLES = _SAMPLES | {"large": (32, 13)}  # a divergence takes a pass for each element
 _DRAWN = 32  # rows, which the others repeat
 _SPACING = 0.4  # of the cutoff, as between the atoms of a solid
 
@@ -46,12 +47,14 @@ class Workload:
                 emlpc.compile(programs().get(name, name), **dict(x.split("=") for x in defines)),
                 {},
             )
-        self.model = model.only(*model.outputs.keys() - {"stress"}) if "stress" in model.outputs else model
+        has_stress = "cell" in model.inputs and "stress" in model.outputs
+        self.model = model.only(*model.outputs.keys() - {"stress"}) if has_stress else model
         self.graph, self.interface = self.model.network.graph, interface_of(self.model.network.graph)
         weights = trained or first_weights(self.graph.weights, 0)
         self.weights = {name: np.asarray(weights[name], np.float32) for name in self.graph.weights}
         self._rng = np.random.default_rng(0)
-        self.rows, elements = _SAMPLES[size] if self.interface.sets else (1, 0)
+        counts = _PROBED_SAMPLES if self.interface.probed else _SAMPLES
+        self.rows, elements = counts[size] if self.interface.sets else (1, 0)
         self._drawn = [self._sample(elements) for _ in range(self.rows if elements else _DRAWN)]
         self.samples = [as_given(self.graph, sample) for sample in self._drawn]
         self.batch = self.rows

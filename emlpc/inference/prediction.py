@@ -19,7 +19,7 @@ from emlpc.diagnostics import Code, Fault
 from emlpc.inference.committee import Committee
 from emlpc.inference.running import Runner
 from emlpc.model import Model
-from emlpc.native.choice import Engine, chosen_engine, or_with_jax, predicts_faster_natively
+from emlpc.native.choice import Engine, chosen_engine, or_with_jax
 from emlpc.samples.checking import checked_inputs
 from emlpc.samples.columns import Samples
 from emlpc.samples.interface import SampleError
@@ -74,7 +74,7 @@ def _of_plain_rows(
         return None
     with suppress(SampleError):
         samples = checked_inputs(interface, rows.pop(), data, {})
-        chosen = chosen_engine(engine, predicts_faster_natively(network.graph))
+        chosen = chosen_engine(engine)
         found = or_with_jax(lambda own: _runner(model, params, own)(samples).columns, chosen, engine)
         if all(np.isfinite(values).all() for values in found.values()):
             return dict(found)
@@ -83,19 +83,20 @@ def _of_plain_rows(
 
 def _runner(model: Model, params: Mapping[str, Any], engine: Engine) -> Runner:
     """The last call's runner serves again if the weights are the same. They may have changed in place."""
-    arrays = {name: np.asarray(x) for name, x in params.items()}
-    state = engine, [(name, x.dtype, x.shape, x.tobytes()) for name, x in arrays.items()]
+    arrays = {name: np.asarray(x, order="C") for name, x in params.items()}
+    layout = engine, [(name, x.dtype, x.shape) for name, x in arrays.items()]
     held = _last_run(model)
-    before, runner = held[0]
-    if runner is None or before != state:
+    before, contents, runner = held[0]
+    # `startswith` compares bytes with an array's memory, and copies nothing.
+    if runner is None or before != layout or not all(map(bytes.startswith, contents, arrays.values())):
         runner = Runner(model, {name: x.copy() for name, x in arrays.items()}, engine)
-        held[0] = state, runner
+        held[0] = layout, [x.tobytes() for x in arrays.values()], runner
     return runner
 
 
 @lru_cache(maxsize=4)
-def _last_run(model: Model) -> list[tuple[object, Runner | None]]:
-    return [(None, None)]
+def _last_run(model: Model) -> list[tuple[object, list[bytes], Runner | None]]:
+    return [(None, [], None)]
 
 
 def read_inputs(committee: Committee, data: Any, reading: Reading, steps: int | None) -> list[Dataset]:
@@ -117,9 +118,7 @@ def committee_results(
     committee: Committee, data: Sequence[Dataset], engine: str, steps: int | None
 ) -> Samples:
     found = [
-        or_with_jax(
-            partial(results, model, weights, own, steps=steps), _engine(model, own, engine, steps), engine
-        )
+        or_with_jax(partial(results, model, weights, own, steps=steps), _engine(own, engine, steps), engine)
         for (model, weights), own in zip(committee.members, data, strict=True)
     ]
     columns, first = committee.combined([one.columns for one in found]), found[0]
@@ -134,11 +133,11 @@ def rollout_steps(data: Dataset, steps: int | None = None) -> int:
     return steps or data.whole.columns[next(iter(data.interface.inputs))].shape[1] - 1
 
 
-def _engine(model: Model, data: Dataset, engine: str, steps: int | None = None) -> Engine:
+def _engine(data: Dataset, engine: str, steps: int | None = None) -> Engine:
     rolls_out = rollout_steps(data, steps) > 0
     if rolls_out and engine == "native":
         raise Fault(Code.TRAINING, "the native engine has no solver for rollouts", "choose the engine `jax`")
-    return chosen_engine(engine, not rolls_out and predicts_faster_natively(model.network.graph))
+    return chosen_engine(engine, not rolls_out)
 
 
 def results(

@@ -18,7 +18,7 @@ from emlpc.inference.running import Runner, result_dtype
 from emlpc.ir.sets import Edges
 from emlpc.ir.sizes import BATCH
 from emlpc.model import Model, checked_weights
-from emlpc.native.choice import Engine, chosen_engine, or_with_jax, predicts_faster_natively
+from emlpc.native.choice import Engine, chosen_engine, or_with_jax
 from emlpc.native.skin import Skins
 from emlpc.samples.checking import checked_column
 from emlpc.samples.columns import Samples
@@ -55,7 +55,7 @@ class Member:
         self._boxed = frozenset(boxed_outputs(graph, self._interface))
         ports = given_ports(self._interface)
         self.other_ports = {k: ports[k] for k in ports if k.lower() not in ("species", "position", "cell")}
-        self.engine, self._asked_engine = chosen_engine(engine, predicts_faster_natively(graph)), engine
+        self.engine, self._asked_engine = chosen_engine(engine), engine
         self._search: Search = Skins(result_dtype(weights)) if self.engine == "native" else search_afresh
         self._runners: dict[frozenset[str], Runner] = {}
         self._hessian: Hessian | None = None

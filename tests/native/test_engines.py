@@ -13,7 +13,6 @@ import pytest
 import emlpc
 from emlpc.model import with_network
 from emlpc.native import function
-from emlpc.native.choice import predicts_faster_natively
 from tests.native.engines import LABELLED, LINKED, RADIAL, ROWS, crystal, graphs, needs_compiler, scaled
 from tests.training.with_sets import PAIR, with_weights
 
@@ -71,6 +70,16 @@ def test_rollouts_are_left_to_jax():
     model = with_network(model, time_step=0.1)
     with pytest.raises(emlpc.CompileError, match="no solver for rollouts"):
         emlpc.predict(model, params, {"x": normal(3, 2, 2)}, engine="native")
+
+
+def test_weights_that_change_in_place_are_noticed(rows):
+    model, params = rows[0], {name: np.array(x, order="F") for name, x in rows[1].items()}
+    data = {"x": normal(3, 4), "gain": normal(3, 1)}
+    for weight in params.values():
+        before = emlpc.predict(model, params, data)
+        weight[(-1,) * weight.ndim] += 1
+        assert_same(after := emlpc.predict(model, params, data), model.bind(params)(data))
+        assert not all(np.array_equal(after[name], before[name]) for name in after)
 
 
 def test_an_unknown_engine(rows):
@@ -203,19 +212,3 @@ def test_auto_is_native_and_imports_no_jax(rows, tmp_path, monkeypatch):
     assert json.loads(done.stdout.splitlines()[-1]) == [pytest.approx(-4 * (3.0**-12 - 3.0**-6)), False]
     with np.load(tmp_path / "y.npz") as found:
         assert_same(dict(found), emlpc.predict(*rows, {"x": normal(20, 4)}, engine="jax"))
-
-
-@pytest.mark.parametrize(
-    ("group", "body", "is_native"),
-    [
-        ("Trivial(1)", "input x: 64*Scalar  output y: 64*Scalar = mlp(x, 64)", True),
-        ("Trivial(1)", "input x: 1024*Scalar  output y: 1024*Scalar = linear(x, 1024*Scalar)", False),
-        ("Z(64)", "input x: 8*V  output y: 8*V = linear(x, 8*V, support=3)", True),
-        ("Z(64)", "input x: 8*V  output y: 8*V = linear(x, 8*V)", False),
-        ("Z(64)", "input x: 128*V  output y: 128*V = linear(x, 128*V, support=3)", False),
-        ("O(2)", "set A  input x: V per A  output y: V per A = attention(x, x, x, A)", False),
-    ],
-)
-def test_auto_leaves_large_products_and_convolutions_to_xla(group, body, is_native):
-    model = emlpc.compile_source(f"model M over {group} {{ {body} }}")
-    assert predicts_faster_natively(model.network.graph) == is_native

@@ -17,8 +17,8 @@ from emlpc.algebra.matrices import Array
 from emlpc.backends.jax.in_memory import jax_function
 from emlpc.inference.forward import unscaled
 from emlpc.ir import blocks
+from emlpc.ir.bases import Stencil
 from emlpc.ir.sizes import Symbol
-from emlpc.native.choice import has_convolution
 from emlpc.samples.joining import Batch
 from emlpc.training.batches import Chunk
 from emlpc.training.engines.devices import Devices
@@ -56,7 +56,7 @@ class JaxStepper(Stepper):
         self._numbers = list(self.update.schedule(np.arange(1), Plan(1, 1)))
         # On a CPU, XLA uses its fast convolutions only outside of loops. Inside, they are ten times slower.
         # A step with sets outweighs its call, so a loop would only take longer to compile.
-        repeated = _called_for_each if has_convolution(graph) or objective.interface.sets else _looped
+        repeated = _called_for_each if _has_convolution(graph) or objective.interface.sets else _looped
         self._train = repeated(self._step, devices)
         self._evaluate = repeated(self._add_loss, devices)
 
@@ -179,3 +179,9 @@ def _called_for_each(body: Callable[..., Any], devices: Devices) -> Callable[...
 
 def _batch(stacked: Any, k: jax.Array) -> Any:
     return jax.tree.map(lambda values: values[k], stacked)
+
+
+def _has_convolution(graph: blocks.BlockGraph) -> bool:
+    ops = [block.op for block in graph.blocks]
+    factors = (x for op in ops if isinstance(op, blocks.Linear) for term in op.terms for x in term.basis)
+    return any(isinstance(x, blocks.Windows | Stencil) for x in (*ops, *factors))
