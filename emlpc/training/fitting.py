@@ -18,7 +18,7 @@ from emlpc.diagnostics import Code, Fault
 from emlpc.inference.scoring import Compared, compare
 from emlpc.ir.signature import first_weights
 from emlpc.model import Model, checked_weights, with_losses, with_network, without_losses, working_dtype
-from emlpc.native.choice import Engine, chosen_engine, or_with_jax, trains_faster_natively
+from emlpc.native.choice import Engine, chosen_engine, or_with_jax
 from emlpc.native.toolchain import find_compiler, required_compiler
 from emlpc.training import scalers
 from emlpc.training.backup import backed_up
@@ -145,9 +145,8 @@ class Job:
         self, data: Dataset, listener: Listener, tests: Iterable[Dataset] = ()
     ) -> tuple[Model, dict[str, Array]]:
         """The `tests` are only checked, so that the run is not in vain."""
-        is_faster = not self._needs_jax() and trains_faster_natively(with_losses(self.model).network.graph)
         asked, work = self.settings.engine, partial(self._run, data, listener, tuple(tests))
-        return or_with_jax(work, chosen_engine(asked, is_faster), asked)
+        return or_with_jax(work, chosen_engine(asked, not self._needs_jax()), asked)
 
     def _run(
         self, data: Dataset, listener: Listener, tests: Iterable[Dataset], engine: Engine
