@@ -40,8 +40,8 @@ def molecules(path: str | None) -> list[Atoms]:
 
 
 def crystal(atoms: int, elements: int) -> Atoms:
-    """Silicon's lattice, rattled, with a multiple of 200 atoms. Several elements take its sites in turn."""
-    side = 25 if atoms % 50_000 == 0 else 5
+    """Silicon's lattice, rattled, with a multiple of 32 or 200 atoms. Several elements take turns."""
+    side = 25 if atoms % 50_000 == 0 else 5 if atoms % 200 == 0 else 2
     made = bulk("Si", cubic=True).repeat((side, side, atoms // (8 * side**2)))
     made.rattle(0.05)
     if elements > 1:
@@ -57,6 +57,7 @@ def measure(
     Both functions also take the name of one of the contender's settings. A step is taken on the mean squared
     energy and force; the frames' edges are found beforehand. A call finds its edges, as the atoms have moved.
     A job's `options` go to the calculator. With a `jump`, all atoms move that far, to defeat a skin.
+    A step is on molecules, or on one `cell` of so many atoms.
     """
     job = json.loads(sys.argv[1])
     imports, start = _peak_bytes(), perf_counter()
@@ -65,14 +66,15 @@ def measure(
         atoms.calc = calculator(atoms, job["setting"], **job.get("options", {}))
         call = moving(atoms, job.get("jump", 0.0))
     else:
-        call = training_step(molecules(job["frames"]), job["setting"])
+        frames = [crystal(job["cell"], 1)] if "cell" in job else molecules(job["frames"])
+        call = training_step(frames, job["setting"])
     call()
     first = perf_counter() - start
-    for _ in range(_WARM_UP - 1 if job["setting"] else 0):
+    for _ in range(job.get("warm_up", _WARM_UP if job["setting"] else 1) - 1):
         call()
 
     walls, cpus = [], []
-    while len(walls) < _FEWEST_CALLS or sum(walls) < job.get("seconds", _SECONDS):
+    while len(walls) < job.get("calls", _FEWEST_CALLS) or sum(walls) < job.get("seconds", _SECONDS):
         wall, cpu = perf_counter(), process_time()
         call()
         walls.append(perf_counter() - wall)

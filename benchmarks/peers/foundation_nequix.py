@@ -2,12 +2,19 @@
 
 import inspect
 import shutil
+from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jraph
 import numpy as np
+from ase import Atoms
 from nequix.calculator import NequixCalculator
+from nequix.data import dict_to_graphstuple, preprocess_graph
 from nequix.model import Nequix, save_model
+
+from benchmarks.adam import adam_step
+from benchmarks.structures import LEARNING_RATE, Call, measure
 
 
 def make(path: str, pretrained: str = "", **settings: Any) -> None:
@@ -25,3 +32,19 @@ def make(path: str, pretrained: str = "", **settings: Any) -> None:
 
 def calculator(path: str, head: None = None, **options: Any) -> NequixCalculator:
     return NequixCalculator(model_path=path, use_kernel=False, **options)
+
+
+def training_step(frames: Sequence[Atoms], path: str) -> Call:
+    own, [atoms] = calculator(path), frames
+    graph = dict_to_graphstuple(preprocess_graph(atoms, own.atom_indices, own.cutoff, False))
+    graph = jraph.pad_with_graphs(graph, len(atoms) + 1, graph.n_edge[0] + 1)
+
+    def loss(model: Nequix, graph: jraph.GraphsTuple) -> jax.Array:
+        energies, forces, _ = model(graph)
+        return energies[0] ** 2 + (forces**2).mean()
+
+    return adam_step(loss, own.model, graph, LEARNING_RATE)
+
+
+if __name__ == "__main__":
+    measure(training_step, lambda _, path: calculator(path, capacity_multiplier=1.01))

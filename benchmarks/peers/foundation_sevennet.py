@@ -1,14 +1,21 @@
 """SevenNet's own calculator, and checkpoints of it with random weights."""
 
+from collections.abc import Sequence
 from copy import deepcopy
 from typing import Any
 
 import sevenn
 import torch
+from ase import Atoms
+from sevenn import _keys as keys
 from sevenn._const import DEFAULT_E3_EQUIVARIANT_MODEL_CONFIG
+from sevenn.atom_graph_data import AtomGraphData
 from sevenn.calculator import SevenNetCalculator
 from sevenn.model_build import build_E3_equivariant_model
+from sevenn.train.dataload import unlabeled_atoms_to_graph
 from sevenn.util import chemical_species_preprocess, pretrained_name_to_path
+
+from benchmarks.structures import LEARNING_RATE, Call, measure
 
 
 def make(path: str, pretrained: str = "", **settings: Any) -> None:
@@ -36,3 +43,21 @@ def make(path: str, pretrained: str = "", **settings: Any) -> None:
 
 def calculator(path: str, head: str | None = None) -> SevenNetCalculator:
     return SevenNetCalculator(path, device="cpu", modal=head)
+
+
+def training_step(frames: Sequence[Atoms], path: str) -> Call:
+    own, [atoms] = calculator(path), frames
+    model, graph = own.model.train(), unlabeled_atoms_to_graph(atoms, own.cutoff, with_shift=False)
+    optimiser = torch.optim.Adam(model.parameters(), LEARNING_RATE, fused=True)
+
+    def step() -> None:
+        optimiser.zero_grad()
+        found = model(AtomGraphData.from_numpy_dict(graph))
+        (found[keys.PRED_TOTAL_ENERGY].square() + found[keys.PRED_FORCE].square().mean()).backward()
+        optimiser.step()
+
+    return step
+
+
+if __name__ == "__main__":
+    measure(training_step, lambda _, path: calculator(path))

@@ -42,11 +42,13 @@ def network(numbers: list[int], setting: str, width: int = 32) -> torch.nn.Modul
 
 
 def training_step(frames: Sequence[Atoms], setting: str) -> Call:
-    numbers = sorted(set(frames[0].numbers.tolist()))
-    table = tools.AtomicNumberTable(numbers)
-    graphs = [data.AtomicData.from_config(data.config_from_atoms(frame), table, CUTOFF) for frame in frames]
+    return step_of(network(sorted(set(frames[0].numbers.tolist())), setting), frames)
+
+
+def step_of(model: torch.nn.Module, frames: Sequence[Atoms]) -> Call:
+    table, cutoff = tools.AtomicNumberTable(model.atomic_numbers.tolist()), float(model.r_max)
+    graphs = [data.AtomicData.from_config(data.config_from_atoms(frame), table, cutoff) for frame in frames]
     batch = torch_geometric.Batch.from_data_list(graphs)
-    model = network(numbers, setting)
     optimiser = torch.optim.Adam(model.parameters(), LEARNING_RATE, fused=True)
 
     def step() -> None:

@@ -62,17 +62,15 @@ def run(args: Namespace) -> int:
 
 
 def _is_imported(source: Path, text: str) -> bool:
-    """Whether the file is this text, or that of the checkpoint beside it. Then no edit can be lost."""
+    """Whether the file is this text, or an earlier import's, by its heading and the checkpoint beside it."""
     from emlpc.diagnostics import CompileError
     from emlpc.model import load
 
     present = source.read_bytes()
+    if present == text.encode():
+        return True
     try:
-        stored = (
-            text
-            if present == text.encode()
-            else load(source.with_suffix(".safetensors"))[0].network.origin.source.text
-        )
+        stored = load(source.with_suffix(".safetensors"))[0].network.origin.source.text
     except CompileError:
         return False
-    return present == stored.encode() and stored.partition("\n")[2].startswith(text.splitlines()[1])
+    return present == stored.encode() and stored.splitlines()[1:2] == text.splitlines()[1:2]

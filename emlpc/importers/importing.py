@@ -29,19 +29,8 @@ from emlpc.syntax import text_source
 
 _KNOWN = "emlpc imports Nequix's `.nqx`, SevenNet's `.pth` and MACE's `.model`"
 # What the readers raise when a file is not laid out as its family's are.
-_DAMAGE = (
-    *(
-        ValueError,
-        LookupError,
-        TypeError,
-        AttributeError,
-        ArithmeticError,
-        RuntimeError,
-        EOFError,
-        SyntaxError,
-    ),
-    *(TokenError, zipfile.BadZipFile, zlib.error, struct.error, OSError),
-)
+_MISUSE = ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RuntimeError
+_DAMAGE = *_MISUSE, EOFError, OSError, SyntaxError, TokenError, zipfile.BadZipFile, zlib.error, struct.error
 
 
 def import_model(
@@ -52,7 +41,7 @@ def import_model(
     `head` picks one of several. `dtype` is that of the weights, in which the model computes; by default it
     is the file's. A file that is foreign or damaged, or has a part that emlpc lacks, raises `CompileError`.
     """
-    return imported(Path(path), Path(path).with_suffix(".emlp").name if Path(path).name else "", head, dtype)
+    return imported(Path(path), f"{Path(path).stem}.emlp", head, dtype)
 
 
 def imported(path: Path, name: str, head: str | None, dtype: str | None) -> tuple[Model, dict[str, Array]]:

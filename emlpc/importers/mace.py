@@ -67,16 +67,8 @@ class _Reader:
         settings |= {"scale": scale, "readouts": " + ".join(readouts)}
         head = self._heads[self._head] if len(self._heads) > 1 else None
         dtype = "float64" if root.archive.has_doubles else "float32"
-        return Foreign(
-            "mace",
-            settings,
-            self._table,
-            self._numbers,
-            lone[self._head] + shift,
-            self._has_parity,
-            head,
-            dtype,
-        )
+        zeros = lone[self._head] + shift
+        return Foreign("mace", settings, self._table, self._numbers, zeros, self._has_parity, head, dtype)
 
     def _radial_basis(self, block: Module) -> None:
         envelope, distance = block.child("cutoff_fn", "PolynomialCutoff"), "d"
@@ -207,9 +199,8 @@ class _Reader:
             activation = block.child("non_linearity", "Activation")
             function, gain = _function(activation.children("acts", "normalize2mom")[0])
             parts = fields.whole(block.get("num_heads", 1), "num_heads", 1, len(second))
-            own = np.split(np.arange(len(second)), parts)[
-                self._head if parts > 1 else 0
-            ]  # each head's neurons
+            neurons = np.split(np.arange(len(second)), parts)
+            own = neurons[self._head if parts > 1 else 0]
             network = first[:, own], gain * second[own, head]
             self._table |= {f"energies/readout0/linear{j}": {EVEN: x} for j, x in enumerate(network)}
             self._settings["readout_stages"] = stages_text(network, function)
@@ -299,8 +290,7 @@ def _function(normalised: Module) -> tuple[str, float]:
     if normalised.get("_is_id") is None:
         raise ValueError(f"`{normalised.path}_is_id` is missing")
     function = normalised["f"]
-    name = (
-        function.arguments[1] if function.kind == "getattr" else function.kind
-    )  # as PyTorch's built-ins are
+    is_built_in = function.kind == "getattr"  # that is how PyTorch's are pickled
+    name = function.arguments[1] if is_built_in else function.kind
     gain = 1.0 if normalised["_is_id"] else fields.number(normalised["cst"], "cst")
     return fields.choice(name, f"{normalised.path}f", _FUNCTIONS), gain

@@ -26,14 +26,18 @@ _FUNCTIONS = {
     "sigmoid": ("sigmoid", 1.8467055342154763),
 }
 _DEFAULTS = {
-    **{"lmax_edge": -1, "lmax_node": -1, "irreps_manual": False, "interaction_type": "nequip"},
-    **{
-        "act_radial": "silu",
-        "act_scalar": {"e": "silu", "o": "tanh"},
-        "act_gate": {"e": "silu", "o": "tanh"},
-    },
-    **{"self_connection_type": "nequip", "readout_as_fcn": False, "optimize_by_reduce": True},
-    **{"use_modality": False, "cuequivariance_config": {}},
+    "lmax_edge": -1,
+    "lmax_node": -1,
+    "irreps_manual": False,
+    "interaction_type": "nequip",
+    "act_radial": "silu",
+    "act_scalar": {"e": "silu", "o": "tanh"},
+    "act_gate": {"e": "silu", "o": "tanh"},
+    "self_connection_type": "nequip",
+    "readout_as_fcn": False,
+    "optimize_by_reduce": True,
+    "use_modality": False,
+    "cuequivariance_config": {},
 }
 _OLD_NAMES = {  # as they are once their spaces are underscores
     "EdgeEmbedding": "edge_embedding",
@@ -121,7 +125,7 @@ class _Reader:
             "scalar_function": self._scaled("act_scalar", "e"),
             "gate_function": self._scaled("act_gate", "e"),
             "odd_function": self._scaled("act_scalar", "o") if any(ODD in x for x in live) else "",
-            "bias": str(any("/bias/" in name and np.any(x) for name, x in self._table.items())).lower(),  # type: ignore[arg-type]
+            "bias": str(any(x.any() for x in self._table.values() if isinstance(x, np.ndarray))).lower(),
             "by": "by=species, " * any(self._is_by_element),
             "reps": "\n".join(f"rep {name} = {text}" for text, name in names.items()),
             "embedding": rep_text(reps[0]),
@@ -232,9 +236,8 @@ class _Reader:
             second, outer = self._linear("reduce_hidden_to_energy", [(width, EVEN)], {EVEN: 1})
             network, constant = [first[EVEN] @ second[EVEN]], (inner @ second[EVEN] + outer).item()
         self._table |= {f"energies/readout0/linear{k}": {EVEN: x} for k, x in enumerate(network)}
-        return stages_text(
-            network, self._function("readout_fcn_activation")[0] if network[1:] else ""
-        ), constant
+        function = self._function("readout_fcn_activation")[0] if network[1:] else ""
+        return stages_text(network, function), constant
 
     def _linear(self, name: str, given: Irreps, result: Counts, modal: str = "") -> tuple[Blocks, Array]:
         """A linear layer and its bias. It may also read the head, one-hot, which then is part of the bias."""
@@ -253,10 +256,8 @@ class _Reader:
 
     def _envelope(self) -> str:
         own = entries(self._config["cutoff_function"])
-        if (
-            fields.choice(own["cutoff_function_name"], "cutoff_function_name", ("XPLOR", "poly_cut"))
-            == "XPLOR"
-        ):
+        name = fields.choice(own["cutoff_function_name"], "cutoff_function_name", ("XPLOR", "poly_cut"))
+        if name == "XPLOR":
             return f"switch(d, {fields.number(own['cutoff_on'], 'cutoff_on')}, {self._cutoff})"
         order = fields.whole(own.get("poly_cut_p_value", 6), "poly_cut_p_value", 2, 64)
         return f"envelope(d, {self._cutoff}, order={order})"

@@ -19,7 +19,7 @@ from emlpc.cli.main import main
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-EXTRAS = ("torch", "onnxruntime", "flax", "equinox", "matplotlib", "ase")
+EXTRAS = ("torch", "onnxruntime", "flax", "equinox", "matplotlib", "ase", "dftd3")
 TRAINING = ("potentials", "training", "tutorial")  # these run for longer than they compile
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
@@ -45,6 +45,10 @@ def test_its_code_runs(page, tmp_path, monkeypatch):
         if any(re.search(used, code) for kind, code in blocks(page) if kind in ("python", "sh")):
             pytest.importorskip(extra)
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    if page.stem == "pretrained":
+        from tests.importers.files import write_stand_ins
+
+        write_stand_ins(tmp_path)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
     monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "0" if page.stem in TRAINING else "1")

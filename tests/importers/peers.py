@@ -29,11 +29,17 @@ def structures():
     return found
 
 
-def _with_one_padding(calculator):
-    """Nequix compiles for each size of graph, so all are padded to one."""
+def _in_float64(calculator):
+    """In float32, Nequix's own rounding moves some forces by 1e-4 eV/Å. One padding saves compilations."""
+    import jax
     import jraph
 
-    calculator._pad_graph_jax = lambda graph, _: jraph.pad_with_graphs(graph, 24, 1200, 2)
+    def widened(tree):
+        return jax.tree.map(lambda x: np.asarray(x, float) if x.dtype == np.float32 else x, tree)
+
+    calculator.model = widened(calculator.model)
+    calculator._pad_graph_jax = lambda graph, _: widened(jraph.pad_with_graphs(graph, 24, 1200, 2))
+    calculator.calculate = jax.enable_x64(True)(calculator.calculate)
     return calculator
 
 
@@ -45,11 +51,12 @@ def main(family, folder, cases):
         peer.make(path, **settings)
         for head in heads:
             calculator, results = peer.calculator(path, head), {}
+            calculator = _in_float64(calculator) if family == "nequix" else calculator
             for k, atoms in enumerate(structures()):
                 if not atoms.pbc.any():
                     atoms.set_cell([30, 30, 30])
                     atoms.pbc = True
-                atoms.calc = _with_one_padding(calculator) if family == "nequix" else calculator
+                atoms.calc = calculator
                 results |= {f"energy{k}": atoms.get_potential_energy(), f"forces{k}": atoms.get_forces()}
                 results[f"stress{k}"] = atoms.get_stress()
             np.savez(Path(folder, f"{name}.{head}.npz"), **results)

@@ -28,7 +28,7 @@ MODAL = {
     "ask": ["a"],
 }
 MODAL |= {f"use_modal_{x}": True for x in ("node_embedding", "self_inter_outro", "wise_shift", "wise_scale")}
-SMALL = {"lmax": 2, "n_layers": 2, "radial_mlp_size": 8, "avg_n_neighbors": 20.0, "scale": 0.7, "shift": 0.3}
+SMALL = {"lmax": 2, "n_layers": 2, "radial_mlp_size": 8, "avg_n_neighbors": 20.0, "scale": 7.0, "shift": 0.3}
 CASES = {
     "NEQUIX_PYTHON": {
         **{x.stem: {"pretrained": str(x)} for x in Path(os.getenv("NEQUIX_FILES", "")).glob("*.nqx")},
@@ -74,6 +74,7 @@ CASES = {
     },
     "OLD_MACE_PYTHON": {
         "old-mp-0-large": {"style": "mp-0", "hidden": "4x0e+4x1o+4x2e"},
+        "old-mp-0b-small": {"style": "mp-0b", "hidden": "8x0e"},
         "old-off": {"style": "off", "hidden": "8x0e+8x1o"},
     },
 }
