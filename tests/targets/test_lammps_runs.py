@@ -116,6 +116,7 @@ _MPI = {
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
     "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
     "OMPI_MCA_mpi_yield_when_idle": "1",
+    "OMPI_MCA_btl": "self,vader",  # shared memory alone
     "OMP_NUM_THREADS": "1",
 }
 # A length in Å, an energy in eV, and LAMMPS's pressure for that energy over that volume.

@@ -235,9 +235,13 @@ class PairModel : public Pair {
   }
 
   static int largest(void *simulator, int number) {
-    int result;
-    MPI_Allreduce(&number, &result, 1, MPI_INT, MPI_MAX, static_cast<PairModel *>(simulator)->world);
-    return result;
+    auto *const pair = static_cast<PairModel *>(simulator);
+#ifdef SERIAL
+    if (pair->comm->nprocs > 1) pair->refuse("it was made without MPI; run `make -B plugin` with mpicxx on the PATH");
+#else
+    MPI_Allreduce(MPI_IN_PLACE, &number, 1, MPI_INT, MPI_MAX, pair->world);
+#endif
+    return number;
   }
 
   std::vector<int32_t> ghost_rows(int count, int first) const {
