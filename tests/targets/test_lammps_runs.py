@@ -258,6 +258,27 @@ def test_bonded_neighbours_are_seen_or_refused(deep):
     require_agreement(found, by_ase(model, params, atoms), atoms.get_volume(), 1e-9)
 
 
+def test_the_bonds_of_a_template_are_seen_or_refused(deep):
+    model, params, folder = deep
+    atoms, lammps = structure("slab"), Lammps(folder, "plugin")
+    sections = "Coords\n\n1 0 0 0\n2 1 0 0", "Types\n\n1 1\n2 2", "Bonds\n\n1 1 1 2"
+    (folder / "dimer").write_text("\n\n".join(["a dimer", "2 atoms\n1 bonds", *sections]) + "\n")
+    options = {"before": "molecule dimer dimer\natom_style template dimer", "box": "bond/types 1"}
+    with pytest.raises(AssertionError, match="would not see bonded neighbours"):
+        lammps(atoms, **options)
+    found = lammps(atoms, after="special_bonds lj/coul 1 1 1", **options)
+    require_agreement(found, by_ase(model, params, atoms), atoms.get_volume(), 1e-9)
+
+
+def test_a_style_that_was_made_without_mpi_serves_one_rank(tmp_path):
+    model, atoms = potential(ONE_LAYER), structure("slab")
+    wanted = by_ase(model, build(tmp_path, model), atoms)
+    lammps = Lammps(tmp_path, "plugin", "built", "MPI=")
+    require_agreement(lammps(atoms), wanted, atoms.get_volume(), 1e-5)
+    with pytest.raises(AssertionError, match="it was made without MPI"):
+        lammps(atoms, 2)
+
+
 def test_headers_that_are_missing_or_of_another_release_are_refused(tmp_path):
     build(tmp_path, potential(ONE_LAYER))
     done = subprocess.run(

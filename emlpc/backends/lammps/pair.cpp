@@ -109,7 +109,7 @@ class PairModel : public Pair {
 
   void compute(int eflag, int vflag) override {
     ev_init(eflag, vflag);
-    if (atom->molecular == Atom::MOLECULAR) check_bonds();
+    if (atom->molecular != Atom::ATOMIC) check_bonds();
     describe_particles();
     check(potential_list(work, &given, 1));
     asked.clear();
@@ -187,10 +187,12 @@ class PairModel : public Pair {
     return 0;
   }
 
-  /* LAMMPS leaves a bonded pair out of the neighbour lists if its factors are 0. */
+  /* LAMMPS leaves a bonded pair out of the neighbour lists if its factors are 0.
+     The atoms of `atom_style template` do not list their bonds, and so are taken to have some. */
   void check_bonds() {
     for (int k = 0; k < list->inum; k++) {
-      const int *const counts = atom->nspecial[list->ilist[k]];
+      static const int SOME[3] = {1, 2, 3};
+      const int *const counts = atom->molecular == Atom::TEMPLATE ? SOME : atom->nspecial[list->ilist[k]];
       for (int apart = 1; apart <= 3; apart++) {
         if (!neighbor->special_flag[apart] && counts[apart - 1] > (apart > 1 ? counts[apart - 2] : 0)) {
           check("it would not see bonded neighbours; give `special_bonds lj/coul` factors above 0, such as 1e-100");
