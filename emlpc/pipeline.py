@@ -72,12 +72,10 @@ def target_named(name: str) -> "Target":
     return import_module(f"emlpc.backends.{name}.target").TARGET
 
 
-def tensor_program(
-    graph: BlockGraph, target: str = "jax", scalers: Mapping[str, Scaler] | None = None
-) -> "Program":
+def tensor_program(graph: BlockGraph, target: str = "jax") -> "Program":
     from emlpc.lower.program import lower
 
-    return lower(without_losses(graph), scalers, target_named(target).lowering)
+    return lower(without_losses(graph), None, target_named(target).lowering)
 
 
 def package(

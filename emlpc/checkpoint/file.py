@@ -18,7 +18,7 @@ from emlpc.checkpoint.forms import Damaged, require
 from emlpc.checkpoint.upgrade import VERSION, upgrade
 from emlpc.checkpoint.validate import validate
 from emlpc.diagnostics import Code, Fault
-from emlpc.system.files import atomic_file
+from emlpc.system.files import atomic_file, unreadable
 
 _KEY = "emlpc"
 _DTYPES = ("F32", "F64", "I64", "U8")
@@ -74,8 +74,7 @@ def unpack(path: str | os.PathLike[str]) -> tuple[Any, dict[str, Array], int]:
             require(known, "an array has an unknown type")
             arrays = {name: opened.get_tensor(name) for name in names}
     except (OSError, ValueError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise Fault(Code.UNREADABLE_FILE, f"cannot read `{path}`: {reason}") from None
+        raise unreadable(f"`{path}`", error) from None
     except safetensors.SafetensorError:
         require(start[4:] != _START, "it is cut short, or its header is broken")
         hint = "`emlpc train` and `model.save` write checkpoints"

@@ -32,10 +32,9 @@ from emlpc.ir.blocks import BlockGraph
 from emlpc.ir.scalers import Scaler
 from emlpc.ir.sets import Lattice
 from emlpc.ir.typed import Node, Origin, TypedGraph
-from emlpc.layers.norms import ALWAYS_EPSILON
+from emlpc.layers.op import AS_RELEASED
 from emlpc.passes.offset_space import OffsetSpace, with_added
 from emlpc.passes.offsets import weight_anchors
-from emlpc.solve.irreps.couplings import unsplit
 from emlpc.syntax.allowances import without_allowed
 
 Defines = Mapping[str, object]
@@ -88,12 +87,11 @@ def _carried(
 @contextmanager
 def released_expansions() -> Iterator[None]:
     """Within the block, products and norms expand as they did in the checkpoints of formats 1 and 2."""
-    token = ALWAYS_EPSILON.set(True)
+    token = AS_RELEASED.set(True)
     try:
-        with unsplit():
-            yield
+        yield
     finally:
-        ALWAYS_EPSILON.reset(token)
+        AS_RELEASED.reset(token)
 
 
 def _with_graph(saved: Checkpoint, then: BlockGraph, now: BlockGraph) -> Checkpoint:

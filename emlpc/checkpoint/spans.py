@@ -2,18 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import chain, count
-from typing import Any, NamedTuple
+from itertools import chain
+from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
 from emlpc.algebra.matrices import Array
 from emlpc.diagnostics.limits import Limit
-from emlpc.ir.bases import MapBasis, MapFactor, Orbits, Partitions, Stencil
+from emlpc.ir.bases import MapBasis, MapFactor, Orbits, Partitions, Stencil, multiplied_out
 from emlpc.ir.blocks import Shape
 
 _TOLERANCE = 1e-9
-_FIBRE = -1  # its number among a block's axes
 
 
 class Space(NamedTuple):
@@ -106,45 +106,11 @@ def same_space(first: Space, second: Space) -> bool:
 
 
 def _written_out(space: Space) -> Array | None:
-    """(elements, *target's axes, *source's axes), or None if a basis does not fit those axes."""
-    stacks = []
-    for basis in space.bases:
-        stack = _kronecker(basis, space.source, space.target)
-        if stack is None:
-            return None
-        stacks.append(stack)
-    return np.concatenate(stacks)
-
-
-def _kronecker(basis: MapBasis, source: Shape, target: Shape) -> Array | None:
-    """One einsum of all the factors, and of an identity for each axis that passes through.
-
-    For partitions P on the sites of `V[0]*V[1]`, that is P[k, s, t] · I[f, g] → [k, s, f, t, g].
-    """
-    labels = count()
-    # The axes that no factor has taken yet, each as (label, size).
-    writes, reads = (
-        {axis: (next(labels), size) for axis, size in [*enumerate(shape.sites), (_FIBRE, shape.fibre)]}
-        for shape in (target, source)
-    )
-    matrix_labels, matrix_sizes = zip(*writes.values(), *reads.values(), strict=True)
-    elements = np.prod([factor.dimension for factor in basis], dtype=float)
-    Limit.DENSE_BYTES.check(int(8 * elements * np.prod(matrix_sizes, dtype=float)), "comparing two bases")
-
-    operands: list[Any] = []
-    element_labels = []
-    for factor in basis:
-        fibre = (_FIBRE,) if factor.fibre else ()
-        rows = [writes.pop(axis, (0, 0)) for axis in factor.outputs + fibre]
-        columns = [reads.pop(axis, (0, 0)) for axis in factor.inputs + fibre]
-        dense = factor.dense()
-        if dense.shape[1:] != tuple(np.prod([size for _, size in side]) for side in (rows, columns)):
-            return None
-        element_labels.append(next(labels))
-        operands.append(dense.reshape(len(dense), *(size for _, size in rows + columns)))
-        operands.append([element_labels[-1], *(label for label, _ in rows + columns)])
-    if [size for _, size in writes.values()] != [size for _, size in reads.values()]:
+    """(elements, target's size, source's size), or None if a basis does not fit those axes."""
+    source, target = ((*shape.sites, shape.fibre) for shape in (space.source, space.target))
+    elements = sum(prod(factor.dimension for factor in basis) for basis in space.bases)
+    Limit.DENSE_BYTES.check(8 * elements * prod(source + target), "comparing two bases")
+    try:
+        return np.concatenate([multiplied_out(basis, source, target) for basis in space.bases])
+    except (ValueError, IndexError):
         return None
-    for (row, size), (column, _) in zip(writes.values(), reads.values(), strict=True):
-        operands += [np.eye(size), [row, column]]
-    return np.einsum(*operands, [*element_labels, *matrix_labels]).reshape(-1, *matrix_sizes)

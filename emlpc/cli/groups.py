@@ -1,12 +1,12 @@
 """List the standard library's groups, reps and layers."""
 
-import json
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from itertools import groupby, takewhile
 from textwrap import fill
 
+from emlpc.cli.options import print_json
 from emlpc.elaborate.state.files import stdlib_declarations, stdlib_files
 from emlpc.syntax import parse, tree
 
@@ -41,7 +41,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     if args.json:
-        print(json.dumps([asdict(entry) for entry in _entries()], indent=2))
+        print_json([asdict(entry) for entry in _entries()])
     else:
         files = groupby(_entries(), lambda entry: entry.file)
         print("\n\n".join("\n".join([file, *map(str, entries)]) for file, entries in files))

@@ -16,7 +16,7 @@ from emlpc.diagnostics.limits import limits
 
 COMMANDS = {
     "check": "report the errors and warnings of source files",
-    "build": "write a model as a JAX, PyTorch or ONNX package",
+    "build": "write a model for JAX, PyTorch, ONNX, C or LAMMPS",
     "explain": "show each layer's reps, weights, cost and lowering",
     "verify": "measure the equivariance error of the emitted model",
     "import": "turn a trained Nequix, SevenNet or MACE into a checkpoint and its source",

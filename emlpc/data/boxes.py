@@ -7,9 +7,8 @@ a direction, so once the edges are found, the box can stand in for the cell and 
 import numpy as np
 
 from emlpc.algebra.matrices import Array
-from emlpc.ir import blocks
 from emlpc.ir.blocks import BlockGraph
-from emlpc.ir.graphs import in_order
+from emlpc.ir.learned import is_derivative
 from emlpc.samples.checking import cell_inputs
 from emlpc.samples.columns import Samples
 from emlpc.samples.interface import Interface
@@ -22,13 +21,11 @@ def boxed_outputs(graph: BlockGraph, interface: Interface) -> tuple[str, ...]:
     if not any(interface.inputs[cell].size == 9 for cell in cell_inputs(interface)[:1]):
         return ()
 
-    def is_derivative(name: str) -> bool:
-        return any(isinstance(block.op, blocks.Grad) for block in in_order(graph.results[name]))
-
     return tuple(
         name
         for name, port in interface.outputs.items()
-        if name.lower() in ("stress", "stresses") or (not port.per and port.size != 3 and is_derivative(name))
+        if name.lower() in ("stress", "stresses")
+        or (not port.per and port.size != 3 and is_derivative(graph, name))
     )
 
 

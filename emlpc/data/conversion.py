@@ -128,21 +128,16 @@ class Converter:
         self._check_shapes(samples)
         return samples, on_edges
 
-    def _factor(self, name: str, key: str) -> float:
-        """A factor for the data's own key comes before one for the name of the input or output."""
-        factors = {key.casefold(): factor for key, factor in self.wanted.reading.scale.items()}
-        return factors.get(key.casefold(), factors.get(name.casefold(), 1.0))
-
     def _cell_factor(self, chunk: Chunk) -> float:
         """A model without a cell has it checked against its positions, so it follows those."""
         name = next((name for name, keys in chunk.keys.items() if list(keys) == ["cell"]), "position")
-        return self._factor(name, name)
+        return self.wanted.reading.factor(name, name)
 
     def _scaled(self, chunk: Chunk, name: str, values: Array) -> Array:
         if not self.wanted.reading.scale or values.dtype.kind not in "biuf" or self._is_text(name):
             return values
         keys = chunk.keys[name]
-        factors = np.array([self._factor(name, key) for key in keys])
+        factors = np.array([self.wanted.reading.factor(name, key) for key in keys])
         is_virial = "virial" in keys[0].lower() or "virial" in self.wanted.reading.columns
         if name.lower() == "stress" and is_virial:
             factors /= abs(self._cell_factor(chunk)) ** 3  # it was divided by the volume as the file has it

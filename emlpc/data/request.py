@@ -53,6 +53,11 @@ class Reading:
             if not (isinstance(factor, Real) and isfinite(factor) and factor):
                 raise ValueError(f"scale must give a finite number other than 0 for {key!r}")
 
+    def factor(self, name: str, key: str) -> float:
+        """A factor for the data's own key comes before one for the name of the input or output."""
+        factors = {key.casefold(): factor for key, factor in self.scale.items()}
+        return factors.get(key.casefold(), factors.get(name.casefold(), 1.0))
+
 
 @dataclass(frozen=True)
 class Wanted:

@@ -6,9 +6,10 @@ A basis is a Kronecker product of factors on disjoint axes, its elements numbere
 Every `dense()` has the shape (dimension, outputs' size, inputs' size).
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -130,3 +131,24 @@ class Stencil(Axes):
 
 MapFactor: TypeAlias = Dense | Irreducible | Orbits | Partitions | Stencil
 MapBasis: TypeAlias = tuple[MapFactor, ...]
+
+
+def multiplied_out(basis: MapBasis, source: Sequence[int], target: Sequence[int]) -> Array:
+    """Every element, as (elements, target's size, source's size). Each side has the sizes (*sites, fibre).
+
+    It is one einsum of all the factors, and of an identity for each axis that passes through.
+    For partitions P on the sites of `V[0]*V[1]`, that is P[k, s, t] · I[f, g] → [k, s, f, t, g].
+    """
+    sizes = [*target, *source]
+    rows, columns = list(range(len(target))), list(range(len(target), len(sizes)))
+    elements = range(len(sizes), len(sizes) + len(basis))
+    operands: list[Any] = []
+    for element, factor in zip(elements, basis, strict=True):
+        axes = [rows[k] for k in factor.outputs] + rows[-1:] * factor.fibre
+        axes += [columns[k] for k in factor.inputs] + columns[-1:] * factor.fibre
+        operands += [factor.dense().reshape(factor.dimension, *(sizes[k] for k in axes)), [element, *axes]]
+    used = {k for axes in operands[1::2] for k in axes}
+    for row, column in zip(*([k for k in side if k not in used] for side in (rows, columns)), strict=True):
+        operands += [np.eye(sizes[row]), [row, column]]
+    count = prod(factor.dimension for factor in basis)
+    return np.einsum(*operands, [*elements, *rows, *columns]).reshape(count, prod(target), prod(source))

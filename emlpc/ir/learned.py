@@ -1,11 +1,11 @@
-"""Where a block graph's weights are: its learned terms, its biases, and who reads each block."""
+"""How a block graph is wired: its learned terms, its biases, its derivatives, and who reads each block."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from emlpc.ir import blocks
 from emlpc.ir.blocks import Block, BlockGraph, Slot
-from emlpc.ir.graphs import downstream
+from emlpc.ir.graphs import downstream, in_order
 
 
 def learned_terms(block: Block) -> Iterator[tuple[Slot, Block]]:
@@ -19,6 +19,10 @@ def learned_terms(block: Block) -> Iterator[tuple[Slot, Block]]:
 def depends_on_weights(graph: BlockGraph) -> set[Block]:
     """The blocks whose value changes with some weight."""
     return downstream(graph.blocks, weight_names)
+
+
+def is_derivative(graph: BlockGraph, output: str) -> bool:
+    return any(isinstance(block.op, blocks.Grad) for block in in_order(graph.results[output]))
 
 
 def weight_names(block: Block) -> list[str]:

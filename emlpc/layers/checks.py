@@ -74,8 +74,11 @@ def _movers(fibre: Summand) -> str:
 
 def stretched_fibre(rep: Rep) -> Summand | None:
     """The first fibre whose Euclidean lengths the group does not keep, if there is one."""
-    fibres = (summand.fibre for _, summand in rep.terms)
-    return next((x for x in fibres if not (all(leg.is_orthogonal for leg in x.legs) or x == x.dual)), None)
+    return next((summand.fibre for _, summand in rep.terms if not keeps_lengths(summand.fibre)), None)
+
+
+def keeps_lengths(fibre: Summand) -> bool:
+    return all(leg.is_orthogonal for leg in fibre.legs) or fibre == fibre.dual
 
 
 def require_orthogonal(rep: Rep, layer: str) -> None:

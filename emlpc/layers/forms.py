@@ -12,6 +12,7 @@ from emlpc.diagnostics import Code, Fault
 from emlpc.expansion.builder import Builder, labels_of
 from emlpc.ir.blocks import Block
 from emlpc.layers import hints
+from emlpc.layers.checks import keeps_lengths
 from emlpc.layers.pairing import pairings
 
 
@@ -44,7 +45,7 @@ def form_of(fibre: Summand, layer: str, otherwise: str = "") -> Form:
 
     `otherwise` is the hint for a fibre that has none, or several.
     """
-    if all(leg.is_orthogonal for leg in fibre.legs) or fibre == fibre.dual:
+    if keeps_lengths(fibre):
         return Form()
     one = Rep.of(fibre.legs[0].group, [(1, fibre)])
     forms = [form for pairing in pairings(one, one) for form in pairing.forms]

@@ -1,7 +1,6 @@
 """The layers that measure lengths: `norm`, `layernorm` and `rmsnorm`."""
 
 from collections.abc import Sequence
-from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,12 +15,9 @@ from emlpc.ir.sizes import Reduction
 from emlpc.ir.typed import Elements, Node, Place
 from emlpc.layers import checks
 from emlpc.layers.forms import Form, form_of
-from emlpc.layers.op import LayerOp, layer, op_of
+from emlpc.layers.op import AS_RELEASED, LayerOp, layer, op_of
 from emlpc.layers.over import Over, OverSet, resolved
 from emlpc.layers.reference import Reference, Vector
-
-# Checkpoints of formats 1 and 2 added it to plain data too, and are expanded again as they were trained.
-ALWAYS_EPSILON: ContextVar[bool] = ContextVar("always_epsilon", default=False)
 
 
 def _epsilon(x: Node) -> float:
@@ -30,7 +26,7 @@ def _epsilon(x: Node) -> float:
     Weights choose their own scale, so for a learned x that assumes no unit. For the data's own it would.
     """
     is_plain_data = all(op_of(node).keeps_units for node in in_order([x]))
-    return 0.0 if is_plain_data and not ALWAYS_EPSILON.get() else 1e-6
+    return 0.0 if is_plain_data and not AS_RELEASED.get() else 1e-6
 
 
 def _squares(b: Builder, x: Block) -> Block:
@@ -121,9 +117,8 @@ class LayerNorm(LayerOp):
             return b.combine((1.0, z), (-1.0, b.broadcast(statistic, z.shape)))
 
         if kind.fibre.is_scalar:
-            if (
-                not self.epsilon
-            ):  # the mean of equal numbers may be off by a rounding, which would be magnified
+            # The mean of equal numbers may be off by a rounding, which would be magnified.
+            if not self.epsilon:
                 x = minus(x, pooled(b.pointwise(x, "stop_gradient"), "max"))
             x = minus(x, pooled(x))
         if not self.epsilon:

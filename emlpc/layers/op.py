@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -14,6 +15,8 @@ from emlpc.layers.reference import Reference, Vector
 Rule = TypeVar("Rule", bound=Callable[..., object])
 
 LAYERS: dict[str, Callable[..., Any]] = {}
+# In checkpoints of formats 1 and 2 no product is split, and norms add an epsilon to plain data too.
+AS_RELEASED = ContextVar("as_released", default=False)
 
 
 def layer(name: str) -> Callable[[Rule], Rule]:

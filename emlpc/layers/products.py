@@ -15,6 +15,7 @@ from emlpc.diagnostics import Code, Fault
 from emlpc.diagnostics.limits import Limit
 from emlpc.expansion.builder import Builder, Value, labels_of
 from emlpc.expansion.fibres import with_sites
+from emlpc.expansion.matrices import mapped_fibre
 from emlpc.expansion.outer import in_outer_order
 from emlpc.expansion.ports import shape_of
 from emlpc.expansion.scales import basis_gain
@@ -22,7 +23,7 @@ from emlpc.ir.bases import MapBasis
 from emlpc.ir.blocks import Block, Labels, Term, Weight
 from emlpc.ir.typed import Node, Place
 from emlpc.layers import checks
-from emlpc.layers.op import LayerOp, layer
+from emlpc.layers.op import AS_RELEASED, LayerOp, layer
 from emlpc.layers.pairing import Pairing, coupling_paths, pairings, require_pairs
 from emlpc.layers.reference import Reference, Vector, dimensions
 from emlpc.solve.irreps.couplings import Part, joined, split_couplings
@@ -99,7 +100,7 @@ def _paths(spelt: Mapping[Summand, Summand], node: Node) -> Iterator[list[_Paths
         found = []
         for i, j, tensor, given in paths:
             fibres = lefts[i].fibre, rights[j].fibre, target.fibre
-            split = () if given.sites else split_couplings(tensor, *fibres)
+            split = () if given.sites or AS_RELEASED.get() else split_couplings(tensor, *fibres)
             found.append(_Paths(kinds[0][i], kinds[1][j], joined(split) if split else tensor, split))
         yield found
 
@@ -108,10 +109,8 @@ def _coupled_parts(b: Builder, x: Block, y: Block, part: Part) -> Block:
     """The couplings of every two copies of the part's irreducibles within each pair of copies."""
     operands, sizes = [], {"copy": max(x.shape.copies, y.shape.copies)}
     for value, rows, side in (x, part.left, "left"), (y, part.right, "right"):
-        copy, labels = ("copy",) * (value.shape.copies > 1), labels_of(value.shape, fibre="left")
-        read = Labels(("copy", "path"), labels.sites, ("out",))
-        irreducibles = b.couple([(value, labels)], read, {}, tensor=rows[..., None])
-        operands.append((irreducibles, Labels((*copy, f"{side} copy"), labels.sites, (side,))))
+        copies = ("copy",) * (value.shape.copies > 1) + (f"{side} copy",)
+        operands.append((mapped_fibre(b, value, rows), Labels(copies, labels_of(value.shape).sites, (side,))))
         sizes[f"{side} copy"] = len(rows)
     sites = max((labels.sites for _, labels in operands), key=len)
     result = Labels(("copy", "left copy", "right copy", "path"), sites, ("out",))

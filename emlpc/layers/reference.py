@@ -14,7 +14,7 @@ from emlpc.algebra.matrices import Array
 from emlpc.algebra.reps.rep import Rep
 from emlpc.algebra.reps.summand import Summand
 from emlpc.ir import functions, sets
-from emlpc.ir.bases import MapBasis
+from emlpc.ir.bases import multiplied_out
 from emlpc.ir.sizes import Reduction
 from emlpc.ir.typed import Elements, Node, TypedGraph
 
@@ -139,24 +139,6 @@ def dense_maps(source: Summand, target: Summand, support: int | None = None) -> 
 @lru_cache(256)
 def _dense_maps(first: "_Same", second: "_Same", support: int | None) -> Array:
     source, target = first.value, second.value
-    parts = [_multiplied_out(basis, source, target) for basis in solve.maps(source, target, support)]
+    bases = solve.maps(source, target, support)
+    parts = [multiplied_out(basis, dimensions(source), dimensions(target)) for basis in bases]
     return np.concatenate([np.zeros((0, target.size, source.size)), *parts])
-
-
-def _multiplied_out(basis: MapBasis, source: Summand, target: Summand) -> Array:
-    """The Kronecker product of the factors, with the identity on the axes that none of them touches."""
-    sizes = dimensions(target) + dimensions(source)
-    rows = list(range(len(dimensions(target))))
-    columns = list(range(len(rows), len(sizes)))
-    operands: list[Any] = []
-    elements: list[int] = []
-    for factor in basis:
-        axes = [rows[k] for k in factor.outputs] + rows[-1:] * factor.fibre
-        axes += [columns[k] for k in factor.inputs] + columns[-1:] * factor.fibre
-        elements.append(len(sizes) + len(elements))
-        operands += [factor.dense().reshape(-1, *(sizes[k] for k in axes)), [elements[-1], *axes]]
-    used = {k for axes in operands[1::2] for k in axes}
-    untouched = ([k for k in side if k not in used] for side in (rows, columns))
-    for row, column in zip(*untouched, strict=True):
-        operands += [np.eye(sizes[row]), [row, column]]
-    return np.einsum(*operands, [*elements, *rows, *columns]).reshape(-1, target.size, source.size)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from emlpc.diagnostics import Code, CompileError, Fault, Source, Span
 from emlpc.diagnostics.limits import Limit
+from emlpc.system.files import unreadable
 
 
 def read_bytes(path: str | os.PathLike[str], limit: Limit) -> bytes:
@@ -17,8 +18,7 @@ def read_bytes(path: str | os.PathLike[str], limit: Limit) -> bytes:
                 limit.check(content.tell(), f"`{path}`")
             return content.getvalue()
     except (OSError, ValueError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise Fault(Code.UNREADABLE_FILE, f"cannot read `{path}`: {reason}") from None
+        raise unreadable(f"`{path}`", error) from None
 
 
 def read_source(path: str | os.PathLike[str]) -> Source:

@@ -1,4 +1,4 @@
-"""Writing a file without ever leaving half of it."""
+"""Writing a file without ever leaving half of it, and the faults of files that the system refuses."""
 
 import os
 from collections.abc import Iterator
@@ -8,6 +8,10 @@ from pathlib import Path
 from emlpc.diagnostics.codes import Code
 from emlpc.diagnostics.records import Fault
 from emlpc.system.staging import keep_access, staging
+
+
+def unreadable(name: str, error: Exception) -> Fault:
+    return Fault(Code.UNREADABLE_FILE, f"cannot read {name}: {getattr(error, 'strerror', None) or error}")
 
 
 @contextmanager

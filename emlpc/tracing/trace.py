@@ -1,7 +1,6 @@
 """Running rows again in the plain interpreter, to see where they stopped being finite."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from math import sqrt
 
 import numpy as np
@@ -9,7 +8,6 @@ import numpy as np
 from emlpc.algebra.matrices import Array
 from emlpc.diagnostics import Code, Diagnostic
 from emlpc.ir import blocks, build
-from emlpc.ir.block_rules import block_sets
 from emlpc.ir.blocks import BlockGraph
 from emlpc.ir.functions import lookup
 from emlpc.ir.scalers import Scaler
@@ -18,7 +16,7 @@ from emlpc.ir.tensors import Tensor
 from emlpc.lower.couplings import expand_couplings
 from emlpc.lower.program import Lowering, lower
 from emlpc.model import Model
-from emlpc.passes.units import port_of
+from emlpc.passes.units import with_block_outputs
 from emlpc.tracing.causes import Cause, cause_of, cause_of_growth
 from emlpc.tracing.places import place_of
 from emlpc.tracing.values import Values
@@ -70,12 +68,9 @@ def explained(model: Model, cause: Cause | None, code: Code, message: str, hint:
 
 def _with_singular_values(graph: BlockGraph) -> BlockGraph:
     """`grad(x**0.5, x)` never computes the root itself. As an extra output it is there, to take the blame."""
-    outputs, results = dict(graph.outputs), dict(graph.results)
-    per = block_sets(graph)
-    for k, block in enumerate(graph.blocks):
-        if isinstance(block.op, blocks.Pointwise) and lookup(block.op.function, block.op.exponent).singular:
-            outputs[f"/{k}"], results[f"/{k}"] = port_of(block, per[block]), (block,)
-    return replace(graph, outputs=outputs, results=results)
+    ops = ((k, x, x.op) for k, x in enumerate(graph.blocks) if isinstance(x.op, blocks.Pointwise))
+    singular = {f"/{k}": x for k, x, op in ops if lookup(op.function, op.exponent).singular}
+    return with_block_outputs(graph, singular)
 
 
 def _some_rows(inputs: Mapping[str, Array], at_once: int) -> Iterator[dict[str, Array]]:

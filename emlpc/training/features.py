@@ -21,7 +21,6 @@ from emlpc.data.dataset import Dataset
 from emlpc.data.units import Units
 from emlpc.ir import blocks, build
 from emlpc.ir import tensors as t
-from emlpc.ir.block_rules import block_sets
 from emlpc.ir.blocks import Block
 from emlpc.ir.graphs import downstream, in_order
 from emlpc.ir.interpreter import Interpreter
@@ -32,9 +31,10 @@ from emlpc.ir.tensors import Tensor
 from emlpc.lower.program import lower
 from emlpc.lower.reverse import gradients
 from emlpc.model import Model
-from emlpc.passes.units import port_of
+from emlpc.passes.units import with_block_outputs
 from emlpc.samples.columns import Samples
 from emlpc.samples.joining import arrays_of
+from emlpc.training.scalers.observed import activations, rms
 from emlpc.training.scalers.outer_layers import PASSING
 from emlpc.training.update import argument, key
 
@@ -109,7 +109,7 @@ def standardising(model: Model, data: Dataset, dtype: str, frozen: Collection[st
             duals = np.linalg.pinv(vectors).T
             centred = y - y.mean(0) @ duals.T @ vectors
             derivatives = [probe.gradient_of_mean(name, dual) for dual in duals]
-        spread, size = _rms(centred), _rms(y)
+        spread, size = rms(centred), rms(y)
         if not (np.isfinite(size) and spread > _LEAST_SPREAD * size):
             continue
         for weight in weight_names(block):
@@ -145,24 +145,18 @@ class _Probe:
     def __init__(self, model: Model, layers: Mapping[str, Block], data: Dataset, dtype: str) -> None:
         graph = model.network.graph
         used = {name for block in layers.values() for name in weight_names(block)}
-        per = block_sets(graph)
-        front = replace(
-            graph,
-            outputs={name: port_of(block, per[block]) for name, block in layers.items()},
-            results={name: (block,) for name, block in layers.items()},
-            weights={name: weight for name, weight in graph.weights.items() if name in used},
-        )
+        weights = {name: weight for name, weight in graph.weights.items() if name in used}
+        front = with_block_outputs(replace(graph, outputs={}, results={}, weights=weights), layers)
         units = Units(model)
-        means = {name: float(data.counts(name).mean()) for name in units.interface.sets}
-        activations = sum(block.shape.size * means.get(per[block] or "", 1) for block in front.blocks)
-        affordable = (_MOST_SET_NUMBERS if means else _MOST_NUMBERS) // max(activations, 1)
+        sets = units.interface.sets
+        affordable = (_MOST_SET_NUMBERS if sets else _MOST_NUMBERS) // max(activations(front, data), 1)
         rows = np.linspace(0, data.size - 1, min(_MOST_ROWS, 2 + int(affordable), data.size)).astype(int)
         self._interface, self._signature = units.interface, Signature(units.interface)
         samples = data.take(rows)
         samples, _ = units.to_network(
             samples.only(samples.columns.keys() & self._signature.given.keys()), dtype
         )
-        self._largest = samples.take(np.argmax(sum(map(samples.counts, [None, *means])), keepdims=True))
+        self._largest = samples.take(np.argmax(sum(map(samples.counts, [None, *sets])), keepdims=True))
         self._layers, self._outputs, self._dtype = layers, lower(front).outputs, dtype
         self._weights = first_weights(front.weights, 0, dtype)
         self._machine = self._machine_of(self._weights, samples)
@@ -206,10 +200,6 @@ class _Probe:
 def _computed(machine: Interpreter, y: Tensor) -> Array:
     machine.run(x for x in in_order([y]) if x not in machine.values)
     return machine.values[y]
-
-
-def _rms(values: Array) -> float:
-    return float(np.sqrt(np.mean(values**2)))
 
 
 def _zeros(like: Mapping[str, Array]) -> dict[str, Array]:

@@ -3,17 +3,17 @@
 from collections.abc import Callable, Mapping
 from math import copysign, log
 
-import numpy as np
-
 from emlpc.checkpoint.contents import Weights
 from emlpc.data.dataset import Dataset
 from emlpc.data.formats.chunks import listed
 from emlpc.diagnostics import Code, Fault
+from emlpc.ir.learned import is_derivative
 from emlpc.training.contradictions import looks_wrong, wrong_factors
 from emlpc.training.course import Course
 from emlpc.training.objective import Objective
-from emlpc.training.outputs import is_derivative, tied_outputs
+from emlpc.training.outputs import tied_outputs
 from emlpc.training.scalers import Calibration
+from emlpc.training.scalers.observed import rms
 from emlpc.training.trials import Trials
 
 _FEWEST_STEPS = 20  # of a run that is checked
@@ -60,7 +60,7 @@ def check_labels(
         if steps.start and not looks_wrong(trials, names, before):
             continue
         kinds = _kinds(objective, names)
-        sizes = {name: float(np.sqrt(np.mean(trials.labels[name] ** 2))) for name in kinds}
+        sizes = {name: rms(trials.labels[name]) for name in kinds}
         guesses = {
             name: sizes[name] / _USUAL[kind] for name, kind in kinds.items() if kind in _USUAL and sizes[name]
         }
@@ -94,8 +94,7 @@ def _contradiction(
         if factor < 0:
             reasons.append("had the other sign")
         key = keys[0] if len(keys := data.keys.read[name]) == 1 else name
-        given = {k.casefold(): x for k, x in data.wanted.reading.scale.items()}
-        scale = given.get(key.casefold(), given.get(name.casefold(), 1)) / copysign(size, factor)
+        scale = data.wanted.reading.factor(name, key) / copysign(size, factor)
         return " and ".join(reasons), f"--scale {key}={scale:.5g}"
 
     right = listed([name for name in names if name not in factors])

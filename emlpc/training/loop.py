@@ -129,9 +129,7 @@ class Loop:
         state = self.stepper.place(run.state)
         clock = self._clock(run)
         if self.stepper.objective.data_read and (size := abs(run.history[0].training)):
-            self.course.loss_scale = 1 / max(
-                size, _LEAST_LOSS
-            )  # the model's own losses have the data's units
+            self.course.loss_scale = 1 / max(size, _LEAST_LOSS)  # such losses have the data's units
         kept = run, best  # one variable, so that an interrupt never finds half of it updated
         next_save = 0.0
         try:

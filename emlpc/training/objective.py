@@ -8,11 +8,12 @@ from typing import NamedTuple
 from emlpc.algebra.matrices import Array
 from emlpc.backends.interface import interface_of
 from emlpc.ir.blocks import BlockGraph, Port
+from emlpc.ir.learned import is_derivative
 from emlpc.ir.signature import Signature
 from emlpc.model import Model
 from emlpc.passes import losses
 from emlpc.samples.interface import Interface
-from emlpc.training.outputs import is_derivative, summed_sets
+from emlpc.training.outputs import summed_sets
 from emlpc.training.settings import Settings
 
 MEAN = "mean"

@@ -5,12 +5,8 @@ from collections.abc import Collection, Iterator
 from emlpc.ir import blocks
 from emlpc.ir.blocks import Block, BlockGraph
 from emlpc.ir.graphs import downstream, in_order
-from emlpc.ir.learned import learned_terms, weight_names
+from emlpc.ir.learned import is_derivative, learned_terms, weight_names
 from emlpc.ir.sets import Plain
-
-
-def is_derivative(graph: BlockGraph, name: str) -> bool:
-    return any(isinstance(block.op, blocks.Grad) for block in in_order(graph.results[name]))
 
 
 def tied_outputs(graph: BlockGraph, names: Collection[str]) -> Iterator[list[str]]:

@@ -5,10 +5,11 @@ import pytest
 
 from emlpc import compile_source
 from emlpc.algebra.memo import forget
+from emlpc.checkpoint.resize import released_expansions
 from emlpc.ir import blocks
 from emlpc.solve import couplings
 from emlpc.solve.irreps import decomposition
-from emlpc.solve.irreps.couplings import joined, split_couplings, unsplit
+from emlpc.solve.irreps.couplings import joined, split_couplings
 from tests.algebra.spelled import rep
 from tests.compiler.harness import Case
 
@@ -53,7 +54,7 @@ def test_splitting_spares_most_coefficients():
         ops = [block.op for block in model.network.graph.blocks if isinstance(block.op, blocks.Couple)]
         return sum(np.count_nonzero(op.tensor) for op in ops)
 
-    with unsplit():
+    with released_expansions():
         assert coefficients() == 3240
     assert coefficients() < 3240 / 4
 

@@ -22,10 +22,10 @@ from emlpc.data.formats.compression import plain_suffix
 from emlpc.data.formats.lists import read_list
 from emlpc.data.formats.registry import modules_by_suffix
 from emlpc.data.formats.stresses import with_stress
-from emlpc.diagnostics import Code, Fault
 from emlpc.diagnostics.render import visible
 from emlpc.samples.interface import SampleError
 from emlpc.samples.records import is_structure
+from emlpc.system.files import unreadable
 
 
 def source_name(data: Any) -> str:
@@ -46,8 +46,7 @@ def read(data: Any, request: Request) -> Iterator[Chunk]:
         for chunk in _chunks(source, data, request):
             yield with_stress(chunk, request)
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:  # the last three are of compressed files
-        reason = getattr(error, "strerror", "") or error
-        raise Fault(Code.UNREADABLE_FILE, f"cannot read {source}: {reason}") from None
+        raise unreadable(source, error) from None
     except SampleError as error:
         raise bad_data(source, visible(error.problem), error.hint) from None
     if chunk is None:

@@ -4,9 +4,7 @@ Under SU(3), a complex 3×3 matrix is two scalars and two adjoints. Its 48 produ
 coefficients on the matrices' own entries, where most repeat each other's work, and 548 on the irreducibles.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Sequence
 from itertools import product
 from typing import NamedTuple
 
@@ -22,7 +20,6 @@ from emlpc.solve.linalg import cleaned, sparsest
 
 FEWEST_NONZEROS = 1000  # a product with fewer is quick as it is
 LEAST_GAIN = 2  # in multiplications, with the changes of basis counted
-_splits = ContextVar("splits", default=True)
 
 
 class Part(NamedTuple):
@@ -47,17 +44,7 @@ def joined(parts: Sequence[Part]) -> Array:
 
 def split_couplings(tensor: Array, a: Summand, b: Summand, c: Summand) -> tuple[Part, ...]:
     """Another basis of `tensor`, which couples a and b to c. It is empty unless it takes far less work."""
-    return _split(a, b, c) if _splits.get() and np.count_nonzero(tensor) >= FEWEST_NONZEROS else ()
-
-
-@contextmanager
-def unsplit() -> Iterator[None]:
-    """Within the block no couplings are split, as in the checkpoints of formats 1 and 2."""
-    token = _splits.set(False)
-    try:
-        yield
-    finally:
-        _splits.reset(token)
+    return _split(a, b, c) if np.count_nonzero(tensor) >= FEWEST_NONZEROS else ()
 
 
 @memoised

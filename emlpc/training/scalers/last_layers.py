@@ -17,7 +17,6 @@ from emlpc.algebra.matrices import Array
 from emlpc.data.dataset import Dataset
 from emlpc.data.units import Units
 from emlpc.ir import tensors
-from emlpc.ir.block_rules import block_sets
 from emlpc.ir.blocks import Block, BlockGraph, Linear, Slot, Term
 from emlpc.ir.graphs import downstream, in_order
 from emlpc.ir.interpreter import Interpreter
@@ -26,10 +25,10 @@ from emlpc.ir.signature import Signature, first_weights
 from emlpc.lower.program import lower
 from emlpc.model import Model
 from emlpc.passes.prune import rewrite
-from emlpc.passes.units import port_of
+from emlpc.passes.units import with_block_outputs
 from emlpc.samples.joining import arrays_of
 from emlpc.training.scalers.corrections import linear
-from emlpc.training.scalers.observed import observe
+from emlpc.training.scalers.observed import activations, observe, rms
 
 _MOST_SAMPLES, _MOST_NUMBERS = 256, 2**21  # of a trial, in all its blocks
 _MOST_UNKNOWNS = 64  # with more, all the numbers of a bias move together
@@ -70,9 +69,7 @@ class Trials:
     def __init__(self, model: Model, data: Dataset, output: str, layers: list[Block]) -> None:
         model = model.only(output)
         graph, units = model.network.graph, Units(model)
-        per, signature = block_sets(graph), Signature(units.interface)
-        counts = {name: data.counts(name).mean() for name in units.interface.sets}
-        numbers = sum(block.shape.size * counts.get(per[block] or "", 1) for block in graph.blocks)
+        numbers, signature = activations(graph, data), Signature(units.interface)
         rows = np.flatnonzero(data.known(output))
         data = data.subset(rows[:: 1 + int(len(rows) * max(1 / _MOST_SAMPLES, numbers / _MOST_NUMBERS))])
         samples = units.to_network(data.take(np.arange(data.size)), "float64")[0]
@@ -82,14 +79,12 @@ class Trials:
             self._size = self._size * np.resize(written, self._data.shape[1])
 
         inner = {f"layer {k}": block for k, block in enumerate(layers)}
-        ports = {**graph.outputs, **{name: port_of(block, per[block]) for name, block in inner.items()}}
-        results = {**graph.results, **{name: (block,) for name, block in inner.items()}}
-        outputs = lower(replace(graph, outputs=ports, results=results)).outputs
+        outputs = lower(with_block_outputs(graph, inner)).outputs
         drawn = first_weights({k: replace(w, scale=w.scale or 1.0) for k, w in graph.weights.items()}, 0)
         arrays = arrays_of(units.interface, samples.only(samples.columns.keys() & signature.given.keys()))
         self._machine = Interpreter(drawn, arrays, float, signature.sizes(arrays))
         self._machine.run(in_order(outputs.values()))
-        self._rms = _rms(np.concatenate([self._machine.values[outputs[name]].ravel() for name in inner]))
+        self._rms = rms(np.concatenate([self._machine.values[outputs[name]].ravel() for name in inner]))
 
         self.weights = {name: 0 * drawn[name] for block in layers for name in weight_names(block)}
         self.biases = [name for name in self.weights if any(name in bias_names(block) for block in layers)]
@@ -110,7 +105,7 @@ class Trials:
 
         apart = sum(self.weights[name].size for name in self.biases) <= _MOST_UNKNOWNS
         shapes = [self.weights[name].shape if apart else (1,) for name in self.biases]
-        ends, size = np.cumsum([*map(np.prod, shapes)], dtype=int), _rms(self._data / self._size) or 1.0
+        ends, size = np.cumsum([*map(np.prod, shapes)], dtype=int), rms(self._data / self._size) or 1.0
 
         def changes(x: Array) -> dict[str, Array]:
             return dict(zip(self.biases, map(np.reshape, np.split(x, ends[:-1]), shapes), strict=True))
@@ -124,14 +119,14 @@ class Trials:
         return {name: self.weights[name] for name in self.biases}
 
     def error(self) -> float:
-        return _rms(self.errors({}))
+        return rms(self.errors({}))
 
     def reach(self, octave: float = _OCTAVES) -> float:
         """How far the output moves if the layers gain random weights, of 2 to this power times their size."""
         errors, moves = self.errors({}), []
         with np.errstate(all="ignore"):
             for size in 2.0**octave, -(2.0**octave):  # a `relu` may hide either
-                moves.append(_rms(self.errors({k: size * self._drawn[k] for k in self.weights}) - errors))
+                moves.append(rms(self.errors({k: size * self._drawn[k] for k in self.weights}) - errors))
         return float(np.max(moves)) if np.isfinite(moves).all() else np.inf
 
     def gain(self, spread: float) -> float:
@@ -149,7 +144,3 @@ class Trials:
         except ValueError:  # the excess has one sign throughout
             return 1.0
         return 2.0**octave if abs(octave) > _NEAR else 1.0
-
-
-def _rms(values: Array) -> float:
-    return float(np.sqrt(np.mean(values**2)))

@@ -1,4 +1,4 @@
-"""Holding a potential to the energies of lone atoms, aslopest which cohesive energies are taken.
+"""Holding a potential to the energies of lone atoms, against which cohesive energies are taken.
 
 As plain data they are a few samples in thousands, and are fitted badly. So training corrects each atom's term
 by (the lone atom's energy − what the network gives for it), for the weights of that very step. The network's
@@ -19,6 +19,7 @@ from emlpc.ir.bases import Dense
 from emlpc.ir.block_rules import block_sets
 from emlpc.ir.blocks import Block, BlockGraph, Labels, Shape, Term
 from emlpc.ir.graphs import in_order
+from emlpc.ir.learned import is_derivative
 from emlpc.ir.scalers import Composition, Scaler
 from emlpc.passes.offsets import MOST_ENTRIES, Anchor, coordinates, label_inputs, one_hot, ones, term_anchors
 from emlpc.passes.prune import prune
@@ -69,8 +70,7 @@ def lone_atoms(graph: BlockGraph, data: Dataset) -> Iterator[LoneAtoms]:
 def _anchor(graph: BlockGraph, output: str) -> Anchor | None:
     """A term of this output, if it is one number that sums over atoms; the one that moves the fewest."""
     port = graph.outputs[output]
-    is_derivative = any(isinstance(x.op, blocks.Grad) for x in in_order(graph.results[output]))
-    if port.per or port.size != 1 or port.labels or is_derivative:
+    if port.per or port.size != 1 or port.labels or is_derivative(graph, output):
         return None
     found = [anchor for anchor in term_anchors(graph) if _sensitivity(anchor, output).any()]
     return min(found, key=lambda x: len(x.moves), default=None)

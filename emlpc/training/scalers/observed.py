@@ -9,6 +9,7 @@ import numpy as np
 from emlpc.algebra.matrices import Array
 from emlpc.data.dataset import Dataset, sample_weights
 from emlpc.data.request import WEIGHT
+from emlpc.ir.block_rules import block_sets
 from emlpc.ir.blocks import BlockGraph, Port
 from emlpc.ir.scalers import IDENTITY
 from emlpc.ir.sets import Plain
@@ -115,3 +116,13 @@ def averages(observed: Iterable[Observed], function: Callable[[Observed], Array]
             total, count = weights @ np.nan_to_num(flat), weights @ ~np.isnan(flat)
         sums[one.name] = sums.get(one.name, 0) + np.stack([total, count])
     return {name: total / np.where(count > 0, count, 1) for name, (total, count) in sums.items()}
+
+
+def activations(graph: BlockGraph, data: Dataset) -> float:
+    """How many numbers the graph computes for an average sample."""
+    rows = {name: float(data.counts(name).mean()) for name in data.interface.sets}
+    return sum(block.shape.size * rows.get(per or "", 1) for block, per in block_sets(graph).items())
+
+
+def rms(values: Array) -> float:
+    return float(np.sqrt(np.mean(values**2)))
