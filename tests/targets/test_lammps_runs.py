@@ -284,7 +284,7 @@ def test_headers_that_are_missing_or_of_another_release_are_refused(tmp_path):
     done = subprocess.run(
         ["make", "-C", tmp_path / "built", "plugin", "LAMMPS=."], capture_output=True, text=True
     )
-    assert "lacks the C++ headers" in done.stderr and not (tmp_path / "built" / "potential.o").exists()
+    assert "lacks the C++ headers" in done.stderr and not (tmp_path / "built" / "exchanging.o").exists()
     with pytest.raises(AssertionError, match="headers of LAMMPS 3 Mar 2020, which do not fit"):
         Lammps(tmp_path, "plugin", "built", "RELEASE=3 Mar 2020")(structure("slab"))
 

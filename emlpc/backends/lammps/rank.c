@@ -152,6 +152,11 @@ static void tally(struct work *work, const struct particles *given, const struct
   }
 }
 
+/* The Makefile sets this, so that only the forms that will run are compiled. */
+#ifndef EXCHANGES
+#define EXCHANGES (ranks != NULL)
+#endif
+
 const char *potential_run(struct work *work, const struct particles *given, const struct ranks *ranks,
                           int with_virials) {
   size_t edges = 0;
@@ -164,7 +169,7 @@ const char *potential_run(struct work *work, const struct particles *given, cons
   const ptrdiff_t counts[] = COUNTS;
   void *const arrays[] = ARRAYS;
   current.ranks = ranks, current.has_edges = edges > 0;
-  for (const struct form *form = ranks ? EXCHANGING : IN_SHELLS;; form++) { /* the last one never fails */
+  for (const struct form *form = EXCHANGES ? EXCHANGING : IN_SHELLS;; form++) { /* the last one never fails */
     void *const workspace = make_workspace(work, form->bytes(counts));
     if (!workspace) return "out of memory";
     if (!form->call(arrays, counts, workspace)) break;

@@ -119,5 +119,5 @@ def _arguments(energy: LocalEnergy, shells: Shells) -> tuple[dict[str, str], dic
     return counts, arrays
 
 
-_COMPILED = "potential.o", "plugin.so", "libkim-api-portable-model.so"
+_COMPILED = "exchanging.o", "in_shells.o", "plugin.so", "libkim-api-portable-model.so"
 TARGET = replace(c.TARGET, emit=emit, made_by_user=_COMPILED)
