@@ -215,7 +215,8 @@ def test_inputs_keep_their_defaults_or_are_set(tmp_path):
     params = build(tmp_path, model, dtype="float64")
     lammps = Lammps(tmp_path, "plugin")
     require_agreement(lammps(atoms, 2), by_ase(model, params, atoms), atoms.get_volume(), 1e-9)
-    done = subprocess.run(["make", "-C", tmp_path / "built"], capture_output=True, text=True)
+    command = ["make", "-C", tmp_path / "built", f"KIM={lammps.prefix}"]
+    done = subprocess.run(command, capture_output=True, text=True)
     assert "pair_style kim would get wrong shear stresses" in done.stderr  # since the field is not 0
     atoms.info = {"head": "r2-scan", "charge": [2, 0.25], "field": [0.1, 0.2, 0]}
     atoms.arrays |= {"moment": np.full(len(atoms), -1.0), "spin": np.full(len(atoms), "up")}
