@@ -262,7 +262,8 @@ def test_bonded_neighbours_are_seen_or_refused(deep):
 def test_the_bonds_of_a_template_are_seen_or_refused(deep):
     model, params, folder = deep
     atoms, lammps = structure("slab"), Lammps(folder, "plugin")
-    sections = "Coords\n\n1 0 0 0\n2 1 0 0", "Types\n\n1 1\n2 2", "Bonds\n\n1 1 1 2"
+    sections = ["Coords\n\n1 0 0 0\n2 1 0 0", "Types\n\n1 1\n2 2", "Bonds\n\n1 1 1 2"]
+    sections += ["Special Bond Counts\n\n1 1 0 0\n2 1 0 0", "Special Bonds\n\n1 2\n2 1"]
     (folder / "dimer").write_text("\n\n".join(["a dimer", "2 atoms\n1 bonds", *sections]) + "\n")
     options = {"before": "molecule dimer dimer\natom_style template dimer", "box": "bond/types 1"}
     with pytest.raises(AssertionError, match="would not see bonded neighbours"):
