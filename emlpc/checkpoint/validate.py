@@ -6,6 +6,7 @@ from math import prod
 import numpy as np
 
 from emlpc.algebra.matrices import Array
+from emlpc.algebra.reps.lattices import axis_legs
 from emlpc.checkpoint.contents import Checkpoint, Unfolded
 from emlpc.checkpoint.conversions import check_units
 from emlpc.checkpoint.forms import Damaged, require
@@ -23,6 +24,8 @@ def validate(checkpoint: Checkpoint) -> None:
     graph = checkpoint.graph
     _check_ports(checkpoint)
     _check_sets(graph)
+    axes = {len(one.sizes) for one in graph.sets.values() if isinstance(one, sets.Lattice)}
+    require(all(axis_legs(checkpoint.group, count) for count in axes), "a lattice does not fit the group")
     for k, block in enumerate(graph.blocks):
         Limit.RANK.check(len(block.shape.sites), "a block of this checkpoint")
         Limit.DENSE_BYTES.check(4 * block.shape.size, "a block of this checkpoint")
