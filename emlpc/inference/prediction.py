@@ -70,7 +70,7 @@ def _of_plain_rows(
     if interface.sets or network.time_step is not None or type(data) is not dict:
         return None
     rows = {len(x) if type(x) is np.ndarray and x.ndim == 2 else 0 for x in data.values()}
-    if data.keys() != interface.inputs.keys() or len(rows) != 1 or 0 in rows or not hasattr(params, "items"):
+    if data.keys() != interface.inputs.keys() or len(rows) != 1 or 0 in rows:
         return None
     with suppress(SampleError):
         samples = checked_inputs(interface, rows.pop(), data, {})
@@ -83,7 +83,7 @@ def _of_plain_rows(
 
 def _runner(model: Model, params: Mapping[str, Any], engine: Engine) -> Runner:
     """The last call's runner serves again if the weights are the same. They may have changed in place."""
-    arrays = {name: np.asarray(x, order="C") for name, x in params.items()}
+    arrays = {name: np.asarray(params[name], order="C") for name in params}
     layout = engine, [(name, x.dtype, x.shape) for name, x in arrays.items()]
     held = _last_run(model)
     before, contents, runner = held[0]
@@ -152,7 +152,7 @@ def results(
 
     Without `strict` they are only to be scored: no edge is too short, and no zero of energy must be known.
     """
-    runner = Runner(model, params, engine, strict=strict)
+    runner = _runner(model, params, engine) if strict else Runner(model, params, engine, strict=False)
     if steps := rollout_steps(data, steps):
         from emlpc.inference.rollouts import rollouts  # JAX and diffrax take seconds to import
 

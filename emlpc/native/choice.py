@@ -81,7 +81,3 @@ def _may_have_other_devices() -> bool:
 @cache
 def _has_plugins() -> bool:
     return bool(find_spec("jax_plugins") or find_spec("libtpu") or entry_points(group="jax_plugins"))
-
-
-def trains_faster_natively(_: object) -> bool:
-    return True

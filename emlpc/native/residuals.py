@@ -14,7 +14,7 @@ from emlpc.ir.sizes import Size, per_row
 from emlpc.ir.tensors import DType, Tensor
 from emlpc.loops.plan.shapes import Results, multiply_adds, pools_rows, rows_of
 
-_COSTLY = 12  # multiply-adds for each entry
+_COSTLY = 64  # multiply-adds for each entry, which take as long as writing it and reading it back
 _PASSING = t.Add, t.Scale, t.Reshape, t.Transpose  # a sum of costly terms is kept in their place
 
 

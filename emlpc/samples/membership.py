@@ -5,7 +5,7 @@ a determinant that they can make. That is all there is to U(n), SU(n), O(n), SO(
 """
 
 from collections.abc import Callable, Iterator
-from functools import lru_cache, partial
+from functools import lru_cache, partial, reduce
 
 import numpy as np
 
@@ -84,15 +84,18 @@ def _form_tests(group: LinkGroup) -> Iterator[tuple[str, Test]]:
                 form = np.tensordot(rng.normal(size=len(forms)), forms, 1)
                 probes = rng.normal(size=(2, group.size))
                 probes /= np.linalg.norm(probes, axis=1, keepdims=True)
-                yield problem, partial(_form_misses, form / np.abs(form).max(), probes, other, dual)
+                form /= np.abs(form).max()
+                left, right = (np.kron(probe, eye) if dual else np.kron(eye, probe) for probe in probes)
+                images = np.concatenate([other(form).T @ left, right])
+                yield problem, partial(_form_misses, images, other, probes[0] @ form @ probes[1])
         if is_compact:
             return
 
 
-def _form_misses(form: Array, probes: Array, other: Test, dual: bool, links: Array) -> Array:
-    rows = links.swapaxes(1, 1 + dual).reshape(-1, len(form))
-    left, right = ((rows @ probe).reshape(len(links), -1) for probe in probes)
-    return np.abs(np.einsum("ka,ka->k", other(left) @ form, right) - probes[0] @ form @ probes[1])
+def _form_misses(images: Array, other: Test, wanted: complex, links: Array) -> Array:
+    """`images` maps a link's entries to two vectors, whose product is the form of the two moved probes."""
+    left, right = np.split(images @ links.reshape(len(links), -1).T, 2)
+    return np.abs((other(left) * right).sum(0) - wanted)
 
 
 def _determinant_test(group: LinkGroup) -> Test:
@@ -117,6 +120,13 @@ def _determinants(x: Array) -> Array:
     """LAPACK takes longer for one small matrix than a model does for a link."""
     if x.shape[1] > 3:
         return np.linalg.det(x)
-    minors = (_determinants(np.delete(x[:, 1:], k, 2)) for k in range(x.shape[1]))
-    terms = (x[:, 0, k] * (-1) ** k * minor for k, minor in enumerate(minors))
-    return x[:, 0, 0] if x.shape[1] == 1 else np.sum(list(terms), 0)
+    rows = [[x[:, a, b] for b in range(x.shape[1])] for a in range(x.shape[1])]
+    return _expanded(rows)
+
+
+def _expanded(rows: list[list[Array]]) -> Array:
+    first, *rest = rows
+    if not rest:
+        return first[0]
+    terms = [x * _expanded([row[:k] + row[k + 1 :] for row in rest]) for k, x in enumerate(first)]
+    return reduce(lambda total, term: term - total, reversed(terms))

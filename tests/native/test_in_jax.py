@@ -77,7 +77,7 @@ def test_gradients_by_weights_and_inputs_with_the_same_dropout(rows, x64):
 
 WIDE = """model M over O(2) {
   input x: 2*V
-  let h = x |> linear(gated(13*V)) |> gate(13*V) |> linear(14*V) |> norm |> linear(14*Scalar) |> tanh
+  let h = x |> linear(gated(65*V)) |> gate(65*V) |> linear(66*V) |> norm |> linear(66*Scalar) |> tanh
   output y: V = linear(x, V)*linear(h, Scalar)
 }"""
 
