@@ -15,7 +15,7 @@ from emlpc.ir.learned import weight_names
 from emlpc.ir.overview import spelt_type
 from emlpc.ir.program import Program
 from emlpc.ir.sets import Lattice
-from emlpc.ir.sizes import BATCH, known, per_row, symbols
+from emlpc.ir.sizes import BATCH, Part, known, per_row, symbols
 from emlpc.ir.tensors import Tensor
 from emlpc.ir.typed import Node, TypedGraph
 from emlpc.layers.interface import Concat, Input
@@ -148,6 +148,9 @@ def _rows(y: Tensor) -> str:
     """Name what an op's work is proportional to. Pooling works on its input's rows."""
     pools = isinstance(y.op, t.Reduce | t.Segment)
     shapes = [x.shape for x in y.inputs] if pools or isinstance(y.op, t.Einsum) else [y.shape]
+    slots = max(([x for x in symbols(shape) if x.part is Part.SLOT] for shape in [y.shape, *shapes]), key=len)
+    if slots:  # a slot of a tile or a table holds one element
+        return " × ".join(x.name.rpartition(".")[0] for x in slots)
     return " × ".join(dict.fromkeys(symbol.name for shape in shapes for symbol in symbols(shape)))
 
 
@@ -199,11 +202,9 @@ def _flops(y: Tensor) -> int:
             sizes = dict(zip(left + right, y.inputs[0].shape + y.inputs[1].shape, strict=True))
             terms = per_row(sizes.values())
             return 2 * terms if terms > size else size
-        case t.Convolve(spectral):
-            *window, ins, outs = map(known, y.inputs[1].shape)
-            if spectral:  # real transforms of each channel, and a complex product at half the frequencies
-                return round(size / outs * (2.5 * (ins + outs) * log2(prod(window)) + 4 * ins * outs))
-            return 2 * size * prod(window) * ins
+        case t.Convolve():  # real transforms of each channel, and a complex product at half the frequencies
+            *grid, ins, outs = map(known, y.inputs[1].shape)
+            return round(size / outs * (2.5 * (ins + outs) * log2(prod(grid)) + 4 * ins * outs))
         case t.Correlate():
             return 2 * size * per_row(y.inputs[1].shape[:-1])
         case t.Reduce() | t.Segment():

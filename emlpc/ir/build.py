@@ -218,9 +218,7 @@ def coupling(op: t.Coupling, a: Tensor, b: Tensor) -> Tensor:
 
 
 def convolve(x: Tensor, kernel: Tensor) -> Tensor:
-    window = kernel.shape[:-2]
-    spectral = window == x.shape[-1 - len(window) : -1]
-    return Tensor(t.Convolve(spectral), (x, kernel), (*x.shape[:-1], kernel.shape[-1]))
+    return Tensor(t.Convolve(), (x, kernel), (*x.shape[:-1], kernel.shape[-1]))
 
 
 def correlate(op: t.Correlate, x: Tensor, kernel: Tensor) -> Tensor:

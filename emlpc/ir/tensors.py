@@ -262,12 +262,10 @@ class Coupling(_Product):
 
 @dataclass(frozen=True)
 class Convolve(_Product):
-    """`y[..., p, o] = Σ x[..., p + w - window // 2, i] kernel[w, i, o]`, periodic in the cell p.
+    """`y[..., p, o] = Σ x[..., p + w - grid // 2, i] kernel[w, i, o]`, periodic in the cell p.
 
-    x is (..., *grid, in) and the kernel (*window, in, out). With `spectral`, the window is the grid.
+    x is (..., *grid, in) and the kernel (*grid, in, out).
     """
-
-    spectral: bool
 
 
 @dataclass(frozen=True)

@@ -76,7 +76,7 @@ def _filters(
         each.append(_rings(Leg.of(group, "V", len(axes), images), supports[axes[0]], most))
     kept = [rings for rings in product(*each) if sum(ring.degree for ring in rings) <= most]
     leg = Rep.sum(group, [reduce(Rep.__mul__, (ring.rep for ring in rings)) for rings in kept]).multiplied
-    Limit.DENSE_BYTES.check(8 * leg.size * prod(supports), "these filters")
+    Limit.DENSE_BYTES.check(8 * leg.size * prod(supports), "this window's basis")
     values = np.concatenate([reduce(np.kron, (ring.values for ring in rings)) for rings in kept])
     order = [axis for axes in spheres for axis in axes]
     values = values.reshape(-1, *(supports[axis] for axis in order)).transpose(0, *np.argsort(order) + 1)
@@ -89,7 +89,9 @@ def _rings(vector: Leg, support: int, most: int) -> Iterator[_Ring]:
     distances = np.linalg.norm(places, axis=1)
     exact, most = min(support - 1, _EXACT_UP_TO), min(most, support - 1)
     degrees = range((max(exact, most) if vector.size > 1 else min(exact, 1)) + 1)
-    Limit.DENSE_BYTES.check(8 * len(places) * support * len(degrees) ** (vector.size - 1), "these filters")
+    Limit.DENSE_BYTES.check(
+        8 * len(places) * support * len(degrees) ** (vector.size - 1), "this window's basis"
+    )
     solid = [_solid_harmonics(vector, degree, places / max(outer, 1)) for degree in degrees]
     relative = distances / max(outer, 1)
     polynomials = [(n, solid[n] * relative**k) for n in degrees for k in range(0, exact - n + 1, 2)]
