@@ -83,7 +83,7 @@ def _plainer(y: Tensor, noisy: bool) -> Tensor:
             return _with_shared_index(y)
         case t.Segment("sum", axis) if _is_diagonal(y.inputs[1].value, y.shape[axis]):
             return _on_diagonal(y.inputs[0], axis, y.shape)
-        case t.Convolve() | t.Correlate():
+        case t.Correlate():
             return as_product(y)
         case t.Coupling(coefficients) if np.count_nonzero(coefficients.array) > MOST_WRITTEN_OUT:
             return expanded(y)[0]
