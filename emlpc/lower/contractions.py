@@ -94,6 +94,7 @@ class EagerMachine:
     small_product: int = 0  # one of fewer multiply-adds than this is a plain loop, with no matrix kernel
     plain_multiply_add: float = 5  # in such a loop
     read: float = 0.25  # one number of an operand, by a matrix kernel
+    column: float = 0  # one number of a right operand that is a single column
     loop: float = 32  # starting the innermost loop of a broadcast
     reduction: float = 48  # starting a sum, for each entry of the axes outside it
     strided_copy: float = 4  # one number of a transpose that moves the last axis
@@ -127,7 +128,7 @@ class FusingMachine:
 Machine = EagerMachine | FusingMachine
 
 PYTORCH = EagerMachine(start=15_000, small_product=400, strided_copy=10, transpose=60_000)
-ONNX_RUNTIME = EagerMachine(start=4000, reduction=250, folds_weights=True)
+ONNX_RUNTIME = EagerMachine(start=4000, column=6, reduction=250, folds_weights=True)
 XLA_CPU = FusingMachine(sparse_terms=64)
 XLA_GPU = FusingMachine(element=30, kernel=4.5e7, largest_table=4096)
 
@@ -204,6 +205,8 @@ def priced_plans(c: Contraction, machine: EagerMachine) -> Iterator[tuple[float,
             summed = _without(axes, c.result)
             yield _priced_matmul(turned, machine, swapped, rows, summed, columns)
             yield _priced_matmul(turned, machine, swapped, last_rows, summed, last_columns)
+            # Or only the right operand's, and then it needs no transpose.
+            yield _priced_matmul(turned, machine, swapped, rows, summed, _suffix(turned.right, columns))
     if c.per_sample:
         for axes, others in (c.left, c.right), (c.right, c.left):
             yield _priced_broadcast(c, machine, _without(axes, c.result) + c.result)
@@ -220,6 +223,8 @@ def _priced_matmul(
     cost = c.entries(stack) * (
         machine.plain_multiply_add * each if is_small else machine.matrix + machine.multiply_add * each
     )
+    if c.entries(columns) == 1:
+        cost += machine.column * c.entries(stack + summed)
     cost += c.entries(c.result) + _transposing(c, machine, c.result, stack + rows + columns)
     if not c.is_fixed(c.right):
         cost += 1  # a tie goes to weights on the right, where runtimes pack them

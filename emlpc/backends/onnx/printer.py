@@ -23,6 +23,7 @@ from emlpc.backends.target import Build
 from emlpc.ir import build
 from emlpc.ir import tensors as t
 from emlpc.ir.program import Program
+from emlpc.ir.signature import Role, parsed
 from emlpc.ir.sizes import BATCH, Part, Size, Symbol, known, merged, per_row, symbols
 from emlpc.ir.tensors import Tensor
 from emlpc.lower.contractions import ONNX_RUNTIME
@@ -151,6 +152,9 @@ class _Printer:
             case t.Map(function, exponent):
                 x = self.value(xs[0])
                 return _Entries(g.apply(function, x.name, exponent, quick=tensor in self.hidden), x.shape)
+            case t.Add() if t.Scale(-1.0) in (x.op for x in xs):
+                a, b = sorted(xs, key=lambda x: x.op == t.Scale(-1.0))
+                return _Entries(g.node("Sub", self.exact(a), self.exact(b.inputs[0])), shape)
             case t.Add() | t.Multiply():
                 return self._arithmetic(tensor)
             case t.Select(relation):
@@ -171,7 +175,11 @@ class _Printer:
         flat = self._shaped(self.value(index), [count])
         places = Places(self.graph, flat, self._shape([size]), padded=_has_spares(index, size))
         terms = self._shaped(self.value(x), (before, count, after))
-        return _Entries(places.reduced(op.how, terms, self._shape([before]), after), (before, size, after))
+        if isinstance(index.op, t.Argument) and parsed(index.op.name)[0] is Role.TILE_EDGES:
+            y = self.graph.node("Gather", terms, places.inverse(), axis=1)
+        else:
+            y = places.reduced(op.how, terms, self._shape([before]), after)
+        return _Entries(y, (before, size, after))
 
     def _reduced(self, op: t.Reduce, tensor: Tensor) -> _Entries:
         """A runtime adds one term after another, so a long sum is taken in float64."""

@@ -68,6 +68,10 @@ class Places:
             else g.node("Where", g.node("Equal", y, start), g.floats(0), y)
         )
 
+    def inverse(self) -> str:
+        """Return each place's term, where each has exactly one."""
+        return self.g.node("ScatterElements", self.terms, self.index, self.terms)
+
     def tiles(self) -> tuple[str, str]:
         """Return each tile's terms, and its place, as `jax/tiles.py` does. There is no spare tile."""
         g, options = self.g, self.g.integers(_SLOTS)

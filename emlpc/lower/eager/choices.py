@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from emlpc.ir import tensors as t
 from emlpc.ir.blocks import BlockGraph
 from emlpc.ir.graphs import in_order
 from emlpc.ir.program import Program
@@ -12,7 +11,7 @@ from emlpc.ir.tensors import Tensor
 from emlpc.lower.contractions import EagerMachine
 from emlpc.lower.costs import Costs, Layout
 from emlpc.lower.couplings import every_form, with_forms
-from emlpc.lower.eager.prices import price
+from emlpc.lower.eager.prices import blank, price
 from emlpc.lower.eager.rows_last import with_rows_last
 from emlpc.lower.program import Lowering, lower
 from emlpc.lower.regroup import fold_products
@@ -44,9 +43,7 @@ def eager_lowering(machine: EagerMachine, *last_passes: Callable[[Program, Costs
 
 def _expand_couplings(machine: EagerMachine, program: Program, costs: Costs) -> Program:
     def cheapest(z: Tensor) -> tuple[Tensor, str]:
-        assert isinstance(z.op, t.Coupling)
-        blanks = {x: Tensor(t.Argument(""), (), x.shape) for x in z.inputs}  # so that only z's own ops count
-        forms = every_form(replace(z, inputs=tuple(blanks[x] for x in z.inputs)))
+        forms = every_form(replace(z, inputs=tuple(map(blank, z.inputs))))
         prices = [price(in_order([y]), machine, program.graph.sets) for y, _ in forms]
         return every_form(z)[prices.index(min(prices))]
 

@@ -26,6 +26,11 @@ def letter_sizes(einsum: Tensor) -> dict[str, Size]:
     return dict(zip(left + right, a.shape + b.shape, strict=True))
 
 
+def blank(x: Tensor) -> Tensor:
+    """Return a stand-in for x, so that only the work after it is priced."""
+    return Tensor(t.Argument(""), (), x.shape)
+
+
 def price(tensors: Iterable[Tensor], machine: EagerMachine, sets: Mapping[str, Set]) -> float:
     total = 0.0
     for y in tensors:
