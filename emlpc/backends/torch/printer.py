@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import groupby
 from typing import assert_never
 
 from emlpc.backends.arrangements import arranged
@@ -123,4 +124,9 @@ def _permuted(x: str, axes: Sequence[int]) -> str:
 
 
 def _summed(x: str, axes: Sequence[int]) -> str:
-    return f"{x}.sum({axes_text(axes)})" if axes else x
+    """Adjacent axes are summed together. A sum over several that lie apart is ten times as slow."""
+    done = 0
+    for _, run in groupby(enumerate(sorted(axes)), lambda pair: pair[1] - pair[0]):
+        own = [axis - done for _, axis in run]
+        x, done = f"{x}.sum({axes_text(own)})", done + len(own)
+    return x

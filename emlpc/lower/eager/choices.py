@@ -17,6 +17,7 @@ from emlpc.lower.program import Lowering, lower
 from emlpc.lower.regroup import fold_products
 
 _WORTH = 0.8  # of the price with the batch first, which suits a single sample better
+_WORTH_WITHOUT_STARTS = 0.6  # the same for a large batch, if the batch last costs an ordinary one no more
 
 
 def eager_lowering(machine: EagerMachine, *last_passes: Callable[[Program, Costs], Program]) -> Lowering:
@@ -31,12 +32,18 @@ def eager_lowering(machine: EagerMachine, *last_passes: Callable[[Program, Costs
     def layout(graph: BlockGraph, costs: Costs) -> Layout:
         """The batch comes last if few copies would leave the loops short."""
 
-        def cost(chosen: Layout) -> float:
+        def prices(chosen: Layout) -> list[float]:
             program = lower(graph, None, replace(trial, layout=lambda *_: chosen))
-            return price((statement.tensor for statement in program.statements), machine, graph.sets)
+            tensors = [statement.tensor for statement in program.statements]
+            return [
+                price(tensors, own, graph.sets) for own in (machine, replace(machine, start=0, transpose=0))
+            ]
 
         first, last = Layout.batch_first(graph, costs), Layout.batch_last(graph, costs)
-        return last if last != first and cost(last) < _WORTH * cost(first) else first
+        if last == first:
+            return first
+        ordinary, large = (a / (b or 1) for a, b in zip(prices(last), prices(first), strict=True))
+        return last if ordinary < _WORTH or (ordinary < 1.05 and large < _WORTH_WITHOUT_STARTS) else first
 
     return Lowering(layout=layout, tensor_passes=passes)
 
