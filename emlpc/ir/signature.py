@@ -125,6 +125,11 @@ def probe_slots(probed: str) -> Symbol:
     return Part.SLOT.of(f"{probed}.probe")
 
 
+def probe_numbers(probed: str) -> Argument:
+    """The `SLOTS` of a divergence's passes."""
+    return Argument(Role.SLOTS, f"{probed}.probe", (probe_slots(probed),))
+
+
 class Signature:
     """The arguments of a model's programs, from its `samples.interface.Interface`.
 
@@ -132,6 +137,7 @@ class Signature:
     arguments   those, and all that a target may derive from them
     parents     for the rows of each set, and of attention's pairs, the index by which they are pooled
     replicas    for each probed set, the rows that have replicas, and the indices among those rows
+    replicated  the arguments whose rows are replicas
     """
 
     def __init__(self, interface: Any) -> None:
@@ -159,14 +165,14 @@ class Signature:
             name: ([*map(Symbol, rows)], [x for x in indices if x.rows in rows and x.into in rows])
             for name, *rows in interface.probed
         }
-        for name in self.replicas:
-            self._add_replicas(name)
+        self.replicated = [x for name in self.replicas for x in self._replicated(name)]
+        self.parents |= {x.rows: x for x in self.replicated if x.role in (Role.TARGET, Role.PAIR_TARGET)}
+        seeds = [Argument(Role.SEED, name, (Symbol(name), probe_slots(name))) for name in self.replicas]
+        self.arguments |= {x.key: x for x in [*seeds, *map(probe_numbers, self.replicas), *self.replicated]}
 
-    def _add_replicas(self, name: str) -> None:
-        (rows, indices), slots = self.replicas[name], probe_slots(name)
+    def _replicated(self, name: str) -> list[Argument]:
+        rows, indices = self.replicas[name]
         found = [
-            Argument(Role.SEED, name, (Symbol(name), slots)),
-            Argument(Role.SLOTS, f"{name}.probe", (slots,)),
             Argument(Role.SEED, replica(name, name), (replica(name, name),)),
             *(Argument(Role.ORIGINAL, replica(name, own), (replica(name, own),), own) for own in rows),
         ]
@@ -174,9 +180,7 @@ class Signature:
             found.append(
                 Argument(x.role, replica(name, x.owner), (replica(name, x.rows),), replica(name, str(x.into)))
             )
-            if x.role in (Role.TARGET, Role.PAIR_TARGET):
-                self.parents[found[-1].rows] = found[-1]
-        self.arguments |= {x.key: x for x in found}
+        return found
 
     def sizes(self, arrays: Arrays) -> dict[Symbol, int]:
         """The size of each symbol that these arrays show. Raises `ValueError` if their shapes disagree."""
@@ -214,7 +218,7 @@ class Signature:
             source, target, _ = self._joined(found, name, Symbol(name), Role.SLOTS.of(name), xp)
             found |= {Role.PAIR_SOURCE.of(name): source, Role.PAIR_TARGET.of(name): target}
         for name, (rows, indices) in self.replicas.items():
-            joins = {own: self._joined(found, name, own, Role.SLOTS.of(f"{name}.probe"), xp) for own in rows}
+            joins = {own: self._joined(found, name, own, probe_numbers(name).key, xp) for own in rows}
             found |= {Role.ORIGINAL.of(replica(name, own)): joins[own][0] for own in rows}
             found[Role.SEED.of(replica(name, name))] = 1.0 * xp.equal(*joins[Symbol(name)][:2])
             for x in indices:
@@ -222,9 +226,6 @@ class Signature:
                 index = xp.take(found[x.key], row, mode="clip") + xp.take(starts, element, mode="clip")
                 found[replica(name, x.key)] = xp.where(element < len(starts), index, len(others_rows))
         return found, orders
-
-    def pairs(self, arrays: Arrays, xp: ModuleType = np) -> dict[str, Any]:
-        return {k: x for k, x in self.for_loops(arrays, None, xp)[0].items() if k not in arrays}
 
     def _joined(
         self, arrays: Arrays, name: str, rows: Symbol, slots: str, xp: ModuleType

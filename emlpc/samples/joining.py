@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from emlpc.ir.sets import Edges, Listed, Plain
-from emlpc.ir.signature import REAL, Role, member_table, opposites, probe_slots
+from emlpc.ir.signature import REAL, Role, member_table, opposites, probe_numbers, probe_slots
 from emlpc.ir.sizes import BATCH, Part
 from emlpc.samples.checking import checked_inputs, default_of
 from emlpc.samples.columns import Samples, concatenated
@@ -163,8 +163,9 @@ def arrays_of(interface: Interface, samples: Samples, sizes: Sizes | None = None
         if name in interface.reversed:
             key = Role.REVERSE.of(name)
             arrays[key], per[key], ends[key] = opposites(arrays, name), name, name
-    for name, *_ in interface.probed:
+    for name, *rows in interface.probed:
         counts, key = samples.counts(name), Role.SEED.of(name)
+        _require_few_passes(name, counts, [samples.counts(own) for own in rows if own in interface.sets])
         places = np.arange((sizes or {}).get(probe_slots(name)) or padded_probes(int(counts.max(initial=0))))
         ranks = np.arange(counts.sum()) - samples.spread(samples.offsets[name][:-1], name)
         arrays[key], per[key] = np.float32(ranks[:, None] == places), name
@@ -173,9 +174,7 @@ def arrays_of(interface: Interface, samples: Samples, sizes: Sizes | None = None
         for key, values in arrays.items():
             arrays[key] = _padded(values, sizes[per[key] or BATCH], sizes[ends[key]] if key in ends else 0)
     for name, *_ in interface.probed:
-        arrays[Role.SLOTS.of(f"{name}.probe")] = np.arange(
-            arrays[Role.SEED.of(name)].shape[1], dtype=np.int32
-        )
+        arrays[probe_numbers(name).key] = np.arange(arrays[Role.SEED.of(name)].shape[1], dtype=np.int32)
     for name in interface.tabled:
         counts, shape = samples.counts(name), sizes or {BATCH: samples.size, name: samples.rows(name)}
         slots = shape.get(Part.SLOT.of(name)) or padded_slots(int(counts.max(initial=0)))
@@ -185,6 +184,16 @@ def arrays_of(interface: Interface, samples: Samples, sizes: Sizes | None = None
         arrays[Role.MEMBERS.of(name)] = np.where(counts[:, None] > 0, table, shape[name]).astype(np.int32)
         arrays[Role.SLOTS.of(name)] = np.arange(slots, dtype=np.int32)
     return arrays
+
+
+def _require_few_passes(name: str, counts: Array, rows: list[Array]) -> None:
+    """A divergence takes a pass over a sample's `rows` for each of its elements, and all at once."""
+    needed = counts * np.max(rows, 0).astype(float)
+    if needed.max(initial=0) > MOST_EDGES:
+        k = int(needed.argmax())
+        message = f"a `divergence` over its {counts[k]:,} elements of `{name}` needs"
+        hint = "leave that output out, with `model.only` or `--outputs`"
+        raise SampleError(f"{message} {needed[k]:.3g} rows, and the limit is {MOST_EDGES:,}", hint, k)
 
 
 def _padded(values: Array, rows: int, fill: int) -> Array:

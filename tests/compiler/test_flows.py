@@ -135,6 +135,13 @@ def test_values_that_do_not_fit_the_batch_are_refused(field, values, words):
         field[0].batch(bodies(np.random.default_rng(0), 2, 3)).replace(**values)
 
 
+def test_a_divergence_that_would_fill_the_memory_is_refused(field):
+    samples = bodies(np.random.default_rng(0), 2, 470)
+    with pytest.raises(ValueError, match=r"sample 1: a `divergence` over its 470 elements"):
+        field[0].batch(samples)
+    field[0].only("drift").batch(samples)
+
+
 def test_pytorch_replaces_too_and_refuses_an_edge_without_its_opposite(field):
     torch, (model, params) = pytest.importorskip("torch"), field
     package = import_package(pipeline.emit(model.network.graph, "torch", trained=params))

@@ -49,10 +49,10 @@ def test_sizes_come_from_shapes_which_must_agree():
 
 @pytest.mark.parametrize("xp", [np, jnp])
 def test_pairs_stay_within_samples_and_edges_are_sorted_by_target(xp):
-    source, target = SIGNATURE.pairs(ARRAYS, xp).values()
+    arrays, back = SIGNATURE.for_loops(ARRAYS | {"mask": np.arange(4)}, {"mask": "Link"}, xp)
+    source, target = (arrays[role.of("Node")] for role in (Role.PAIR_SOURCE, Role.PAIR_TARGET))
     real = np.asarray(target) < 4
     assert (source[real].tolist(), target[real].tolist()) == ([0, 1, 0, 1, 2], [0, 0, 1, 1, 2])
-    arrays, back = SIGNATURE.sorted_by_target(ARRAYS | {"mask": np.arange(4)}, {"mask": "Link"}, xp)
     assert arrays[Role.SOURCE.of("Link")].tolist() == [1, 0, 2, 4]
     assert arrays["mask"].tolist() == [2, 0, 1, 3]
     np.testing.assert_array_equal(arrays["w"][back["Link"]], ARRAYS["w"])

@@ -39,8 +39,7 @@ class BatchEntries:
         self.signature = signature = layout.signature
         keys = [role.of(key) for key in self.attending for role in PAIR_ENDS]
         keys += map(Role.REVERSE.of, signature.reversed)
-        keys += [key for key, x in signature.arguments.items() if ".probe." in x.rows and len(x.shape) == 1]
-        self.derived = [x for key in keys if (x := signature.arguments[key]).role is not Role.SLOTS]
+        self.derived = [*(signature.arguments[key] for key in keys), *signature.replicated]
         given = [*layout.arrays, *(x.key for x in self.derived)]
         counts = list(dict.fromkeys([*layout.counts, *(x.rows for x in self.derived)]))
         self.forms = Forms(build, target_sets(layout.signature), given, counts)
