@@ -39,11 +39,15 @@ INLINE void multiply_tile(const int tall, const int wide, int live, const struct
   if (p->adds) {
     WRITTEN_OUT for (int y = 0; y < tall; y++) {
       WRITTEN_OUT for (int x = 0; x < wide; x++) PREFETCH(c + y * c_m + x * LANES);
+      PREFETCH(c + y * c_m + (wide - 1) * LANES + live - 1);
     }
   }
   for (ptrdiff_t j = 0; j < p->j; j++) {
     const real *left = a + j * p->a_j, *right = b + j * p->b_j;
-    for (ptrdiff_t k = p->k; k > 0; k--, left += a_k, right += b_k) {
+    uintptr_t ahead = (uintptr_t)left + sizeof(real) * (a_k == 1 ? tall * a_m : 24); /* what later tiles read */
+    const ptrdiff_t pace = sizeof(real) * (a_k == 1 ? tall : a_k);
+    for (ptrdiff_t k = p->k; k > 0; k--, left += a_k, right += b_k, ahead += pace) {
+      PREFETCH((const void *)ahead);
       vec row[8];
       WRITTEN_OUT for (int x = 0; x < wide; x++) {
         row[x] = x < wide - 1 ? LOAD(right + x * LANES) : load_part(right + x * LANES, live);
@@ -161,6 +165,27 @@ LIBRARY void dots(ptrdiff_t m, ptrdiff_t n, ptrdiff_t k, const real *a, ptrdiff_
   }
 }
 
+/* `tall` rows of `wide` numbers become `wide` rows of `filled` numbers. */
+INLINE void transpose_square(int tall, int wide, int filled, const real *from, ptrdiff_t from_m, real *to,
+                             ptrdiff_t to_n) {
+  vec rows[LANES];
+  WRITTEN_OUT for (int y = 0; y < LANES; y++) rows[y] = y < tall ? load_part(from + y * from_m, wide) : NUMBER(0);
+#if LANES > 1
+  /* Each round of interleaving moves one bit of a lane's number into its row's number. */
+  WRITTEN_OUT for (int round = 1; round < LANES; round *= 2) {
+    vec mixed[LANES];
+    WRITTEN_OUT for (int y = 0; y < LANES / 2; y++) {
+      mixed[2 * y] = SHUFFLE(rows[y], rows[y + LANES / 2], LOW_HALVES);
+      mixed[2 * y + 1] = SHUFFLE(rows[y], rows[y + LANES / 2], HIGH_HALVES);
+    }
+    WRITTEN_OUT for (int y = 0; y < LANES; y++) rows[y] = mixed[y];
+  }
+#endif
+  WRITTEN_OUT for (int x = 0; x < LANES; x++) {
+    if (x < wide) store_part(to + x * to_n, rows[x], filled);
+  }
+}
+
 LIBRARY void transpose(ptrdiff_t m, ptrdiff_t n, const real *from, ptrdiff_t from_m, real *to, ptrdiff_t to_n,
                        int pads) {
   if (n <= 4 && pads) { /* a square of vectors would be mostly empty */
@@ -173,24 +198,10 @@ LIBRARY void transpose(ptrdiff_t m, ptrdiff_t n, const real *from, ptrdiff_t fro
   for (ptrdiff_t top = 0; top < m; top += LANES) {
     for (ptrdiff_t side = 0; side < n; side += LANES) {
       const int tall = (int)least(LANES, m - top), wide = (int)least(LANES, n - side);
-      vec rows[LANES];
-      WRITTEN_OUT for (int y = 0; y < LANES; y++) {
-        rows[y] = y < tall ? load_part(from + (top + y) * from_m + side, wide) : NUMBER(0);
-      }
-#if LANES > 1
-      /* Each round of interleaving moves one bit of a lane's number into its row's number. */
-      WRITTEN_OUT for (int round = 1; round < LANES; round *= 2) {
-        vec mixed[LANES];
-        WRITTEN_OUT for (int y = 0; y < LANES / 2; y++) {
-          mixed[2 * y] = SHUFFLE(rows[y], rows[y + LANES / 2], LOW_HALVES);
-          mixed[2 * y + 1] = SHUFFLE(rows[y], rows[y + LANES / 2], HIGH_HALVES);
-        }
-        WRITTEN_OUT for (int y = 0; y < LANES; y++) rows[y] = mixed[y];
-      }
-#endif
-      WRITTEN_OUT for (int x = 0; x < LANES; x++) {
-        if (x < wide) store_part(to + (side + x) * to_n + top, rows[x], pads ? LANES : tall);
-      }
+      const real *const corner = from + top * from_m + side;
+      real *const place = to + side * to_n + top;
+      if (tall == LANES && wide == LANES) transpose_square(LANES, LANES, LANES, corner, from_m, place, to_n);
+      else transpose_square(tall, wide, pads ? LANES : tall, corner, from_m, place, to_n);
     }
   }
 }

@@ -18,7 +18,7 @@ from emlpc.ir.sizes import Symbol
 from emlpc.loops.cpu.buffers import Buffer
 from emlpc.loops.cpu.memory import planned_memory
 from emlpc.loops.cpu.steps import Schedule, buffers_of
-from emlpc.loops.cpu.tiling import MOST_LANES
+from emlpc.loops.cpu.tiling import in_whole_vectors
 
 
 def source_of(name: str, package: str = "emlpc.backends.c") -> str:
@@ -56,7 +56,7 @@ def listing(schedule: Schedule, name: str, kernels: Kernels, linkage: str = "") 
     sets = {rows: k for k, rows in enumerate([None, *sorted(schedule.tiles)])}
     shared = [memory.shared.get(rows, 0) for rows in sets]
     copies = [memory.copies.get(rows, 0) for rows in sets]
-    tile = -(-memory.tile // MOST_LANES) * MOST_LANES
+    tile = in_whole_vectors(memory.tile)
 
     def places() -> Places:
         return Places(schedule, memory, f"{name}_needs", arrays, sets)

@@ -7,6 +7,7 @@ from functools import partial
 from emlpc.ir.sizes import Symbol
 from emlpc.loops.cpu.buffers import Access, Buffer
 from emlpc.loops.cpu.steps import Clear, EdgeWalk, Loop, Matmul, Relayout, Step, buffers_of, writes
+from emlpc.loops.cpu.tiling import MOST_LANES, in_whole_vectors
 from emlpc.loops.cpu.values import Load, Value
 
 
@@ -82,6 +83,8 @@ class _Relayouts:
 
     def _relayout(self, buffer: Buffer) -> Buffer:
         if buffer not in self.copies:
-            self.copies[buffer] = Buffer(self.rows, buffer.size, "tile", rows_inner=not buffer.rows_inner)
+            is_padded = buffer.rows_inner and buffer.size > MOST_LANES  # so that each row is aligned
+            size = in_whole_vectors(buffer.size) if is_padded else buffer.size
+            self.copies[buffer] = Buffer(self.rows, size, "tile", rows_inner=not buffer.rows_inner)
             self.steps.append(Relayout(buffer, self.copies[buffer]))
         return self.copies[buffer]

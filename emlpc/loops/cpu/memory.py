@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from emlpc.ir.sizes import Symbol
 from emlpc.loops.cpu.buffers import Buffer
 from emlpc.loops.cpu.steps import EdgeWalk, Schedule, Step, Strips, buffers_of
-from emlpc.loops.cpu.tiling import MOST_LANES
+from emlpc.loops.cpu.tiling import MOST_LANES, in_whole_vectors
 
 Rows = Symbol | None
 
@@ -71,15 +71,11 @@ def _tile_moments(steps: Sequence[Step]) -> list[list[Buffer]]:
 def _size_in_tile(buffer: Buffer, schedule: Schedule) -> int:
     assert buffer.rows is not None
     rows = schedule.tiles[buffer.rows]
-    return buffer.size if rows == 1 else _in_whole_vectors(rows * buffer.size)
+    return buffer.size if rows == 1 else in_whole_vectors(rows * buffer.size)
 
 
 def _size_shared(buffer: Buffer) -> int:
-    return buffer.size if buffer.rows else _in_whole_vectors(buffer.size)
-
-
-def _in_whole_vectors(size: int) -> int:
-    return -(-size // MOST_LANES) * MOST_LANES
+    return buffer.size if buffer.rows else in_whole_vectors(buffer.size)
 
 
 def _packed(
@@ -100,7 +96,7 @@ def _packed(
                     if start + size <= taken:
                         break
                     start = max(
-                        start, _in_whole_vectors(stop) if size >= MOST_LANES and scope == "tile" else stop
+                        start, in_whole_vectors(stop) if size >= MOST_LANES and scope == "tile" else stop
                     )
                 held[buffer], offsets[buffer] = (start, start + size), start
                 end = max(end, start + size)

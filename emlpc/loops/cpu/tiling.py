@@ -87,6 +87,10 @@ class Tiling:
         return not self.has_gathers or (channels < LONG_SUM and channels not in self.widths[rows_of(y)])
 
 
+def in_whole_vectors(size: int) -> int:
+    return -(-size // MOST_LANES) * MOST_LANES
+
+
 def cost_of_few_numbers(y: Tensor) -> int:
     """In multiply-adds. A few numbers are computed across the rows, but are gathered and kept one by one."""
     return 24 * per_row(y.shape) if 1 < per_row(y.shape) < LONG_SUM else 0

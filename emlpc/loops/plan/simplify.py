@@ -160,6 +160,9 @@ def _sum(x: Tensor, axes: Sequence[int], short: int = 0) -> Tensor:
 
 def _cut(x: Tensor, axis: int, sizes: Sequence[int]) -> tuple[Tensor, Tensor]:
     """Return the start of an axis of x as several axes of these sizes, and the rest of it."""
+    if x.op == t.Multiply() and not x.inputs[1].shape:  # scaling it again is cheaper than storing it
+        start, rest = _cut(x.inputs[0], axis, sizes)
+        return build.multiply(start, x.inputs[1]), build.multiply(rest, x.inputs[1])
     stop, shape = per_row(sizes), [*x.shape[:axis], *sizes, *x.shape[axis + 1 :]]
     return build.reshape(build.part(x, axis, 0, stop), shape), build.part(x, axis, stop, known(x.shape[axis]))
 
