@@ -91,9 +91,37 @@ INLINE vec hyperbolic_tangent(vec x) {
   return WHERE(x < 0, -size, size);
 }
 
+/* Whether each live lane lies between the two. If not, libm knows what to do at the extremes. */
+INLINE int are_between(vec x, real low, real high, int live) {
+  return sum_of_lanes(ONLY(WHERE((x > low) & (x < high), NUMBER(0), NUMBER(1)), live, 0)) == 0;
+}
+
+/* With x = m 2^n and m near 1, log m = 2 atanh((m - 1) / (m + 1)), whose series is short. */
+SOMETIMES vec logarithm(vec x, int live) {
+  if (!are_between(x, 1e-37f, 1e38f, live)) return EACH(log, x);
+  const bits shifted = ((bits)x & 0x3fffffff) + 0x004afb0d; /* so that the exponent steps at the root of 2 */
+  const bits n = (shifted >> 23) + ((bits)x >> 30 & 1) * 128 - 127;
+  const vec m = (vec)((shifted & 0x007fffff) + 0x3f3504f3), u = (m - 1) / (m + 1), s = u * u;
+  const vec whole = stored((vec)((bits)NUMBER(ROUNDER) + n)) - ROUNDER;
+  return whole * 0.693147181f + 2 * u * (1 + s * (1.0f / 3 + s * (1.0f / 5 + s * (1.0f / 7 + s * (1.0f / 9)))));
+}
+
+/* The second term makes up for the rounding of 1 + x. */
+SOMETIMES vec log_1_plus(vec x, int live) {
+  if (!are_between(x, -1, 1e37f, live)) return EACH(log1p, x);
+  const vec y = stored(1 + x);
+  return logarithm(y, live) + stored(x - stored(y - 1)) / y;
+}
+
+SOMETIMES vec area_sine(vec x, int live) {
+  if (!are_between(x, -1e18f, 1e18f, live)) return EACH(asinh, x);
+  const vec size = log_1_plus(absolute(x) + x * x / (1 + square_root(1 + x * x)), live);
+  return WHERE(x < 0, -size, size);
+}
+
 /* sin(x + quarters * pi/2). With x = n pi/2 + r, it is the sine or the cosine of r, by their series. */
 SOMETIMES vec sine(vec x, int quarters, int live) {
-  if (!(largest_lane(ONLY(absolute(x), live, 0)) < 1000)) return quarters ? EACH(cos, x) : EACH(sin, x);
+  if (!are_between(x, -1000, 1000, live)) return quarters ? EACH(cos, x) : EACH(sin, x);
   const vec rounded = stored(x * 0.636619772f + ROUNDER), whole = rounded - ROUNDER;
   const vec r = ((x - whole * 1.5703125f) - whole * 4.83751297e-4f) - whole * 7.54978995e-8f, s = r * r;
   const vec odd = r + r * s * (-1.0f / 6 + s * (1.0f / 120 + s * (-1.0f / 5040 + s * (1.0f / 362880))));
@@ -110,18 +138,9 @@ INLINE vec exponential(vec x) { return each(LIBM(exp), x, LANES); }
 INLINE vec exp_minus_1(vec x) { return each(LIBM(expm1), x, LANES); }
 INLINE vec sigmoid(vec x) { return 1 / (1 + exponential(-x)); }
 INLINE vec hyperbolic_tangent(vec x) { return each(LIBM(tanh), x, LANES); }
+INLINE vec logarithm(vec x, int live) { return EACH(log, x); }
+INLINE vec log_1_plus(vec x, int live) { return EACH(log1p, x); }
+INLINE vec area_sine(vec x, int live) { return EACH(asinh, x); }
 INLINE vec sine(vec x, int quarters, int live) { return quarters ? EACH(cos, x) : EACH(sin, x); }
 
 #endif
-
-/* log(1 + x) = 2 atanh(x / (2 + x)), whose series is short from 0 to 1, where softplus needs it. */
-SOMETIMES vec log_1_plus(vec x, int live) {
-#if REAL_BYTES == 4 && LANES > 1
-  if (largest_lane(ONLY(absolute(x - 0.5f), live, 0)) <= 0.5f) {
-    const vec u = x / (2 + x), s = u * u;
-    const vec tail = 1.0f / 7 + s * (1.0f / 9 + s * (1.0f / 11 + s * (1.0f / 13 + s * (1.0f / 15))));
-    return 2 * u * (1 + s * (1.0f / 3 + s * (1.0f / 5 + s * tail)));
-  }
-#endif
-  return EACH(log1p, x);
-}
