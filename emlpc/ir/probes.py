@@ -20,5 +20,5 @@ def probed_sets(graph: BlockGraph) -> tuple[tuple[str, ...], ...]:
                 own = per[x] or ""
                 rows.add(own if own in varying else BATCH.name)
                 if isinstance(x.op, blocks.Attend) and own in varying:
-                    rows.add(Part.PAIR.of(own).name)
+                    rows |= {Part.BLOCK.of(own).name, Part.PAIR.of(own).name}
     return tuple((name, *sorted(rows)) for name, rows in found.items())

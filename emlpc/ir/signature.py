@@ -31,8 +31,10 @@ class Role(Enum):
     WEIGHT = "weight:{}"
     NOISE = "noise.{}"  # a dropout mask, under the number of its stream
     REAL = "{}.real"  # of `batch` alone: 1 for a sample, and 0 for padding
-    # Attention over a plain set reads a table with a row for each sample, or else a list of pairs.
+    # Attention over a plain set reads a table with a row for each sample, or else pairs of blocks.
     MEMBERS = "{}.table.members"
+    BLOCK_MEMBERS = "{}.block.members"  # a sample's last block repeats its last element
+    BLOCK_SAMPLE = "{}.block.sample"
     PAIR_SOURCE = "{}.pair.source"
     PAIR_TARGET = "{}.pair.target"
     # For wide messages, JAX lays edges out in tiles, each of which has one target.
@@ -59,7 +61,8 @@ class Role(Enum):
 
 END_ROLES: Mapping[End, Role] = {"sample": Role.SAMPLE, "source": Role.SOURCE, "target": Role.TARGET}
 IMAGES = 2**21  # the shifts along one lattice vector that can be told apart
-PAIR_ENDS = Role.PAIR_SOURCE, Role.PAIR_TARGET
+BLOCK_SIZE = 16  # elements
+BLOCK_ROLES = Role.BLOCK_MEMBERS, Role.PAIR_SOURCE, Role.PAIR_TARGET
 REAL = Role.REAL.of(BATCH)
 
 
@@ -106,11 +109,14 @@ def index_arguments(name: str, definition: Set) -> dict[Role, Argument]:
             Role.TILE_TARGET: ((tiles,), targets),
         }
     else:
+        blocks = Part.BLOCK.of(name)
         found = {
             Role.SAMPLE: ((own,), BATCH),
             Role.MEMBERS: ((Part.TABLE.of(name), slots), own),
-            Role.PAIR_SOURCE: ((Part.PAIR.of(name),), own),
-            Role.PAIR_TARGET: ((Part.PAIR.of(name),), own),
+            Role.BLOCK_MEMBERS: ((blocks, BLOCK_SIZE), own),
+            Role.BLOCK_SAMPLE: ((blocks,), BATCH),
+            Role.PAIR_SOURCE: ((Part.PAIR.of(name),), blocks),
+            Role.PAIR_TARGET: ((Part.PAIR.of(name),), blocks),
         }
     found[Role.SLOTS] = (slots,), slots
     return {role: Argument(role, name, shape, into) for role, (shape, into) in found.items()}
@@ -135,7 +141,7 @@ class Signature:
 
     given       what a caller gives: the inputs, and the indices and shifts that tie the sets together
     arguments   those, and all that a target may derive from them
-    parents     for the rows of each set, and of attention's pairs, the index by which they are pooled
+    parents     for the rows of each set, and of attention's blocks and pairs, the index that pools them
     replicas    for each probed set, the rows that have replicas, and the indices among those rows
     replicated  the arguments whose rows are replicas
     """
@@ -156,11 +162,12 @@ class Signature:
         self.given = {argument.key: argument for argument in given}
         self.arguments = self.given | {argument.key: argument for argument in derived}
         pooling = [x for x in given if x.role in (Role.SAMPLE, Role.TARGET)]
-        pooling += [self.arguments[Role.PAIR_TARGET.of(name)] for name in self.attended]
+        for role in Role.BLOCK_SAMPLE, Role.PAIR_TARGET:
+            pooling += [self.arguments[role.of(name)] for name in self.attended]
         self.parents = {argument.rows: argument for argument in pooling}
         self.reversed: Sequence[str] = interface.reversed
         indices = [*given, *(self.arguments[Role.REVERSE.of(name)] for name in self.reversed)]
-        indices += [self.arguments[role.of(name)] for name in self.attended for role in PAIR_ENDS]
+        indices += [self.arguments[role.of(name)] for name in self.attended for role in BLOCK_ROLES]
         self.replicas = {
             name: ([*map(Symbol, rows)], [x for x in indices if x.rows in rows and x.into in rows])
             for name, *rows in interface.probed
@@ -177,9 +184,8 @@ class Signature:
             *(Argument(Role.ORIGINAL, replica(name, own), (replica(name, own),), own) for own in rows),
         ]
         for x in indices:
-            found.append(
-                Argument(x.role, replica(name, x.owner), (replica(name, x.rows),), replica(name, str(x.into)))
-            )
+            shape = replica(name, x.rows), *x.shape[1:]
+            found.append(Argument(x.role, replica(name, x.owner), shape, replica(name, str(x.into))))
         return found
 
     def sizes(self, arrays: Arrays) -> dict[Symbol, int]:
@@ -215,22 +221,25 @@ class Signature:
             if Role.REVERSE.of(name) not in found:
                 found[Role.REVERSE.of(name)] = opposites(found, name)
         for name in self.attended:
-            source, target, _ = self._joined(found, name, Symbol(name), Role.SLOTS.of(name), xp)
+            found |= _blocks(found, name, xp)
+            blocks, most = Part.BLOCK.of(name), -(-len(found.get(Role.SLOTS.of(name), ())) // BLOCK_SIZE)
+            source, target, _ = self._joined(found, blocks, blocks, most, xp)
             found |= {Role.PAIR_SOURCE.of(name): source, Role.PAIR_TARGET.of(name): target}
         for name, (rows, indices) in self.replicas.items():
-            joins = {own: self._joined(found, name, own, probe_numbers(name).key, xp) for own in rows}
+            most = len(found.get(probe_numbers(name).key, ()))
+            joins = {own: self._joined(found, name, own, most, xp) for own in rows}
             found |= {Role.ORIGINAL.of(replica(name, own)): joins[own][0] for own in rows}
             found[Role.SEED.of(replica(name, name))] = 1.0 * xp.equal(*joins[Symbol(name)][:2])
             for x in indices:
                 (row, element, _), (others_rows, _, starts) = joins[x.rows], joins[Symbol(x.into)]
-                index = xp.take(found[x.key], row, mode="clip") + xp.take(starts, element, mode="clip")
-                found[replica(name, x.key)] = xp.where(element < len(starts), index, len(others_rows))
+                index = xp.take(found[x.key], row, 0, mode="clip").T + xp.take(starts, element, mode="clip")
+                found[replica(name, x.key)] = xp.where(element < len(starts), index, len(others_rows)).T
         return found, orders
 
     def _joined(
-        self, arrays: Arrays, name: str, rows: Symbol, slots: str, xp: ModuleType
+        self, arrays: Arrays, name: str, rows: Symbol, most: int, xp: ModuleType
     ) -> tuple[Any, Any, Any]:
-        """List, for each element of a set in turn, its sample's `rows`.
+        """List, for each element of a set in turn, its sample's `rows`. JAX pads to the `most` elements.
 
         The results are each entry's row and its element, and for each element how far its entries lie past
         their rows.
@@ -242,7 +251,7 @@ class Signature:
         if xp is np:
             element = np.repeat(np.arange(len(own)), counts)
         else:
-            element = xp.searchsorted(ends, xp.arange(len(others) * len(arrays[slots])), "right")
+            element = xp.searchsorted(ends, xp.arange(len(others) * most), "right")
         row = xp.where(
             element < len(own),
             xp.arange(len(element)) - xp.take(ends - stops, element, mode="clip"),
@@ -276,6 +285,22 @@ class Signature:
         rows = {**{key: argument.rows for key, argument in self.given.items()}, **(others or {})}
         moved = {key: x[orders[own]] for key, x in arrays.items() if (own := rows.get(key)) in orders}
         return {**arrays, **moved}, {name: xp.argsort(order) for name, order in orders.items()}
+
+
+def _blocks(arrays: Arrays, name: str, xp: ModuleType) -> dict[str, Any]:
+    """Cut each sample's elements into blocks."""
+    owners, samples = arrays[Role.SAMPLE.of(name)], xp.arange(len(arrays[REAL]))
+    starts, stops = (xp.searchsorted(owners, samples, side) for side in ("left", "right"))
+    counts = -((starts - stops) // BLOCK_SIZE)
+    ends = xp.cumsum(counts)
+    most = len(owners) // BLOCK_SIZE + min(len(samples), len(owners))
+    blocks = xp.arange(counts.sum() if xp is np else most)
+    sample = xp.searchsorted(ends, blocks, "right")
+    first = xp.take(starts - BLOCK_SIZE * (ends - counts), sample, mode="clip") + BLOCK_SIZE * blocks
+    last = xp.take(stops - 1, sample, mode="clip")
+    members = xp.minimum(first[:, None] + xp.arange(BLOCK_SIZE), last[:, None])
+    found = {Role.BLOCK_MEMBERS: members, Role.BLOCK_SAMPLE: sample}
+    return {role.of(name): index.astype(np.int32) for role, index in found.items()}
 
 
 def member_table(counts: Any, slots: Any) -> Any:

@@ -31,7 +31,8 @@ class Symbol(str):
 class Part(Enum):
     """The axes of a set's other layouts."""
 
-    PAIR = "pair"  # the ordered pairs within each sample, for attention
+    BLOCK = "block"  # runs of a sample's elements, for attention
+    PAIR = "pair"  # the ordered pairs of those within each sample
     TABLE = "table"  # a row for each sample, likewise
     TILE = "tile"  # runs of edges with one target
     SLOT = "slot"  # the places in a table's row, or in a tile

@@ -7,7 +7,16 @@ import pytest
 
 import emlpc
 from emlpc.ir.sets import Listed, Plain
-from emlpc.ir.signature import REAL, Role, Signature, first_weights, member_table, parsed
+from emlpc.ir.signature import (
+    BLOCK_ROLES,
+    BLOCK_SIZE,
+    REAL,
+    Role,
+    Signature,
+    first_weights,
+    member_table,
+    parsed,
+)
 from emlpc.samples.interface import Interface
 from emlpc.samples.ports import Port
 
@@ -49,9 +58,14 @@ def test_sizes_come_from_shapes_which_must_agree():
 
 @pytest.mark.parametrize("xp", [np, jnp])
 def test_pairs_stay_within_samples_and_edges_are_sorted_by_target(xp):
-    arrays, back = SIGNATURE.for_loops(ARRAYS | {"mask": np.arange(4)}, {"mask": "Link"}, xp)
-    source, target = (arrays[role.of("Node")] for role in (Role.PAIR_SOURCE, Role.PAIR_TARGET))
-    real = np.asarray(target) < 4
+    owners = np.repeat([0, 2, 3], [BLOCK_SIZE + 2, 1, 1])  # sample 1 is empty, and 3 is padding
+    nodes = {Role.SAMPLE.of("Node"): owners, Role.SLOTS.of("Node"): np.arange(BLOCK_SIZE + 2)}
+    arrays, back = SIGNATURE.for_loops(ARRAYS | nodes | {"mask": np.arange(4)}, {"mask": "Link"}, xp)
+    roles = Role.BLOCK_SAMPLE, *BLOCK_ROLES
+    sample, members, source, target = (np.asarray(arrays[role.of("Node")]) for role in roles)
+    assert sample[sample < 3].tolist() == [0, 0, 2]
+    assert (members[:3, :3] - BLOCK_SIZE * np.c_[[0, 1, 1]]).tolist() == [[0, 1, 2], [0, 1, 1], [2, 2, 2]]
+    real = target < len(sample)
     assert (source[real].tolist(), target[real].tolist()) == ([0, 1, 0, 1, 2], [0, 0, 1, 1, 2])
     assert arrays[Role.SOURCE.of("Link")].tolist() == [1, 0, 2, 4]
     assert arrays["mask"].tolist() == [2, 0, 1, 3]

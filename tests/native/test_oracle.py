@@ -6,7 +6,8 @@ import pytest
 
 from emlpc.ir.signature import Role
 from emlpc.native import network
-from tests.compiler import test_examples, test_examples_with_sets, test_sets, test_tiles
+from emlpc.symmetries import random_sample
+from tests.compiler import test_attention, test_examples, test_examples_with_sets, test_sets, test_tiles
 from tests.compiler.harness import EXAMPLES, WITH_SETS, Case, slow_if
 from tests.compiler.on_lattices import LatticeCase
 from tests.compiler.random_programs import (
@@ -19,11 +20,29 @@ from tests.compiler.random_programs import (
 )
 from tests.compiler.test_lowerings import LAYERS, LOWERINGS, with_its_gradient
 from tests.compiler.with_sets import SetCase
-from tests.native.checks import assert_agrees, loss_of, needs_a_compiler, random_batch, with_gradients
+from tests.native.checks import (
+    assert_agrees,
+    interpreted,
+    loss_of,
+    needs_a_compiler,
+    oracle_errors,
+    own_batch,
+    random_batch,
+    run,
+    unpadded,
+    with_gradients,
+    worst,
+)
 
 pytestmark = needs_a_compiler
 
 WITH_EDGES = test_sets.MODELS | test_tiles.MODELS
+
+ATTENDING = {
+    name: test_attention.on_sets(*test_attention.CASES[name])
+    for name in ("a plain set", "sites in an element", "one number", "one query", "forces")
+}
+ATTENDING["many features"] = test_attention.on_sets("O(2)", "20*V", "attention(linear(x, H), x, x, Node, 2)")
 
 # A product that is computed twice, or fused into an addition, is not equal to itself.
 PRODUCTS_BEFORE_COMPARISONS = {
@@ -123,6 +142,18 @@ def test_each_layer_and_its_reverse_mode(name):
 @pytest.mark.parametrize("name", slow_but(WITH_EDGES, "stress through offsets"))
 def test_each_way_to_move_data_between_elements(name):
     assert_agrees(SetCase(WITH_EDGES[name], sizes=(2, 0, 1)))
+
+
+@pytest.mark.parametrize("name", slow_but(ATTENDING, "many features"))
+def test_attention_in_whole_and_ragged_blocks(name):
+    case = SetCase(ATTENDING[name], sizes=(3, 1))
+    native = network.NativeNetwork(case.model.network.graph, np.float64, results=with_gradients)
+    assert max(oracle_errors(case, run(native, case, own_batch(case)))) < 1e-8
+    samples = [random_sample(case.model, case.rng, size) for size in (35, 0, 16, 1, 17)]
+    found = run(native, case, batch := unpadded(case, samples), 2)
+    assert worst(found, interpreted(case, batch)) < 1e-8
+    wanted = np.concatenate([case.reference(case.params, sample)["y"] for sample in samples])
+    np.testing.assert_allclose(found["y"], wanted, atol=1e-9 * np.abs(wanted).max())
 
 
 @pytest.mark.slow

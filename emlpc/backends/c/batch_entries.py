@@ -1,11 +1,12 @@
 """The public functions of a model with sets.
 
 They check the batch, and make what the program needs beside it: the samples of a single sample's elements,
-attention's pairs, the opposites of edges, and a divergence's replicas. Those lie at the workspace's start.
+attention's blocks, the opposites of edges, and a divergence's replicas. Those lie at the workspace's start.
 """
 
 from collections.abc import Callable, Iterator
 
+from emlpc.backends.c.addresses import summed
 from emlpc.backends.c.batch_layout import BatchLayout, output_name
 from emlpc.backends.c.forms import ALIGNMENT, Forms
 from emlpc.backends.c.kernels import indented
@@ -14,8 +15,8 @@ from emlpc.backends.c.names import comment, library_name
 from emlpc.backends.interface import interface_of
 from emlpc.backends.target import Build
 from emlpc.ir.program import Program
-from emlpc.ir.signature import PAIR_ENDS, Argument, Role, replica
-from emlpc.ir.sizes import Part, Symbol
+from emlpc.ir.signature import BLOCK_ROLES, BLOCK_SIZE, Argument, Role, replica
+from emlpc.ir.sizes import Part, Symbol, per_row
 from emlpc.loops.plan.simplify import Results
 from emlpc.samples.interface import Interface
 
@@ -37,7 +38,7 @@ class BatchEntries:
         self.plain = {x.key: x.rows for x in layout.signature.given.values() if x.role is Role.SAMPLE}
         self.attending = layout.signature.attended
         self.signature = signature = layout.signature
-        keys = [role.of(key) for key in self.attending for role in PAIR_ENDS]
+        keys = [role.of(key) for key in self.attending for role in BLOCK_ROLES]
         keys += map(Role.REVERSE.of, signature.reversed)
         self.derived = [*(signature.arguments[key] for key in keys), *signature.replicated]
         given = [*layout.arrays, *(x.key for x in self.derived)]
@@ -86,7 +87,9 @@ class BatchEntries:
         layout, itemsize = self.layout, self.forms.dtype.itemsize
         in_workspace = max(sum(listing.shared[1:]) for listing in self.forms.listings)
         in_arrays = max(member.width for member in layout.arrays.values())
-        row_bytes = 2 * (itemsize * (in_workspace + in_arrays) + 8 * len(self.forms.counts))
+        row_bytes = 2 * (
+            itemsize * (in_workspace + in_arrays) + 4 * (BLOCK_SIZE + 2) * len(self.forms.counts)
+        )
         lines = [
             "static int is_too_large(uint64_t count) {",
             f"return count > INT32_MAX || count > PTRDIFF_MAX / {row_bytes};",
@@ -98,7 +101,8 @@ class BatchEntries:
         values = {rows: f"batch->{member}" for rows, member in layout.counts.items()}
         for key in self.attending:
             owners = layout.array(Role.SAMPLE.of(key))
-            values[Part.PAIR.of(key)] = f"pair_count({owners}, {self._count(key)})"
+            for k, part in enumerate([Part.BLOCK, Part.PAIR]):
+                values[part.of(key)] = f"block_count({owners}, {self._count(key)}, {BLOCK_SIZE}, {k})"
         for key, (sets, _) in self.signature.replicas.items():
             largest = f"(uint64_t){self._ranked(key, 'NULL')}"
             values |= {replica(key, rows): f"{largest} * (uint64_t){self._count(rows)}" for rows in sets}
@@ -115,7 +119,8 @@ class BatchEntries:
         return f"rank_elements({samples}, {targets}, {self._count(key)}, {seeds})"
 
     def _bytes(self, x: Argument) -> str:
-        return f"(size_t){self._count(x.rows)} * sizeof({'real' if x.role is Role.SEED else 'int32_t'})"
+        count = summed([(self._count(x.rows), per_row(x.shape))])
+        return f"(size_t){count} * sizeof({'real' if x.role is Role.SEED else 'int32_t'})"
 
     def _workspace_bytes(self) -> list[str]:
         made = [*(self.signature.given[key] for key in self.plain), *self.derived]
@@ -158,8 +163,8 @@ class BatchEntries:
         """Statements that fill the `derived` arrays."""
         given, count = self._given, self._count
         for key in self.attending:
-            ends = ", ".join(given(role.of(key)) for role in PAIR_ENDS)
-            yield f"list_pairs({given(Role.SAMPLE.of(key))}, {count(key)}, {ends});"
+            found = ", ".join(given(role.of(key)) for role in BLOCK_ROLES)
+            yield f"list_blocks({given(Role.SAMPLE.of(key))}, {count(key)}, {BLOCK_SIZE}, {found});"
         for key in self.signature.reversed:
             ends = ", ".join(given(role.of(key)) for role in (Role.SOURCE, Role.TARGET))
             shift = self.signature.given.get(Role.SHIFT.of(key))
@@ -173,5 +178,6 @@ class BatchEntries:
             parts = [("NULL", rows, "0", Role.ORIGINAL.of(replica(key, rows))) for rows in sets]
             parts += [(given(x.key), x.rows, count(str(x.into)), replica(key, x.key)) for x in indices]
             for source, rows, stride, own in parts:
-                total = count(replica(key, rows))
-                yield f"replicate({source}, {count(rows)}, {stride}, {total}, {given(own)});"
+                width = per_row(self.signature.arguments[own].shape)
+                each, total = (summed([(count(x), width)]) for x in (rows, replica(key, rows)))
+                yield f"replicate({source}, {each}, {stride}, {total}, {given(own)});"

@@ -70,21 +70,26 @@ SOMETIMES ptrdiff_t samples_with_elements(const int32_t *samples, ptrdiff_t coun
   return found;
 }
 
-/* Of the ordered pairs within a sample. `count` is below 2^31, so this cannot overflow. */
-SOMETIMES uint64_t pair_count(const int32_t *samples, ptrdiff_t count) {
-  uint64_t pairs = 0;
+/* Of the blocks of `size` elements, or of their ordered pairs within a sample. `count` is below 2^31, so this
+   cannot overflow. */
+SOMETIMES uint64_t block_count(const int32_t *samples, ptrdiff_t count, ptrdiff_t size, int of_pairs) {
+  uint64_t found = 0;
   for (ptrdiff_t start = 0, end; start < count; start = end) {
     end = sample_end(samples, count, start);
-    pairs += (uint64_t)(end - start) * (uint64_t)(end - start);
+    const uint64_t blocks = (uint64_t)((end - start - 1) / size + 1);
+    found += of_pairs ? blocks * blocks : blocks;
   }
-  return pairs;
+  return found;
 }
 
-SOMETIMES void list_pairs(const int32_t *samples, ptrdiff_t count, int32_t *sources, int32_t *targets) {
-  for (ptrdiff_t start = 0, end; start < count; start = end) {
+SOMETIMES void list_blocks(const int32_t *samples, ptrdiff_t count, ptrdiff_t size, int32_t *members,
+                           int32_t *sources, int32_t *targets) {
+  for (ptrdiff_t start = 0, end, first = 0, next; start < count; start = end, first = next) {
     end = sample_end(samples, count, start);
-    for (ptrdiff_t target = start; target < end; target++) {
-      for (ptrdiff_t source = start; source < end; source++) {
+    next = first + (end - start - 1) / size + 1;
+    for (ptrdiff_t target = first; target < next; target++, start += least(size, end - start)) {
+      for (ptrdiff_t k = 0; k < size; k++) *members++ = (int32_t)(start + least(k, end - start - 1));
+      for (ptrdiff_t source = first; source < next; source++) {
         *sources++ = (int32_t)source;
         *targets++ = (int32_t)target;
       }

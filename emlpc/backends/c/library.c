@@ -32,7 +32,7 @@ struct product {
 INLINE void multiply_tile(const int tall, const int wide, int live, const struct product *p, const real *a,
                           const real *b, real *c) {
   const ptrdiff_t a_m = p->a_m, a_k = p->a_k, b_k = p->b_k, c_m = p->c_m;
-  vec sums[8][8];
+  vec sums[9][8];
   WRITTEN_OUT for (int y = 0; y < tall; y++) {
     WRITTEN_OUT for (int x = 0; x < wide; x++) sums[y][x] = NUMBER(0);
   }
@@ -76,7 +76,8 @@ INLINE void multiply_tile(const int tall, const int wide, int live, const struct
 #define PANEL(wide)                                                                                       \
   static APART void panel##wide(ptrdiff_t m, int live, const struct product *p, const real *a,           \
                                 const real *b, real *c) {                                                 \
-    ptrdiff_t y = 0;                                                                                      \
+    ptrdiff_t y = wide == 1 && WIDEST == 4 && m > 1 && m % 8 == 1 ? 9 : 0;                                \
+    if (y) multiply_tile(9, 1, live, p, a, b, c);                                                         \
     for (; y + TALLEST(wide) == m || y + TALLEST(wide) + 3 <= m; y += TALLEST(wide))                      \
       multiply_tile(TALLEST(wide), wide, live, p, a + y * p->a_m, b, c + y * p->c_m);                     \
     for (; LANES > 1 && (y + 4 == m || y + 7 <= m); y += 4)                                               \

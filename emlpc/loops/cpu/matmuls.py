@@ -6,7 +6,7 @@ from math import prod
 from emlpc.loops.cpu import views
 from emlpc.loops.cpu.buffers import Access
 from emlpc.loops.cpu.steps import Matmul
-from emlpc.loops.plan.shapes import LONG_SUM
+from emlpc.loops.plan.shapes import LEAST_REUSE, LONG_SUM
 
 _LEAST_SUM = 3  # terms, and
 _LEAST_WORK = 48  # multiply-adds for each row: below either, a loop that can fuse is better
@@ -47,7 +47,8 @@ def as_matmul(
         return _with_last(sizes, "dots", dotted[0], (target, left, right), pools_rows)
     if last is None or left.moves_with(last) or sizes[last] < 2:
         return None
-    if right.picks_by_row or (
+    reuse = prod(sizes[axis] for axis in axes if not right.moves_with(axis))
+    if (right.picks_by_row and reuse < LEAST_REUSE) or (
         sizes[last] < LONG_SUM and terms * sizes[last] < _LEAST_WORK and not pools_rows
     ):
         return None

@@ -19,6 +19,7 @@ from emlpc.loops.cpu.steps import Carry, Clear, Loop, Pooling, Step, Store, Tota
 from emlpc.loops.cpu.tiling import Tiling
 from emlpc.loops.cpu.values import Larger, Value
 from emlpc.loops.plan.shapes import (
+    LEAST_WIDTH,
     LONG_SUM,
     axis_in_row,
     letter_sizes,
@@ -83,6 +84,9 @@ class Nests:
             self.loop(sizes, [target, *operands], across, partial(values.elementwise, y.op))
 
     def copy(self, sizes: Sequence[int], target: Access, source: Access) -> None:
+        along = [axis for axis, stride in enumerate(source.strides) if stride == 1 != target.strides[axis]]
+        if source.picks_row and along and sizes[along[0]] >= LEAST_WIDTH and not target.buffer.rows_inner:
+            source = self._contiguous(source, sizes, along[0])  # the kernel that transposes takes no picks
         if prod(sizes):
             is_a_column = target.buffer.size == source.buffer.size == 1 and not source.pick
             across = target.buffer.rows_inner or (is_a_column and self.tiling.has_lanes_of(self.rows))

@@ -51,17 +51,20 @@ class Tiling:
     ) -> "Tiling":
         """The tiling of these tensors. `one_row` is for calls that would leave most lanes of a tile empty."""
         widest: dict[Symbol, int] = dict.fromkeys(target_sets, 0)
-        widths, tall = defaultdict(set), set()
+        widths, tall, short = defaultdict(set), set(), set()
         for y in tensors:
             if rows := rows_of(y):
                 widest[rows] = max(widest.get(rows, 0), 0 if y.op.is_view else per_row(y.shape))
-                if isinstance(y.op, t.Coupling | t.Einsum) and (
+                if _is_of_gathered_matrices(y):
+                    short.add(rows)
+                elif isinstance(y.op, t.Coupling | t.Einsum) and (
                     _is_by_channel(y) or (is_channel_sum(y) and any(map(picks_rows, y.inputs)))
                 ):
                     widths[rows].add(_channels(y))
                 if isinstance(y.op, t.Einsum) and any(_is_large_matrix(x, y) for x in y.inputs):
                     tall.add(rows)
         tiles = {rows: _TARGETS_TILE if rows in target_sets else _TILE for rows in widest}
+        tiles |= {rows: min(tiles[rows], max(_WIDE_ROW // widest[rows], 1)) for rows in short}
         most = _WIDE_ROW * (4 if len(widest) > 1 else 1)  # a set's wide rows are mostly fused away
         tiles |= {rows: 1 for rows, width in widest.items() if width > most or one_row or sites}
         tiles |= {
@@ -94,6 +97,18 @@ def in_whole_vectors(size: int) -> int:
 def cost_of_few_numbers(y: Tensor) -> int:
     """In multiply-adds. A few numbers are computed across the rows, but are gathered and kept one by one."""
     return 24 * per_row(y.shape) if 1 < per_row(y.shape) < LONG_SUM else 0
+
+
+def _is_of_gathered_matrices(y: Tensor) -> bool:
+    """Whether each row has a product of two matrices of its own, which are large enough for a kernel."""
+    if (
+        not isinstance(y.op, t.Einsum)
+        or not all(map(rows_of, y.inputs))
+        or not any(map(picks_rows, y.inputs))
+    ):
+        return False
+    smallest = sorted(per_row(x.shape) for x in (y, *y.inputs))[1]
+    return multiply_adds(y) >= max(MOST_LANES * smallest, MOST_LANES**2)
 
 
 def _is_large_matrix(x: Tensor, product: Tensor) -> bool:

@@ -12,7 +12,7 @@ from emlpc.ir import build
 from emlpc.ir import tensors as t
 from emlpc.ir.program import Program
 from emlpc.ir.rewriting import transformed
-from emlpc.ir.signature import replica
+from emlpc.ir.signature import BLOCK_SIZE, replica
 from emlpc.ir.sizes import BATCH, Part, Symbol
 from emlpc.ir.tensors import Tensor
 from emlpc.lower.reverse import gradients
@@ -68,16 +68,17 @@ class NativeStepper(Stepper):
         arrays, _ = signature.for_loops(arrays, {k: Symbol(x) for k, x in samples.per.items() if x})
         starts = {BATCH: offsets_of((chunk.places != EMPTY).sum(1))}
         counts = {Symbol(name): samples.counts(name) for name in samples.offsets}
-        counts |= {Part.PAIR.of(name): samples.counts(name) ** 2 for name in signature.attended}
+        for name in signature.attended:
+            blocks = -(-samples.counts(name) // BLOCK_SIZE)
+            counts |= {Part.BLOCK.of(name): blocks, Part.PAIR.of(name): blocks**2}
         for name, (rows, _) in signature.replicas.items():
             counts |= {replica(name, own): samples.counts(name) * counts.get(own, 1) for own in rows}
         starts |= {rows: offsets_of(own)[starts[BATCH]] for rows, own in counts.items()}
         sizes = {rows: np.diff(own) for rows, own in starts.items()}
         for name, index in signature.arguments.items():
             if name in arrays and isinstance(index.into, Symbol) and chunk.used > 1:
-                arrays[name] = arrays[name] - starts[index.into][:-1].astype(np.int32).repeat(
-                    sizes[index.rows]
-                )
+                before = starts[index.into][:-1].astype(np.int32).repeat(sizes[index.rows])
+                arrays[name] = arrays[name] - before.reshape(-1, *[1] * (len(index.shape) - 1))
         return arrays, sizes
 
     def train(self, state: State, chunk: Chunk, start: int, plan: Plan) -> tuple[State, Array]:
