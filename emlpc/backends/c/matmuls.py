@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from itertools import permutations
 from typing import NamedTuple
 
-from emlpc.backends.c.addresses import Tiles, steps_of, summed
+from emlpc.backends.c.addresses import Parameters, Tiles, steps_of, summed
 from emlpc.ir.sizes import Symbol
 from emlpc.loops.cpu.steps import Matmul
 
@@ -76,6 +76,16 @@ def matmul_lines(
     adds = "1" if matmul.adds else " || ".join(f"i{k}" for k, axis in enumerate(axes) if axis.c == 0) or "0"
     headers = [f"for (ptrdiff_t i{k} = 0; i{k} < {size(axis)}; i{k}++) {{" for k, axis in enumerate(axes)]
     return [*headers, call.format(*places, adds), *"}" * len(axes)]
+
+
+def row_by_row(matmul: Matmul, parameters: Parameters) -> list[str]:
+    """A kernel's body, for a product in which each row picks an operand."""
+    starts = []
+    for x in matmul.left, matmul.right, matmul.target:
+        corner = parameters.address(x.restrided(lambda _: ()), writes=x is matmul.target)
+        starts.append(summed([(corner, 1), ("", parameters.offset(x))]))
+    calls = matmul_lines(matmul, None, "", parameters.tiles, starts, None)
+    return ["for (ptrdiff_t r = 0; r < n; r++) {", *calls, "}"]
 
 
 def _follows(outer: _Axis, inner: _Axis) -> bool:

@@ -6,7 +6,7 @@ from typing import NamedTuple, assert_never
 from emlpc.backends.c.addresses import Parameters, summed
 from emlpc.backends.c.kernels import Kernels
 from emlpc.backends.c.loops import LOWEST, loop_body
-from emlpc.backends.c.matmuls import matmul_lines
+from emlpc.backends.c.matmuls import matmul_lines, row_by_row
 from emlpc.backends.c.places import Places
 from emlpc.ir.sizes import Symbol
 from emlpc.ir.tensors import LONGEST_PLAIN_SUM
@@ -140,18 +140,15 @@ class _Steps:
         advances = cut.advances if cut else {}
         match step:
             case Loop():
-                return [self._loop(step, tile, split, advances)]
+                return [self._kernel(step, tile, split, advances)]
+            case Matmul() if step.left.pick or step.right.pick:
+                return [self._kernel(step, tile, split, advances)]
             case Matmul():
-                starts = [
-                    summed(
-                        [
-                            (self.places.start(x, tile.first), 1),
-                            ("start", 0 if cut or split is None else x.strides[split]),
-                            ("strip", advances.get(x.buffer, 0)),
-                        ]
-                    )
-                    for x in (step.left, step.right, step.target)
-                ]
+                starts = []
+                for x in step.left, step.right, step.target:
+                    move = ("start", 0 if split is None else x.strides[split])
+                    move = ("strip", advances[x.buffer]) if cut else move
+                    starts.append(summed([(self.places.start(x, tile.first), 1), move]))
                 count = tile.n if split is None else "(stop - start)"
                 return matmul_lines(step, tile.rows, count, self.tiles, starts, split)
             case Carry():
@@ -166,9 +163,14 @@ class _Steps:
                 return self._strips(step, tile)
         assert_never(step)
 
-    def _loop(self, loop: Loop, tile: _Tile, split: int | None, advances: Mapping[Buffer, int]) -> str:
-        parameters = Parameters(self.tiles, (x for x, _ in (*reads(loop), *writes(loop))))
-        body = loop_body(loop, tile.rows is not None, split, parameters, self.kernels.real_bytes)
+    def _kernel(
+        self, step: Loop | Matmul, tile: _Tile, split: int | None, advances: Mapping[Buffer, int]
+    ) -> str:
+        parameters = Parameters(self.tiles, (x for x, _ in (*reads(step), *writes(step))))
+        if isinstance(step, Loop):
+            body = loop_body(step, tile.rows is not None, split, parameters, self.kernels.real_bytes)
+        else:
+            body = row_by_row(step, parameters)
         counts = {"n": tile.n} if tile.rows else {}
         counts |= {} if split is None else {"start": "start", "stop": "stop"}
         if any(buffer.scope == "tile" and picked for buffer, picked in parameters.names):

@@ -6,10 +6,11 @@ from math import prod
 from emlpc.loops.cpu import views
 from emlpc.loops.cpu.buffers import Access
 from emlpc.loops.cpu.steps import Matmul
-from emlpc.loops.plan.shapes import LEAST_REUSE, LONG_SUM
+from emlpc.loops.plan.shapes import LONG_SUM
 
 _LEAST_SUM = 3  # terms, and
 _LEAST_WORK = 48  # multiply-adds for each row: below either, a loop that can fuse is better
+_LEAST_CALL = 512  # multiply-adds that repay a call for one row
 _LONG_DOT = 128
 
 
@@ -47,17 +48,24 @@ def as_matmul(
         return _with_last(sizes, "dots", dotted[0], (target, left, right), pools_rows)
     if last is None or left.moves_with(last) or sizes[last] < 2:
         return None
-    reuse = prod(sizes[axis] for axis in axes if not right.moves_with(axis))
-    if (right.picks_by_row and reuse < LEAST_REUSE) or (
-        sizes[last] < LONG_SUM and terms * sizes[last] < _LEAST_WORK and not pools_rows
-    ):
+    if sizes[last] < LONG_SUM and terms * sizes[last] < _LEAST_WORK and not pools_rows:
         return None
+    if right.picks_by_row:  # each row calls the kernel, with a matrix of its own
+        reuse = prod(sizes[axis] for axis in axes if not right.moves_with(axis))
+        if pools_rows or reuse < _LEAST_SUM or reuse * terms * sizes[last] < _LEAST_CALL:
+            return None
+
+    is_by_row = left.moves_with_rows and right.moves_with_rows
+
+    def must_copy(x: Access) -> bool:
+        return bool(x.pick and (any(x.pick.place.strides) or pools_rows or not is_by_row))
+
     long = [k for k in summed if sizes[k] >= _LONG_DOT and right.strides[k] == 1 and left.moves_with(k)]
     if long and not (left.pick or right.pick) and left.buffer.size < right.buffer.size:  # the cheaper copy
         return _with_last(sizes, "dots", long[0], (target, contiguous(left, long[0]), right), pools_rows)
-    if right.pick or right.strides[last] != 1:
+    if must_copy(right) or right.strides[last] != 1:
         right = contiguous(right, last)
-    if left.pick:
+    if must_copy(left):
         left = contiguous(left, min(filter(left.moves_with, axes), key=left.all_strides, default=last))
     return _with_last(sizes, "along last", last, (target, left, right), pools_rows)
 

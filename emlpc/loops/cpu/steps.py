@@ -56,7 +56,7 @@ class Matmul:
     along last    the lanes are the last axis, along which `right` and the target are contiguous
     dots          the lanes are the last axis, which is summed, and along which both operands are contiguous
 
-    With `adds`, the sum joins what the target holds.
+    With `adds`, the sum joins what the target holds. An operand may be picked for each row.
     """
 
     sizes: tuple[int, ...]
@@ -216,8 +216,8 @@ def reads(step: Step) -> list[Touch]:
         case Loop(sizes, _, stores):
             indices = (x.pick.place for x in (*step.loads, *(store.target for store in stores)) if x.pick)
             return [(x, sizes) for x in (*step.loads, *indices)]
-        case Matmul():
-            return [(step.left, step.sizes), (step.right, step.sizes)]
+        case Matmul(sizes, _, _, left, right):
+            return [(x, sizes) for x in (left, right, *(x.pick.place for x in (left, right) if x.pick))]
         case Relayout(source) | Carry(_, Buffer() as source):
             return _all_of(source)
         case EdgeWalk():

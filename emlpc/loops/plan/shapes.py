@@ -14,7 +14,6 @@ Results = Mapping[str, Tensor]
 
 LONG_SUM = 12  # from this many terms on, a sum is a loop with a running total
 LEAST_WIDTH = 8  # channels that are worth a vector
-LEAST_REUSE = 8  # of each entry of a gathered matrix, which repays its copy
 
 
 @dataclass(frozen=True)
