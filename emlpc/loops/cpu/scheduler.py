@@ -75,7 +75,7 @@ class _Scheduler:
     ) -> None:
         self.plan = planned(results, target_sets, surcharge=cost_of_few_numbers, sites=sites)
         self.placement = self.plan.placement
-        walked = {stage.outer for stage in self.plan.stages if stage.walked != stage.outer}
+        walked = {stage.walked: stage.outer for stage in self.plan.stages if stage.walked != stage.outer}
         self.tiling = Tiling.choose(
             self.placement.tensors, walked, sites.count if sites else 0, one_row, compact
         )

@@ -5,7 +5,7 @@ of an edge's geometry. Along the channels, a row stays in one piece, which suits
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from emlpc.ir import tensors as t
@@ -22,12 +22,13 @@ from emlpc.loops.plan.shapes import (
     rows_of,
     sizes_of,
 )
+from emlpc.loops.plan.stages import TargetSets
 
 MOST_LANES = 16  # of any machine; a tile that is walked across has a multiple of this many rows
 
 _TILE = 32
 _TALL_TILE, _LARGE_MATRIX = 64, 2**19  # each tile reads all of a matrix, which may lie beyond the cache
-_TARGETS_TILE = 16  # its edges are many more
+_TARGETS_TILE, _EDGES_TILE = 16, 80  # a tile should seldom cut a target's run of edges
 _WIDE_ROW = 4096  # numbers; a full tile of wider rows would leave the cache, and one row fills the lanes
 
 
@@ -47,10 +48,10 @@ class Tiling:
 
     @staticmethod
     def choose(
-        tensors: Iterable[Tensor], target_sets: Collection[Symbol], sites: int, one_row: bool, compact: bool
+        tensors: Iterable[Tensor], edges: TargetSets, sites: int, one_row: bool, compact: bool
     ) -> "Tiling":
-        """The tiling of these tensors. `one_row` is for calls that would leave most lanes of a tile empty."""
-        widest: dict[Symbol, int] = dict.fromkeys(target_sets, 0)
+        """`edges` has the targets of those that are walked. `one_row` is for calls with very few rows."""
+        widest: dict[Symbol, int] = dict.fromkeys(edges.values(), 0)
         widths, tall, short = defaultdict(set), set(), set()
         for y in tensors:
             if rows := rows_of(y):
@@ -63,7 +64,8 @@ class Tiling:
                     widths[rows].add(_channels(y))
                 if isinstance(y.op, t.Einsum) and any(_is_large_matrix(x, y) for x in y.inputs):
                     tall.add(rows)
-        tiles = {rows: _TARGETS_TILE if rows in target_sets else _TILE for rows in widest}
+        tiles = {rows: _EDGES_TILE if rows in edges else _TILE for rows in widest}
+        tiles |= dict.fromkeys(edges.values(), _TARGETS_TILE)
         tiles |= {rows: min(tiles[rows], max(_WIDE_ROW // widest[rows], 1)) for rows in short}
         most = _WIDE_ROW * (4 if len(widest) > 1 else 1)  # a set's wide rows are mostly fused away
         tiles |= {rows: 1 for rows, width in widest.items() if width > most or one_row or sites}
