@@ -9,7 +9,6 @@ import numpy as np
 
 from emlpc.algebra.matrices import Array
 from emlpc.backends.interface import interface_of
-from emlpc.backends.jax.in_memory import jax_package
 from emlpc.ir.blocks import BlockGraph
 from emlpc.native.choice import Engine
 from emlpc.native.jobs import Effort
@@ -38,6 +37,8 @@ def natively(network: NativeNetwork, arrays: Arrays) -> dict[str, Array]:
 @lru_cache(maxsize=4)
 def unscaled(graph: BlockGraph) -> ModuleType:
     """The model's JAX package without scalers. They are applied outside it, in float64."""
+    from emlpc.backends.jax.in_memory import jax_package
+
     return jax_package(graph)
 
 

@@ -10,8 +10,8 @@ from importlib.metadata import entry_points
 from importlib.util import find_spec
 from typing import Literal, TypeAlias, TypeVar
 
+from emlpc.backends.c.program import headers
 from emlpc.diagnostics import Code, Fault
-from emlpc.native.compiled import runtime
 from emlpc.native.toolchain import AT_ONCE, BuildFailed, Unit, library, require_room, required_compiler
 
 Engine: TypeAlias = Literal["jax", "native"]
@@ -47,10 +47,10 @@ def or_with_jax(work: Callable[[Engine], T], chosen: Engine, asked: str) -> T:
 
 @cache
 def _can_build(*environment: str | None) -> bool:
-    """Whether the code that every model needs builds and loads. If not, the reason is logged once."""
+    """Whether the headers that every model needs build and load. If not, the reason is logged once."""
     try:
         require_room(_BUILD_BYTES)
-        library([Unit(runtime(4), AT_ONCE)])
+        library([Unit(headers(4), AT_ONCE)])
     except BuildFailed as fault:
         _say_why(fault)
         return False

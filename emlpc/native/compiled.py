@@ -106,7 +106,7 @@ def stored(key: bytes) -> tuple[Any, dict[str, Array]] | None:
     return notes, arrays
 
 
-def runtime(real_bytes: int) -> str:
+def _runtime(real_bytes: int) -> str:
     """The C source that is the same for every model."""
     team = source_of("team.c", "emlpc.native")
     return _LINKAGE.format("") + headers(real_bytes) + source_of("library.c") + team
@@ -173,6 +173,6 @@ def _units(kernels: Kernels, walks: str, extra: str, one_row: bool) -> list[Unit
     start = headers(kernels.real_bytes)
     return [
         Unit(_LINKAGE.format("__attribute__((weak))") + start, QUICKLY, definitions),
-        Unit(runtime(kernels.real_bytes) + extra, THOROUGHLY),
+        Unit(_runtime(kernels.real_bytes) + extra, THOROUGHLY),
         Unit(_LINKAGE.format("") + start + calls, QUICKLY if one_row else AT_ONCE),
     ]
