@@ -97,7 +97,8 @@ def random_program(group, sizes, rng):
 
     def carried():
         if sizes:
-            return pick([f"h + shift(h, {step()})", f"shift(shift(h, {step()}), {step()})"])
+            further = pick(["h", f"h - shift(shift(h, {step()}), {step()})"])
+            return f"{further} + shift(h, {step()})"
         weights = "softmax(linear(inner(source(h, Link), target(h, Link)), Scalar), Link)"
         return pick(
             [
@@ -116,6 +117,9 @@ def random_program(group, sizes, rng):
         "emlp(h, H)",
         "h + product(h, linear(h, H), H)",
         "layernorm(h, S)",
+        "h + linear(expm(0.3*rmsnorm(linear(h, Square))) @ conj(linear(h, Square)).T, H)",
+        "h*tanh(linear(det(linear(h, Square)) + trace(inv(expm(rmsnorm(linear(h, Square))))), Scalar))",
+        "h*tanh(divergence(h*cos(linear(h, Scalar)), h)/100)",
         "h*sigmoid(linear(mean(norm(h), S), Scalar))",
         "h + linear(grad(sum(linear(tanh(inner(h)), Scalar), S), h), H)",
         "h*linear(attention(norm(h), norm(h), norm(h), S), Scalar)",
@@ -124,7 +128,8 @@ def random_program(group, sizes, rng):
     x, y = pick(list(PORTS)), pick(["Scalar", None, None])
     y = y or x
     extra = pick(HIDDEN[group]).replace("-1", str(int(bool(sizes))))
-    lines = [f"rep H = Scalar + {x} + {extra}", f"input x: {x} per S", "let h0 = linear(x, H)"]
+    lines = [f"rep H = Scalar + {x} + {extra}", "rep Square = real(A*A.T)"]
+    lines += [f"input x: {x} per S", "let h0 = linear(x, H)"]
     bodies = ["h + product(h, h, H)", carried(), pick(local), loop(), pick(local), carried()]
     for k, body in enumerate(bodies):
         lines.append(f"let h{k + 1} = {_renamed(body, f'h{k}')}")
