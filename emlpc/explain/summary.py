@@ -15,6 +15,7 @@ from emlpc.ir.learned import weight_names
 from emlpc.ir.overview import spelt_type
 from emlpc.ir.program import Program
 from emlpc.ir.sets import Lattice
+from emlpc.ir.signature import probe_slots
 from emlpc.ir.sizes import BATCH, Part, known, per_row, symbols
 from emlpc.ir.tensors import Tensor
 from emlpc.ir.typed import Node, TypedGraph
@@ -148,10 +149,13 @@ def _rows(y: Tensor) -> str:
     """Name what an op's work is proportional to. Pooling works on its input's rows."""
     pools = isinstance(y.op, t.Reduce | t.Segment)
     shapes = [x.shape for x in y.inputs] if pools or isinstance(y.op, t.Einsum) else [y.shape]
+    rows = list(dict.fromkeys(symbol for shape in shapes for symbol in symbols(shape)))
+    if passes := [x for x in rows if x == probe_slots(x.owner)]:  # a divergence takes one for each element
+        return " × ".join([*(x.owner for x in rows if x not in (*passes, BATCH)), passes[0].owner])
     slots = max(([x for x in symbols(shape) if x.part is Part.SLOT] for shape in [y.shape, *shapes]), key=len)
     if slots:  # a slot of a tile or a table holds one element
         return " × ".join(x.name.rpartition(".")[0] for x in slots)
-    return " × ".join(dict.fromkeys(symbol.name for shape in shapes for symbol in symbols(shape)))
+    return " × ".join(x.name for x in rows)
 
 
 def _on_elements(flops: Mapping[str, int]) -> dict[str, int]:
