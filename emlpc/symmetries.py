@@ -12,7 +12,7 @@ import numpy as np
 from emlpc.algebra.groups.elements import act_on_leg
 from emlpc.algebra.groups.group import Element
 from emlpc.algebra.matrices import Array
-from emlpc.algebra.reps.lattices import axis_legs, source_cells
+from emlpc.algebra.reps.lattices import axis_leg, source_cells
 from emlpc.algebra.reps.leg import Leg
 from emlpc.algebra.reps.rep import Rep
 from emlpc.algebra.reps.summand import Summand
@@ -189,11 +189,7 @@ class Symmetry:
 
     def _cells(self, lattice: sets.Lattice) -> Array:
         """For each cell p, the cell g⁻¹p that it takes its value from. The lattice turns about its centre."""
-        group = self.model.group
-        legs = axis_legs(group, len(lattice.sizes))
-        assert legs
-        axes = Rep.of(group, [(1, Summand.of([leg])) for leg in legs])
-        matrix = axes.act(self.element, np.eye(axes.size)).T
+        matrix = Rep.leg(axis_leg(self.model.group, len(lattice.sizes))).matrix(self.element)
         return source_cells(np.rint(matrix), lattice.sizes)
 
 

@@ -5,7 +5,8 @@ which of two nearly equal legs came first. Names are no part of a value, so a re
 """
 
 from collections.abc import Callable
-from functools import lru_cache, wraps
+from dataclasses import dataclass, field
+from functools import lru_cache, partial, wraps
 from hashlib import sha256
 from typing import Any, ParamSpec, TypeVar
 
@@ -22,25 +23,20 @@ def fingerprint(value: Any) -> bytes:
     return value.digest if hasattr(value, "digest") else sha256(repr(value).encode()).digest()
 
 
+@dataclass(frozen=True)
 class _Call:
-    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self.args, self.kwargs = args, kwargs
-        self.key = (*map(fingerprint, args), *map(fingerprint, kwargs.items()))
-
-    def __hash__(self) -> int:
-        return hash(self.key)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Call) and self.key == other.key
+    key: tuple[bytes, ...]
+    run: Callable[[], Any] = field(compare=False)
 
 
 def memoised(function: Callable[P, R]) -> Callable[P, R]:
-    table = lru_cache(maxsize=256)(lambda call: function(*call.args, **call.kwargs))
+    table = lru_cache(maxsize=256)(lambda call: call.run())
     _tables.append(table)
 
     @wraps(function)
     def remembered(*args: P.args, **kwargs: P.kwargs) -> R:
-        return table(_Call(args, kwargs))
+        key = *map(fingerprint, args), *map(fingerprint, kwargs.items())
+        return table(_Call(key, partial(function, *args, **kwargs)))
 
     return remembered
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from emlpc import solve
 from emlpc.algebra.matrices import Array
+from emlpc.algebra.memo import memoised
 from emlpc.algebra.reps.rep import Rep
 from emlpc.algebra.reps.summand import Summand
 from emlpc.ir import functions, sets
@@ -69,7 +70,7 @@ class Reference:
 
     def blocks(self, x: Vector, rep: Rep) -> dict[Summand, Vector]:
         """A vector as an array (copies, *sites, fibre) for each kind of summand. Leading axes stay."""
-        return {kind: x[..., positions] for kind, positions in _positions(_Same(rep)).items()}
+        return {kind: x[..., positions] for kind, positions in _positions(rep, id(rep)).items()}
 
     def copies(self, x: Vector, rep: Rep) -> list[tuple[Summand, Vector]]:
         """A vector as its copies in order, each with its kind and of the shape (*sites, fibre)."""
@@ -80,7 +81,7 @@ class Reference:
         self, parts: Sequence[tuple[Summand, Vector]], rep: Rep, leading: tuple[int, ...] = ()
     ) -> Vector:
         """The inverse of `blocks`. A kind may come in several parts, in order."""
-        places = _positions(_Same(rep))
+        places = _positions(rep, id(rep))
         flat = [part for kind in places for other, part in parts if other == kind]
         flat = [part.reshape(*leading, prod(part.shape[len(leading) :])) for part in flat]
         order = np.concatenate([np.zeros(0, int), *(positions.ravel() for positions in places.values())])
@@ -101,25 +102,10 @@ class Reference:
         return functions.lookup(name, exponent).value(self.xp, x)
 
 
-@dataclass(frozen=True, eq=False)
-class _Same:
-    """A key for this very object, since equal reps may differ in layout and basis.
-
-    A layer's meaning is taken again for every element, so what it asks of its reps is remembered.
-    """
-
-    value: Any
-
-    def __hash__(self) -> int:
-        return id(self.value)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and other.value is self.value
-
-
 @lru_cache(256)
-def _positions(rep: _Same) -> dict[Summand, Array]:
-    return rep.value.kind_positions()
+def _positions(rep: Rep, _identity: int) -> dict[Summand, Array]:
+    """A meaning asks again for every element. Equal reps may differ in layout, so the key has the `id`."""
+    return rep.kind_positions()
 
 
 def _kind_of_each_copy(rep: Rep) -> list[Summand]:
@@ -131,14 +117,9 @@ def dimensions(kind: Summand) -> list[int]:
     return [*(site.size for site in kind.sites), kind.fibre.size]
 
 
+@memoised
 def dense_maps(source: Summand, target: Summand, support: int | None = None) -> Array:
     """Every basis element of the maps between two kinds: (elements, target size, source size)."""
-    return _dense_maps(_Same(source), _Same(target), support)
-
-
-@lru_cache(256)
-def _dense_maps(first: "_Same", second: "_Same", support: int | None) -> Array:
-    source, target = first.value, second.value
     bases = solve.maps(source, target, support)
     parts = [multiplied_out(basis, dimensions(source), dimensions(target)) for basis in bases]
     return np.concatenate([np.zeros((0, target.size, source.size)), *parts])

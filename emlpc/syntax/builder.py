@@ -1,6 +1,7 @@
 """The node that each rule of the grammar makes. The parser calls these as it reduces, without recursion."""
 
 import re
+from decimal import Decimal
 from functools import partial
 from math import isfinite, log2
 from types import SimpleNamespace
@@ -50,10 +51,7 @@ def _number(text: str) -> int | float | complex:
     if digits.isdigit():
         digits = digits.lstrip("0") or "0"
         Limit.INTEGER_BITS.check(int((len(digits) - 1) * log2(10)), "this number")
-        value = 0
-        for start in range(0, len(digits), 500):  # Python refuses to convert many digits at once
-            block = digits[start : start + 500]
-            value = value * 10 ** len(block) + int(block)
+        value = int(Decimal(digits))  # `int` alone refuses text of many digits
         Limit.INTEGER_BITS.check(value.bit_length(), "this number")
         return value
     real = float(digits.removesuffix("j"))
