@@ -131,6 +131,7 @@ def test_the_oldest_entries_make_room(monkeypatch, cache_folder):
     afresh()
     [entry] = stored(cache_folder)
     monkeypatch.setattr(cache.SOLVES, "capacity", 10**6)
+    monkeypatch.setattr(cache.SOLVES, "_until_trim", 0)
     for age in (1, 2):
         (old := entry.with_name(f"old{age}")).write_bytes(bytes(600_000))
         os.utime(old, (0, 100 - age))
