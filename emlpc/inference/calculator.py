@@ -58,6 +58,8 @@ class Calculator(AseCalculator):
         self._aliases = {own + SPREAD: name + SPREAD for own, name in spreads} | self._outputs
         self._outputs = {own + SPREAD: name for own, name in spreads} | self._outputs
         self.implemented_properties = list(self._outputs)
+        self._together = {self._outputs[name] for name in ("energy", "forces") if name in self._outputs}
+        self._stresses = {self._outputs[name] for name in ("stress", "stresses") if name in self._outputs}
 
         self._members = [Member(*member, engine, self._outputs) for member in self._committee.members]
         self._asked: set[str] = set()  # the outputs, for the present structure
@@ -167,9 +169,7 @@ class Calculator(AseCalculator):
     def _wanted(self, asked: set[str]) -> frozenset[str]:
         """The outputs to compute, when these are asked for."""
         self._asked |= asked
-        wanted = asked | self._asked_before
-        together = {self._outputs[name] for name in ("energy", "forces") if name in self._outputs}
-        stresses = {self._outputs[name] for name in ("stress", "stresses") if name in self._outputs}
+        wanted, together, stresses = asked | self._asked_before, self._together, self._stresses
         if wanted & (together | stresses):  # a stress takes the same derivatives
             wanted |= together
         if wanted & stresses and self.atoms.cell.rank < 3:

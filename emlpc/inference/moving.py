@@ -4,6 +4,7 @@ Reading a structure, joining it as a batch and converting its units take longer 
 """
 
 from collections.abc import Collection
+from math import hypot, isfinite
 from typing import Any
 
 import numpy as np
@@ -84,21 +85,20 @@ class Moving:
         position, box = atoms.positions, atoms.cell.array
         if not len(position) or (box.tobytes() != self._box and not self._take_cell(box, atoms.pbc)):
             return None
-        low, high = position.min(0), position.max(0)
-        if not all(-_LARGEST < x < _LARGEST for x in low.tolist() + high.tolist()):
+        low, high = np.minimum.reduce(position), np.maximum.reduce(position)
+        if not hypot(*low.tolist(), *high.tolist()) < _LARGEST:
             return None
         if self._extent < np.inf and (high - low).max() > self._extent:
             return None
-        self._write(self._position_name, position - (low + high) / 2 if self._is_point else position)
+        self._write(self._position_name, position - 0.5 * (low + high) if self._is_point else position)
         for name, one in self._searches:
-            self._take_edges(
-                name, self._search(one, position, self._cell if one.cell else None, Limit.EDGES.current)
-            )
+            cell = self._cell if one.cell else None
+            self._take_edges(name, self._search(one, position, cell, Limit.EDGES.current))
 
         results, found = self._runner.network.call(self._attempt, self._sizes), {}
         for name, per, zero, scale in self._units:
             values = zero + scale * results[name]
-            if not np.isfinite(values).all():
+            if not isfinite(np.vdot(values, values)):
                 return None
             found[name] = values if per else values[0]
         return found

@@ -56,7 +56,7 @@ class Skins:
             edges = None
         if edges is None:  # the plain search names the fault, unless it lay only in the skin
             return neighbours(position, definition.cutoff, cell, limit)
-        return edges if cell is not None else edges._replace(shift=None)
+        return edges if cell is not None else EdgeList(edges.source, edges.target, None)
 
     def __getstate__(self) -> dict[str, object]:
         return {"_dtype": self._dtype, "_lists": {}}
@@ -125,7 +125,8 @@ class VerletList:
         """Return the edges, or None if two elements are at one place."""
         self._now[0][...], self._now[1][...] = position, cell
         count = self._library.select_edges(*self._selection)
-        return None if count < 0 else EdgeList(*(part[:count] for part in self._edges))
+        source, target, shift = self._edges
+        return None if count < 0 else EdgeList(source[:count], target[:count], shift[:count])
 
 
 def _addresses(*arrays: Array) -> list[int]:
