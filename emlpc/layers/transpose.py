@@ -69,7 +69,7 @@ class Transpose(LayerOp):
         return b.collect((y.summand, _moved(b, cursor.next(*term), x, y)) for term, (x, y) in terms)
 
     def meaning(self, ref: Reference, node: Node, xs: Sequence[Vector]) -> Vector:
-        rep, results = node.inputs[0].rep, []
+        rep, results = node.inputs[0].rep, list[Vector]()
         pairs = (pair for term, pair in zip(rep.terms, self.pairs, strict=True) for _ in range(term.copies))
         for (_, copy), (x, y) in zip(ref.copies(xs[0], rep), pairs, strict=True):
             results += y.from_array(x.array(copy).transpose(*map(x.names.index, y.names), len(x.names)))

@@ -168,7 +168,7 @@ def arrays_of(interface: Interface, samples: Samples, sizes: Sizes | None = None
         _require_few_passes(name, counts, [samples.counts(own) for own in rows if own in interface.sets])
         places = np.arange((sizes or {}).get(probe_slots(name)) or padded_probes(int(counts.max(initial=0))))
         ranks = np.arange(counts.sum()) - samples.spread(samples.offsets[name][:-1], name)
-        arrays[key], per[key] = np.float32(ranks[:, None] == places), name
+        arrays[key], per[key] = (ranks[:, None] == places).astype(np.float32), name
 
     if sizes is not None:
         for key, values in arrays.items():
