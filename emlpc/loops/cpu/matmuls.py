@@ -61,7 +61,8 @@ def as_matmul(
         return bool(x.pick and (any(x.pick.place.strides) or pools_rows or not is_by_row))
 
     long = [k for k in summed if sizes[k] >= _LONG_DOT and right.strides[k] == 1 and left.moves_with(k)]
-    if long and not (left.pick or right.pick) and left.buffer.size < right.buffer.size:  # the cheaper copy
+    is_left_cheaper = right.moves_with_rows and left.buffer.size < right.buffer.size  # to copy
+    if long and is_left_cheaper and not (left.pick or right.pick):
         return _with_last(sizes, "dots", long[0], (target, contiguous(left, long[0]), right), pools_rows)
     if must_copy(right) or right.strides[last] != 1:
         right = contiguous(right, last)

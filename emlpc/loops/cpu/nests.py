@@ -85,7 +85,8 @@ class Nests:
 
     def copy(self, sizes: Sequence[int], target: Access, source: Access) -> None:
         along = [axis for axis, stride in enumerate(source.strides) if stride == 1 != target.strides[axis]]
-        if source.picks_row and along and sizes[along[0]] >= LEAST_WIDTH and not target.buffer.rows_inner:
+        is_swap = along and source.strides.count(1) == 1 and sizes[along[0]] >= LEAST_WIDTH
+        if is_swap and source.picks_row and not target.buffer.rows_inner:
             source = self._contiguous(source, sizes, along[0])  # the kernel that transposes takes no picks
         if prod(sizes):
             is_a_column = target.buffer.size == source.buffer.size == 1 and not source.pick
