@@ -49,7 +49,8 @@ class _Order:
             while self.tasks[store]:
                 self._demand(next(iter(self.tasks[store])))
                 while self.held:
-                    self._demand(min(min(reversed(self.held.values()), key=len), key=lambda x: x.missing))
+                    fewest = min(reversed(self.held.values()), key=len)
+                    self._demand(min(fewest, key=lambda x: x.missing))
 
     def _find_tasks(self, loop: Loop, in_registers: Collection[Access]) -> None:
         uses = Counter([*(x for y in loop.values for x in y.inputs), *(x.value for x in loop.stores)])

@@ -59,7 +59,7 @@ def scheduled(
         steps = without_dead_stores(region.steps, needed)
         region.steps = with_relayouts(list(hoisted(steps, region.rows, scheduler.tiling)), region.rows)
         if sites and region.rows:
-            region.steps = in_strips(region.steps, sites.count, scheduler.turns)
+            region.steps = in_strips(region.steps, sites.size, scheduler.turns)
     regions = [region for region in regions if region.steps or region.pools or region.guards]
     regions = [part for region in regions for part in ([region] if region.rows else among_threads(region))]
     work: Counter[Symbol | None] = Counter()
@@ -77,7 +77,7 @@ class _Scheduler:
         self.placement = self.plan.placement
         walked = {stage.walked: stage.outer for stage in self.plan.stages if stage.walked != stage.outer}
         self.tiling = Tiling.choose(
-            self.placement.tensors, walked, sites.count if sites else 0, one_row, compact
+            self.placement.tensors, walked, sites.size if sites else 0, one_row, compact
         )
         self.turns: dict[Buffer, int] = {}  # in which each is written
         self.given: dict[str, Buffer] = {}

@@ -119,8 +119,8 @@ class _Stripping:
             written = {x.buffer for x, _ in writes(step)}
             if (now := max(turns.get(buffer, 0) for buffer in written)) > turn:
                 turn, first = now, last + 1
-            waits = [(k, buffer) for buffer in written for k in writers[buffer] if isinstance(k, Clear)]
-            waits += [(k, buffer) for buffer in {x.buffer for x, _ in reads(step)} for k in writers[buffer]]
+            waits = [(k, buffer) for buffer in {x.buffer for x, _ in reads(step)} for k in writers[buffer]]
+            waits += [(k, buffer) for buffer in written for k in writers[buffer] if isinstance(k, Clear)]
             phase = max([first, *(phases[k] + self._needs_all(k, step, buffer) for k, buffer in waits)])
             phases[step] = phase + (phase + (step in self.along)) % 2
             last = max(last, phases[step] if step in self.along else 0)

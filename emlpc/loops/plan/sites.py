@@ -14,9 +14,9 @@ _LEAST_ROW = 1 << 14  # numbers; a few narrower rows stay in cache
 
 
 class Sites(NamedTuple):
-    """The first such axis has `count` sites, and one channel has so many `entries`: n and n² for `V**2`."""
+    """The first such axis has `size` sites, and one channel has so many `entries`: n and n² for `V**2`."""
 
-    count: int
+    size: int
     entries: int
 
     @staticmethod
@@ -44,7 +44,7 @@ class Sites(NamedTuple):
         """Whether it transposes two axes of sites."""
         if not isinstance(y.op, t.Transpose) or not self.is_wide(y):
             return False
-        axes = [axis for axis in y.op.axes if y.inputs[0].shape[axis] == self.count]
+        axes = [axis for axis in y.op.axes if y.inputs[0].shape[axis] == self.size]
         return axes != sorted(axes)
 
 
