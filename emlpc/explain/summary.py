@@ -154,7 +154,7 @@ def _rows(y: Tensor) -> str:
         return " × ".join([*(x.owner for x in rows if x not in (*passes, BATCH)), passes[0].owner])
     slots = max(([x for x in symbols(shape) if x.part is Part.SLOT] for shape in [y.shape, *shapes]), key=len)
     if slots:  # a slot of a tile or a table holds one element
-        return " × ".join(x.name.rpartition(".")[0] for x in slots)
+        return " × ".join(x.owner for x in slots)
     return " × ".join(x.name for x in rows)
 
 
