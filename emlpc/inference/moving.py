@@ -91,9 +91,9 @@ class Moving:
         if self._extent < np.inf and (high - low).max() > self._extent:
             return None
         self._write(self._position_name, position - 0.5 * (low + high) if self._is_point else position)
-        for name, one in self._searches:
+        for edges, one in self._searches:
             cell = self._cell if one.cell else None
-            self._take_edges(name, self._search(one, position, cell, Limit.EDGES.current))
+            self._take_edges(edges, self._search(one, position, cell, Limit.EDGES.current))
 
         results, found = self._runner.network.call(self._attempt, self._sizes), {}
         for name, per, zero, scale in self._units:

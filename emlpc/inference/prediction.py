@@ -83,7 +83,7 @@ def _of_plain_rows(
 
 def _runner(model: Model, params: Mapping[str, Any], engine: Engine) -> Runner:
     """The last call's runner serves again if the weights are the same. They may have changed in place."""
-    arrays = {name: np.asarray(params[name], order="C") for name in params}
+    arrays: dict[str, Any] = {name: np.asarray(params[name], order="C") for name in params}
     layout = engine, [(name, x.dtype, x.shape) for name, x in arrays.items()]
     held = _last_run(model)
     before, contents, runner = held[0]

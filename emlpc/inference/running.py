@@ -76,7 +76,8 @@ class Runner:
 
     def _rows(self, data: Dataset | Samples) -> Samples:
         """Without sets, each batch is written straight to its place."""
-        total, step, columns = data.size, self.rows_at_once(data.size), {}
+        total, step = data.size, self.rows_at_once(data.size)
+        columns: dict[str, Array] = {}
         for start in range(0, total, step):
             stop = min(start + step, total)
             with _located(data, range(start, stop)):

@@ -147,7 +147,7 @@ def _program(notes: dict[str, Any], constants: Mapping[str, Array], key: bytes |
     def size(n: Any) -> Any:
         return Symbol(n) if isinstance(n, str) else n
 
-    typed = {
+    typed: dict[str, Any] = {
         "operands": [Operand(name, size(rows), *rest) for name, rows, *rest in notes["operands"]],
         "constants": {int(k): x for k, x in constants.items()},
         "shapes": {name: tuple(map(size, shape)) for name, shape in notes["shapes"].items()},

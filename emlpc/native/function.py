@@ -153,7 +153,7 @@ class BoundCall:
             self._counts, self._sizes = counts, (ctypes.c_ssize_t * len(counts))(*counts)
             threads = function.threads(counts)
             self._workspace = function.workspace(function.library.model_workspace(self._sizes, threads))
-            places = map(ctypes.addressof, [self._addresses, self._sizes])
+            places = ctypes.addressof(self._addresses), ctypes.addressof(self._sizes)
             self.call = Call(*places, self._workspace.ctypes.data, threads)
         return self
 

@@ -69,7 +69,7 @@ def _tokens(root: object) -> Iterator[object]:
     stack: list[Any] = [root]
     numbers: dict[object, int] = {}
     while stack:
-        kind = type(value := stack.pop())
+        kind: type = type(value := stack.pop())
         if kind in _PLAIN:
             yield value
         elif kind is tuple or kind is list:

@@ -54,7 +54,7 @@ def _network(computation: Computation, dtype: np.dtype) -> NativeNetwork:
             results=lambda program: {str(k): y for k, y in enumerate(computation.results(program).values())},
             noisy=noisy,
             tables=computation.may_tabulate,
-            program=computation.kept and computation.kept.program,
+            program=computation.kept.program if computation.kept else None,
             extra=header + source_of("xla_call.c", "emlpc.native"),
         )
     return computation.networks[dtype]
