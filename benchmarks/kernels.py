@@ -16,7 +16,7 @@ from contextlib import closing, contextmanager
 from math import prod
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from time import perf_counter
+from time import process_time
 from typing import Any
 from unittest.mock import patch
 
@@ -78,8 +78,8 @@ class Profiler:
         arguments = ctypes.c_long(20_000_000), ctypes.c_float(0.5), ctypes.byref(ctypes.c_float())
         rates = []
         for _ in range(10):
-            start = perf_counter()
-            rates.append(self.library.peak_work(*arguments) / (perf_counter() - start))
+            start = process_time()
+            rates.append(self.library.peak_work(*arguments) / (process_time() - start))
         return max(rates)
 
     @contextmanager
@@ -110,10 +110,10 @@ class Profiler:
         work()  # compiles
         self.samples[:] = self.flops[:] = 0
         self.library.sample_every(ctypes.c_long(_PERIOD), *arrays)
-        start = perf_counter()
-        while perf_counter() - start < seconds:
+        start = process_time()
+        while process_time() - start < seconds:
             work()
-        elapsed = perf_counter() - start
+        elapsed = process_time() - start
         self.library.sample_every(ctypes.c_long(0), *arrays)
         return elapsed * self.samples / self.samples.sum()
 
