@@ -25,6 +25,8 @@ _FUNCTION = 16
 _OP = 12  # for the code that an op adds
 _NEVER = 1 << 28
 
+_CACHED = 1 << 16  # numbers; a row's smaller values stay in cache from one turn to the next
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -144,6 +146,8 @@ class _Demand:
     def _cost_of_loading(self, x: Tensor, stage: Stage) -> int:
         if x.op.is_view and self._in_tile(x, stage):  # it would hold all of its input
             return _NEVER
+        if per_row(x.shape) < _CACHED and self._in_tile(x, stage):
+            return _OP + per_row(x.shape)
         loading = _OP + per_row(x.shape) * _LOAD + self.surcharge(x)
         if x in self.stored or x in self.held:
             return loading
