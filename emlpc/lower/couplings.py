@@ -98,7 +98,7 @@ def every_form(z: Tensor) -> list[tuple[Tensor, str]]:
     coupling = _CouplingForms(z)
     forms = [(coupling.by_matrices(left_first), "einsum") for left_first in (True, False)]
     if coupling.is_one_to_one:
-        forms.append((coupling.factored(), "factored"))
+        forms += [(coupling.factored(), "factored"), (coupling.by_outer_product(), "einsum")]
     return [(y.full(coupling.result), word) for y, word in forms]
 
 
@@ -169,6 +169,11 @@ class _CouplingForms:
         out, left, right = factors.factors(self.coefficients, np.argsort(firsts).tolist())
         x, y = factors.to_terms(self.x, self.left, left), factors.to_terms(self.y, self.right, right)
         return factors.from_terms(named.multiply(x, y), self.out, out)
+
+    def by_outer_product(self) -> Named:
+        """Every pair of components is a term, so nothing is gathered."""
+        matrix = self.coefficients.reshape(size_of(self.out), -1)
+        return named.transform(named.multiply(self.x, self.y), matrix, [*self.left, *self.right], self.out)
 
     def by_matrices(self, left_first: bool) -> Named:
         """Send one factor through the coefficients, as a constant matrix, and contract with the other."""

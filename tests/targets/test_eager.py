@@ -13,8 +13,10 @@ from emlpc.backends.onnx import target
 from emlpc.ir import tensors as t
 from emlpc.ir.sizes import BATCH, Part, symbols
 from emlpc.lower.contractions import ONNX_RUNTIME
+from emlpc.lower.costs import Layout
+from emlpc.lower.couplings import every_form, with_forms
 from emlpc.lower.eager.choices import eager_lowering
-from emlpc.lower.program import lower
+from emlpc.lower.program import Lowering, lower
 from tests.compiler import test_sets, test_tiles
 from tests.compiler.harness import Case, program
 from tests.compiler.random_programs import GROUPS, random_program, random_program_with_sets
@@ -46,6 +48,17 @@ MESSAGES = """model M over O(3) {
 def in_float64():
     with jax.enable_x64(True):
         yield
+
+
+@pytest.mark.parametrize("form", range(4))
+def test_each_form_of_a_coupling_and_of_its_gradient_keeps_the_function(form):
+    def in_that_form(program, costs):
+        return with_forms(program, lambda z: every_form(z)[form % len(every_form(z))])
+
+    body = "grad(linear(inner(product(x, linear(x, typeof(x)), Adjoint)), Scalar), x)"
+    case = Case(program("SU(3)", "2*Adjoint", "2*Adjoint", body))
+    for layout in Layout.batch_first, Layout.batch_last:
+        assert case.interpreted_error(lowering=Lowering(layout=layout, tensor_passes=(in_that_form,))) < 1e-12
 
 
 def has_rows_last(program):
