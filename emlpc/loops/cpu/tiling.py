@@ -72,8 +72,10 @@ class Tiling:
         tiles |= {
             rows: _TALL_TILE for rows in tall if widest[rows] <= 8 * _WIDE_ROW and not (one_row or sites)
         }
+        # A wide row, such as an image, would be written out in too many pieces of so few channels.
+        least = {rows: LONG_SUM if width > most else LEAST_WIDTH for rows, width in widest.items()}
         kept: dict[Symbol | None, list[int]] = {
-            rows: sorted(size for size in sizes if size >= LEAST_WIDTH and not compact)
+            rows: sorted(size for size in sizes if size >= least[rows] and not compact)
             for rows, sizes in widths.items()
         }
         return Tiling(tiles, defaultdict(list, kept), sites, len(widest) > 1, compact)
