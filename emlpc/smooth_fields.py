@@ -75,7 +75,7 @@ def smooth_errors(
             new, old = (
                 np.concatenate([y[name].reshape(-1, rep.size) for y in side]) for side in (found, wanted)
             )
-            if sizes := cells.get(name):
+            if sizes := cells.get(name, ()):
                 distances = _distances(model, sizes, from_centre(sizes))
                 middle = distances <= max(0.5, distances.min())
                 new = new.reshape(samples, -1, rep.size)[:, middle]

@@ -62,8 +62,8 @@ class _Stage(NamedTuple):
             parts = build.reshape(x, (*x.shape[:-2], 2, self.radix, x.shape[-1]))
             return build.reshape(build.einsum(f"fxyp,{lead}fxpc->{lead}fypc", twiddles, parts), x.shape)
 
-        matrix = build.constant(self.matrix.swapaxes(0, transposed))
-        y = build.einsum(f"pk,{lead}fpc->{lead}fkc", matrix, x if transposed else turned(x))
+        shared = build.constant(self.matrix.swapaxes(0, transposed))
+        y = build.einsum(f"pk,{lead}fpc->{lead}fkc", shared, x if transposed else turned(x))
         return turned(y) if transposed else y
 
 
