@@ -43,7 +43,7 @@ def main():
     with TemporaryDirectory() as folder:
         for depth, course in COURSES:
             start, path = sum(os.times()[:4]), Path(folder) / f"{depth}.safetensors"
-            model, begun = emlpc.compile(WILSON, depth=depth), {"init": 0.3}
+            model, begun = emlpc.compile(WILSON, depth=depth), {}
             for loop, epochs in course.items():
                 data = {"links": train, "wilson": wilson_data.loops(train, *loop)}
                 model, params = emlpc.fit(model, data, epochs=epochs, batch=4, lr=0.01, seed=seed, **begun)

@@ -26,6 +26,7 @@ from emlpc.training.course import Course, FullBatchCourse
 from emlpc.training.engines.native_steps import NativeStepper
 from emlpc.training.engines.stepper import Stepper
 from emlpc.training.features import from_model, standardising
+from emlpc.training.first_scale import first_scale
 from emlpc.training.freezing import frozen_weights
 from emlpc.training.gentle_rate import gentle_rate
 from emlpc.training.holding_out import split
@@ -181,7 +182,11 @@ class Job:
                 loop.check_resumable(self.resumed, calibration.best)
                 best = loop.finish(self.resumed, calibration.best)
             else:
-                first = self._first_weights(calibration, stepper)
+                weights = partial(self._first_weights, calibration, stepper)
+                if not (is_tuning or "init" in self.given or objective.data_read):
+                    init = first_scale(lambda init: loop.first_loss(weights(init)), settings.init)
+                    stepper.objective = replace(objective, settings=replace(settings, init=init))
+                first = weights(stepper.objective.settings.init)
                 if is_tuning and "lr" in suited and kind is Course:
                     rate = gentle_rate(stepper, next(loop.batches.training(range(1))), first, settings.lr)
                     stepper.objective = replace(objective, settings=replace(settings, lr=rate))
@@ -224,7 +229,7 @@ class Job:
             raise Fault(Code.TRAINING, message, "give `--validation` a larger fraction, or a file")
         return objective_of(model, data, self.held_out, settings)
 
-    def _first_weights(self, calibration: scalers.Calibration, stepper: Stepper) -> Weights:
+    def _first_weights(self, calibration: scalers.Calibration, stepper: Stepper, init: float) -> Weights:
         """The first weights, in the optimiser's coordinates.
 
         Drawn weights are taken to be in those already.
@@ -233,8 +238,8 @@ class Job:
             return from_model(stepper.changes, calibration.initial(checked_weights(self.model, self.params)))
         table, settings = calibration.model.network.graph.weights, stepper.objective.settings
         drawn = first_weights(table, settings.seed, settings.dtype)
-        if settings.init != 1:
-            drawn = {name: w.mean + settings.init * (drawn[name] - w.mean) for name, w in table.items()}
+        if init != 1:
+            drawn = {name: w.mean + init * (drawn[name] - w.mean) for name, w in table.items()}
         frozen = frozen_weights(calibration.model.network.graph, settings.freeze)
         return calibration.initial(drawn, frozen)
 

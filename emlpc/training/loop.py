@@ -88,6 +88,9 @@ class Loop:
         self.stepper, self.batches = self.course.stepper, self.course.batches
         self._is_cut_short = False  # by the listener's `STOP`
 
+    def first_loss(self, weights: Weights) -> float:
+        return self._loss(self.stepper.place(self.stepper.update.start(weights)), self.batches.first())
+
     def start(self, weights: Weights) -> tuple[Run, Weights]:
         """A run of no steps yet, and its weights in the model's coordinates."""
         state = self.stepper.place(self.stepper.update.start(weights))

@@ -164,3 +164,18 @@ def test_features_that_are_nearly_constant_are_learned_from_and_fine_tuned():
     assert relative(found, data["y"]) < 0.02
     _, again = emlpc.fit(model, data, params=params, epochs=1, lr=1e-12)
     assert relative(emlpc.predict(model, again, data)["y"], found) < 2e-3
+
+
+def test_a_deep_stack_of_products_starts_small_enough_to_learn():
+    body = "x*10 |> repeat 5 { square } |> linear(Scalar)"
+    model = emlpc.compile_source(f"""
+    layer square(x) {{ return linear(x, 4*Scalar)*linear(x, 4*Scalar)*3 }}
+    model M over O(2) {{ input x: Scalar output y: Scalar = {body} }}""")
+    x = np.random.default_rng(0).uniform(-1, 1, (64, 1))
+
+    def first_loss(**options):
+        reports = []
+        emlpc.fit(model, {"x": x, "y": x**2}, epochs=1, optimizer="adam", callback=reports.append, **options)
+        return reports[0].training
+
+    assert first_loss() < 10 < 1e6 < first_loss(init=1)
