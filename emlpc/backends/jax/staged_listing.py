@@ -14,7 +14,7 @@ from emlpc.ir.sets import Edges
 from emlpc.ir.sizes import BATCH, Symbol, per_row, symbols
 from emlpc.ir.tensors import Tensor
 from emlpc.loops.plan.recompute import Plan, planned
-from emlpc.loops.plan.shapes import read_in_step, rows_of
+from emlpc.loops.plan.shapes import picks_rows, read_in_step, rows_of
 from emlpc.loops.plan.stages import Stage
 
 # The most numbers on a row of a value that is stored for a later stage. Edges far outnumber their ends.
@@ -83,9 +83,15 @@ def _in_chunks(plan: Plan, stage: Stage, network: PythonFunction) -> list[str]:
 
     name = network.fresh("_stage")
     function = PythonFunction(network.program, network.dialect, network.constants, Counter())
-    given, chunks = ([function.bind(x, "t") for x in side] for side in (whole, chunked))
+    given, chunks = ({x: function.bind(x, "t") for x in side} for side in (whole, chunked))
     returned = [*results, *(x for y in sums for x in y.inputs)]
     function.uses.update([*returned, *(x for y in own for x in y.inputs)])
+    # `reverse` reads all of a value that the stage may also read, or compute again, by chunks. It goes first.
+    both = {x: name for x, name in given.items() if x in chunks or x in inside}
+    opposites = [y for y in own if picks_rows(y) and y.inputs[0] in both]
+    function.names |= both
+    _write(function, opposites, opposites)
+    function.names = {x: name for x, name in function.names.items() if x not in both} | chunks
     _write(function, own, returned)
     terms = ", ".join(f"({', '.join(map(function.operand, y.inputs))})" for y in sums)
     lines = [*function.lines, f"return [{', '.join(map(function.operand, results))}], [{terms}]"]
@@ -101,7 +107,7 @@ def _in_chunks(plan: Plan, stage: Stage, network: PythonFunction) -> list[str]:
     ]
     targets = _listed(network.bind(y, "t") for y in (*results, *sums))
     network.lines += [f"{targets} = in_chunks(", *(f"    {argument}," for argument in arguments), ")"]
-    return [define(name, ["w", *given, "run", *chunks], lines)]
+    return [define(name, ["w", *given.values(), "run", *chunks.values()], lines)]
 
 
 def _listed(texts: Iterable[str]) -> str:
