@@ -119,8 +119,9 @@ class InChunks(SetCase):
         return package.apply
 
 
-def test_values_in_chunks():
-    case = InChunks(WITH_EDGES["stress through offsets"], sizes=(2, 0, 1))
+@pytest.mark.parametrize("name", ["stress through offsets", "opposite edges"])
+def test_values_in_chunks(name):
+    case = InChunks(WITH_EDGES[name], sizes=(2, 0, 1))
     assert case.value_error(**GPU) < 1e-10
     assert case.stages > 2
 
