@@ -1,4 +1,4 @@
-"""Every benchmark, each in a process of its own: `python -m benchmarks`. Run it on an idle machine."""
+"""The benchmarks that need no data, each in a process of its own: `python -m benchmarks`. Run it on an idle machine."""
 
 import subprocess
 import sys
@@ -8,6 +8,11 @@ NAMES = (
     "layers",
     "attention",
     "images",
+    "turned_digits",
+    "matrices",
+    "gauge",
+    "wilson_loops",
+    "flow",
     "graphs",
     "potentials",
     "sweep",
@@ -22,13 +27,13 @@ NAMES = (
     "onnx_target",
     "native_calls",
     "kernels",
-    "interfaces",
+    "interfaces tiny su3 painn wilson",
     "c_target",
 )
 
 failed = []
 for name in NAMES:
     print(f"## python -m benchmarks.{name}\n", flush=True)
-    if subprocess.run([sys.executable, "-m", f"benchmarks.{name}"]).returncode:
+    if subprocess.run([sys.executable, "-m", *f"benchmarks.{name}".split()]).returncode:
         failed.append(name)
 sys.exit(f"failed: {', '.join(failed)}" if failed else 0)
