@@ -1,4 +1,4 @@
-"""The benchmarks that need no data, each in a process of its own: `python -m benchmarks`. Run it on an idle machine."""
+"""The benchmarks that need no data: `python -m benchmarks`. Run it on an idle machine."""
 
 import subprocess
 import sys

@@ -93,9 +93,9 @@ class Frames:
         """The matrices of these elements on a connection's rep, in its written coordinates."""
         leg = self._legs[name]
         found = np.stack([act_on_leg(g, leg.balanced, np.eye(leg.size)[None])[0] for g in self.elements])
-        return (found * np.outer(leg.units, 1 / leg.units)).astype(complex if leg.is_complex else float)[
-            numbers
-        ]
+        if leg.units is not None:
+            found = found * np.outer(leg.units, 1 / leg.units)
+        return found.astype(complex if leg.is_complex else float)[numbers]
 
     def drawn(self, sample: Sample, rng: np.random.Generator) -> dict[str, Array]:
         """Under `S/frame`, a number for each element of S; under `S/far`, those at its links' far ends."""

@@ -62,7 +62,8 @@ class Subgroup:
 
 def lattice_subgroup(group: Group, lattices: Collection[tuple[int, ...]]) -> Subgroup | None:
     """The subgroup that maps lattices of these sizes to themselves, or None if the whole group does."""
-    factors, steps = list(group.factors), []
+    factors = list(group.factors)
+    steps: list[Steps] = []
     for index, end in enumerate(accumulate(factor.size for factor in group.factors)):
         factor, own = group.factors[index], group.generators_of(index)
         sizes = (sizes[end - factor.size : end] for sizes in lattices if len(sizes) >= end)
@@ -118,7 +119,7 @@ def _discrete_elements(factor: Factor) -> tuple[cayley.Walk, Array]:
 def _spellings(factor: Factor, target: Array, walk: cayley.Walk, matrices: Array) -> Iterator[Steps]:
     """The target as a discrete element, or else as one times a product of rotations."""
     error = 100 * factor.tolerance if factor.is_exact else min(8 * factor.tolerance, 0.1)
-    for element in np.flatnonzero(np.abs(matrices - target).max(axis=(1, 2)) <= error):
+    for element in np.flatnonzero(np.abs(matrices - target).max(axis=(1, 2)) <= error).tolist():
         yield tuple((letter, None) for letter in walk.word(element))
     lie = [k for k in factor.moving if factor.generators[k].lie]
     sequence = lie * -(-factor.size * (factor.size - 1) // max(len(lie), 1))
