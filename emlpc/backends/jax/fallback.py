@@ -78,9 +78,9 @@ def _fault(model: Model, dtype: np.dtype) -> str | None:
         return "no result is finite, so they could not be checked"
     for name, y in wanted.items():
         finite = np.isfinite(y)
-        error, size = (np.linalg.norm(z.astype(float)) for z in (found[name][finite] - y[finite], y[finite]))
-        if not error <= _TOLERANCES[dtype.name] * size:
-            return f"{name} differs from the plain form's by {error:.2g}, in a norm of {size:.2g}"
+        gap, size = (np.linalg.norm(z.astype(float)) for z in (found[name][finite] - y[finite], y[finite]))
+        if not gap <= _TOLERANCES[dtype.name] * size:
+            return f"{name} differs from the plain form's by {gap:.2g}, in a norm of {size:.2g}"
     return None
 
 
@@ -91,11 +91,8 @@ def _small_batch(interface: Interface, rng: np.random.Generator) -> Any:
     for _ in range(3):
         sample: dict[str, Any] = {}
         for name, port in interface.inputs.items():
-            shape = (
-                len(_EDGES) if isinstance(interface.sets.get(port.per or ""), Listed) else _ELEMENTS,
-                port.size,
-            )
-            shape = shape if port.per in interface.sets else shape[1:]
+            rows = len(_EDGES) if isinstance(interface.sets.get(port.per or ""), Listed) else _ELEMENTS
+            shape = (rows, port.size) if port.per in interface.sets else (port.size,)
             known = [
                 k if not interface.sets else x
                 for k, x in enumerate(port.labels or ())
@@ -107,10 +104,10 @@ def _small_batch(interface: Interface, rng: np.random.Generator) -> Any:
             if one.cell:
                 size = sample[one.position].shape[1]
                 sample[one.cell] = 2 * one.cutoff * np.eye(sample[one.cell].size // size, size)
-        for name, one in interface.sets.items():
-            if isinstance(one, Plain):
+        for name, definition in interface.sets.items():
+            if isinstance(definition, Plain):
                 sample[f"{name}_count"] = _ELEMENTS
-            elif isinstance(one, Listed):
+            elif isinstance(definition, Listed):
                 sample[name] = rng.permutation(_EDGES)
         samples.append(sample)
     if interface.sets:

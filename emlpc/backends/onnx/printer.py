@@ -142,8 +142,8 @@ class _Printer:
             case t.Concat(axis):
                 return node("Concat", axis=axis)
             case t.Gather(axis) if _has_spares(xs[1], xs[0].shape[axis]):
-                pads = g.integers(np.outer([0, 1], np.arange(len(xs[0].shape)) == axis).ravel())
-                with_zeros = g.node("Pad", self.exact(xs[0]), pads)
+                pads = np.outer([0, 1], np.arange(len(xs[0].shape)) == axis)
+                with_zeros = g.node("Pad", self.exact(xs[0]), g.integers(pads.ravel()))
                 return _Entries(g.node("Gather", with_zeros, self.exact(xs[1]), axis=axis), shape)
             case t.Gather(axis):
                 return node("Gather", axis=axis)
@@ -153,8 +153,8 @@ class _Printer:
                 x = self.value(xs[0])
                 return _Entries(g.apply(function, x.name, exponent, quick=tensor in self.hidden), x.shape)
             case t.Add() if t.Scale(-1.0) in (x.op for x in xs):
-                a, b = sorted(xs, key=lambda x: x.op == t.Scale(-1.0))
-                return _Entries(g.node("Sub", self.exact(a), self.exact(b.inputs[0])), shape)
+                kept, negated = sorted(xs, key=lambda x: x.op == t.Scale(-1.0))
+                return _Entries(g.node("Sub", self.exact(kept), self.exact(negated.inputs[0])), shape)
             case t.Add() | t.Multiply():
                 return self._arithmetic(tensor)
             case t.Select(relation):

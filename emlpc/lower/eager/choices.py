@@ -16,12 +16,14 @@ from emlpc.lower.eager.rows_last import with_rows_last
 from emlpc.lower.program import Lowering, lower
 from emlpc.lower.regroup import fold_products
 
+_Pass = Callable[[Program, Costs], Program]
+
 _WORTH = 0.8  # of the price with the batch first, which suits a single sample better
 _WORTH_WITHOUT_STARTS = 0.6  # the same for a large batch, if the batch last costs an ordinary one no more
 
 
-def eager_lowering(machine: EagerMachine, *last_passes: Callable[[Program, Costs], Program]) -> Lowering:
-    passes = (
+def eager_lowering(machine: EagerMachine, *last_passes: _Pass) -> Lowering:
+    passes: tuple[_Pass, ...] = (
         partial(_expand_couplings, machine),
         fold_products,
         *last_passes,

@@ -66,7 +66,7 @@ def _work(y: Tensor, machine: EagerMachine) -> float:
         case t.Add() | t.Multiply() | t.Select() | t.Broadcast():
             # The innermost loop runs along the last axes in which the same operands are broadcast.
             shapes = [x.shape for x in y.inputs if x.shape]
-            axes = [([shape[k] == 1 for shape in shapes], n) for k, n in enumerate(y.shape) if n != 1]
-            inner = takewhile(lambda axis: axis[0] == axes[-1][0], reversed(axes))
+            long = [([shape[k] == 1 for shape in shapes], n) for k, n in enumerate(y.shape) if n != 1]
+            inner = takewhile(lambda axis: axis[0] == long[-1][0], reversed(long))
             return count * (1 + machine.loop / prod(_entries([n]) for _, n in inner))
     return count

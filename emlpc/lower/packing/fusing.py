@@ -29,7 +29,7 @@ class _Source(NamedTuple):
     """What the leaves in one operand share. `rows` is 1 for those that are alike on every row."""
 
     layer: int
-    index: Tensor | None
+    route: Tensor | None
     rows: Size
     channels: int
 
@@ -89,7 +89,7 @@ def _fuse(region: Region, visitor: Visitor) -> bool:
         for factors, c in one.items()
     }
 
-    routes = [*(source.index for source in groups), into]
+    routes = [*(source.route for source in groups), into]
     indices = [k for k in dict.fromkeys(routes) if k]
     operands = [build.concat([arrays[leaf][0] for leaf in group], 1) for group in groups.values()]
     for k, x in enumerate(operands):
@@ -125,8 +125,8 @@ def _sparser(paths: Paths, weights: Tensor, start: int) -> tuple[Paths, Tensor]:
     rows, mixing = np.zeros((count, len(columns))), np.eye(count)
     for i, column, c in entries:
         rows[i, column] = c
-    pairs, before = np.argwhere((rows != 0) @ (rows != 0).T & (mixing == 0)), np.inf
-    while before > (before := np.count_nonzero(rows)):
+    pairs, before = np.argwhere((rows != 0) @ (rows != 0).T & (mixing == 0)), rows.size + 1
+    while before > (before := int(np.count_nonzero(rows))):
         for i, j in pairs:
             both = rows[i] * rows[j] != 0
             ratios = rows[i, both] / rows[j, both]
@@ -137,8 +137,8 @@ def _sparser(paths: Paths, weights: Tensor, start: int) -> tuple[Paths, Tensor]:
                 rows[i], mixing[:, j] = fewer, mixing[:, j] + ratio * mixing[:, i]
     if before == len(entries):
         return paths, weights
-    for (segment, *rest), column in columns.items():
-        kept |= {(segment, *sorted([*rest, start + i])): c for i, c in enumerate(rows[:, column]) if c}
+    for (segment, *others), column in columns.items():
+        kept |= {(segment, *sorted([*others, start + i])): c for i, c in enumerate(rows[:, column]) if c}
     return kept, build.einsum("lic,ij->ljc", weights, build.constant(mixing))
 
 

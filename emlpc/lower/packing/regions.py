@@ -183,8 +183,8 @@ def _multiplied_out(
                 op, sizes={k: n // channels if k == _channel_label(op) else n for k, n in sizes.items()}
             )
             parts = [(entries.coupling(replace(small, op=op), layout), xs)]
-        case blocks.Linear(terms):
-            each = zip(terms, small.inputs, xs, strict=True)
+        case blocks.Linear():
+            each = zip(op.terms, small.inputs, xs, strict=True)
             parts = [(entries.linear_term(term, x, small, {}, layout), [sums]) for term, x, sums in each]
         case _:
             if isinstance(op, blocks.Take):
