@@ -144,7 +144,7 @@ def main() -> None:
         parser.add_argument(f"--{family}", metavar="PYTHON", help="time this family")
     parser.add_argument("--nqx", help="a published file of Nequix")
     parser.add_argument("--atoms", nargs="*", type=int, default=[64, 1000])
-    parser.add_argument("--profiles", nargs="+", default=["speed", "capacity"], help="of symmetrix-xl")
+    parser.add_argument("--profiles", nargs="+", default=["speed"], help="of symmetrix-xl; or `capacity`")
     parser.add_argument("--seconds", type=float, default=3.0, help="for each measurement")
     parser.add_argument("--molybdenum", type=Path, help="tune on the train.xyz.gz in this folder")
     parser.add_argument("--minutes", type=float, default=5.0, help="of tuning, and of training from nothing")

@@ -24,13 +24,13 @@ class Archive:
         self._folder = self._zip.namelist()[0].partition("/")[0]
         if self.has("byteorder") and self._read("byteorder") != b"little":
             raise unsupported("a file from a big-endian machine")
-        self.root = unpickled(self._read("data.pkl")) if self.has("data.pkl") else None
+        self.root: Any = unpickled(self._read("data.pkl")) if self.has("data.pkl") else None
         self.has_doubles = False  # among the tensors that were read
 
     def has(self, name: str) -> bool:
         return f"{self._folder}/{name}" in self._zip.NameToInfo
 
-    def array(self, tensor: Call) -> Array:
+    def array(self, tensor: Any) -> Array:
         """A pickled tensor or parameter, in float64."""
         if tensor.kind.startswith("_rebuild_parameter"):
             tensor = tensor.arguments[0]

@@ -100,7 +100,7 @@ class Converter:
             raise ValueError("a convolution's weights do not fit its irreps")
         columns, rows = [], dict[Irrep, list[Array]]()
         for own in self._nodes[f"{place}/couple0"].op.paths:
-            irreps = tuple(map(self._irrep, own[:3]))
+            irreps = self._irrep(own[0]), self._irrep(own[1]), self._irrep(own[2])
             path, column, row = found[irreps]
             bases = (self._basis(irrep.degree) for irrep in irreps)
             tensor = np.einsum("ijk,ai,bj,ck->cab", path.tensor, *bases, optimize=True)
@@ -131,9 +131,8 @@ class Converter:
                 for _ in range(degree - 1):
                     wanted = np.einsum("nmi...,ni->nm...", wanted, theirs)
                 sides = np.concatenate(known, -1), self._basis(result.degree) @ wanted
-                change = _fitted(
-                    *(x.reshape(count * kind.size, -1) for x in sides), "a symmetric contraction"
-                )
+                left, right = (x.reshape(count * kind.size, -1) for x in sides)
+                change = _fitted(left, right, "a symmetric contraction")
                 yield self._typed.weight_name(node, f"degree{degree}->", kind), change @ weights
 
     def _irrep(self, kind: Summand) -> Irrep:
