@@ -155,7 +155,7 @@ def test_a_checkpoint_predicts_one_large_sample_apart_from_many_small_ones(tmp_p
         return arrays
 
     monkeypatch.setattr(running, "arrays_of", watched)
-    found = emlpc.predict(*emlpc.load(tmp_path / "saved.safetensors"), [large, *[small] * 200])
+    found = emlpc.predict(*emlpc.load(tmp_path / "saved.safetensors"), [large, *[small] * 200], engine="jax")
     assert relative(found[:2], [case.reference(case.params, x) for x in case.samples[::-1]]) < 1e-12
     assert tables == [(256, 8), (8, 128)]
 

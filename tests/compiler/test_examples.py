@@ -43,7 +43,7 @@ def test_it_draws_no_warning_and_is_equivariant(name, defines):
     y = apply(params, x)
     assert y.dtype == dtype
     assert np.std(y, axis=0).max() > 0
-    for g in (model.group.sample(rng) for _ in range(6)):
+    for g in (model.input_rep.group.sample(rng) for _ in range(6)):
         assert (
             relative(apply(params, model.input_rep.act(g, x)), model.output_rep.act(g, np.asarray(y))) < bound
         )

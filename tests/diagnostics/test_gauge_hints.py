@@ -129,11 +129,11 @@ MISTAKES = {
         *(Code.CONNECTION, "over D(2)|(V)", 0, "{}|(V[1])"),
     ),
     "a lattice without inputs": (
-        """model M over D(2) {
+        """model M over D(4) {
           set S  set Link from S to S  input links: Connection((V)) per Link  input x: (V) per S
           output cells: Scalar per lattice(2, 2) = source(x, Link) |> inner |> mean(Link) |> mean(S)
         }""",
-        *(Code.CONNECTION, "over D(2)|(V)", 0, "{}|(V[1])"),
+        *(Code.CONNECTION, "over D(4)|(V)", 0, "{}|(V[1])"),
     ),
     "a point": (
         model(
