@@ -144,8 +144,10 @@ class SetCase(Case):
         def compiled(point):
             arrays = dict(self.batch.arrays)
             for name in names:
-                rows = jnp.concatenate([x[name].reshape(-1, arrays[name].shape[1]) for x in point[1]])
-                arrays[name] = jnp.asarray(arrays[name]).at[: len(rows)].set(rows)
+                # The batch holds points less an origin, so only their moves are put into it.
+                moves = (x[name] - was[name] for x, was in zip(point[1], self.samples, strict=True))
+                rows = jnp.concatenate([move.reshape(-1, arrays[name].shape[1]) for move in moves])
+                arrays[name] = jnp.asarray(arrays[name]).at[: len(rows)].add(rows)
             return loss(apply(point[0], Batch(arrays)))
 
         def oracle(point):
