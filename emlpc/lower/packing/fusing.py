@@ -24,6 +24,8 @@ from emlpc.lower.packing.layers import expected_rows, packed_layers
 from emlpc.lower.packing.regions import Region, copies_after, regions
 from emlpc.lower.visitor import Visitor
 
+_MOST_MIXING = 100
+
 
 class _Source(NamedTuple):
     """What the leaves in one operand share. `rows` is 1 for those that are alike on every row."""
@@ -135,7 +137,8 @@ def _sparser(paths: Paths, weights: Tensor, start: int) -> tuple[Paths, Tensor]:
                 ratio = ratios[firsts[counts.argmax()]]
                 fewer = without_cancelled(rows[i] - ratio * rows[j], np.abs(rows[i]), 1e-12)
                 rows[i], mixing[:, j] = fewer, mixing[:, j] + ratio * mixing[:, i]
-    if before == len(entries):
+    # A pivot that is only rounding gives large multiples, whose cancellation would cost all digits.
+    if before == len(entries) or np.abs(mixing).max() > _MOST_MIXING:
         return paths, weights
     for (segment, *others), column in columns.items():
         kept |= {(segment, *sorted([*others, start + i])): c for i, c in enumerate(rows[:, column]) if c}
