@@ -84,7 +84,7 @@ def configure(parser: ArgumentParser) -> None:
     setting("patience", "stop after so many validations without gain", metavar="N", type=count)
     setting("trust_labels", "do not stop for labels that contradict each other", action="store_true")
     setting("dtype", "of the weights", choices=DTYPES)
-    setting("engine", "native code, JAX, or whichever is faster", choices=ENGINES)
+    setting("engine", "`auto` is native code on one CPU device, and otherwise JAX", choices=ENGINES)
 
     hosts = parser.add_argument_group("several hosts")
     hosts.add_argument("--coordinator", metavar="ADDRESS:PORT", help="where host 0 listens")

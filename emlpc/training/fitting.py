@@ -86,7 +86,7 @@ def fit(
 
     `data` is a file or a list of files, a dict of arrays, a `DataFrame`, or a list of dicts or `ase.Atoms`.
     With `params` to start from, the model keeps its scales, and its offsets are fitted again.
-    `engine` is `native`, `jax`, or `auto` for the faster of them.
+    `engine` is `native`, `jax`, or `auto`, which is `native` on one CPU device.
     `callback` gets each report, with `.step`, `.steps` and the losses `.training` and `.validation`.
     If it returns `emlpc.STOP`, the run ends. `progress` is shown by default in a terminal or a notebook.
     Bad data raises `CompileError`. So does a loss that diverges, and that error has the best `.model` and
